@@ -1,0 +1,17 @@
+"""LLM agents as a five-state machine over an immutable event log."""
+
+from typing import TYPE_CHECKING
+
+from elsai._lazy import lazy
+
+if TYPE_CHECKING:
+    from elsai.agent import Agent
+    from elsai.core.events import Phase
+    from elsai.spec import load_agent
+    from elsai.tools import ToolContext, tool
+else:
+    __getattr__, __dir__ = lazy(
+        __name__, Agent="agent", Phase="core.events", ToolContext="tools", load_agent="spec", tool="tools"
+    )
+
+__all__ = ["Agent", "Phase", "ToolContext", "load_agent", "tool"]

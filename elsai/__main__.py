@@ -1,0 +1,3 @@
+from elsai.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""Every error that elsai raises."""
+
+from collections.abc import Sequence
+from typing import Any
+
+__all__ = [
+    "ConcurrencyError",
+    "ConfigError",
+    "ConflictError",
+    "ContextOverflowError",
+    "ElsaiError",
+    "LogFormatError",
+    "ModelError",
+    "ModelThrottledError",
+    "ModelTransientError",
+    "OutputError",
+    "StoreError",
+    "UnfinishedError",
+]
+
+
+class ElsaiError(Exception):
+    """The base of all elsai's errors."""
+
+
+class ConfigError(ElsaiError, ValueError):
+    """An argument, an option or an agent file is wrong."""
+
+
+class ConcurrencyError(ElsaiError):
+    """Someone else is running this conversation. Nothing was changed."""
+
+
+class UnfinishedError(ElsaiError):
+    """The last invocation is paused or was cut off: resume or cancel it first."""
+
+
+class OutputError(ElsaiError):
+    """The model gave no acceptable answer, or there is no typed output to read."""
+
+
+class LogFormatError(ElsaiError):
+    """A log is damaged, breaks the machine's rules or comes from a newer release.
+
+    From `read_log`, `events` holds what came before the fault.
+    """
+
+    events: Sequence[Any] = ()
+
+
+class StoreError(ElsaiError):
+    """A store could not be read or written."""
+
+
+class ConflictError(StoreError):
+    """Another writer has taken the log over."""
+
+
+class ModelError(ElsaiError):
+    """A model call failed. Only its subclasses are retried or recovered from.
+
+    `retry_after` is the wait that the server asked for, in seconds.
+    """
+
+    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ModelThrottledError(ModelError):
+    """The service asked for fewer requests."""
+
+
+class ModelTransientError(ModelError):
+    """A server fault, a timeout, a lost connection or a stream that ended early."""
+
+
+class ContextOverflowError(ModelError):
+    """The request is too long for the model."""
+
+
+def _missing_extra(extra: str, feature: str) -> ConfigError:
+    return ConfigError(
+        f"{feature} needs the '{extra}' extra. In your clone of elsai, run: pip install '.[{extra}]'"
+    )
