@@ -1,0 +1,271 @@
+"""What the HTTP providers share: one streamed request, its limits, and errors that hold no key."""
+
+import asyncio
+import json
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, ClassVar, TypedDict, Unpack
+from urllib.parse import unquote, urlsplit
+
+import httpx2
+import msgspec
+
+from elsai.core.frozen import MAX_BYTES, admit
+from elsai.core.model import ModelResponse
+from elsai.core.options import check_count, check_seconds
+from elsai.errors import ConfigError, ContextOverflowError, ModelError, ModelTransientError
+from elsai.models._classify import classify
+from elsai.models._pool import Pool
+
+_KEPT_BYTES = 2**20  # of a body that turns out not to be a stream
+_LINGER_SECONDS = 0.25
+_PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
+_EVENT_STREAM, _NO_REQUEST = {"content-type": "text/event-stream"}, httpx2.Request("POST", "/")
+_FAILED = (
+    "error",
+    "abort",
+    "insufficient_system_resource",
+    "schema_enforcement_failed",
+    "function_call_filter",
+)
+_STOP_REASONS = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "max_tokens"),
+    **dict.fromkeys(
+        ("content_filter", "content_filtered", "guardrail_intervened", "refusal"), "content_filtered"
+    ),
+    "stop_sequence": "stop_sequence",
+    "pause_turn": "pause_turn",
+}
+_ERROR_FIELD = re.compile(rb"(?:^|[\r\n])error: ?([^\r\n]+)")
+
+
+class HttpOptions(TypedDict, total=False):
+    base_url: str | None
+    api_key: str | None
+    max_tokens: int | None
+    params: Mapping[str, Any] | None
+    headers: Mapping[str, str] | None
+    timeout: float
+    connect_timeout: float
+    total_timeout: float
+
+
+class Reply(ABC):
+    """A service's frames, gathered into a response."""
+
+    ended = False
+
+    @abstractmethod
+    def take(self, frame: Any) -> Iterable[object]:
+        """The deltas in this frame. `None` stands for the end marker."""
+
+    @abstractmethod
+    def finish(self) -> ModelResponse: ...
+
+
+class HttpModel(ABC):
+    _own_fields: ClassVar[tuple[str, ...]]  # of the request body, which `params` may not set
+
+    def __init__(self, provider: str, model_id: str, **options: Unpack[HttpOptions]) -> None:
+        if not (isinstance(model_id, str) and model_id.strip()):
+            raise ConfigError(f"Say which {provider} model to use, as in '{provider}:ID'.")
+        if unknown := options.keys() - HttpOptions.__optional_keys__:
+            known = ", ".join(HttpOptions.__annotations__)
+            raise ConfigError(
+                f"Unknown model option {min(unknown)!r}. Use {known}; request fields go in params."
+            )
+        self.model_id, self._name = model_id, f"{provider}:{model_id}"
+        self._base_url, self._api_key = _checked_url(options.get("base_url")), options.get("api_key")
+        self._headers = _checked_headers(options.get("headers") or {})
+        self._max_tokens, self._params = (
+            options.get("max_tokens"),
+            admit(options.get("params") or {}, "params"),
+        )
+        if not isinstance(self._api_key, str | None) or not isinstance(self._params, dict):
+            raise ConfigError("api_key must be text, and params a dict.")
+        if taken := self._params.keys() & self._own_fields:
+            raise ConfigError(f"params cannot set {min(taken)!r}, which elsai fills in.")
+        if self._max_tokens is not None:
+            check_count("max_tokens", self._max_tokens)
+        idle, connect = options.get("timeout", 300), options.get("connect_timeout", 10)
+        self._total = options.get("total_timeout", 3600)
+        for name, seconds in (
+            ("timeout", idle),
+            ("connect_timeout", connect),
+            ("total_timeout", self._total),
+        ):
+            check_seconds(name, seconds)
+        self._timeout = httpx2.Timeout(min(idle, self._total), connect=min(connect, self._total))
+        self._pool = Pool()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model_id!r})"
+
+    async def aclose(self) -> None:
+        """Close idle connections. The next call opens new ones."""
+        await self._pool.close()
+
+    @abstractmethod
+    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
+        """The URL, and the headers that prove who is asking."""
+
+    async def _exchange(self, body: dict[str, Any], reply: Reply) -> AsyncGenerator[Any, None]:
+        params = {key: value for key, value in self._params.items() if key != "tools"}
+        content = msgspec.json.encode({k: v for k, v in (body | params).items() if v is not None})
+        url, credentials = await self._address(content)
+        headers = {"content-type": "application/json", **credentials, **self._headers}
+        deadline = time.monotonic() + self._total
+        try:
+            async with (
+                self._pool.client(url) as client,
+                client.stream(
+                    "POST", url, content=content, headers=headers, timeout=self._timeout
+                ) as response,
+                aclosing(self._chunks(response, deadline)) as chunks,
+                aclosing(self._frames(chunks)) as frames,
+            ):
+                if not response.is_success:
+                    raise await _refusal(response, chunks)
+                async for frame in frames:
+                    for delta in reply.take(frame):
+                        yield delta
+                    if reply.ended:
+                        await _linger(frames)
+                        break
+            finished = reply.finish()
+        except (ModelError, httpx2.HTTPError, httpx2.InvalidURL, *_MALFORMED) as error:
+            raise self._explained(error, url, {**credentials, **self._headers}) from None
+        yield finished
+
+    async def _chunks(self, response: httpx2.Response, deadline: float) -> AsyncGenerator[bytes, None]:
+        size = 0
+        async for chunk in response.aiter_bytes():
+            size += len(chunk)
+            if size > MAX_BYTES:
+                raise ModelError(f"The reply is over the limit of {MAX_BYTES // 2**20} MiB.")
+            if time.monotonic() > deadline:  # keep-alives defeat the idle timeout
+                raise ModelTransientError(f"The reply took over {self._total:g} seconds (total_timeout).")
+            yield chunk
+
+    async def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
+        tail, streamed = bytearray(), False
+
+        async def watched() -> AsyncGenerator[bytes, None]:
+            async for chunk in chunks:
+                tail.extend(chunk)
+                del tail[:-_KEPT_BYTES]
+                yield chunk
+            yield b"\n\n"  # some servers leave the last event open
+
+        async with aclosing(watched()) as content:
+            stream = httpx2.Response(200, headers=_EVENT_STREAM, content=content, request=_NO_REQUEST)
+            async for event in httpx2.EventSource(stream, MAX_BYTES):
+                if data := event.data.strip():
+                    streamed = True
+                    if event.event == "error":
+                        raise classify(_parse(data))
+                    yield None if data == "[DONE]" else json.loads(data, strict=False)
+        if field := _ERROR_FIELD.search(tail):  # GPUStack's, which is not SSE
+            raise classify(_parse(field[1].decode(errors="replace")))
+        if not streamed and isinstance(whole := _parse(tail.decode(errors="replace")), dict | list):
+            yield whole
+        elif not streamed and tail.strip() and not tail.lstrip().startswith((b":", b"event:")):
+            raise ModelError(f"This is not a model's stream, so check the base URL: {whole!r:.200}")
+
+    def _explained(self, error: Exception, url: str, secrets: dict[str, str]) -> ModelError:
+        parts = urlsplit(url)
+        where = f"{self._name} at {parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        kind: type[ModelError] = ModelTransientError
+        if isinstance(error, ModelError):
+            kind, text = type(error), str(error)
+        elif isinstance(error, httpx2.TimeoutException):
+            text = f"It timed out ({type(error).__name__})."
+        elif isinstance(error, httpx2.HTTPError | httpx2.InvalidURL):
+            hopeless = httpx2.LocalProtocolError | httpx2.UnsupportedProtocol | httpx2.InvalidURL
+            kind = ModelError if isinstance(error, hopeless) or "CERTIFICATE" in str(error).upper() else kind
+            text = f"The connection failed ({type(error).__name__}: {error})."
+        else:
+            text = f"The stream is malformed or was cut off ({type(error).__name__}: {error!s:.200})."
+        in_url = (unquote(parts.password or ""), parts.query)
+        in_headers = [value.removeprefix("Bearer ") for name, value in secrets.items() if name not in _PUBLIC]
+        for secret in (*in_headers, *in_url):
+            text = text.replace(secret, "***") if len(secret) > 3 else text
+        return kind(f"{where}: {text}", retry_after=getattr(error, "retry_after", None))
+
+
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+
+
+def ended_early() -> ModelTransientError:
+    return ModelTransientError("The stream ended before the reply did.")
+
+
+def stop_reason_of(given: str | None, content: list[dict[str, Any]]) -> str:
+    """elsai's word for a service's. Calls mean tool use, whatever it says, unless the reply was cut short."""
+    word = (given or "").lower().partition(":")[0]
+    if word in ("model_length", "model_context_window_exceeded"):
+        raise ContextOverflowError("The reply filled the model's context window.")
+    if word in _FAILED or word.startswith("malformed"):
+        raise ModelTransientError(f"The reply failed with the stop reason {given!r}.")
+    stop_reason = _STOP_REASONS.get(word)
+    if stop_reason in (None, "stop_sequence") and any("toolUse" in block for block in content):
+        return "tool_use"
+    return stop_reason or "end_turn"
+
+
+def join_url(base_url: str, path: str) -> str:
+    parts = urlsplit(base_url)
+    return parts._replace(path=parts.path + path).geturl()
+
+
+async def _refusal(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> ModelError:
+    if response.is_redirect:
+        return ModelError(f"The server redirects (HTTP {response.status_code}), and a key never follows one.")
+    body = bytearray()
+    with suppress(httpx2.HTTPError):  # the status alone says enough
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > _KEPT_BYTES:
+                break
+    error = classify(_parse(body.decode(errors="replace")), response.status_code, response.headers)
+    if response.status_code == 401 and response.request.headers.keys().isdisjoint(
+        ("authorization", "x-api-key")
+    ):
+        return ModelError(f"{error} Pass api_key: a key from the environment goes only to its own provider.")
+    return error
+
+
+async def _linger(frames: AsyncIterator[Any]) -> None:
+    """A connection can be used again only once its response has been read to the end."""
+    with suppress(TimeoutError, ModelError, httpx2.HTTPError, ValueError):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            async for _ in frames:
+                pass
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _checked_url(url: object) -> str | None:
+    with suppress(ValueError):
+        if url is None or (
+            isinstance(url, str) and re.match(r"https?://[^/\s]\S*$", url) and urlsplit(url).port != 0
+        ):
+            return url
+    raise ConfigError("base_url must be an address that starts with http:// or https://.")
+
+
+def _checked_headers(headers: object) -> dict[str, str]:
+    pairs = headers.items() if isinstance(headers, Mapping) else [(None, None)]
+    if not all(
+        isinstance(text, str) and text.isascii() and text.isprintable() for pair in pairs for text in pair
+    ):
+        raise ConfigError("headers must be a dict of ASCII text, with no line breaks.")
+    return {str(name).lower(): str(value).strip() for name, value in pairs}

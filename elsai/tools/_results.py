@@ -1,0 +1,60 @@
+"""What a tool returned, as a result for the model."""
+
+from typing import Any
+
+import msgspec
+
+from elsai.core.frozen import FrozenDict, admit, clean, freeze, to_json
+from elsai.core.messages import MEDIA, Json, ToolResult, ToolUse, check_block, encode_media, result_of
+from elsai.errors import ConfigError
+from elsai.tools._shape import to_json_hook, to_plain
+
+MAX_RESULT_BYTES = 16 * 2**20
+_SURELY_SMALL = MAX_RESULT_BYTES // 8  # characters; JSON spends at most six bytes on one
+_RESULT_KEYS = frozenset({"toolUseId", "status", "content"})
+
+
+def to_result(use: ToolUse, value: Any) -> ToolResult:
+    """Raises `ConfigError` for a value that has no JSON form or is too large."""
+    if type(value) is str and len(value) < _SURELY_SMALL:
+        return result_of(use, "success", [FrozenDict(text=clean(value))])
+    status, blocks = "success", None
+    if (
+        isinstance(value, dict)
+        and _RESULT_KEYS.issuperset(value)
+        and value.get("status") in ("success", "error")
+    ):
+        if (blocks := _blocks(value.get("content"))) is not None:
+            status = value["status"]
+    else:
+        blocks = _blocks([value] if isinstance(value, dict) and not value.keys().isdisjoint(MEDIA) else value)
+    if blocks is None:
+        blocks = [{"text": value if isinstance(value, str) else _json_text(value)}]
+    return result_of(use, status, admit(blocks, "The result", MAX_RESULT_BYTES))
+
+
+def _blocks(value: object) -> list[Json] | None:
+    """The value as content blocks, if that is plainly what it is."""
+    if not (isinstance(value, list) and value):
+        return None
+    blocks = []
+    for item in value:
+        if not (isinstance(item, dict) and len(item) == 1 and next(iter(item)) in ("text", "json", *MEDIA)):
+            return None
+        block = {"text": _json_text(item["json"])} if "json" in item else encode_media(item)
+        try:
+            check_block(block)
+        except ConfigError:
+            return None
+        blocks.append(block)
+    return list(blocks)
+
+
+def _json_text(value: object) -> str:
+    try:
+        try:
+            return msgspec.json.encode(value, enc_hook=to_json_hook).decode()
+        except UnicodeEncodeError:
+            return to_json(freeze(to_plain(value)))
+    except Exception as error:
+        raise ConfigError(f"The result cannot be encoded: {error}.") from None
