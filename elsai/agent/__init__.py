@@ -1,0 +1,21 @@
+"""The agent and its configuration."""
+
+from elsai.agent._agent import Agent
+from elsai.agent._config import AgentConfig
+from elsai.core.metrics import Metrics, ToolMetrics
+from elsai.core.result import AgentResult, Interrupt
+from elsai.core.retry import ModelRetryStrategy
+from elsai.core.values import AgentState
+from elsai.runtime.subscriptions import Subscription
+
+__all__ = [
+    "Agent",
+    "AgentConfig",
+    "AgentResult",
+    "AgentState",
+    "Interrupt",
+    "Metrics",
+    "ModelRetryStrategy",
+    "Subscription",
+    "ToolMetrics",
+]

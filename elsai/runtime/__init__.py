@@ -1,0 +1,1 @@
+"""The one async loop: decide, append, publish, perform. Private; start with `runner`."""
