@@ -1,0 +1,20 @@
+"""Ready-made subscribers."""
+
+from typing import TYPE_CHECKING
+
+from elsai._lazy import lazy
+
+if TYPE_CHECKING:
+    from elsai.subscribers._files import ConsoleSubscriber, JsonLinesSubscriber
+    from elsai.subscribers._otel import OpenTelemetrySubscriber
+    from elsai.subscribers._structlog import StructlogSubscriber
+else:
+    __getattr__, __dir__ = lazy(
+        __name__,
+        ConsoleSubscriber="_files",
+        JsonLinesSubscriber="_files",
+        OpenTelemetrySubscriber="_otel",
+        StructlogSubscriber="_structlog",
+    )
+
+__all__ = ["ConsoleSubscriber", "JsonLinesSubscriber", "OpenTelemetrySubscriber", "StructlogSubscriber"]

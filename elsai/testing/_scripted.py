@@ -1,0 +1,95 @@
+"""A model that says what it is told to."""
+
+import inspect
+import re
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, Self
+
+from elsai.core.events import AfterModelCallEvent
+from elsai.core.frozen import to_json
+from elsai.core.model import ModelRequest, ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta, revive
+from elsai.errors import ConfigError, ModelError
+from elsai.replay._read import Log, events_of
+
+
+def tool_call(name: str, /, **arguments: Any) -> dict[str, Any]:
+    """A call to a tool, for a script. The model gives it an id."""
+    return {"toolUse": {"name": name, "input": arguments}}
+
+
+class ScriptedModel:
+    """Gives one reply of the script to each call, and keeps the `requests` that it got.
+
+    A reply is text, a `tool_call`, a list of those, a message, a `ModelResponse`, an exception to raise,
+    or a function from the request to any of these. `usage` is what each reply costs, unless it says.
+    """
+
+    model_id = "scripted"
+
+    def __init__(self, replies: Iterable[Any], *, usage: Mapping[str, int] | None = None) -> None:
+        if isinstance(replies, str | dict) or not isinstance(replies, Iterable):
+            raise ConfigError("A script is a list of replies, such as ScriptedModel(['Hello.']).")
+        self.requests: list[ModelRequest] = []
+        self._replies = deque(replies)
+        self._usage = dict({"inputTokens": 10, "outputTokens": 5} if usage is None else usage)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_log(cls, log: Log) -> Self:
+        """A script of the replies and errors in a log."""
+        return cls(
+            revive(event.error)
+            if event.error
+            else ModelResponse(
+                event.message or {}, event.stop_reason, dict(event.usage), event.model_id, event.cursor
+            )
+            for event in events_of(log)
+            if isinstance(event, AfterModelCallEvent) and (event.error or event.message)
+            if event.stop_reason != "cancelled"
+        )
+
+    @property
+    def remaining(self) -> int:
+        """How many replies have not been used."""
+        return len(self._replies)
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[Any]:
+        with self._lock:
+            self.requests.append(request)
+            number = len(self.requests)
+            if not self._replies:
+                raise ModelError(f"The script has no reply for call {number}.")
+            reply = self._replies.popleft()
+        if callable(reply):
+            reply = reply() if isinstance(reply, type) else reply(request)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        response = reply if isinstance(reply, ModelResponse) else self._response(reply, number)
+        for block in response.message["content"]:
+            for word in re.findall(r"\s*\S+|\s+", block.get("text", "")):
+                yield TextDelta(word)
+            if "reasoning" in block:
+                yield ReasoningDelta(block["reasoning"])
+            if use := block.get("toolUse"):
+                arguments = use["input"] if isinstance(use["input"], str) else to_json(use["input"])
+                yield ToolUseDelta(use.get("toolUseId", ""), use["name"], arguments)
+        yield response
+
+    def _response(self, reply: Any, number: int) -> ModelResponse:
+        if isinstance(reply, dict) and "role" in reply:
+            reply = reply["content"]
+        blocks = []
+        for index, part in enumerate(reply if isinstance(reply, list | tuple) else [reply]):
+            if not isinstance(part, str | dict):
+                raise ConfigError(
+                    f"Reply {number} of the script holds {part!r:.60}, not text or a tool_call."
+                )
+            block: dict[str, Any] = {"text": part} if isinstance(part, str) else part
+            if "toolUse" in block:
+                block = {**block, "toolUse": {"toolUseId": f"call_{number}_{index}", **block["toolUse"]}}
+            blocks.append(block)
+        stop_reason = "tool_use" if any("toolUse" in block for block in blocks) else "end_turn"
+        return ModelResponse({"role": "assistant", "content": blocks}, stop_reason, self._usage)

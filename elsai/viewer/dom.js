@@ -1,0 +1,72 @@
+"use strict";
+// Building blocks. Text only ever enters the page as text nodes.
+
+const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node[name] = value;
+    else if (value !== false && value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat()) if (child || child === 0) node.append(child);
+  return node;
+}
+
+const el = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// An integer too long for a JavaScript number keeps its digits, where the browser allows.
+function parse(text) {
+  if (!JSON.rawJSON || !/[:,[]-?\d{16,}[,}\]]/.test(text)) return JSON.parse(text);
+  const exact = (key, value, { source }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value;
+  return JSON.parse(text, exact);
+}
+
+const number = (count) => Number(count.rawJSON ?? count).toLocaleString("en");
+
+function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function longText(text, tag = "div", limit = 1200) {
+  const node = el(tag, { class: "text" }, text.slice(0, limit));
+  const showAll = () => node.replaceChildren(text);
+  if (text.length > limit) node.append("… ", el("button", { onclick: showAll }, `Show all ${number(text.length)} characters`));
+  return node;
+}
+
+const jsonText = (value, limit) => longText(JSON.stringify(value, null, 2), "pre", limit);
+
+// A list of any length, of which only the rows in view exist.
+class Rows {
+  static HEIGHT = 26;
+
+  constructor(box, drawRow) {
+    Object.assign(this, { box, drawRow, items: [], inner: el("div") });
+    box.replaceChildren(this.inner);
+    box.onscroll = () => this.draw();
+    new ResizeObserver(() => this.draw()).observe(box);
+  }
+
+  show(items, index) {
+    this.items = items;
+    this.inner.style.height = `${items.length * Rows.HEIGHT}px`;
+    const { box } = this;
+    const top = index * Rows.HEIGHT;
+    if (index >= 0 && (top < box.scrollTop || top + Rows.HEIGHT > box.scrollTop + box.clientHeight)) {
+      box.scrollTop = top - box.clientHeight / 2;
+    }
+    this.draw();
+  }
+
+  draw() {
+    const first = Math.max(Math.floor(this.box.scrollTop / Rows.HEIGHT) - 5, 0);
+    const shown = this.items.slice(first, first + Math.ceil(this.box.clientHeight / Rows.HEIGHT) + 10);
+    this.inner.style.paddingTop = `${first * Rows.HEIGHT}px`;
+    this.inner.replaceChildren(...shown.map(this.drawRow));
+  }
+}
