@@ -1,0 +1,89 @@
+"""What every command shares: its common options, and how errors become exit codes."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from elsai._text import printable
+from elsai.errors import ConfigError, ElsaiError, LogFormatError, UnfinishedError
+
+DEFAULT_STORE = ".elsai/log.db"
+
+app = typer.Typer(
+    help="Run LLM agents, and inspect, replay and verify their logs.",
+    epilog="Exit codes: 0 done, 1 failed or diverged, 2 bad input, 3 paused, 4 limit, 130 cancelled.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(help="An agent file: YAML, TOML or JSON.")]
+LogName = Annotated[str, typer.Argument(help="A session id, a unique prefix, 'last', or an exported file.")]
+Where = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        envvar="ELSAI_STORE",
+        help=f"A SQLite file or postgresql:// URL. [default: {DEFAULT_STORE}]",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Session = Annotated[str | None, typer.Option("--session", help="The session id to use.")]
+ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    PAUSED = 3
+    LIMIT = 4
+    CANCELLED = 130
+
+
+def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], Callable[..., None]]:
+    def register(function: Callable[..., Exit | None]) -> Callable[..., None]:
+        @functools.wraps(function)
+        def guarded(**options: Any) -> None:
+            try:
+                code = function(**options) or Exit.DONE
+                sys.stdout.flush()
+            except KeyboardInterrupt:
+                code = Exit.CANCELLED
+            except BrokenPipeError:
+                raise
+            except (ElsaiError, OSError) as error:
+                if options.get("as_json"):
+                    emit({"error": {"type": type(error).__name__, "message": str(error)}})
+                note(f"Error: {error}")
+                code = Exit.BAD_INPUT if isinstance(error, _BAD_INPUT) else Exit.FAILED
+            raise typer.Exit(code)
+
+        return app.command(name)(guarded)
+
+    return register
+
+
+_BAD_INPUT = (ConfigError, LogFormatError, UnfinishedError, FileNotFoundError, IsADirectoryError)
+
+
+def say(text: str) -> None:
+    sys.stdout.write(printable(text) + "\n")
+
+
+def note(text: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.write(printable(text) + "\n")
+
+
+def emit(document: object) -> None:
+    sys.stdout.write(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")

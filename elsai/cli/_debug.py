@@ -1,0 +1,209 @@
+"""Commands that explain a log."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from elsai.cli._app import (
+    AsJson,
+    Exit,
+    File,
+    LogName,
+    ModelName,
+    Quiet,
+    Session,
+    Where,
+    command,
+    emit,
+    note,
+    say,
+)
+
+Types = Annotated[
+    list[str] | None, typer.Option("--type", "-t", help="Only events whose type has this in it.")
+]
+
+
+@command()
+def show(
+    log: LogName,
+    types: Types = None,
+    invocation: Annotated[
+        int | None, typer.Option("--invocation", "-i", help="Only this invocation.")
+    ] = None,
+    errors: Annotated[bool, typer.Option("--errors", help="Only what went wrong.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long text.")] = False,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Show a log as a timeline."""
+    from elsai.cli._find import find
+    from elsai.cli._render import chosen, timeline
+
+    found = find(log, store, partly=True)
+    events = chosen(found.events, types, invocation, errors=errors)
+    emit([event.to_dict() for event in events]) if as_json else timeline(found.events, events, full=full)
+    return found.verdict()
+
+
+@command()
+def replay(
+    log: LogName,
+    until: Annotated[int | None, typer.Option(metavar="N", help="Stop after this event.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Rebuild the conversation, the state and the metrics."""
+    from elsai import replay as debugger
+    from elsai.cli._find import find
+    from elsai.cli._render import snapshot_data, snapshot_text
+
+    found = find(log, store, partly=True)
+    snapshot = debugger.replay(found.events, until)
+    emit(snapshot_data(snapshot)) if as_json else say(snapshot_text(snapshot))
+    return found.verdict()
+
+
+@command()
+def request(
+    log: LogName,
+    n: Annotated[int, typer.Argument(help="The number of a BeforeModelCall event.")],
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Show exactly what the model was sent."""
+    import attrs
+
+    from elsai.cli._find import find
+    from elsai.cli._render import request_text
+    from elsai.replay import request_at
+
+    found = find(log, store, partly=True)
+    sent = request_at(found.events, n)
+    emit(attrs.asdict(sent)) if as_json else say(request_text(sent))
+    return found.verdict()
+
+
+@command()
+def tail(
+    log: Annotated[str | None, typer.Argument(help="Left out, every log is followed.")] = None,
+    types: Types = None,
+    store: Where = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")] = False,
+) -> None:
+    """Follow runs as they happen, in any process."""
+    import asyncio
+
+    from elsai.cli._tail import follow
+
+    asyncio.run(follow(log, store, types, as_json=as_json))
+
+
+@command()
+def view(
+    log: LogName,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PAGE", help="Write here, and do not open it.")
+    ] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Open a log in the browser, as one page that needs no network."""
+    import tempfile
+    import webbrowser
+
+    from elsai.cli._find import find, refuse_to_overwrite
+    from elsai.subscribers._files import private
+    from elsai.viewer import render
+
+    found = find(log, store, partly=True)
+    page = output or Path(tempfile.mkdtemp(prefix="elsai-")) / "log.html"
+    refuse_to_overwrite(page, found)
+    html = render(found.events, found.source, found.fault)
+    with open(page, "w", encoding="utf-8", opener=private) as file:
+        file.write(html)
+    emit({"page": str(page)}) if as_json else say(str(page))
+    if output is None and sys.stdout.isatty():
+        webbrowser.open(page.as_uri())
+    return found.verdict()
+
+
+@command()
+def diff(first: LogName, second: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
+    """Compare two logs, apart from times and ids."""
+    import attrs
+
+    from elsai import replay as debugger
+    from elsai.cli._find import find
+    from elsai.cli._render import show_difference
+
+    differences = debugger.diff(find(first, store).events, find(second, store).events)
+    if as_json:
+        emit([attrs.asdict(difference) for difference in differences])
+    else:
+        for difference in differences[:20]:
+            show_difference(difference, ("first", "second"))
+        say(f"Differences: {len(differences)}{' (20 shown; --json has all)' * (len(differences) > 20)}.")
+    return Exit.FAILED if differences else Exit.DONE
+
+
+@command()
+def verify(
+    file: File,
+    log: LogName,
+    live_tools: Annotated[
+        bool, typer.Option("--live-tools", help="Really run the tools, and compare.")
+    ] = False,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="FIELD", help="Such as system_prompt.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Check that today's agent would still do what the log says. No model is called."""
+    import attrs
+
+    from elsai import replay as debugger
+    from elsai.cli._app import DEFAULT_STORE
+    from elsai.cli._find import find
+    from elsai.cli._render import show_difference
+    from elsai.spec._load import Loader
+
+    with Loader(file, models=False).load(
+        {"store": store} if store else {}, {"store": DEFAULT_STORE}
+    ) as agent:
+        outcome = debugger.verify(find(log, agent.store).events, agent, live_tools, ignore or ())
+    if as_json:
+        emit({"ok": outcome.ok, **attrs.asdict(outcome)})
+    else:
+        say(str(outcome)) if outcome.divergence is None else show_difference(
+            outcome.divergence, ("expected", "actual")
+        )
+    return Exit.DONE if outcome.ok else Exit.FAILED
+
+
+@command()
+def fork(
+    file: File,
+    log: LogName,
+    at: Annotated[int, typer.Option(metavar="N", help="Keep the events up to this one.")],
+    system_prompt: Annotated[str | None, typer.Option(help="Use this system prompt.")] = None,
+    model: ModelName = None,
+    session: Session = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Copy the start of a log, and run on from there."""
+    from elsai.cli._drive import Driver
+    from elsai.cli._find import find
+    from elsai.runtime.copies import fork_log
+
+    with Driver(
+        file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
+    ) as driver:
+        events = find(log, driver.agent.store, partly=True).events
+        driver.agent = driver.agent.session(session)
+        fork_log(events, at, driver.agent.store, driver.agent.session_id)
+        note(f"Forked into log {driver.agent.session_id}.")
+        return driver.finish(driver.resume({}))

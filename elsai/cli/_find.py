@@ -1,0 +1,91 @@
+"""The store and the log that a command line names."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import frozen
+
+from elsai.cli._app import DEFAULT_STORE, Exit, note
+from elsai.core.events import BeforeInvocationEvent, Event, ToolStartedEvent
+from elsai.errors import ConfigError, LogFormatError
+from elsai.replay._read import is_database, read_log
+from elsai.stores import Store
+from elsai.stores._open import open_store
+
+
+@frozen
+class Found:
+    """A log, or as much of it as precedes a `fault`. `source` is where its sub-agents' logs are."""
+
+    events: Sequence[Event]
+    source: Store | Path
+    fault: LogFormatError | None = None
+
+    def verdict(self) -> Exit:
+        if self.fault is not None:
+            note(f"Error: {self.fault}")
+        return Exit.DONE if self.fault is None else Exit.BAD_INPUT
+
+
+def store_at(where: Store | str | None) -> Store:
+    return open_store(where or DEFAULT_STORE)
+
+
+def session_in(store: Store, name: str) -> str:
+    names = [info.session_id for info in store.logs()]
+    if name in names:
+        return name
+    if name == "last" and names:
+        return next((other for other in names if _parent_of(store, other) is None), names[0])
+    matches = [other for other in names if name and other.startswith(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ConfigError(f"{len(matches)} logs start with {name!r}: {', '.join(map(repr, matches[:5]))}.")
+    hint = "See `elsai ls`." if names else "It has no logs; is --store right?"
+    raise ConfigError(f"There is no log {name!r} in {store}. {hint}")
+
+
+def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found:
+    """With `partly`, a damaged log gives what precedes the damage."""
+    source: Store | Path
+    if os.path.exists(name) and not os.path.isdir(name):
+        source = Path(name)
+        source = open_store(source) if source.is_file() and is_database(source) else source
+        session_id = session_in(source, "last") if isinstance(source, Store) else None
+    else:
+        source = store_at(where)
+        session_id = session_in(source, name)
+    try:
+        return Found(read_log(source, session_id), source)
+    except LogFormatError as error:
+        if not (partly and error.events):
+            raise
+        return Found(error.events, source, error)
+
+
+def _parent_of(store: Store, session_id: str) -> str | None:
+    with suppress(LogFormatError):
+        first = next(store.read(session_id), None)
+        if isinstance(first, BeforeInvocationEvent) and first.parent is not None:
+            return first.parent.session_id
+    return None
+
+
+def children_of(store: Store, session_id: str) -> list[str]:
+    """The logs of the sub-agents that this very log started. A fork's inherited ones are its source's."""
+    keys: dict[str, None] = {}
+    with suppress(LogFormatError):
+        for event in store.read(session_id):
+            if isinstance(event, ToolStartedEvent):
+                keys[event.idempotency_key] = None
+    return [key for key in keys if _parent_of(store, key) == session_id]
+
+
+def refuse_to_overwrite(output: Path, found: Found) -> None:
+    if output.is_file() and (
+        is_database(output) or (isinstance(found.source, Path) and output.samefile(found.source))
+    ):
+        raise ConfigError(f"{output} holds logs that writing to it would destroy. Choose another name.")

@@ -1,0 +1,95 @@
+"""Commands that run an agent."""
+
+from typing import Annotated
+
+import typer
+
+from elsai.cli._app import AsJson, Exit, File, LogName, ModelName, Quiet, Session, Where, command, emit, say
+
+
+@command()
+def run(
+    file: File,
+    prompt: Annotated[
+        str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
+    ] = None,
+    session: Session = None,
+    model: ModelName = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Run an agent on a prompt."""
+    from elsai.cli._drive import Driver, read_prompt
+
+    with Driver(file, store, session, model, quiet=quiet, as_json=as_json) as driver:
+        return driver.finish(driver.begin(read_prompt(prompt)))
+
+
+@command()
+def resume(
+    file: File,
+    log: LogName,
+    approve: Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")] = None,
+    deny: Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")] = None,
+    reason: Annotated[str, typer.Option(help="What the model is told about a denial.")] = "",
+    force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
+    model: ModelName = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Go on after a pause or a crash."""
+    from elsai.cli._drive import Driver, answers_of
+
+    answers = answers_of(approve, deny, reason)
+    with Driver(file, store, None, model, quiet=quiet, as_json=as_json) as driver:
+        driver.open(log)
+        return driver.finish(driver.resume(answers, force=force))
+
+
+@command()
+def chat(file: File, session: Session = None, model: ModelName = None, store: Where = None) -> Exit:
+    """Talk to an agent. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    from elsai.cli._chat import converse
+    from elsai.cli._drive import Driver
+
+    with Driver(file, store, session, model, chat=True) as driver:
+        return converse(driver)
+
+
+@command()
+def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
+    """Check an agent file, without calling a model or starting a server."""
+    from elsai.spec import load_agent
+
+    agent = load_agent(file, **({"store": store} if store else {}))
+    tools = [getattr(entry, "name", None) or repr(entry) for entry in agent._conversation.setup.tools]
+    if as_json:
+        emit({"valid": True, "name": agent.name, "tools": tools})
+    else:
+        say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.")
+
+
+@command()
+def cancel(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
+    """End a log's invocation, whether it is running, paused or abandoned."""
+    from elsai.agent import Agent
+    from elsai.agent.conversation_manager import NullConversationManager
+    from elsai.cli._find import session_in, store_at
+
+    logs = store_at(store)
+    session_id = session_in(logs, log)
+    status = next(info.status for info in logs.logs() if info.session_id == session_id)
+    Agent(store=logs, session_id=session_id, conversation_manager=NullConversationManager()).cancel()
+    outcome = {"running": "requested", "paused": "cancelled", "abandoned": "cancelled"}.get(
+        status, "finished"
+    )
+    words = {
+        "requested": "was asked to stop",
+        "cancelled": "is cancelled",
+        "finished": "had already finished",
+    }
+    emit({"session_id": session_id, "outcome": outcome}) if as_json else say(
+        f"Log {session_id} {words[outcome]}."
+    )

@@ -1,0 +1,36 @@
+"""Following logs."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator
+
+from elsai._text import brief, printable
+from elsai.cli._find import session_in, store_at
+from elsai.cli._render import chosen
+from elsai.core.events import Event
+from elsai.replay._describe import line
+from elsai.stores import Store
+from elsai.stores._sql import SqlStore
+from elsai.subscribers._files import in_colour
+
+
+async def follow(log: str | None, where: str | None, types: list[str] | None, *, as_json: bool) -> None:
+    store = store_at(where)
+    chosen([], types)
+    async for event in _news(store) if log is None else store.follow(session_in(store, log)):
+        if chosen([event], types):
+            label = "" if log else f"{printable(brief(event.session_id, 16)):<16} "
+            text = (
+                json.dumps(event.to_dict()) if as_json else label + line(event, colour=in_colour(sys.stdout))
+            )
+            sys.stdout.write(text + "\n")
+            sys.stdout.flush()
+
+
+async def _news(store: Store) -> AsyncIterator[Event]:
+    cursor = await asyncio.to_thread(store._newest) if isinstance(store, SqlStore) else None
+    sys.stderr.write("Waiting for events. Ctrl-C leaves.\n")
+    async for commit in store.follow_all(cursor):
+        for event in commit.events:
+            yield event

@@ -1,0 +1,274 @@
+"""An agent, built from its file."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from elsai import models, subscribers, tools
+from elsai.agent import Agent, AgentConfig, ModelRetryStrategy
+from elsai.agent import conversation_manager as managers
+from elsai.core.limits import merge_limits
+from elsai.core.messages import admit_history
+from elsai.errors import ConfigError
+from elsai.hooks._registry import describe
+from elsai.models._model import PROVIDERS, as_model, build, option_names
+from elsai.spec import _shape as shape
+from elsai.spec._check import check, suggestion
+from elsai.spec._document import read_document, read_text
+from elsai.spec._imports import resolve
+from elsai.tools._shape import OutputShape
+from elsai.tools._tool import Tool, Toolset
+from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
+
+MAX_FILES = 100  # agent files that one may include, all told
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_CONFIG = tuple(attrs.fields_dict(AgentConfig))
+_ARGUMENTS = tuple(name for name in inspect.signature(Agent.__init__).parameters if name != "self")
+_MANAGERS: dict[str | None, Any] = {
+    "sliding_window": managers.SlidingWindowConversationManager,
+    "summarizing": managers.SummarizingConversationManager,
+}
+_SUBSCRIBERS = {
+    "console": "ConsoleSubscriber",
+    "jsonl": "JsonLinesSubscriber",
+    "otel": "OpenTelemetrySubscriber",
+    "structlog": "StructlogSubscriber",
+}
+
+
+def load_agent(path: str | os.PathLike[str], **overrides: Any) -> Agent[Any]:
+    """Build the agent in a YAML, TOML or JSON file.
+
+    `overrides` are arguments of `Agent` or `AgentConfig`, and take the place of the file's keys.
+    """
+    for name in overrides.keys() - {*_ARGUMENTS, *_CONFIG}:
+        raise ConfigError(
+            f"Unknown override {name!r}. {suggestion(name, (*_ARGUMENTS, *_CONFIG), 'overrides')}"
+        )
+    return Loader(Path(path)).load(overrides)
+
+
+class _Placed(ConfigError):
+    """An error that already names its key."""
+
+
+class Loader:
+    """`defaults` fill in what a file leaves out. Without `models`, none is built or needs its variables."""
+
+    def __init__(self, path: Path, *, models: bool = True, within: "Loader | None" = None) -> None:
+        self._path, self._models, self._within = path, models, within
+        self._folder = path.expanduser().absolute().parent
+        self._loaded: list[Path] = within._loaded if within else []
+        self._secrets: dict[str, str] = {}
+
+    def load(self, overrides: dict[str, Any], defaults: dict[str, Any] | None = None) -> Agent[Any]:
+        try:
+            self._check_inclusion()
+            self._file = check(read_document(self._path.expanduser()))
+            given = {key: value for key, value in _options(self._file).items() if key not in overrides}
+            if "config" in overrides:
+                given = {key: value for key, value in given.items() if key not in _CONFIG}
+            elif self._file.retry_strategy is None and "retry_strategy" not in overrides:
+                given["retry_strategy"] = False
+            if "output_schema" in given and self._file.output_type is not None:
+                raise ConfigError("Give output_schema or output_type, not both.")
+            if overrides.get("model") is not None:
+                overrides = overrides | {"model": as_model(overrides["model"])}
+            arguments = dict(defaults or {})
+            self._model = (arguments | overrides).get("model")
+            for key, value in given.items():
+                if not (key == "output_schema" and "output_type" in overrides):
+                    with self._at(key):
+                        arguments[key.replace("_schema", "_type")] = self._build(key, value)
+            arguments |= overrides
+            config = {key: arguments.pop(key) for key in _CONFIG if key in arguments}
+            arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
+            return Agent(**arguments)
+        except ConfigError as error:
+            lines = "\n".join(f"{self._path}: {line}" for line in str(error).splitlines())
+            for secret in sorted(self._secrets, key=len, reverse=True):
+                lines = lines.replace(secret, self._secrets[secret])
+            raise ConfigError(lines) from (None if self._secrets else error.__cause__)
+
+    def _check_inclusion(self) -> None:
+        self._loaded.append(real := self._path.resolve())
+        outer = self._within
+        while outer is not None:
+            if outer._path.resolve() == real:
+                raise ConfigError("Agent files cannot include each other, or themselves.")
+            outer = outer._within
+        if len(self._loaded) > MAX_FILES:
+            raise ConfigError(f"More than {MAX_FILES} agent files are included.")
+
+    @contextmanager
+    def _at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except _Placed as error:
+            raise _Placed(f"{key}{error}") from error.__cause__
+        except ConfigError as error:
+            raise _Placed(f"{key}: {error}") from error.__cause__
+
+    def _build(self, key: str, value: Any) -> Any:
+        each: dict[str, Callable[[Any], Any]] = {
+            "tools": self._tool,
+            "hooks": self._hook,
+            "subscribers": self._subscriber,
+        }
+        if key in each:
+            built = []
+            for index, entry in enumerate(value):
+                with self._at(f"[{index}]"):
+                    built.append(each[key](entry))
+            return built
+        match key, value:
+            case "model", _:
+                self._model = self._model_of(value)
+                return self._model
+            case "system_prompt", shape.InFile(file=name):
+                return read_text(self._beside(name)).strip()
+            case "conversation_manager", _:
+                return self._manager(value)
+            case "limits", _:
+                return merge_limits(_options(value))
+            case "retry_strategy", bool():
+                return ModelRetryStrategy() if value else None
+            case "retry_strategy", _:
+                return ModelRetryStrategy(**_options(value))
+            case "tool_executor", _:
+                kind, options = _typed(value)
+                return SequentialToolExecutor() if kind == "sequential" else ConcurrentToolExecutor(**options)
+            case "messages", _:
+                return admit_history(value, "It")
+            case "output_schema" | "output_type", _:
+                if isinstance(value, str):
+                    value = (
+                        resolve(value, self._folder)
+                        if key == "output_type"
+                        else read_document(self._beside(value))
+                    )
+                OutputShape(value)
+            case "store", _:
+                where = self._expand(value)
+                return where if "://" in where or where in ("", ":memory:") else self._beside(where)
+        return value
+
+    def _model_of(self, entry: shape.ModelEntry) -> Any:
+        if not self._models:
+            return None
+        if isinstance(entry, shape.Custom):
+            return as_model(self._custom(attrs.evolve(entry, options=self._expand(entry.options))))
+        if isinstance(entry, shape.Fallbacks):
+            return models.FallbackModel(*map(self._model_of, entry.fallback or ()))
+        if isinstance(entry, str):
+            provider, colon, model_id = (text := self._expand(entry)).partition(":")
+            if not colon:
+                return as_model(text)
+            options = {"provider": provider, "model_id": model_id}
+        else:
+            options = self._expand(_options(entry))
+        provider, model_id = options.pop("provider"), options.pop("model_id", None)
+        if provider not in PROVIDERS:
+            raise ConfigError(
+                f"Unknown provider {provider!r}. {suggestion(provider, PROVIDERS, 'providers')}"
+            )
+        if unknown := options.keys() - option_names(provider):
+            raise ConfigError(f"The {provider} provider has no option {min(unknown)!r}.")
+        if provider == "local" and model_id and model_id.lower().endswith(".gguf"):
+            model_id = str(self._beside(model_id))
+        return build(provider, model_id or None, **options)
+
+    def _tool(self, entry: Any) -> Any:
+        options = {"use": entry} if isinstance(entry, str) else _options(entry)
+        if "agent" in options:
+            path = self._beside(options.pop("agent"))
+            inherited = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
+            child = Loader(path, models=self._models, within=self).load({}, inherited)
+            return child.as_tool(**options)
+        if "use" not in options:
+            server = self._expand(_options(options.pop("mcp", shape.McpServer()))) | options
+            if "url" not in server:
+                server["cwd"] = self._beside(server.get("cwd", "."))
+            return tools.MCPServer(**server)
+        found = resolve(options.pop("use"), self._folder)
+        if isinstance(found, Agent):
+            return found.as_tool(**options)
+        return found if isinstance(found, Tool | Toolset) and not options else tools.tool(found, **options)
+
+    def _hook(self, entry: str | shape.Custom) -> Any:
+        hook = self._custom(entry)
+        if not hasattr(hook, "register_hooks"):
+            describe(hook, None)
+        return hook
+
+    def _subscriber(self, entry: Any) -> Any:
+        if isinstance(entry, shape.Custom) or (isinstance(entry, str) and ":" in entry):
+            describe(subscriber := self._custom(entry), None)
+            return subscriber
+        kind, options = _typed(entry)
+        if kind not in _SUBSCRIBERS:
+            raise ConfigError(f"Unknown subscriber {kind!r}. {suggestion(kind, _SUBSCRIBERS, 'subscribers')}")
+        if kind == "jsonl":
+            if not options:
+                raise ConfigError("Say where to write: {type: jsonl, path: events.jsonl}.")
+            options["path"] = self._beside(options["path"])
+        return getattr(subscribers, _SUBSCRIBERS[kind])(**options)
+
+    def _manager(self, entry: Any) -> Any:
+        if isinstance(entry, shape.Custom):
+            return self._custom(entry)
+        kind, options = _typed(entry)
+        if "model" in options:
+            options["model"] = self._model_of(options["model"])
+        return _MANAGERS.get(kind, managers.NullConversationManager)(**options)
+
+    def _custom(self, entry: str | shape.Custom) -> Any:
+        use, options = (entry, None) if isinstance(entry, str) else (entry.use, entry.options)
+        found = resolve(use, self._folder)
+        if options is None and not isinstance(found, type):
+            return found
+        try:
+            return found(**options or {})
+        except Exception as error:
+            raise ConfigError(f"Building {use} failed: {type(error).__name__}: {error}") from error
+
+    def _beside(self, name: str) -> Path:
+        if "\0" in name:
+            raise ConfigError("A path cannot hold a NUL character.")
+        return self._folder / os.path.expanduser(name)
+
+    def _expand(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._expand(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._expand(item) for item in value]
+        return _VARIABLE.sub(self._variable, value) if isinstance(value, str) else value
+
+    def _variable(self, match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if name is None:
+            return "${"
+        if not (value := os.environ.get(name)):
+            if default is None and value is None:
+                raise ConfigError(f"The variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+            return default or ""
+        for secret in (value, *value.split(":", 1)):
+            if len(secret) > 3:
+                self._secrets.setdefault(secret, f"${{{name}}}")
+        return value
+
+
+def _options(entry: Any) -> dict[str, Any]:
+    return {key: value for key, value in attrs.asdict(entry, recurse=False).items() if value is not None}
+
+
+def _typed(entry: Any) -> tuple[Any, dict[str, Any]]:
+    options = {"type": entry} if isinstance(entry, str) else _options(entry)
+    return options.pop("type", None), options

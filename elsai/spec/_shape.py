@@ -1,0 +1,224 @@
+"""What an agent file may say. Its JSON Schema is generated from these classes.
+
+Where a key takes one of several mappings, the first field tells them apart. `None` is an option left out.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from attrs import Factory, frozen
+
+from elsai.core.steps import OnCrash
+
+
+@frozen(kw_only=True)
+class Custom:
+    """Your own object, as "module:name" or "./file.py:name". A class is built with `options`."""
+
+    use: str
+    options: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
+class Provider:
+    """A built-in model, with its options."""
+
+    provider: str
+    model_id: str | None = None
+    base_url: str | None = None
+    api_key: str | None = None
+    max_tokens: int | None = None
+    params: dict[str, Any] | None = None
+    headers: dict[str, str] | None = None
+    timeout: float | None = None
+    connect_timeout: float | None = None
+    total_timeout: float | None = None
+    stateful: bool | None = None
+    cache: bool | None = None
+    region: str | None = None
+    profile: str | None = None
+    context_size: int | None = None
+
+
+@frozen(kw_only=True)
+class Fallbacks:
+    """Models to try in order."""
+
+    fallback: list[str | Provider | Custom] | None
+
+
+ModelEntry: TypeAlias = str | Provider | Fallbacks | Custom
+
+
+@frozen(kw_only=True)
+class FunctionEntry:
+    """A Python function as a tool."""
+
+    use: str
+    name: str | None = None
+    description: str | None = None
+    timeout: float | None = None
+    approval: bool | None = None
+    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class AgentEntry:
+    """Another agent file as a tool."""
+
+    agent: str
+    name: str | None = None
+    description: str | None = None
+    timeout: float | None = None
+    approval: bool | None = None
+    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class McpServer:
+    """An MCP server: a `command` to start, or a `url`."""
+
+    command: str | None = None
+    args: list[str] | None = None
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] | None = None
+    include: list[str] | None = None
+    prefix: str | None = None
+    approval: bool | list[str] | None = None
+    timeout: float | None = None
+    connect_timeout: float | None = None
+    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class McpEntry:
+    """An MCP server's tools. These options may stand here or inside `mcp`."""
+
+    mcp: McpServer | None
+    include: list[str] | None = None
+    prefix: str | None = None
+    approval: bool | list[str] | None = None
+    timeout: float | None = None
+    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class SlidingWindow:
+    """Drop the oldest messages."""
+
+    type: Literal["sliding_window"]
+    window_size: int | None = None
+    trim_to: int | None = None
+
+
+@frozen(kw_only=True)
+class Summarizing:
+    """Summarise the oldest messages."""
+
+    type: Literal["summarizing"]
+    summary_ratio: float | None = None
+    preserve_recent_messages: int | None = None
+    model: ModelEntry | None = None
+    prompt: str | None = None
+    max_input_tokens: int | None = None
+
+
+@frozen(kw_only=True)
+class NoTrimming:
+    """Never trim."""
+
+    type: Literal["null", None]
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Caps on one invocation."""
+
+    turns: int | None = None
+    total_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@frozen(kw_only=True)
+class RetryStrategy:
+    """Exponential backoff. `null` or `false` in its place turns retries off."""
+
+    max_attempts: int | None = None
+    initial_delay: float | None = None
+    max_delay: float | None = None
+
+
+@frozen(kw_only=True)
+class Concurrent:
+    """Run a reply's calls at once."""
+
+    type: Literal["concurrent"]
+    max_concurrency: int | None = None
+
+
+@frozen(kw_only=True)
+class Sequential:
+    """Run a reply's calls one at a time."""
+
+    type: Literal["sequential"]
+
+
+@frozen(kw_only=True)
+class Telemetry:
+    """A subscriber that leaves content out, unless `content` is true."""
+
+    type: Literal["structlog", "otel"]
+    content: bool | None = None
+
+
+@frozen(kw_only=True)
+class JsonLines:
+    """Append every event to a file."""
+
+    type: Literal["jsonl"]
+    path: str
+
+
+@frozen(kw_only=True)
+class Console:
+    """A line for each step, on standard error."""
+
+    type: Literal["console"]
+    verbose: bool | None = None
+
+
+@frozen(kw_only=True)
+class InFile:
+    """Text that is kept in a file."""
+
+    file: str
+
+
+@frozen(kw_only=True)
+class AgentFile:
+    """An elsai agent. It can import code, so it is as trusted as code."""
+
+    name: str | None = None
+    description: str | None = None
+    model: ModelEntry | None = None
+    system_prompt: str | InFile | None = None
+    tools: list[str | FunctionEntry | McpEntry | AgentEntry] | None = None
+    conversation_manager: (
+        Literal["sliding_window", "summarizing", "null"]
+        | SlidingWindow
+        | Summarizing
+        | NoTrimming
+        | Custom
+        | None
+    ) = None
+    limits: Limits | None = None
+    retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
+    tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None
+    hooks: list[str | Custom] | None = None
+    subscribers: list[str | Telemetry | JsonLines | Console | Custom] | None = None
+    messages: list[dict[str, Any]] | None = None
+    output_schema: dict[str, Any] | str | None = None
+    output_type: str | None = None
+    store: str | None = None
+    session_id: str | None = None
