@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.loopback import Loopback
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+pytest_plugins = ["pytester"]
+
+_SERVICES = (
+    "OPENAI",
+    "ANTHROPIC",
+    "AZURE",
+    "AWS",
+    "GROQ",
+    "OLLAMA",
+    "OPENROUTER",
+    "DEEPSEEK",
+    "MISTRAL",
+    "GEMINI",
+    "OTEL",
+)
+for name in list(os.environ):
+    if name.startswith(_SERVICES) or name in ("ELSAI_MODEL", "ELSAI_STORE"):
+        del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",  # tools/test fetches the local model beforehand
+    TEMPORAL_VERSION_CHECK_DISABLED="1",
+)
+
+
+@pytest.fixture
+def server():
+    with Loopback() as running:
+        yield running
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,241 @@
+"""What each service is sent."""
+
+import itertools
+import re
+
+import pytest
+
+from elsai import Agent, tool
+from elsai import hooks as h
+from elsai.agent.conversation_manager import SlidingWindowConversationManager
+from elsai.errors import ModelError
+from tests.loopback import chat_text, chunk, failure, fragment, sse
+from tests.providers.vendors import assert_accepted
+from tests.providers.wire import (
+    KINDS,
+    messages_stream,
+    model_at,
+    responses_stream,
+    said,
+    says,
+    thinks_and_adds,
+)
+from tests.support import add, assistant, of_type, results, scripted, user
+
+IMAGE = {"image": {"format": "png", "source": {"bytes": b"PNG"}}}
+PDF = {"document": {"format": "pdf", "name": "terms.pdf", "source": {"bytes": b"PDF"}}}
+NOTES = {"document": {"format": "md", "name": "notes", "source": {"bytes": b"Remember the milk."}}}
+
+
+def awkward_history():
+    """Media everywhere, reused and unusable ids, blank text, an error, an empty result and two users in a row."""
+
+    def call(use_id, name="show"):
+        return {"toolUse": {"toolUseId": use_id, "name": name, "input": {}}}
+
+    tools = [tool(lambda: [{"text": "Here."}, IMAGE], name="show"), tool(lambda: "", name="blank")]
+    agent, _ = scripted(
+        [" ", call("same"), call("a b/" * 30, "blank")], [call("same", "missing")], tools=tools
+    )
+    agent([{"text": "Look."}, IMAGE, PDF, PDF, NOTES], limits={"turns": 2})
+    return agent.messages
+
+
+def sent(server, kind, **options):
+    server.will(says(kind, "Fine."))
+    model = model_at(server, kind, max_tokens=50, **options.pop("model", {}))
+    assert str(Agent(model, **{"tools": [add], "system_prompt": "Be kind."} | options)("And?")) == "Fine."
+    return server.requests[-1].json
+
+
+@pytest.mark.parametrize("tools", [[add], []])
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_awkward_history_fits_the_vendors_definition(server, kind, tools):
+    body = sent(server, kind, messages=awkward_history(), tools=tools)
+    assert_accepted(kind, body)
+    raw = server.requests[0].raw.decode()
+    assert (raw.count("UERG"), raw.count("UE5H")) == (2, 1 if (kind, tools) == ("bedrock", []) else 2)
+    ids = re.findall(r'"(?:id|tool_call_id|tool_use_id|call_id|toolUseId)":"(.*?)"', raw)
+    assert all(re.fullmatch(r"[\w-]{1,40}", wire) and ids.count(wire) == 2 for wire in ids)
+    assert len(ids) == (0 if (kind, tools) == ("bedrock", []) else 6)
+    if kind in ("anthropic", "bedrock"):
+        assert all(a["role"] != b["role"] for a, b in itertools.pairwise(body["messages"]))
+        assert '"text":" "' not in raw and '"text":""' not in raw
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_definitions_do_refuse_things(kind):
+    with pytest.raises(AssertionError):
+        assert_accepted(
+            kind, {"model": "m", "stream": True, "max_tokens": 1, "messages": [{"role": "user", "text": "a"}]}
+        )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_signed_reasoning_goes_back_until_something_before_it_changes(server, kind):
+    server.will(thinks_and_adds(kind), *[says(kind, "Three.")] * 4)
+    agent = Agent(model_at(server, kind), tools=[add], messages=[user("Old."), assistant("Older.")])
+    agent("Add.")
+    assert (results(agent), agent.messages[3]["content"][0]["reasoning"]) == ([("success", "3")], "Hmm.")
+    agent.fork()("Same.")
+    agent.fork(system_prompt="Other.")("Forked.")
+    agent.fork(conversation_manager=SlidingWindowConversationManager(5))("Trimmed.")
+    assert [b"SIGNED" in request.raw for request in server.requests] == [False, True, True, False, False]
+    assert all(b"call_1" in request.raw for request in server.requests[1:])
+    for request in server.requests[kind == "chat" and 3 :]:  # reasoning_details is OpenRouter's own
+        assert_accepted(kind, request.json)
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
+def test_a_conversation_goes_on_with_another_provider(server, first, second):
+    server.will(thinks_and_adds(first), says(first, "Three."))
+    (agent := Agent(model_at(server, first), tools=[add]))("Add.")
+    assert_accepted(second, sent(server, second, messages=agent.messages))
+    assert [word in server.requests[-1].raw for word in (b"SIGNED", b"Hmm.", b"Three.")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_mistral_gets_short_ids_no_stream_options_and_no_user_after_a_tool(server):
+    body = sent(server, "chat", messages=awkward_history(), model={"provider": "mistral"})
+    assert ("stream_options" in body, body["max_tokens"]) == (False, 50)
+    assert all(
+        re.fullmatch("[a-zA-Z0-9]{9}", m["tool_call_id"]) for m in body["messages"] if m["role"] == "tool"
+    )
+    assert ("tool", "user") not in itertools.pairwise(message["role"] for message in body["messages"])
+
+
+SIGNATURE = {"google": {"thought_signature": "SIGNED"}}
+
+
+@pytest.mark.parametrize(
+    ("provider", "frames", "own", "foreign"),
+    [
+        (
+            "deepseek",
+            [chunk(reasoning_content="Hmm.")],
+            b'"reasoning_content":"Hmm."',
+            b'"reasoning_content":""',
+        ),
+        (
+            "gemini",
+            [chunk(tool_calls=[{"extra_content": SIGNATURE}])],
+            b'"SIGNED"',
+            b"skip_thought_signature_validator",
+        ),
+    ],
+)
+def test_providers_that_insist_on_their_reasoning(server, provider, frames, own, foreign):
+    server.will(
+        sse(fragment('{"a": 1, "b": 2}', "add", id="call_1"), *frames, chunk("stop")), chat_text("Three.")
+    )
+    Agent(model_at(server, provider=provider), tools=[add])("Add.")
+    assert own in server.requests[1].raw
+    sent(server, "chat", messages=awkward_history(), model={"provider": provider})
+    assert foreign in server.requests[2].raw
+
+
+def test_params_are_added_and_none_removes_a_field(server):
+    body = sent(server, "chat", model={"params": {"temperature": 0, "stream_options": None}})
+    assert (body["temperature"], body["max_completion_tokens"], "stream_options" in body) == (0, 50, False)
+
+
+@pytest.mark.parametrize(("kind", "mark"), [("anthropic", b"cache_control"), ("bedrock", b"cachePoint")])
+@pytest.mark.parametrize("cache", [True, False])
+def test_caching_marks_the_system_prompt_and_the_end(server, kind, mark, cache):
+    assert_accepted(kind, sent(server, kind, model={"cache": cache}))
+    assert server.requests[0].raw.count(mark) == 2 * cache
+
+
+SEARCH = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srv_1", "content": []}
+PAUSED = messages_stream(
+    [{"type": "text", "text": "Looking."}], [SEARCH, {"partial_json": '{"query": "x"}'}], stop="pause_turn"
+)
+
+
+def test_a_paused_turn_goes_on_with_its_server_blocks_in_order(server):
+    server.will(
+        PAUSED, messages_stream([FOUND], [{"type": "text", "text": "Found."}]), says("anthropic", "Bye.")
+    )
+    model = model_at(
+        server, "anthropic", params={"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
+    )
+    agent = Agent(model, tools=[add])
+    assert str(agent("Search.")) == "Found."
+    agent("Thanks.")
+    body = server.requests[2].json
+    assert_accepted("anthropic", body)
+    assert [block["type"] for block in body["messages"][1]["content"]] == [
+        "text",
+        SEARCH["type"],
+        FOUND["type"],
+        "text",
+    ]
+    assert (body["messages"][1]["content"][1]["input"], len(body["tools"])) == ({"query": "x"}, 2)
+    assert not of_type(agent, h.BeforeToolsEvent)
+
+
+def test_a_paused_turn_that_was_dropped_leaves_no_open_server_call(server):
+    server.will(PAUSED, says("anthropic", "Fine."))
+    agent = Agent(model_at(server, "anthropic"))
+    agent("Search.", limits={"turns": 1})
+    agent("Never mind.")
+    assert b"srv_1" not in server.requests[1].raw
+
+
+def test_anthropic_names_a_document_it_cannot_read(server):
+    with pytest.raises(ModelError, match=r"a\.docx"):
+        Agent(model_at(server, "anthropic"))(
+            [{"document": {"format": "docx", "name": "a", "source": {"bytes": b"x"}}}]
+        )
+
+
+def shape(request):
+    body = request.json
+    assert_accepted("responses", body)
+    return body.get("previous_response_id"), [item.get("role", item["type"]) for item in body["input"]]
+
+
+def test_a_cursor_survives_a_restart_a_cancel_and_a_fork_and_is_dropped_when_forgotten(server, tmp_path):
+    def build():
+        model = model_at(server, "responses", stateful=True)
+        return Agent(
+            model,
+            tools=[tool(add, approval=True)],
+            system_prompt="Add.",
+            store=tmp_path / "db",
+            session_id="s",
+        )
+
+    forgotten = failure(400, {"error": {"code": "previous_response_not_found", "message": "Gone."}})
+    server.will(
+        thinks_and_adds("responses"),
+        responses_stream(said("Fine."), response_id="resp_2"),
+        forgotten,
+        says("responses", "Back."),
+    )
+    build()("Go.")
+    build().cancel()
+    build()("Never mind.")
+    assert str(build().fork()("Still there?")) == "Back."
+    assert [shape(request) for request in server.requests] == [
+        (None, ["user"]),
+        ("resp_1", ["function_call_output", "user"]),
+        ("resp_2", ["user"]),
+        (None, ["user", "reasoning", "function_call", "function_call_output", "user", "assistant", "user"]),
+    ]
+    assert all(request.json["store"] and request.json["instructions"] for request in server.requests)
+
+
+def test_a_stateless_model_stores_nothing_and_keeps_the_phase(server):
+    server.will(*[says("responses", "Hi.")] * 2)
+    agent = Agent(model_at(server, "responses"))
+    agent("One."), agent("Two.")
+    assert shape(server.requests[1]) == (None, ["user", "assistant", "user"])
+    assert (server.requests[1].json["store"], server.requests[1].json["input"][1]["phase"]) == (
+        False,
+        "final_answer",
+    )

@@ -1,0 +1,270 @@
+"""A seeded world for an agent to run in, and what must be true afterwards.
+
+One seed gives one run, with parallel tools that finish in a shuffled order, failures, overflows, trims,
+verdicts, pauses and cancels. A schedule is that run with a fault at one append, and perhaps more later.
+"""
+
+import asyncio
+import random
+from collections import Counter
+
+from elsai import Agent, Phase, ToolContext, tool
+from elsai import hooks as h
+from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
+from elsai.core.evolve import fold
+from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, OutputError, StoreError
+from elsai.models import ModelResponse, TextDelta
+from elsai.replay import request_at, verify
+from elsai.stores import MemoryStore, Store
+from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
+from tests.support import assert_valid_request
+
+FAULTS = ("before", "after", "repeat")  # crash before the append, lose its acknowledgement, or send it twice
+TOOLS = ("pay", "fetch", "ship", "refund")
+MOODS = ("plain", "plain", "plain", "fails", "secret", "denied", "asked", "rewritten", "cached", "upsets")
+
+
+class HookError(Exception):
+    pass
+
+
+class FaultyStore(Store):
+    blocking = False
+
+    def __init__(self, inner, faults):
+        self.inner, self.faults, self.appends = inner, faults, 0
+
+    def append(self, claim, events, status):
+        self.appends += 1
+        fault = self.faults.get(self.appends)
+        for _ in range({"before": 0, "repeat": 2}.get(fault, 1)):
+            self.inner.append(claim, events, status)
+        if fault in ("before", "after"):
+            raise OSError("the process died here")
+
+    def read(self, *arguments):
+        return self.inner.read(*arguments)
+
+    def logs(self):
+        return self.inner.logs()
+
+    def commits(self, *arguments):
+        return self.inner.commits(*arguments)
+
+    def claim(self, *arguments, **options):
+        return self.inner.claim(*arguments, **options)
+
+    def release(self, claim):
+        self.inner.release(claim)
+
+    def request_cancel(self, session_id):
+        return self.inner.request_cancel(session_id)
+
+    def delete(self, session_id):
+        self.inner.delete(session_id)
+
+
+def guard_call(event: h.BeforeToolCallEvent, context):
+    arguments = event.tool_use["input"]
+    context.state.set("last", arguments["n"])
+    verdicts = {
+        "denied": h.Deny("No."),
+        "asked": h.Ask("Sure?"),
+        "rewritten": h.Replace({**arguments, "mood": "plain"}),
+        "cached": h.Respond("from the cache"),
+    }
+    return verdicts.get(arguments["mood"])
+
+
+def guard_result(event: h.AfterToolCallEvent):
+    text = str(event.result["content"])
+    if "upsets" in text and event.tool_use["input"]["n"] % 3 == 0:
+        raise HookError(text)
+    return h.Replace("[hidden]") if "SECRET" in text else None
+
+
+def guard_reply(event: h.AfterModelCallEvent):
+    text = str(event.message)
+    verdicts = {"SECRET": h.Replace("Hidden."), "rude": h.Retry("Be polite."), "enough": h.Stop("Stopped.")}
+    return next((verdict for word, verdict in verdicts.items() if word in text), None)
+
+
+def configure(event: h.BeforeModelCallEvent):
+    return h.Configure(system_prompt="Hurry.", tools=TOOLS[:3]) if event.attempt == 2 else None
+
+
+class World:
+    """The model, the tools' side effects and the person who answers. They outlive every crash."""
+
+    model_id = "simulated"
+
+    def __init__(self, seed, faults=(), store=None):
+        self.random = chance = random.Random(seed)
+        self.store, self.session_id = (
+            FaultyStore(store or MemoryStore(), dict(faults)),
+            f"seed {seed} {faults}",
+        )
+        self.runs, self.requests, self.calls, self.agent = Counter(), {}, 0, None
+        self.hooks = [guard_call, guard_result, guard_reply, configure] if chance.random() < 0.7 else []
+        self.manager = chance.choice(
+            [
+                SlidingWindowConversationManager(chance.randint(1, 8)),
+                SummarizingConversationManager(0.5, 2, max_input_tokens=chance.choice([None, 60])),
+                None,
+            ]
+        )
+        self.config = AgentConfig(
+            retry_strategy=ModelRetryStrategy(3, 0),
+            tool_executor=chance.choice(
+                [ConcurrentToolExecutor(), ConcurrentToolExecutor(2), SequentialToolExecutor()]
+            ),
+            limits={"turns": chance.choice([2, 6])},
+        )
+        self.tools = [
+            tool(self.act, name="pay"),
+            tool(self.act, name="fetch", on_crash="rerun"),
+            tool(self.act, name="ship", on_crash="ask"),
+            tool(self.act, name="refund", approval=True),
+        ]
+
+    def new_agent(self, **overrides):
+        options = {
+            "tools": self.tools,
+            "hooks": self.hooks,
+            "conversation_manager": self.manager,
+            "config": self.config,
+        }
+        options |= {"system_prompt": "Work.", "store": self.store, "session_id": self.session_id}
+        self.agent = Agent(self, **options | overrides)
+        return self.agent
+
+    async def stream(self, request):
+        chance, messages = self.random, list(request.messages)
+        assert_valid_request(messages)
+        assert not (self.hooks and "SECRET" in str(messages)), "unjudged content reached the model"
+        opened = next(
+            event for event in reversed(self.agent.log) if isinstance(event, h.BeforeModelCallEvent)
+        )
+        self.requests[opened.seq] = (messages, request.system_prompt, request.tools)
+        yield TextDelta("…")
+        roll = chance.random()
+        if roll < 0.18:
+            raise chance.choice(
+                [ModelThrottledError, ModelThrottledError, ContextOverflowError, TimeoutError]
+            )("No.")
+        if roll < 0.19:
+            raise ModelError("Fatal.")
+        await self.perhaps_stop()
+        if roll < 0.4 or not request.tools:
+            words = (
+                ["Done.", "Done.", "A SECRET.", "How rude.", "That is enough."]
+                if request.tools
+                else ["Summary."]
+            )
+            content = [{"text": chance.choice(words)}]
+        else:
+            content = [self.call(index) for index in range(chance.randint(1, 4))]
+        usage = {"inputTokens": 10 * len(messages), "outputTokens": 5}
+        yield ModelResponse(
+            {"role": "assistant", "content": content}, "max_tokens" if roll > 0.97 else "end_turn", usage
+        )
+
+    def call(self, index):
+        self.calls += 1
+        name = self.random.choice([*TOOLS, "pay", "pay", "pay", "fetch", "missing"])
+        arguments = (
+            {"n": self.calls, "mood": self.random.choice(MOODS)} if self.random.random() < 0.95 else '{"n": '
+        )
+        return {"toolUse": {"toolUseId": f"call_{index}", "name": name, "input": arguments}}
+
+    async def act(self, n: int, mood: str, context: ToolContext):
+        mine = [
+            event for event in self.agent.log if getattr(event, "tool_use", {}).get("input", {}).get("n") == n
+        ]
+        assert isinstance(mine[-1], h.ToolStartedEvent), (
+            "it runs before its start is stored, or after its result"
+        )
+        assert mine[-1].idempotency_key == context.idempotency_key
+        self.runs[mine[-1].tool_use["name"], n, mood] += 1
+        context.state.set(f"ran {n}", True)
+        for _ in range(self.random.randint(0, 6)):
+            await asyncio.sleep(0)
+        await self.perhaps_stop()
+        if mood == "fails":
+            raise RuntimeError("It broke.")
+        return "A SECRET." if mood == "secret" else f"{mood} " * self.random.choice([1, 1, 600])
+
+    async def perhaps_stop(self):
+        roll = self.random.random()
+        if roll < 0.04:
+            self.agent.cancel() if roll < 0.02 else self.agent.suspend()
+            await asyncio.sleep(0)
+
+    def answer(self, interrupt):
+        replaced = h.Replace({**interrupt.tool_use["input"], "mood": "plain"})
+        return self.random.choice([True, True, False, h.Deny("Not today."), h.Respond("by hand"), replaced])
+
+    async def play(self, invocations=2):
+        """Each step is a new agent, as if in a new process."""
+        for _ in range(300):
+            agent = self.new_agent()
+            try:
+                if agent.phase is not Phase.DONE:
+                    answers = {
+                        asked.id: self.answer(asked)
+                        for asked in agent.interrupts
+                        if self.random.random() < 0.8
+                    }
+                    await agent.resume_async(answers)
+                elif sum(isinstance(event, h.BeforeInvocationEvent) for event in agent.log) < invocations:
+                    await agent.invoke_async("Go.")
+                else:
+                    return
+            except StoreError:
+                continue
+            except (ModelError, TimeoutError, HookError, OutputError):
+                assert agent.phase is Phase.DONE
+            except (
+                Exception
+            ) as error:  # a logged failure of another process is revived under elsai's own class
+                assert agent.phase is Phase.DONE and "HookError" in str(error), repr(error)
+            assert agent._conversation.journal.load() == fold(agent.log)
+        raise AssertionError("the run never ends")
+
+    def check(self):
+        log = self.agent.log
+        assert_valid_request(self.agent.messages)
+        assert "AssertionError" not in str(log)
+        ends = [event.invocation for event in log if isinstance(event, h.AfterInvocationEvent)]
+        assert ends == list(range(1, log[-1].invocation + 1))
+        answers = Counter(event.tool_use["input"]["n"] for event in log if isinstance(event, h.AnswerEvent))
+        for (name, n, mood), count in self.runs.items():
+            assert count <= {"pay": 1, "refund": 1, "ship": 1 + answers[n], "fetch": 4}[name]
+            assert answers[n] or not (name == "refund" or (self.hooks and mood == "asked"))
+            assert not (self.hooks and mood in ("denied", "cached", "rewritten"))
+        for seq, sent in self.requests.items():
+            request = request_at(log, seq)
+            assert (request.messages, request.system_prompt, request.tools) == sent
+        outcome = verify(log, self.agent)
+        assert outcome.ok, str(outcome)
+
+
+def simulate(seed, faults=(), store=None):
+    world = World(seed, faults, store)
+    try:
+        asyncio.run(world.play())
+        world.check()
+    except BaseException as error:
+        error.add_note(f"simulate({seed}, {faults})")
+        raise
+    return world
+
+
+def schedules(seed):
+    """Every fault at every append of the seed's run. One in three has a second crash soon after."""
+    chance = random.Random(seed)
+    for append in range(1, simulate(seed).store.appends + 1):
+        for fault in FAULTS:
+            again = [(append + chance.randint(1, 4), chance.choice(FAULTS[:2]))] * (chance.random() < 1 / 3)
+            yield ((append, fault), *again)

@@ -1,0 +1,123 @@
+"""What many tests share."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from elsai import Agent
+from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.core.evolve import fold
+from elsai.models import ModelResponse, TextDelta
+from elsai.testing import ScriptedModel
+
+ROOT = Path(__file__).parent.parent
+NO_WAIT = ModelRetryStrategy(initial_delay=0)
+
+
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+def scripted(*replies, retry=NO_WAIT, **options):
+    """An agent on a script, with `add` as its tool unless told otherwise, and that model."""
+    model = ScriptedModel(replies)
+    options = {"tools": [add], "config": AgentConfig(retry_strategy=retry)} | options
+    return Agent(model, **options), model
+
+
+def user(text):
+    return {"role": "user", "content": [{"text": text}]}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": [{"text": text}]}
+
+
+def reply(text, stop_reason="end_turn", **options):
+    return ModelResponse(assistant(text), stop_reason, **options)
+
+
+def names(events):
+    return [type(event).__name__.removesuffix("Event") for event in events]
+
+
+def of_type(agent_or_log, kind):
+    return [event for event in getattr(agent_or_log, "log", agent_or_log) if isinstance(event, kind)]
+
+
+def results(agent):
+    """(status, text) of each tool result in the history."""
+    found = [
+        block["toolResult"]
+        for message in agent.messages
+        for block in message["content"]
+        if "toolResult" in block
+    ]
+    return [
+        (result["status"], "".join(part.get("text", "") for part in result["content"])) for result in found
+    ]
+
+
+def assert_valid_request(messages):
+    """Written apart from the product's own check, so that the two cannot be wrong together."""
+    assert messages[0]["role"] == "user"
+    asked = []
+    for message in messages:
+        assert message["content"]
+        assert [b["toolResult"]["toolUseId"] for b in message["content"] if "toolResult" in b] == asked
+        asked = [b["toolUse"]["toolUseId"] for b in message["content"] if "toolUse" in b]
+    assert not asked
+
+
+def assert_is_its_log(agent):
+    assert fold(agent.log) == agent._conversation.journal.load()
+
+
+def streamed(agent, *arguments, **options):
+    async def read():
+        return [item async for item in agent.stream_async(*arguments, **options)]
+
+    return asyncio.run(read())
+
+
+class Stalls:
+    """A model that says `text` and then nothing more, until it is given `then`."""
+
+    def __init__(self, text="So far", on_stall=lambda: None):
+        self.text, self.on_stall, self.then = text, on_stall, None
+
+    async def stream(self, request):
+        if self.then is not None:
+            yield reply(self.then)
+            return
+        yield TextDelta(self.text)
+        self.on_stall()
+        await asyncio.Event().wait()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return outcome
+
+
+def elsai(*arguments, code=0, **options):
+    """Run the command line in a process of its own."""
+    options = options or {"stdin": subprocess.DEVNULL}
+    command = [sys.executable, "-m", "elsai", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=100, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

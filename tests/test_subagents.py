@@ -1,0 +1,119 @@
+import asyncio
+
+import pytest
+
+from elsai import Agent, tool
+from elsai import hooks as h
+from elsai.errors import ConfigError, ModelError, StoreError
+from elsai.replay import replay, verify
+from elsai.stores import MemoryStore
+from elsai.testing import tool_call
+from tests.simulation import FaultyStore
+from tests.support import Stalls, add, assistant, of_type, results, scripted
+
+ADD, ASK = tool_call("add", a=1, b=2), tool_call("helper", prompt="Add them.")
+
+
+def family(parent_script, child_script, child_tool=add, **options):
+    child, _ = scripted(*child_script, tools=[child_tool], name="helper")
+    return scripted(*parent_script, tools=[child.as_tool()], session_id="parent", **options)[0]
+
+
+def child_log(parent):
+    return parent.session(of_type(parent, h.ToolStartedEvent)[0].idempotency_key).log
+
+
+def test_each_call_has_a_linked_log_and_its_tokens_count():
+    parent = family([ASK, "Done."], [ADD, "It is 3."])
+    result = parent("Go.")
+    [ended] = of_type(parent, h.AfterToolCallEvent)
+    opening = child_log(parent)[0]
+    assert results(parent) == [("success", "It is 3.")]
+    assert (ended.child, opening.parent.session_id) == (opening.session_id, "parent")
+    assert isinstance(parent.log[opening.parent.seq - 1], h.ToolStartedEvent)
+    assert result.metrics.accumulated_usage["totalTokens"] == 60
+    assert verify(parent.log, parent, live_tools=True).ok
+
+
+@pytest.mark.parametrize(
+    ("cap", "words", "total"), [(40, "limit_total_tokens", 45), (15, "budget is spent", 15)]
+)
+def test_a_child_gets_what_is_left_of_the_budget(cap, words, total):
+    parent = family([ASK], [ADD] * 9)
+    result = parent("Go.", limits={"total_tokens": cap})
+    assert words in results(parent)[0][1]
+    assert (result.stop_reason, result.metrics.accumulated_usage["totalTokens"]) == (
+        "limit_total_tokens",
+        total,
+    )
+
+
+def test_a_childs_failure_is_an_error_result():
+    parent = family([ASK, "Sorry."], [ADD, ModelError("down")])
+    assert parent("Go.").metrics.accumulated_usage["totalTokens"] == 45
+    assert results(parent) == [("error", "ModelError: down")]
+
+
+def test_cancelling_the_parent_cancels_the_child():
+    child = Agent(Stalls(on_stall=lambda: parent.cancel()), name="helper")
+    parent, _ = scripted(ASK, tools=[child.as_tool()])
+    assert parent("Go.").stop_reason == "cancelled"
+    assert (child_log(parent)[-1].stop_reason, replay(child_log(parent)).messages[-1]) == (
+        "cancelled",
+        assistant("So far"),
+    )
+
+
+def test_a_childs_questions_pause_the_parent_across_processes(tmp_path):
+    options = {"child_tool": tool(add, approval=True), "store": tmp_path / "log.db"}
+    first, second = family([ASK], [[ADD, ADD]], **options)("Go.").interrupts
+    assert first.tool_use["name"] == "add"
+    [again, _] = (
+        family([], [], **options).resume({first.id: h.Replace({"a": "x"}), second.id: False}).interrupts
+    )
+    assert "not valid" in again.reason
+    parent = family(["Done."], ["Added."], **options)
+    result = parent.resume({asked.id: h.Replace({"a": 5, "b": 5}) for asked in parent.interrupts})
+    assert (str(result), result.metrics.accumulated_usage["totalTokens"]) == ("Done.", 60)
+    assert [
+        event.result["content"][0]["text"] for event in of_type(child_log(parent), h.AfterToolCallEvent)
+    ] == ["10"] * 2
+    assert verify(parent.log, parent).ok
+
+
+def test_cancelling_a_paused_parent_ends_the_childs_log_too():
+    parent = family([ASK], [ADD], tool(add, approval=True))
+    parent("Go.")
+    parent.cancel()
+    assert [info.status for info in parent.store.logs()] == ["cancelled", "cancelled"]
+    assert parent.metrics.accumulated_usage["totalTokens"] == 30
+    assert verify(parent.log, parent).ok
+
+
+@pytest.mark.parametrize("fault", ["before", "after"])
+@pytest.mark.parametrize("append", range(2, 9))
+def test_a_crash_inside_the_child_resumes_inside_the_child(append, fault):
+    runs, store = [], FaultyStore(MemoryStore(), {append: fault})
+    once = tool(lambda a, b: runs.append(a) or 3, name="add")
+
+    def think(first, then):
+        return [lambda request: first if len(request.messages) == 1 else then] * 2
+
+    def build():
+        return family(think(ASK, "Done."), think(ADD, "It is 3."), once, store=store)
+
+    with pytest.raises(StoreError):
+        asyncio.run(build().invoke_async("Go."))
+    parent = build()
+    assert str(parent.resume()) == "Done."
+    assert len(runs) <= 1
+    if of_type(parent, h.AfterToolCallEvent)[0].outcome == "ran":
+        assert results(parent) == [("success", "It is 3.")]
+        assert len(of_type(child_log(parent), h.BeforeInvocationEvent)) == 1
+
+
+def test_an_agent_needs_a_name_and_as_tool():
+    with pytest.raises(ConfigError, match="name"):
+        Agent().as_tool()
+    with pytest.raises(ConfigError, match="as_tool"):
+        Agent(tools=[Agent(name="a")])
