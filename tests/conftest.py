@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.loopback import Loopback
+from tests.servers import Postgres, Temporal
+from tests.support import unavailable
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -24,6 +26,8 @@ _SERVICES = (
     "MISTRAL",
     "GEMINI",
     "OTEL",
+    "TEMPORAL",
+    "PG",
 )
 for name in list(os.environ):
     if name.startswith(_SERVICES) or name in ("ELSAI_MODEL", "ELSAI_STORE"):
@@ -49,3 +53,26 @@ def folder(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def _started(kind):
+    if (reason := kind.missing()) is not None:
+        unavailable(reason)
+    with kind() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from _started(Postgres)
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    yield from _started(Temporal)
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty database."""
+    return postgres.new_database()

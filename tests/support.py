@@ -101,7 +101,7 @@ class Stalls:
         await asyncio.Event().wait()
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=45):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

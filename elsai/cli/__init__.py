@@ -2,15 +2,18 @@
 
 import io
 import sys
+from importlib import import_module
+from typing import Any
 
-__all__ = ["main"]
+
+def load_app() -> Any:
+    for commands in ("_running", "_debug", "_logs", "_fleet"):
+        import_module(f"elsai.cli.{commands}")
+    return import_module("elsai.cli._app").app
 
 
 def main() -> None:
-    from elsai.cli import _debug, _logs, _running  # noqa: F401 (each adds its commands)
-    from elsai.cli._app import app
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="elsai")
+    load_app()(prog_name="elsai")

@@ -38,6 +38,9 @@ Where = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Session = Annotated[str | None, typer.Option("--session", help="The session id to use.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
+Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
+Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
+Reason = Annotated[str, typer.Option(help="What the model is told about a denial.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
 
 

@@ -4,7 +4,22 @@ from typing import Annotated
 
 import typer
 
-from elsai.cli._app import AsJson, Exit, File, LogName, ModelName, Quiet, Session, Where, command, emit, say
+from elsai.cli._app import (
+    Approve,
+    AsJson,
+    Deny,
+    Exit,
+    File,
+    LogName,
+    ModelName,
+    Quiet,
+    Reason,
+    Session,
+    Where,
+    command,
+    emit,
+    say,
+)
 
 
 @command()
@@ -30,9 +45,9 @@ def run(
 def resume(
     file: File,
     log: LogName,
-    approve: Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")] = None,
-    deny: Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")] = None,
-    reason: Annotated[str, typer.Option(help="What the model is told about a denial.")] = "",
+    approve: Approve = None,
+    deny: Deny = None,
+    reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
     model: ModelName = None,
     store: Where = None,

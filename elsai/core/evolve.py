@@ -133,7 +133,7 @@ def _after_model_call(state: State, event: e.AfterModelCallEvent) -> None:
     run, error = state.run, event.error
     if run.model_call is None:
         raise ValueError("no model call is open")
-    run.model_call = None
+    run.model_call, run.resumes = None, 0
     run.tally.spend(event.usage)
     run.tally.latency_ms += event.latency_ms
     if state.phase is TRIMMING:
@@ -210,6 +210,7 @@ def _resumed(state: State, event: e.Event) -> None:
     """Whatever was in flight belonged to a run that is gone."""
     if state.run.model_call is not None:
         state.run.model_call = state.unjudged = None
+    state.run.resumes += 1
     evolve_tools.lose_started_calls(state)
 
 

@@ -47,6 +47,7 @@ def tool_started(state: State, event: e.ToolStartedEvent) -> None:
 def after_tool_call(state: State, event: e.AfterToolCallEvent) -> None:
     call = _open_call(state, event.call)
     del state.run.open[event.call]
+    state.run.resumes = 0
     call.stage, call.result, call.outcome = CLOSED, event.result, event.outcome
     failed = event.result.get("status") == "error"
     state.run.tally.count_calls(call.tool_use["name"], 1, failed, event.duration_ms)
@@ -65,7 +66,7 @@ def answer(state: State, event: e.AnswerEvent) -> None:
     asked = next((interrupt for interrupt in call.interrupts if interrupt.id == event.id), None)
     if asked is None:
         raise ValueError(f"call {event.call} has no open interrupt {event.id!r}")
-    call.unanswered = call.unanswered or copy(call)
+    call.unanswered, state.run.resumes = call.unanswered or copy(call), 0
     call.interrupts = tuple(other for other in call.interrupts if other is not asked)
     if asked.child_interrupt is not None:
         call.child_answers += ((asked.child_interrupt, event.answer),)

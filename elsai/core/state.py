@@ -75,6 +75,7 @@ class Run:
     rejections: int = 0  # replies in a row that hooks sent back
     corrections: int = 0  # typed answers that were sent back
     wake: datetime | None = None
+    resumes: int = 0  # in a row, with no reply, result or answer between them
 
     calls: list[Call] = field(factory=list)
     open: dict[int, Call] = field(factory=dict)

@@ -74,9 +74,11 @@ def _placed(source: Source, session_id: str | None) -> Iterator[tuple[str, Event
             raise ConfigError(f"Cannot read {source}: {error.strerror}.") from None
     store = open_store(source)
     session_id = _only_log(store) if session_id is None else session_id
-    place = f"Log {session_id!r}"
+    place, event = f"Log {session_id!r}", None
     for event in store.read(session_id):
         yield place, event
+    if event is None:
+        raise ConfigError(f"There is no log {session_id!r} in {store}.")
 
 
 def _only_log(store: Store) -> str:

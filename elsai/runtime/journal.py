@@ -44,6 +44,12 @@ class Journal:
                 state = self._state = self._state or state
         return state
 
+    def refresh(self) -> State:
+        """Catch up with other writers. Nobody may be running the log here."""
+        state, self._state = self._state, None
+        self._state = self._catch_up(state or State(self.session_id))
+        return self._state
+
     def open(self, on_cancel: Callable[[], None], *, force: bool = False) -> State:
         """Become the log's writer, and catch up with it."""
         self._claim = self.store.claim(self.session_id, on_cancel, force=force)

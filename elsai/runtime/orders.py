@@ -22,7 +22,13 @@ _CONTENT_EVENTS = (e.BeforeInvocationEvent, e.AfterModelCallEvent, e.AfterToolCa
 
 
 @frozen(kw_only=True)
-class Begin:
+class Terms:
+    force: bool = False  # take the log from a writer that lives
+    after: int | None = None  # act only if the log still ends at this event
+
+
+@frozen(kw_only=True)
+class Begin(Terms):
     messages: tuple[LoggedMessage, ...]
     limits: Limits
     metadata: FrozenDict
@@ -30,23 +36,19 @@ class Begin:
     per_call: tuple[str, ...]
     agent_name: str | None
     parent: e.Parent | None = None
-    force: bool = False
 
 
 @frozen(kw_only=True)
-class Resume:
+class Resume(Terms):
     answers: Mapping[str, Any] = FrozenDict()
     metadata: FrozenDict = FrozenDict()
     output: OutputShape | None = None
     output_is_default: bool = True
-    force: bool = False
 
 
-@frozen
-class Close:
+@frozen(kw_only=True)
+class Close(Terms):
     """Cancel an invocation that nobody is running."""
-
-    force: bool = False
 
 
 Order: TypeAlias = Begin | Resume | Close

@@ -1,6 +1,7 @@
 """An agent file as plain data. Anything that would grow without bound is refused before it is built."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,7 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 50
 
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
+_DEEP_KEY = re.compile(r"""(?m)(?:^|[{,\[])(?>[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.){50}""")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -47,7 +49,7 @@ def read_document(path: Path) -> dict[str, Any]:
                 data = read_bytes(path)
                 document = json.loads(data, object_pairs_hook=_unique) if data.strip() else None
             case ".toml":
-                document = tomllib.loads(read_text(path))
+                document = _read_toml(read_text(path))
             case _:
                 raise ConfigError("Its name must end in .yaml, .yml, .toml or .json.")
     except ConfigError:
@@ -62,6 +64,18 @@ def read_document(path: Path) -> dict[str, Any]:
         raise ConfigError("It must hold one mapping of keys, such as 'model' and 'tools'.")
     _check_depth(document, 0)
     return document
+
+
+def _read_toml(text: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):  # tomllib takes quadratic time over one
+        raise ConfigError(_TOO_DEEP)
+    try:
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:
+        if not (twice := re.match(r"Cannot overwrite a value \(at line (\d+)", str(error))):
+            raise
+        key = text.split("\n")[int(twice[1]) - 1].partition("=")[0].strip()
+        raise ConfigError(f"The key {key!r:.60} is given twice (line {twice[1]}).") from None
 
 
 def _explained(error: Exception) -> str:

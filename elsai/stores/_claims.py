@@ -12,7 +12,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 from elsai.core.events import Event
@@ -51,7 +51,19 @@ class SharedStore(SqlStore):
         self._own: str | None = None
         self._held: dict[int, SqlClaim] = {}
         self._unreleased: list[SqlClaim] = []
-        self._writer = Writer(self._transaction, self._tick, self._rest)
+        self._writer = Writer(self._transaction, self._worth_another_try, self._tick, self._rest)
+
+    def _worth_another_try(self, error: Exception, waited: float) -> bool:
+        return False
+
+    def _poll(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return self._query(sql, values)
+
+    def _forget(self, query: Query, session_id: str) -> None:
+        """Delete whatever else the database keeps for this log."""
+
+    def _write(self, sql: str, values: Sequence[Any]) -> None:
+        self._writer.run(Job(lambda query: query(sql, values), partial(self._failure, "write")))
 
     def _before_fork(self) -> None:
         pass
@@ -91,13 +103,13 @@ class SharedStore(SqlStore):
             return cancel
 
         def failed(error: Exception) -> Exception:
-            for claim in made:
-                self._give_up(claim)
+            while made:
+                self._give_up(made.pop())
             return self._failure(f"write to log {session_id!r}", error)
 
         if self._writer.run(Job(work, failed)):
             on_cancel()
-        return made[0]
+        return made[-1]
 
     def append(self, claim: Claim, events: Sequence[Event], status: str) -> None:
         self._writer.run(self._appending(claim, events, status))
@@ -136,6 +148,7 @@ class SharedStore(SqlStore):
                     raise busy(session_id)
                 query("DELETE FROM elsai_commits WHERE log = ?", [head.log])
                 query("DELETE FROM elsai_logs WHERE id = ?", [head.log])
+                self._forget(query, session_id)
 
         if self._head(self._query, session_id) is not None:
             self._writer.run(Job(work, partial(self._failure, f"delete log {session_id!r}")))
@@ -181,7 +194,7 @@ class SharedStore(SqlStore):
                         )
                 self._unreleased.clear()
             if self._held:
-                for (log,) in self._query(
+                for (log,) in self._poll(
                     "SELECT id FROM elsai_logs WHERE cancel AND writer = ?", [self._own]
                 ):
                     if log in self._held:

@@ -22,8 +22,10 @@ def open_store(where: object) -> Store:
     if not isinstance(where, str | os.PathLike) or not os.fspath(where):
         raise ConfigError(f"store must be a Store, a SQLite path or a postgresql:// URL, not {where!r:.60}.")
     location = os.fsdecode(where)
-    if scheme := re.match(r"([\w+]+)://", location):
+    scheme = re.match(r"([\w+]+)://", location)
+    if scheme and scheme[1] not in ("postgresql", "postgres"):
         raise ConfigError(f"There is no store for {scheme[1]}:// URLs. Give a path, or a postgresql:// URL.")
-    location = os.path.abspath(os.path.expanduser(location))
+    kind = stores.PostgresStore if scheme else stores.SQLiteStore
+    location = location if scheme else os.path.abspath(os.path.expanduser(location))
     with _lock:
-        return _shared.get(location) or _shared.setdefault(location, stores.SQLiteStore(location))
+        return _shared.get(location) or _shared.setdefault(location, kind(location))

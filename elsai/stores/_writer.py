@@ -2,6 +2,7 @@
 
 Whatever queues up during one commit goes into the next, so many agents share each sync to disk. A job
 that raises one of elsai's errors has written nothing, and fails alone; any other error fails its group.
+Every job is safe to repeat, so a group whose commit may or may not have landed can be tried again.
 """
 
 import asyncio
@@ -38,10 +39,12 @@ class Writer:
     def __init__(
         self,
         transaction: Callable[[], AbstractContextManager[Query]],
+        worth_another_try: Callable[[Exception, float], bool],
         tick: Callable[[], bool],
         rest: Callable[[], None],
     ) -> None:
         self._transaction, self._tick, self._rest = transaction, tick, rest
+        self._worth_another_try = worth_another_try
         self._queue: SimpleQueue[Job | Future[None]] = SimpleQueue()
         self._lock = threading.Lock()
         self._running = False
@@ -100,16 +103,9 @@ class Writer:
         return taken
 
     def _commit(self, jobs: list[Job]) -> None:
-        try:
-            with self._transaction() as query:
-                for job in jobs:
-                    try:
-                        job.result = job.work(query)
-                    except ElsaiError as error:
-                        job.error = error
-        except Exception as error:
-            for job in jobs:
-                job.error = job.failed(error)
+        began = time.monotonic()
+        while (error := self._attempt(jobs)) and self._worth_another_try(error, time.monotonic() - began):
+            time.sleep(0.1)
         by_loop: dict[asyncio.AbstractEventLoop | None, list[Job]] = {}
         for job in jobs:
             by_loop.setdefault(None if isinstance(job.future, Future) else job.future.get_loop(), []).append(
@@ -118,6 +114,20 @@ class Writer:
         for loop, theirs in by_loop.items():
             with suppress(RuntimeError):  # that loop has closed
                 _settle(theirs) if loop is None else loop.call_soon_threadsafe(_settle, theirs)
+
+    def _attempt(self, jobs: list[Job]) -> Exception | None:
+        try:
+            with self._transaction() as query:
+                for job in jobs:
+                    try:
+                        job.result, job.error = job.work(query), None
+                    except ElsaiError as error:
+                        job.error = error
+        except Exception as error:
+            for job in jobs:
+                job.error = job.failed(error)
+            return error
+        return None
 
 
 def _settle(jobs: list[Job]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,11 +15,12 @@ from attrs import evolve as changed
 from elsai.agent import Agent
 from elsai.core.events import Event
 from elsai.errors import ConcurrencyError, ConflictError
-from elsai.stores import Claim, Store
+from elsai.stores import Claim, Commit, Store
 from elsai.testing._scripted import ScriptedModel, tool_call
 from elsai.tools import tool
 
-AWKWARD_IDS = ["a", "A", "a ", "../a", "%", "_", "a'; DROP TABLE logs; --", "\0", "é", "e\u0301", "x" * 1024]
+WIDE_ID = "".join(chr(0x1F000 + number * 7919 % 4093) for number in range(1024))
+AWKWARD_IDS = ["a", "A", "a ", "../a", "%", "_", "a'; DROP TABLE logs; --", "\0", "é", "e\u0301", WIDE_ID]
 
 
 def _echo(text: str) -> str:
@@ -42,6 +44,14 @@ def _write(store: Store, session_id: str = "log", size: int = 3) -> list[Event]:
         store.append(claim, events[start : start + size], "end_turn")
     store.release(claim)
     return events
+
+
+def _commits(store: Store, cursor: str | None, count: int) -> list[Commit]:
+    """A store may hold commits back for a while, until it is sure that none can come before them."""
+    deadline = time.monotonic() + 30
+    while sum(len(commit.events) for commit in store.commits(cursor)) < count and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return store.commits(cursor)
 
 
 class StoreContract:
@@ -144,14 +154,13 @@ class StoreContract:
         store.delete("log")
         store.delete("log")
         assert list(store.read("log")) == []
-        assert [event for commit in store.commits() for event in commit.events] == kept
+        assert [event for commit in _commits(store, None, len(kept)) for event in commit.events] == kept
 
     def test_a_cursor_outlives_a_deleted_log(self, store: Store) -> None:
-        _write(store)
-        cursor = store.commits()[-1].cursor
+        cursor = _commits(store, None, len(_write(store)))[-1].cursor
         store.delete("log")
         events = _write(store)
-        assert [event for commit in store.commits(cursor) for event in commit.events] == events
+        assert [event for commit in _commits(store, cursor, len(events)) for event in commit.events] == events
 
     def test_following_all_logs_skips_and_repeats_nothing(self, store: Store) -> None:
         seen: dict[str, list[Event]] = {}

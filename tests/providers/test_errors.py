@@ -31,7 +31,7 @@ OVERFLOWS = [
     "Input tokens exceed the configured limit of 272000 tokens.",
     "Your input exceeds the context window of this model.",
     "The prompt exceeds the max_model_len of 4096.",
-    "'max_tokens' is too large: 900. This model's maximum context length is 1024 tokens and your request has 500.",
+    "'max_tokens' is too large: 900. This model's maximum context length is 1024 tokens, and 500 are used.",
     "the input is longer than the context length",
     "the input length exceeds the context length",
     "prompt exceeded max context length by 5 tokens",

@@ -1,4 +1,4 @@
-"""A real model, on llama.cpp. Builds differ even at temperature 0, so these assert structure and not wording."""
+"""A real model, on llama.cpp. Builds differ even at temperature 0, so these assert no wording."""
 
 import asyncio
 import urllib.error

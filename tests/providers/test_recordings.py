@@ -1,4 +1,4 @@
-"""Other projects' recordings of real traffic, which are kept outside this one. ELSAI_RECORDINGS names their folder."""
+"""Other projects' recordings of real traffic, kept outside this one in the folder ELSAI_RECORDINGS."""
 
 import json
 import os

@@ -28,7 +28,7 @@ NOTES = {"document": {"format": "md", "name": "notes", "source": {"bytes": b"Rem
 
 
 def awkward_history():
-    """Media everywhere, reused and unusable ids, blank text, an error, an empty result and two users in a row."""
+    """Media, reused and unusable ids, blank text, an error, an empty result and two users in a row."""
 
     def call(use_id, name="show"):
         return {"toolUse": {"toolUseId": use_id, "name": name, "input": {}}}

@@ -1,0 +1,215 @@
+import json
+import os
+import pty
+import select
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.loopback import chat_call, chat_text, chunk, failure, sse
+from tests.support import ROOT, elsai, wait_until
+
+GOLDEN = ROOT / "specs" / "logs" / "v1" / "everything.jsonl"
+SUM = [chat_call("calculator", expression="6 * 7"), chat_text("It is 42.")]
+PAY = chat_call("pay", expression="1")
+
+
+@pytest.fixture(autouse=True)
+def agent_file(folder, server):
+    settings = {
+        "model": {"provider": "openai", "model_id": "test", "base_url": server.url},
+        "tools": [
+            "elsai.tools.builtin:calculator",
+            {"use": "elsai.tools.builtin:calculator", "name": "pay", "approval": True},
+        ],
+        "retry_strategy": {"initial_delay": 0},
+        "limits": {"turns": 2},
+    }
+    Path("a.json").write_text(json.dumps(settings))
+    Path("changed.json").write_text(
+        json.dumps(settings | {"system_prompt": "[bold]New.", "model": "${UNSET}"})
+    )
+
+
+def data(*arguments, **options):
+    return json.loads(elsai(*arguments, "--json", **options).stdout)
+
+
+def spawn(*arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "elsai", *arguments], **options or {"stdout": subprocess.PIPE, "text": True}
+    )
+
+
+def test_a_pipe_gets_the_answer_once_and_a_session_goes_on(server):
+    server.will(sse(chunk(content="It is 41"), then="drop"), *SUM, chat_text("Bye."))
+    done = elsai("run", "a.json", "6 * 7?", "--session", "s")
+    assert done.stdout == "It is 42.\n"
+    assert all(word in done.stderr for word in ("Retrying", "ExecutingTools", "Done"))
+    result = data("run", "a.json", "--session", "s", input="\ufeffThanks.\r\n")
+    assert (result["text"], result["session_id"], result["metrics"]["turns"]) == ("Bye.", "s", 1)
+    assert [message["content"] for message in server.requests[-1].json["messages"]][-2:] == [
+        "It is 42.",
+        "Thanks.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answers", "code", "words"),
+    [
+        ([failure(401, "Bad key")], 1, "Bad key"),
+        ([SUM[0]] * 2, 4, "limit_turns"),
+        ([sse(chunk("length", content="A"))], 4, "max_tokens"),
+    ],
+)
+def test_exit_codes(server, answers, code, words):
+    server.will(*answers)
+    assert words in elsai("run", "a.json", "Go.", "-q", code=code).stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run gone.yaml Go",
+        "run a.json",
+        "validate changed.json",
+        "show nothing",
+        "show a.json",
+        "export last --redact (",
+        "resume a.json last",
+    ],
+)
+def test_bad_input_exits_2_with_one_json_error_and_creates_nothing(line):
+    assert data(*line.split(), code=2)["error"]["message"]
+    assert not Path(".elsai").exists()
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_pause_prints_the_command_that_answers_and_every_command_takes_a_store(
+    server, request, monkeypatch, kind
+):
+    monkeypatch.setenv(
+        "ELSAI_STORE", "my logs.db" if kind == "sqlite" else request.getfixturevalue("database")
+    )
+    server.will(PAY, chat_text("Paid."), PAY)
+    hint = elsai("run", "a.json", "Pay.", "--session", "it's mine", code=3).stderr.splitlines()[-1]
+    assert "unfinished" in elsai("run", "a.json", "Other.", "--session", "it's mine", code=2).stderr
+    assert elsai(*shlex.split(hint)[1:]).stdout == "Paid.\n"
+    elsai("run", "a.json", "Pay.", "--session", "other", code=3)
+    assert [(log["session_id"], log["status"]) for log in data("ls")] == [
+        ("other", "paused"),
+        ("it's mine", "end_turn"),
+    ]
+    assert data("cancel", "last")["outcome"] == "cancelled"
+    elsai("export", "it", "-o", "it.jsonl")
+    elsai("import", "it.jsonl", code=2)
+    elsai("import", "it.jsonl", "--session", "copy")
+    assert (data("diff", "copy", "it's"), data("check", "copy")["ok"], data("rm", "oth")) == (
+        [],
+        True,
+        {"deleted": ["other"]},
+    )
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "status"), [(signal.SIGINT, 130, "cancelled"), (signal.SIGTERM, 3, "abandoned")]
+)
+def test_ctrl_c_cancels_and_sigterm_suspends(server, number, code, status):
+    server.will(sse(then="stall"))
+    with spawn("run", "a.json", "Go.") as child:
+        wait_until(lambda: server.requests)
+        child.send_signal(number)
+        assert child.wait(60) == code
+    assert status in elsai("ls").stdout
+
+
+def test_tail_follows_and_cancel_reaches_another_process(server):
+    server.will(sse(then="stall"))
+    with spawn("tail", "-t", "invocation", stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tail:
+        try:
+            tail.stderr.readline()
+            with spawn("run", "a.json", "Go.") as child:
+                assert "BeforeInvocation" in tail.stdout.readline()
+                assert data("cancel", "last")["outcome"] == "requested"
+                assert child.wait(60) == 130
+            assert "cancelled" in tail.stdout.readline()
+        finally:
+            tail.kill()
+
+
+def test_the_debugger_needs_only_an_export():
+    assert [event["seq"] for event in data("show", GOLDEN, "-t", "retry", "-i", "1")] == [6, 7]
+    assert "Slow down." in elsai("show", GOLDEN, "--errors").stdout
+    assert data("replay", GOLDEN, "--until", "46")["result"]["stop_reason"] == "interrupt"
+    assert "assistant: Goodnight." in elsai("replay", GOLDEN).stdout
+    assert data("request", GOLDEN, "8")["system_prompt"] == "Be brief."
+    assert "tool look: Look up an order." in elsai("request", GOLDEN, "8").stdout
+    assert "SECRET" not in elsai("export", GOLDEN, "--redact", "SEC[A-Z]+").stdout
+
+
+def test_a_torn_export_shows_what_it_can_and_is_not_overwritten():
+    Path("torn.jsonl").write_bytes(GOLDEN.read_bytes()[:-30])
+    done = elsai("show", "torn.jsonl", code=2)
+    assert "Goodnight." in done.stdout and "line 150" in done.stderr
+    assert data("check", "torn.jsonl", code=1)["seq"] == 149
+    assert "destroy" in elsai("export", "torn.jsonl", "-o", "torn.jsonl", code=2).stderr
+
+
+def test_verify_fork_and_diff(server):
+    server.will(*SUM, chat_text("Forty-two."))
+    elsai("run", "a.json", "Go.", "--session", "first")
+    assert data("verify", "a.json", "first", "--live-tools")["ok"]
+    report = elsai("verify", "changed.json", "first", code=1).stdout
+    assert "settings.system_prompt" in report and "[bold]New." in report
+    elsai("verify", "changed.json", "first", "--ignore", "system_prompt")
+    assert (
+        elsai("fork", "a.json", "first", "--at", "11", "--system-prompt", "Spell.").stdout == "Forty-two.\n"
+    )
+    assert data("diff", "first", "last", code=1)[0]["seq"] == 12
+
+
+def test_logged_text_cannot_drive_the_terminal(server):
+    server.will(chat_text("\x1b]0;title\x07 \x9b2J [red]x[/red]"))
+    outputs = [
+        elsai("run", "a.json", "\x1b[2J", "--session", "\x1b[2J"),
+        *(elsai(*line.split()) for line in ("ls", "show last", "replay last")),
+    ]
+    for done in outputs:
+        assert set(done.stdout + done.stderr).isdisjoint("\x1b\x07\x9b")
+    assert outputs[0].stdout == "\\x1b]0;title\\x07 \\x9b2J [red]x[/red]\n"
+
+
+def test_chat_on_a_terminal_streams_asks_and_survives_ctrl_c(server):
+    server.will(sse(chunk(content="Thinking"), then="stall"), PAY, chat_text("Paid."))
+    ours, theirs = pty.openpty()
+    seen = bytearray()
+
+    def expect(text, then=b""):
+        def arrived():
+            seen.extend(os.read(ours, 4096) if select.select([ours], [], [], 0)[0] else b"")
+            return text.encode() in seen
+
+        wait_until(arrived)
+        del seen[: seen.index(text.encode()) + len(text)]
+        os.write(ours, then)
+
+    with spawn("chat", "a.json", stdin=theirs, stdout=theirs, stderr=theirs) as child:
+        try:
+            expect("> ", b"Think.\n")
+            expect("Thinking")
+            child.send_signal(signal.SIGINT)
+            expect("cancelled")
+            expect("> ", b"Pay.\n")
+            expect("Allow it?", b"y\n")
+            expect("Paid.")
+            expect("> ", b"/exit\n")
+            assert child.wait(60) == 0
+        finally:
+            child.kill()
+            os.close(ours)
+            os.close(theirs)
+    assert "Paid." in elsai("chat", "a.json", "--session", data("ls")[0]["session_id"]).stderr

@@ -1,0 +1,237 @@
+"""Real workers, on a real Temporal and a real PostgreSQL."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from elsai import Agent
+from elsai import hooks as h
+from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.errors import ConfigError, ModelError, ModelThrottledError
+from elsai.replay import read_log, verify
+from elsai.temporal import Client, serve
+from elsai.testing import ScriptedModel
+from tests.support import ROOT, elsai, of_type, wait_until
+from tests.worker import clerk, ledger
+
+pytestmark = pytest.mark.xdist_group("temporal")
+
+
+class Fleet:
+    def __init__(self, temporal, database, loop):
+        self.address, self.database, self.do, self.workers = temporal.address, database, loop.run, {}
+        self.name = f"clerk-{os.urandom(4).hex()}"
+        self.client = self.do(Client.connect(self.address, database))
+        tools = [{"use": "tests.worker:pay"}, {"use": "tests.worker:pay", "name": "refund", "approval": True}]
+        Path("clerk.json").write_text(
+            json.dumps({"name": self.name, "model": {"use": "tests.worker:Clerk"}, "tools": tools})
+        )
+
+    def hire(self):
+        command = [
+            sys.executable,
+            "-m",
+            "elsai",
+            "worker",
+            "clerk.json",
+            "--temporal",
+            self.address,
+            "--heartbeat-timeout",
+            "3",
+        ]
+        worker = subprocess.Popen(
+            command, env=os.environ | {"ELSAI_STORE": self.database, "PYTHONPATH": str(ROOT)}
+        )
+        self.workers[worker.pid] = worker
+        return worker
+
+    def submit(self, prompt, session_id="s", **options):
+        return self.do(self.client.submit(self.name, prompt, session_id=session_id, **options))
+
+    def wait(self, submission="s"):
+        return self.do(self.client.wait(submission))
+
+    def caught_in(self, name, finished=0):
+        """The worker that is running this, once so many of its siblings are stored."""
+        pid = wait_until(lambda: next((pid for other, _, pid in ledger() if other == name), None))
+        wait_until(lambda: len(of_type(clerk(self.database, "s"), h.AfterToolCallEvent)) == finished)
+        return self.workers[int(pid)]
+
+
+@pytest.fixture
+def fleet(temporal, database, folder):
+    with asyncio.Runner() as loop:
+        fleet = Fleet(temporal, database, loop)
+        try:
+            yield fleet
+        finally:
+            for worker in fleet.workers.values():
+                worker.kill()
+                worker.wait()
+    agent = clerk(database)
+    for info in agent.store.logs():
+        assert info.status not in ("running", "abandoned")
+        assert read_log(agent.store, info.session_id)
+    assert set(Counter(key for name, key, _ in ledger() if name != "pondering").values()) <= {1}
+    agent.close()
+
+
+def test_a_command_id_counts_once_and_prompts_queue_in_order(fleet):
+    sent = [
+        fleet.submit(prompt, command_id=command) for prompt, command in (("a", "1"), ("a", "1"), ("b c", "2"))
+    ]
+    fleet.hire()
+    assert [str(fleet.wait(submission)) for submission in sent] == ["success", "success", "success success"]
+    assert str(fleet.wait(fleet.submit("a", command_id="1"))) == "success"
+    assert [name for name, _, _ in ledger()] == ["a", "b", "c"]
+    with pytest.raises(ConfigError, match="nothing to answer"):
+        fleet.wait(fleet.submit([]))
+
+    async def history():
+        handle = fleet.client._temporal.get_workflow_handle(f"elsai-{fleet.name}/s")
+        payloads = [str(event) async for event in handle.fetch_history_events()]
+        return " ".join(payloads), await anext(fleet.client.events("s", after=1))
+
+    told, second = fleet.do(history())
+    assert "elsai.drive" in told and "paid" not in told and second.seq == 2
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_lost_in_a_tool_is_replaced(fleet, blow):
+    fleet.hire()
+    fleet.submit("a slow b")
+    lost = fleet.caught_in("slow", finished=2)
+    lost.send_signal(blow)
+    fleet.hire()
+    assert str(fleet.wait()) == "success error success"
+    finished = read_log(fleet.database, "s")
+    Path("go").touch()
+    lost.send_signal(signal.SIGCONT)
+    lost.terminate()
+    assert lost.wait(60) in (0, -signal.SIGKILL)
+    assert read_log(fleet.database, "s") == finished
+    assert verify(finished, clerk(None)).ok
+
+
+def test_a_worker_killed_in_a_model_call_is_replaced(fleet):
+    fleet.hire()
+    fleet.submit("ponder")
+    fleet.caught_in("pondering").kill()
+    Path("think").touch()
+    fleet.hire()
+    assert str(fleet.wait()) == "success"
+
+
+def test_sigterm_lets_the_tool_finish_and_hands_the_run_on(fleet):
+    fleet.hire()
+    fleet.submit("slow")
+    leaving = fleet.caught_in("slow")
+    leaving.terminate()
+    with pytest.raises(subprocess.TimeoutExpired):
+        leaving.wait(2)
+    Path("go").touch()
+    assert leaving.wait(60) == 0
+    assert clerk(fleet.database).store.logs()[0].status == "abandoned"
+    fleet.hire()
+    assert str(fleet.wait()) == "success"
+
+
+def test_a_run_outlives_a_database_restart(fleet, postgres):
+    fleet.hire()
+    fleet.submit("slow")
+    fleet.caught_in("slow")
+    postgres.crash()
+    Path("go").touch()
+    postgres.start()
+    assert str(fleet.wait()) == "success"
+
+
+def test_an_approval_comes_after_every_worker_was_replaced(fleet):
+    first = fleet.hire()
+    options = ["--temporal", fleet.address, "--store", fleet.database, "--session", "s", "--wait"]
+    paused = elsai("submit", fleet.name, "refund a", *options, code=3)
+    asked = paused.stderr.split()[-1]
+    first.terminate()
+    first.wait()
+    fleet.hire()
+    with pytest.raises(ConfigError, match="not valid"):
+        fleet.wait(fleet.do(fleet.client.answer("s", {asked: h.Replace({"wrong": 1})})))
+    for _ in range(2):
+        assert (
+            elsai("submit", fleet.name, "--approve", asked, "--command-id", "yes", *options).stdout
+            == "success success\n"
+        )
+    assert [name for name, _, _ in ledger()] == ["a", "refund"]
+
+
+def test_a_cancel_ends_the_run_and_what_was_queued_before_it(fleet):
+    fleet.hire()
+    running, queued = fleet.submit("slow"), fleet.submit("a")
+    fleet.caught_in("slow")
+    fleet.do(fleet.client.cancel("s"))
+    later = fleet.submit("b")
+    assert (fleet.wait(running).stop_reason, str(fleet.wait(later))) == ("cancelled", "success")
+    with pytest.raises(ConfigError, match="cancelled before it began"):
+        fleet.wait(queued)
+
+
+def serving(fleet, agent, scenario):
+    async def main():
+        worker = asyncio.create_task(serve([agent], fleet.address, concurrency=1))
+        try:
+            return await scenario(fleet.client)
+        finally:
+            worker.cancel()
+            with suppress(asyncio.CancelledError):
+                await worker
+
+    return fleet.do(main())
+
+
+def test_a_long_backoff_holds_no_worker_and_a_failure_is_not_temporals_to_retry(fleet):
+    model = ScriptedModel([ModelThrottledError, ModelError("No credit."), "Unused."])
+    config = AgentConfig(retry_strategy=ModelRetryStrategy(initial_delay=200))
+
+    async def scenario(client):
+        await client.submit(fleet.name, "Go.", session_id="waiting")
+        async for event in client.events("waiting"):
+            if isinstance(event, h.BeforeRetryEvent):
+                break
+        failed = await client.wait(await client.submit(fleet.name, "Go."))
+        return failed, await client.wait(await client.cancel("waiting"))
+
+    failed, cancelled = serving(
+        fleet, Agent(model, name=fleet.name, store=fleet.database, config=config), scenario
+    )
+    assert (failed.error.message, cancelled.stop_reason, model.remaining) == ("No credit.", "cancelled", 1)
+
+
+def test_a_run_that_keeps_losing_its_workers_is_ended(fleet):
+    class Fatal(BaseException):
+        pass
+
+    agent = Agent(
+        ScriptedModel([*[Fatal] * 11, "Fine."]), name=fleet.name, store=fleet.database, session_id="s"
+    )
+    for attempt in [lambda: agent("Go."), *[agent.resume] * 10]:
+        with pytest.raises(Fatal):
+            attempt()
+    next_one = fleet.submit("Next.")
+    assert str(serving(fleet, agent, lambda client: client.wait(next_one))) == "Fine."
+    assert [event.stop_reason for event in of_type(agent, h.AfterInvocationEvent)] == [
+        "cancelled",
+        "end_turn",
+    ]
+
+
+def test_workers_need_postgres(folder):
+    Path("a.yaml").write_text("name: a")
+    assert "postgresql://" in elsai("worker", "a.yaml", "--temporal", "127.0.0.1:1", code=2).stderr

@@ -1,0 +1,112 @@
+"""The page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from elsai.replay import read_log, request_at
+from elsai.testing import tool_call
+from elsai.viewer import render
+from tests.simulation import simulate
+from tests.support import ROOT, elsai, scripted, unavailable
+
+GOLDEN = ROOT / "specs" / "logs" / "v1"
+pytestmark = pytest.mark.xdist_group("viewer")
+
+
+@pytest.fixture
+def visit(tmp_path):
+    """Opens a page offline, and fails the test on any script error or request."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        unavailable("There is no Chromium. Install it to test the viewer.")
+    complaints = []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url),
+        )
+
+        def visit(html, place=""):
+            (tmp_path / "page.html").write_text(html, "utf-8")
+            page.goto("about:blank")
+            page.goto((tmp_path / "page.html").as_uri() + place)
+            return page
+
+        yield visit
+    assert not complaints
+
+
+def test_stepping_lights_the_state_and_the_edge_and_errors_are_a_click_away(visit):
+    page = visit(render(read_log(GOLDEN / "everything.jsonl")), "#5")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".state.lit")).to_have_text("Retrying")
+    expect(page.locator(".edge.lit")).to_have_attribute("data-edge", "AwaitingModel Retrying")
+    assert page.url.endswith("#6")
+    page.click("#next-error")
+    expect(page.locator("#card")).to_contain_text("Not yours.")
+    page.fill("#search", "story so far")
+    page.click("#filters >> text=Trims")
+    page.click("#timeline .row")
+    expect(page.locator(".message.gone .badge")).to_have_text(
+        ["summarised by #90"] * 2 + ["shortened by #84"]
+    )
+    page.click("#tabs >> text=Waterfall")
+    expect(page.locator(".span .bar.backoff")).to_have_count(1)
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.click("#theme")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+@pytest.fixture
+def logs():
+    return [read_log(GOLDEN / "everything.jsonl"), *(simulate(seed).agent.log for seed in range(8))]
+
+
+def test_the_page_shows_the_exact_request_of_every_call(logs, visit):
+    for log in logs:
+        page = visit(render(log))
+        shown = page.evaluate(
+            "Object.keys(view.log.requests).map((seq) => [+seq, requestAt(view.log, +seq)])"
+        )
+        assert shown
+        for seq, request in shown:
+            sent = request_at(log, seq)
+            assert (request["messages"], request["system_prompt"]) == (sent.messages, sent.system_prompt)
+            assert [spec["name"] for spec in request["tools"]] == [spec.name for spec in sent.tools]
+
+
+def test_logged_text_stays_text_on_every_tab(visit):
+    nasty = "</script><img src=x onerror=alert(1)><!-- {{script}}"
+    agent, _ = scripted(
+        tool_call(nasty, **{nasty: 2**70}), nasty, name=nasty, session_id=nasty, system_prompt=nasty
+    )
+    agent(nasty)
+    page = visit(render(agent.log), "#4")
+    for tab in ("Conversation", "Request", "Event"):
+        page.click(f"#tabs >> text={tab}")
+        expect(page.locator("#panel")).to_contain_text(nasty)
+    expect(page.locator("#panel")).to_contain_text(str(2**70))
+    assert page.locator("img").count() == 0
+
+
+def test_a_sub_agents_log_is_in_the_page(visit, folder):
+    elsai("view", "source", "--store", shutil.copy(GOLDEN / "logs.db", folder), "-o", "out.html")
+    page = visit((folder / "out.html").read_text("utf-8"), "#78")
+    page.click("text=Open the sub-agent's log")
+    expect(page.locator("#card")).to_contain_text("Refund 5.")
+    page.click("text=Back to the caller")
+    expect(page.locator("#card h2")).to_have_text("#69 ToolStarted")
+
+
+def test_the_page_grows_in_step_with_the_log_and_draws_only_what_is_in_view(visit):
+    agent, _ = scripted(*[tool_call("add", a=1, b=1)] * 1200, "Done.")
+    agent("Go.")
+    log = agent.log
+    small, large = render(log[:1000]), render(log[:10_000])
+    assert len(large) < 10 * len(small)
+    assert visit(large).locator("*").count() < 1500
