@@ -1,0 +1,101 @@
+"""The benchmark's results, as the tables and the chart of docs/performance.md."""
+
+import re
+from pathlib import Path
+
+NAMES = {
+    "elsai": "elsai",
+    "agno": "Agno",
+    "strands": "Strands",
+    "pydantic_ai": "Pydantic AI",
+    "langgraph": "LangGraph",
+    "openai_agents": "OpenAI Agents",
+}
+# The title, the workload and its figure, and whether LangGraph is the peer to compare with.
+ROWS = [
+    ("CPU per turn, in memory, 100 turns (µs)", "turns 100", "cpu_us", False),
+    ("CPU per turn at 10,000 turns, full history (µs)", "turns 10000", "cpu_us", False),
+    ("CPU per durable turn, 1 KB results, 100 turns (µs)", "durable 100", "cpu_us", True),
+    ("Size on disk of that run (kB)", "durable 100", "kb", True),
+    ("Reopening 1,000 turns (ms)", "durable 1000", "reopen_ms", True),
+    ("CPU per streamed delta (µs)", "deltas", "cpu_us", False),
+    ("1,000 agents at once (ms)", "crowd", "wall_ms", False),
+    ("Their peak memory (MB)", "crowd", "peak_mb", False),
+    ("Process start to agent built (ms)", "start", "wall_ms", False),
+    ("Client CPU per HTTP request, 200 messages (µs)", "request", "cpu_us", False),
+]
+
+
+def figure(value):
+    return "" if value is None else f"{value:,.0f}" if value >= 20 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+
+
+def table(head, rows):
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def best(results, workload, key):
+    """Each framework in whichever of its variants does best."""
+    found = {name: [r[key] for r in results.get(name, {}).get(workload, {}).values() if key in r] for name in NAMES}
+    return {name: min(values) for name, values in found.items() if values}
+
+
+def ratios(results):
+    for title, workload, key, durable in ROWS:
+        figures = best(results, workload, key)
+        peers = [value for name, value in figures.items() if name != "elsai" and (name == "langgraph" or not durable)]
+        if "elsai" in figures:
+            yield title, figures, min(peers) / figures["elsai"] if peers else None
+
+
+def render(results):
+    rows = [
+        [title, *(figure(figures.get(name)) for name in NAMES), f"{ratio:.1f}x" if ratio else ""]
+        for title, figures, ratio in ratios(results)
+    ]
+    stores = [
+        [
+            f"{NAMES[name]} {variant}".strip(),
+            *(figure(run.get(key)) for key in ("cpu_us", "kb")),
+            results[name]["crash"][variant].get("fate", "the resume fails"),
+        ]
+        for name in NAMES
+        for variant, run in results.get(name, {}).get("durable 100", {}).items()
+    ]
+    scales = [[title, *(f"{size:,}: {figure(value)}" for size, value in pair)] for title, pair in results.get("scaling", {}).items()]
+    return {
+        "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
+        "stores": table(["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores),
+        "scaling": table(["Workload", "Usual size", "Ten times it"], scales),
+        "setting": results["setting"] + "\n",
+    }
+
+
+def chart(results):
+    bars = [(re.sub(r" \(.*", "", title), ratio) for title, _, ratio in ratios(results) if ratio]
+    scale, parts = 330 / max(ratio for _, ratio in bars), []
+    for row, (title, ratio) in enumerate(bars):
+        y, colour = 44 + 26 * row, "#2f5fd8" if ratio >= 1 else "#c42b3c"
+        parts.append(f'<text x="340" y="{y + 13}" text-anchor="end">{title}</text>')
+        parts.append(f'<rect x="350" y="{y}" width="{ratio * scale:.0f}" height="17" rx="3" fill="{colour}"/>')
+        parts.append(f'<text x="{356 + max(ratio, 1) * scale:.0f}" y="{y + 13}" font-weight="bold">{ratio:.1f}x</text>')
+    height = 56 + 26 * len(bars)
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" font-family="sans-serif" font-size="13">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            '<text x="370" y="22" text-anchor="middle" font-weight="bold">The best peer\'s cost over elsai\'s; the line is 1x</text>',
+            *parts,
+            f'<path d="M{350 + scale:.0f} 36V{height - 12}" stroke="#1b2130" stroke-dasharray="3"/>',
+            "</svg>\n",
+        ]
+    )
+
+
+def publish(results, docs: Path):
+    page = (docs / "performance.md").read_text("utf-8")
+    for name, text in render(results).items():
+        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda match, text=text: match[1] + text + match[2], page)
+    (docs / "performance.md").write_text(page, "utf-8")
+    (docs / "performance.svg").write_text(chart(results), "utf-8")
