@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 from elsai.errors import ConfigError, ElsaiError
 from elsai.testing import tool_call
 from elsai.tools import MCPServer
-from tests.servers import free_port
+from tests.servers import free_port, listens
 from tests.support import ROOT, results, scripted, wait_until
 
 SERVER = str(ROOT / "tests" / "mcp_server.py")
@@ -105,7 +104,7 @@ def test_streamable_http_with_headers_and_then_a_dead_server():
     port = free_port()
     with subprocess.Popen([sys.executable, SERVER, str(port)]) as child:
         try:
-            wait_until(lambda: _listens(port))
+            wait_until(lambda: listens(port))
             server = MCPServer(url=f"http://127.0.0.1:{port}/mcp", headers={"X-Token": "given"})
             with scripted(tool_call("token"), tool_call("die"), PID, ".", tools=[server])[0] as agent:
                 agent("Go.")
@@ -113,8 +112,3 @@ def test_streamable_http_with_headers_and_then_a_dead_server():
             child.kill()
     assert [status for status, _ in results(agent)] == ["success", "error", "error"]
     assert results(agent)[0][1] == "given"
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -5,6 +5,7 @@ Run as a program, it takes a store, a session id and the tool's on_crash.
 
 import asyncio
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -34,6 +35,12 @@ class Clerk:
 async def pay(name: str, context: ToolContext) -> str:
     await _record_and_wait(name, context.idempotency_key, "go" if name == "slow" else "ledger")
     return f"paid {name}"
+
+
+async def pay_slowly(name: str, context: ToolContext) -> str:
+    paid = await pay(name, context)
+    await asyncio.sleep(random.uniform(0, 1))
+    return paid
 
 
 async def _record_and_wait(name, key, signal):

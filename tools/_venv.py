@@ -22,7 +22,15 @@ def prepare(name: str, *requirements: str) -> Path:
     if not (stamp.exists() and stamp.read_text() == wanted):
         print(f"Installing into {name} ...", file=sys.stderr)
         venv.create(home, with_pip=True, clear=True)
-        run(programs / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *requirements)
+        run(
+            programs / "python",
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            *requirements,
+        )
         stamp.write_text(wanted)
     return programs
 

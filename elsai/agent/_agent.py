@@ -1,25 +1,24 @@
-"""The facade that users hold."""
+"""The facade that users hold: its parts, what its log adds up to, and its siblings."""
 
 import asyncio
 import copy
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeAlias, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, Unpack
 
 from elsai.agent import _assembly as parts
+from elsai.agent._calls import Calls
 from elsai.agent._config import AgentConfig
 from elsai.agent._delegate import AgentTool
 from elsai.agent.conversation_manager import ConversationManager
-from elsai.core.events import Event, HistoryReplacedEvent, Parent, Phase, StateChangedEvent
+from elsai.core.events import Event, HistoryReplacedEvent, Phase, StateChangedEvent
 from elsai.core.frozen import FrozenDict, FrozenList
-from elsai.core.limits import merge_limits
-from elsai.core.messages import Json, LoggedMessage, Message, admit_history, admit_prompt
+from elsai.core.messages import LoggedMessage, Message, admit_history
 from elsai.core.metrics import Metrics, metrics_of
 from elsai.core.options import check_count
-from elsai.core.result import AgentResult, Interrupt, Output, interrupts_of
+from elsai.core.result import Interrupt, Output, interrupts_of
 from elsai.core.state import State
 from elsai.core.values import AgentState
-from elsai.core.verdicts import Answer
 from elsai.errors import ConfigError
 from elsai.hooks._registry import EventTypes, HookContext, HookProvider, HookRegistry, describe
 from elsai.models import Model
@@ -27,7 +26,6 @@ from elsai.runtime.bridge import run_sync
 from elsai.runtime.conversation import Conversation
 from elsai.runtime.copies import fork_log
 from elsai.runtime.journal import Journal
-from elsai.runtime.orders import Begin, Resume
 from elsai.runtime.setup import DRAFT, Setup
 from elsai.runtime.subscriptions import Subscribers, Subscription
 from elsai.stores import Store
@@ -38,10 +36,9 @@ from elsai.tools._shape import OutputShape
 from elsai.tools._tool import Tool, Toolset
 
 F = TypeVar("F", bound=Callable[..., Any])
-Prompt: TypeAlias = str | Sequence[Json]
 
 
-class Agent(Generic[Output]):
+class Agent(Calls[Output]):
     """One conversation with a model. Constructing it does no I/O."""
 
     def __init__(
@@ -86,88 +83,6 @@ class Agent(Generic[Output]):
         session_id = os.urandom(8).hex() if session_id is None else check_session_id(session_id)
         journal = Journal(store, session_id, seed)
         self._conversation = Conversation(setup, journal, hooks, Subscribers(self._subscribers))
-
-    # Calls
-
-    def __call__(
-        self,
-        prompt: Prompt,
-        *,
-        limits: Mapping[str, int | None] | None = None,
-        output_type: Any = None,
-        invocation_state: dict[str, Any] | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> AgentResult[Any]:
-        """Run the loop on text, content blocks or messages, until it ends or pauses."""
-        order = self._begin(prompt, limits, output_type, metadata)
-        return self._conversation.call(order, self._context(invocation_state))
-
-    async def invoke_async(
-        self,
-        prompt: Prompt,
-        *,
-        limits: Mapping[str, int | None] | None = None,
-        output_type: Any = None,
-        invocation_state: dict[str, Any] | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> AgentResult[Any]:
-        order = self._begin(prompt, limits, output_type, metadata)
-        return await self._conversation.invoke(order, self._context(invocation_state))
-
-    def resume(
-        self,
-        answers: Mapping[str, Answer] | None = None,
-        *,
-        force: bool = False,
-        output_type: Any = None,
-        invocation_state: dict[str, Any] | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> AgentResult[Any]:
-        """Go on after a pause or a crash. On a finished log, return its last result."""
-        order = self._resume(answers, force, output_type, metadata)
-        return self._conversation.call(order, self._context(invocation_state))
-
-    async def resume_async(
-        self,
-        answers: Mapping[str, Answer] | None = None,
-        *,
-        force: bool = False,
-        output_type: Any = None,
-        invocation_state: dict[str, Any] | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> AgentResult[Any]:
-        order = self._resume(answers, force, output_type, metadata)
-        return await self._conversation.invoke(order, self._context(invocation_state))
-
-    def stream_async(
-        self,
-        prompt: Prompt | None = None,
-        events: bool = False,
-        *,
-        answers: Mapping[str, Answer] | None = None,
-        force: bool = False,
-        limits: Mapping[str, int | None] | None = None,
-        output_type: Any = None,
-        invocation_state: dict[str, Any] | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> AsyncGenerator[dict[str, Any], None]:
-        """Yield one-key dicts as the run goes, and last its result. Give `answers`, even `{}`, to resume."""
-        if answers is not None and (prompt is not None or limits is not None):
-            raise ConfigError("A resume keeps its prompt and limits: give either those or answers.")
-        order = (
-            self._begin(prompt, limits, output_type, metadata)
-            if answers is None
-            else self._resume(answers, force, output_type, metadata)
-        )
-        return self._conversation.stream(order, self._context(invocation_state), events=events)
-
-    def cancel(self) -> None:
-        """End the invocation now, wherever it is running, and keep what it has finished."""
-        self._conversation.cancel(self._context())
-
-    def suspend(self) -> None:
-        """Let running tools finish and then return, leaving the log to be resumed."""
-        self._conversation.suspend()
 
     # Hooks and subscribers
 
@@ -305,28 +220,6 @@ class Agent(Generic[Output]):
 
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r}, session_id={self.session_id!r})"
-
-    def _begin(
-        self, prompt: object, limits: Any, output_type: Any, metadata: object, parent: Parent | None = None
-    ) -> Begin:
-        return Begin(
-            messages=admit_prompt(prompt),
-            limits=merge_limits(self._config.limits, limits),
-            metadata=parts.logged_metadata(metadata),
-            output=self._output if output_type is None else OutputShape(output_type),
-            per_call=(*(limits or ()), *["output_type"] * (output_type is not None)),
-            agent_name=self.name,
-            parent=parent,
-        )
-
-    def _resume(self, answers: object, force: bool, output_type: Any, metadata: object) -> Resume:
-        return Resume(
-            answers=dict(parts.mapping("answers", answers)),
-            metadata=parts.logged_metadata(metadata),
-            output=self._output if output_type is None else OutputShape(output_type),
-            output_is_default=output_type is None,
-            force=force,
-        )
 
     def _context(self, invocation_state: object = None) -> HookContext:
         return HookContext(self, self.state, parts.mapping("invocation_state", invocation_state))

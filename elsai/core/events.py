@@ -31,7 +31,7 @@ class Phase(StrEnum):
     DONE = "Done"
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Event:
     """One entry of a log. `seq` counts from 1 without gaps, and `phase` is the phase after it."""
 
@@ -47,6 +47,28 @@ class Event:
 
         return to_dict(self)
 
+    @staticmethod
+    def from_dict(data: object) -> "Event":
+        """The event that `to_dict` gave this data for. Anything else raises `LogFormatError`."""
+        from elsai.core.codec import from_dict
+
+        return from_dict(data)
+
+    # These are written once here, because generating them for each event slows every program's start.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Event) and type(other) is type(self) and _values(self) == _values(other)
+
+    def __hash__(self) -> int:
+        return hash((self.session_id, self.seq))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _values(self))})"
+
+
+def _values(event: Event) -> list[tuple[str, object]]:
+    return [(field.name, getattr(event, field.name)) for field in event.__attrs_attrs__]
+
 
 @frozen
 class Parent:
@@ -56,7 +78,7 @@ class Parent:
     seq: int
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeInvocationEvent(Event):
     """A call begins, with `messages` as its input.
 
@@ -74,7 +96,7 @@ class BeforeInvocationEvent(Event):
     parent: Parent | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterInvocationEvent(Event):
     """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer."""
 
@@ -83,14 +105,14 @@ class AfterInvocationEvent(Event):
     output: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class MessageAddedEvent(Event):
     """A message joins the history."""
 
     message: LoggedMessage
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeModelCallEvent(Event):
     """A model is about to be called. `settings` is set when they changed, and `summary` for a summary."""
 
@@ -99,7 +121,7 @@ class BeforeModelCallEvent(Event):
     summary: TrimPlan | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterModelCallEvent(Event):
     """A model call ended, with a reply or an `error`. `fallbacks` are the models that failed on the way."""
 
@@ -113,17 +135,17 @@ class AfterModelCallEvent(Event):
     fallbacks: tuple[Fallback, ...] = ()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeToolsEvent(Event):
     """The calls of the last reply are opened, as one batch."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterToolsEvent(Event):
     """Every call of the batch has its result."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeToolCallEvent(Event):
     """A call has valid arguments, and guards may judge it."""
 
@@ -131,7 +153,7 @@ class BeforeToolCallEvent(Event):
     tool_use: ToolUse
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class ToolStartedEvent(Event):
     """A tool is about to run. This is on record before it does."""
 
@@ -140,7 +162,7 @@ class ToolStartedEvent(Event):
     idempotency_key: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterToolCallEvent(Event):
     """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens."""
 
@@ -153,7 +175,7 @@ class AfterToolCallEvent(Event):
     usage: Usage = NO_USAGE
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class InterruptEvent(Event):
     """A call waits for a person. For a sub-agent's question, `child_interrupt` is its id in log `child`."""
 
@@ -166,7 +188,7 @@ class InterruptEvent(Event):
     child_interrupt: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AnswerEvent(Event):
     """A person answered the interrupt `id`."""
 
@@ -177,14 +199,14 @@ class AnswerEvent(Event):
     metadata: FrozenDict = FrozenDict()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeTrimEvent(Event):
     """The conversation manager has something to cut."""
 
     reason: TrimReason
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterTrimEvent(Event):
     """The history was cut according to `plan`."""
 
@@ -192,7 +214,7 @@ class AfterTrimEvent(Event):
     summary: LoggedMessage | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class BeforeRetryEvent(Event):
     """Try number `attempt` failed, and the next comes after `delay` seconds."""
 
@@ -200,12 +222,12 @@ class BeforeRetryEvent(Event):
     delay: float
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AfterRetryEvent(Event):
     """The wait is over."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class VerdictEvent(Event):
     """What hooks decided about the event numbered `subject`, or the `error` of `failed_hook`."""
 
@@ -215,26 +237,26 @@ class VerdictEvent(Event):
     error: Failure | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class CancelRequestedEvent(Event):
     """The invocation was cancelled. The events that follow close it."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class ResumedEvent(Event):
     """An unfinished invocation was taken up again."""
 
     metadata: FrozenDict = FrozenDict()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class HistoryReplacedEvent(Event):
     """`agent.messages` was assigned."""
 
     messages: tuple[LoggedMessage, ...]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class StateChangedEvent(Event):
     """Keys of `agent.state` were set or deleted. `call` is set when a tool did it."""
 
@@ -243,14 +265,14 @@ class StateChangedEvent(Event):
     call: int | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class ForkedEvent(Event):
     """The events before this one were copied from the log `source`."""
 
     source: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class UnknownEvent(Event):
     """An event from a newer release. A log that holds one can be read, but not added to."""
 
@@ -264,9 +286,13 @@ def type_name(event: Event) -> str:
 
 def stamp(event: Event, seq: int, time: datetime, phase: Phase, session_id: str, invocation: int) -> None:
     """Number a new event that nobody else holds yet. Building it a second time would double its cost."""
-    write = object.__setattr__
-    write(event, "seq", seq)
-    write(event, "time", time)
-    write(event, "phase", phase)
-    write(event, "session_id", session_id)
-    write(event, "invocation", invocation)
+    _set_seq(event, seq)
+    _set_time(event, time)
+    _set_phase(event, phase)
+    _set_session_id(event, session_id)
+    _set_invocation(event, invocation)
+
+
+_set_seq, _set_time, _set_phase, _set_session_id, _set_invocation = (
+    vars(Event)[field.name].__set__ for field in Event.__attrs_attrs__
+)

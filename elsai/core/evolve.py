@@ -55,7 +55,8 @@ def evolve(state: State, event: e.Event) -> None:
     except (ValueError, OverflowError, RecursionError) as error:
         reason = str(error).rstrip(".")
         raise LogFormatError(f"Event {event.seq} ({e.type_name(event)}) is illegal: {reason}.") from None
-    state.seq, state.time, state.phase, state.session_id = event.seq, event.time, phase, event.session_id
+    state.seq, state.time, state.phase = event.seq, event.time, phase
+    state.session_id = event.session_id
     if kind not in _ASIDES:
         state.unjudged = event if _open_to_verdicts(state, event) else None
 
@@ -73,7 +74,7 @@ def _open_to_verdicts(state: State, event: e.Event) -> bool:
 
 
 def _before_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
-    check_history(event.messages, continues=True)
+    check_history(event.messages, continues=True, shapes=False)
     check_input(state.messages, event.messages)
     state.invocation += 1
     state.earlier.add(state.run.tally)
@@ -222,7 +223,7 @@ def _forked(state: State, event: e.ForkedEvent) -> None:
 
 
 def _history_replaced(state: State, event: e.HistoryReplacedEvent) -> None:
-    check_history(event.messages)
+    check_history(event.messages, shapes=False)
     messages, covered = list(event.messages), state.cursor_covers
     if messages[:covered] != state.messages[:covered]:
         state.cursor, state.cursor_covers = None, 0

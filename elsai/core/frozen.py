@@ -78,30 +78,34 @@ def clean(text: str) -> str:
 
 
 _READY = frozenset({int, bool, type(None), FrozenDict, FrozenList})
+_put = dict.__setitem__
 
 
 def freeze(value: Any, depth: int = 0) -> Any:
     """A read-only copy of JSON data. Anything else is a `ConfigError`."""
     kind = type(value)
+    if kind is dict and depth < MAX_DEPTH:
+        frozen = FrozenDict(value)
+        for key, item in value.items():  # most items are plain already, and are not worth a call
+            if type(key) is not str or not key.isascii():
+                return FrozenDict({_key(key): freeze(item, depth + 1) for key, item in value.items()})
+            if not (item.isascii() if type(item) is str else type(item) in _READY):
+                _put(frozen, key, freeze(item, depth + 1))
+        return frozen
     if kind is str:
-        return value if value.isascii() else clean(value)
+        return clean(value)
     if kind in _READY:
         return value
-    if depth == MAX_DEPTH:
+    if depth >= MAX_DEPTH:
         raise ConfigError(f"it is nested more than {MAX_DEPTH} levels deep")
-    depth += 1
     if kind is list or kind is tuple:
-        return FrozenList([freeze(item, depth) for item in value])
-    if kind is dict:
-        return FrozenDict({_key(key): freeze(item, depth) for key, item in value.items()})
+        return FrozenList([freeze(item, depth + 1) for item in value])
     if kind is float and math.isfinite(value):
         return value
     return freeze(_plain(value), depth)
 
 
 def _key(key: object) -> str:
-    if type(key) is str and key.isascii():
-        return key
     if isinstance(key, str):
         return clean(str.__str__(key))
     raise ConfigError(f"the key {key!r} is not text")
@@ -147,5 +151,9 @@ def to_json(value: object) -> str:
 def thaw(value: Any) -> Any:
     """An editable copy of JSON data."""
     if isinstance(value, dict):
-        return {key: thaw(item) for key, item in value.items()}
+        copy = dict(value)
+        for key, item in value.items():
+            if type(item) is not str and type(item) is not int:
+                copy[key] = thaw(item)
+        return copy
     return [thaw(item) for item in value] if isinstance(value, list) else value

@@ -164,12 +164,16 @@ def check_next(message: Message, unanswered: Sequence[ToolUse], *, first: bool) 
     return uses
 
 
-def check_history(messages: Sequence[Message], *, continues: bool = False) -> None:
-    """Check a whole history, or with `continues` the messages to be added to one."""
+def check_history(messages: Sequence[Message], *, continues: bool = False, shapes: bool = True) -> None:
+    """Check a whole history, or with `continues` the messages to be added to one.
+
+    `shapes` can be left off for logged messages, which were checked as they were admitted or read.
+    """
     unanswered: list[ToolUse] = []
     for index, message in enumerate(messages):
         try:
-            check_message(message)
+            if shapes:
+                check_message(message)
             unanswered = check_next(message, unanswered, first=index == 0 and not continues)
         except ConfigError as error:
             raise ConfigError(f"Message {index}: {error}.") from None
@@ -213,7 +217,9 @@ def _spell_out(message: Any) -> Any:
         if isinstance(content, str):
             return {**message, "content": [{"text": content}]}
         if isinstance(content, list):
-            return {**message, "content": [b if "text" in _keys(b) else encode_media(b) for b in content]}
+            for block in content:
+                if "text" not in _keys(block):
+                    return {**message, "content": [encode_media(block) for block in content]}
     return message
 
 

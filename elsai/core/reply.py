@@ -16,9 +16,9 @@ from elsai.errors import ConfigError
 
 
 def admit_reply(message: Any) -> LoggedMessage:
-    if not isinstance(message, Mapping) or message.get("role") != "assistant":
+    if not isinstance(message, (dict, Mapping)) or message.get("role") != "assistant":
         raise ConfigError("a reply is a dict with the role 'assistant'")
-    if not isinstance(message.get("content"), list | tuple):
+    if not isinstance(message.get("content"), (list, tuple)):
         raise ConfigError("a reply's content is a list of blocks")
     blocks: list[Any] = []
     ids: set[str] = set()

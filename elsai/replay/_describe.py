@@ -43,7 +43,7 @@ def tone(event: e.Event) -> Tone:
 
 
 def summary(event: e.Event, width: int = 100) -> str:
-    return brief(_words(event), width * 3 if getattr(event, "error", None) else width)
+    return brief(_words(event), max(width, 300) if tone(event) == "error" else width)
 
 
 def call_text(use: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from elsai.core import events as e
 from elsai.core import steps
 from elsai.core.decide import decide
 from elsai.core.decide_tools import close
-from elsai.core.machine import DONE
+from elsai.core.machine import DONE, TRIMMING
 from elsai.core.model import Failure, revive
 from elsai.core.reply import admit_usage
 from elsai.core.request import request_of
@@ -102,7 +102,7 @@ class Runner:
                 await self._record(answer)
 
     async def _loop(self) -> None:
-        state, policy, control, record = self._state, self._policy, self._control, self._record
+        state, policy, control, recorder = self._state, self._policy, self._control, self._recorder
         while state.phase is not DONE and not self._leaving:
             if control.wish and (not state.run.cancelled or self._batch.jobs):
                 await self._stop()
@@ -112,14 +112,19 @@ class Runner:
             except Exception as error:  # from a user's conversation manager or output type
                 self._error = error
                 step = e.AfterInvocationEvent(stop_reason="error", error=Failure.of(error))
-            await (record(step) if isinstance(step, e.Event) else self._PERFORM[type(step)](self, step))
+            if not isinstance(step, e.Event):
+                await self._PERFORM[type(step)](self, step)
+            elif type(step) in recorder.hooks._table:
+                await recorder.record(step)
+            else:
+                recorder.journal.append(step)
         await self._recorder.mark_judged()
 
     async def _call_model(self, _: steps.CallModel) -> None:
         if not await self._ready():
             return
         state, control = self._state, self._control
-        summary = state.phase is e.Phase.TRIMMING
+        summary = state.phase is TRIMMING
         stream = None if summary else self._recorder.stream
         call = ModelCall(self._setup.model_for(summary=summary), control, stream)
         try:

@@ -18,7 +18,7 @@ from elsai.errors import ConfigError, LogFormatError, _missing_extra
 from elsai.stores._claims import SharedStore
 from elsai.stores._postgres_tables import LAYOUT, create_tables, layout_of
 from elsai.stores._rows import Row
-from elsai.stores._sql import ROW, Query, name_of
+from elsai.stores._sql import ROW, Query, name_of, rows_of
 from elsai.stores._store import Commit, read_cursor
 
 try:
@@ -202,8 +202,7 @@ class PostgresStore(SharedStore):
 
 
 def _execute(connection: psycopg.Connection[Any], sql: str, values: Sequence[Any]) -> list[Any]:
-    cursor = connection.execute(sql.replace("?", "%s"), values, binary=True)
-    return cursor.fetchall() if cursor.description else []
+    return rows_of(connection.execute(sql.replace("?", "%s"), values, binary=True))
 
 
 def _new_key() -> int:

@@ -77,7 +77,7 @@ class RowWriter:
                 blocks = [self._block(block) for block in event.message["content"]]
                 fields["message"] = {**event.message, "content": blocks}
         self._remember(event)
-        return e.type_name(event), to_micros(event.time), event.phase.value, event.invocation, fields
+        return e.type_name(event), to_micros(event.time), event.phase, event.invocation, fields
 
     def _block(self, block: Any) -> Any:
         return {**block, "toolResult": self._place(block["toolResult"])} if "toolResult" in block else block

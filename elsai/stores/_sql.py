@@ -40,7 +40,8 @@ class SqlClaim(Claim):
 
 
 class SqlStore(Store):
-    """Queries use `?`, and name the tables `elsai_logs` and `elsai_commits`."""
+    """An UPDATE gives one row, with the number that it changed. Queries use `?`,
+    and name the tables `elsai_logs` and `elsai_commits`."""
 
     _place: str  # names the database in errors
 
@@ -146,9 +147,9 @@ class SqlStore(Store):
         self, query: Query, claim: SqlClaim, writer: RowWriter, events: Sequence[Event], status: str
     ) -> bool:
         rows, last = writer.rows(events), events[-1]
-        moved = query(
+        [(moved,)] = query(
             "UPDATE elsai_logs SET seq = ?, base = ?, checksum = ?, updated = ?, status = ? "
-            "WHERE id = ? AND epoch = ? AND seq = ? AND checksum = ? RETURNING 1",
+            "WHERE id = ? AND epoch = ? AND seq = ? AND checksum = ?",
             [
                 *(last.seq, writer.base, writer.checksum, to_micros(last.time), status),
                 *(claim.log, claim.epoch, rows[0].first - 1, rows[0].previous),
@@ -159,6 +160,10 @@ class SqlStore(Store):
                 f"INSERT INTO elsai_commits (log, {ROW}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [claim.log, *row]
             )
         return bool(moved)
+
+
+def rows_of(cursor: Any) -> list[Any]:
+    return list(cursor.fetchall()) if cursor.description else [(cursor.rowcount,)]
 
 
 def name_of(session_id: str) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 from elsai.errors import ConfigError
 from elsai.stores._claims import SharedStore
 from elsai.stores._rows import Row
-from elsai.stores._sql import ROW, Query
+from elsai.stores._sql import ROW, Query, rows_of
 from elsai.stores._sqlite_file import BUSY_SECONDS, Lease, is_alive, open_to_read, open_to_write
 from elsai.stores._store import Commit, read_cursor
 
@@ -73,7 +73,7 @@ class SQLiteStore(SharedStore):
             connection = self._writing = self._writing or open_to_write(self._path)
             try:
                 connection.execute("BEGIN IMMEDIATE")
-                yield lambda sql, values: connection.execute(sql, values).fetchall()
+                yield lambda sql, values: rows_of(connection.execute(sql, values))
                 connection.execute("COMMIT")
             except BaseException:
                 self._writing = _closed(connection)  # which rolls back

@@ -17,6 +17,7 @@ from elsai.errors import LogFormatError, StoreError
 BUSY_SECONDS = 30
 _APPLICATION_ID = int.from_bytes(b"elsa")
 _LAYOUT = 1
+_WAL_PAGES = 128  # a short WAL is soon written over, which syncs faster than growing it
 _TABLES = (
     """CREATE TABLE elsai_logs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB NOT NULL UNIQUE, epoch INTEGER NOT NULL DEFAULT 0,
@@ -58,7 +59,12 @@ def open_to_write(path: Path) -> sqlite3.Connection:
     try:
         ready = _is_ready(connection, path)
         _use_wal(connection)
-        for pragma in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+        for pragma in (
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            f"wal_autocheckpoint = {_WAL_PAGES}",
+        ):
             connection.execute(f"PRAGMA {pragma}")
         if not ready:
             connection.execute("BEGIN IMMEDIATE")

@@ -17,7 +17,9 @@ def refund(order: int, amount: float, context: ToolContext) -> str:
     with closing(sqlite3.connect("refunds.db")) as books, books:
         books.execute("CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, order_number, amount)")
         # The key is the same when the call is run again after a crash, so it is paid once.
-        books.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", (context.idempotency_key, order, amount))
+        books.execute(
+            "INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", (context.idempotency_key, order, amount)
+        )
     return f"Refunded {amount:.2f} euros on order {order}."
 
 

@@ -42,4 +42,9 @@ async def stop(request):
     return JSONResponse({"stopping": True})
 
 
-app = Starlette(routes=[Route("/chat/{session}", chat, methods=["POST"]), Route("/chat/{session}/stop", stop, methods=["POST"])])
+app = Starlette(
+    routes=[
+        Route("/chat/{session}", chat, methods=["POST"]),
+        Route("/chat/{session}/stop", stop, methods=["POST"]),
+    ]
+)

@@ -27,7 +27,15 @@ ROWS = [
 
 
 def figure(value):
-    return "" if value is None else f"{value:,.0f}" if value >= 20 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+    return (
+        ""
+        if value is None
+        else f"{value:,.0f}"
+        if value >= 20
+        else f"{value:.2g}"
+        if value < 1
+        else f"{value:.1f}"
+    )
 
 
 def table(head, rows):
@@ -37,14 +45,20 @@ def table(head, rows):
 
 def best(results, workload, key):
     """Each framework in whichever of its variants does best."""
-    found = {name: [r[key] for r in results.get(name, {}).get(workload, {}).values() if key in r] for name in NAMES}
+    found = {
+        name: [r[key] for r in results.get(name, {}).get(workload, {}).values() if key in r] for name in NAMES
+    }
     return {name: min(values) for name, values in found.items() if values}
 
 
 def ratios(results):
     for title, workload, key, durable in ROWS:
         figures = best(results, workload, key)
-        peers = [value for name, value in figures.items() if name != "elsai" and (name == "langgraph" or not durable)]
+        peers = [
+            value
+            for name, value in figures.items()
+            if name != "elsai" and (name == "langgraph" or not durable)
+        ]
         if "elsai" in figures:
             yield title, figures, min(peers) / figures["elsai"] if peers else None
 
@@ -63,10 +77,15 @@ def render(results):
         for name in NAMES
         for variant, run in results.get(name, {}).get("durable 100", {}).items()
     ]
-    scales = [[title, *(f"{size:,}: {figure(value)}" for size, value in pair)] for title, pair in results.get("scaling", {}).items()]
+    scales = [
+        [title, *(f"{size:,}: {figure(value)}" for size, value in pair)]
+        for title, pair in results.get("scaling", {}).items()
+    ]
     return {
         "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
-        "stores": table(["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores),
+        "stores": table(
+            ["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores
+        ),
         "scaling": table(["Workload", "Usual size", "Ten times it"], scales),
         "setting": results["setting"] + "\n",
     }
@@ -78,14 +97,20 @@ def chart(results):
     for row, (title, ratio) in enumerate(bars):
         y, colour = 44 + 26 * row, "#2f5fd8" if ratio >= 1 else "#c42b3c"
         parts.append(f'<text x="340" y="{y + 13}" text-anchor="end">{title}</text>')
-        parts.append(f'<rect x="350" y="{y}" width="{ratio * scale:.0f}" height="17" rx="3" fill="{colour}"/>')
-        parts.append(f'<text x="{356 + max(ratio, 1) * scale:.0f}" y="{y + 13}" font-weight="bold">{ratio:.1f}x</text>')
+        parts.append(
+            f'<rect x="350" y="{y}" width="{ratio * scale:.0f}" height="17" rx="3" fill="{colour}"/>'
+        )
+        parts.append(
+            f'<text x="{356 + max(ratio, 1) * scale:.0f}" y="{y + 13}" font-weight="bold">{ratio:.1f}x</text>'
+        )
     height = 56 + 26 * len(bars)
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
+            'font-family="sans-serif" font-size="13">',
             '<rect width="100%" height="100%" fill="white"/>',
-            '<text x="370" y="22" text-anchor="middle" font-weight="bold">The best peer\'s cost over elsai\'s; the line is 1x</text>',
+            '<text x="370" y="22" text-anchor="middle" font-weight="bold">'
+            "The best peer's cost over elsai's; the line is 1x</text>",
             *parts,
             f'<path d="M{350 + scale:.0f} 36V{height - 12}" stroke="#1b2130" stroke-dasharray="3"/>',
             "</svg>\n",
@@ -93,9 +118,20 @@ def chart(results):
     )
 
 
+def fill(page: Path, name: str, text: str):
+    block = rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
+    page.write_text(re.sub(block, lambda match: match[1] + text + match[2], page.read_text("utf-8")), "utf-8")
+
+
 def publish(results, docs: Path):
-    page = (docs / "performance.md").read_text("utf-8")
     for name, text in render(results).items():
-        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda match, text=text: match[1] + text + match[2], page)
-    (docs / "performance.md").write_text(page, "utf-8")
+        fill(docs / "performance.md", name, text)
+    lead = {title: f"{ratio:.1f}x" for title, _, ratio in ratios(results) if ratio}
+    own = {title: figure(figures["elsai"]) for title, figures, _ in ratios(results)}
+    rows = [[title, own[title], lead[title]] for title, *_ in (ROWS[n] for n in (0, 2, 4, 5, 8))]
+    fill(
+        docs.parent / "README.md",
+        "headline",
+        table(["The framework's own cost", "elsai", "Lead over the best peer"], rows),
+    )
     (docs / "performance.svg").write_text(chart(results), "utf-8")

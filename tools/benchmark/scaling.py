@@ -1,4 +1,4 @@
-"""elsai alone, at a usual size and at ten times it. Run with a workload's name, its size and the server's URL."""
+"""elsai alone, at a usual size and at ten times it. Its argument is a workload, a size and a URL."""
 
 import asyncio
 import json
@@ -16,7 +16,9 @@ from elsai import Agent
 
 def command(*arguments):
     with Timer() as timer:
-        done = subprocess.run([sys.executable, "-m", "elsai", *arguments], capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "elsai", *arguments], capture_output=True, text=True, check=True
+        )
     return timer.wall, done.stdout
 
 

@@ -17,12 +17,29 @@ def frame(data):
 
 def chunk(delta, finish=None, **more):
     choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
-    return frame(json.dumps({"id": "1", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices, **more}))
+    return frame(
+        json.dumps(
+            {
+                "id": "1",
+                "object": "chat.completion.chunk",
+                "created": 1,
+                "model": "m",
+                "choices": choices,
+                **more,
+            }
+        )
+    )
 
 
-HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n" + chunk({"role": "assistant"})
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n" + chunk(
+    {"role": "assistant"}
+)
 DELTA = chunk({"content": "tok "})
-TAIL = chunk({}, "stop", usage={"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}) + frame("[DONE]") + b"0\r\n\r\n"
+TAIL = (
+    chunk({}, "stop", usage={"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2})
+    + frame("[DONE]")
+    + b"0\r\n\r\n"
+)
 
 
 async def answer(reader, writer):

@@ -35,7 +35,12 @@ class Agno(Framework):
             from agno.db.sqlite import SqliteDb
 
             self.db = SqliteDb(db_file=f"{self.store}/db")
-            stored = {"db": self.db, "session_id": self.session, "checkpoint": self.variant, "add_history_to_context": True}
+            stored = {
+                "db": self.db,
+                "session_id": self.session,
+                "checkpoint": self.variant,
+                "add_history_to_context": True,
+            }
         self.agent = Agent(model=model, tools=[add], telemetry=False, **stored)
 
     async def close(self):

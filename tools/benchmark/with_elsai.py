@@ -15,7 +15,9 @@ class Scripted:
         calls = await script.calls(request.messages)
         content = [{"toolUse": {"toolUseId": name, "name": "add", "input": given}} for name, given in calls]
         message = {"role": "assistant", "content": content or [{"text": DELTA * script.deltas or ANSWER}]}
-        yield ModelResponse(message, "tool_use" if calls else "end_turn", {"inputTokens": 1, "outputTokens": 1})
+        yield ModelResponse(
+            message, "tool_use" if calls else "end_turn", {"inputTokens": 1, "outputTokens": 1}
+        )
 
 
 class Elsai(Framework):
@@ -49,7 +51,9 @@ class Elsai(Framework):
         return self.agent.messages
 
     def results(self, messages):
-        return [b["toolResult"]["content"][0]["text"] for m in messages for b in m["content"] if "toolResult" in b]
+        return [
+            b["toolResult"]["content"][0]["text"] for m in messages for b in m["content"] if "toolResult" in b
+        ]
 
 
 if __name__ == "__main__":

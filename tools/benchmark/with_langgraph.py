@@ -24,8 +24,12 @@ class Scripted(BaseChatModel):
         raise NotImplementedError
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **_):
-        calls = [{"id": name, "name": "add", "args": given} for name, given in await SCRIPT.get().calls(messages)]
-        return ChatResult(generations=[ChatGeneration(message=AIMessage("" if calls else ANSWER, tool_calls=calls))])
+        calls = [
+            {"id": name, "name": "add", "args": given} for name, given in await SCRIPT.get().calls(messages)
+        ]
+        return ChatResult(
+            generations=[ChatGeneration(message=AIMessage("" if calls else ANSWER, tool_calls=calls))]
+        )
 
     async def _astream(self, messages, stop=None, run_manager=None, **_):
         for _ in range(SCRIPT.get().deltas):
@@ -36,7 +40,9 @@ def state_in_deltas():
     from langgraph.channels.delta import DeltaChannel
 
     class State(AgentState):
-        messages: Annotated[list, DeltaChannel(lambda old, writes: [*old, *(m for write in writes for m in write)])]
+        messages: Annotated[
+            list, DeltaChannel(lambda old, writes: [*old, *(m for write in writes for m in write)])
+        ]
 
     return State
 

@@ -12,16 +12,22 @@ TOOL, UNTRACED = agents.function_tool(add), agents.RunConfig(tracing_disabled=Tr
 
 def said(text):
     content = [items.ResponseOutputText(type="output_text", text=text, annotations=[])]
-    return items.ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=content)
+    return items.ResponseOutputMessage(
+        id="m", type="message", role="assistant", status="completed", content=content
+    )
 
 
 class Scripted(agents.Model):
     async def get_response(self, system_instructions, input, *_, **__):
         calls = [
-            items.ResponseFunctionToolCall(type="function_call", name="add", call_id=name, arguments=json.dumps(given))
+            items.ResponseFunctionToolCall(
+                type="function_call", name="add", call_id=name, arguments=json.dumps(given)
+            )
             for name, given in await SCRIPT.get().calls(input)
         ]
-        return agents.ModelResponse(calls or [said(ANSWER)], agents.Usage(requests=1, input_tokens=1, output_tokens=1), None)
+        return agents.ModelResponse(
+            calls or [said(ANSWER)], agents.Usage(requests=1, input_tokens=1, output_tokens=1), None
+        )
 
     async def stream_response(self, *_, **__):
         count = SCRIPT.get().deltas
@@ -29,7 +35,9 @@ class Scripted(agents.Model):
         for number in range(count):
             yield items.ResponseTextDeltaEvent(delta=DELTA, sequence_number=number, logprobs=[], **place)
         response = items.Response.model_construct(id="r", output=[said(DELTA * count)], usage=None)
-        yield items.ResponseCompletedEvent(type="response.completed", response=response, sequence_number=count)
+        yield items.ResponseCompletedEvent(
+            type="response.completed", response=response, sequence_number=count
+        )
 
 
 class OpenAIAgents(Framework):
@@ -48,11 +56,15 @@ class OpenAIAgents(Framework):
         self.db.close()
 
     async def run(self, prompt):
-        return (await agents.Runner.run(self.agent, prompt, max_turns=10**6, run_config=UNTRACED, session=self.db)).final_output
+        return (
+            await agents.Runner.run(self.agent, prompt, max_turns=10**6, run_config=UNTRACED, session=self.db)
+        ).final_output
 
     async def stream(self, history):
         messages = [{"role": role, "content": text} for role, text in (*history, ("user", PROMPT))]
-        async for event in agents.Runner.run_streamed(self.agent, messages, run_config=UNTRACED).stream_events():
+        async for event in agents.Runner.run_streamed(
+            self.agent, messages, run_config=UNTRACED
+        ).stream_events():
             if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
                 yield event.data.delta
 

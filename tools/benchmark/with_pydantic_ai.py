@@ -26,7 +26,9 @@ class Scripted(Model):
 
     async def request(self, messages, *_):
         calls = [parts.ToolCallPart("add", given, name) for name, given in await SCRIPT.get().calls(messages)]
-        return parts.ModelResponse(calls or [parts.TextPart(ANSWER)], usage=RequestUsage(input_tokens=1, output_tokens=1))
+        return parts.ModelResponse(
+            calls or [parts.TextPart(ANSWER)], usage=RequestUsage(input_tokens=1, output_tokens=1)
+        )
 
     @asynccontextmanager
     async def request_stream(self, messages, settings, parameters, run_context=None):
@@ -48,7 +50,9 @@ class PydanticAI(Framework):
 
     async def stream(self, history):
         past = [
-            parts.ModelRequest([parts.UserPromptPart(text)]) if role == "user" else parts.ModelResponse([parts.TextPart(text)])
+            parts.ModelRequest([parts.UserPromptPart(text)])
+            if role == "user"
+            else parts.ModelResponse([parts.TextPart(text)])
             for role, text in history
         ]
         async with self.agent.iter(PROMPT, message_history=past) as run:
@@ -62,7 +66,12 @@ class PydanticAI(Framework):
                                 yield event.part.content
 
     def results(self, messages):
-        return [part.content for message in messages for part in message.parts if isinstance(part, parts.ToolReturnPart)]
+        return [
+            part.content
+            for message in messages
+            for part in message.parts
+            if isinstance(part, parts.ToolReturnPart)
+        ]
 
 
 main(PydanticAI)

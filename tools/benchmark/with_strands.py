@@ -51,8 +51,12 @@ class Strands(Framework):
             if self.variant == "file":
                 sessions = FileSessionManager(self.session, storage_dir=self.store)
             else:
-                sessions = SnapshotSessionManager(self.session, storage=LocalFileStorage(self.store), save_latest_on="message")
-        self.agent = Agent(model=model, tools=[TOOL], callback_handler=None, session_manager=sessions, context_manager=False)
+                sessions = SnapshotSessionManager(
+                    self.session, storage=LocalFileStorage(self.store), save_latest_on="message"
+                )
+        self.agent = Agent(
+            model=model, tools=[TOOL], callback_handler=None, session_manager=sessions, context_manager=False
+        )
 
     async def run(self, prompt):
         return str(await self.agent.invoke_async(prompt)).strip()
@@ -70,7 +74,12 @@ class Strands(Framework):
         return self.agent.messages
 
     def results(self, messages):
-        found = [block["toolResult"] for message in messages for block in message["content"] if "toolResult" in block]
+        found = [
+            block["toolResult"]
+            for message in messages
+            for block in message["content"]
+            if "toolResult" in block
+        ]
         return [result["content"][0]["text"] for result in found]
 
 

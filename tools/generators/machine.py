@@ -24,14 +24,15 @@ def table() -> str:
         for name in MACHINE.events
         for sources, target in [_row(name)]
     ]
-    return f"{NOTICE}# The machine\n\nAny other pair is refused.\n\n| Event | From | To |\n|---|---|---|\n{''.join(rows)}"
+    head = "# The machine\n\nAny other pair is refused.\n\n| Event | From | To |\n|---|---|---|\n"
+    return NOTICE + head + "".join(rows)
 
 
 def reference() -> str:
     common = ", ".join(f"`{name}`" for name in HEADER)
     parts = [
         f"{NOTICE}# Events\n",
-        f"Events import from `elsai.hooks`. They are immutable, and each has {common} and `to_dict()`.\n"
+        f"Events import from `elsai.hooks`. They are immutable, and each has\n{common} and `to_dict()`.\n"
         "`phase` is the phase after the event. Later releases may add event types, fields and stop reasons.\n"
         "[event.schema.json](../specs/event.schema.json) describes their JSON form.\n",
     ]
