@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -68,6 +69,14 @@ def test_a_server_that_dies_gives_an_error_result_and_is_started_again():
     (_, first), died, (status, second) = results(agent)
     assert died[0] == "error" and "outcome is unknown" in died[1]
     assert status == "success" and first != second and not lives(second)
+
+
+def test_a_server_that_is_dropped_without_close_is_ended():
+    agent, _ = scripted(PID, ".", tools=[MCPServer("python", [SERVER])])
+    agent("Go.")
+    [(_, pid)] = results(agent)
+    del agent
+    wait_until(lambda: (gc.collect(), not lives(pid))[1])
 
 
 def test_a_server_that_hangs_gives_an_error_result_and_is_ended():

@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from elsai import Agent
@@ -19,6 +20,7 @@ from elsai.errors import ConfigError, ModelError, ModelThrottledError
 from elsai.replay import read_log, verify
 from elsai.temporal import Client, serve
 from elsai.testing import ScriptedModel
+from elsai.tools import MCPServer
 from tests.support import ROOT, elsai, of_type, wait_until
 from tests.worker import clerk, ledger
 
@@ -230,6 +232,35 @@ def test_a_run_that_keeps_losing_its_workers_is_ended(fleet):
         "cancelled",
         "end_turn",
     ]
+
+
+def test_a_prompt_that_becomes_visible_late_does_not_repeat_another(fleet):
+    def commit_the_earlier_one(request):
+        late.commit()
+        return "B"
+
+    model = ScriptedModel([commit_the_earlier_one, "A", "Unused."])
+    earlier = fleet.submit("A")
+    with psycopg.connect(fleet.database) as late:
+        late.execute("UPDATE elsai_inbox SET name = 'hidden'")
+        late.commit()
+        late.execute("UPDATE elsai_inbox SET name = 's'")
+        later = fleet.submit("B")
+
+        async def both(client):
+            return [str(await client.wait(submission)) for submission in (later, earlier)]
+
+        assert serving(fleet, Agent(model, name=fleet.name, store=fleet.database), both) == ["B", "A"]
+    assert model.remaining == 1
+
+
+def test_a_prompt_that_can_never_begin_is_refused(fleet):
+    agent = Agent(
+        ScriptedModel([]), tools=[MCPServer("no-such-program")], name=fleet.name, store=fleet.database
+    )
+    sent = fleet.submit("Go.")
+    with pytest.raises(ConfigError, match="could not be reached"):
+        serving(fleet, agent, lambda client: client.wait(sent))
 
 
 def test_workers_need_postgres(folder):

@@ -8,7 +8,15 @@ from elsai.core.messages import Json, last_prompt
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
 from elsai.models._anthropic_reply import MessagesReply
-from elsai.models._history import NO_OUTPUT, History, document_text, file_name, media_type
+from elsai.models._history import (
+    NO_OUTPUT,
+    History,
+    document_text,
+    file_name,
+    media_type,
+    must_not_think,
+    tool_name,
+)
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import ANTHROPIC
 
@@ -48,7 +56,8 @@ class AnthropicModel(HttpModel):
             "tools": [*tools, *self._params.get("tools", ())] or None,
             "stream": True,
         }
-        return self._exchange(body, MessagesReply(history))
+        unable = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
+        return self._exchange(body, MessagesReply(history), without="thinking" * unable)
 
     async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
         key = ANTHROPIC.key(self._api_key, self._base_url)
@@ -57,11 +66,21 @@ class AnthropicModel(HttpModel):
         return url, {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
 
 
+def _is_result(block: Json) -> bool:
+    return bool(block["type"] == "tool_result")
+
+
+def _is_thought(block: Json) -> bool:
+    return bool(block["type"].endswith("thinking"))
+
+
 def _messages(history: History) -> list[dict[str, Any]]:
     wire: list[dict[str, Any]] = []
     prompt, settled = last_prompt(history.request.messages), 0
     for position, message in enumerate(history):
         blocks = [part for block in message["content"] if (part := _block(block, history)) is not None]
+        while blocks and _is_thought(blocks[-1]):  # a reply that was cut short; it is refused
+            blocks.pop()
         blocks.sort(key=lambda block: block["type"] != "tool_result")
         if wire and wire[-1]["role"] == message["role"]:
             wire[-1]["content"] += blocks
@@ -87,8 +106,8 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
     if "text" in block:
         return {"type": "text", "text": block["text"], **(own or {})} if block["text"].strip() else None
     if use := block.get("toolUse"):
-        call = {"id": history.call_id(use), "name": use["name"] or "unnamed", "input": use["input"]}
-        return {"type": "tool_use", **call}
+        call = {"id": history.call_id(use), "name": tool_name(use), "input": use["input"]}
+        return {"type": "tool_use", **call, **(own or {})}
     if result := block.get("toolResult"):
         parts = [part for inner in result["content"] if (part := _block(inner, history)) is not None]
         return {

@@ -7,8 +7,8 @@ from typing import Any
 
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
 from elsai.models._classify import classify
-from elsai.models._history import History, joined, usage_of
-from elsai.models._http import Reply, ended_early, stop_reason_of
+from elsai.models._history import History
+from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
 
 
 class MessagesReply(Reply):
@@ -26,16 +26,14 @@ class MessagesReply(Reply):
         if frame.get("type") == "error" or frame.get("error"):
             raise classify(frame)
         match frame.get("type"):
-            case "message_start":
-                self._model = frame["message"].get("model")
-                self._count(frame["message"].get("usage"))
+            case "message_start" | "message":  # either may hold a whole reply
+                message, self.ended = frame.get("message", frame), frame["type"] == "message"
+                self._model, self._stop = message.get("model"), message.get("stop_reason")
+                self._count(message.get("usage"))
+                for index, block in enumerate(message.get("content") or ()):
+                    yield from self._open(index, block)
             case "content_block_start":
-                index, block = frame["index"], frame["content_block"]
-                self._blocks[index] = block
-                if block["type"] == "tool_use":
-                    yield ToolUseDelta(block["id"], block["name"])
-                elif block["type"] in ("text", "thinking") and block.get(block["type"]):
-                    yield from self._add(index, {block["type"]: block[block["type"]]})
+                yield from self._open(frame["index"], frame["content_block"])
             case "content_block_delta":
                 yield from self._add(frame["index"], frame["delta"])
             case "message_delta":
@@ -43,6 +41,13 @@ class MessagesReply(Reply):
                 self._count(frame.get("usage"))
             case "message_stop":
                 self.ended = True
+
+    def _open(self, index: int, block: dict[str, Any]) -> Iterator[object]:
+        self._blocks[index] = block
+        if block["type"] == "tool_use":
+            yield ToolUseDelta(block["id"], block["name"])
+        elif block["type"] in ("text", "thinking") and block.get(block["type"]):
+            yield from self._add(index, {block["type"]: block[block["type"]]})
 
     def _add(self, index: int, delta: dict[str, Any]) -> Iterator[object]:
         block = self._blocks[index]
@@ -92,13 +97,9 @@ class MessagesReply(Reply):
             case "redacted_thinking":
                 return {"reasoning": "", "provider": slot(block, signed=True)}
             case "tool_use":
-                return {
-                    "toolUse": {
-                        "toolUseId": block["id"],
-                        "name": block["name"],
-                        "input": text or block.get("input"),
-                    }
-                }
+                use = {"toolUseId": block["id"], "name": block["name"], "input": text or block.get("input")}
+                direct = (block.get("caller") or {}).get("type", "direct") == "direct"
+                return {"toolUse": use} | ({} if direct else {"provider": slot({"caller": block["caller"]})})
         try:
             return {"provider": slot(block | ({"input": json.loads(text)} if text else {}))}
         except ValueError:  # a server tool's call that the token cap cut short

@@ -20,9 +20,11 @@ from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError, _missing_extra
 from elsai.models._bedrock_reply import ConverseReply
 from elsai.models._classify import classify
-from elsai.models._history import NO_OUTPUT, NO_REPLY, History
+from elsai.models._history import NO_OUTPUT, NO_REPLY, History, must_not_think, tool_name
 from elsai.models._http import HttpModel, HttpOptions, join_url
+from elsai.models._presets import checked_key
 
+_EXTRA = "additionalModelRequestFields"
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _FORMATS = {"jpg": "jpeg", "text": "txt", "json": "txt", "xml": "txt", "yaml": "txt", "tsv": "txt"}
 
@@ -71,18 +73,25 @@ class BedrockModel(HttpModel):
             for t in request.tools
         ]
         prompt = request.system_prompt or ""
-        body = {
+        body: dict[str, Any] = {
             "messages": messages,
             "system": [{"text": prompt}, *cached] if prompt.strip() else None,
             "toolConfig": {"tools": tools} if tools else None,
         }
-        return self._exchange(body, ConverseReply(history))
+        extra = body[_EXTRA] = dict(self._params.get(_EXTRA) or {}) or None
+        if extra and must_not_think(
+            extra.get("thinking"), messages, lambda b: "toolResult" in b, lambda b: "reasoningContent" in b
+        ):
+            del extra["thinking"]
+        return self._exchange(body, ConverseReply(history), without=_EXTRA)
 
     def _messages(self, history: History) -> list[dict[str, Any]]:
         wire: list[dict[str, Any]] = []
         names: set[str] = set()
         for message in history:
             blocks = [part for block in message["content"] for part in self._parts(block, history, names)]
+            while blocks and "reasoningContent" in blocks[-1]:  # a reply that was cut short; it is refused
+                blocks.pop()
             results = [block for block in blocks if "toolResult" in block]
             _append(wire, message["role"], results)
             rest = [block for block in blocks if "toolResult" not in block]
@@ -101,7 +110,7 @@ class BedrockModel(HttpModel):
         ):  # refused without tools
             return [{"text": transcript([{"role": "", "content": [block]}]).removeprefix(": ")}]
         if use := block.get("toolUse"):
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", use["name"])[:64] or "unnamed"
+            name = tool_name(use)
             return [{"toolUse": {"toolUseId": history.call_id(use), "name": name, "input": use["input"]}}]
         if result := block.get("toolResult"):
             return self._result(result, history, names)
@@ -134,7 +143,8 @@ class BedrockModel(HttpModel):
     def _sign(self, body: bytes) -> tuple[str, dict[str, str]]:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+        from botocore.exceptions import ConnectionError as Unreachable
 
         key = self._api_key or (None if self._base_url else os.environ.get("AWS_BEARER_TOKEN_BEDROCK"))
         try:
@@ -143,7 +153,7 @@ class BedrockModel(HttpModel):
                 credentials = None if key else session.get_credentials()
             url = join_url(endpoint.rstrip("/"), f"/model/{quote(self.model_id, safe='')}/converse-stream")
             if key:
-                return url, {"authorization": f"Bearer {key.strip()}"}
+                return url, {"authorization": f"Bearer {checked_key(key)}"}
             if credentials is None:
                 raise ConfigError(
                     "There are no AWS credentials. Set AWS_PROFILE, AWS_ACCESS_KEY_ID and "
@@ -151,6 +161,8 @@ class BedrockModel(HttpModel):
                 )
             request = AWSRequest("POST", url, {"content-type": "application/json"}, body)
             SigV4Auth(credentials.get_frozen_credentials(), "bedrock", region).add_auth(request)
+        except (Unreachable, HTTPClientError) as error:
+            raise ModelTransientError(f"AWS's credentials could not be fetched: {error}") from None
         except (BotoCoreError, ClientError) as error:
             raise ConfigError(f"AWS is not set up: {error}") from None
         return url, {name.lower(): value for name, value in request.headers.items()}

@@ -8,8 +8,8 @@ from typing import Any
 from attrs import define, field
 
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
-from elsai.models._history import History, joined, usage_of
-from elsai.models._http import Reply, ended_early, stop_reason_of
+from elsai.models._history import History
+from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
 
 
 @define

@@ -46,14 +46,17 @@ _OVERFLOW_CODES = {
 # A malformed call is the luck of one sample, so it is worth another.
 _TRANSIENT_CODES = {"modelstreamerrorexception", "overloaded_error", "tool_use_failed"}
 # After HTTP 200 there is no status to go by, and a fault is passing unless it has one of these in a code.
-_FATAL_CODE = re.compile("invalid|auth|permission|denied|not_?found|validation|policy|filter|bad_?request")
+_FATAL_CODE = re.compile(
+    "invalid|auth|permission|denied|not_?found|validation|policy|filter|bad_?request|unsupported|image"
+)
 _QUOTA_WORDS = re.compile(r"credit balance is too low|specified api usage limits|\blimit: 0\b(?!\.\d)")
 _OVERFLOW_WORDS = re.compile(
     r"(maximum|max|exceeds? the|longer than the|greater than the) context (length|window)"
     r"|exceeds? (the available )?context (size|limit)|context size has been exceeded"
     r"|input tokens exceed|exceeds the max_model_len|exceeds the maximum number of tokens"
     r"|reduce the length of the messages|too large for model|(prompt|input) is too long"
-    r"|too many total text bytes|model is loaded with context length"
+    r"|maximum prompt length|longer than the (maximum model|model's context) length|exceeded model token limit"
+    r"|prompt token count of \d+ exceeds|too many total text bytes|model is loaded with context length"
 )
 _CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
 

@@ -8,7 +8,8 @@ import hashlib
 import mimetypes
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -72,6 +73,19 @@ def _canonical(value: object) -> bytes:
     return msgspec.json.encode(value, order="sorted")
 
 
+def must_not_think(
+    thinking: Json | None,
+    wire: list[dict[str, Any]],
+    is_result: Callable[[Json], bool],
+    is_thought: Callable[[Json], bool],
+) -> bool:
+    """With a thinking budget, Claude refuses to go on with a tool turn that does not open with a thought."""
+    turn = list(takewhile(lambda m: m["role"] == "assistant" or is_result(m["content"][0]), reversed(wire)))
+    return bool(
+        thinking and thinking.get("type") == "enabled" and turn and not is_thought(turn[-1]["content"][0])
+    )
+
+
 def media_type(media: Json) -> str:
     known = {"webp": "image/webp", "jpg": "image/jpeg"}.get(media["format"].lower())
     return known or mimetypes.types_map.get(f".{media['format'].lower()}", "application/octet-stream")
@@ -95,20 +109,6 @@ def document_text(document: Json) -> str | None:
     return f"{file_name(document)}:\n{b64decode(document['source']['bytes']).decode('utf-8-sig', 'replace')}"
 
 
-def joined(pieces: list[str]) -> str:
-    """A server may cut a surrogate pair in two."""
-    text = "".join(pieces)
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def usage_of(
-    read: Any, written: Any, total: Any = None, cached: Any = None, cache_writes: Any = None
-) -> dict[str, int]:
-    """`read` includes cached tokens. Reasoning that shows only in the total counts as output."""
-    read, written, total, cached, cache_writes = (
-        max(int(count or 0), 0) for count in (read, written, total, cached, cache_writes)
-    )
-    written = max(written, total - read)
-    cache = {"cacheReadInputTokens": cached, "cacheWriteInputTokens": cache_writes}
-    usage = {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}
-    return usage | {key: count for key, count in cache.items() if count}
+def tool_name(use: Json) -> str:
+    """A model may call a name that no service accepts, and it stays in the history."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", use["name"])[:64] or "unnamed"

@@ -1,11 +1,10 @@
 """What the HTTP providers share: one streamed request, its limits, and errors that hold no key."""
 
 import asyncio
-import json
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar, TypedDict, Unpack
 from urllib.parse import unquote, urlsplit
@@ -14,32 +13,17 @@ import httpx2
 import msgspec
 
 from elsai.core.frozen import MAX_BYTES, admit
-from elsai.core.model import ModelResponse
 from elsai.core.options import check_count, check_seconds
-from elsai.errors import ConfigError, ContextOverflowError, ModelError, ModelTransientError
+from elsai.errors import ConfigError, ModelError, ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._pool import Pool
+from elsai.models._reply import Reply
+from elsai.models._sse import KEPT_BYTES, parse_body, sse_frames
 
-_KEPT_BYTES = 2**20  # of a body that turns out not to be a stream
 _LINGER_SECONDS = 0.25
 _PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
+_PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
 _EVENT_STREAM, _NO_REQUEST = {"content-type": "text/event-stream"}, httpx2.Request("POST", "/")
-_FAILED = (
-    "error",
-    "abort",
-    "insufficient_system_resource",
-    "schema_enforcement_failed",
-    "function_call_filter",
-)
-_STOP_REASONS = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "max_tokens"),
-    **dict.fromkeys(
-        ("content_filter", "content_filtered", "guardrail_intervened", "refusal"), "content_filtered"
-    ),
-    "stop_sequence": "stop_sequence",
-    "pause_turn": "pause_turn",
-}
-_ERROR_FIELD = re.compile(rb"(?:^|[\r\n])error: ?([^\r\n]+)")
 
 
 class HttpOptions(TypedDict, total=False):
@@ -51,19 +35,6 @@ class HttpOptions(TypedDict, total=False):
     timeout: float
     connect_timeout: float
     total_timeout: float
-
-
-class Reply(ABC):
-    """A service's frames, gathered into a response."""
-
-    ended = False
-
-    @abstractmethod
-    def take(self, frame: Any) -> Iterable[object]:
-        """The deltas in this frame. `None` stands for the end marker."""
-
-    @abstractmethod
-    def finish(self) -> ModelResponse: ...
 
 
 class HttpModel(ABC):
@@ -112,8 +83,10 @@ class HttpModel(ABC):
     async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
         """The URL, and the headers that prove who is asking."""
 
-    async def _exchange(self, body: dict[str, Any], reply: Reply) -> AsyncGenerator[Any, None]:
-        params = {key: value for key, value in self._params.items() if key != "tools"}
+    async def _exchange(
+        self, body: dict[str, Any], reply: Reply, *, without: str = ""
+    ) -> AsyncGenerator[Any, None]:
+        params = {key: value for key, value in self._params.items() if key not in ("tools", without)}
         content = msgspec.json.encode({k: v for k, v in (body | params).items() if v is not None})
         url, credentials = await self._address(content)
         headers = {"content-type": "application/json", **credentials, **self._headers}
@@ -150,30 +123,8 @@ class HttpModel(ABC):
                 raise ModelTransientError(f"The reply took over {self._total:g} seconds (total_timeout).")
             yield chunk
 
-    async def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
-        tail, streamed = bytearray(), False
-
-        async def watched() -> AsyncGenerator[bytes, None]:
-            async for chunk in chunks:
-                tail.extend(chunk)
-                del tail[:-_KEPT_BYTES]
-                yield chunk
-            yield b"\n\n"  # some servers leave the last event open
-
-        async with aclosing(watched()) as content:
-            stream = httpx2.Response(200, headers=_EVENT_STREAM, content=content, request=_NO_REQUEST)
-            async for event in httpx2.EventSource(stream, MAX_BYTES):
-                if data := event.data.strip():
-                    streamed = True
-                    if event.event == "error":
-                        raise classify(_parse(data))
-                    yield None if data == "[DONE]" else json.loads(data, strict=False)
-        if field := _ERROR_FIELD.search(tail):  # GPUStack's, which is not SSE
-            raise classify(_parse(field[1].decode(errors="replace")))
-        if not streamed and isinstance(whole := _parse(tail.decode(errors="replace")), dict | list):
-            yield whole
-        elif not streamed and tail.strip() and not tail.lstrip().startswith((b":", b"event:")):
-            raise ModelError(f"This is not a model's stream, so check the base URL: {whole!r:.200}")
+    def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
+        return sse_frames(chunks)
 
     def _explained(self, error: Exception, url: str, secrets: dict[str, str]) -> ModelError:
         parts = urlsplit(url)
@@ -199,23 +150,6 @@ class HttpModel(ABC):
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 
-def ended_early() -> ModelTransientError:
-    return ModelTransientError("The stream ended before the reply did.")
-
-
-def stop_reason_of(given: str | None, content: list[dict[str, Any]]) -> str:
-    """elsai's word for a service's. Calls mean tool use, whatever it says, unless the reply was cut short."""
-    word = (given or "").lower().partition(":")[0]
-    if word in ("model_length", "model_context_window_exceeded"):
-        raise ContextOverflowError("The reply filled the model's context window.")
-    if word in _FAILED or word.startswith("malformed"):
-        raise ModelTransientError(f"The reply failed with the stop reason {given!r}.")
-    stop_reason = _STOP_REASONS.get(word)
-    if stop_reason in (None, "stop_sequence") and any("toolUse" in block for block in content):
-        return "tool_use"
-    return stop_reason or "end_turn"
-
-
 def join_url(base_url: str, path: str) -> str:
     parts = urlsplit(base_url)
     return parts._replace(path=parts.path + path).geturl()
@@ -228,9 +162,9 @@ async def _refusal(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> M
     with suppress(httpx2.HTTPError):  # the status alone says enough
         async for chunk in chunks:
             body += chunk
-            if len(body) > _KEPT_BYTES:
+            if len(body) > KEPT_BYTES:
                 break
-    error = classify(_parse(body.decode(errors="replace")), response.status_code, response.headers)
+    error = classify(parse_body(body.decode(errors="replace")), response.status_code, response.headers)
     if response.status_code == 401 and response.request.headers.keys().isdisjoint(
         ("authorization", "x-api-key")
     ):
@@ -244,13 +178,6 @@ async def _linger(frames: AsyncIterator[Any]) -> None:
         async with asyncio.timeout(_LINGER_SECONDS):
             async for _ in frames:
                 pass
-
-
-def _parse(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _checked_url(url: object) -> str | None:

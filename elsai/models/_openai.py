@@ -7,7 +7,7 @@ from elsai.core.frozen import to_json
 from elsai.core.messages import MEDIA, Json, Message, result_text
 from elsai.core.model import ModelRequest, ToolSpec
 from elsai.errors import ConfigError
-from elsai.models._history import NO_OUTPUT, NO_REPLY, History, data_url, document_text, file_name
+from elsai.models._history import NO_OUTPUT, NO_REPLY, History, data_url, document_text, file_name, tool_name
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._openai_reply import ChatReply
 from elsai.models._presets import CHAT_PRESETS
@@ -88,7 +88,7 @@ class OpenAIModel(HttpModel):
             if "text" in block:
                 text += block["text"]
             elif use := block.get("toolUse"):
-                function = {"name": use["name"] or "unnamed", "arguments": to_json(use["input"])}
+                function = {"name": tool_name(use), "arguments": to_json(use["input"])}
                 calls.append(
                     {"id": history.call_id(use), "type": "function", "function": function, **(own or {})}
                 )

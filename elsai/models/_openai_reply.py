@@ -1,8 +1,8 @@
 """Chat Completions: the reply. Servers disagree on nearly every field, so each is read where it turns up."""
 
-import json
 import os
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from attrs import define, field
@@ -10,8 +10,9 @@ from attrs import define, field
 from elsai.core.frozen import to_json
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
 from elsai.models._classify import classify
-from elsai.models._history import History, joined, usage_of
-from elsai.models._http import Reply, ended_early, stop_reason_of
+from elsai.models._history import History
+from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
+from elsai.models._sse import parse_body
 
 
 @define
@@ -42,6 +43,8 @@ class ChatReply(Reply):
             return
         if isinstance(frame, list) or frame.get("error") or frame.get("object") == "error":
             raise classify(frame)
+        if (frame.get("x_groq") or {}).get("error"):
+            raise classify(frame["x_groq"])
         self._model = frame.get("model") or self._model
         if usage := frame.get("usage") or (frame.get("x_groq") or {}).get("usage"):
             self._usage |= {key: value for key, value in usage.items() if value is not None}
@@ -110,7 +113,10 @@ class ChatReply(Reply):
         call = next(
             (call for call in placed if call_id and call.id == call_id), placed[0] if placed else None
         )
-        if call is not None and name and call.name:
+        if call is None and not name and self._calls:  # a continuation, whose index is not to be trusted
+            call = next((call for call in self._calls if call_id and call.id == call_id), None)
+            call = call or (self._calls[-1] if self._calls[-1].index is None and not call_id else None)
+        elif call is not None and name and call.name:
             another = (call_id and call.id and call_id != call.id) or name != call.name
             if another or (arguments.lstrip().startswith("{") and _is_whole("".join(call.arguments))):
                 call = None
@@ -132,7 +138,10 @@ class ChatReply(Reply):
         history, content = self._history, list[dict[str, Any]]()
         if self._details:
             content.append(
-                {"reasoning": joined(self._reasoning), "provider": history.slot(self._details, signed=True)}
+                {
+                    "reasoning": joined(self._reasoning),
+                    "provider": history.slot(self._details, signed=self._by_anthropic()),
+                }
             )
         elif self._reasoning:
             slot = (
@@ -143,8 +152,8 @@ class ChatReply(Reply):
             content.append({"reasoning": joined(self._reasoning), **slot})
         if self._text:
             content.append({"text": joined(self._text)})
-        for call in self._calls:
-            if call.name or any(call.arguments):
+        for call, following in zip_longest(self._calls, self._calls[1:]):
+            if (call.name or any(call.arguments)) and not _is_sent_again(call, following):
                 use = {
                     "toolUseId": call.id or call.spare_id,
                     "name": call.name,
@@ -155,6 +164,9 @@ class ChatReply(Reply):
                 )
         return content
 
+    def _by_anthropic(self) -> bool:
+        return any("anthropic" in str(detail.get("format")) for detail in self._details)
+
     def _counts(self) -> dict[str, int]:
         usage, details = self._usage, self._usage.get("prompt_tokens_details") or {}
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
@@ -162,9 +174,16 @@ class ChatReply(Reply):
         return usage_of(read, written, total, cached, details.get("cache_write_tokens")) if usage else {}
 
 
-def _is_whole(arguments: str) -> bool:
-    try:
-        json.loads(arguments)
-    except ValueError:
+def _is_sent_again(call: _Call, following: _Call | None) -> bool:
+    """Some gateways announce a call with `{}`, or repeat it whole at the end."""
+    if not (
+        following
+        and call.id
+        and (call.id, call.index, call.name) == (following.id, following.index, following.name)
+    ):
         return False
-    return True
+    return parse_body("".join(call.arguments)) in ({}, parse_body("".join(following.arguments)))
+
+
+def _is_whole(arguments: str) -> bool:
+    return isinstance(parse_body(arguments), dict)

@@ -29,16 +29,14 @@ class Preset:
 
     def key(self, given: str | None, base_url: str | None) -> str | None:
         if given is None and self.key_variable is not None:
-            own = base_url is None or self.address is None or _origin(base_url) in self._own_origins()
+            origins = self._own_origins()  # Azure has none until its variable is set
+            own = base_url is None or not origins or _origin(base_url) in origins
             given = os.environ.get(self.key_variable) if own else None
             if not given and (
                 self.address is None or _origin(self.base_url(base_url)) == _origin(self.address)
             ):
                 raise ConfigError(f"There is no API key. Set {self.key_variable}, or pass api_key.")
-        key = (given or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError("The API key has a line break or a character outside ASCII.")
-        return key or None
+        return checked_key(given or "") or None
 
     def _own_address(self) -> str | None:
         url = os.environ.get(self.address_variable or "", "").strip()
@@ -49,6 +47,12 @@ class Preset:
 
     def _own_origins(self) -> set[tuple[str, str]]:
         return {_origin(url) for url in (self.address, self._own_address()) if url}
+
+
+def checked_key(given: str) -> str:
+    if not (given.isascii() and given.strip().isprintable()):
+        raise ConfigError("The API key has a line break or a character outside ASCII.")
+    return given.strip()
 
 
 def _origin(url: str) -> tuple[str, str]:

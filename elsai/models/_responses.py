@@ -10,7 +10,7 @@ from elsai.core.frozen import to_json
 from elsai.core.messages import MEDIA, Json, Message, result_text
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
-from elsai.models._history import NO_OUTPUT, History, data_url, document_text, file_name
+from elsai.models._history import NO_OUTPUT, History, data_url, document_text, file_name, tool_name
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import CHAT_PRESETS
 from elsai.models._responses_reply import ResponsesReply
@@ -112,7 +112,7 @@ def _assistant(message: Message, history: History) -> Iterator[dict[str, Any]]:
         if use := block.get("toolUse"):
             call = {
                 "call_id": history.call_id(use),
-                "name": use["name"] or "unnamed",
+                "name": tool_name(use),
                 "arguments": to_json(use["input"]),
             }
             yield {"type": "function_call", **call, **own}

@@ -6,8 +6,8 @@ from typing import Any
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
 from elsai.errors import ModelTransientError
 from elsai.models._classify import classify
-from elsai.models._history import History, usage_of
-from elsai.models._http import Reply, ended_early, stop_reason_of
+from elsai.models._history import History
+from elsai.models._reply import Reply, ended_early, stop_reason_of, usage_of
 
 
 class ResponsesReply(Reply):
@@ -43,7 +43,8 @@ class ResponsesReply(Reply):
             case "response.output_item.done":
                 self._done.append((frame.get("output_index", len(self._done)), frame["item"]))
             case "response.completed" | "response.incomplete" | "response.failed" | "response.done":
-                self._response, self.ended = frame["response"], True
+                status = {"status": frame["type"].removeprefix("response.")}
+                self._response, self.ended = status | frame["response"], True
             case None if frame.get("object") == "response":  # a server that does not stream
                 self._response, self.ended = frame, True
             case kind if kind == "error" or frame.get("error"):
@@ -55,8 +56,9 @@ class ResponsesReply(Reply):
         if not self.ended:
             raise ended_early()
         response, items = self._response, [item for _, item in sorted(self._done, key=lambda done: done[0])]
-        listed = response.get("output") or ()
-        items += listed[len(items) :]
+        if len(listed := response.get("output") or ()) > len(items):  # some items were never announced
+            done = {item.get("call_id") or item.get("id"): item for item in items}
+            items = [done.get(item.get("call_id") or item.get("id") or "", item) for item in listed]
         content = [self._block(item) for item in items]
         if self._text and not any("text" in block for block in content):
             content.append({"text": "".join(self._text)})
@@ -78,7 +80,7 @@ class ResponsesReply(Reply):
             return str(reason)
         if any(part.get("type") == "refusal" for item in items for part in item.get("content") or ()):
             return "refusal"
-        return "max_tokens" if self._cap and written >= self._cap else None  # llama.cpp says "completed"
+        return "max_tokens" if self._cap and written == self._cap else None  # llama.cpp says "completed"
 
     def _block(self, item: dict[str, Any]) -> dict[str, Any]:
         slot = self._history.slot
@@ -101,6 +103,6 @@ class ResponsesReply(Reply):
                     key: item[key] for key in ("type", "id", "summary", "encrypted_content") if key in item
                 }
                 return {"reasoning": text} | (
-                    {"provider": slot(kept, signed=True)} if kept.get("encrypted_content") else {}
+                    {"provider": slot(kept)} if kept.get("encrypted_content") else {}
                 )
         return {"provider": slot(item)}

@@ -58,10 +58,17 @@ def _converter() -> cattrs.Converter:
         options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
         if value is None and (NoneType in options or None in get_args(kind)):
             return None
+        value = int(value) if type(value) is float and value.is_integer() else value
         fitting = [option for option in options if _form(option) in _forms(value)]
         if not fitting:
             wanted = dict.fromkeys(_WORDS[_form(option)] for option in options if option is not NoneType)
-            got = "nothing" if value is None else _WORDS.get(type(value), f"a {type(value).__name__}")
+            got = (
+                "nothing"
+                if value is None
+                else repr(value)
+                if type(value) is float
+                else _WORDS.get(type(value), f"a {type(value).__name__}")
+            )
             quote = (
                 " Put it in quotes." if "text" in wanted and not isinstance(value, dict | list | None) else ""
             )

@@ -18,7 +18,7 @@ from elsai.agent import Agent
 from elsai.core import events as e
 from elsai.core.codec import from_dict
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, ConfigError, ConflictError, LogFormatError, StoreError
+from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiError, LogFormatError, StoreError
 from elsai.hooks import HookRegistry
 from elsai.runtime.orders import Close, Order
 from elsai.temporal._inbox import COMMAND, Command, Inbox
@@ -27,6 +27,7 @@ LONG_BACKOFF_SECONDS = 5
 SLICE_SECONDS = 600
 MAX_TAKEOVERS = 10  # in a row with no progress: the run itself is what kills its workers
 
+MAX_SET_UPS = 5  # tries at a prompt that fails before it is logged, as when an MCP server is down
 _POLL_SECONDS = 0.5
 logger = logging.getLogger("elsai")
 
@@ -34,7 +35,7 @@ logger = logging.getLogger("elsai")
 class Shift:
     def __init__(self, agent: Agent[Any], inbox: Inbox, stopping: asyncio.Event) -> None:
         self._agent, self._inbox, self._stopping = agent, inbox, stopping
-        self._force = activity.info().attempt > 1  # Temporal has given up on whoever had the log
+        self._attempt = activity.info().attempt
         self._ends = time.monotonic() + SLICE_SECONDS
         self._dismissed = False
         agent.subscribe(self._let_go_at_a_good_moment, e.BeforeRetryEvent | e.AfterToolsEvent)
@@ -65,6 +66,8 @@ class Shift:
         return self._dismissed or self._stopping.is_set()
 
     async def _work(self) -> float | None:
+        if self._attempt > 1:  # Temporal has given up on whoever had the log, though it may be only frozen
+            await asyncio.to_thread(self._fence)
         settled = False  # whether this shift has seen the log come to a pause
         while not self._leaving:
             try:
@@ -75,10 +78,10 @@ class Shift:
             pending = await asyncio.to_thread(self._inbox.pending, self._agent.session_id)
             first = {command.kind: command for command in reversed(pending)}
             unfinished, wake = state.phase is not e.Phase.DONE, state.run.wake
-            if (prompt := first.get("prompt")) and state.run.opening.metadata.get(COMMAND) == prompt.payload[
-                "id"
-            ]:
-                await self._settle(prompt, state.invocation)
+            prompt, begun = first.get("prompt"), state.run.opening.metadata.get(COMMAND)
+            # Two submitters' commands may become visible out of order, so it need not be the first.
+            if taken := [c for c in pending if c.kind == "prompt" and c.payload["id"] == begun]:
+                await self._settle(taken[0], state.invocation)
             elif "cancel" in first:
                 await self._cancel(first["cancel"], pending, state)
             elif "answer" in first:
@@ -107,6 +110,10 @@ class Shift:
                 settled = True
         return 0
 
+    def _fence(self) -> None:
+        store = self._inbox.store
+        store.release(store.claim(self._agent.session_id, lambda: None, force=True))
+
     async def _begin(self, command: Command, state: State) -> None:
         given = command.payload
         try:
@@ -114,7 +121,11 @@ class Shift:
                 given["messages"], given["limits"], None, given["metadata"] | {COMMAND: given["id"]}
             )
             await self._perform(changed(order, after=state.seq))
-        except ConfigError as error:
+        except (StoreError, ConcurrencyError):
+            raise
+        except ElsaiError as error:
+            if not isinstance(error, ConfigError) and self._attempt < MAX_SET_UPS:
+                raise
             await self._settle(command, None, str(error))
 
     async def _answer(self, command: Command, state: State) -> None:
@@ -159,9 +170,8 @@ class Shift:
         """A failure that the log holds is the run's own result. Any other is Temporal's to retry."""
         conversation = self._agent._conversation
         before = conversation.journal.load().seq
-        force, self._force = self._force, False
         try:
-            await conversation.invoke(changed(order, force=force), self._agent._context())
+            await conversation.invoke(order, self._agent._context())
         except Exception as error:
             state = conversation.journal.loaded
             logged = (

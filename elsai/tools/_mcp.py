@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -75,8 +76,9 @@ class MCPServer(Toolset):
 
     def _connected(self) -> Link:
         with self._lock:
-            if self._link is None or self._link.broken:
+            if self._link is None or not self._link.usable:
                 self._link = Link(self._endpoint, after=self._link)
+                weakref.finalize(self, self._link.let_go)
             return self._link
 
     async def _tools(self) -> Sequence[Tool]:

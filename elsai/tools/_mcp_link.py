@@ -70,8 +70,8 @@ class Link:
         self._probe: asyncio.Task[None] | None = None
         self._scope: Any = None
         self._thread = threading.Thread(target=self._serve, name="elsai-mcp", daemon=True)
-        self._thread.start()
         atexit.register(self.close)
+        self._thread.start()
 
     async def tools(self) -> "list[types.Tool]":
         await asyncio.wrap_future(self._ready)
@@ -89,11 +89,18 @@ class Link:
                 f"The MCP server {self._endpoint.label!r} is gone. The call did not run."
             ) from None
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
+    @property
+    def usable(self) -> bool:
+        return not self.broken and self._thread.is_alive()  # a forked child has the link but not its thread
+
+    def let_go(self) -> None:
         self.broken = True
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._stop)
+            if self._thread.is_alive():
+                self._loop.call_soon_threadsafe(self._stop)
+
+    def close(self) -> None:
+        self.let_go()
         self._thread.join()
 
     def _stop(self) -> None:
@@ -112,6 +119,7 @@ class Link:
         except BaseException as error:
             failure = error
         self.broken = True
+        atexit.unregister(self.close)
         if not self._ready.done():
             self._ready.set_exception(ElsaiError(self._endpoint.explain("could not be reached", failure)))
 
@@ -152,6 +160,7 @@ class Link:
         )
 
     async def _call(self, client: "Client", name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        from anyio import ClosedResourceError
         from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
         self._calls += 1
@@ -163,11 +172,13 @@ class Link:
             self._probe = asyncio.create_task(self._drop_if_hung(client))
             raise
         except Exception as error:
-            if isinstance(error, MCPError) and not isinstance(
-                error, ConnectionClosedError | SessionNotFoundError
-            ):
+            gone = isinstance(
+                error, ConnectionClosedError | SessionNotFoundError | OSError | ClosedResourceError
+            )
+            if isinstance(error, MCPError) and not gone:
                 raise ElsaiError(self._endpoint.explain("refused the call", error)) from None
-            self._stop()
+            if gone:
+                self._stop()
             raise ConnectionError(self._endpoint.explain("failed", error)) from None
         finally:
             self._calls -= 1

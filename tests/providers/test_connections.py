@@ -154,6 +154,18 @@ def test_a_model_named_in_text_follows_its_vendors_convention(server, monkeypatc
     assert (server.requests[0].path, server.requests[0].json["model"]) == (path, "a:b")
 
 
+def test_azures_key_stays_with_its_endpoint_and_a_broken_key_is_not_shown(server, monkeypatch):
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "http://127.0.0.1:1")
+    assert CHAT_PRESETS["azure"].key(None, "http://127.0.0.1:1/openai/v1") == KEY
+    with pytest.raises(ConfigError, match="api_key"):
+        exchange(model_at(server, provider="azure", api_key=None))
+    for kind in KINDS:
+        with pytest.raises(ConfigError, match=r"^The API key has a line break"):
+            exchange(model_at(server, kind, api_key="dummy\nkey"))
+    assert not server.requests
+
+
 def test_bedrock_signs_with_aws_credentials(server, monkeypatch):
     model = model_at(server, "bedrock", api_key=None, model_id="us.claude:0")
     with pytest.raises(ConfigError, match="AWS_ACCESS_KEY_ID"):

@@ -35,7 +35,7 @@ def awkward_history():
 
     tools = [tool(lambda: [{"text": "Here."}, IMAGE], name="show"), tool(lambda: "", name="blank")]
     agent, _ = scripted(
-        [" ", call("same"), call("a b/" * 30, "blank")], [call("same", "missing")], tools=tools
+        [" ", call("same"), call("a b/" * 30, "blank")], [call("same", "no.such")], tools=tools
     )
     agent([{"text": "Look."}, IMAGE, PDF, PDF, NOTES], limits={"turns": 2})
     return agent.messages
@@ -57,6 +57,7 @@ def test_an_awkward_history_fits_the_vendors_definition(server, kind, tools):
     assert (raw.count("UERG"), raw.count("UE5H")) == (2, 1 if (kind, tools) == ("bedrock", []) else 2)
     ids = re.findall(r'"(?:id|tool_call_id|tool_use_id|call_id|toolUseId)":"(.*?)"', raw)
     assert all(re.fullmatch(r"[\w-]{1,40}", wire) and ids.count(wire) == 2 for wire in ids)
+    assert '"no.such"' not in raw
     assert len(ids) == (0 if (kind, tools) == ("bedrock", []) else 6)
     if kind in ("anthropic", "bedrock"):
         assert all(a["role"] != b["role"] for a, b in itertools.pairwise(body["messages"]))
@@ -72,7 +73,7 @@ def test_the_definitions_do_refuse_things(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_signed_reasoning_goes_back_until_something_before_it_changes(server, kind):
+def test_reasoning_goes_back_and_claudes_only_until_something_before_it_changes(server, kind):
     server.will(thinks_and_adds(kind), *[says(kind, "Three.")] * 4)
     agent = Agent(model_at(server, kind), tools=[add], messages=[user("Old."), assistant("Older.")])
     agent("Add.")
@@ -80,7 +81,12 @@ def test_signed_reasoning_goes_back_until_something_before_it_changes(server, ki
     agent.fork()("Same.")
     agent.fork(system_prompt="Other.")("Forked.")
     agent.fork(conversation_manager=SlidingWindowConversationManager(5))("Trimmed.")
-    assert [b"SIGNED" in request.raw for request in server.requests] == [False, True, True, False, False]
+    assert [b"SIGNED" in request.raw for request in server.requests] == [
+        False,
+        True,
+        True,
+        *[kind == "responses"] * 2,
+    ]
     assert all(b"call_1" in request.raw for request in server.requests[1:])
     for request in server.requests[kind == "chat" and 3 :]:  # reasoning_details is OpenRouter's own
         assert_accepted(kind, request.json)
@@ -147,6 +153,28 @@ def test_params_are_added_and_none_removes_a_field(server):
 def test_caching_marks_the_system_prompt_and_the_end(server, kind, mark, cache):
     assert_accepted(kind, sent(server, kind, model={"cache": cache}))
     assert server.requests[0].raw.count(mark) == 2 * cache
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "bedrock"])
+def test_a_tool_turn_that_lost_its_thinking_goes_on_without_a_budget(server, kind):
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
+    model = model_at(
+        server, kind, params=thinking if kind == "anthropic" else {"additionalModelRequestFields": thinking}
+    )
+    server.will(*[thinks_and_adds(kind)] * 2, *[says(kind, "Three.")] * 2)
+    agent = Agent(model, tools=[add], conversation_manager=SlidingWindowConversationManager(3))
+    agent("Add."), agent("Thanks.")
+    assert [b"budget_tokens" in request.raw for request in server.requests] == [True, True, False, True]
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "bedrock"])
+def test_a_reply_that_was_cut_short_does_not_end_in_thinking(server, kind):
+    server.will(thinks_and_adds(kind), says(kind, "Fine."))
+    agent = Agent(model_at(server, kind), tools=[add])
+    agent("Add.", limits={"turns": 1})
+    agent.messages = [agent.messages[0], {"role": "assistant", "content": agent.messages[1]["content"][:1]}]
+    agent("Go on.")
+    assert b"SIGNED" not in server.requests[1].raw
 
 
 SEARCH = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {}}

@@ -103,6 +103,8 @@ def test_unicode_line_separators_stay_text(server, kind):
         Answer(chat_text("Hi").body.replace(b"\n", b"\r")),
         Answer(b": keep-alive\n\n" + chat_text("Hi").body.replace(b"data: ", b"data:").rstrip()),
         Answer(chat_text("Hi").body, headers={"content-type": "text/plain"}),
+        Answer(b"\xef\xbb\xbf" + chat_text("Hi").body),
+        Answer(b"event: ping\ndata: still here\n\ndata: null\n\n" + chat_text("Hi").body),
         sse({"choices": []}, {"choices": [{"index": 0}]}, chunk(content="Hi"), "[DONE]"),
         sse(chunk("stop", content=[{"type": "text", "text": "Hi"}]), chunk("stop")),
         failure(200, {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}),
@@ -115,6 +117,36 @@ def test_framing_does_not_matter(server, answer):
         [{"text": "Hi"}],
         "end_turn",
     )
+
+
+@pytest.mark.parametrize(
+    "fragments",
+    [
+        [fragment(A, "f", index=0, id="a")] * 2,
+        [fragment("{}", "f", index=0, id="a"), fragment(A, "f", index=0, id="a")],
+        [fragment("", "f", index=0, id="a"), fragment(A, index=1, id="a")],
+        [fragment("", "f", id="a"), fragment(A, index=0)],
+    ],
+)
+def test_one_call_is_one_call(server, fragments):
+    [block] = content_of(read(server, sse(*fragments, chunk("tool_calls"))))
+    assert block["toolUse"] == {"toolUseId": "a", "name": "f", "input": {"n": 1}}
+
+
+CALL = {"type": "function_call", "id": "fc", "call_id": "a", "name": "f", "arguments": A}
+WHOLE = {"type": "message", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {"n": 1}}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        ("responses", responses_stream(CALL, output=[said(""), CALL])),
+        ("anthropic", sse({"type": "message_start", "message": WHOLE}, {"type": "message_stop"})),
+        ("anthropic", failure(200, WHOLE)),
+    ],
+)
+def test_content_that_was_never_announced_is_read_once(server, kind, answer):
+    assert [block["toolUse"]["input"] for block in content_of(read(server, answer, kind))] == [{"n": 1}]
 
 
 def test_a_surrogate_pair_may_be_cut_in_two(server):

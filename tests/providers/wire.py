@@ -112,7 +112,7 @@ def thinks_and_adds(kind):
     arguments = '{"a": 1, "b": 2}'
     if kind == "chat":
         details = [
-            {"type": "reasoning.text", "index": 0, **part}
+            {"type": "reasoning.text", "index": 0, "format": "anthropic-claude-v1", **part}
             for part in ({"text": "Hmm."}, {"signature": "SIGNED"})
         ]
         thought = sse(*({"choices": [{"delta": {"reasoning_details": [detail]}}]} for detail in details))
