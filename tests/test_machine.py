@@ -55,7 +55,11 @@ def logs():
         source = world.agent
         found.append(source.log)
         for event in source.log:
-            if (event.phase, type(event)) not in phases and isinstance(event, _ENTERS):
+            if (
+                (event.phase, type(event)) not in phases
+                and isinstance(event, _ENTERS)
+                and getattr(event, "reason", "") != "end"
+            ):
                 phases.add((event.phase, type(event)))
                 found += _variations(world, source, event)
     script = [ContextOverflowError, ModelThrottledError, ModelError]

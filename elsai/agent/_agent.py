@@ -181,7 +181,7 @@ class Agent(Calls[Output]):
         made._subscribers = made._subscribers if "subscribers" in overrides else self._subscribers
         hooks = made._conversation.hooks if "hooks" in overrides else copy.copy(mine.hooks)
         made._attach(made._conversation.setup, hooks, made.store, made.session_id, ())
-        fork_log(self.log, at, made.store, made.session_id)
+        fork_log(self.log, at, made.store, made.session_id, self.store)
         return made
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
@@ -198,10 +198,13 @@ class Agent(Calls[Output]):
 
     def close(self) -> None:
         """Let go of connections and child processes. A sibling leaves them to the agent that it came from."""
-        run_sync(self.aclose)
+        run_sync(self._let_go if self._conversation.on_this_loop else self.aclose)
 
     async def aclose(self) -> None:
         await self._conversation.wait_until_idle()
+        await self._let_go()
+
+    async def _let_go(self) -> None:
         if self._owns_parts:
             await self._conversation.setup.close()
             await asyncio.to_thread(self.store.close)

@@ -1,5 +1,6 @@
 """An agent's arguments, checked and turned into its parts."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,6 +61,10 @@ def register(hooks: Any) -> HookRegistry:
         if isinstance(hook, type):
             raise ConfigError(f"hooks has the class {hook.__name__}. Pass an instance of it.")
         if hasattr(hook, "register_hooks"):
+            if inspect.iscoroutinefunction(hook.register_hooks):
+                raise ConfigError(
+                    f"{type(hook).__name__}.register_hooks must not be async; its hooks may be."
+                )
             hook.register_hooks(registry)
         else:
             registry.add_callback(None, hook)

@@ -167,7 +167,7 @@ class Calls(ABC, Generic[Output]):
 
     def suspend(self) -> None:
         """Let running tools finish and then return, leaving the log to be resumed."""
-        self._conversation.suspend()
+        self._conversation.steer(cancel=False)
 
     def _begin(
         self, prompt: object, limits: Any, output_type: Any, metadata: object, parent: Parent | None = None

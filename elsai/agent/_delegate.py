@@ -56,11 +56,14 @@ class AgentTool(Tool):
     async def _run(self, arguments: FrozenDict, context: ToolContext) -> object:
         link = context._delegation
         assert link is not None, "the batch links every call that delegates"
-        child = self._agent._sibling(link.store, context.idempotency_key)
+        child = self._agent._sibling(link.store, link.log)
         state = await asyncio.to_thread(child._state)
         if not state.invocation and min(link.limits.values(), default=1) <= 0:
+            link.suspend = False
             return _failure("The token budget is spent, so the agent did not run.")
-        link.child = child.session_id
+        if link.suspend:
+            return ""
+        link.child, link.steer = child.session_id, child._conversation.steer
         try:
             result = await _go_on(child, state, arguments["prompt"], link, context.invocation_state)
         except ConfigError as error:
@@ -69,9 +72,10 @@ class AgentTool(Tool):
             link.interrupts = tuple(changed(asked, reason=str(error)) for asked in interrupts_of(state))
             return ""
         finally:
+            link.suspend = False
             if (ended := child._conversation.journal.loaded) is not None:
                 link.usage = admit_usage(ended.run.tally.usage)
-        link.interrupts = result.interrupts
+        link.interrupts, link.suspend = result.interrupts, result.stop_reason == "suspended"
         if result.error is not None:
             return _failure(str(result.error))
         if result.stop_reason not in ("end_turn", "stop_sequence", "stopped"):

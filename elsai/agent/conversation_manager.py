@@ -4,6 +4,7 @@ A manager only returns a plan. The loop applies it and logs it, so a replay need
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from attrs import frozen
 
@@ -104,6 +105,7 @@ class SummarizingConversationManager:
                 _shorten(messages, dominant=True)
                 or self._summarise(request)
                 or _shorten(messages, dominant=False)
+                or _drop_oversized(request)
             )
         full = self.max_input_tokens is not None and request.input_tokens >= self.max_input_tokens
         return self._summarise(request) if full and request.reason == "before_call" else None
@@ -142,6 +144,15 @@ def _keep_last(request: TrimRequest, count: int) -> TrimPlan | None:
             cut += 1 if cut < size - 1 else -1
     plan = TrimPlan(drop=_up_to(cut, prompt))
     return plan if plan.drop else None
+
+
+def _drop_oversized(request: TrimRequest) -> TrimPlan | None:
+    """An earlier prompt that no summary call has room for would otherwise fail every later one."""
+    messages, half = request.messages, weigh(list(request.messages)) // 2
+    prompts = [index for index in range(request.prompt + 1) if is_prompt(messages[index])]
+    return next(
+        (TrimPlan(drop=[turn]) for turn in pairwise(prompts) if weigh(messages[turn[0]]) > half), None
+    )
 
 
 def _shorten(messages: Sequence[Message], *, dominant: bool) -> TrimPlan | None:

@@ -202,8 +202,8 @@ def fork(
     with Driver(
         file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
     ) as driver:
-        events = find(log, driver.agent.store, partly=True).events
+        found = find(log, driver.agent.store, partly=True)
         driver.agent = driver.agent.session(session)
-        fork_log(events, at, driver.agent.store, driver.agent.session_id)
+        fork_log(found.events, at, driver.agent.store, driver.agent.session_id, found.source)
         note(f"Forked into log {driver.agent.session_id}.")
         return driver.finish(driver.resume({}))

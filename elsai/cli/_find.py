@@ -8,7 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
-from elsai.core.events import BeforeInvocationEvent, Event, ToolStartedEvent
+from elsai.core.events import BeforeInvocationEvent, Event, child_named_by
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay._read import is_database, read_log
 from elsai.stores import Store
@@ -79,8 +79,8 @@ def children_of(store: Store, session_id: str) -> list[str]:
     keys: dict[str, None] = {}
     with suppress(LogFormatError):
         for event in store.read(session_id):
-            if isinstance(event, ToolStartedEvent):
-                keys[event.idempotency_key] = None
+            if name := child_named_by(event):
+                keys[name] = None
     return [key for key in keys if _parent_of(store, key) == session_id]
 
 

@@ -16,7 +16,7 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from elsai.core.events import Event, Phase, UnknownEvent, stamp
-from elsai.core.frozen import FrozenDict, freeze, thaw
+from elsai.core.frozen import MAX_DEPTH, FrozenDict, freeze, thaw
 from elsai.core.limits import Limits, merge_limits
 from elsai.core.machine import TABLE
 from elsai.core.messages import (
@@ -38,6 +38,7 @@ HEADER = tuple(field.name for field in attrs.fields(Event))
 
 # Each takes an event's type and fields from that version to the next.
 _UPCASTERS: dict[int, Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]]] = {}
+_HEADROOM = -MAX_DEPTH  # the limit holds for what users give, and events wrap that in more levels
 _NO_HEADER: dict[str, Any] = dict.fromkeys(HEADER, cattrs.override(omit=True))
 _PHASES = {phase.value: phase for phase in Phase}
 _VERDICTS = {verdict.__name__: verdict for verdict in get_args(Verdict)}
@@ -143,7 +144,7 @@ def _converter() -> cattrs.Converter:
 
     def payload(kind: Any, check: Callable[[Any], object]) -> None:
         def read(value: Any, _: Any) -> Any:
-            check(value := freeze(value))
+            check(value := freeze(value, _HEADROOM))
             return value
 
         converter.register_structure_hook_func(lambda t: t is kind, read)
@@ -172,7 +173,7 @@ def _converter() -> cattrs.Converter:
     for union in (Verdict, Answer):
         converter.register_structure_hook(union, read_verdict)
         converter.register_unstructure_hook(union, write_verdict)
-    converter.register_structure_hook_func(lambda t: t is Any, lambda value, _: freeze(value))
+    converter.register_structure_hook_func(lambda t: t is Any, lambda value, _: freeze(value, _HEADROOM))
     converter.register_unstructure_hook_func(lambda t: t is Any, _same)
     converter.register_structure_hook(datetime, _read_time)
     converter.register_unstructure_hook(datetime, datetime.isoformat)

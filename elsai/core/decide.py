@@ -9,7 +9,7 @@ from elsai.core.decide_tools import executing_tools
 from elsai.core.frozen import View
 from elsai.core.limits import limit_reached
 from elsai.core.machine import AWAITING_MODEL, EXECUTING_TOOLS, TRIMMING
-from elsai.core.messages import text_message, text_of
+from elsai.core.messages import text_message, text_of, tool_uses
 from elsai.core.model import Failure, Settings
 from elsai.core.retry import may_retry
 from elsai.core.state import Run, State
@@ -76,7 +76,9 @@ def _answered(run: Run, stop_reason: str, policy: Policy) -> Step:
     if policy.check_output is None or stop_reason not in ("end_turn", "stop_sequence"):
         return e.AfterInvocationEvent(stop_reason=stop_reason)
     try:
-        output = policy.check_output(text_of(run.message) if run.message else "")
+        output = policy.check_output(
+            text_of(run.message) if run.message and not tool_uses(run.message) else ""
+        )
     except ValueError as fault:
         if run.corrections >= MAX_CORRECTIONS:
             return _failed(Failure("OutputError", f"The model gave no valid output in three tries: {fault}"))

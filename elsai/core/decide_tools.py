@@ -52,7 +52,7 @@ def _instead_of_starting(state: State, call: Call, policy: Policy) -> e.Event | 
         on_crash = "report" if tool is None else tool.on_crash
         if on_crash == "ask":
             return _interrupt(state, call, "crash", f"{UNKNOWN} Run it again?")
-        if on_crash == "report" or call.losses > MAX_RERUNS:
+        if on_crash == "report" or (call.losses > MAX_RERUNS and not (tool and tool._delegates)):
             return close(call, "interrupted", started=True)
     elif call.question is not None:
         return _interrupt(state, call, "approval", call.question)

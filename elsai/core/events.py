@@ -284,6 +284,12 @@ def type_name(event: Event) -> str:
     return event.type if isinstance(event, UnknownEvent) else type(event).__name__
 
 
+def child_named_by(event: Event) -> str | None:
+    """The log that a sub-agent has, if the event is about one."""
+    name: str | None = getattr(event, "child", None) or getattr(event, "idempotency_key", None)
+    return name
+
+
 def stamp(event: Event, seq: int, time: datetime, phase: Phase, session_id: str, invocation: int) -> None:
     """Number a new event that nobody else holds yet. Building it a second time would double its cost."""
     _set_seq(event, seq)

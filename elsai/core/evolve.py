@@ -64,10 +64,11 @@ def evolve(state: State, event: e.Event) -> None:
 def _open_to_verdicts(state: State, event: e.Event) -> bool:
     """Hooks only observe verdicts, summaries, failed model calls, and the closing of an invocation."""
     run, kind = state.run, type(event)
-    if run.cancelled or state.phase is DONE or kind is e.VerdictEvent:
+    if state.phase is DONE or kind is e.VerdictEvent:
         return False
-    if run.error is not None:  # siblings that were running still finish, and their results need guarding
-        return isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
+    if run.cancelled or run.error is not None:  # what still reaches the history needs guarding all the same
+        ran = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
+        return ran or (event is run.reply and bool(run.inbox))
     if kind is e.AfterModelCallEvent:
         return event is run.reply
     return kind is not e.BeforeModelCallEvent or state.phase is not TRIMMING
@@ -219,7 +220,13 @@ def _forked(state: State, event: e.ForkedEvent) -> None:
     if state.phase is not DONE:
         _resumed(state, event)
         evolve_tools.void_unspent_answers(state)
-        state.run.cancelled, state.run.wake = False, None
+        run = state.run
+        run.cancelled, run.wake = False, None
+        for call in run.open.values():
+            call.inherited = call.key is not None
+        if run.reply is not None and run.reply.stop_reason == "cancelled":
+            run.inbox.clear()  # the call is made again, unless its partial text is in the history already
+            run.cancelled, state.unjudged = state.messages[-1]["role"] == "assistant", None
 
 
 def _history_replaced(state: State, event: e.HistoryReplacedEvent) -> None:

@@ -78,6 +78,7 @@ def answer(state: State, event: e.AnswerEvent) -> None:
         case Replace(arguments):
             replace_input(call, arguments)
             call.stage, call.approved, call.key, call.result = NEW, arguments, None, None
+            call.inherited = False
         case Respond(result):
             respond(call, result)
         case Deny(reason):

@@ -54,7 +54,7 @@ def accept_reply(run: Run, message: LoggedMessage | None, stop_reason: str) -> N
 
 def _retract_reply(run: Run) -> None:
     run.inbox.clear()
-    run.tally.turns -= 1
+    run.tally.turns -= run.reply is not None and run.reply.stop_reason != "cancelled"
     run.stop_reason = None
 
 
@@ -97,7 +97,7 @@ def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
         case e.AfterModelCallEvent(), Retry(feedback):
             _retract_reply(run)
             run.rejections += 1
-            if feedback.strip():
+            if feedback.strip() and not run.cancelled:
                 run.inbox.append(text_message("user", feedback))
         case e.BeforeToolCallEvent(call=index), Replace(arguments):
             replace_input(run.calls[index], arguments)

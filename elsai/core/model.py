@@ -87,7 +87,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        name, message = type(error).__name__, clean(str(error)[:10_000])
+        name, message = type(error).__name__, clean(words_of(error)[:10_000])
         hint = error.retry_after if isinstance(error, errors.ModelError) else None
         hint = float(min(hint, 1e9)) if hint is not None and hint >= 0 else None
         if isinstance(error, errors.ContextOverflowError):
@@ -100,6 +100,13 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def words_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"
 
 
 def revive(failure: Failure) -> Exception:

@@ -7,6 +7,7 @@ event. `messages` is only ever appended to or swapped for a new list, which keep
 from collections import deque
 from datetime import datetime
 from enum import Enum, auto
+from zlib import crc32
 
 from attrs import define, field
 
@@ -51,10 +52,15 @@ class Call:
     question: str | None = None  # a guard's reason to ask
     approved: Json | None = None  # the input that a person agreed to
     key: str | None = None
+    inherited: bool = False  # started in the log that this one was forked from
     losses: int = 0
     interrupts: tuple[InterruptEvent, ...] = ()
     child_answers: tuple[tuple[str, Answer], ...] = ()
     unanswered: "Call | None" = None  # itself before an answer that has had no effect yet
+
+    def child_log(self, session_id: str) -> str:
+        """The name of its sub-agent's log, if it is one. A fork has a copy of its own."""
+        return f"{self.key}-{crc32(session_id.encode()):08x}" if self.inherited else str(self.key)
 
 
 @define

@@ -26,8 +26,7 @@ class AgentState(ABC):
 
     def delete(self, key: str) -> None:
         """Remove the key, if it is there."""
-        if key in self._read():
-            self._write(FrozenDict(), (key,))
+        self._write(FrozenDict(), (admit(str(key), "The state key"),))
 
     def __repr__(self) -> str:
         return f"AgentState({self._read()!r})"
@@ -43,18 +42,20 @@ class Draft(AgentState):
     """The state as one tool call, or one event's hooks, see it: their own writes come first."""
 
     def __init__(self, state: State) -> None:
-        self.of = state
+        self.of: State | None = state  # None once its writes have been taken
+        self._state = state
         self._changes: dict[str, Any] = {}
         self._deleted: list[str] = []
 
     def _read(self) -> dict[str, Any]:
-        return {k: v for k, v in self.of.values.items() if k not in self._deleted} | self._changes
+        return {k: v for k, v in self._state.values.items() if k not in self._deleted} | self._changes
 
     def _write(self, changes: FrozenDict, deleted: tuple[str, ...]) -> None:
         self._changes = {k: v for k, v in self._changes.items() if k not in deleted} | changes
         self._deleted = [key for key in (*self._deleted, *deleted) if key not in changes]
 
     def events(self, call: int | None = None) -> list[StateChangedEvent]:
+        self.of = None
         if not (self._changes or self._deleted):
             return []
         return [StateChangedEvent(changes=FrozenDict(self._changes), deleted=tuple(self._deleted), call=call)]

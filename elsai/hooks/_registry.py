@@ -28,7 +28,7 @@ class HookContext:
 _NAMES = {kind.__name__: kind for kind in (Event, HookContext, *TABLE)}
 
 
-@frozen
+@frozen(eq=False)
 class Hook:
     callback: Callable[..., Any]
     name: str

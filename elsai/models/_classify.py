@@ -55,8 +55,9 @@ _OVERFLOW_WORDS = re.compile(
     r"|exceeds? (the available )?context (size|limit)|context size has been exceeded"
     r"|input tokens exceed|exceeds the max_model_len|exceeds the maximum number of tokens"
     r"|reduce the length of the messages|too large for model|(prompt|input) is too long"
-    r"|maximum prompt length|longer than the (maximum model|model's context) length|exceeded model token limit"
-    r"|prompt token count of \d+ exceeds|too many total text bytes|model is loaded with context length"
+    r"|maximum prompt length|longer than the (maximum model|model's context) length"
+    r"|exceeded model token limit|prompt token count of \d+ exceeds"
+    r"|too many total text bytes|model is loaded with context length"
 )
 _CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
 

@@ -23,7 +23,6 @@ from elsai.models._sse import KEPT_BYTES, parse_body, sse_frames
 _LINGER_SECONDS = 0.25
 _PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
 _PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
-_EVENT_STREAM, _NO_REQUEST = {"content-type": "text/event-stream"}, httpx2.Request("POST", "/")
 
 
 class HttpOptions(TypedDict, total=False):

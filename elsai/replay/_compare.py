@@ -104,12 +104,12 @@ def _without_chance(value: Any) -> Any:
         return [_without_chance(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if value.get("type") == "Replace" and isinstance(given := value.get("value"), dict):
-        return (
-            value
-            if given.keys().isdisjoint(("toolUseId", "role"))
-            else value | {"value": _without_chance(given)}
-        )
+    given = value.get("value")
+    if isinstance(given, dict) and given.keys() not in (
+        {"role", "content"},
+        {"toolUseId", "status", "content"},
+    ):
+        return value  # a replaced input, which is the user's own data
     return {k: v if k in _USER_DATA else _without_chance(v) for k, v in value.items() if k not in _CHANCE}
 
 

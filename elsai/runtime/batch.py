@@ -19,7 +19,7 @@ from elsai.core.evolve_tools import UNKNOWN
 from elsai.core.frozen import FrozenDict
 from elsai.core.limits import remaining
 from elsai.core.messages import ToolResult, ToolUse, error_result, with_input
-from elsai.core.model import NO_USAGE
+from elsai.core.model import NO_USAGE, words_of
 from elsai.core.state import Call, State
 from elsai.core.values import Draft
 from elsai.errors import StoreError
@@ -41,6 +41,7 @@ class Job:
     task: asyncio.Task[None] | None = None
     timer: asyncio.TimerHandle | None = None
     started: float = 0.0
+    last_words: str = "The tool was cancelled."
     ending: tuple[ToolResult, e.Outcome, float] | None = None
 
 
@@ -85,8 +86,10 @@ class Batch:
         if tool._delegates:
             budget = remaining(state.run.opening.limits, state.run.tally)
             tokens = {name: left for name, left in budget.items() if name != "turns"}
+            log = call.child_log(state.session_id) if call.key else key
+            self._control.on_suspend = self.suspend_children
             parent = e.Parent(state.session_id, state.seq + 1)
-            context._delegation = Delegation(self._store, parent, tokens, dict(call.child_answers))
+            context._delegation = Delegation(self._store, log, parent, tokens, dict(call.child_answers))
         self.jobs[call.index] = job = Job(call, tool, context, draft)
         self._prepared.append(job)
 
@@ -113,6 +116,8 @@ class Batch:
         index, (result, outcome, duration_ms) = job.call.index, job.ending
         del self.jobs[index]
         link = job.context._delegation
+        if link is not None and link.suspend and outcome == "ran":
+            return []  # the call stays started, so a resume takes it up
         if link is not None and link.interrupts:
             return [
                 e.InterruptEvent(
@@ -137,6 +142,13 @@ class Batch:
         )
         return [*job.draft.events(index), event] if outcome == "ran" else [event]
 
+    def suspend_children(self) -> None:
+        for job in self.jobs.values():
+            if (link := job.context._delegation) and job.ending is None and job.tool.on_crash == "rerun":
+                link.suspend = True
+                if link.steer is not None:
+                    link.steer(False)
+
     def skip_prepared(self, why: str) -> None:
         for job in self._prepared:
             self._give_up(job, why)
@@ -145,6 +157,9 @@ class Batch:
     def abandon(self, why: str) -> list[asyncio.Task[None]]:
         """End every call now. Returns the tasks of sub-agents, which have logs of their own to close."""
         live = [job for job in self.jobs.values() if job.ending is None]
+        if why == "interrupted":  # as in a crash, a sub-agent is left to be resumed
+            self.suspend_children()
+            live = [job for job in live if not job.tool._delegates]
         for job in live:
             self._give_up(job, why)
         self._prepared.clear()
@@ -160,9 +175,11 @@ class Batch:
                 self._crash = error
                 return self._wake()
             logger.debug("The tool %s raised", job.tool.name, exc_info=True)
-            result = error_result(use, f"{type(error).__name__}: {error!s:.100000}".removesuffix(": "))
+            result = error_result(
+                use, f"{type(error).__name__}: {words_of(error):.100000}".removesuffix(": ")
+            )
         except asyncio.CancelledError:
-            result, outcome = error_result(use, f"The tool was cancelled. {UNKNOWN}"), "unknown"
+            result, outcome = error_result(use, f"{job.last_words} {UNKNOWN}"), "unknown"
         except KeyboardInterrupt as error:
             return self._control.on_keyboard_interrupt(error)
         except GeneratorExit:
@@ -178,8 +195,11 @@ class Batch:
         return self._end(job, result, "ran" if outcome == "ran" else "unknown")
 
     def _time_out(self, job: Job) -> None:
-        text = f"The call timed out after {job.tool.timeout:g} seconds. {UNKNOWN}"
-        self._stop(job, error_result(job.call.tool_use, text), "unknown")
+        job.last_words = f"The call timed out after {job.tool.timeout:g} seconds."
+        if job.tool._delegates:  # it ends as soon as it has closed its log and counted its tokens
+            self._cancel(job)
+        else:
+            self._stop(job, error_result(job.call.tool_use, f"{job.last_words} {UNKNOWN}"), "unknown")
 
     def _give_up(self, job: Job, why: str) -> None:
         event = close(job.call, why, started=job.task is not None or job.call.losses > 0)
@@ -187,7 +207,12 @@ class Batch:
 
     def _stop(self, job: Job, result: ToolResult, outcome: e.Outcome) -> None:
         self._end(job, result, outcome)
+        self._cancel(job)
+
+    def _cancel(self, job: Job) -> None:
         job.context.cancelled = True
+        if (link := job.context._delegation) and link.steer is not None:
+            link.steer(True)
         if job.task is not None:
             job.task.cancel()
 

@@ -5,6 +5,7 @@ only inside `interruptible`, so a commit is never cut in half.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from typing import Any, Self, TypeVar
@@ -31,6 +32,9 @@ class Control:
         self.task: asyncio.Task[Any] | None = None
         self._threshold: Wish | None = None
         self._fired = False
+        self._grace = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self.on_suspend: Callable[[], None] | None = None
 
     def request(self, wish: Wish) -> None:
         self.wish = max(self.wish, wish)
@@ -44,9 +48,9 @@ class Control:
         self.keyboard_interrupt = error
         self.request(LEAVE)
 
-    def interruptible(self, threshold: Wish) -> Self:
-        """A block that a wish this strong ends at its next wait. Check `interrupted` after it."""
-        self._threshold, self.interrupted = threshold, False
+    def interruptible(self, threshold: Wish, grace: float = 0) -> Self:
+        """A block that a wish this strong ends at a wait, after `grace` seconds. Then see `interrupted`."""
+        self._threshold, self._grace, self.interrupted = threshold, grace, False
         if self.wish >= threshold:
             self.loop.call_soon(self._interrupt)
         return self
@@ -56,6 +60,9 @@ class Control:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         fired, self._fired, self._threshold = self._fired, False, None
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         if error is None and not fired:
             return False
         if isinstance(error, KeyboardInterrupt):
@@ -80,9 +87,19 @@ class Control:
                 self.request(LEAVE)
 
     def _interrupt(self) -> None:
-        if self.task and self._threshold is not None and self.wish >= self._threshold and not self._fired:
+        if self.wish is SUSPEND and self.on_suspend is not None:
+            self.on_suspend()
+        if self.task is None or self._threshold is None or self.wish < self._threshold or self._fired:
+            return
+        if self._grace:
+            self._timer = self._timer or self.loop.call_later(self._grace, self._end_grace)
+        else:
             self._fired = True
             self.task.cancel()
+
+    def _end_grace(self) -> None:
+        self._grace = 0
+        self._interrupt()
 
     def _uncancel(self) -> None:
         while self.task and self.task.uncancel():

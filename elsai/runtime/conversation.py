@@ -15,7 +15,7 @@ from elsai.core.state import State
 from elsai.errors import ConcurrencyError
 from elsai.hooks._registry import HookContext, HookRegistry
 from elsai.runtime.bridge import run_sync, running_loop
-from elsai.runtime.control import LEAVE, SUSPEND, Control
+from elsai.runtime.control import CANCEL, LEAVE, SUSPEND, Control
 from elsai.runtime.journal import Journal
 from elsai.runtime.orders import Close, Order, require_done
 from elsai.runtime.recorder import Recorder, observe
@@ -34,14 +34,22 @@ class Conversation:
         self.setup, self.journal, self.hooks, self.subscribers = setup, journal, hooks, subscribers
         self._busy = threading.Lock()
         self._control: Control | None = None
+        self._after_write: list[Callable[[], None]] | None = None
 
     @property
     def idle(self) -> bool:
         return self._control is None
 
+    @property
+    def on_this_loop(self) -> bool:
+        return (control := self._control) is not None and control.loop is running_loop()
+
     def call(self, order: Order, context: HookContext) -> AgentResult[Any]:
-        if (control := self._control) is not None and control.loop is running_loop():
-            raise self._taken()  # waiting here would block the very loop that must finish it
+        if self.on_this_loop:  # waiting here would block the very loop that must finish it
+            raise ConcurrencyError(
+                f"The agent is busy with log {self.journal.session_id!r} on this event loop, which a sync "
+                "call would block. Use `await agent.invoke_async(...)`, or another agent.session()."
+            )
         return run_sync(partial(self.invoke, order, context))
 
     async def invoke(self, order: Order, context: HookContext) -> AgentResult[Any]:
@@ -76,7 +84,10 @@ class Conversation:
 
     def cancel(self, context: HookContext) -> None:
         journal = self.journal
-        while (control := self._control) is None:
+        while self._control is None and not self._stood_in_for():
+            if self._after_write is not None:  # from a subscriber of that write, which holds the log
+                self._after_write.append(partial(self.cancel, context))
+                return
             if journal.store.request_cancel(journal.session_id):
                 return
             try:
@@ -86,17 +97,20 @@ class Conversation:
                 return
             except ConcurrencyError:  # someone has just taken the log, and can now be asked
                 time.sleep(0.001)
-        control.cancel()
+        self.steer(True)
 
-    def suspend(self) -> None:
-        if (control := self._control) is not None:
-            control.request(SUSPEND)
+    def steer(self, cancel: bool) -> None:
+        """Cancel or suspend the run that is under way here, if there is one."""
+        if (control := self._control) is not None and not self._stood_in_for():
+            control.request(CANCEL if cancel else SUSPEND)
 
     def write(self, event: Event | None, context: HookContext) -> None:
         """Append outside a run. With `None`, only the initial messages are written."""
+        if self._stood_in_for():
+            return
         if not self._busy.acquire(blocking=False):
             raise self._taken()
-        journal = self.journal
+        journal, deferred = self.journal, list[Callable[[], None]]()
         try:
             try:
                 state = journal.open(lambda: None)
@@ -109,12 +123,16 @@ class Conversation:
                 events = journal.commit() if journal.pending else []
             finally:
                 journal.close()
+            self._after_write = deferred
             self.subscribers.publish(events)
             for written in events:
                 if type(written) in self.hooks._table:
                     run_sync(partial(observe, self.hooks, written, context))
         finally:
+            self._after_write = None
             self._busy.release()
+        for call in deferred:
+            call()
 
     def state(self, context: Callable[[], HookContext]) -> State:
         if (stand_in := STAND_IN.get()) is not None and stand_in[0] is self:
@@ -144,14 +162,31 @@ class Conversation:
         self._control = control = Control()
         recorder = Recorder(self.journal, self.subscribers, self.hooks, context, control, stream)
         task = control.task = control.loop.create_task(
-            _guarded(Runner(self.setup, recorder, control), order, control)
+            self._run(Runner(self.setup, recorder, control), order, control)
         )
-        task.add_done_callback(self._finished)
+        task.add_done_callback(lambda _: self._finish(control))  # in case it is cancelled before it begins
         return control, task
 
-    def _finished(self, _: object) -> None:
-        self._control = None
-        self._busy.release()
+    async def _run(self, runner: Runner, order: Order, control: Control) -> Outcome:
+        """The caller raises the exception: from a task, KeyboardInterrupt would end the event loop."""
+        try:
+            result = await runner.run(order)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return error
+        finally:
+            self._finish(control)
+        return control.keyboard_interrupt or result
+
+    def _finish(self, control: Control) -> None:
+        if self._control is control:
+            self._control = None
+            self._busy.release()
+
+    def _stood_in_for(self) -> bool:
+        """While a log is verified, its hooks must not touch the agent's real one."""
+        return (stand_in := STAND_IN.get()) is not None and stand_in[0] is self
 
     def _stale(self) -> bool:
         return next(self.read(self.journal.load().seq), None) is not None
@@ -162,17 +197,6 @@ class Conversation:
             "or cancel() it; for a parallel conversation, use agent.session(). During a run, only its hooks "
             "and tools can write state."
         )
-
-
-async def _guarded(runner: Runner, order: Order, control: Control) -> Outcome:
-    """The caller raises the exception: from a task, KeyboardInterrupt would end the event loop."""
-    try:
-        result = await runner.run(order)
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        return error
-    return control.keyboard_interrupt or result
 
 
 async def _leave(control: Control, task: asyncio.Task[Outcome]) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from attrs import evolve as changed
 
-from elsai.core.events import Event, ForkedEvent, stamp
+from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent, stamp
 from elsai.core.evolve import fold
 from elsai.core.result import status_of
 from elsai.errors import ConfigError, LogFormatError
@@ -28,7 +28,8 @@ def copy_log(events: Sequence[Event], store: Store, session_id: str) -> None:
         store.release(claim)
 
 
-def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: str) -> None:
+def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: str, source: object) -> None:
+    """When `source` is a store, the logs of unfinished sub-agents are forked too, as they stand now."""
     at = len(events) if at is None else at
     if type(at) is not int or not 0 < at <= len(events):
         raise ConfigError(f"Cannot fork at {at!r}: the log has events 1 to {len(events)}.")
@@ -40,3 +41,12 @@ def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: 
     forked = ForkedEvent(source=state.session_id)
     stamp(forked, at + 1, datetime.now(UTC), state.phase, session_id, state.invocation)
     copy_log([*events[:at], forked], store, session_id)
+    for call in state.run.open.values():
+        if (
+            isinstance(source, Store)
+            and call.key
+            and (child := list(source.read(call.child_log(state.session_id))))
+        ):
+            if isinstance(opening := child[0], BeforeInvocationEvent) and opening.parent is not None:
+                child[0] = changed(opening, parent=changed(opening.parent, session_id=session_id))
+            fork_log(child, None, store, changed(call, inherited=True).child_log(session_id), source)

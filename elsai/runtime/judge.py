@@ -38,17 +38,14 @@ class Judge:
         self._invalid = False
 
     async def hear(self, hooks: Sequence[Hook]) -> None:
-        """Later hooks see a replacement. A replaced tool input also goes back to the earlier ones."""
-        behind = 0
-        for position, hook in enumerate(hooks):
-            before = self._shown
-            await self._ask(hook, may_replace=True)
-            if self._invalid:
-                return
+        """Later hooks see a replacement. A replaced tool input also goes back to the others."""
+        waiting, rewriters = list(hooks), []
+        while waiting and not self._invalid:
+            hook, before = waiting.pop(0), self._shown
+            await self._ask(hook, may_replace=hook not in rewriters)  # or two rewriters would never finish
             if isinstance(before, e.BeforeToolCallEvent) and self._shown != before:
-                behind = position
-        for hook in hooks[:behind]:  # each has had its one rewrite, or two rewriters would never finish
-            await self._ask(hook, may_replace=False)
+                rewriters.append(hook)
+                waiting += [other for other in hooks if other is not hook and other not in waiting]
 
     async def _ask(self, hook: Hook, *, may_replace: bool) -> None:
         self.speaking = hook.name

@@ -13,7 +13,7 @@ from elsai.core.model import Failure
 from elsai.core.state import State
 from elsai.core.values import Draft
 from elsai.hooks._registry import HookContext, HookRegistry
-from elsai.runtime.control import LEAVE, Control
+from elsai.runtime.control import CANCEL, LEAVE, Control
 from elsai.runtime.journal import Journal
 from elsai.runtime.judge import Judge, call_hook
 from elsai.runtime.setup import DRAFT
@@ -23,6 +23,7 @@ from elsai.tools._tool import Tool
 
 T = TypeVar("T")
 
+GRACE_SECONDS = 1  # for a hook that begins when the run is already ending
 CUT_OFF = Failure("CancelledError", "The run was cancelled before the hooks finished.")
 
 
@@ -102,7 +103,7 @@ class Recorder:
         """Content that was meant for hooks which this agent lacks stays out of the history."""
         event = self.state.unjudged
         if event and not self.awaits_hooks() and type(event).__name__ in self.state.run.opening.guarded:
-            await self.record(e.CancelRequestedEvent(), e.VerdictEvent(subject=event.seq, error=CUT_OFF))
+            await self._withhold(event, None)
 
     async def mark_judged(self) -> None:
         """No later event will show that the last one's hooks finished, and a resume must not repeat them."""
@@ -120,7 +121,8 @@ class Recorder:
         judge = Judge(event, self.state, self.tools, self._context(draft))
         token, failure = DRAFT.set(draft), None
         try:
-            with self._control.interruptible(LEAVE):
+            threshold = CANCEL if self.state.interrupts() else LEAVE  # a pause waits for its hooks
+            with self._control.interruptible(threshold, GRACE_SECONDS * bool(self._control.wish)):
                 await judge.hear(self.hooks._table[type(event)])
         except Exception as error:
             self.hook_error, failure = self.hook_error or error, Failure.of(error)
@@ -131,17 +133,21 @@ class Recorder:
         elif self._control.interrupted:
             if self._control.wish is LEAVE and self.state.interrupts():
                 raise Unjudged
-            verdict = e.VerdictEvent(subject=event.seq, failed_hook=judge.speaking, error=CUT_OFF)
-            await self.record(e.CancelRequestedEvent(), verdict)
+            await self._withhold(event, judge.speaking)
         elif (writes := draft.events()) or judge.rulings:
             await self.record(e.VerdictEvent(subject=event.seq, rulings=tuple(judge.rulings)), *writes)
+
+    async def _withhold(self, event: e.Event, hook: str | None) -> None:
+        cancel = [] if self.state.run.cancelled else [e.CancelRequestedEvent()]
+        await self.record(*cancel, e.VerdictEvent(subject=event.seq, failed_hook=hook, error=CUT_OFF))
 
     async def _observe(self, event: e.Event) -> None:
         """What these hooks return or raise changes nothing. They may write state once the run is over."""
         draft = Draft(self.state) if isinstance(event, e.AfterInvocationEvent) else None
         token = DRAFT.set(draft)
         try:
-            await observe(self.hooks, event, self._context(draft) if draft else self.context)
+            with self._control.interruptible(LEAVE, GRACE_SECONDS):
+                await observe(self.hooks, event, self._context(draft) if draft else self.context)
         finally:
             DRAFT.reset(token)
         if draft is not None:

@@ -49,6 +49,13 @@ class Runner:
         self._leaving = False
 
     async def run(self, order: Order) -> AgentResult[Any]:
+        result = await self._carry_out(order)
+        if self._control.wish is CANCEL and self._state.phase is not DONE:  # it came just as the run paused
+            self._leaving = False
+            return await self._carry_out(Close())
+        return result
+
+    async def _carry_out(self, order: Order) -> AgentResult[Any]:
         recorder = self._recorder
         try:
             await recorder.open(force=order.force)
@@ -73,7 +80,10 @@ class Runner:
             await recorder.drain()
         if state.phase is DONE and state.run.error is not None and not closing:
             raise self._exception(state.run.error)
-        return result_of(state, output.decode) if output else result_of(state)
+        try:
+            return result_of(state, output.decode) if output else result_of(state)
+        except ValueError as error:
+            raise ConfigError(f"The logged answer does not fit this output_type: {error}") from None
 
     async def _connect(self) -> dict[str, Tool]:
         with self._control.interruptible(LEAVE):
@@ -187,6 +197,7 @@ class Runner:
         wish, batch, run = self._control.wish, self._batch, self._state.run
         if wish is SUSPEND:
             if batch.jobs:
+                batch.suspend_children()
                 await self._await_calls()
             else:
                 self._leaving = True
@@ -203,13 +214,14 @@ class Runner:
 
     async def _cancel_child(self, call: Call) -> None:
         """If the call is a sub-agent that is paused or was cut off, end its log too."""
-        journal, control = Journal(self._recorder.journal.store, str(call.key)), Control()
+        log = call.child_log(self._state.session_id)
+        journal, control = Journal(self._recorder.journal.store, log), Control()
         recorder = Recorder(journal, Subscribers(), HookRegistry(), self._recorder.context, control, None)
         with suppress(ElsaiError):  # the parent must end, whatever has become of the child
             await Runner(changed(self._setup, manager=None), recorder, control).run(Close())
         if (child := getattr(recorder, "state", None)) and child.seq:
             usage = admit_usage(child.run.tally.usage)
-            await self._record(changed(close(call, "cancelled", started=True), child=call.key, usage=usage))
+            await self._record(changed(close(call, "cancelled", started=True), child=log, usage=usage))
 
     async def _collect(self) -> None:
         batch = self._batch

@@ -62,10 +62,10 @@ class ScriptedModel:
             if not self._replies:
                 raise ModelError(f"The script has no reply for call {number}.")
             reply = self._replies.popleft()
-        if callable(reply):
-            reply = reply() if isinstance(reply, type) else reply(request)
+        if callable(reply) and not isinstance(reply, type):
+            reply = reply(request)
             reply = await reply if inspect.isawaitable(reply) else reply
-        if isinstance(reply, BaseException):
+        if isinstance(reply, BaseException | type):
             raise reply
         response = reply if isinstance(reply, ModelResponse) else self._response(reply, number)
         for block in response.message["content"]:

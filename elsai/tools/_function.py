@@ -42,7 +42,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
         if not callable(function):
             raise ConfigError(f"A tool is a function, not {function!r:.60}.")
-        inner = innermost(function)
+        inner, options = innermost(function), _inherited(function) | options
         name = options.get("name") or getattr(inner, "__name__", type(inner).__name__)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {name} is a generator. A tool returns one result.")
@@ -67,7 +67,7 @@ class FunctionTool(Tool, Generic[P, R]):
             del parameters[0]
         preset = self._function.keywords if isinstance(self._function, partial) else {}
         self._contexts: list[str] = []
-        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._positional = {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_ONLY}
         fields: list[Any] = []
         defaults = {}
         for parameter in parameters:
@@ -116,11 +116,18 @@ class FunctionTool(Tool, Generic[P, R]):
         given = {name: getattr(parsed, name) for name in self._names if name in arguments}
         for name in self._contexts:
             given[name] = context
-        ordered = [given.pop(name) for name in self._positional if name in given]
+        ordered = [given.pop(name, default) for name, default in self._positional.items()]
         if self._is_async:
             return await self._function(*ordered, **given)
         result = await in_thread(partial(self._function, *ordered, **given), self.name)
         return await result if inspect.isawaitable(result) else result
+
+
+def _inherited(function: Any) -> Options:
+    """A partial of a tool, or a decorator around one, must not shed its need for approval."""
+    while function is not None and not isinstance(function, FunctionTool):
+        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return {} if function is None else function._options
 
 
 @overload

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from attrs import define, field
@@ -25,12 +25,15 @@ class Delegation:
     """What passes between a call and the sub-agent that it runs, besides the prompt and the answer."""
 
     store: Any
+    log: str
     parent: Parent
     limits: dict[str, int]
     answers: dict[str, Answer]
     child: str | None = None
     usage: Usage = NO_USAGE
     interrupts: tuple[Interrupt, ...] = ()
+    suspend: bool = False  # asked for by the caller; it stays true only if the sub-agent was suspended
+    steer: Callable[[bool], None] | None = None  # cancels the running sub-agent, or if false suspends it
 
 
 @define(eq=False)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from importlib.resources import files
 
-from elsai.core.events import Event, ToolStartedEvent
+from elsai.core.events import Event, child_named_by
 from elsai.core.frozen import to_json
 from elsai.core.machine import edges
 from elsai.errors import LogFormatError
@@ -25,14 +25,10 @@ def render(events: Sequence[Event], source: object = None, fault: Exception | No
     while waiting:
         log, damage = waiting.popleft()
         stories.append(tell(log) | {"fault": damage and str(damage)})
-        for event in log:
-            if (
-                isinstance(source, Store)
-                and isinstance(event, ToolStartedEvent)
-                and event.idempotency_key in unread
-            ):
-                unread.remove(event.idempotency_key)
-                waiting += _child(source, event.idempotency_key)
+        for name in filter(None, map(child_named_by, log)):
+            if isinstance(source, Store) and name in unread:
+                unread.remove(name)
+                waiting += _child(source, name)
     data = {"logs": stories, "edges": [[start, end, name] for (start, end), name in edges().items()]}
     script = "\n".join(map(_file, _SCRIPTS))
     parts = {
