@@ -81,5 +81,5 @@ class ContextOverflowError(ModelError):
 
 def _missing_extra(extra: str, feature: str) -> ConfigError:
     return ConfigError(
-        f"{feature} needs the '{extra}' extra. In your clone of elsai, run: pip install '.[{extra}]'"
+        f"{feature} needs the '{extra}' extra. Reinstall with it; in a clone: pip install '.[{extra}]'"
     )

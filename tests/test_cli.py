@@ -141,6 +141,15 @@ def test_tail_follows_and_cancel_reaches_another_process(server):
             tail.kill()
 
 
+def test_last_goes_on_with_a_session_but_is_too_vague_to_approve_one_of_several(server):
+    server.will(chat_text("Hi."), PAY, PAY)
+    elsai("run", "a.json", "Hello.", "--session", "first")
+    assert data("run", "a.json", "Pay.", "--session", "last", code=3)["session_id"] == "first"
+    elsai("run", "a.json", "Pay.", code=3)
+    assert "Several" in elsai("resume", "a.json", "last", "--approve", "ask-8", code=2).stderr
+    assert elsai("--version").stdout.startswith("elsai 0.")
+
+
 def test_the_debugger_needs_only_an_export():
     assert [event["seq"] for event in data("show", GOLDEN, "-t", "retry", "-i", "1")] == [6, 7]
     assert "Slow down." in elsai("show", GOLDEN, "--errors").stdout

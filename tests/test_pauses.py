@@ -91,6 +91,13 @@ def test_a_persons_replacement_goes_before_the_guards_and_a_pause_repeats_no_hoo
     assert (first.reason, seen, open_agent.paid) == ("Sure?", [1, 2, 500], [1])
 
 
+def test_an_agent_that_lacks_the_tool_cannot_spend_the_approval(open_agent):
+    [asked] = (right := open_agent(PAY_1))("Go.").interrupts
+    with pytest.raises(ConfigError, match="lacks"):
+        scripted(store=right.store, session_id="s")[0].resume({asked.id: True})
+    assert open_agent().interrupts == (asked,)
+
+
 def test_a_paused_log_takes_no_prompt_until_it_is_cancelled(open_agent):
     open_agent(PAY_1)("Go.")
     agent = open_agent("Hi.")

@@ -36,12 +36,31 @@ Where = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Session = Annotated[str | None, typer.Option("--session", help="The session id to use.")]
+Session = Annotated[
+    str | None, typer.Option("--session", help="The session id to begin or go on with, or 'last'.")
+]
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
 Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
 Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
 Reason = Annotated[str, typer.Option(help="What the model is told about a denial.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"elsai {version('elsai')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 class Exit(IntEnum):
@@ -67,7 +86,11 @@ def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], C
             except (ElsaiError, OSError) as error:
                 if options.get("as_json"):
                     emit({"error": {"type": type(error).__name__, "message": str(error)}})
-                note(f"Error: {error}")
+                note(
+                    f"Error: {error.filename}: {error.strerror}."
+                    if isinstance(error, OSError) and error.filename
+                    else f"Error: {error}"
+                )
                 code = Exit.BAD_INPUT if isinstance(error, _BAD_INPUT) else Exit.FAILED
             raise typer.Exit(code)
 

@@ -69,7 +69,7 @@ def replay(
 @command()
 def request(
     log: LogName,
-    n: Annotated[int, typer.Argument(help="The number of a BeforeModelCall event.")],
+    n: Annotated[int | None, typer.Argument(help="A BeforeModelCall event; by default the last.")] = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
@@ -78,10 +78,12 @@ def request(
 
     from elsai.cli._find import find
     from elsai.cli._render import request_text
+    from elsai.hooks import BeforeModelCallEvent
     from elsai.replay import request_at
 
     found = find(log, store, partly=True)
-    sent = request_at(found.events, n)
+    calls = [event.seq for event in found.events if isinstance(event, BeforeModelCallEvent)]
+    sent = request_at(found.events, max(calls, default=1) if n is None else n)
     emit(attrs.asdict(sent)) if as_json else say(request_text(sent))
     return found.verdict()
 
@@ -110,7 +112,7 @@ def view(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Open a log in the browser, as one page that needs no network."""
+    """Open a log in the browser, as one offline page."""
     import tempfile
     import webbrowser
 
@@ -144,7 +146,7 @@ def diff(first: LogName, second: LogName, store: Where = None, as_json: AsJson =
         emit([attrs.asdict(difference) for difference in differences])
     else:
         for difference in differences[:20]:
-            show_difference(difference, ("first", "second"))
+            show_difference(difference, (first, second))
         say(f"Differences: {len(differences)}{' (20 shown; --json has all)' * (len(differences) > 20)}.")
     return Exit.FAILED if differences else Exit.DONE
 
@@ -160,7 +162,7 @@ def verify(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Check that today's agent would still do what the log says. No model is called."""
+    """Check today's agent against a log, with no model."""
     import attrs
 
     from elsai import replay as debugger

@@ -20,6 +20,7 @@ from elsai.core.frozen import MAX_BYTES, to_json
 from elsai.core.result import result_of
 from elsai.core.verdicts import Answer, Deny
 from elsai.errors import ConfigError, UnfinishedError
+from elsai.models._model import as_model
 from elsai.replay._describe import call_text, line, summary, tone
 from elsai.spec._load import Loader
 from elsai.subscribers._files import in_colour
@@ -52,7 +53,7 @@ class Driver:
         chat: bool = False,
         **overrides: Any,
     ) -> None:
-        given = {"store": where, "session_id": session, "model": model, **overrides}
+        given = {"store": where, "session_id": session, "model": model and as_model(model), **overrides}
         overrides = {key: value for key, value in given.items() if value is not None}
         self.agent: Agent[Any] = Loader(file).load(overrides, {"store": DEFAULT_STORE})
         self._root, self._file, self._where, self._model = self.agent, file, where, model
@@ -61,6 +62,8 @@ class Driver:
         self._live = sys.stdout.isatty() and not as_json
         self._mid_line = self._shown = False
         self._loop = asyncio.Runner()
+        if session == "last":
+            self.open(session)
 
     def __enter__(self) -> Self:
         signal.signal(signal.SIGTERM, self._terminate)
@@ -72,6 +75,8 @@ class Driver:
 
     def open(self, log: str) -> None:
         self.agent = self.agent.session(session_in(self.agent.store, log))
+        if (theirs := self.agent._state().run.opening.agent_name) not in (None, self.agent.name):
+            note(f"Warning: this log was written by the agent {theirs!r}, and {self._file} is another.")
 
     def begin(self, prompt: str) -> AgentResult[Any]:
         try:
@@ -196,12 +201,15 @@ def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -
 
 
 def read_prompt(given: str | None) -> str:
-    if given not in (None, "-"):
-        return str(given)
-    if sys.stdin.isatty() and given is None:
+    piped = given == "-" or (given is None and not sys.stdin.isatty())
+    if not (prompt := _read_stdin() if piped else given or "").strip():
         raise ConfigError(
             "Give a prompt, as an argument or on standard input. To converse, use `elsai chat`."
         )
+    return prompt
+
+
+def _read_stdin() -> str:
     if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise ConfigError(f"The prompt is over the limit of {MAX_BYTES // 2**20} MiB.")
     try:

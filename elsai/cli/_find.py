@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 from attrs import frozen
@@ -44,8 +45,9 @@ def session_in(store: Store, name: str) -> str:
         return matches[0]
     if matches:
         raise ConfigError(f"{len(matches)} logs start with {name!r}: {', '.join(map(repr, matches[:5]))}.")
-    hint = "See `elsai ls`." if names else "It has no logs; is --store right?"
-    raise ConfigError(f"There is no log {name!r} in {store}. {hint}")
+    close = get_close_matches(name[:100], names[:1000], n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "See `elsai ls`, or name another store with --store."
+    raise ConfigError(f"There is no file {name!r}, and no such log in {store}. {hint}")
 
 
 def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found:

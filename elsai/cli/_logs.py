@@ -17,7 +17,7 @@ def ls(store: Where = None, as_json: AsJson = False) -> None:
     """List the logs, newest first."""
     from elsai.stores._open import open_store
 
-    logs = open_store(store or DEFAULT_STORE).logs()
+    logs = (opened := open_store(store or DEFAULT_STORE)).logs()
     if as_json:
         emit(
             [
@@ -32,7 +32,7 @@ def ls(store: Where = None, as_json: AsJson = False) -> None:
         )
         return
     if not logs:
-        note("There are no logs.")
+        note(f"There are no logs in {opened}.")
         return
     rows = [("UPDATED", "STATUS", "EVENTS", "LOG")]
     for info in logs:

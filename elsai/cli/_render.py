@@ -86,7 +86,9 @@ def show_difference(difference: Difference, headings: tuple[str, str]) -> None:
     where = f" in {difference.path}" if difference.path else ""
     say(f"Event {difference.seq} ({difference.type}) differs{where}:")
     table = Table(
-        *(Column(heading, ratio=1, overflow="fold") for heading in headings), box=box.ROUNDED, expand=True
+        *(Column(Text(printable(heading)), ratio=1, overflow="fold") for heading in headings),
+        box=box.ROUNDED,
+        expand=True,
     )
     expected, actual = excerpts(difference, 600)
     table.add_row(Text(printable(expected), "green"), Text(printable(actual), "red"))

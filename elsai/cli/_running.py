@@ -20,6 +20,7 @@ from elsai.cli._app import (
     emit,
     say,
 )
+from elsai.errors import ConfigError
 
 
 @command()
@@ -59,6 +60,8 @@ def resume(
 
     answers = answers_of(approve, deny, reason)
     with Driver(file, store, None, model, quiet=quiet, as_json=as_json) as driver:
+        if answers and log == "last" and sum(i.status == "paused" for i in driver.agent.store.logs()) > 1:
+            raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         driver.open(log)
         return driver.finish(driver.resume(answers, force=force))
 
@@ -75,7 +78,7 @@ def chat(file: File, session: Session = None, model: ModelName = None, store: Wh
 
 @command()
 def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
-    """Check an agent file, without calling a model or starting a server."""
+    """Check an agent file. No model or server is contacted."""
     from elsai.spec import load_agent
 
     agent = load_agent(file, **({"store": store} if store else {}))
@@ -88,7 +91,7 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
 
 @command()
 def cancel(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
-    """End a log's invocation, whether it is running, paused or abandoned."""
+    """End a running, paused or abandoned invocation."""
     from elsai.agent import Agent
     from elsai.agent.conversation_manager import NullConversationManager
     from elsai.cli._find import session_in, store_at

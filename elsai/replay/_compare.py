@@ -4,6 +4,7 @@ Chance is times, jitter, generated ids, the order in which parallel calls finish
 attempts that a crash or a suspension abandoned.
 """
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
@@ -15,7 +16,6 @@ from attrs import frozen
 
 from elsai.core import events as e
 from elsai.core.codec import HEADER
-from elsai.core.frozen import to_json
 from elsai.replay._read import Log, events_of
 
 _CHANCE = frozenset(
@@ -90,7 +90,7 @@ def essence(event: e.Event) -> dict[str, Any]:
 def excerpts(difference: Difference, width: int = 300) -> tuple[str, str]:
     """Both values as text, from just before where they part."""
     values = (difference.expected, difference.actual)
-    texts = ["nothing" if value is None else to_json(value) for value in values]
+    texts = ["nothing" if value is None else json.dumps(value, ensure_ascii=False) for value in values]
     shared = next((i for i, (x, y) in enumerate(zip(*texts, strict=False)) if x != y), min(map(len, texts)))
     start = max(shared - width // 3, 0) if max(map(len, texts)) > width else 0
     one, other = (

@@ -89,8 +89,8 @@ def output_of(order: Order, state: State) -> OutputShape | None:
     return OutputShape(schema)
 
 
-def answers(order: Resume, state: State, tools: Mapping[str, Tool]) -> list[e.AnswerEvent]:
-    """All the answers, checked before any is logged."""
+def answers(order: Resume, state: State, tools: Mapping[str, Tool] | None) -> list[e.AnswerEvent]:
+    """All the answers, checked before any is logged, and against the agent's tools if those are known."""
     waiting = {interrupt.id: interrupt for interrupt in state.interrupts()}
     events = []
     for key, given in order.answers.items():
@@ -100,7 +100,9 @@ def answers(order: Resume, state: State, tools: Mapping[str, Tool]) -> list[e.An
                 f"Log {state.session_id!r} has no open interrupt {key!r}; an answer counts once. "
                 f"Open now: {', '.join(waiting) or 'none'}."
             )
-        answer = _admit_answer(given, asked, tools)
+        answer, name = _admit_answer(given, asked, tools or {}), state.run.open[asked.call].tool_use["name"]
+        if tools is not None and name not in tools and (answer is True or isinstance(answer, Replace)):
+            raise ConfigError(f"{key} is a call to {name!r}, which this agent lacks. Is it the right agent?")
         events.append(
             e.AnswerEvent(
                 call=asked.call, tool_use=asked.tool_use, id=key, answer=answer, metadata=order.metadata

@@ -163,6 +163,8 @@ class Loader:
     def _model_of(self, entry: shape.ModelEntry) -> Any:
         if not self._models:
             return None
+        if isinstance(entry, str) and ".py:" in entry:
+            entry = shape.Custom(use=entry)
         if isinstance(entry, shape.Custom):
             return as_model(self._custom(attrs.evolve(entry, options=self._expand(entry.options))))
         if isinstance(entry, shape.Fallbacks):

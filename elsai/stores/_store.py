@@ -151,8 +151,8 @@ def listed_status(status: str, *, has_writer: bool) -> str:
 
 def busy(session_id: str) -> ConcurrencyError:
     return ConcurrencyError(
-        f"Log {session_id!r} is being written by another agent or process. Wait for it or cancel() it; "
-        "if it is frozen, take over with resume(force=True)."
+        f"Log {session_id!r} is being written by another agent or process. Wait for it, or cancel it. "
+        "If it is frozen, take over with resume(force=True) or `elsai resume --force`."
     )
 
 

@@ -96,7 +96,7 @@ class Client:
             if not mapping("answers", answers):
                 raise ConfigError("There are no answers to give.")
             payload["answers"] = [
-                event.to_dict() for event in orders.answers(orders.Resume(answers=answers), state, {})
+                event.to_dict() for event in orders.answers(orders.Resume(answers=answers), state, None)
             ]
         return await self._send(submission, await self._agent_of(session_id), "answer", payload)
 

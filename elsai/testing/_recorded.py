@@ -63,10 +63,10 @@ class RecordedRun:
             divergence := divergence
             or verify(events, agent, live_tools, ignore, invocation_state=shared).divergence
         ):
+            how = "export a new run over that file" if run is None else "record again with --elsai-record"
+            advice = f"See the log with `elsai view`. If the change is meant, {how}."
             pytest.fail(
-                f"The agent no longer does what {path} recorded.\n{divergence}\n"
-                f"See it with `elsai view`. If the change is meant, record again with --elsai-record.",
-                pytrace=False,
+                f"The agent no longer does what {path} recorded.\n{divergence}\n{advice}", pytrace=False
             )
         state = fold(events)
         shape = output_of(Resume(output=output), state)
