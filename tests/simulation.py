@@ -12,13 +12,12 @@ from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelRetryStrategy
 from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
-from elsai.core.evolve import fold
 from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, OutputError, StoreError
 from elsai.models import ModelResponse, TextDelta
 from elsai.replay import request_at, verify
 from elsai.stores import MemoryStore, Store
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
-from tests.support import assert_valid_request
+from tests.support import assert_is_its_log, assert_valid_request
 
 FAULTS = ("before", "after", "repeat")  # crash before the append, lose its acknowledgement, or send it twice
 TOOLS = ("pay", "fetch", "ship", "refund")
@@ -229,7 +228,7 @@ class World:
                 Exception
             ) as error:  # a logged failure of another process is revived under elsai's own class
                 assert agent.phase is Phase.DONE and "HookError" in str(error), repr(error)
-            assert agent._conversation.journal.load() == fold(agent.log)
+            assert_is_its_log(agent)
         raise AssertionError("the run never ends")
 
     def check(self):

@@ -11,6 +11,7 @@ import pytest
 
 from elsai import Agent
 from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.core.checkpoint import from_checkpoint, to_checkpoint
 from elsai.core.evolve import fold
 from elsai.models import ModelResponse, TextDelta
 from elsai.testing import ScriptedModel
@@ -76,7 +77,9 @@ def assert_valid_request(messages):
 
 
 def assert_is_its_log(agent):
-    assert fold(agent.log) == agent._conversation.journal.load()
+    state = fold(agent.log)
+    assert state == agent._conversation.journal.load()
+    assert state.phase != "Done" or from_checkpoint(to_checkpoint(state)) == state
 
 
 def streamed(agent, *arguments, **options):

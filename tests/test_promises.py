@@ -15,7 +15,7 @@ from elsai import hooks as h
 from elsai.core.codec import VERSION
 from elsai.replay import read_log, replay
 from elsai.stores import SQLiteStore
-from tests.support import ROOT, scripted
+from tests.support import ROOT, assert_is_its_log, scripted
 from tools.generators import surface
 
 FORMATS = [ROOT / "specs" / "logs" / f"v{version}" for version in range(1, VERSION + 1)]
@@ -44,9 +44,9 @@ def test_a_golden_log_opens_whole_and_goes_on(golden, tmp_path):
         assert all(read_log(store, info.session_id) for info in store.logs())
         snapshot = json.loads(json.dumps(attrs.asdict(replay(log))))
         assert json.loads((golden / "snapshot.json").read_bytes()).items() <= snapshot.items()
-        assert (
-            str(scripted("Still here.", store=store, session_id="everything")[0]("Hello?")) == "Still here."
-        )
+        agent, _ = scripted("Still here.", store=store, session_id="everything")
+        assert_is_its_log(agent)  # if only this fails, raise the revision in core/checkpoint.py
+        assert str(agent("Hello?")) == "Still here."
 
 
 def test_the_newest_golden_log_has_every_event_and_verdict_and_fits_the_schema():

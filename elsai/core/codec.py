@@ -45,7 +45,7 @@ _VERDICTS = {verdict.__name__: verdict for verdict in get_args(Verdict)}
 
 
 def to_dict(event: Event) -> dict[str, Any]:
-    data = _converter().unstructure(event)
+    data = log_converter().unstructure(event)
     name = data.pop("type", type(event).__name__)
     data |= data.pop("data", {})
     plain: dict[str, Any] = thaw({"v": VERSION, "seq": event.seq, "type": name} | data)
@@ -104,14 +104,14 @@ def _describe(error: BaseException, _: object) -> str:
 
 @cache
 def _writer(name: str) -> Callable[[Event], dict[str, Any]]:
-    return make_dict_unstructure_fn(TYPES[name], _converter(), _cattrs_omit_if_default=True, **_NO_HEADER)
+    return make_dict_unstructure_fn(TYPES[name], log_converter(), _cattrs_omit_if_default=True, **_NO_HEADER)
 
 
 @cache
 def _reader(name: str) -> Callable[[Any, Any], Event]:
     """The name "" reads a header alone."""
     cls = {**TYPES, "": Event, "UnknownEvent": UnknownEvent}[name]
-    return make_dict_structure_fn(cls, _converter(), **(_NO_HEADER if name else {}))
+    return make_dict_structure_fn(cls, log_converter(), **(_NO_HEADER if name else {}))
 
 
 def strict_converter(**options: Any) -> cattrs.Converter:
@@ -139,7 +139,7 @@ def strict_converter(**options: Any) -> cattrs.Converter:
 
 
 @cache
-def _converter() -> cattrs.Converter:
+def log_converter() -> cattrs.Converter:
     converter = strict_converter(unstruct_collection_overrides={tuple: list, Sequence: list})
 
     def payload(kind: Any, check: Callable[[Any], object]) -> None:

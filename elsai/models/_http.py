@@ -22,7 +22,6 @@ from elsai.models._sse import KEPT_BYTES, parse_body, sse_frames
 
 _LINGER_SECONDS = 0.25
 _PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
-_PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
 
 
 class HttpOptions(TypedDict, total=False):

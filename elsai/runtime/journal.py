@@ -13,12 +13,14 @@ from typing import NoReturn
 
 from elsai.core.events import BeforeInvocationEvent, Event, HistoryReplacedEvent, stamp
 from elsai.core.evolve import evolve
-from elsai.core.machine import next_phase
+from elsai.core.machine import DONE, next_phase
 from elsai.core.messages import LoggedMessage
 from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ElsaiError, LogFormatError, StoreError
 from elsai.stores import Claim, Store
+
+CHECKPOINT_EVENTS = 1000  # fewer are folded about as fast as a checkpoint is read
 
 _first_load = threading.Lock()
 
@@ -32,6 +34,7 @@ class Journal:
         self.pending: list[Event] = []
         self._state: State | None = None
         self._claim: Claim | None = None
+        self._checkpointed = 0  # the `seq` of the last checkpoint that is known here
 
     @property
     def loaded(self) -> State | None:
@@ -39,7 +42,7 @@ class Journal:
 
     def load(self) -> State:
         if (state := self._state) is None:
-            state = self._catch_up(State(self.session_id))
+            state = self._catch_up(self._start())
             with _first_load:
                 state = self._state = self._state or state
         return state
@@ -47,7 +50,7 @@ class Journal:
     def refresh(self) -> State:
         """Catch up with other writers. Nobody may be running the log here."""
         state, self._state = self._state, None
-        self._state = self._catch_up(state or State(self.session_id))
+        self._state = self._catch_up(state or self._start())
         return self._state
 
     def open(self, on_cancel: Callable[[], None], *, force: bool = False) -> State:
@@ -55,7 +58,7 @@ class Journal:
         self._claim = self.store.claim(self.session_id, on_cancel, force=force)
         state, self._state = self._state, None
         if state is None or not self._is_prefix(state, self._claim):
-            state = State(self.session_id)
+            state = self._start() if self._claim.seq >= CHECKPOINT_EVENTS else State(self.session_id)
         self._state = state = self._catch_up(state) if state.seq < self._claim.seq else state
         if state.unknown is not None:
             raise LogFormatError(
@@ -102,8 +105,26 @@ class Journal:
         if self.pending:
             self._state, self.pending = None, []
         if claim is not None:
-            with suppress(StoreError):  # the work is safe, and a store sees to claims it could not release
-                self.store.release(claim)
+            try:
+                self._offer_checkpoint(claim)
+            finally:
+                with suppress(StoreError):  # the work is safe, and a store sees to claims it cannot release
+                    self.store.release(claim)
+
+    def _offer_checkpoint(self, claim: Claim) -> None:
+        """A longer history waits longer, so that the cost per event stays flat."""
+        state = self._state
+        if state is None or state.phase is not DONE or state.unknown is not None:
+            return
+        if state.seq - self._checkpointed >= max(CHECKPOINT_EVENTS, len(state.messages)):
+            self._checkpointed = state.seq
+            with suppress(StoreError):
+                self.store._keep_checkpoint(claim, state)
+
+    def _start(self) -> State:
+        state = self.store._checkpoint(self.session_id) or State(self.session_id)
+        self._checkpointed = state.seq
+        return state
 
     def _is_prefix(self, state: State, claim: Claim) -> bool:
         """It is not, when the log was deleted and begun again."""

@@ -12,22 +12,24 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import Any
 from weakref import WeakSet
 
+from elsai.core.checkpoint import to_checkpoint
 from elsai.core.events import Event
+from elsai.core.frozen import MAX_BYTES
+from elsai.core.state import State
 from elsai.errors import ElsaiError, StoreError
+from elsai.stores._checkpoints import CheckpointedStore
 from elsai.stores._rows import from_micros
-from elsai.stores._sql import Head, Query, SqlClaim, SqlStore, name_of
+from elsai.stores._sql import Head, Query, SqlClaim, name_of
 from elsai.stores._store import UNFINISHED, Claim, LogInfo, busy, listed_status
 from elsai.stores._writer import Job, Writer
 
 _stores: WeakSet["SharedStore"] = WeakSet()
 
 
-class SharedStore(SqlStore):
-    _LOCK_ROW: ClassVar[str] = ""
-
+class SharedStore(CheckpointedStore):
     def __init__(self, place: str) -> None:
         self._place = place
         self._start_afresh()
@@ -147,6 +149,7 @@ class SharedStore(SqlStore):
                 if self._has_writer(query, head):
                     raise busy(session_id)
                 query("DELETE FROM elsai_commits WHERE log = ?", [head.log])
+                query("DELETE FROM elsai_checkpoints WHERE log = ?", [head.log])
                 query("DELETE FROM elsai_logs WHERE id = ?", [head.log])
                 self._forget(query, session_id)
 
@@ -155,6 +158,12 @@ class SharedStore(SqlStore):
 
     def close(self) -> None:
         self._writer.stop()
+
+    def _keep_checkpoint(self, claim: Claim, state: State) -> None:
+        data = to_checkpoint(state)
+        if isinstance(claim, SqlClaim) and len(data) <= MAX_BYTES:
+            work = partial(self._replace_checkpoint, claim, state.seq, data)
+            self._writer.run(Job(work, partial(self._failure, f"keep a checkpoint of {claim.session_id!r}")))
 
     def _appending(self, claim: Claim, events: Sequence[Event], status: str) -> Job:
         def failed(error: Exception) -> Exception:

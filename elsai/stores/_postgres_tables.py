@@ -25,6 +25,9 @@ _STEPS = (
         PRIMARY KEY (log, last_seq)
     );
     CREATE INDEX elsai_commits_in_order ON elsai_commits (xid, id);
+    CREATE TABLE elsai_checkpoints (
+        log bigint PRIMARY KEY, seq bigint NOT NULL, checksum bytea NOT NULL, data bytea NOT NULL
+    );
     CREATE TABLE elsai_inbox (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key bytea NOT NULL UNIQUE, name bytea NOT NULL,
         agent text NOT NULL, kind text NOT NULL, payload bytea, invocation bigint, refusal bytea

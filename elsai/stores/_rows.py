@@ -1,9 +1,12 @@
 """Events as a database's rows.
 
 A row holds one commit, as a JSON array of `[type, microseconds, phase, invocation, fields]`, with a
-checksum that is chained to the row before. Each payload is written once: where a message, a call or a
-result is met again within a turn, a number gives its place among that turn's `_payloads`. A row's `base`
-is the `seq` at which the turn of its first event began, which is where a reader has to start.
+checksum that is chained to the row before. After a row's first event, the time counts from the event
+before, and a phase that stays is "".
+
+Each payload is written once: where a message, a call or a result is met again within a turn, a number
+gives its place among that turn's `_payloads`. A row's `base` is the `seq` at which the turn of its first
+event began, which is where a reader has to start.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,11 +66,17 @@ class RowWriter:
 
     def _row(self, events: Sequence[e.Event]) -> Row:
         first, last, base, previous = events[0].seq, events[-1].seq, self.base, self.checksum
-        data = _encode([self._entry(event) for event in events])
+        entries: list[tuple[Any, ...]] = []
+        time, phase = _EPOCH, None
+        for event in events:
+            micros, entered = (event.time - time) // _TICK, "" if event.phase is phase else event.phase
+            entries.append((e.type_name(event), micros, entered, event.invocation, self._fields(event)))
+            time, phase = event.time, event.phase
+        data = _encode(entries)
         self.checksum = _checksum(self._name, first, last, base, VERSION, previous, data)
         return Row(first, last, base, VERSION, previous, self.checksum, data)
 
-    def _entry(self, event: e.Event) -> tuple[Any, ...]:
+    def _fields(self, event: e.Event) -> dict[str, Any]:
         fields = fields_of(event)
         if self._payloads and type(event) is not e.UnknownEvent:
             for name in _SHARED_FIELDS:
@@ -77,7 +86,7 @@ class RowWriter:
                 blocks = [self._block(block) for block in event.message["content"]]
                 fields["message"] = {**event.message, "content": blocks}
         self._remember(event)
-        return e.type_name(event), to_micros(event.time), event.phase, event.invocation, fields
+        return fields
 
     def _block(self, block: Any) -> Any:
         return {**block, "toolResult": self._place(block["toolResult"])} if "toolResult" in block else block
@@ -106,17 +115,20 @@ class RowReader:
 
     def events(self, row: Row) -> Iterator[e.Event]:
         self._check(row)
-        self.checksum = row.checksum
+        time, phase = _EPOCH, ""
         try:
-            for kind, micros, phase, invocation, fields in _decode(row.data)[self.seq + 1 - row.first :]:
+            for seq, (kind, micros, entered, invocation, fields) in enumerate(_decode(row.data), row.first):
+                time, phase = time + _TICK * micros, entered or phase
+                if seq <= self.seq:
+                    continue
                 if kind in _MAY_REFER:
                     self._resolve(fields)
-                header = self.seq + 1, from_micros(micros), phase, self._session_id, invocation
+                header = seq, time, phase, self._session_id, invocation
                 event = from_fields(kind, header, fields, row.version)
                 if isinstance(event, _ENDS_TURN):
                     self._payloads = []
                 self._payloads += _payloads(event)
-                self.seq += 1
+                self.seq = seq
                 yield event
         except LogFormatError as error:
             raise LogFormatError(f"Log {self._session_id!r} in {self._place}: {error}") from None
@@ -124,6 +136,11 @@ class RowReader:
             raise self.damaged(f"its row cannot be read ({error})") from None
         if self.seq != row.last:
             raise self.damaged("its row is incomplete")
+
+    def skip(self, row: Row) -> None:
+        """Check a row without decoding it."""
+        self._check(row)
+        self.seq = row.last
 
     def damaged(self, cause: str) -> LogFormatError:
         return LogFormatError(
@@ -145,6 +162,7 @@ class RowReader:
             raise self.damaged("its row does not match its checksum")
         if self.checksum not in (None, row.previous):
             raise self.damaged("its row does not follow from the row before")
+        self.checksum = row.checksum
 
     def _resolve(self, fields: dict[str, Any]) -> None:
         for name in _SHARED_FIELDS:

@@ -6,7 +6,7 @@ A log's own row holds its head (last `seq`, checksum and open turn), so a lost t
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from attrs import define
 
@@ -18,6 +18,7 @@ from elsai.stores._store import Claim, Commit, Store, out_of_step, taken_over
 Query: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 
 ROW = "first_seq, last_seq, base, version, previous, checksum, data"
+_FOLLOWING = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
 _PAGE = 256
 
 
@@ -40,9 +41,9 @@ class SqlClaim(Claim):
 
 
 class SqlStore(Store):
-    """An UPDATE gives one row, with the number that it changed. Queries use `?`,
-    and name the tables `elsai_logs` and `elsai_commits`."""
+    """Queries use `?`. An UPDATE gives one row, with the number of rows that it changed."""
 
+    _LOCK_ROW: ClassVar[str] = ""
     _place: str  # names the database in errors
 
     @abstractmethod
@@ -74,13 +75,19 @@ class SqlStore(Store):
     def _events(self, query: Query, session_id: str, head: Head, after: int) -> Iterator[Event]:
         if after >= head.seq:
             return
-        following = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
-        start = query(f"SELECT first_seq, base {following}", [head.log, after, 1]) if after else [(1, 1)]
+        start = query(f"SELECT first_seq, base {_FOLLOWING}", [head.log, after, 1]) if after else [(1, 1)]
         first, base = start[0] if start else (after + 1, after + 1)
         known = type(base) is int and type(first) is int and 0 < base <= first <= after + 1
         reader = RowReader(session_id, self._place, base if known else 1)
+        for row in self._rows(query, session_id, head, reader):
+            for event in reader.events(row):
+                if event.seq > after:
+                    yield event
+
+    def _rows(self, query: Query, session_id: str, head: Head, reader: RowReader) -> Iterator[Row]:
+        """The rows from where `reader` is to the head. The caller passes each to it."""
         while reader.seq < head.seq:
-            rows = query(f"SELECT {ROW} {following}", [head.log, reader.seq, _PAGE])
+            rows = query(f"SELECT {ROW} {_FOLLOWING}", [head.log, reader.seq, _PAGE])
             if not rows:
                 now = self._head(query, session_id)
                 if now is None or now.log != head.log:  # deleted meanwhile
@@ -88,7 +95,7 @@ class SqlStore(Store):
                 raise reader.damaged(f"the rows from there to event {head.seq} are missing")
             for row in rows:
                 if reader.seq < head.seq:
-                    yield from (event for event in reader.events(Row(*row)) if event.seq > after)
+                    yield Row(*row)
         if reader.checksum != head.checksum:
             raise reader.damaged("the log does not end where its heading says")
 

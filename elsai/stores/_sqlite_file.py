@@ -29,6 +29,8 @@ _TABLES = (
         id INTEGER PRIMARY KEY AUTOINCREMENT, log INTEGER NOT NULL, first_seq INTEGER NOT NULL,
         last_seq INTEGER NOT NULL, base INTEGER NOT NULL, version INTEGER NOT NULL, previous BLOB NOT NULL,
         checksum BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (log, last_seq))""",
+    """CREATE TABLE elsai_checkpoints (
+        log INTEGER PRIMARY KEY, seq INTEGER NOT NULL, checksum BLOB NOT NULL, data BLOB NOT NULL)""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_LAYOUT}",
 )

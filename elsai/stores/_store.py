@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from attrs import define, frozen
 
 from elsai.core.events import Event
+from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError, ConflictError
 
 POLL_SECONDS = 0.1
@@ -116,6 +117,13 @@ class Store(ABC):
                 yield commit
             if not commits:
                 await asyncio.sleep(POLL_SECONDS)
+
+    def _checkpoint(self, session_id: str) -> State | None:
+        """What the log's first events add up to, if the store has kept that."""
+        return None
+
+    def _keep_checkpoint(self, claim: Claim, state: State) -> None:  # noqa: B027 (it is only a cache)
+        """Offered between invocations, with the state of the whole log."""
 
     def _read_all(self, session_id: str, after: int) -> list[Event]:
         return list(self.read(session_id, after))
