@@ -63,12 +63,7 @@ def test_each_payload_is_stored_once_even_across_a_pause(tmp_path):
     asked = scripted(tool_call("echo", text="argument"), **options)[0]("question").interrupts[0]
     scripted("conclusion", **options)[0].resume({asked.id: True})
     stored = b"".join(data for (data,) in sql(tmp_path / "log.db", "SELECT data FROM elsai_commits"))
-    assert [stored.count(word) for word in (b"question", b"argument", b"ARGUMENT", b"conclusion")] == [
-        1,
-        1,
-        1,
-        1,
-    ]
+    assert {stored.count(word) for word in (b"question", b"argument", b"ARGUMENT", b"conclusion")} == {1}
 
 
 def test_awkward_text_is_stored_intact(tmp_path):

@@ -106,6 +106,14 @@ def test_a_command_id_counts_once_and_prompts_queue_in_order(fleet):
     assert "elsai.drive" in told and "paid" not in told and second.seq == 2
 
 
+def test_each_submission_to_a_long_log_keeps_its_own_result(fleet):
+    sent = [fleet.submit(prompt) for prompt in ("a", "b " * 350, "c d")]
+    fleet.hire()
+    last = str(fleet.wait(sent[-1]))
+    assert fleet.client._inbox.store._checkpoint("s").invocation == 2
+    assert (last, [str(fleet.wait(one)).count("success") for one in sent]) == ("success success", [1, 350, 2])
+
+
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_worker_lost_in_a_tool_is_replaced(fleet, blow):
     fleet.hire()

@@ -44,7 +44,10 @@ def show(
 
     found = find(log, store, partly=True)
     events = chosen(found.events, types, invocation, errors=errors)
-    emit([event.to_dict() for event in events]) if as_json else timeline(found.events, events, full=full)
+    if as_json:
+        emit([event.to_dict() for event in events])
+    else:
+        timeline(found.events, events, full=full)
     return found.verdict()
 
 
@@ -62,7 +65,10 @@ def replay(
 
     found = find(log, store, partly=True)
     snapshot = debugger.replay(found.events, until)
-    emit(snapshot_data(snapshot)) if as_json else say(snapshot_text(snapshot))
+    if as_json:
+        emit(snapshot_data(snapshot))
+    else:
+        say(snapshot_text(snapshot))
     return found.verdict()
 
 
@@ -84,7 +90,10 @@ def request(
     found = find(log, store, partly=True)
     calls = [event.seq for event in found.events if isinstance(event, BeforeModelCallEvent)]
     sent = request_at(found.events, max(calls, default=1) if n is None else n)
-    emit(attrs.asdict(sent)) if as_json else say(request_text(sent))
+    if as_json:
+        emit(attrs.asdict(sent))
+    else:
+        say(request_text(sent))
     return found.verdict()
 
 
@@ -126,7 +135,10 @@ def view(
     html = render(found.events, found.source, found.fault)
     with open(page, "w", encoding="utf-8", opener=private) as file:
         file.write(html)
-    emit({"page": str(page)}) if as_json else say(str(page))
+    if as_json:
+        emit({"page": str(page)})
+    else:
+        say(str(page))
     if output is None and sys.stdout.isatty():
         webbrowser.open(page.as_uri())
     return found.verdict()
@@ -178,9 +190,10 @@ def verify(
     if as_json:
         emit({"ok": outcome.ok, **attrs.asdict(outcome)})
     else:
-        say(str(outcome)) if outcome.divergence is None else show_difference(
-            outcome.divergence, ("expected", "actual")
-        )
+        if outcome.divergence is None:
+            say(str(outcome))
+        else:
+            show_difference(outcome.divergence, ("expected", "actual"))
     return Exit.DONE if outcome.ok else Exit.FAILED
 
 

@@ -225,6 +225,4 @@ def _ask(reason: str, use: Mapping[str, Any]) -> Answer:
     if not (typed := sys.stdin.readline()):
         raise EOFError
     reply = typed.strip()
-    return (
-        True if reply.lower() in ("y", "yes") else False if reply.lower() in ("", "n", "no") else Deny(reply)
-    )
+    return {"y": True, "yes": True, "": False, "n": False, "no": False}.get(reply.lower(), Deny(reply))

@@ -99,9 +99,10 @@ def submit(
         else:
             sent = await client.submit(name, text, session_id=session, command_id=command_id)
         if not wait:
-            emit({"session_id": sent.session_id, "command_id": sent.command_id}) if as_json else say(
-                sent.session_id
-            )
+            if as_json:
+                emit({"session_id": sent.session_id, "command_id": sent.command_id})
+            else:
+                say(sent.session_id)
             return Exit.DONE
         note(f"Waiting for a worker that serves {name} to run log {sent.session_id}.")
         code = report(result := await client.wait(sent), sent.session_id, as_json=as_json)

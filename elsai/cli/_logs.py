@@ -95,7 +95,10 @@ def import_(
     events = read_log(path)
     session_id = check_session_id(events[0].session_id if session is None else session)
     copy_log(events, store_at(store), session_id)
-    emit({"session_id": session_id, "seq": len(events)}) if as_json else say(session_id)
+    if as_json:
+        emit({"session_id": session_id, "seq": len(events)})
+    else:
+        say(session_id)
 
 
 @command()
@@ -110,7 +113,10 @@ def check(log: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
     if as_json:
         emit({"ok": fault is None, "seq": count, "error": fault})
     else:
-        note(f"Error: {fault}") if fault else say(f"All {count} events are sound.")
+        if fault:
+            note(f"Error: {fault}")
+        else:
+            say(f"All {count} events are sound.")
     return Exit.FAILED if fault else Exit.DONE
 
 
@@ -125,4 +131,7 @@ def rm(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
         children = children_of(logs, session_id)
         logs.delete(session_id)
         doomed += children
-    emit({"deleted": doomed}) if as_json else say("\n".join(f"Deleted {name}." for name in doomed))
+    if as_json:
+        emit({"deleted": doomed})
+    else:
+        say("\n".join(f"Deleted {name}." for name in doomed))

@@ -108,6 +108,7 @@ def cancel(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
         "cancelled": "is cancelled",
         "finished": "had already finished",
     }
-    emit({"session_id": session_id, "outcome": outcome}) if as_json else say(
-        f"Log {session_id} {words[outcome]}."
-    )
+    if as_json:
+        emit({"session_id": session_id, "outcome": outcome})
+    else:
+        say(f"Log {session_id} {words[outcome]}.")

@@ -105,9 +105,8 @@ class BedrockModel(HttpModel):
     def _parts(self, block: Json, history: History, names: set[str]) -> list[dict[str, Any]]:
         if "text" in block:
             return [{"text": block["text"]}] if block["text"].strip() else []
-        if not history.request.tools and (
-            "toolUse" in block or "toolResult" in block
-        ):  # refused without tools
+        about_a_call = "toolUse" in block or "toolResult" in block
+        if about_a_call and not history.request.tools:  # Bedrock would refuse it as a block
             return [{"text": transcript([{"role": "", "content": [block]}]).removeprefix(": ")}]
         if use := block.get("toolUse"):
             name = tool_name(use)

@@ -70,11 +70,8 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
     details = json.dumps(error.get("details"))
     hint = _wait_hint(headers, details)
     label = " ".join(dict.fromkeys([f"HTTP {status}"] * bool(status) + [c for c in codes if not c.isdigit()]))
-    text, words, known = (
-        f"{message:.2000} ({label})" if label else message[:2000],
-        message.lower(),
-        set(codes),
-    )
+    text = f"{message:.2000} ({label})" if label else message[:2000]
+    words, known = message.lower(), set(codes)
 
     throttled = status in (429, 498) or (status == 402 and hint is not None) or bool(known & _THROTTLE_CODES)
     daily = re.search(r'"quotaId": "[^"]*PerDay', details) or (

@@ -49,10 +49,8 @@ class HttpModel(ABC):
         self.model_id, self._name = model_id, f"{provider}:{model_id}"
         self._base_url, self._api_key = _checked_url(options.get("base_url")), options.get("api_key")
         self._headers = _checked_headers(options.get("headers") or {})
-        self._max_tokens, self._params = (
-            options.get("max_tokens"),
-            admit(options.get("params") or {}, "params"),
-        )
+        self._max_tokens = options.get("max_tokens")
+        self._params = admit(options.get("params") or {}, "params")
         if not isinstance(self._api_key, str | None) or not isinstance(self._params, dict):
             raise ConfigError("api_key must be text, and params a dict.")
         if taken := self._params.keys() & self._own_fields:

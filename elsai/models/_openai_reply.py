@@ -97,9 +97,8 @@ class ChatReply(Reply):
     def _add_fragment(self, fragment: dict[str, Any]) -> ToolUseDelta:
         function = fragment.get("function") or {}
         name, arguments = function.get("name") or "", function.get("arguments")
-        arguments = (
-            arguments if isinstance(arguments, str) else "" if arguments is None else to_json(arguments)
-        )
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else to_json(arguments)
         call = self._call_of(fragment.get("index"), fragment.get("id") or "", name, arguments)
         call.id, call.name = call.id or fragment.get("id") or "", call.name or name
         call.arguments.append(arguments)

@@ -36,7 +36,10 @@ class Pool:
             yield client
             reusable = self._loops.get(loop) is entry and len(idle) < _MAX_IDLE
         finally:
-            idle.append(client) if reusable else await client.aclose()
+            if reusable:
+                idle.append(client)
+            else:
+                await client.aclose()
 
     async def close(self) -> None:
         for loop, (_, keeper) in list(self._loops.items()):

@@ -55,9 +55,9 @@ class _Redactor:
             case "bytes", str():
                 text = b64decode(value).decode(errors="surrogateescape")
                 return b64encode(self._text(text).encode(errors="surrogateescape")).decode()
-        return (
-            value if key in _STRUCTURE else self._data(value) if key in _USER_DATA else self.structure(value)
-        )
+        if key in _STRUCTURE:
+            return value
+        return self._data(value) if key in _USER_DATA else self.structure(value)
 
     def _data(self, value: Any) -> Any:
         """In a user's own data, keys and numbers may be secrets too."""

@@ -49,8 +49,8 @@ def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
 def events_of(log: Log) -> Sequence[Event]:
     if isinstance(log, Store | str | os.PathLike):
         return read_log(log)
-    events = log if isinstance(log, list) else list(log) if isinstance(log, Iterable) else [log]
-    if not all(isinstance(event, Event) for event in events):
+    events = list(log) if isinstance(log, Iterable) else None
+    if events is None or not all(isinstance(event, Event) for event in events):
         raise ConfigError("A log is a sequence of events, such as agent.log or what read_log returns.")
     return events
 

@@ -89,6 +89,7 @@ class _Verifier:
         self._events, self._agent, self._live, self._shared = events, agent, live, shared
         self._ignore = ignore | ({"changes", "deleted"} if "state" in ignore else set())
         self._state = State()
+        self._earlier_values = self._state.values  # before the last event
 
     async def run(self) -> Verification:
         state, setup = self._state, self._agent._conversation.setup

@@ -62,17 +62,9 @@ def _converter() -> cattrs.Converter:
         fitting = [option for option in options if _form(option) in _forms(value)]
         if not fitting:
             wanted = dict.fromkeys(_WORDS[_form(option)] for option in options if option is not NoneType)
-            got = (
-                "nothing"
-                if value is None
-                else repr(value)
-                if type(value) is float
-                else _WORDS.get(type(value), f"a {type(value).__name__}")
-            )
-            quote = (
-                " Put it in quotes." if "text" in wanted and not isinstance(value, dict | list | None) else ""
-            )
-            raise ValueError(f"Expected {' or '.join(wanted)}, not {got}.{quote}")
+            unquoted = "text" in wanted and not isinstance(value, dict | list | None)
+            advice = " Put it in quotes." if unquoted else ""
+            raise ValueError(f"Expected {' or '.join(wanted)}, not {_in_words(value)}.{advice}")
         option = fitting[0] if len(fitting) == 1 else _by_first_field(value, fitting)
         if get_origin(option) is Literal:
             if value not in (names := [name for name in get_args(option) if name]):
@@ -85,8 +77,16 @@ def _converter() -> cattrs.Converter:
     return converter
 
 
+def _in_words(value: object) -> str:
+    if value is None:
+        return "nothing"
+    return repr(value) if type(value) is float else _WORDS.get(type(value), f"a {type(value).__name__}")
+
+
 def _form(kind: Any) -> Any:
-    return dict if attrs.has(kind) else str if get_origin(kind) is Literal else get_origin(kind) or kind
+    if attrs.has(kind):
+        return dict
+    return str if get_origin(kind) is Literal else get_origin(kind) or kind
 
 
 def _forms(value: object) -> tuple[type, ...]:
@@ -94,7 +94,7 @@ def _forms(value: object) -> tuple[type, ...]:
 
 
 def _by_first_field(value: dict[str, Any], classes: list[Any]) -> Any:
-    firsts = [(cls, attrs.fields(cls)[0]) for cls in classes]
+    firsts = [(cls, next(f for f in attrs.fields(cls) if not f.inherited)) for cls in classes]
     for cls, first in firsts:
         if first.name in value and (
             get_origin(first.type) is not Literal or value[first.name] in get_args(first.type)

@@ -50,10 +50,7 @@ ModelEntry: TypeAlias = str | Provider | Fallbacks | Custom
 
 
 @frozen(kw_only=True)
-class FunctionEntry:
-    """A Python function as a tool."""
-
-    use: str
+class ToolOptions:
     name: str | None = None
     description: str | None = None
     timeout: float | None = None
@@ -62,15 +59,17 @@ class FunctionEntry:
 
 
 @frozen(kw_only=True)
-class AgentEntry:
+class FunctionEntry(ToolOptions):
+    """A Python function as a tool."""
+
+    use: str
+
+
+@frozen(kw_only=True)
+class AgentEntry(ToolOptions):
     """Another agent file as a tool."""
 
     agent: str
-    name: str | None = None
-    description: str | None = None
-    timeout: float | None = None
-    approval: bool | None = None
-    on_crash: OnCrash | None = None
 
 
 @frozen(kw_only=True)

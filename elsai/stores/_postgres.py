@@ -133,9 +133,8 @@ class PostgresStore(SharedStore):
     def _cause(self, error: Exception) -> str:
         text = super()._cause(error)
         for password in re.findall(r"://[^:/@]*:(.*)@|password=([^&]*)", self._url, re.DOTALL):
-            for piece in sorted(
-                re.split("[@/:?]", "".join(password)), key=len, reverse=True
-            ):  # libpq may cut it up
+            pieces = re.split("[@/:?]", "".join(password))  # libpq may cut it up
+            for piece in sorted(pieces, key=len, reverse=True):
                 text = text.replace(piece, "***").replace(unquote(piece), "***") if len(piece) > 2 else text
         return text
 

@@ -84,7 +84,9 @@ class Writer:
                 self._commit(jobs)
                 idle = 0
             if stops or time.monotonic() >= next_tick:
-                idle = 0 if self._tick() else _IDLE_TICKS if stops else idle + 1
+                idle += _IDLE_TICKS if stops else 1
+                if self._tick():
+                    idle = 0
                 next_tick = time.monotonic() + TICK_SECONDS
                 with self._lock:
                     if ended := idle >= _IDLE_TICKS and self._queue.empty():
@@ -108,12 +110,14 @@ class Writer:
             time.sleep(0.1)
         by_loop: dict[asyncio.AbstractEventLoop | None, list[Job]] = {}
         for job in jobs:
-            by_loop.setdefault(None if isinstance(job.future, Future) else job.future.get_loop(), []).append(
-                job
-            )
+            loop = None if isinstance(job.future, Future) else job.future.get_loop()
+            by_loop.setdefault(loop, []).append(job)
         for loop, theirs in by_loop.items():
             with suppress(RuntimeError):  # that loop has closed
-                _settle(theirs) if loop is None else loop.call_soon_threadsafe(_settle, theirs)
+                if loop is None:
+                    _settle(theirs)
+                else:
+                    loop.call_soon_threadsafe(_settle, theirs)
 
     def _attempt(self, jobs: list[Job]) -> Exception | None:
         try:
@@ -133,4 +137,7 @@ class Writer:
 def _settle(jobs: list[Job]) -> None:
     for job in jobs:
         if not job.future.done():
-            job.future.set_result(job.result) if job.error is None else job.future.set_exception(job.error)
+            if job.error is None:
+                job.future.set_result(job.result)
+            else:
+                job.future.set_exception(job.error)

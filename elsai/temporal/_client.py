@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import timedelta
-from itertools import takewhile
 from typing import Any, Self
 
 import temporalio.client
@@ -13,7 +12,7 @@ from temporalio.service import RPCError
 
 from elsai.agent._assembly import logged_metadata, mapping
 from elsai.core.events import Event
-from elsai.core.evolve import fold
+from elsai.core.evolve import evolve
 from elsai.core.frozen import admit
 from elsai.core.limits import merge_limits
 from elsai.core.messages import Json, admit_prompt
@@ -144,10 +143,14 @@ class Client:
         return None if result.stop_reason == "suspended" else result
 
     def _state(self, session_id: str, invocation: float = float("inf")) -> State:
-        state = fold(
-            takewhile(lambda event: event.invocation <= invocation, self._inbox.store.read(session_id))
-        )
-        state.session_id = session_id
+        store = self._inbox.store
+        state = store._checkpoint(session_id)
+        if state is None or state.invocation > invocation:
+            state = State(session_id)
+        for event in store.read(session_id, state.seq):
+            if event.invocation > invocation:
+                break
+            evolve(state, event)
         return state
 
     async def _agent_of(self, session_id: str) -> str:

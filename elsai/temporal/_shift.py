@@ -26,8 +26,8 @@ from elsai.temporal._inbox import COMMAND, Command, Inbox
 LONG_BACKOFF_SECONDS = 5
 SLICE_SECONDS = 600
 MAX_TAKEOVERS = 10  # in a row with no progress: the run itself is what kills its workers
-
 MAX_SET_UPS = 5  # tries at a prompt that fails before it is logged, as when an MCP server is down
+
 _POLL_SECONDS = 0.5
 logger = logging.getLogger("elsai")
 
@@ -50,9 +50,7 @@ class Shift:
                     self._agent.suspend()
                 try:
                     await asyncio.wait([work], timeout=_POLL_SECONDS / 2)
-                except (
-                    asyncio.CancelledError
-                ):  # Temporal cancels the activity; the run must only be suspended
+                except asyncio.CancelledError:  # Temporal has cancelled the activity, which is not the run
                     self._dismissed = True
         finally:
             watch.cancel()

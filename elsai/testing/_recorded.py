@@ -51,7 +51,10 @@ class RecordedRun:
         self._calls += 1
         path = self._folder / (log or f"{self._stem}{f'-{self._calls}' * (self._calls > 1)}.jsonl")
         if run is not None and (self._record_again or not path.exists()):
-            run(agent) if callable(run) else agent(run, **options)
+            if callable(run):
+                run(agent)
+            else:
+                agent(run, **options)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"".join(export_lines(agent.log)))
         events, divergence, output = read_log(path), None, agent._output

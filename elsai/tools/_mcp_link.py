@@ -67,7 +67,7 @@ class Link:
         self._ready.set_running_or_notify_cancel()  # so that no one caller's cancel spoils it for the rest
         self._calls = 0
         self._listed: list[types.Tool] = []
-        self._probe: asyncio.Task[None] | None = None
+        self._probe: asyncio.Task[None] | None = None  # a loop holds its tasks only weakly
         self._scope: Any = None
         self._thread = threading.Thread(target=self._serve, name="elsai-mcp", daemon=True)
         atexit.register(self.close)

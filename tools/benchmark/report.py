@@ -27,15 +27,9 @@ ROWS = [
 
 
 def figure(value):
-    return (
-        ""
-        if value is None
-        else f"{value:,.0f}"
-        if value >= 20
-        else f"{value:.2g}"
-        if value < 1
-        else f"{value:.1f}"
-    )
+    if value is None:
+        return ""
+    return format(value, ",.0f" if value >= 20 else ".1f" if value >= 1 else ".2g")
 
 
 def table(head, rows):
