@@ -7,7 +7,7 @@ from elsai.core.frozen import to_json
 from elsai.core.messages import Json, last_prompt
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
-from elsai.models._anthropic_reply import MessagesReply
+from elsai.models._anthropic_reply import CONTAINER, MessagesReply
 from elsai.models._history import (
     NO_OUTPUT,
     History,
@@ -54,6 +54,7 @@ class AnthropicModel(HttpModel):
             "system": [{"type": "text", "text": prompt, **cached}] if prompt.strip() else None,
             "messages": messages,
             "tools": [*tools, *self._params.get("tools", ())] or None,
+            "container": _container(history),
             "stream": True,
         }
         unable = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
@@ -72,6 +73,16 @@ def _is_result(block: Json) -> bool:
 
 def _is_thought(block: Json) -> bool:
     return bool(block["type"].endswith("thinking"))
+
+
+def _container(history: History) -> str | None:
+    """The one that this turn uses. Those of earlier turns may have expired."""
+    messages = history.request.messages
+    for message in reversed(messages[last_prompt(messages) :]):
+        for block in message["content"][-1:]:
+            if block.keys() == {"provider"} and (own := history.own(block)) and own["type"] == CONTAINER:
+                return str(own["id"])
+    return None
 
 
 def _messages(history: History) -> list[dict[str, Any]]:
@@ -106,7 +117,7 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
     if "text" in block:
         return {"type": "text", "text": block["text"], **(own or {})} if block["text"].strip() else None
     if use := block.get("toolUse"):
-        call = {"id": history.call_id(use), "name": tool_name(use), "input": use["input"]}
+        call = {"id": history.call_id(block), "name": tool_name(use), "input": use["input"]}
         return {"type": "tool_use", **call, **(own or {})}
     if result := block.get("toolResult"):
         parts = [part for inner in result["content"] if (part := _block(inner, history)) is not None]
@@ -128,7 +139,7 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
         return {"type": "text", "text": to_json(block["json"])}
     if own is not None and own["type"] == "thinking":
         return {**own, "thinking": block["reasoning"]}
-    return None if own is None else dict(own)
+    return None if own is None or own["type"] == CONTAINER else dict(own)
 
 
 def _source(media: Json) -> dict[str, str]:

@@ -60,8 +60,8 @@ class BedrockModel(HttpModel):
             raise _missing_extra("bedrock", "BedrockModel")
         history = History(request, self._name, r"[\w-]{1,64}")
         messages, cached = self._messages(history), [_CACHE_POINT] * self._cache
-        if messages:
-            messages[-1]["content"] += cached
+        if messages and cached:
+            _add_cache_point(messages[-1]["content"])
         tools = [
             {
                 "toolSpec": {
@@ -110,7 +110,7 @@ class BedrockModel(HttpModel):
             return [{"text": transcript([{"role": "", "content": [block]}]).removeprefix(": ")}]
         if use := block.get("toolUse"):
             name = tool_name(use)
-            return [{"toolUse": {"toolUseId": history.call_id(use), "name": name, "input": use["input"]}}]
+            return [{"toolUse": {"toolUseId": history.call_id(block), "name": name, "input": use["input"]}}]
         if result := block.get("toolResult"):
             return self._result(result, history, names)
         if kind := next((kind for kind in MEDIA if kind in block), None):
@@ -197,6 +197,15 @@ class BedrockModel(HttpModel):
                     yield headers.get(":event-type"), payload
         except ParserError as error:
             raise ModelTransientError(f"The stream is damaged: {error}") from None
+
+
+def _add_cache_point(blocks: list[dict[str, Any]]) -> None:
+    """Bedrock refuses one right after any document but a PDF."""
+    end = len(blocks)
+    while end and blocks[end - 1].get("document", {}).get("format", "pdf") != "pdf":
+        end -= 1
+    if end:
+        blocks.insert(end, _CACHE_POINT)
 
 
 def _append(wire: list[dict[str, Any]], role: str, blocks: list[dict[str, Any]]) -> None:

@@ -24,6 +24,7 @@ class ConverseReply(Reply):
     def __init__(self, history: History) -> None:
         self._history = history
         self._blocks: defaultdict[tuple[int, str], _Block] = defaultdict(_Block)
+        self._calls: dict[int, dict[str, str]] = {}
         self._stop: str | None = None
         self._usage: dict[str, int] | None = None
 
@@ -31,12 +32,14 @@ class ConverseReply(Reply):
         kind, event = frame
         index, delta = event.get("contentBlockIndex", 0), event.get("delta", {})
         if kind == "contentBlockStart" and (use := event["start"].get("toolUse")):
-            self._blocks[index, "toolUse"].call = {"toolUseId": use["toolUseId"], "name": use["name"]}
-            yield ToolUseDelta(use["toolUseId"], use["name"])
+            if use.get("type") != "server_tool_use":  # which the service runs itself
+                self._calls[index] = {"toolUseId": use["toolUseId"], "name": use["name"]}
+                self._blocks[index, "toolUse"].call = self._calls[index]
+                yield ToolUseDelta(use["toolUseId"], use["name"])
         elif text := delta.get("text"):
             self._blocks[index, "text"].pieces.append(text)
             yield TextDelta(text)
-        elif (use := delta.get("toolUse")) and (call := self._blocks[index, "toolUse"].call):
+        elif (use := delta.get("toolUse")) and (call := self._calls.get(index)):
             self._blocks[index, "toolUse"].pieces.append(use["input"])
             yield ToolUseDelta(call["toolUseId"], call["name"], use["input"])
         elif thought := delta.get("reasoningContent"):
@@ -60,14 +63,13 @@ class ConverseReply(Reply):
         cached, written = counts.get("cacheReadInputTokens", 0), counts.get("cacheWriteInputTokens", 0)
         read = counts.get("inputTokens", 0) + cached + written
         usage = usage_of(read, counts.get("outputTokens"), None, cached, written)
-        return ModelResponse(
-            {"role": "assistant", "content": content}, stop_reason_of(self._stop, content), usage
-        )
+        message = {"role": "assistant", "content": content}
+        return ModelResponse(message, stop_reason_of(self._stop, content), usage)
 
     def _content(self, kind: str, block: _Block) -> dict[str, Any]:
         text = joined(block.pieces)
-        if kind == "toolUse":
-            return {kind: {"name": "", **(block.call or {}), "input": text}}
+        if block.call is not None:
+            return self._history.call_block({**block.call, "input": text})
         if not (block.signature or block.redacted):
             return {kind: text}
         redacted = b64encode(block.redacted).decode()

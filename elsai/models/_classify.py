@@ -20,6 +20,7 @@ _QUOTA_CODES = {
     "billing_hard_limit_reached",
     "credit_balance_exhausted",
     "enforced_spend_limit_reached",
+    "exceeded_current_quota_error",
     "insufficient_quota",
     "organization_spend_limit_exceeded",
     "organization_usage_limit_exceeded",
@@ -44,12 +45,15 @@ _OVERFLOW_CODES = {
     "too_many_prompt_tokens",
 }
 # A malformed call is the luck of one sample, so it is worth another.
-_TRANSIENT_CODES = {"modelstreamerrorexception", "overloaded_error", "tool_use_failed"}
+_TRANSIENT_CODES = {"modelstreamerrorexception", "output_parse_failed", "overloaded_error", "tool_use_failed"}
 # After HTTP 200 there is no status to go by, and a fault is passing unless it has one of these in a code.
 _FATAL_CODE = re.compile(
     "invalid|auth|permission|denied|not_?found|validation|policy|filter|bad_?request|unsupported|image"
 )
-_QUOTA_WORDS = re.compile(r"credit balance is too low|specified api usage limits|\blimit: 0\b(?!\.\d)")
+_QUOTA_WORDS = re.compile(
+    r"credit balance is too low|insufficient balance|specified api usage limits|free-models-per-day"
+    r"|\blimit: 0\b(?!\.\d)"
+)
 _OVERFLOW_WORDS = re.compile(
     r"(maximum|max|exceeds? the|longer than the|greater than the) context (length|window)"
     r"|exceeds? (the available )?context (size|limit)|context size has been exceeded"
@@ -58,6 +62,9 @@ _OVERFLOW_WORDS = re.compile(
     r"|maximum prompt length|longer than the (maximum model|model's context) length"
     r"|exceeded model token limit|prompt token count of \d+ exceeds"
     r"|too many total text bytes|model is loaded with context length"
+    r"|context length is only|max_tokens must be at least 1, got -|`max_new_tokens` must be <="
+    r"|maximum allowed input length|range of input length should be|prompt (too long|exceeds max length)"
+    r"|context window exceed"
 )
 _CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
 
@@ -72,6 +79,8 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
     label = " ".join(dict.fromkeys([f"HTTP {status}"] * bool(status) + [c for c in codes if not c.isdigit()]))
     text = f"{message:.2000} ({label})" if label else message[:2000]
     words, known = message.lower(), set(codes)
+    if "#token-limit" in words:  # DashScope calls its limit for a minute a quota, and only this link tells
+        known.discard("insufficient_quota")
 
     throttled = status in (429, 498) or (status == 402 and hint is not None) or bool(known & _THROTTLE_CODES)
     daily = re.search(r'"quotaId": "[^"]*PerDay', details) or (

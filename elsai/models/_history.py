@@ -47,10 +47,16 @@ class History:
         self._position = len(self.request.messages)
         return {"origin": self._origin, "data": data} | ({"prefix": self._prefix()} if signed else {})
 
-    def call_id(self, use: Json) -> str:
-        """An id that the service accepts, and that no earlier call has."""
-        wire = given = use["toolUseId"]
-        while wire in self._used or not self._valid_id.fullmatch(wire):
+    def call_block(self, use: Json, data: Json | None = None) -> dict[str, Any]:
+        """A call of the reply. An unusual id gets a slot too, by which the model that made it is known."""
+        if data or (use["toolUseId"] and not self._valid_id.fullmatch(use["toolUseId"])):
+            return {"toolUse": use, "provider": self.slot(data or {})}
+        return {"toolUse": use}
+
+    def call_id(self, block: Json) -> str:
+        """An id that the service accepts, and that no earlier call has. Some models need their own back."""
+        wire = given = block["toolUse"]["toolUseId"]
+        while wire in self._used or not (self._valid_id.fullmatch(wire) or self.own(block) is not None):
             wire = hashlib.sha256(f"{wire}{self._position}".encode()).hexdigest()[:9]
         self._used.add(wire)
         self._ids[given] = wire

@@ -31,6 +31,8 @@ class OpenAIModel(HttpModel):
             )
         super().__init__(provider, model_id, **options)
         self._provider, self._preset = provider, CHAT_PRESETS[provider]
+        by_mistral = provider == "azure" and "stral" in model_id.lower()  # also Codestral and the like
+        self._cap_field = "max_tokens" if by_mistral else self._preset.cap_field
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         history = History(request, self._name, self._preset.call_id)
@@ -40,7 +42,7 @@ class OpenAIModel(HttpModel):
             "tools": [*map(_tool, request.tools), *self._params.get("tools", ())] or None,
             "stream": True,
             "stream_options": None if self._provider == "mistral" else {"include_usage": True},
-            self._preset.cap_field: self._max_tokens,
+            self._cap_field: self._max_tokens,
         }
         return self._exchange(body, ChatReply(history))
 
@@ -90,7 +92,7 @@ class OpenAIModel(HttpModel):
             elif use := block.get("toolUse"):
                 function = {"name": tool_name(use), "arguments": to_json(use["input"])}
                 calls.append(
-                    {"id": history.call_id(use), "type": "function", "function": function, **(own or {})}
+                    {"id": history.call_id(block), "type": "function", "function": function, **(own or {})}
                 )
             elif own == "reasoning_content":
                 wire[own] = block["reasoning"]

@@ -1,28 +1,15 @@
 """Chat Completions: the reply. Servers disagree on nearly every field, so each is read where it turns up."""
 
-import os
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Any
 
-from attrs import define, field
-
 from elsai.core.frozen import to_json
-from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
+from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta
+from elsai.errors import ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._history import History
+from elsai.models._openai_calls import Calls
 from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
-from elsai.models._sse import parse_body
-
-
-@define
-class _Call:
-    index: int | None
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(factory=list)
-    extra: dict[str, Any] | None = None
-    spare_id: str = field(factory=lambda: os.urandom(5).hex()[:9])
 
 
 class ChatReply(Reply):
@@ -32,7 +19,7 @@ class ChatReply(Reply):
         self._reasoning: list[str] = []
         self._reasoning_field = ""
         self._details: list[dict[str, Any]] = []
-        self._calls: list[_Call] = []
+        self._calls = Calls()
         self._usage: dict[str, Any] = {}
         self._finish = self._model = ""
         self._refused = False
@@ -47,13 +34,19 @@ class ChatReply(Reply):
             raise classify(frame["x_groq"])
         self._model = frame.get("model") or self._model
         if usage := frame.get("usage") or (frame.get("x_groq") or {}).get("usage"):
-            self._usage |= {key: value for key, value in usage.items() if value is not None}
+            self._count(usage)
         for choice in frame.get("choices") or ():
             if choice.get("error"):
                 raise classify(choice)
+            self._count(choice.get("usage") or {})
             self._finish = choice.get("finish_reason") or self._finish
+            if str(native := choice.get("native_finish_reason")).startswith("MALFORMED"):
+                self._finish = native
             if delta := choice.get("delta") or (None if "delta" in choice else choice.get("message")):
                 yield from self._delta(delta)
+
+    def _count(self, usage: dict[str, Any]) -> None:
+        self._usage |= {key: value for key, value in usage.items() if value is not None}
 
     def _delta(self, delta: dict[str, Any]) -> Iterator[object]:
         if thought := delta.get("reasoning_content"):
@@ -64,7 +57,9 @@ class ChatReply(Reply):
             self._add_detail(detail)
             if not thought and (text := detail.get("text") or detail.get("summary")):
                 yield self._think(text, "reasoning")
-        content = delta.get("content")
+        content: Any = delta.get("content")
+        if isinstance(content, int | float):  # Cloudflare sends a token that looks like a number as one
+            content = to_json(content)
         if refusal := delta.get("refusal"):
             content, self._refused = refusal, True
         for part in content if isinstance(content, list) else [{"text": content}]:
@@ -75,9 +70,9 @@ class ChatReply(Reply):
                 yield self._think(piece.get("text", ""), "thinking")
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
         for fragment in delta.get("tool_calls") or legacy:
-            yield self._add_fragment(fragment)
-        if (extra := delta.get("extra_content")) and self._calls:
-            self._calls[0].extra = self._calls[0].extra or {"extra_content": extra}
+            yield self._calls.add(fragment)
+        if extra := delta.get("extra_content"):
+            self._calls.sign(extra)
 
     def _think(self, text: str, where: str) -> ReasoningDelta:
         self._reasoning.append(text)
@@ -94,41 +89,12 @@ class ChatReply(Reply):
             if value:
                 last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
 
-    def _add_fragment(self, fragment: dict[str, Any]) -> ToolUseDelta:
-        function = fragment.get("function") or {}
-        name, arguments = function.get("name") or "", function.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else to_json(arguments)
-        call = self._call_of(fragment.get("index"), fragment.get("id") or "", name, arguments)
-        call.id, call.name = call.id or fragment.get("id") or "", call.name or name
-        call.arguments.append(arguments)
-        if extra := fragment.get("extra_content"):
-            call.extra = {"extra_content": extra}
-        return ToolUseDelta(call.id or call.spare_id, call.name, arguments)
-
-    def _call_of(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call:
-        """Indexes may be missing or all zero, and ids missing, repeated, shared or new on each fragment."""
-        placed = [call for call in reversed(self._calls) if index is None or call.index == index]
-        call = next(
-            (call for call in placed if call_id and call.id == call_id), placed[0] if placed else None
-        )
-        if call is None and not name and self._calls:  # a continuation, whose index is not to be trusted
-            call = next((call for call in self._calls if call_id and call.id == call_id), None)
-            call = call or (self._calls[-1] if self._calls[-1].index is None and not call_id else None)
-        elif call is not None and name and call.name:
-            another = (call_id and call.id and call_id != call.id) or name != call.name
-            if another or (arguments.lstrip().startswith("{") and _is_whole("".join(call.arguments))):
-                call = None
-        elif call is not None and call_id and call.id and call_id != call.id and not arguments:
-            call = None  # a new call whose name comes later
-        if call is None:
-            self._calls.append(call := _Call(index))
-        return call
-
     def finish(self) -> ModelResponse:
         content = self._content()
         if not self._finish and not (self.ended and content):
             raise ended_early()
+        if self._finish == "tool_calls" and all("reasoning" in block for block in content):
+            raise ModelTransientError("The reply says that it calls a tool, and holds no call.")
         stop_reason = stop_reason_of("refusal" if self._refused else self._finish, content)
         message = {"role": "assistant", "content": content}
         return ModelResponse(message, stop_reason, self._counts(), self._model or None)
@@ -151,16 +117,7 @@ class ChatReply(Reply):
             content.append({"reasoning": joined(self._reasoning), **slot})
         if self._text:
             content.append({"text": joined(self._text)})
-        for call, following in zip_longest(self._calls, self._calls[1:]):
-            if (call.name or any(call.arguments)) and not _is_sent_again(call, following):
-                use = {
-                    "toolUseId": call.id or call.spare_id,
-                    "name": call.name,
-                    "input": joined(call.arguments),
-                }
-                content.append(
-                    {"toolUse": use} | ({"provider": history.slot(call.extra)} if call.extra else {})
-                )
+        content += [history.call_block(use, extra) for use, extra in self._calls.finish()]
         return content
 
     def _by_anthropic(self) -> bool:
@@ -171,18 +128,3 @@ class ChatReply(Reply):
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         read, written, total = (usage.get(f"{kind}_tokens") for kind in ("prompt", "completion", "total"))
         return usage_of(read, written, total, cached, details.get("cache_write_tokens")) if usage else {}
-
-
-def _is_sent_again(call: _Call, following: _Call | None) -> bool:
-    """Some gateways announce a call with `{}`, or repeat it whole at the end."""
-    if not (
-        following
-        and call.id
-        and (call.id, call.index, call.name) == (following.id, following.index, following.name)
-    ):
-        return False
-    return parse_body("".join(call.arguments)) in ({}, parse_body("".join(following.arguments)))
-
-
-def _is_whole(arguments: str) -> bool:
-    return isinstance(parse_body(arguments), dict)

@@ -111,7 +111,7 @@ def _assistant(message: Message, history: History) -> Iterator[dict[str, Any]]:
             own.pop("id", None)
         if use := block.get("toolUse"):
             call = {
-                "call_id": history.call_id(use),
+                "call_id": history.call_id(block),
                 "name": tool_name(use),
                 "arguments": to_json(use["input"]),
             }

@@ -32,11 +32,9 @@ class ResponsesReply(Reply):
             case "response.reasoning_summary_part.added" if frame.get("summary_index") and self._thought:
                 yield ReasoningDelta("\n\n")
             case "response.output_item.added" if (item := frame["item"])["type"] == "function_call":
-                self._calls[None] = self._calls[item.get("id") or item["call_id"]] = (
-                    item["call_id"],
-                    item["name"],
-                )
-                yield ToolUseDelta(item["call_id"], item["name"])
+                call = item["call_id"], item["name"]
+                self._calls[None] = self._calls[item.get("id") or item["call_id"]] = call
+                yield ToolUseDelta(*call)
             case "response.function_call_arguments.delta" if self._calls:
                 call_id, name = self._calls.get(frame.get("item_id"), self._calls[None])
                 yield ToolUseDelta(call_id, name, frame["delta"])
@@ -84,25 +82,17 @@ class ResponsesReply(Reply):
 
     def _block(self, item: dict[str, Any]) -> dict[str, Any]:
         slot = self._history.slot
-        marks = {key: item[key] for key in ("id", "phase") if item.get(key)}
-        own = {"provider": slot(marks)} if marks else {}
+        marks = {key: item[key] for key in ("id", "phase", "namespace", "caller") if item.get(key)}
         match item["type"]:
             case "message":
-                return {
-                    "text": "".join(
-                        part.get("text") or part.get("refusal") or "" for part in item["content"]
-                    ),
-                    **own,
-                }
+                parts = [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+                return {"text": "".join(parts)} | ({"provider": slot(marks)} if marks else {})
             case "function_call":
                 use = {"toolUseId": item.get("call_id"), "name": item["name"], "input": item.get("arguments")}
-                return {"toolUse": use, **own}
+                return self._history.call_block(use, marks)
             case "reasoning":
                 text = "\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or ())
-                kept = {
-                    key: item[key] for key in ("type", "id", "summary", "encrypted_content") if key in item
-                }
-                return {"reasoning": text} | (
-                    {"provider": slot(kept)} if kept.get("encrypted_content") else {}
-                )
+                thought = {key: item[key] for key in ("content", "encrypted_content") if item.get(key)}
+                kept = {"type": "reasoning", "summary": item.get("summary") or [], **marks, **thought}
+                return {"reasoning": text} | ({"provider": slot(kept)} if thought else {})
         return {"provider": slot(item)}

@@ -13,6 +13,7 @@ from tests.loopback import chat_text, chunk, failure, fragment, sse
 from tests.providers.vendors import assert_accepted
 from tests.providers.wire import (
     KINDS,
+    converse_stream,
     messages_stream,
     model_at,
     responses_stream,
@@ -141,6 +142,49 @@ def test_providers_that_insist_on_their_reasoning(server, provider, frames, own,
     assert own in server.requests[1].raw
     sent(server, "chat", messages=awkward_history(), model={"provider": provider})
     assert foreign in server.requests[2].raw
+
+
+@pytest.mark.parametrize("use_id", ["functions.add:0", "tool_add_" + "x" * 60])
+@pytest.mark.parametrize("kind", ["chat", "bedrock"])
+def test_a_model_gets_its_own_unusual_id_back_and_another_does_not(server, kind, use_id):
+    start = {"start": {"toolUse": {"toolUseId": use_id, "name": "add"}}}
+    calls = {"chat": sse(fragment("", "add", id=use_id), chunk("stop")), "bedrock": converse_stream(start)}
+    server.will(calls[kind], calls[kind], says(kind, "Fine."))
+    (agent := Agent(model_at(server, kind), tools=[add]))("Add.")
+    sent(server, kind, messages=agent.messages, model={"model_id": "other"})
+    assert [request.raw.count(use_id.encode()) for request in server.requests] == [0, 2, 2, 0]
+
+
+def test_plain_reasoning_and_a_calls_namespace_go_back_to_the_responses_api(server):
+    content = [{"type": "reasoning_text", "text": "Hmm."}]
+    thought = {"type": "reasoning", "id": "rs", "summary": [], "content": content}
+    call = {"type": "function_call", "id": "fc", "call_id": "a", "name": "add", "arguments": "{}"}
+    server.will(responses_stream(thought, call | {"namespace": "sums"}), says("responses", "Fine."))
+    Agent(model_at(server, "responses"), tools=[add])("Add.")
+    assert_accepted("responses", server.requests[1].json)
+    assert server.requests[1].json["input"][1:3] == [thought, call | {"namespace": "sums"}]
+
+
+def test_anthropics_container_goes_back_for_the_rest_of_its_turn(server):
+    call = [{"type": "tool_use", "id": "a", "name": "add", "input": {}}]
+    waiting = messages_stream(call, stop="tool_use", container={"id": "box"})
+    server.will(waiting, messages_stream(call, stop="tool_use"), *[says("anthropic", "Fine.")] * 2)
+    agent = Agent(model_at(server, "anthropic"), tools=[add])
+    agent("Add."), agent("Thanks.")
+    assert [request.json.get("container") for request in server.requests] == [None, "box", "box", None]
+    assert_accepted("anthropic", server.requests[1].json)
+
+
+def test_bedrocks_cache_point_does_not_follow_a_text_document(server):
+    server.will(says("bedrock", "Fine."))
+    Agent(model_at(server, "bedrock", cache=True))([{"text": "Read."}, PDF, NOTES])
+    kinds = [key for block in server.requests[0].json["messages"][0]["content"] for key in block]
+    assert kinds == ["text", "document", "cachePoint", "document"]
+
+
+@pytest.mark.parametrize(("name", "field"), [("gpt", "max_completion_tokens"), ("Mistral-3", "max_tokens")])
+def test_azure_takes_the_cap_as_its_model_does(server, name, field):
+    assert sent(server, "chat", model={"provider": "azure", "model_id": name})[field] == 50
 
 
 def test_params_are_added_and_none_removes_a_field(server):

@@ -126,11 +126,47 @@ def test_framing_does_not_matter(server, answer):
         [fragment("{}", "f", index=0, id="a"), fragment(A, "f", index=0, id="a")],
         [fragment("", "f", index=0, id="a"), fragment(A, index=1, id="a")],
         [fragment("", "f", id="a"), fragment(A, index=0)],
+        [fragment(A, "f", index=0, id="a"), fragment(A, "f", index=0)],
+        [fragment(A, "f", index=0, id="a"), fragment("{}", "f", index=0, id="a")],
+        [fragment("", "f", index=0, id="a"), fragment("", "", index=0, id="null"), fragment(A, index=0)],
+        *(
+            [fragment("", "f", index=0, id="a"), *(fragment(piece, index=0) for piece in pieces)]
+            for pieces in (["{}", A], ["{}", A[:3], A[3:]], [A[:3], A[3:], A], [A[:2], A[:5], A])
+        ),
     ],
 )
 def test_one_call_is_one_call(server, fragments):
     [block] = content_of(read(server, sse(*fragments, chunk("tool_calls"))))
     assert block["toolUse"] == {"toolUseId": "a", "name": "f", "input": {"n": 1}}
+
+
+@pytest.mark.parametrize(
+    ("pieces", "arguments"), [([A, B], None), (["{}", A[:3]], None), (['{"n":', "{}", "}"], {"n": {}})]
+)
+def test_only_a_repeat_is_taken_out_of_arguments(server, pieces, arguments):
+    answer = sse(fragment("", "f", index=0), *(fragment(piece, index=0) for piece in pieces), chunk("stop"))
+    [use] = [block["toolUse"] for block in content_of(read(server, answer))]
+    assert (use["input"], use.get("invalidInput")) == (
+        arguments or {},
+        None if arguments else "".join(pieces),
+    )
+
+
+def test_a_token_that_looks_like_a_number_stays_text(server):
+    answer = sse(*(chunk(content=token) for token in (1, 0, " m is ", True)), chunk("stop"))
+    assert content_of(read(server, answer)) == [{"text": "10 m is true"}]
+
+
+def test_a_call_that_bedrock_runs_itself_is_not_the_agents(server):
+    answer = converse_stream(
+        {"start": {"toolUse": {"toolUseId": "a", "name": "code", "type": "server_tool_use"}}},
+        {"delta": {"toolUse": {"input": A}}},
+        {"contentBlockIndex": 1, "start": {"toolResult": {"toolUseId": "a"}}},
+        {"contentBlockIndex": 1, "delta": {"toolResult": [{"text": "1"}]}},
+        {"contentBlockIndex": 2, "delta": {"text": "One."}},
+    )
+    items = read(server, answer, "bedrock")
+    assert (content_of(items), items[-1].stop_reason) == ([{"text": "One."}], "end_turn")
 
 
 CALL = {"type": "function_call", "id": "fc", "call_id": "a", "name": "f", "arguments": A}
@@ -166,6 +202,7 @@ CACHED = {
     "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
 }
 ANTHROPIC = {"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
+STEPS = [{"type": "compaction", **ANTHROPIC}, {"type": "message", "input_tokens": 7}]
 RESPONSES = {"input_tokens": 100, "output_tokens": 5, "input_tokens_details": CACHED["prompt_tokens_details"]}
 BEDROCK = {"inputTokens": 10, "outputTokens": 5, "cacheReadInputTokens": 60, "cacheWriteInputTokens": 30}
 
@@ -188,7 +225,10 @@ BEDROCK = {"inputTokens": 10, "outputTokens": 5, "cacheReadInputTokens": 60, "ca
             [35, 74, 109],
         ),
         ("chat", chat_usage({"usage": {"prompt_tokens": 9, "prompt_cache_hit_tokens": 8}}), [9, 0, 9, 8]),
+        ("chat", chat_usage({"choices": [{"usage": CACHED}]}), [100, 5, 105, 60, 30]),
         ("anthropic", messages_stream(usage=ANTHROPIC), [100, 3, 103, 60, 30]),
+        ("anthropic", messages_stream(usage=ANTHROPIC, closing={"input_tokens": 0}), [100, 3, 103, 60, 30]),
+        ("anthropic", messages_stream(closing={"iterations": STEPS}), [107, 3, 110, 60, 30]),
         ("responses", responses_stream(usage=RESPONSES), [100, 5, 105, 60, 30]),
         ("bedrock", converse_stream(usage=BEDROCK), [100, 5, 105, 60, 30]),
     ],

@@ -1,4 +1,4 @@
-"""Each service's dialect, written out by hand, and models that are pointed at a loopback server."""
+"""Each service's dialect, written out, and models that are pointed at a loopback server."""
 
 import asyncio
 import json
@@ -39,7 +39,7 @@ def content_of(items):
     return admit_reply(items[-1].message)["content"]
 
 
-def messages_stream(*blocks, stop="end_turn", usage=None, end=True):
+def messages_stream(*blocks, stop="end_turn", usage=None, closing=(), end=True, **fields):
     """Each block is its opening and then its deltas."""
     frames = [
         {"type": "message_start", "message": {"model": "served", "usage": usage or {"input_tokens": 7}}}
@@ -47,7 +47,8 @@ def messages_stream(*blocks, stop="end_turn", usage=None, end=True):
     for index, (opening, *deltas) in enumerate(blocks):
         frames.append({"type": "content_block_start", "index": index, "content_block": opening})
         frames += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-    frames.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 3}})
+    counts = dict(closing, output_tokens=3)
+    frames.append({"type": "message_delta", "delta": {"stop_reason": stop, **fields}, "usage": counts})
     return sse(*frames, *[{"type": "message_stop"}] * end)
 
 
