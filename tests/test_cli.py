@@ -222,3 +222,78 @@ def test_chat_on_a_terminal_streams_asks_and_survives_ctrl_c(server):
             os.close(ours)
             os.close(theirs)
     assert "Paid." in elsai("chat", "a.json", "--session", data("ls")[0]["session_id"]).stderr
+
+
+def extended(**more):
+    Path("b.json").write_text(json.dumps(json.loads(Path("a.json").read_text()) | more))
+    return "b.json"
+
+
+def test_what_an_agents_own_code_prints_stays_out_of_the_answer(server):
+    Path("noisy.py").write_text("print('Loading.')\ndef shout():\n    print('Running.')\n")
+    file = extended(tools=["./noisy.py:shout"], subscribers=["structlog"])
+    server.will(chat_call("shout"), chat_text("Done."))
+    done = elsai("run", file, "Go.", "-q")
+    assert done.stdout == "Done.\n"
+    assert all(word in done.stderr for word in ("Loading.", "Running.", "ToolStartedEvent"))
+    assert (data("validate", file)["tools"], data("verify", file, "last")["ok"]) == (["shout"], True)
+
+
+def test_a_paused_run_moves_with_its_sub_agents_log_and_the_printed_command_works(server):
+    file = extended(tools=[{"agent": "a.json"}])
+    server.will(chat_call("a", prompt="Pay."), PAY, chat_text("Paid."), chat_text("Done."))
+    printed = elsai("run", file, "Go.", "--session=-x", "--store", "old.db", code=3).stderr.splitlines()[-1]
+    child = elsai("export", "last", "-o", "1.jsonl", "--store", "old.db").stderr.split()[-2]
+    elsai("export", child, "-o", "2.json", "--json", "--store", "old.db")
+    elsai("import", "1.jsonl")
+    answer = shlex.split(printed.replace("--store old.db", ""))[1:]
+    assert child in elsai(*answer, code=2).stderr
+    elsai("import", "2.json")
+    assert elsai(*answer[:-1], "last").stdout == "Done.\n"
+
+
+def test_a_subscribers_file_of_many_logs_is_imported_whole_or_not_at_all(server):
+    file = extended(subscribers=[{"type": "jsonl", "path": "all.jsonl"}])
+    server.will(*[chat_text("Hi.")] * 3)
+    for session in "aba":
+        elsai("run", file, "Go.", "--session", session, "--store", "old.db")
+    elsai("rm", "a", "--store", "old.db")
+    assert "already exists" in elsai("import", "all.jsonl", "--store", "old.db", code=2).stderr
+    assert [log["session_id"] for log in data("ls", "--store", "old.db")] == ["b"]
+    assert [log["seq"] for log in data("import", "all.jsonl")["imported"]] == [12, 6]
+    assert "holds 2 logs" in elsai("check", ".elsai/log.db", code=2).stderr
+
+
+def test_a_logs_name_is_not_mistaken_for_a_file_or_for_last():
+    assert "newest log" in elsai("import", GOLDEN, "--session", "last", code=2).stderr
+    elsai("import", GOLDEN, "--session", "notes")
+    Path("notes").write_text("Not a log.")
+    assert data("check", "notes")["ok"]
+    assert data("check", "./notes", code=1)["error"]["type"] == "LogFormatError"
+    assert "import" in elsai("rm", GOLDEN, code=2).stderr
+
+
+RESULT = "stop_reason message metrics interrupts error text output session_id"
+JSON_KEYS = {
+    "run a.json Go.": RESULT,
+    "resume a.json s": RESULT,
+    "fork a.json s --at 2": RESULT,
+    "validate a.json": "valid name tools mcp_servers",
+    "cancel s": "session_id outcome",
+    "ls": "session_id seq status updated",
+    "replay s": "seq phase messages state metrics interrupts result",
+    "request s": "messages system_prompt tools cursor cursor_covers",
+    "view s -o page.html": "page",
+    "verify a.json s": "ok divergence checked",
+    "check s": "ok seq error",
+    f"diff s {shlex.quote(str(GOLDEN))}": "seq other_seq type path expected actual",
+    "rm s": "deleted",
+}
+
+
+def test_json_output_only_gains_keys(server):
+    server.will(*[chat_text("Hi.")] * 3)
+    elsai("run", "a.json", "Go.", "--session", "s")
+    for line, keys in JSON_KEYS.items():
+        document = data(*shlex.split(line), code=int(line.startswith("diff")))
+        assert set(keys.split()) <= set(document[0] if isinstance(document, list) else document), line

@@ -1,10 +1,12 @@
 import dataclasses
 import datetime as dt
+from contextlib import suppress
 
 import pydantic
 import pytest
 
 from elsai import tool
+from elsai.agent.conversation_manager import SlidingWindowConversationManager
 from elsai.errors import ConfigError, OutputError
 from elsai.replay import replay, verify
 from elsai.testing import tool_call
@@ -48,6 +50,16 @@ def test_an_invalid_answer_is_fed_back_twice_and_then_raises():
     with pytest.raises(OutputError, match="three tries"):
         agent("Again.")
     assert model.remaining == 0
+
+
+@pytest.mark.parametrize("window", [2, 100])
+@pytest.mark.parametrize("script", [['"no"', "1"], ['"5"'], ["a", "b", "c"]])
+def test_a_call_with_a_type_of_its_own_verifies_and_resumes(script, window):
+    agent, _ = scripted(*script, conversation_manager=SlidingWindowConversationManager(window))
+    with suppress(OutputError):
+        agent("Go.", output_type=int)
+    assert verify(agent.log, agent).ok
+    assert agent.resume().stop_reason == agent.log[-1].stop_reason
 
 
 def test_reading_an_output_that_is_not_there_raises():

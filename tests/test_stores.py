@@ -14,9 +14,10 @@ from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, LogFormatError, StoreError
 from elsai.replay import read_log, replay
+from elsai.runtime.copies import copy_log
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import ScriptedModel, StoreContract, tool_call
-from tests.support import ROOT, scripted
+from tests.support import ROOT, add, scripted, user
 
 ADD = tool_call("add", a=1, b=2)
 
@@ -240,3 +241,28 @@ def test_a_forked_child_can_use_its_parents_store(path):
 def test_a_bad_store_or_id_is_refused(options):
     with pytest.raises(ConfigError):
         Agent(**options)
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def either(request, tmp_path):
+    with MemoryStore() if request.param == "memory" else SQLiteStore(tmp_path / "log.db") as store:
+        yield store
+
+
+def test_a_live_agent_forgets_what_was_scrubbed_from_its_log(either):
+    agent, model = scripted("One.", "Two.", store=either, session_id="s")
+    agent("My SECRET.")
+    lines = [json.dumps(event.to_dict()).replace("SECRET", "x") for event in agent.log]
+    either.delete("s")
+    copy_log([h.Event.from_dict(json.loads(line)) for line in lines], either, "s")
+    agent("Again.")
+    assert model.requests[1].messages[0] == user("My x.")
+
+
+def test_a_cancel_reaches_a_shorter_log_that_took_the_same_name(either):
+    old, _ = scripted(ADD, ADD, "Done.", store=either, session_id="s")
+    old("Go.")
+    either.delete("s")
+    scripted(ADD, tools=[tool(add, approval=True)], store=either, session_id="s")[0]("Go.")
+    old.cancel()
+    assert [info.status for info in either.logs()] == ["cancelled"]

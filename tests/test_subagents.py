@@ -6,10 +6,11 @@ from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, ModelError, StoreError
 from elsai.replay import replay, verify
+from elsai.runtime.copies import copy_log
 from elsai.stores import MemoryStore
 from elsai.testing import tool_call
 from tests.simulation import FaultyStore
-from tests.support import Stalls, add, assistant, of_type, results, scripted
+from tests.support import Stalls, add, assistant, of_type, results, scripted, user
 
 ADD, ASK = tool_call("add", a=1, b=2), tool_call("helper", prompt="Add them.")
 
@@ -46,6 +47,32 @@ def test_a_child_gets_what_is_left_of_the_budget(cap, words, total):
         "limit_total_tokens",
         total,
     )
+
+
+def test_parallel_children_share_the_budget():
+    parent = family([[ASK] * 5], [ADD] * 99)
+    result = parent("Go.", limits={"total_tokens": 300})
+    assert 300 <= result.metrics.accumulated_usage["totalTokens"] < 300 + 5 * 15
+    assert all("budget is spent" in text for _, text in results(parent))
+    assert verify(parent.log, parent).ok
+
+
+def test_each_call_starts_from_the_childs_messages():
+    examples = [user("1 and 1"), assistant("2")]
+    child, model = scripted("3", "3", name="helper", messages=examples)
+    scripted(ASK, ASK, "Done.", tools=[child.as_tool()])[0]("Go.")
+    assert [request.messages for request in model.requests] == [[*examples, user("Add them.")]] * 2
+
+
+def test_a_child_whose_log_was_left_behind_does_not_begin_again():
+    parent = family([ASK, "Done."], [ADD, "It is 3."], tool(add, approval=True))
+    [asked], log, before = parent("Go.").interrupts, child_log(parent), parent.log
+    parent.store.delete(log[0].session_id)
+    with pytest.raises(ConfigError, match=log[0].session_id):
+        parent.resume({asked.id: True})
+    assert parent.log == before
+    copy_log(log, parent.store, log[0].session_id)
+    assert str(parent.resume({asked.id: True})) == "Done."
 
 
 def test_a_childs_failure_is_an_error_result():

@@ -13,7 +13,7 @@ from elsai.errors import ConfigError, ContextOverflowError, ModelError, ModelThr
 from elsai.hooks import AfterModelCallEvent, AfterTrimEvent, BeforeModelCallEvent, BeforeTrimEvent
 from elsai.replay import replay
 from elsai.testing import ScriptedModel, tool_call
-from tests.support import assert_valid_request, assistant, of_type, results, scripted, streamed, user
+from tests.support import assert_valid_request, assistant, of_type, reply, results, scripted, streamed, user
 
 ADD = tool_call("add", a=1, b=1)
 CHAT = [message for n in range(15) for message in (user(f"Question {n}"), assistant(f"Answer {n}"))]
@@ -122,7 +122,7 @@ def test_a_summary_replaces_old_messages_without_streaming_or_verdicts():
     assert replay(agent.log).messages == agent.messages
 
 
-@pytest.mark.parametrize("summary", [ModelError("no"), " "])
+@pytest.mark.parametrize("summary", [ModelError("no"), " ", reply("The first half", "max_tokens")])
 def test_a_failed_summary_leaves_the_history_alone(summary):
     agent, _ = scripted(
         ContextOverflowError, summary, messages=CHAT, conversation_manager=SummarizingConversationManager()

@@ -5,11 +5,14 @@ finds that log and resumes it.
 """
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from attrs import evolve as changed
 
+from elsai.core.events import AfterModelCallEvent, BeforeModelCallEvent, Event
 from elsai.core.frozen import FrozenDict
+from elsai.core.messages import text_message
 from elsai.core.reply import admit_usage
 from elsai.core.result import AgentResult, interrupts_of
 from elsai.core.state import State
@@ -64,8 +67,11 @@ class AgentTool(Tool):
         if link.suspend:
             return ""
         link.child, link.steer = child.session_id, child._conversation.steer
+        if link.limits:
+            child.subscribe(partial(_share_budget, child, link), BeforeModelCallEvent | AfterModelCallEvent)
+        prompt = [*self._agent._conversation.journal.seed, text_message("user", arguments["prompt"])]
         try:
-            result = await _go_on(child, state, arguments["prompt"], link, context.invocation_state)
+            result = await _go_on(child, state, prompt, link, context.invocation_state)
         except ConfigError as error:
             if not state.interrupts():
                 raise
@@ -78,6 +84,8 @@ class AgentTool(Tool):
         link.interrupts, link.suspend = result.interrupts, result.stop_reason == "suspended"
         if result.error is not None:
             return _failure(str(result.error))
+        if result.stop_reason == "cancelled" and link.budget_is_spent():
+            return _failure(f"The agent stopped early, because the token budget is spent. {result}".strip())
         if result.stop_reason not in ("end_turn", "stop_sequence", "stopped"):
             return _failure(f"The agent stopped early ({result.stop_reason}). {result}".strip())
         return child._state().run.output or str(result)
@@ -86,8 +94,15 @@ class AgentTool(Tool):
         await self._agent.aclose()
 
 
+def _share_budget(child: "Agent[Any]", link: Delegation, event: Event) -> None:
+    """Its own limits cannot know what its siblings spend, so it is cancelled before a call too many."""
+    link.usage = admit_usage(child._state().run.tally.usage)
+    if isinstance(event, BeforeModelCallEvent) and link.budget_is_spent():
+        child._conversation.steer(cancel=True)
+
+
 async def _go_on(
-    child: "Agent[Any]", state: State, prompt: str, link: Delegation, shared: dict[str, Any]
+    child: "Agent[Any]", state: State, prompt: object, link: Delegation, shared: dict[str, Any]
 ) -> AgentResult[Any]:
     if state.invocation:  # forced, because only the writer of the parent's log gets here
         answers = {

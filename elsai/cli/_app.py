@@ -4,6 +4,7 @@ import functools
 import json
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,6 +40,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 Session = Annotated[
     str | None, typer.Option("--session", help="The session id to begin or go on with, or 'last'.")
 ]
+NewSession = Annotated[str | None, typer.Option("--session", help="The session id of the new log.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
 Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
 Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
@@ -85,7 +87,7 @@ def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], C
                 raise
             except (ElsaiError, OSError) as error:
                 if options.get("as_json"):
-                    emit({"error": {"type": type(error).__name__, "message": str(error)}})
+                    emit({"error": error_data(error)})
                 note(
                     f"Error: {error.filename}: {error.strerror}."
                     if isinstance(error, OSError) and error.filename
@@ -100,6 +102,15 @@ def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], C
 
 
 _BAD_INPUT = (ConfigError, LogFormatError, UnfinishedError, FileNotFoundError, IsADirectoryError)
+
+
+def error_data(error: Exception) -> dict[str, str]:
+    return {"type": type(error).__name__, "message": str(error)}
+
+
+def aside() -> AbstractContextManager[object]:
+    """While an agent's own code runs, what it prints goes to standard error, and not into the answer."""
+    return redirect_stdout(sys.stderr)
 
 
 def say(text: str) -> None:

@@ -12,9 +12,10 @@ from elsai.cli._app import (
     File,
     LogName,
     ModelName,
+    NewSession,
     Quiet,
-    Session,
     Where,
+    aside,
     command,
     emit,
     note,
@@ -183,9 +184,8 @@ def verify(
     from elsai.cli._render import show_difference
     from elsai.spec._load import Loader
 
-    with Loader(file, models=False).load(
-        {"store": store} if store else {}, {"store": DEFAULT_STORE}
-    ) as agent:
+    overrides = {"store": store} if store else {}
+    with aside(), Loader(file, models=False).load(overrides, {"store": DEFAULT_STORE}) as agent:
         outcome = debugger.verify(find(log, agent.store).events, agent, live_tools, ignore or ())
     if as_json:
         emit({"ok": outcome.ok, **attrs.asdict(outcome)})
@@ -204,21 +204,21 @@ def fork(
     at: Annotated[int, typer.Option(metavar="N", help="Keep the events up to this one.")],
     system_prompt: Annotated[str | None, typer.Option(help="Use this system prompt.")] = None,
     model: ModelName = None,
-    session: Session = None,
+    session: NewSession = None,
     store: Where = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> Exit:
     """Copy the start of a log, and run on from there."""
     from elsai.cli._drive import Driver
-    from elsai.cli._find import find
+    from elsai.cli._find import find, new_session
     from elsai.runtime.copies import fork_log
 
     with Driver(
         file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
     ) as driver:
         found = find(log, driver.agent.store, partly=True)
-        driver.agent = driver.agent.session(session)
+        driver.agent = driver.agent.session(session and new_session(session))
         fork_log(found.events, at, driver.agent.store, driver.agent.session_id, found.source)
         note(f"Forked into log {driver.agent.session_id}.")
         return driver.finish(driver.resume({}))

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from elsai._text import brief, printable
 from elsai.agent import Agent, AgentResult
-from elsai.cli._app import DEFAULT_STORE, Exit, emit, note, say
+from elsai.cli._app import DEFAULT_STORE, Exit, aside, emit, note, say
 from elsai.cli._find import session_in
 from elsai.cli._render import result_data
 from elsai.core import events as e
@@ -55,11 +55,12 @@ class Driver:
     ) -> None:
         given = {"store": where, "session_id": session, "model": model and as_model(model), **overrides}
         overrides = {key: value for key, value in given.items() if value is not None}
-        self.agent: Agent[Any] = Loader(file).load(overrides, {"store": DEFAULT_STORE})
+        with aside():
+            self.agent: Agent[Any] = Loader(file).load(overrides, {"store": DEFAULT_STORE})
         self._root, self._file, self._where, self._model = self.agent, file, where, model
         self._quiet, self._as_json, self._chat = quiet, as_json, chat
         # A pipe cannot take back the text of an attempt that failed, so it gets only the final answer.
-        self._live = sys.stdout.isatty() and not as_json
+        self._out, self._live = sys.stdout, sys.stdout.isatty() and not as_json
         self._mid_line = self._shown = False
         self._loop = asyncio.Runner()
         if session == "last":
@@ -70,7 +71,7 @@ class Driver:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._loop:
+        with aside(), self._loop:
             self._loop.run(self._root.aclose())
 
     def open(self, log: str) -> None:
@@ -93,8 +94,8 @@ class Driver:
     def finish(self, result: AgentResult[Any]) -> Exit:
         code = report(result, self.agent.session_id, as_json=self._as_json, shown=self._shown)
         if result.interrupts:
-            approvals = " ".join(f"--approve {asked.id}" for asked in result.interrupts)
-            note(f"To answer (or use --deny):\n  {self.command('resume')} {approvals}")
+            approvals = [word for asked in result.interrupts for word in ("--approve", asked.id)]
+            note(f"To answer (or use --deny):\n  {self.command('resume', *approvals)}")
         elif code is Exit.PAUSED:
             note(f"To go on:\n  {self.command('resume')}")
         elif not (self._quiet or self._chat):
@@ -102,19 +103,24 @@ class Driver:
             note(f"Log {self.agent.session_id}: {result.metrics.turns} turns, {tokens} tokens.")
         return code
 
-    def command(self, verb: str, *, as_option: bool = False) -> str:
+    def command(self, verb: str, *more: str, as_option: bool = False) -> str:
         session_id = self.agent.session_id
         where = None if self._where == os.environ.get("ELSAI_STORE") else self._where
-        words = ["elsai", verb, str(self._file), *["--session"] * as_option, session_id]
-        words += ["--store", "URL" if "://" in where else where] if where else []
-        return shlex.join(words + (["--model", self._model] if self._model else []))
+        options = ["--store", "URL" if "://" in where else where] if where else []
+        options += ["--model", self._model, *more] if self._model else more
+        if as_option:
+            words = ["--session", session_id, *options]
+        else:
+            words = [*options, "--", session_id] if session_id.startswith("-") else [session_id, *options]
+        return shlex.join(["elsai", verb, str(self._file), *words])
 
     def _follow(self, stream: AsyncGenerator[dict[str, Any], None]) -> AgentResult[Any]:
         """A run that fails or is interrupted has logged how it ended, and that is its result."""
         ended: list[e.AfterInvocationEvent] = []
         self._shown = False
         try:
-            return self._loop.run(self._read(stream, ended))
+            with aside():
+                return self._loop.run(self._read(stream, ended))
         except KeyboardInterrupt:
             return result_of(self.agent._state())
         except Exception:
@@ -128,8 +134,8 @@ class Driver:
         async with aclosing(stream):
             async for item in stream:
                 if item.get("data") and self._live:
-                    sys.stdout.write(printable(item["data"]))
-                    sys.stdout.flush()
+                    self._out.write(printable(item["data"]))
+                    self._out.flush()
                     self._mid_line, self._shown = not item["data"].endswith("\n"), True
                 elif "reset" in item and self._shown:
                     self._end_line()
@@ -165,7 +171,8 @@ class Driver:
 
     def _end_line(self) -> None:
         if self._mid_line:
-            say("")
+            self._out.write("\n")
+            self._out.flush()
             self._mid_line = False
 
     def _terminate(self, *_: object) -> None:

@@ -10,6 +10,7 @@ from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
 from elsai.core.events import BeforeInvocationEvent, Event, child_named_by
+from elsai.core.evolve import fold
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay._read import is_database, read_log
 from elsai.stores import Store
@@ -45,6 +46,8 @@ def session_in(store: Store, name: str) -> str:
         return matches[0]
     if matches:
         raise ConfigError(f"{len(matches)} logs start with {name!r}: {', '.join(map(repr, matches[:5]))}.")
+    if os.path.isfile(name):
+        raise ConfigError(f"{name} is a file, and this needs a stored log. `elsai import` it first.")
     close = get_close_matches(name[:100], names[:1000], n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "See `elsai ls`, or name another store with --store."
     raise ConfigError(f"There is no file {name!r}, and no such log in {store}. {hint}")
@@ -53,10 +56,12 @@ def session_in(store: Store, name: str) -> str:
 def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found:
     """With `partly`, a damaged log gives what precedes the damage."""
     source: Store | Path
-    if os.path.exists(name) and not os.path.isdir(name):
-        source = Path(name)
-        source = open_store(source) if source.is_file() and is_database(source) else source
-        session_id = session_in(source, "last") if isinstance(source, Store) else None
+    if _is_file(name, where):
+        source, session_id = Path(name), None
+        if is_database(source):
+            source = open_store(source)
+            if len(logs := source.logs()) != 1:
+                raise ConfigError(f"{name} holds {len(logs)} logs. Name one, and pass --store {name}.")
     else:
         source = store_at(where)
         session_id = session_in(source, name)
@@ -66,6 +71,31 @@ def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found
         if not (partly and error.events):
             raise
         return Found(error.events, source, error)
+
+
+def new_session(name: str) -> str:
+    if name == "last":
+        raise ConfigError("'last' means the newest log, so a new one cannot have that name.")
+    return name
+
+
+def paused_runs(store: Store) -> int:
+    return sum(i.status == "paused" and _parent_of(store, i.session_id) is None for i in store.logs())
+
+
+def unfinished_children(found: Found) -> list[str]:
+    state, store = fold(found.events), found.source
+    logs = [call.child_log(state.session_id) for call in state.run.open.values() if call.key]
+    return [log for log in logs if isinstance(store, Store) and _parent_of(store, log) is not None]
+
+
+def _is_file(name: str, where: Store | str | None) -> bool:
+    """A log's own id wins over a file that only happens to share it."""
+    if not os.path.exists(name) or os.path.isdir(name):
+        return False
+    if os.path.dirname(name) or name.lower().endswith((".jsonl", ".json", ".db")):
+        return True
+    return all(info.session_id != name for info in store_at(where).logs())
 
 
 def _parent_of(store: Store, session_id: str) -> str | None:
@@ -87,7 +117,6 @@ def children_of(store: Store, session_id: str) -> list[str]:
 
 
 def refuse_to_overwrite(output: Path, found: Found) -> None:
-    if output.is_file() and (
-        is_database(output) or (isinstance(found.source, Path) and output.samefile(found.source))
-    ):
+    is_source = isinstance(found.source, Path) and output.is_file() and output.samefile(found.source)
+    if is_source or is_database(output):
         raise ConfigError(f"{output} holds logs that writing to it would destroy. Choose another name.")

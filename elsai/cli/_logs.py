@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from elsai._text import brief
-from elsai.cli._app import DEFAULT_STORE, AsJson, Exit, LogName, Session, Where, command, emit, note, say
+from elsai.cli._app import (
+    DEFAULT_STORE,
+    AsJson,
+    Exit,
+    LogName,
+    NewSession,
+    Where,
+    command,
+    emit,
+    error_data,
+    note,
+    say,
+)
 from elsai.errors import ConfigError, LogFormatError
 
 
@@ -59,7 +71,7 @@ def export(
     as_json: AsJson = False,
 ) -> Exit:
     """Write a log as JSON Lines. It holds everything that was said."""
-    from elsai.cli._find import find, refuse_to_overwrite
+    from elsai.cli._find import find, refuse_to_overwrite, unfinished_children
     from elsai.replay._export import export_lines
     from elsai.subscribers._files import private
 
@@ -69,7 +81,9 @@ def export(
         raise ConfigError(f"--redact {error.pattern!r} is not a regular expression: {error}.") from None
     found = find(log, store, partly=True)
     lines = list(export_lines(found.events, patterns))
-    data = b"[%b]\n" % b",".join(lines) if as_json else b"".join(lines)
+    data = b"[%b]\n" % b",".join(map(bytes.rstrip, lines)) if as_json else b"".join(lines)
+    for child in unfinished_children(found):
+        note(f"To resume this log elsewhere, export its sub-agent's log {child} too.")
     if output is None:
         sys.stdout.buffer.write(data)
     else:
@@ -82,23 +96,30 @@ def export(
 @command("import")
 def import_(
     path: Annotated[Path, typer.Argument(help="An exported log.")],
-    session: Session = None,
+    session: NewSession = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy an exported log into the store."""
-    from elsai.cli._find import store_at
-    from elsai.replay._read import read_log
-    from elsai.runtime.copies import copy_log
+    """Copy the logs in an export into the store."""
+    from elsai.cli._find import new_session, store_at
+    from elsai.replay._read import read_logs
+    from elsai.runtime.copies import copy_log, exists
     from elsai.stores._store import check_session_id
 
-    events = read_log(path)
-    session_id = check_session_id(events[0].session_id if session is None else session)
-    copy_log(events, store_at(store), session_id)
+    logs, target = read_logs(path), store_at(store)
+    if session is not None:
+        if len(logs) > 1:
+            raise ConfigError(f"{path} holds {len(logs)} logs, and --session can rename only one.")
+        logs = {new_session(session): events for events in logs.values()}
+    for session_id in logs:  # so that none is copied if one is refused
+        if next(target.read(check_session_id(session_id)), None) is not None:
+            raise exists(session_id)
+    for session_id, events in logs.items():
+        copy_log(events, target, session_id)
     if as_json:
-        emit({"session_id": session_id, "seq": len(events)})
+        emit({"imported": [{"session_id": name, "seq": len(events)} for name, events in logs.items()]})
     else:
-        say(session_id)
+        say("\n".join(logs))
 
 
 @command()
@@ -109,14 +130,13 @@ def check(log: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
     try:
         count, fault = len(find(log, store).events), None
     except LogFormatError as error:
-        count, fault = len(error.events), str(error)
+        count, fault = len(error.events), error
     if as_json:
-        emit({"ok": fault is None, "seq": count, "error": fault})
+        emit({"ok": fault is None, "seq": count, "error": fault and error_data(fault)})
+    elif fault:
+        note(f"Error: {fault}")
     else:
-        if fault:
-            note(f"Error: {fault}")
-        else:
-            say(f"All {count} events are sound.")
+        say(f"All {count} events are sound.")
     return Exit.FAILED if fault else Exit.DONE
 
 

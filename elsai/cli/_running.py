@@ -16,6 +16,7 @@ from elsai.cli._app import (
     Reason,
     Session,
     Where,
+    aside,
     command,
     emit,
     say,
@@ -57,10 +58,11 @@ def resume(
 ) -> Exit:
     """Go on after a pause or a crash."""
     from elsai.cli._drive import Driver, answers_of
+    from elsai.cli._find import paused_runs
 
     answers = answers_of(approve, deny, reason)
     with Driver(file, store, None, model, quiet=quiet, as_json=as_json) as driver:
-        if answers and log == "last" and sum(i.status == "paused" for i in driver.agent.store.logs()) > 1:
+        if answers and log == "last" and paused_runs(driver.agent.store) > 1:
             raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         driver.open(log)
         return driver.finish(driver.resume(answers, force=force))
@@ -80,13 +82,18 @@ def chat(file: File, session: Session = None, model: ModelName = None, store: Wh
 def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
     """Check an agent file. No model or server is contacted."""
     from elsai.spec import load_agent
+    from elsai.tools._tool import Tool
 
-    agent = load_agent(file, **({"store": store} if store else {}))
-    tools = [getattr(entry, "name", None) or repr(entry) for entry in agent._conversation.setup.tools]
+    with aside():
+        agent = load_agent(file, **({"store": store} if store else {}))
+    entries = agent._conversation.setup.tools
+    tools = [entry.name for entry in entries if isinstance(entry, Tool)]
+    servers = len(entries) - len(tools)
     if as_json:
-        emit({"valid": True, "name": agent.name, "tools": tools})
+        emit({"valid": True, "name": agent.name, "tools": tools, "mcp_servers": servers})
     else:
-        say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.")
+        more = f" MCP servers: {servers}." if servers else ""
+        say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.{more}")
 
 
 @command()

@@ -161,10 +161,10 @@ def _after_summary(state: State, event: e.AfterModelCallEvent) -> None:
             run.summary_failures += 1
     elif event.stop_reason != "cancelled":
         text = text_of(event.message).strip() if event.message else ""
-        if text and event.stop_reason != "content_filtered":
+        if text and event.stop_reason not in ("content_filtered", "max_tokens"):
             run.summary = text
         else:
-            run.failure = Failure("ModelError", f"The model gave no summary ({event.stop_reason}).")
+            run.failure = Failure("ModelError", f"The model gave no whole summary ({event.stop_reason}).")
 
 
 def _before_trim(state: State, event: e.BeforeTrimEvent) -> None:

@@ -1,6 +1,7 @@
 """A log, from a store or an export, checked against the machine's rules."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -27,10 +28,29 @@ def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
 
     A fault raises `LogFormatError`, whose `events` are those before it.
     """
+    events = _checked(_placed(source, session_id))
+    if not events:
+        if session_id is None:
+            raise LogFormatError(f"{source} holds no events.")
+        raise ConfigError(f"There is no log {session_id!r} in {source}.")
+    return events
+
+
+def read_logs(path: Path) -> dict[str, Sequence[Event]]:
+    """Every log in an export. One that a subscriber wrote may hold many, interleaved."""
+    logs: defaultdict[str, list[tuple[str, Event]]] = defaultdict(list)
+    for place, event in _placed(path, None) if is_database(path) else _exported(path):
+        logs[event.session_id].append((place, event))
+    if not logs:
+        raise LogFormatError(f"{path} holds no events.")
+    return {session_id: _checked(placed) for session_id, placed in logs.items()}
+
+
+def _checked(placed: Iterable[tuple[str, Event]]) -> Sequence[Event]:
     events: list[Event] = []
     state = State()
     try:
-        for place, event in _placed(source, session_id):
+        for place, event in placed:
             try:
                 evolve(state, event)
             except LogFormatError as error:
@@ -39,10 +59,6 @@ def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
     except LogFormatError as error:
         error.events = FrozenList(events)
         raise
-    if not events:
-        if session_id is None:
-            raise LogFormatError(f"{source} holds no events.")
-        raise ConfigError(f"There is no log {session_id!r} in {source}.")
     return FrozenList(events)
 
 
@@ -57,6 +73,8 @@ def events_of(log: Log) -> Sequence[Event]:
 
 def is_database(path: Path) -> bool:
     """Told by its companions first: closing a file drops the locks that SQLite has on it in this process."""
+    if not path.is_file():
+        return False
     if Path(f"{path.resolve()}-wal").exists():
         return True
     with path.open("rb") as file:
@@ -67,7 +85,7 @@ def _placed(source: Source, session_id: str | None) -> Iterator[tuple[str, Event
     if isinstance(source, str | os.PathLike) and "://" not in os.fspath(source):
         path = Path(source).expanduser()
         try:
-            if not (path.is_file() and is_database(path)):
+            if not is_database(path):
                 yield from _lines(path, session_id)
                 return
         except OSError as error:
@@ -91,22 +109,29 @@ def _only_log(store: Store) -> str:
 
 def _lines(path: Path, session_id: str | None) -> Iterator[tuple[str, Event]]:
     first = None
+    for place, event in _exported(path):
+        first = event.session_id if first is None else first
+        if session_id is None and event.session_id != first:
+            raise LogFormatError(
+                f"{place}: A second log, {event.session_id!r}, begins. "
+                "Pass read_log the session_id of one, or `elsai import` them all."
+            )
+        if session_id in (None, event.session_id):
+            yield place, event
+
+
+def _exported(path: Path) -> Iterator[tuple[str, Event]]:
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
             if line.isspace():
                 continue
             place = f"{path}, line {number}"
             try:
-                event = from_dict(_parse(line))
+                parsed = _parse(line)  # a list, if --json wrote it
+                for data in parsed if isinstance(parsed, list) and parsed else [parsed]:
+                    yield place, from_dict(data)
             except LogFormatError as error:
                 raise LogFormatError(f"{place}: {error}") from None
-            first = event.session_id if first is None else first
-            if session_id is None and event.session_id != first:
-                raise LogFormatError(
-                    f"{place}: A second log, {event.session_id!r}, begins. Name the one to read."
-                )
-            if session_id in (None, event.session_id):
-                yield place, event
 
 
 def _parse(line: str) -> object:

@@ -109,7 +109,8 @@ class _Verifier:
             if isinstance(event, e.BeforeInvocationEvent):
                 own = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
                 state.run.opening = changed(event, limits=merge_limits(self._agent._config.limits, own))
-                output = output_of(Resume(output=self._agent._output), state)
+                typed_by_call = "output_type" in event.per_call
+                output = None if typed_by_call else output_of(Resume(output=self._agent._output), state)
                 self._policy = setup.policy(self._tools, output, closing=True)
         return Verification(None, len(self._events) - start)
 
@@ -181,6 +182,8 @@ class _Verifier:
             step = decide(state, policy)
         except Exception as error:
             return e.AfterInvocationEvent(stop_reason="error", error=Failure.of(error))
+        if "output_type" in state.run.opening.per_call and _is_about_a_typed_answer(step, recorded):
+            return recorded  # the call had a type of its own, and only that can say what it accepts
         match step:
             case steps.StartCall(call) if call.tool_use["name"] in self._tools:
                 return e.ToolStartedEvent(call=call.index, tool_use=call.tool_use, idempotency_key="")
@@ -216,3 +219,13 @@ class _Verifier:
             return None
         expected, actual = (essence(writes[0]) if writes else None for writes in (recorded, today))
         return compare(recorded[0].seq if recorded else event.seq, expected, actual, self._ignore)
+
+
+def _is_about_a_typed_answer(step: steps.Step, recorded: e.Event) -> bool:
+    """Whether `step` would end the invocation on an answer that the log accepts, refuses or sends back."""
+    answered = isinstance(step, e.AfterInvocationEvent) and step.stop_reason in ("end_turn", "stop_sequence")
+    if isinstance(recorded, e.MessageAddedEvent):
+        return answered or (isinstance(step, e.BeforeTrimEvent) and step.reason == "end")
+    if isinstance(recorded, e.AfterInvocationEvent) and answered:
+        return recorded.output is not None or getattr(recorded.error, "type", None) == "OutputError"
+    return False

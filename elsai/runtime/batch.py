@@ -19,6 +19,7 @@ from elsai.core.evolve_tools import UNKNOWN
 from elsai.core.frozen import FrozenDict
 from elsai.core.limits import remaining
 from elsai.core.messages import ToolResult, ToolUse, error_result, with_input
+from elsai.core.metrics import Tally
 from elsai.core.model import NO_USAGE, words_of
 from elsai.core.state import Call, State
 from elsai.core.values import Draft
@@ -84,12 +85,11 @@ class Batch:
         draft = Draft(state)
         context = ToolContext(key, state.session_id, draft, self._invocation_state)
         if tool._delegates:
-            budget = remaining(state.run.opening.limits, state.run.tally)
-            tokens = {name: left for name, left in budget.items() if name != "turns"}
+            tokens, answers = self._tokens_left(state.run.tally), dict(call.child_answers)
             log = call.child_log(state.session_id) if call.key else key
             self._control.on_suspend = self.suspend_children
             parent = e.Parent(state.session_id, state.seq + 1)
-            context._delegation = Delegation(self._store, log, parent, tokens, dict(call.child_answers))
+            context._delegation = Delegation(self._store, log, parent, tokens, answers, self._budget_is_spent)
         self.jobs[call.index] = job = Job(call, tool, context, draft)
         self._prepared.append(job)
 
@@ -164,6 +164,17 @@ class Batch:
             self._give_up(job, why)
         self._prepared.clear()
         return [job.task for job in live if job.task is not None and job.tool._delegates]
+
+    def _tokens_left(self, tally: Tally) -> dict[str, int]:
+        budget = remaining(self._state.run.opening.limits, tally)
+        return {name: left for name, left in budget.items() if name != "turns"}
+
+    def _budget_is_spent(self) -> bool:
+        tally = Tally()
+        tally.spend(self._state.run.tally.usage)
+        for job in self.jobs.values():
+            tally.spend(link.usage if (link := job.context._delegation) else NO_USAGE)
+        return min(self._tokens_left(tally).values(), default=1) <= 0
 
     async def _run(self, job: Job) -> None:
         use, outcome = job.call.tool_use, "ran"

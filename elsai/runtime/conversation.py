@@ -91,8 +91,7 @@ class Conversation:
             if journal.store.request_cancel(journal.session_id):
                 return
             try:
-                stored = journal.load() if not self._stale() else None
-                if stored is None or stored.phase is not DONE:
+                if journal.stale() or journal.load().phase is not DONE:
                     self.call(Close(), context)
                 return
             except ConcurrencyError:  # someone has just taken the log, and can now be asked
@@ -188,14 +187,11 @@ class Conversation:
         """While a log is verified, its hooks must not touch the agent's real one."""
         return (stand_in := STAND_IN.get()) is not None and stand_in[0] is self
 
-    def _stale(self) -> bool:
-        return next(self.read(self.journal.load().seq), None) is not None
-
     def _taken(self) -> ConcurrencyError:
         return ConcurrencyError(
             f"The agent is busy with log {self.journal.session_id!r}. Wait for that call, close its stream "
-            "or cancel() it; for a parallel conversation, use agent.session(). During a run, only its hooks "
-            "and tools can write state."
+            "or cancel() it; for a parallel conversation, use agent.session(). During a run, state can be "
+            "written only by its tools, and by its hooks on events that they do not merely observe."
         )
 
 

@@ -20,12 +20,14 @@ def copy_log(events: Sequence[Event], store: Store, session_id: str) -> None:
     claim = store.claim(session_id, lambda: None)
     try:
         if claim.seq:
-            raise ConfigError(
-                f"Log {session_id!r} already exists. Choose another session id, or delete it first."
-            )
+            raise exists(session_id)
         store.append(claim, copies, status)
     finally:
         store.release(claim)
+
+
+def exists(session_id: str) -> ConfigError:
+    return ConfigError(f"Log {session_id!r} already exists. Choose another session id, or delete it first.")
 
 
 def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: str, source: object) -> None:

@@ -34,6 +34,7 @@ class Journal:
         self.pending: list[Event] = []
         self._state: State | None = None
         self._claim: Claim | None = None
+        self._generation: int | None = None  # of the log that the state was read from
         self._checkpointed = 0  # the `seq` of the last checkpoint that is known here
 
     @property
@@ -42,15 +43,25 @@ class Journal:
 
     def load(self) -> State:
         if (state := self._state) is None:
+            generation = self.store._generation(self.session_id)
             state = self._catch_up(self._start())
             with _first_load:
-                state = self._state = self._state or state
+                if self._state is None:
+                    self._state, self._generation = state, generation
+                state = self._state or state
         return state
+
+    def stale(self) -> bool:
+        """Whether another writer has added to the log, or deleted it."""
+        seq = self.load().seq
+        return self._replaced() or next(self.store.read(self.session_id, seq), None) is not None
 
     def refresh(self) -> State:
         """Catch up with other writers. Nobody may be running the log here."""
         state, self._state = self._state, None
-        self._state = self._catch_up(state or self._start())
+        if state is None or self._replaced():
+            return self.load()
+        self._state = self._catch_up(state)
         return self._state
 
     def open(self, on_cancel: Callable[[], None], *, force: bool = False) -> State:
@@ -59,6 +70,7 @@ class Journal:
         state, self._state = self._state, None
         if state is None or not self._is_prefix(state, self._claim):
             state = self._start() if self._claim.seq >= CHECKPOINT_EVENTS else State(self.session_id)
+        self._generation = self._claim._generation
         self._state = state = self._catch_up(state) if state.seq < self._claim.seq else state
         if state.unknown is not None:
             raise LogFormatError(
@@ -126,8 +138,13 @@ class Journal:
         self._checkpointed = state.seq
         return state
 
+    def _replaced(self) -> bool:
+        return self.store._generation(self.session_id) != self._generation
+
     def _is_prefix(self, state: State, claim: Claim) -> bool:
-        """It is not, when the log was deleted and begun again."""
+        """It is not, when the log was deleted and made again, or the store was put back from a backup."""
+        if claim._generation != self._generation:
+            return False
         if state.seq and state.seq < claim.seq:
             return next(self.store.read(self.session_id, state.seq - 1)).time == state.time
         return not state.seq or (state.seq, state.time) == (claim.seq, claim.updated)

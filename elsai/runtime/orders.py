@@ -1,6 +1,6 @@
 """What a run is asked to do, and the events that it therefore begins with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -14,6 +14,7 @@ from elsai.core.state import State
 from elsai.core.verdicts import Answer, Deny, Replace, Respond
 from elsai.errors import ConfigError, UnfinishedError
 from elsai.hooks._registry import HookTable
+from elsai.stores import Store
 from elsai.tools._results import to_result
 from elsai.tools._shape import OutputShape
 from elsai.tools._tool import Tool
@@ -86,7 +87,7 @@ def output_of(order: Order, state: State) -> OutputShape | None:
         return None
     if order.output is not None and (not order.output_is_default or order.output.schema == schema):
         return order.output
-    return OutputShape(schema)
+    return None if state.phase is DONE else OutputShape(schema)  # a finished answer has had its check
 
 
 def answers(order: Resume, state: State, tools: Mapping[str, Tool] | None) -> list[e.AnswerEvent]:
@@ -109,6 +110,18 @@ def answers(order: Resume, state: State, tools: Mapping[str, Tool] | None) -> li
             )
         )
     return events
+
+
+def require_children(answers: Sequence[e.AnswerEvent], state: State, store: Store) -> None:
+    """A sub-agent without its log would begin again, and repeat what it has done."""
+    for answer in answers:
+        call = state.run.open[answer.call]
+        log = call.child_log(state.session_id)
+        if call.interrupts[0].child and not call.inherited and next(store.read(log), None) is None:
+            raise ConfigError(
+                f"{answer.id} was asked by a sub-agent, whose log {log!r} is not in this store. "
+                "Export and import that log too, or cancel this one."
+            )
 
 
 def _admit_answer(given: object, asked: e.InterruptEvent, tools: Mapping[str, Tool]) -> Answer:

@@ -46,16 +46,16 @@ class Recorder:
 
     async def open(self, *, force: bool) -> None:
         journal = self.journal
-        self.state = await self._off_loop(lambda: journal.open(self._control.cancel, force=force))
+        self.state = await self.off_loop(lambda: journal.open(self._control.cancel, force=force))
         seen = self._subscribers.oldest_seen()
         if seen is not None and seen < self.state.seq:
-            missed = await self._off_loop(lambda: list(journal.store.read(journal.session_id, seen)))
+            missed = await self.off_loop(lambda: list(journal.store.read(journal.session_id, seen)))
             self._subscribers.publish_missed(missed)
         if seeded := journal.pending[:]:
             await self._show(seeded)
 
     async def close(self) -> None:
-        await self._off_loop(self.journal.close)
+        await self.off_loop(self.journal.close)
 
     async def drain(self) -> None:
         if self._subscribers.working:
@@ -156,7 +156,7 @@ class Recorder:
     def _context(self, draft: Draft) -> HookContext:
         return HookContext(self.context.agent, draft, self.context.invocation_state)
 
-    async def _off_loop(self, call: Callable[[], T]) -> T:
+    async def off_loop(self, call: Callable[[], T]) -> T:
         if not self.journal.store.blocking:
             return call()
         return await self._control.settle(asyncio.get_running_loop().run_in_executor(None, call))

@@ -10,6 +10,7 @@ import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, ClassVar
 
 from attrs import evolve as changed
@@ -106,6 +107,7 @@ class Runner:
                 raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
             if state.phase is DONE or not (answers or recorder.awaits_hooks() or not self._paused()):
                 return
+            await recorder.off_loop(partial(orders.require_children, answers, state, recorder.journal.store))
             await self._record(e.ResumedEvent(metadata=order.metadata))
             await recorder.judge_again()
             for answer in answers:

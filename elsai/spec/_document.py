@@ -56,6 +56,8 @@ def read_document(path: Path) -> dict[str, Any]:
         raise
     except RecursionError:
         raise ConfigError(_TOO_DEEP) from None
+    except (KeyError, AttributeError, IndexError):  # how PyYAML fails on `!!bool x` and the like
+        raise ConfigError("It is not valid YAML: a value does not fit its !!tag.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"It is not valid {path.suffix[1:].upper()}: {_explained(error)}") from None
     if not document:

@@ -195,7 +195,10 @@ class Loader:
             child = Loader(path, models=self._models, within=self).load({}, inherited)
             return child.as_tool(**options)
         if "use" not in options:
-            server = self._expand(_options(options.pop("mcp", shape.McpServer()))) | options
+            server = self._expand(_options(options.pop("mcp", shape.McpServer())))
+            for key in server.keys() & options:
+                raise ConfigError(f"The key {key!r} is given twice: inside 'mcp', and beside it.")
+            server |= options
             if "url" not in server:
                 server["cwd"] = self._beside(server.get("cwd", "."))
             return tools.MCPServer(**server)

@@ -24,6 +24,7 @@ from elsai.stores._store import (
 
 @define
 class _Log:
+    generation: int
     events: list[Event] = field(factory=list)
     commits: list[tuple[int, int, int]] = field(factory=list)  # its number, and its slice of the events
     status: str = "idle"
@@ -72,12 +73,13 @@ class MemoryStore(Store):
 
     def claim(self, session_id: str, on_cancel: Callable[[], None], *, force: bool = False) -> Claim:
         with self._lock:
-            log = self._logs.get(session_id) or self._logs.setdefault(session_id, _Log())
+            log = self._logs.get(session_id) or self._logs.setdefault(session_id, _Log(self._clock))
             if log.writer is not None and not force:
                 raise busy(session_id)
             self._clock += 1
             updated = log.events[-1].time if log.events else None
             log.writer = Claim(session_id, self._clock, len(log.events), updated, on_cancel)
+            log.writer._generation = log.generation
             return log.writer
 
     def append(self, claim: Claim, events: Sequence[Event], status: str) -> None:
@@ -115,3 +117,7 @@ class MemoryStore(Store):
             if session_id in self._logs and self._logs[session_id].writer is not None:
                 raise busy(session_id)
             self._logs.pop(session_id, None)
+
+    def _generation(self, session_id: str) -> int | None:
+        log = self._logs.get(session_id)
+        return log.generation if log else None

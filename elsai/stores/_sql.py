@@ -65,6 +65,10 @@ class SqlStore(Store):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._place!r})"
 
+    def _generation(self, session_id: str) -> int | None:
+        head = self._head(self._query, session_id)
+        return head and head.log
+
     def _head(self, query: Query, session_id: str, locking: str = "") -> Head | None:
         columns = "id, epoch, seq, base, checksum, updated, status, writer, cancel"
         found = query(f"SELECT {columns} FROM elsai_logs WHERE name = ?{locking}", [name_of(session_id)])
@@ -127,6 +131,7 @@ class SqlStore(Store):
         """The claim that follows `head`, whose epoch the caller raises."""
         updated = from_micros(head.updated) if head.seq else None
         claim = SqlClaim(session_id, head.epoch + 1, head.seq, updated, on_cancel, head.log)
+        claim._generation = head.log
         if head.base > head.seq:
             claim.rows = RowWriter(session_id, head.checksum, head.base, ())
         return claim

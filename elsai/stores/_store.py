@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import datetime
 from typing import ClassVar, Self
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from elsai.core.events import Event
 from elsai.core.state import State
@@ -25,6 +25,7 @@ class Claim:
     seq: int
     updated: datetime | None
     on_cancel: Callable[[], None]
+    _generation: int | None = field(default=None, init=False, repr=False)
 
 
 @frozen
@@ -117,6 +118,10 @@ class Store(ABC):
                 yield commit
             if not commits:
                 await asyncio.sleep(POLL_SECONDS)
+
+    def _generation(self, session_id: str) -> int | None:
+        """A number that changes when the log is deleted and made again, if the store has one."""
+        return None
 
     def _checkpoint(self, session_id: str) -> State | None:
         """What the log's first events add up to, if the store has kept that."""

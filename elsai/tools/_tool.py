@@ -29,6 +29,7 @@ class Delegation:
     parent: Parent
     limits: dict[str, int]
     answers: dict[str, Answer]
+    budget_is_spent: Callable[[], bool]  # counting what the sub-agents beside it have used so far
     child: str | None = None
     usage: Usage = NO_USAGE
     interrupts: tuple[Interrupt, ...] = ()
