@@ -57,9 +57,16 @@ def test_parallel_children_share_the_budget():
     assert verify(parent.log, parent).ok
 
 
+def test_so_do_the_children_of_children():
+    worker, _ = scripted(*[ADD] * 99, name="helper")
+    parent = family([[ASK] * 4], [ASK] * 99, worker.as_tool())
+    assert 300 <= parent("Go.", limits={"total_tokens": 300}).metrics.accumulated_usage["totalTokens"] < 360
+
+
 def test_each_call_starts_from_the_childs_messages():
     examples = [user("1 and 1"), assistant("2")]
     child, model = scripted("3", "3", name="helper", messages=examples)
+    child.add_hook(lambda event: h.Replace([event.messages[0]]), h.BeforeInvocationEvent)
     scripted(ASK, ASK, "Done.", tools=[child.as_tool()])[0]("Go.")
     assert [request.messages for request in model.requests] == [[*examples, user("Add them.")]] * 2
 

@@ -188,10 +188,10 @@ class Agent(Calls[Output]):
         """This agent as a tool that takes a `prompt`. Each call has its own log, in the caller's store."""
         return AgentTool(self, **options)
 
-    def _sibling(self, store: Store, session_id: str | None) -> Self:
+    def _sibling(self, store: Store, session_id: str | None, seed: tuple[LoggedMessage, ...] = ()) -> Self:
         sibling, mine = copy.copy(self), self._conversation
         sibling._owns_parts = False
-        sibling._attach(mine.setup, copy.copy(mine.hooks), store, session_id, ())
+        sibling._attach(mine.setup, copy.copy(mine.hooks), store, session_id, seed)
         return sibling
 
     # Closing

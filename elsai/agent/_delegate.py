@@ -5,6 +5,8 @@ finds that log and resumes it.
 """
 
 import asyncio
+from collections import Counter
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,7 +14,6 @@ from attrs import evolve as changed
 
 from elsai.core.events import AfterModelCallEvent, BeforeModelCallEvent, Event
 from elsai.core.frozen import FrozenDict
-from elsai.core.messages import text_message
 from elsai.core.reply import admit_usage
 from elsai.core.result import AgentResult, interrupts_of
 from elsai.core.state import State
@@ -31,6 +32,8 @@ _SCHEMA = {
     "required": ["prompt"],
     "additionalProperties": False,
 }
+_LINKS: ContextVar[tuple[Delegation, ...]] = ContextVar("elsai_links", default=())
+"""The calls that led to the running sub-agent, from the top down."""
 
 
 class AgentTool(Tool):
@@ -59,19 +62,21 @@ class AgentTool(Tool):
     async def _run(self, arguments: FrozenDict, context: ToolContext) -> object:
         link = context._delegation
         assert link is not None, "the batch links every call that delegates"
-        child = self._agent._sibling(link.store, link.log)
-        state = await asyncio.to_thread(child._state)
+        child = self._agent._sibling(link.store, link.log, self._agent._conversation.journal.seed)
+        state = await asyncio.to_thread(child._conversation.journal.load)
         if not state.invocation and min(link.limits.values(), default=1) <= 0:
             link.suspend = False
             return _failure("The token budget is spent, so the agent did not run.")
         if link.suspend:
             return ""
         link.child, link.steer = child.session_id, child._conversation.steer
+        link.usage, above = admit_usage(state.run.tally.usage), _LINKS.get()
+        links = (*above, link) if above and above[-1].log == context.session_id else (link,)
+        _LINKS.set(links)
         if link.limits:
-            child.subscribe(partial(_share_budget, child, link), BeforeModelCallEvent | AfterModelCallEvent)
-        prompt = [*self._agent._conversation.journal.seed, text_message("user", arguments["prompt"])]
+            child.subscribe(partial(_share_budget, child, links), BeforeModelCallEvent | AfterModelCallEvent)
         try:
-            result = await _go_on(child, state, prompt, link, context.invocation_state)
+            result = await _go_on(child, state, arguments["prompt"], link, context.invocation_state)
         except ConfigError as error:
             if not state.interrupts():
                 raise
@@ -84,7 +89,7 @@ class AgentTool(Tool):
         link.interrupts, link.suspend = result.interrupts, result.stop_reason == "suspended"
         if result.error is not None:
             return _failure(str(result.error))
-        if result.stop_reason == "cancelled" and link.budget_is_spent():
+        if result.stop_reason == "cancelled" and any(each.budget_is_spent() for each in links):
             return _failure(f"The agent stopped early, because the token budget is spent. {result}".strip())
         if result.stop_reason not in ("end_turn", "stop_sequence", "stopped"):
             return _failure(f"The agent stopped early ({result.stop_reason}). {result}".strip())
@@ -94,15 +99,17 @@ class AgentTool(Tool):
         await self._agent.aclose()
 
 
-def _share_budget(child: "Agent[Any]", link: Delegation, event: Event) -> None:
-    """Its own limits cannot know what its siblings spend, so it is cancelled before a call too many."""
-    link.usage = admit_usage(child._state().run.tally.usage)
-    if isinstance(event, BeforeModelCallEvent) and link.budget_is_spent():
-        child._conversation.steer(cancel=True)
+def _share_budget(child: "Agent[Any]", links: tuple[Delegation, ...], event: Event) -> None:
+    """Its own limits cannot know what others spend beside it, so it is cancelled before a call too many."""
+    for link in links:
+        if isinstance(event, AfterModelCallEvent):
+            link.usage = admit_usage(dict(Counter(link.usage) + Counter(event.usage)))
+        elif link.budget_is_spent():
+            child._conversation.steer(cancel=True)
 
 
 async def _go_on(
-    child: "Agent[Any]", state: State, prompt: object, link: Delegation, shared: dict[str, Any]
+    child: "Agent[Any]", state: State, prompt: str, link: Delegation, shared: dict[str, Any]
 ) -> AgentResult[Any]:
     if state.invocation:  # forced, because only the writer of the parent's log gets here
         answers = {

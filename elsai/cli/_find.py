@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from attrs import frozen
@@ -11,7 +12,7 @@ from attrs import frozen
 from elsai.cli._app import DEFAULT_STORE, Exit, note
 from elsai.core.events import BeforeInvocationEvent, Event, child_named_by
 from elsai.core.evolve import fold
-from elsai.errors import ConfigError, LogFormatError
+from elsai.errors import ConfigError, ElsaiError, LogFormatError
 from elsai.replay._read import is_database, read_log
 from elsai.stores import Store
 from elsai.stores._open import open_store
@@ -95,14 +96,16 @@ def _is_file(name: str, where: Store | str | None) -> bool:
         return False
     if os.path.dirname(name) or name.lower().endswith((".jsonl", ".json", ".db")):
         return True
-    return all(info.session_id != name for info in store_at(where).logs())
+    with suppress(ElsaiError):
+        return all(info.session_id != name for info in store_at(where).logs())
+    return True
 
 
 def _parent_of(store: Store, session_id: str) -> str | None:
     with suppress(LogFormatError):
-        first = next(store.read(session_id), None)
-        if isinstance(first, BeforeInvocationEvent) and first.parent is not None:
-            return first.parent.session_id
+        for event in islice(store.read(session_id), 2):  # its initial messages may come first
+            if isinstance(event, BeforeInvocationEvent) and event.parent is not None:
+                return event.parent.session_id
     return None
 
 

@@ -164,7 +164,9 @@ def _after_summary(state: State, event: e.AfterModelCallEvent) -> None:
         if text and event.stop_reason not in ("content_filtered", "max_tokens"):
             run.summary = text
         else:
-            run.failure = Failure("ModelError", f"The model gave no whole summary ({event.stop_reason}).")
+            advice = " Raise its max_tokens." if event.stop_reason == "max_tokens" else ""
+            message = f"The model gave no whole summary ({event.stop_reason}).{advice}"
+            run.failure = Failure("ModelError", message)
 
 
 def _before_trim(state: State, event: e.BeforeTrimEvent) -> None:

@@ -83,7 +83,7 @@ class Calls:
 
 def _arguments(pieces: list[str]) -> str:
     text = joined(pieces)
-    if len(pieces) < 2 or _is_whole(text):
+    if len(pieces) < 2 or _is_whole(text) or _is_whole(text + "}"):  # whole, or merely cut off
         return text
     *earlier, last = pieces[1:] if pieces[0] == "{}" else pieces
     repeats = parse_body(joined(earlier)) == parse_body(last) or all(map(last.startswith, earlier))

@@ -44,11 +44,13 @@ def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: 
     stamp(forked, at + 1, datetime.now(UTC), state.phase, session_id, state.invocation)
     copy_log([*events[:at], forked], store, session_id)
     for call in state.run.open.values():
-        if (
-            isinstance(source, Store)
-            and call.key
-            and (child := list(source.read(call.child_log(state.session_id))))
-        ):
-            if isinstance(opening := child[0], BeforeInvocationEvent) and opening.parent is not None:
-                child[0] = changed(opening, parent=changed(opening.parent, session_id=session_id))
-            fork_log(child, None, store, changed(call, inherited=True).child_log(session_id), source)
+        if call.key and isinstance(source, Store):
+            child = [_adopted(event, session_id) for event in source.read(call.child_log(state.session_id))]
+            if child:
+                fork_log(child, None, store, changed(call, inherited=True).child_log(session_id), source)
+
+
+def _adopted(event: Event, parent: str) -> Event:
+    if isinstance(event, BeforeInvocationEvent) and event.parent is not None:
+        return changed(event, parent=changed(event.parent, session_id=parent))
+    return event

@@ -82,7 +82,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 def _connect(path: Path, mode: str, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
     with _creating:
         uri = f"{path.as_uri()}?{mode}"
-        return sqlite3.connect(uri, timeout, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _is_ready(connection: sqlite3.Connection, path: Path) -> bool:

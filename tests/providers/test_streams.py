@@ -141,7 +141,8 @@ def test_one_call_is_one_call(server, fragments):
 
 
 @pytest.mark.parametrize(
-    ("pieces", "arguments"), [([A, B], None), (["{}", A[:3]], None), (['{"n":', "{}", "}"], {"n": {}})]
+    ("pieces", "arguments"),
+    [([A, B], None), (["{}", A[:3]], None), ([A[:5], A], None), (['{"n":', "{}", "}"], {"n": {}})],
 )
 def test_only_a_repeat_is_taken_out_of_arguments(server, pieces, arguments):
     answer = sse(fragment("", "f", index=0), *(fragment(piece, index=0) for piece in pieces), chunk("stop"))
