@@ -12,11 +12,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from attrs import evolve
 
 from elsai import Agent
 from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelRetryStrategy
-from elsai.errors import ConfigError, ModelError, ModelThrottledError
+from elsai.errors import ConcurrencyError, ConfigError, ModelError, ModelThrottledError
 from elsai.replay import read_log, verify
 from elsai.temporal import Client, serve
 from elsai.testing import ScriptedModel
@@ -37,13 +38,13 @@ class Fleet:
             json.dumps({"name": self.name, "model": {"use": "tests.worker:Clerk"}, "tools": tools})
         )
 
-    def hire(self):
+    def hire(self, agent="clerk.json"):
         command = [
             sys.executable,
             "-m",
             "elsai",
             "worker",
-            "clerk.json",
+            agent,
             "--temporal",
             self.address,
             "--heartbeat-timeout",
@@ -222,6 +223,31 @@ def test_a_long_backoff_holds_no_worker_and_a_failure_is_not_temporals_to_retry(
         fleet, Agent(model, name=fleet.name, store=fleet.database, config=config), scenario
     )
     assert (failed.error.message, cancelled.stop_reason, model.remaining) == ("No credit.", "cancelled", 1)
+
+
+def test_each_new_log_starts_from_the_served_agents_messages(fleet):
+    Path("primed.py").write_text(
+        "from elsai import Agent\n"
+        "from tests.worker import Clerk\n"
+        "said = [{'role': role, 'content': [{'text': 'Hi.'}]} for role in ('user', 'assistant')]\n"
+        f"agent = Agent(Clerk(), messages=said, name={fleet.name!r})"
+    )
+    fleet.hire("primed.py:agent")
+    for session_id in ("s", "s", "t"):
+        fleet.wait(fleet.submit("a", session_id))
+    for session_id, expected in (("s", ["Hi.", "a", "a"]), ("t", ["Hi.", "a"])):
+        blocks = [m["content"][0] for m in clerk(fleet.database, session_id).messages if m["role"] == "user"]
+        assert [block["text"] for block in blocks if "text" in block] == expected
+
+
+def test_a_worker_that_wakes_late_does_not_begin_a_prompt_again():
+    agent = Agent(ScriptedModel(["Once.", "Twice."]))
+    stale = evolve(agent._begin("Go.", None, None, None), after=0)
+    agent("Go.")
+    finished = agent.log
+    with pytest.raises(ConcurrencyError, match="moved on"):
+        asyncio.run(agent._conversation.invoke(stale, agent._context()))
+    assert agent.log == finished
 
 
 def test_a_run_that_keeps_losing_its_workers_is_ended(fleet):

@@ -151,7 +151,7 @@ class Agent(Calls[Output]):
 
     def session(self, session_id: str | None = None) -> Self:
         """A cheap sibling on another log, with the same model, tools, hooks and store."""
-        return self._sibling(self.store, session_id)
+        return self._sibling(self.store, session_id, seeded=False)
 
     def fork(self, at: int | None = None, **overrides: Any) -> "Agent[Any]":
         """An agent on a new log that holds this one's first `at` events. `overrides` are `Agent`'s arguments.
@@ -188,9 +188,11 @@ class Agent(Calls[Output]):
         """This agent as a tool that takes a `prompt`. Each call has its own log, in the caller's store."""
         return AgentTool(self, **options)
 
-    def _sibling(self, store: Store, session_id: str | None, seed: tuple[LoggedMessage, ...] = ()) -> Self:
+    def _sibling(self, store: Store, session_id: str | None, *, seeded: bool) -> Self:
+        """With `seeded`, this agent is a template, and a new log starts from its `messages=`."""
         sibling, mine = copy.copy(self), self._conversation
         sibling._owns_parts = False
+        seed = mine.journal.seed if seeded else ()
         sibling._attach(mine.setup, copy.copy(mine.hooks), store, session_id, seed)
         return sibling
 

@@ -62,7 +62,7 @@ class AgentTool(Tool):
     async def _run(self, arguments: FrozenDict, context: ToolContext) -> object:
         link = context._delegation
         assert link is not None, "the batch links every call that delegates"
-        child = self._agent._sibling(link.store, link.log, self._agent._conversation.journal.seed)
+        child = self._agent._sibling(link.store, link.log, seeded=True)
         state = await asyncio.to_thread(child._conversation.journal.load)
         if not state.invocation and min(link.limits.values(), default=1) <= 0:
             link.suspend = False

@@ -127,4 +127,4 @@ def _agent(file: str, store: str | None) -> Any:
         return Loader(Path(file)).load({"store": store} if store else {}, {"name": Path(file).stem})
     if not isinstance(agent := resolve(file, Path.cwd()), Agent):
         raise ConfigError(f"{file} is not an Agent.")
-    return agent._sibling(open_store(store), None) if store else agent
+    return agent._sibling(open_store(store), None, seeded=True) if store else agent

@@ -12,6 +12,7 @@ from elsai.core import events as e
 from elsai.core.model import Failure
 from elsai.core.state import State
 from elsai.core.values import Draft
+from elsai.errors import ConcurrencyError
 from elsai.hooks._registry import HookContext, HookRegistry
 from elsai.runtime.control import CANCEL, LEAVE, Control
 from elsai.runtime.journal import Journal
@@ -44,9 +45,11 @@ class Recorder:
         self.hook_error: Exception | None = None
         self._subscribers, self._control = subscribers, control
 
-    async def open(self, *, force: bool) -> None:
+    async def open(self, *, force: bool, after: int | None) -> None:
         journal = self.journal
         self.state = await self.off_loop(lambda: journal.open(self._control.cancel, force=force))
+        if after not in (None, self.state.seq - len(journal.pending)):  # a seed is not stored yet
+            raise ConcurrencyError(f"Log {journal.session_id!r} has moved on since event {after}.")
         seen = self._subscribers.oldest_seen()
         if seen is not None and seen < self.state.seq:
             missed = await self.off_loop(lambda: list(journal.store.read(journal.session_id, seen)))

@@ -26,7 +26,7 @@ from elsai.core.request import request_of
 from elsai.core.result import AgentResult, result_of
 from elsai.core.retry import backoff
 from elsai.core.state import Call
-from elsai.errors import ConcurrencyError, ConfigError, ElsaiError
+from elsai.errors import ConfigError, ElsaiError
 from elsai.hooks import HookRegistry
 from elsai.runtime import orders
 from elsai.runtime.batch import Batch
@@ -59,10 +59,8 @@ class Runner:
     async def _carry_out(self, order: Order) -> AgentResult[Any]:
         recorder = self._recorder
         try:
-            await recorder.open(force=order.force)
+            await recorder.open(force=order.force, after=order.after)
             self._state = state = recorder.state
-            if order.after not in (None, state.seq):
-                raise ConcurrencyError(f"Log {state.session_id!r} has moved on since event {order.after}.")
             output = orders.output_of(order, state)
             closing = isinstance(order, Close) or (isinstance(order, Resume) and state.phase is DONE)
             recorder.tools = {} if closing and not recorder.awaits_hooks() else await self._connect()

@@ -66,6 +66,6 @@ async def serve(
 def _driving(agent: Agent[Any], inbox: Inbox, stopping: asyncio.Event) -> Any:
     @activity.defn(name=DRIVE)
     async def drive(session_id: str) -> float | None:
-        return await Shift(agent.session(session_id), inbox, stopping).run()
+        return await Shift(agent._sibling(agent.store, session_id, seeded=True), inbox, stopping).run()
 
     return drive
