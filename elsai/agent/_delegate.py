@@ -5,7 +5,6 @@ finds that log and resumes it.
 """
 
 import asyncio
-from collections import Counter
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
@@ -14,6 +13,7 @@ from attrs import evolve as changed
 
 from elsai.core.events import AfterModelCallEvent, BeforeModelCallEvent, Event
 from elsai.core.frozen import FrozenDict
+from elsai.core.metrics import Tally
 from elsai.core.reply import admit_usage
 from elsai.core.result import AgentResult, interrupts_of
 from elsai.core.state import State
@@ -103,7 +103,9 @@ def _share_budget(child: "Agent[Any]", links: tuple[Delegation, ...], event: Eve
     """Its own limits cannot know what others spend beside it, so it is cancelled before a call too many."""
     for link in links:
         if isinstance(event, AfterModelCallEvent):
-            link.usage = admit_usage(dict(Counter(link.usage) + Counter(event.usage)))
+            tally = Tally(dict(link.usage))
+            tally.spend(event.usage)
+            link.usage = admit_usage(tally.usage)
         elif link.budget_is_spent():
             child._conversation.steer(cancel=True)
 

@@ -189,11 +189,10 @@ def verify(
         outcome = debugger.verify(find(log, agent.store).events, agent, live_tools, ignore or ())
     if as_json:
         emit({"ok": outcome.ok, **attrs.asdict(outcome)})
+    elif outcome.divergence is None:
+        say(str(outcome))
     else:
-        if outcome.divergence is None:
-            say(str(outcome))
-        else:
-            show_difference(outcome.divergence, ("expected", "actual"))
+        show_difference(outcome.divergence, ("expected", "actual"))
     return Exit.DONE if outcome.ok else Exit.FAILED
 
 

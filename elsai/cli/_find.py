@@ -12,6 +12,7 @@ from attrs import frozen
 from elsai.cli._app import DEFAULT_STORE, Exit, note
 from elsai.core.events import BeforeInvocationEvent, Event, child_named_by
 from elsai.core.evolve import fold
+from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
 from elsai.replay._read import is_database, read_log
 from elsai.stores import Store
@@ -85,9 +86,12 @@ def paused_runs(store: Store) -> int:
 
 
 def unfinished_children(found: Found) -> list[str]:
-    state, store = fold(found.events), found.source
+    store = found.source
+    if not isinstance(store, Store) or found.events[-1].phase is DONE:
+        return []
+    state = fold(found.events)
     logs = [call.child_log(state.session_id) for call in state.run.open.values() if call.key]
-    return [log for log in logs if isinstance(store, Store) and _parent_of(store, log) is not None]
+    return [log for log in logs if _parent_of(store, log) is not None]
 
 
 def _is_file(name: str, where: Store | str | None) -> bool:

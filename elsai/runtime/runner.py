@@ -105,7 +105,9 @@ class Runner:
                 raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
             if state.phase is DONE or not (answers or recorder.awaits_hooks() or not self._paused()):
                 return
-            await recorder.off_loop(partial(orders.require_children, answers, state, recorder.journal.store))
+            if answers:
+                store = recorder.journal.store
+                await recorder.off_loop(partial(orders.require_children, answers, state, store))
             await self._record(e.ResumedEvent(metadata=order.metadata))
             await recorder.judge_again()
             for answer in answers:

@@ -196,8 +196,8 @@ class Loader:
             return child.as_tool(**options)
         if "use" not in options:
             server = self._expand(_options(options.pop("mcp", shape.McpServer())))
-            for key in server.keys() & options:
-                raise ConfigError(f"The key {key!r} is given twice: inside 'mcp', and beside it.")
+            if twice := server.keys() & options:
+                raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
             server |= options
             if "url" not in server:
                 server["cwd"] = self._beside(server.get("cwd", "."))
