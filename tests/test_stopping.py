@@ -159,6 +159,24 @@ except KeyboardInterrupt:
         assert child.communicate(timeout=60)[0] == "cancelled Back.\n"
 
 
+@pytest.mark.parametrize("handed_over", [True, False])
+def test_ctrl_c_just_as_the_run_is_handed_to_its_loop_leaves_nothing_running(monkeypatch, handed_over):
+    def interrupted(loop, callback, **options):
+        monkeypatch.undo()
+        if handed_over:
+            loop.call_soon_threadsafe(callback, **options)
+            assert stalled.wait(60)
+        raise KeyboardInterrupt
+
+    stalled = threading.Event()
+    agent = Agent(Stalls("Half", on_stall=stalled.set))
+    monkeypatch.setattr(asyncio.BaseEventLoop, "call_soon_threadsafe", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        agent("Go.")
+    ends = [event.stop_reason for event in of_type(agent, h.AfterInvocationEvent)]
+    assert (agent.phase, ends) == (Phase.DONE, ["cancelled"] * handed_over)
+
+
 def test_suspend_lets_running_tools_finish_and_leaves_the_log_resumable():
     async def slow() -> str:
         agent.suspend()

@@ -54,11 +54,17 @@ def run_sync(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         tasks.append(loop.create_task(guarded()))
         tasks[0].add_done_callback(lambda _: done.set())
 
-    loop.call_soon_threadsafe(begin, context=contextvars.copy_context())
+    def cancel() -> None:
+        if tasks:
+            tasks[0].cancel()
+        else:  # Ctrl-C came before `begin` was queued
+            done.set()
+
     try:
+        loop.call_soon_threadsafe(begin, context=contextvars.copy_context())
         _wait(done)
     except BaseException:
-        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        loop.call_soon_threadsafe(cancel)
         _wait(done)
         raise
     finally:
