@@ -1,16 +1,31 @@
 """Text that is safe to show."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Escape control characters, so that a terminal shows the text and does not obey it."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def brief(text: str, width: int = 100) -> str:
-    """One line, at most this wide."""
-    words = " ".join(text[: width * 4].split())
-    return words if len(words) <= width and len(text) <= width * 4 else f"{words[: width - 1]}…"
+    """Shorten text to one line that is at most this wide."""
+    start = text[: width * 4]  # enough to fill the line, however long the text is
+    line = " ".join(start.split())
+    is_whole = len(start) == len(text) and len(line) <= width
+    return line if is_whole else f"{line[: width - 1]}…"
+
+
+def hide_secrets(text: str, secrets: Iterable[str], *, shortest: int = 4) -> str:
+    """Replace each secret in an error's text with stars.
+
+    Those under `shortest` characters stay, because they would match parts of ordinary words. The longest
+    go first, so that one secret inside another leaves no piece of it behind.
+    """
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= shortest:
+            text = text.replace(secret, "***")
+    return text

@@ -79,7 +79,8 @@ class ContextOverflowError(ModelError):
     """The request is too long for the model."""
 
 
-def _missing_extra(extra: str, feature: str) -> ConfigError:
+def missing_extra_error(extra: str, feature: str) -> ConfigError:
+    """The error for a feature whose packages are not installed. Private, like all outside `__all__`."""
     return ConfigError(
         f"{feature} needs the '{extra}' extra. Reinstall with it; in a clone: pip install '.[{extra}]'"
     )

@@ -1,8 +1,11 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from elsai.stores._open import open_store
 from tests.loopback import Loopback
 from tests.servers import Postgres, Temporal
 from tests.support import unavailable
@@ -76,3 +79,27 @@ def temporal():
 def database(postgres):
     """The URL of an empty database."""
     return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def sql_place(request, tmp_path):
+    """The path or the URL of an empty store, of each kind."""
+    return str(tmp_path / "log.db") if request.param == "sqlite" else request.getfixturevalue("database")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_store(request, tmp_path):
+    """An empty store, of each kind."""
+    if request.param == "postgres":
+        place = request.getfixturevalue("database")
+    else:
+        place = tmp_path / "log.db" if request.param == "sqlite" else None
+    with open_store(place) as store:
+        yield store
+
+
+@pytest.fixture
+def open_folder():
+    """An empty folder that another user can reach, as pytest's own are not."""
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -120,6 +122,27 @@ def elsai(*arguments, code=0, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def python(program, *arguments, code=0):
+    """Run a program in a process of its own, and give what it printed."""
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=100)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout
+
+
+def sql(place, statement, *values):
+    """Run a statement on a SQLite path or a PostgreSQL URL, behind the store's back."""
+    if str(place).startswith("postgresql:"):
+        import psycopg
+
+        connection, statement = psycopg.connect(place), statement.replace("?", "%s")
+    else:
+        connection = sqlite3.connect(place)
+    with closing(connection), connection:
+        cursor = connection.execute(statement, values)
+        return cursor.fetchall() if cursor.description else None
 
 
 def unavailable(reason):

@@ -9,6 +9,7 @@ import pytest
 from elsai import Agent, tool
 from elsai.errors import LogFormatError
 from elsai.stores import SQLiteStore
+from elsai.stores._store import extras_of
 from elsai.testing import tool_call
 from tests.support import assert_is_its_log, scripted
 
@@ -41,7 +42,7 @@ def test_it_opens_as_its_fold_and_goes_on(place):
     [seq] = checkpoints(place)
     with scripted("More.", store=place, session_id="s")[0] as agent:
         assert (agent.resume().output, agent.state.get(), agent.metrics.turns) == (7, {"kept": [1]}, 121)
-        assert agent.store._checkpoint("s").seq == len(agent.log) == seq
+        assert extras_of(agent.store).checkpoint("s").seq == len(agent.log) == seq
         agent("Again.")
     with Agent(store=place, session_id="s") as later:
         assert_is_its_log(later)
@@ -80,10 +81,10 @@ def test_an_edited_or_missing_one_is_passed_over_and_made_again(place, change):
     else:
         sql(place, f"UPDATE elsai_checkpoints SET {change}", b"{}")
     with scripted("More.", store=place, session_id="s")[0] as agent:
-        assert agent.store._checkpoint("s") is None
+        assert extras_of(agent.store).checkpoint("s") is None
         assert_is_its_log(agent)
         agent("Again.")
-        assert agent.store._checkpoint("s").seq == len(agent.log)
+        assert extras_of(agent.store).checkpoint("s").seq == len(agent.log)
 
 
 def test_it_does_not_hide_a_damaged_row(place):

@@ -16,6 +16,8 @@ from elsai.errors import ConfigError, LogFormatError, StoreError
 from elsai.replay import read_log, replay
 from elsai.runtime.copies import copy_log
 from elsai.stores import MemoryStore, SQLiteStore
+from elsai.stores._sql import SqlStore
+from elsai.stores._sqlite import SQLiteDatabase
 from elsai.testing import ScriptedModel, StoreContract, tool_call
 from tests.support import ROOT, add, scripted, user
 
@@ -201,20 +203,21 @@ def test_the_event_loop_runs_while_the_disk_is_busy(path):
 
 
 def test_concurrent_agents_share_commits(tmp_path):
-    class Counting(SQLiteStore):
+    class Counting(SQLiteDatabase):
         transactions = 0
 
-        def _transaction(self):
+        def transaction(self):
             self.transactions += 1
-            return super()._transaction()
+            return super().transaction()
 
     async def main(agent):
         await asyncio.gather(*(agent.session().invoke_async("Go.") for _ in range(200)))
 
-    with Counting(tmp_path / "log.db") as store:
+    database = Counting(tmp_path / "log.db")
+    with SqlStore(database) as store:
         asyncio.run(main(Agent(ScriptedModel(["Hi."] * 200), store=store)))
         assert [info.status for info in store.logs()] == ["end_turn"] * 200
-        assert store.transactions < 400
+        assert database.transactions < 400
 
 
 def test_a_log_that_was_deleted_and_begun_again_is_read_again(path):

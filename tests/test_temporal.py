@@ -111,7 +111,7 @@ def test_each_submission_to_a_long_log_keeps_its_own_result(fleet):
     sent = [fleet.submit(prompt) for prompt in ("a", "b " * 350, "c d")]
     fleet.hire()
     last = str(fleet.wait(sent[-1]))
-    assert fleet.client._inbox.store._checkpoint("s").invocation == 2
+    assert extras_of(fleet.client._inbox.store).checkpoint("s").invocation == 2
     assert (last, [str(fleet.wait(one)).count("success") for one in sent]) == ("success success", [1, 350, 2])
 
 

@@ -1,17 +1,17 @@
 """Following logs."""
 
-import asyncio
 import json
 import sys
 from collections.abc import AsyncIterator
 
 from elsai._text import brief, printable
+from elsai._threads import in_io_thread
 from elsai.cli._find import session_in, store_at
 from elsai.cli._render import chosen
 from elsai.core.events import Event
 from elsai.replay._describe import line
 from elsai.stores import Store
-from elsai.stores._sql import SqlStore
+from elsai.stores._store import extras_of
 from elsai.subscribers._files import in_colour
 
 
@@ -29,7 +29,7 @@ async def follow(log: str | None, where: str | None, types: list[str] | None, *,
 
 
 async def _news(store: Store) -> AsyncIterator[Event]:
-    cursor = await asyncio.to_thread(store._newest) if isinstance(store, SqlStore) else None
+    cursor = await in_io_thread(extras_of(store).newest_cursor)
     sys.stderr.write("Waiting for events. Ctrl-C leaves.\n")
     async for commit in store.follow_all(cursor):
         for event in commit.events:

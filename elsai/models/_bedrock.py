@@ -14,10 +14,10 @@ from importlib.util import find_spec
 from typing import Any, Unpack
 from urllib.parse import quote
 
-from elsai._threads import in_thread
+from elsai._threads import in_new_thread
 from elsai.core.messages import MEDIA, Json, result_text, transcript
 from elsai.core.model import ModelRequest
-from elsai.errors import ConfigError, ModelTransientError, _missing_extra
+from elsai.errors import ConfigError, ModelTransientError, missing_extra_error
 from elsai.models._bedrock_reply import ConverseReply
 from elsai.models._classify import classify
 from elsai.models._history import NO_OUTPUT, NO_REPLY, History, must_not_think, tool_name
@@ -57,7 +57,7 @@ class BedrockModel(HttpModel):
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         if find_spec("botocore") is None:
-            raise _missing_extra("bedrock", "BedrockModel")
+            raise missing_extra_error("bedrock", "BedrockModel")
         history = History(request, self._name, r"[\w-]{1,64}")
         messages, cached = self._messages(history), [_CACHE_POINT] * self._cache
         if messages and cached:
@@ -137,7 +137,7 @@ class BedrockModel(HttpModel):
         ]
 
     async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
-        return await in_thread(partial(self._sign, body), "elsai-aws-credentials")
+        return await in_new_thread(partial(self._sign, body), "elsai-aws-credentials")
 
     def _sign(self, body: bytes) -> tuple[str, dict[str, str]]:
         from botocore.auth import SigV4Auth

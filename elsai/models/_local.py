@@ -11,11 +11,11 @@ from typing import Any
 
 from attrs import evolve as changed
 
-from elsai._threads import in_thread
+from elsai._threads import in_new_thread
 from elsai.core.frozen import admit
 from elsai.core.model import ModelRequest, ModelResponse
 from elsai.core.options import check_count
-from elsai.errors import ConfigError, ModelError, _missing_extra
+from elsai.errors import ConfigError, ModelError, missing_extra_error
 from elsai.models._openai import OpenAIModel
 
 
@@ -49,7 +49,7 @@ class LocalModel:
         return f"LocalModel({self.model_id!r})"
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        _server, _, client = self._running or await in_thread(self._start, "elsai-local-model")
+        _server, _, client = self._running or await in_new_thread(self._start, "elsai-local-model")
         async with aclosing(client.stream(request)) as items:
             async for item in items:
                 yield changed(item, model_id=self._name) if isinstance(item, ModelResponse) else item
@@ -65,7 +65,7 @@ class LocalModel:
 
     def _start(self) -> tuple[Any, str, OpenAIModel]:
         if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
-            raise _missing_extra("local", "A local model")
+            raise missing_extra_error("local", "A local model")
         import xllamacpp
 
         from elsai.models._local_files import fetch

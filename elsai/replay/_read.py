@@ -15,6 +15,7 @@ from elsai.core.frozen import MAX_BYTES, FrozenList
 from elsai.core.state import State
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores import Store
+from elsai.stores._addresses import is_postgres_url, refuse_near_miss
 from elsai.stores._open import open_store
 
 Source: TypeAlias = Store | str | os.PathLike[str]
@@ -82,7 +83,8 @@ def is_database(path: Path) -> bool:
 
 
 def _placed(source: Source, session_id: str | None) -> Iterator[tuple[str, Event]]:
-    if isinstance(source, str | os.PathLike) and "://" not in os.fspath(source):
+    if isinstance(source, str | os.PathLike) and not is_postgres_url(os.fspath(source)):
+        refuse_near_miss(os.fspath(source))
         path = Path(source).expanduser()
         try:
             if not is_database(path):

@@ -19,6 +19,7 @@ from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ElsaiError, LogFormatError, StoreError
 from elsai.stores import Claim, Store
+from elsai.stores._store import extras_of
 
 CHECKPOINT_EVENTS = 1000  # fewer are folded about as fast as a checkpoint is read
 
@@ -43,7 +44,7 @@ class Journal:
 
     def load(self) -> State:
         if (state := self._state) is None:
-            generation = self.store._generation(self.session_id)
+            generation = extras_of(self.store).generation(self.session_id)
             state = self._catch_up(self._start())
             with _first_load:
                 if self._state is None:
@@ -70,7 +71,7 @@ class Journal:
         state, self._state = self._state, None
         if state is None or not self._is_prefix(state, self._claim):
             state = self._start() if self._claim.seq >= CHECKPOINT_EVENTS else State(self.session_id)
-        self._generation = self._claim._generation
+        self._generation = getattr(self._claim, "generation", None)
         self._state = state = self._catch_up(state) if state.seq < self._claim.seq else state
         if state.unknown is not None:
             raise LogFormatError(
@@ -131,19 +132,19 @@ class Journal:
         if state.seq - self._checkpointed >= max(CHECKPOINT_EVENTS, len(state.messages)):
             self._checkpointed = state.seq
             with suppress(StoreError):
-                self.store._keep_checkpoint(claim, state)
+                extras_of(self.store).keep_checkpoint(claim, state)
 
     def _start(self) -> State:
-        state = self.store._checkpoint(self.session_id) or State(self.session_id)
+        state = extras_of(self.store).checkpoint(self.session_id) or State(self.session_id)
         self._checkpointed = state.seq
         return state
 
     def _replaced(self) -> bool:
-        return self.store._generation(self.session_id) != self._generation
+        return extras_of(self.store).generation(self.session_id) != self._generation
 
     def _is_prefix(self, state: State, claim: Claim) -> bool:
         """It is not, when the log was deleted and made again, or the store was put back from a backup."""
-        if claim._generation != self._generation:
+        if getattr(claim, "generation", None) != self._generation:
             return False
         if state.seq and state.seq < claim.seq:
             return next(self.store.read(self.session_id, state.seq - 1)).time == state.time

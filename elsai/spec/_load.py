@@ -22,6 +22,7 @@ from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
 from elsai.spec._imports import resolve
+from elsai.stores._addresses import is_postgres_url, refuse_near_miss
 from elsai.tools._shape import OutputShape
 from elsai.tools._tool import Tool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
@@ -157,7 +158,11 @@ class Loader:
                 OutputShape(value)
             case "store", _:
                 where = self._expand(value)
-                return where if "://" in where or where in ("", ":memory:") else self._beside(where)
+                if is_postgres_url(where) or where in ("", ":memory:"):
+                    return where
+                if not os.path.isfile(self._beside(where)):
+                    refuse_near_miss(where)
+                return self._beside(where)
         return value
 
     def _model_of(self, entry: shape.ModelEntry) -> Any:

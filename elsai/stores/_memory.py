@@ -1,34 +1,63 @@
 """Logs that live as long as the process."""
 
 import heapq
-import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from attrs import define, field
 
+from elsai._threads import ForkSafeLock
 from elsai.core.events import Event
 from elsai.stores._store import (
     Claim,
     Commit,
     LogInfo,
     Store,
-    busy,
+    StoreExtras,
+    TrackedClaim,
+    busy_error,
     listed_status,
-    out_of_step,
-    read_cursor,
-    taken_over,
+    out_of_step_error,
+    parse_cursor,
+    taken_over_error,
 )
+
+
+class _CommitMark(NamedTuple):
+    """A commit's number in the store, and its slice of the log's events."""
+
+    number: int
+    start: int
+    stop: int
 
 
 @define
 class _Log:
+    """One log, and who is writing it."""
+
     generation: int
     events: list[Event] = field(factory=list)
-    commits: list[tuple[int, int, int]] = field(factory=list)  # its number, and its slice of the events
+    commits: list[_CommitMark] = field(factory=list)
     status: str = "idle"
     writer: Claim | None = None
+
+    def commits_after(self, number: int, limit: int) -> Iterator[tuple[int, tuple[Event, ...]]]:
+        first = bisect_right(self.commits, number, key=lambda mark: mark.number)
+        for mark in self.commits[first : first + limit]:
+            yield mark.number, tuple(self.events[mark.start : mark.stop])
+
+
+class _MemoryExtras(StoreExtras):
+    """Memory needs no checkpoints, and has only generations to offer."""
+
+    def __init__(self, logs: dict[str, _Log]) -> None:
+        self._logs = logs
+
+    def generation(self, session_id: str) -> int | None:
+        log = self._logs.get(session_id)
+        return None if log is None else log.generation
 
 
 class MemoryStore(Store):
@@ -38,8 +67,9 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         self._logs: dict[str, _Log] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._clock = 0  # numbers both commits and claims
+        self._offer_extras(_MemoryExtras(self._logs))
 
     def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
         log = self._logs.get(session_id)
@@ -47,54 +77,45 @@ class MemoryStore(Store):
 
     def logs(self) -> list[LogInfo]:
         with self._lock:
-            written = [(name, log) for name, log in self._logs.items() if log.events]
-            return [
-                LogInfo(
-                    name,
-                    len(log.events),
-                    listed_status(log.status, has_writer=log.writer is not None),
-                    log.events[-1].time,
-                )
-                for name, log in sorted(written, key=lambda item: item[1].commits[-1], reverse=True)
-            ]
+            written = [name for name, log in self._logs.items() if log.events]
+            written.sort(key=lambda name: self._logs[name].commits[-1].number, reverse=True)
+            return [self._info(name) for name in written]
 
     def commits(self, cursor: str | None = None, limit: int = 256) -> list[Commit]:
-        [after] = read_cursor(cursor)
-
-        def newer(log: _Log) -> Iterator[tuple[int, tuple[Event, ...]]]:
-            first = bisect_right(log.commits, after, key=lambda commit: commit[0])
-            return (
-                (n, tuple(log.events[start:stop])) for n, start, stop in log.commits[first : first + limit]
-            )
-
+        [after] = parse_cursor(cursor)
         with self._lock:
-            merged = heapq.merge(*map(newer, self._logs.values()))
-            return [Commit(str(number), events) for number, events in islice(merged, limit)]
+            in_order = heapq.merge(*(log.commits_after(after, limit) for log in self._logs.values()))
+            return [Commit(str(number), events) for number, events in islice(in_order, limit)]
 
     def claim(self, session_id: str, on_cancel: Callable[[], None], *, force: bool = False) -> Claim:
         with self._lock:
-            log = self._logs.get(session_id) or self._logs.setdefault(session_id, _Log(self._clock))
+            if session_id not in self._logs:
+                self._logs[session_id] = _Log(generation=self._clock)
+            log = self._logs[session_id]
             if log.writer is not None and not force:
-                raise busy(session_id)
+                raise busy_error(session_id)
             self._clock += 1
             updated = log.events[-1].time if log.events else None
-            log.writer = Claim(session_id, self._clock, len(log.events), updated, on_cancel)
-            log.writer._generation = log.generation
+            log.writer = TrackedClaim(
+                session_id, self._clock, len(log.events), updated, on_cancel, log.generation
+            )
             return log.writer
 
     def append(self, claim: Claim, events: Sequence[Event], status: str) -> None:
         with self._lock:
             log = self._logs.get(claim.session_id)
             if log is None or log.writer is not claim:
-                raise taken_over(claim.session_id)
-            last, first = len(log.events), events[0].seq
+                raise taken_over_error(claim.session_id)
+            last = len(log.events)
+            first = events[0].seq
             if first != last + 1:
-                if log.events[first - 1 :] == list(events):
+                is_repeat = log.events[first - 1 :] == list(events)
+                if is_repeat:
                     return
-                raise out_of_step(claim.session_id, first, last)
+                raise out_of_step_error(claim.session_id, first, last)
             self._clock += 1
             log.events += events
-            log.commits.append((self._clock, last, len(log.events)))
+            log.commits.append(_CommitMark(self._clock, last, len(log.events)))
             log.status = status
 
     def release(self, claim: Claim) -> None:
@@ -108,16 +129,18 @@ class MemoryStore(Store):
     def request_cancel(self, session_id: str) -> bool:
         log = self._logs.get(session_id)
         writer = log.writer if log else None
-        if writer is not None:
-            writer.on_cancel()
-        return writer is not None
+        if writer is None:
+            return False
+        writer.on_cancel()
+        return True
 
     def delete(self, session_id: str) -> None:
         with self._lock:
             if session_id in self._logs and self._logs[session_id].writer is not None:
-                raise busy(session_id)
+                raise busy_error(session_id)
             self._logs.pop(session_id, None)
 
-    def _generation(self, session_id: str) -> int | None:
-        log = self._logs.get(session_id)
-        return log.generation if log else None
+    def _info(self, session_id: str) -> LogInfo:
+        log = self._logs[session_id]
+        status = listed_status(log.status, has_writer=log.writer is not None)
+        return LogInfo(session_id, len(log.events), status, log.events[-1].time)

@@ -5,30 +5,30 @@ lock, which is the proof that the process lives: the server lets go of it when t
 """
 
 import os
-import re
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
+from elsai._text import hide_secrets
+from elsai._threads import ForkSafeLock
 from elsai.core.options import check_count, check_seconds
-from elsai.errors import ConfigError, LogFormatError, _missing_extra
-from elsai.stores._claims import SharedStore
-from elsai.stores._postgres_tables import LAYOUT, create_tables, layout_of
-from elsai.stores._rows import Row
-from elsai.stores._sql import ROW, Query, name_of, rows_of
-from elsai.stores._store import Commit, read_cursor
+from elsai.errors import LogFormatError, missing_extra_error
+from elsai.stores._addresses import PostgresUrl
+from elsai.stores._database import Database, PlacedRow, Query, rows_of, stored_name
+from elsai.stores._postgres_order import CommitOrder
+from elsai.stores._postgres_tables import LAYOUT, create_additions, create_tables, layout_of
+from elsai.stores._sql import SqlStore
 
 try:
     import psycopg
+    from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import ConnectionPool
 except ImportError:
-    raise _missing_extra("postgres", "PostgresStore") from None
+    raise missing_extra_error("postgres", "PostgresStore") from None
 
-_SETTLED = "pg_snapshot_xmin(pg_current_snapshot())"  # no transaction below it can still commit
-_SESSION = {
+_WRITER_SETTINGS = {
     "idle_in_transaction_session_timeout": "10s",  # a frozen process must not hold rows locked
     "tcp_keepalives_idle": "3",  # nor a dead machine its logs
     "tcp_keepalives_interval": "1",
@@ -36,54 +36,55 @@ _SESSION = {
     "tcp_user_timeout": "8000",
     "default_transaction_isolation": "read committed",
 }
-_CLIENT = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 20_000}
+_CLIENT_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 20_000,
+}
+_RETRY_SECONDS = 0.1
+_MALFORMED_URL = (
+    "its URL is malformed, and the driver's words are left out because they may hold the password. "
+    "Percent-encode any % / ? & or @ in the user name and the password"
+)
 _inherited: list[object] = []  # a child process must never close its parent's connections
 
 
-class PostgresStore(SharedStore):
+class PostgresStore(SqlStore):
     """A database that many machines share. It creates its own tables, in the URL's current schema.
 
     Once it has connected, it waits up to `patience` seconds for a database that has gone away.
     """
 
-    _LOCK_ROW = " FOR UPDATE"
-
     def __init__(self, url: str, *, readers: int = 4, patience: float = 60) -> None:
-        if not (isinstance(url, str) and re.match("postgres(ql)?://", url)):
-            raise ConfigError("A PostgreSQL store needs a URL that starts with postgresql://.")
+        address = PostgresUrl(url)
         check_count("readers", readers)
         check_seconds("patience", patience, zero=True)
-        self._url, self._readers, self._patience = url, readers, patience
-        self._options: dict[str, Any] = {k: v for k, v in _CLIENT.items() if k not in url} | {
-            "autocommit": True
-        }
+        super().__init__(PostgresDatabase(address, readers, patience))
+
+
+class PostgresDatabase(Database):
+    """The connections of one `PostgresStore`."""
+
+    row_lock = " FOR UPDATE"
+
+    def __init__(self, url: PostgresUrl, readers: int, patience: float) -> None:
+        self.place = url.shown
+        self._url = url
+        self._readers = readers
+        self._patience = patience
+        self._options: dict[str, Any] = {"autocommit": True}
+        for name, default in _CLIENT_DEFAULTS.items():
+            if name not in url.text:
+                self._options[name] = default
+        self._order = CommitOrder(self)
         self._pool: ConnectionPool | None = None
-        self._writing: psycopg.Connection[Any] | None = None
-        self._lock, self._reached = threading.Lock(), False
-        super().__init__(re.sub(r"(://[^:/@]*):.*@", r"\1@", url, flags=re.DOTALL).partition("?")[0])
+        self._pool_lock = ForkSafeLock()
+        self._writer: psycopg.Connection[Any] | None = None
+        self._lock_key = _new_lock_key()
+        self._has_connected = False
 
-    def commits(self, cursor: str | None = None, limit: int = 256) -> list[Commit]:
-        """In order of transaction, and only from those that are older than any open one."""
-        sql = (
-            f"SELECT xid::text || ':' || id, log, (SELECT name FROM elsai_logs l WHERE l.id = log), {ROW} "
-            f"FROM elsai_commits WHERE (xid, id) > (?::text::xid8, ?) AND xid < {_SETTLED} "
-            "ORDER BY xid, id LIMIT ?"
-        )
-        xid, number = read_cursor(cursor, 2)
-        found = self._query(sql, [str(xid), number, limit])
-        return self._commits((place, log, name, Row(*row)) for place, log, name, *row in found)
-
-    def close(self) -> None:
-        super().close()
-        with self._lock:
-            pool, self._pool = self._pool, None
-        if pool is not None:
-            pool.close()
-
-    def _newest(self) -> str | None:
-        return f"{self._query(f'SELECT {_SETTLED}::text', ())[0][0]}:0"
-
-    def _query(self, sql: str, values: Sequence[Any]) -> list[Any]:
+    def query(self, sql: str, values: Sequence[Any]) -> list[Any]:
         began = time.monotonic()
         while True:
             try:
@@ -91,101 +92,127 @@ class PostgresStore(SharedStore):
                     return _execute(connection, sql, values)
             except psycopg.errors.UndefinedTable:
                 return []
-            except psycopg.Error as error:
-                if not self._worth_another_try(error, time.monotonic() - began):
-                    raise self._failure("read the logs", error) from None
-            time.sleep(0.1)
+            except (psycopg.Error, UnicodeError) as error:
+                if not self.is_worth_retrying(error, time.monotonic() - began):
+                    raise self.failure("read the logs", error) from None
+            time.sleep(_RETRY_SECONDS)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Query]:
-        connection = self._writing = self._writing or self._connect_to_write()
+    def transaction(self) -> Iterator[Query]:
+        if self._writer is None:
+            self._writer = self._connect_to_write()
+        connection = self._writer
         try:
             with connection.transaction():
-                yield lambda sql, values: _execute(connection, sql, values)
+                yield partial(_execute, connection)
         finally:
             if connection.broken:
-                self._disconnect()
+                self._close_writer()
 
-    def _poll(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """On the connection that writes, so that the lock is taken again soon after it is lost."""
-        with self._transaction() as query:
+    def poll(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """Read on the connection that writes, so that the lock is taken again soon after it is lost."""
+        with self.transaction() as query:
             return query(sql, values)
 
-    def _token(self, query: Query) -> str:
-        return str(self._key)
+    def rows_after(self, cursor: str | None, limit: int) -> list[PlacedRow]:
+        return self._order.rows_after(cursor, limit)
 
-    def _is_alive(self, query: Query, token: str) -> bool:
+    def newest_cursor(self) -> str:
+        return self._order.newest_cursor()
+
+    def own_token(self) -> str:
+        return str(self._lock_key)
+
+    def is_alive(self, query: Query, token: str) -> bool:
         key = "(classid::int8 << 32 | objid::int8)::text"
         return bool(query(f"SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND {key} = ?", [token]))
 
-    def _rest(self) -> None:
-        self._disconnect()
-        self._key = _new_key()
+    def has_table(self, query: Query, name: str) -> bool:
+        """A table that this role may not use counts as missing."""
+        [(is_usable,)] = query("SELECT has_table_privilege(to_regclass(?), 'SELECT')", [name])
+        return bool(is_usable)
 
-    def _forget(self, query: Query, session_id: str) -> None:
-        query("DELETE FROM elsai_inbox WHERE name = ?", [name_of(session_id)])
+    def finish_deleting(self, query: Query, session_id: str) -> None:
+        query("DELETE FROM elsai_inbox WHERE name = ?", [stored_name(session_id)])
 
-    def _worth_another_try(self, error: Exception, waited: float) -> bool:
-        passing = psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout
-        full = isinstance(error, psycopg.errors.DiskFull)
-        return self._reached and isinstance(error, passing) and not full and waited < self._patience
+    def disconnect_writer(self) -> None:
+        self._close_writer()
+        self._lock_key = _new_lock_key()
 
-    def _cause(self, error: Exception) -> str:
-        text = super()._cause(error)
-        for password in re.findall(r"://[^:/@]*:(.*)@|password=([^&]*)", self._url, re.DOTALL):
-            pieces = re.split("[@/:?]", "".join(password))  # libpq may cut it up
-            for piece in sorted(pieces, key=len, reverse=True):
-                text = text.replace(piece, "***").replace(unquote(piece), "***") if len(piece) > 2 else text
-        return text
+    def disconnect_readers(self) -> None:
+        with self._pool_lock:
+            pool = self._pool
+            self._pool = None
+        if pool is not None:
+            pool.close()
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._key = _new_key()
+    def before_fork(self) -> None:
+        """The parent keeps its connections."""
 
-    def _after_fork(self, *, child: bool) -> None:
-        if child:
-            if self._writing is not None and not self._writing.closed:  # or the lock would outlive the parent
-                with open(os.devnull) as nothing:
-                    os.dup2(nothing.fileno(), self._writing.fileno())
-            _inherited.append((self._writing, self._pool))
-            self._writing, self._pool, self._lock = None, None, threading.Lock()
-        super()._after_fork(child=child)
+    def after_fork(self, *, in_child: bool) -> None:
+        if not in_child:
+            return
+        if self._writer is not None and not self._writer.closed:  # or the lock would outlive the parent
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), self._writer.fileno())
+        _inherited.append((self._writer, self._pool))
+        self._writer = None
+        self._pool = None
+        self._lock_key = _new_lock_key()
+
+    def is_worth_retrying(self, error: Exception, waited: float) -> bool:
+        may_pass = psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout
+        will_stay = psycopg.errors.DiskFull | psycopg.errors.ProgramLimitExceeded
+        is_passing = isinstance(error, may_pass) and not isinstance(error, will_stay)
+        return self._has_connected and is_passing and waited < self._patience
+
+    def describe(self, error: Exception) -> str:
+        if not self._has_connected and not self._url_is_well_formed():
+            return _MALFORMED_URL
+        return hide_secrets(super().describe(error), self._url.secrets, shortest=3)
+
+    def _url_is_well_formed(self) -> bool:
+        try:
+            conninfo_to_dict(self._url.text)
+        except (psycopg.Error, UnicodeError):
+            return False
+        return self._url.is_plain
 
     def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(self._url, **self._options)
-        try:
-            if (layout := layout_of(connection)) > LAYOUT:
+        connection = psycopg.connect(self._url.text, **self._options)
+        with _closed_on_failure(connection):
+            layout = layout_of(partial(_execute, connection))
+            if layout > LAYOUT:
                 raise LogFormatError(
-                    f"{self} was set up by a newer release (layout {layout}). Upgrade elsai."
+                    f"{self.place} was set up by a newer release (layout {layout}). Upgrade elsai."
                 )
-        except BaseException:
-            connection.close()
-            raise
-        self._reached = True
+        self._has_connected = True
         return connection
 
     def _connect_to_write(self) -> psycopg.Connection[Any]:
         connection = self._connect()
-        try:
-            for setting in _SESSION.items():
-                connection.execute("SELECT set_config(%s, %s, false)", setting)
-            connection.execute(
+        query = partial(_execute, connection)
+        with _closed_on_failure(connection):
+            for setting in _WRITER_SETTINGS.items():
+                query("SELECT set_config(?, ?, false)", setting)
+            query(
                 "SELECT set_config('synchronous_commit', 'on', false) "
-                "WHERE current_setting('synchronous_commit') = 'off'"
+                "WHERE current_setting('synchronous_commit') = 'off'",
+                (),
             )
-            create_tables(connection)
-            connection.execute("SELECT pg_advisory_lock_shared(%s)", [self._key])
-        except BaseException:
-            connection.close()
-            raise
+            with connection.transaction():
+                create_tables(query)
+            with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
+                create_additions(query)
+            query("SELECT pg_advisory_lock_shared(?)", [self._lock_key])
         return connection
 
     def _open_pool(self) -> ConnectionPool:
-        with self._lock:
+        with self._pool_lock:
             if self._pool is None:
                 self._connect().close()  # a pool would hide why it cannot connect
                 self._pool = ConnectionPool(
-                    self._url,
+                    self._url.text,
                     kwargs=self._options,
                     min_size=0,
                     max_size=self._readers,
@@ -194,15 +221,25 @@ class PostgresStore(SharedStore):
                 )
             return self._pool
 
-    def _disconnect(self) -> None:
-        connection, self._writing = self._writing, None
+    def _close_writer(self) -> None:
+        connection = self._writer
+        self._writer = None
         if connection is not None:
             connection.close()
+
+
+@contextmanager
+def _closed_on_failure(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.close()
+        raise
 
 
 def _execute(connection: psycopg.Connection[Any], sql: str, values: Sequence[Any]) -> list[Any]:
     return rows_of(connection.execute(sql.replace("?", "%s"), values, binary=True))
 
 
-def _new_key() -> int:
+def _new_lock_key() -> int:
     return int.from_bytes(os.urandom(7))

@@ -1,9 +1,7 @@
 """PostgreSQL's tables. Names and events are bytes, because text and jsonb refuse NUL."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from psycopg import Connection
+from elsai.stores._database import Query
+from elsai.stores._postgres_order import note_era
 
 # Each step takes the tables to the next layout. A released one never changes.
 _STEPS = (
@@ -36,20 +34,53 @@ _STEPS = (
     """,
 )
 LAYOUT = len(_STEPS)
-_SETTING_UP = int.from_bytes(b"elsai-ddl"[:8])
+
+# Older releases can do without these, so they take no new layout, which would lock those releases out.
+_ADDITIONS = {
+    "elsai_deleted": "CREATE TABLE elsai_deleted (name_hash bytea PRIMARY KEY)",
+    "elsai_eras": (
+        "CREATE TABLE elsai_eras (first_id bigint NOT NULL, xid xid8 NOT NULL DEFAULT pg_current_xact_id())"
+    ),
+    "elsai_inbox_in_order": "CREATE INDEX elsai_inbox_in_order ON elsai_inbox (sha256(name), id)",
+    "elsai_inbox_pending": (
+        "CREATE INDEX elsai_inbox_pending ON elsai_inbox (sha256(name), kind, id) WHERE payload IS NOT NULL"
+    ),
+}
+_SET_UP_LOCK = int.from_bytes(b"elsai-ddl"[:8])
 
 
-def layout_of(connection: "Connection[Any]") -> int:
-    sql = "SELECT 1 FROM pg_tables WHERE tablename = 'elsai_layout' AND schemaname = current_schema()"
-    if not connection.execute(sql).fetchall():
+def layout_of(query: Query) -> int:
+    """The layout of the tables in the current schema, or 0 when there are none."""
+    if not _exists(query, "elsai_layout"):
         return 0
-    return int(connection.execute("SELECT max(version) FROM elsai_layout").fetchall()[0][0])
+    [(version,)] = query("SELECT max(version) FROM elsai_layout", ())
+    return int(version)
 
 
-def create_tables(connection: "Connection[Any]") -> None:
-    if layout_of(connection) < LAYOUT:
-        with connection.transaction():
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", [_SETTING_UP])
-            for version in range(layout_of(connection), LAYOUT):
-                connection.execute(_STEPS[version])
-                connection.execute("INSERT INTO elsai_layout VALUES (%s)", [version + 1])
+def create_tables(query: Query) -> None:
+    """Bring the tables up to this release's layout. Call it in a transaction."""
+    if layout_of(query) >= LAYOUT:
+        return
+    query("SELECT pg_advisory_xact_lock(?)", [_SET_UP_LOCK])
+    for version in range(layout_of(query), LAYOUT):
+        for statement in _STEPS[version].rstrip().rstrip(";").split(";"):
+            query(statement, ())
+        query("INSERT INTO elsai_layout VALUES (?)", [version + 1])
+
+
+def create_additions(query: Query) -> None:
+    """Add the tables and indexes that are missing. Call it in a transaction."""
+    if not all(_exists(query, name) for name in _ADDITIONS):
+        query("SELECT pg_advisory_xact_lock(?)", [_SET_UP_LOCK])
+        for name, statement in _ADDITIONS.items():
+            if not _exists(query, name):
+                query(statement, ())
+    note_era(query)
+
+
+def _exists(query: Query, name: str) -> bool:
+    sql = (
+        "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
+        "WHERE c.relname = ?::text AND n.nspname = current_schema()"
+    )
+    return bool(query(sql, [name]))

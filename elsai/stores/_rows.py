@@ -22,18 +22,26 @@ from elsai.core.codec import VERSION, fields_of, from_fields
 from elsai.core.frozen import FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.messages import tool_uses
+from elsai.core.verdicts import Replace, Respond
 from elsai.errors import LogFormatError
 
 EVENTS_PER_ROW = 256  # an import or a fork appends a whole log at once
 
-_EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _ENDS_TURN = (e.BeforeModelCallEvent, e.AfterInvocationEvent)
 _SHARED_FIELDS = ("message", "tool_use", "result")
+_TYPES_WITH_SHARED_FIELDS = frozenset(
+    kind.__name__ for kind in TABLE if not attrs.fields_dict(kind).keys().isdisjoint(_SHARED_FIELDS)
+)
+_ROW_TYPES = (int, int, int, int, bytes, bytes, bytes)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[tuple[str, int, str, int, dict[str, Any]]]).decode
 
 
 class Row(NamedTuple):
+    """The events `first` to `last` of a log. `previous` is the checksum of the row before."""
+
     first: int
     last: int
     base: int
@@ -44,44 +52,54 @@ class Row(NamedTuple):
 
 
 def to_micros(time: datetime) -> int:
-    return (time - _EPOCH) // _TICK
+    """Microseconds since 1970, exactly."""
+    return (time - _EPOCH) // _MICROSECOND
 
 
 def from_micros(micros: int) -> datetime:
-    return _EPOCH + _TICK * micros
+    """The time that `to_micros` gave this number for."""
+    return _EPOCH + _MICROSECOND * micros
 
 
 class RowWriter:
-    """Goes on from a log whose last row has this checksum, and whose open turn has these events."""
+    """Encodes a log's next rows, given its last row's checksum and the events of its open turn."""
 
-    def __init__(self, session_id: str, checksum: bytes, base: int, turn: Iterable[e.Event]) -> None:
-        self.checksum, self.base, self._name = checksum, base, session_id.encode()
+    def __init__(self, session_id: str, checksum: bytes, base: int, open_turn: Iterable[e.Event]) -> None:
+        self.checksum = checksum
+        self.base = base
+        self._name = session_id.encode()
         self._payloads: list[Any] = []  # kept alive, so that their ids stay theirs
-        self._places: dict[int | bytes, int] = {}
-        for event in turn:
+        self._places: dict[int | bytes, int] = {}  # by a payload's id, and by its JSON
+        for event in open_turn:
             self._remember(event)
 
     def rows(self, events: Sequence[e.Event]) -> list[Row]:
-        return [self._row(events[i : i + EVENTS_PER_ROW]) for i in range(0, len(events), EVENTS_PER_ROW)]
+        """The rows for events that follow those that it has had."""
+        starts = range(0, len(events), EVENTS_PER_ROW)
+        return [self._row(events[start : start + EVENTS_PER_ROW]) for start in starts]
 
     def _row(self, events: Sequence[e.Event]) -> Row:
-        first, last, base, previous = events[0].seq, events[-1].seq, self.base, self.checksum
+        base = self.base  # as it is before these events move it on
         entries: list[tuple[Any, ...]] = []
-        time, phase = _EPOCH, None
+        time = _EPOCH
+        phase = None
         for event in events:
-            micros, entered = (event.time - time) // _TICK, "" if event.phase is phase else event.phase
-            entries.append((e.type_name(event), micros, entered, event.invocation, self._fields(event)))
-            time, phase = event.time, event.phase
+            micros = (event.time - time) // _MICROSECOND
+            new_phase = "" if event.phase is phase else event.phase
+            entries.append((e.type_name(event), micros, new_phase, event.invocation, self._fields(event)))
+            time = event.time
+            phase = event.phase
         data = _encode(entries)
-        self.checksum = _checksum(self._name, first, last, base, VERSION, previous, data)
-        return Row(first, last, base, VERSION, previous, self.checksum, data)
+        heading = (events[0].seq, events[-1].seq, base, VERSION, self.checksum)
+        self.checksum = _checksum(self._name, *heading, data)
+        return Row(*heading, self.checksum, data)
 
     def _fields(self, event: e.Event) -> dict[str, Any]:
         fields = fields_of(event)
         if self._payloads and type(event) is not e.UnknownEvent:
             for name in _SHARED_FIELDS:
                 if name in fields:
-                    fields[name] = self._place(fields[name])
+                    fields[name] = self._place_or_payload(fields[name])
             if type(event) is e.MessageAddedEvent and not isinstance(fields["message"], int):
                 blocks = [self._block(block) for block in event.message["content"]]
                 fields["message"] = {**event.message, "content": blocks}
@@ -89,41 +107,54 @@ class RowWriter:
         return fields
 
     def _block(self, block: Any) -> Any:
-        return {**block, "toolResult": self._place(block["toolResult"])} if "toolResult" in block else block
+        if "toolResult" not in block:
+            return block
+        return {**block, "toolResult": self._place_or_payload(block["toolResult"])}
 
-    def _place(self, payload: Any) -> Any:
+    def _place_or_payload(self, payload: Any) -> Any:
         place = self._places.get(id(payload))
-        return self._places.get(_encode(payload), payload) if place is None else place
+        if place is not None:
+            return place
+        return self._places.get(_encode(payload), payload)
 
     def _remember(self, event: e.Event) -> None:
         if isinstance(event, _ENDS_TURN):
-            self._payloads, self._places, self.base = [], {}, event.seq + 1
+            self._payloads = []
+            self._places = {}
+            self.base = event.seq + 1
         for payload in _payloads(event):
             if id(payload) not in self._places:
-                self._places[id(payload)] = self._places[_encode(payload)] = len(self._payloads)
+                self._places[id(payload)] = len(self._payloads)
+                self._places[_encode(payload)] = len(self._payloads)
             self._payloads.append(payload)
 
 
 class RowReader:
-    """Reads consecutive rows, from the one that holds the event `base`."""
+    """Checks and decodes consecutive rows, from the one that holds the event `base`."""
 
     def __init__(self, session_id: str, place: str, base: int) -> None:
         self.seq = base - 1
         self.checksum = b"" if base == 1 else None
-        self._session_id, self._name, self._place = session_id, session_id.encode(), place
+        self._session_id = session_id
+        self._name = session_id.encode()
+        self._place = place
         self._payloads: list[Any] = []
 
     def events(self, row: Row) -> Iterator[e.Event]:
+        """The events of the next row that it has not read yet. Raises `LogFormatError` for damage."""
         self._check(row)
-        time, phase = _EPOCH, ""
+        time = _EPOCH
+        phase = ""
         try:
-            for seq, (kind, micros, entered, invocation, fields) in enumerate(_decode(row.data), row.first):
-                time, phase = time + _TICK * micros, entered or phase
+            for seq, entry in enumerate(_decode(row.data), row.first):
+                kind, micros, new_phase, invocation, fields = entry
+                time += _MICROSECOND * micros
+                phase = new_phase or phase
                 if seq <= self.seq:
                     continue
-                if kind in _MAY_REFER:
-                    self._resolve(fields)
-                header = seq, time, phase, self._session_id, invocation
+                if kind in _TYPES_WITH_SHARED_FIELDS:
+                    self._put_payloads_back(fields)
+                header = (seq, time, phase, self._session_id, invocation)
                 event = from_fields(kind, header, fields, row.version)
                 if isinstance(event, _ENDS_TURN):
                     self._payloads = []
@@ -138,18 +169,19 @@ class RowReader:
             raise self.damaged("its row is incomplete")
 
     def skip(self, row: Row) -> None:
-        """Check a row without decoding it."""
+        """Check the next row without decoding it."""
         self._check(row)
         self.seq = row.last
 
     def damaged(self, cause: str) -> LogFormatError:
+        """The error for damage at the next event."""
         return LogFormatError(
             f"Log {self._session_id!r} in {self._place} is damaged at event {self.seq + 1}: {cause}. "
             "The events before it can still be read."
         )
 
     def _check(self, row: Row) -> None:
-        if tuple(map(type, row)) != (int, int, int, int, bytes, bytes, bytes):
+        if tuple(map(type, row)) != _ROW_TYPES:
             raise self.damaged("its row was edited")
         if row.version > VERSION:  # its checksum may be made another way
             raise LogFormatError(
@@ -158,13 +190,14 @@ class RowReader:
             )
         if not row.first <= self.seq + 1 <= row.last:
             raise self.damaged("its row is missing")
-        if row.checksum != _checksum(self._name, *row[:5], row.data):
+        checksum = _checksum(self._name, row.first, row.last, row.base, row.version, row.previous, row.data)
+        if row.checksum != checksum:
             raise self.damaged("its row does not match its checksum")
-        if self.checksum not in (None, row.previous):
+        if self.checksum is not None and self.checksum != row.previous:
             raise self.damaged("its row does not follow from the row before")
         self.checksum = row.checksum
 
-    def _resolve(self, fields: dict[str, Any]) -> None:
+    def _put_payloads_back(self, fields: dict[str, Any]) -> None:
         for name in _SHARED_FIELDS:
             if type(fields.get(name)) is int:
                 fields[name] = self._payloads[fields[name]]
@@ -172,11 +205,6 @@ class RowReader:
             for block in fields["message"]["content"]:
                 if "toolResult" in block and type(block["toolResult"]) is int:
                     block["toolResult"] = self._payloads[block["toolResult"]]
-
-
-_MAY_REFER = frozenset(
-    kind.__name__ for kind in TABLE if not attrs.fields_dict(kind).keys().isdisjoint(_SHARED_FIELDS)
-)
 
 
 def _payloads(event: Any) -> Sequence[Any]:
@@ -190,16 +218,19 @@ def _payloads(event: Any) -> Sequence[Any]:
         return (event.result,)
     if kind is e.BeforeInvocationEvent:
         return tuple(event.messages)
-    if kind is e.VerdictEvent or kind is e.AnswerEvent:
-        verdicts = [event.answer] if kind is e.AnswerEvent else [ruling.verdict for ruling in event.rulings]
-        values = [getattr(verdict, "value", getattr(verdict, "result", None)) for verdict in verdicts]
-        return [
-            v
-            for value in values
-            for v in (value if isinstance(value, list) else [value])
-            if type(v) is FrozenDict
-        ]
+    if kind is e.AnswerEvent:
+        return _verdict_payloads(event.answer)
+    if kind is e.VerdictEvent:
+        return [payload for ruling in event.rulings for payload in _verdict_payloads(ruling.verdict)]
     return ()
+
+
+def _verdict_payloads(verdict: object) -> list[FrozenDict]:
+    match verdict:
+        case Replace(value) | Respond(value):
+            values = value if isinstance(value, list) else [value]
+            return [item for item in values if type(item) is FrozenDict]
+    return []
 
 
 def _checksum(

@@ -1,182 +1,165 @@
-"""What the SQL stores share: reading rows, and appending them under a claim.
+"""A store on a SQL database. SQLite and PostgreSQL differ only in their `Database`."""
 
-A log's own row holds its head (last `seq`, checksum and open turn), so a lost tail is noticed, and its
-`epoch`, which every claim raises and every append checks.
-"""
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
-
-from attrs import define
-
+from elsai.core.checkpoint import to_checkpoint
 from elsai.core.events import Event
-from elsai.errors import LogFormatError
-from elsai.stores._rows import Row, RowReader, RowWriter, from_micros, to_micros
-from elsai.stores._store import Claim, Commit, Store, out_of_step, taken_over
-
-Query: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
-
-ROW = "first_seq, last_seq, base, version, previous, checksum, data"
-_FOLLOWING = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
-_PAGE = 256
-
-
-class Head(NamedTuple):
-    log: int
-    epoch: int
-    seq: int
-    base: int
-    checksum: bytes
-    updated: int
-    status: str
-    writer: str | None
-    cancel: bool
+from elsai.core.frozen import MAX_BYTES
+from elsai.core.state import State
+from elsai.stores._claims import Claims
+from elsai.stores._database import Database, Query
+from elsai.stores._feed import CommitFeed
+from elsai.stores._rows import from_micros
+from elsai.stores._store import (
+    Claim,
+    Commit,
+    LogInfo,
+    Store,
+    StoreExtras,
+    busy_error,
+    listed_status,
+    taken_over_error,
+)
+from elsai.stores._tables import Head, LogTables, SqlClaim
+from elsai.stores._writer import Job
 
 
-@define(eq=False)
-class SqlClaim(Claim):
-    log: int
-    rows: RowWriter | None = None  # None when it is not known to match the database
+class SqlExtras(StoreExtras):
+    """The extras of a SQL store, and plain SQL for tables that lie beside its logs."""
+
+    def __init__(self, claims: Claims) -> None:
+        self.database = claims.database
+        self._claims = claims
+
+    def head(self, session_id: str) -> Head | None:
+        """The log's own row."""
+        return self._tables(session_id).head()
+
+    def write(self, sql: str, values: Sequence[Any]) -> None:
+        """Run one statement that is safe to repeat, and commit it."""
+        self._claims.writer.run(Job("write", lambda query: query(sql, values)))
+
+    def generation(self, session_id: str) -> int | None:
+        head = self.head(session_id)
+        return None if head is None else head.log
+
+    def fingerprint(self, session_id: str) -> object:
+        head = self.head(session_id)
+        return b"" if head is None else head.checksum
+
+    def checkpoint(self, session_id: str) -> State | None:
+        return self._tables(session_id).checkpoint()
+
+    def keep_checkpoint(self, claim: Claim, state: State) -> None:
+        data = to_checkpoint(state)
+        if not isinstance(claim, SqlClaim) or len(data) > MAX_BYTES:
+            return
+
+        def work(query: Query) -> None:
+            LogTables(self.database, query, claim.session_id).replace_checkpoint(claim, state.seq, data)
+
+        self._claims.writer.run(Job(f"keep a checkpoint of {claim.session_id!r}", work))
+
+    def was_deleted(self, session_id: str) -> bool:
+        return self._tables(session_id).was_deleted()
+
+    def newest_cursor(self) -> str | None:
+        return self.database.newest_cursor()
+
+    def _tables(self, session_id: str) -> LogTables:
+        return LogTables(self.database, self.database.query, session_id)
 
 
 class SqlStore(Store):
-    """Queries use `?`. An UPDATE gives one row, with the number of rows that it changed."""
+    """Reads on the caller's thread, and hands every write to one thread that groups them."""
 
-    _LOCK_ROW: ClassVar[str] = ""
-    _place: str  # names the database in errors
-
-    @abstractmethod
-    def _query(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """Read, outside any transaction. A database that does not exist yet has no rows."""
-
-    @abstractmethod
-    def _newest(self) -> str | None:
-        """The cursor from which `commits` gives only what is yet to come."""
-
-    def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
-        head = self._head(self._query, session_id)
-        if head is not None:
-            yield from self._events(self._query, session_id, head, after)
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._claims = Claims(database, self)
+        self._feed = CommitFeed(database)
+        self._extras = SqlExtras(self._claims)
+        self._offer_extras(self._extras)
 
     def __str__(self) -> str:
-        return self._place
+        return self._database.place
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._place!r})"
+        return f"{type(self).__name__}({self._database.place!r})"
 
-    def _generation(self, session_id: str) -> int | None:
-        head = self._head(self._query, session_id)
-        return head and head.log
+    def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
+        tables = LogTables(self._database, self._database.query, session_id)
+        head = tables.head()
+        if head is not None:
+            yield from tables.events(head, after)
 
-    def _head(self, query: Query, session_id: str, locking: str = "") -> Head | None:
-        columns = "id, epoch, seq, base, checksum, updated, status, writer, cancel"
-        found = query(f"SELECT {columns} FROM elsai_logs WHERE name = ?{locking}", [name_of(session_id)])
-        if found and tuple(map(type, found[0][:7])) != (int, int, int, int, bytes, int, str):
-            raise LogFormatError(f"Log {session_id!r} in {self._place} is damaged: its heading was edited.")
-        return Head(*found[0]) if found else None
+    def logs(self) -> list[LogInfo]:
+        query = self._database.query
 
-    def _events(self, query: Query, session_id: str, head: Head, after: int) -> Iterator[Event]:
-        if after >= head.seq:
-            return
-        start = query(f"SELECT first_seq, base {_FOLLOWING}", [head.log, after, 1]) if after else [(1, 1)]
-        first, base = start[0] if start else (after + 1, after + 1)
-        known = type(base) is int and type(first) is int and 0 < base <= first <= after + 1
-        reader = RowReader(session_id, self._place, base if known else 1)
-        for row in self._rows(query, session_id, head, reader):
-            for event in reader.events(row):
-                if event.seq > after:
-                    yield event
+        @cache
+        def is_alive(token: str | None) -> bool:
+            return token is not None and self._database.is_alive(query, token)
 
-    def _rows(self, query: Query, session_id: str, head: Head, reader: RowReader) -> Iterator[Row]:
-        """The rows from where `reader` is to the head. The caller passes each to it."""
-        while reader.seq < head.seq:
-            rows = query(f"SELECT {ROW} {_FOLLOWING}", [head.log, reader.seq, _PAGE])
-            if not rows:
-                now = self._head(query, session_id)
-                if now is None or now.log != head.log:  # deleted meanwhile
-                    return
-                raise reader.damaged(f"the rows from there to event {head.seq} are missing")
-            for row in rows:
-                if reader.seq < head.seq:
-                    yield Row(*row)
-        if reader.checksum != head.checksum:
-            raise reader.damaged("the log does not end where its heading says")
-
-    def _commits(self, found: Iterable[tuple[str, int, bytes, Row]]) -> list[Commit]:
-        """Each is a cursor, a log's id and name, and a row. Those before a damaged one are returned first."""
-        readers: dict[int, RowReader] = {}
-        commits: list[Commit] = []
-        for cursor, log, name, row in found:
-            try:
-                reader = readers.get(log)
-                if reader is None or reader.seq + 1 != row.first:
-                    reader = readers[log] = self._reader_at(log, name.decode(), row)
-                commits.append(Commit(cursor, tuple(reader.events(row))))
-            except LogFormatError:
-                if commits:
-                    break
-                if self._query("SELECT 1 FROM elsai_logs WHERE id = ?", [log]):
-                    raise
-        return commits
-
-    def _reader_at(self, log: int, session_id: str, row: Row) -> RowReader:
-        reader = RowReader(session_id, self._place, row.base)
-        sql = f"SELECT {ROW} FROM elsai_commits WHERE log = ? AND last_seq BETWEEN ? AND ? ORDER BY last_seq"
-        for earlier in self._query(sql, [log, row.base, row.first - 1]) if row.base < row.first else ():
-            list(reader.events(Row(*earlier)))
-        return reader
-
-    def _claim_of(self, session_id: str, head: Head, on_cancel: Callable[[], None]) -> SqlClaim:
-        """The claim that follows `head`, whose epoch the caller raises."""
-        updated = from_micros(head.updated) if head.seq else None
-        claim = SqlClaim(session_id, head.epoch + 1, head.seq, updated, on_cancel, head.log)
-        claim._generation = head.log
-        if head.base > head.seq:
-            claim.rows = RowWriter(session_id, head.checksum, head.base, ())
-        return claim
-
-    def _append(self, query: Query, claim: Claim, events: Sequence[Event], status: str) -> None:
-        """Inside a transaction. If that then fails, the caller must forget `claim.rows`."""
-        if not isinstance(claim, SqlClaim):
-            raise taken_over(claim.session_id)
-        writer, claim.rows = claim.rows, None
-        if writer is None or not self._insert(query, claim, writer, events, status):
-            head = self._head(query, claim.session_id)
-            if head is None or (head.log, head.epoch) != (claim.log, claim.epoch):
-                raise taken_over(claim.session_id)
-            if (first := events[0].seq) != head.seq + 1:
-                if list(self._events(query, claim.session_id, head, first - 1)) == list(events):
-                    return
-                raise out_of_step(claim.session_id, first, head.seq)
-            turn = self._events(query, claim.session_id, head, head.base - 1)
-            writer = RowWriter(claim.session_id, head.checksum, head.base, turn)
-            if not self._insert(query, claim, writer, events, status):
-                raise taken_over(claim.session_id)
-        claim.rows = writer
-
-    def _insert(
-        self, query: Query, claim: SqlClaim, writer: RowWriter, events: Sequence[Event], status: str
-    ) -> bool:
-        rows, last = writer.rows(events), events[-1]
-        [(moved,)] = query(
-            "UPDATE elsai_logs SET seq = ?, base = ?, checksum = ?, updated = ?, status = ? "
-            "WHERE id = ? AND epoch = ? AND seq = ? AND checksum = ?",
-            [
-                *(last.seq, writer.base, writer.checksum, to_micros(last.time), status),
-                *(claim.log, claim.epoch, rows[0].first - 1, rows[0].previous),
-            ],
+        sql = (
+            "SELECT name, seq, status, updated, writer FROM elsai_logs "
+            "WHERE seq > 0 ORDER BY updated DESC, id DESC"
         )
-        for row in rows if moved else ():
-            query(
-                f"INSERT INTO elsai_commits (log, {ROW}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [claim.log, *row]
-            )
-        return bool(moved)
+        infos = []
+        for name, seq, stored_status, updated, writer in query(sql, ()):
+            status = listed_status(stored_status, has_writer=is_alive(writer))
+            infos.append(LogInfo(name.decode(), seq, status, from_micros(updated)))
+        return infos
 
+    def commits(self, cursor: str | None = None, limit: int = 256) -> list[Commit]:
+        return self._feed.after(cursor, limit)
 
-def rows_of(cursor: Any) -> list[Any]:
-    return list(cursor.fetchall()) if cursor.description else [(cursor.rowcount,)]
+    def claim(self, session_id: str, on_cancel: Callable[[], None], *, force: bool = False) -> Claim:
+        return self._claims.acquire(session_id, on_cancel, force=force)
 
+    def append(self, claim: Claim, events: Sequence[Event], status: str) -> None:
+        self._claims.writer.run(self._append_job(claim, events, status))
 
-def name_of(session_id: str) -> bytes:
-    return session_id.encode(errors="surrogatepass")
+    def append_async(self, claim: Claim, events: Sequence[Event], status: str) -> asyncio.Future[None]:
+        return self._claims.writer.submit_async(self._append_job(claim, events, status))
+
+    def release(self, claim: Claim) -> None:
+        if isinstance(claim, SqlClaim):
+            self._claims.release(claim)
+
+    def request_cancel(self, session_id: str) -> bool:
+        head = self._extras.head(session_id)
+        if head is None or head.writer is None:
+            return False
+        return self._claims.request_cancel(session_id)
+
+    def delete(self, session_id: str) -> None:
+        def work(query: Query) -> None:
+            tables = LogTables(self._database, query, session_id)
+            head = tables.head(locked=True)
+            if head is not None:
+                if self._claims.has_writer(query, head):
+                    raise busy_error(session_id)
+                tables.delete(head)
+            self._database.finish_deleting(query, session_id)
+            tables.note_deletion()
+
+        # Deleting a log again finishes what a reader may have kept the first time from finishing.
+        if self._extras.head(session_id) is not None or self._extras.was_deleted(session_id):
+            self._claims.writer.run(Job(f"delete log {session_id!r}", work))
+
+    def close(self) -> None:
+        self._claims.close()
+
+    def _append_job(self, claim: Claim, events: Sequence[Event], status: str) -> Job:
+        def work(query: Query) -> None:
+            if not isinstance(claim, SqlClaim):
+                raise taken_over_error(claim.session_id)
+            LogTables(self._database, query, claim.session_id).append(claim, events, status)
+
+        def undo() -> None:
+            if isinstance(claim, SqlClaim):
+                claim.row_writer = None
+
+        return Job(f"store event {events[0].seq} of log {claim.session_id!r}", work, undo)

@@ -1,115 +1,146 @@
 """Logs in a SQLite file."""
 
+import logging
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from elsai.errors import ConfigError
-from elsai.stores._claims import SharedStore
+from elsai.stores import _lease
+from elsai.stores._addresses import sqlite_path
+from elsai.stores._database import ROW_COLUMNS, Database, PlacedRow, Query
+from elsai.stores._file_locks import BUSY_SECONDS
 from elsai.stores._rows import Row
-from elsai.stores._sql import ROW, Query, rows_of
-from elsai.stores._sqlite_file import BUSY_SECONDS, Lease, is_alive, open_to_read, open_to_write
-from elsai.stores._store import Commit, read_cursor
+from elsai.stores._sql import SqlStore
+from elsai.stores._sqlite_file import FileConnection, close_orphans, error_code, orphans
+from elsai.stores._store import parse_cursor
 
+logger = logging.getLogger("elsai")
+
+_MUST_BE_WRITABLE = "the file and its folder must both be writable"
 _HINTS = {
     sqlite3.SQLITE_NOTADB: "it is not an elsai store, and was left as it is",
     sqlite3.SQLITE_BUSY: f"another process has held it for {BUSY_SECONDS} seconds",
-    sqlite3.SQLITE_READONLY: "the file and its folder must both be writable",
+    sqlite3.SQLITE_READONLY: _MUST_BE_WRITABLE,
     sqlite3.SQLITE_CANTOPEN: "check that it is a file, and that it and its folder are writable",
     sqlite3.SQLITE_IOERR: "the disk may be full",
 }
-_inherited: list[object] = []  # a child process must never close its parent's lease
 
 
-class SQLiteStore(SharedStore):
+class SQLiteStore(SqlStore):
     """One file, on a local disk, for any number of agents, threads and processes. Every commit is synced."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-            raise ConfigError(f"A SQLite store needs a path, not {path!r:.60}.")
-        self._path = Path(os.path.abspath(os.path.expanduser(path)))
-        self._reading: sqlite3.Connection | None = None
-        self._writing: sqlite3.Connection | None = None
-        self._lease: Lease | None = None
-        self._read_lock, self._write_lock = threading.Lock(), threading.Lock()
-        super().__init__(str(self._path))
+        super().__init__(SQLiteDatabase(Path(sqlite_path(path))))
 
-    def commits(self, cursor: str | None = None, limit: int = 256) -> list[Commit]:
-        sql = (
-            f"SELECT id, log, (SELECT name FROM elsai_logs WHERE id = log), {ROW} "
-            "FROM elsai_commits WHERE id > ? ORDER BY id LIMIT ?"
-        )
-        found = self._query(sql, [*read_cursor(cursor), limit])
-        return self._commits((str(number), log, name, Row(*row)) for number, log, name, *row in found)
 
-    def _newest(self) -> str | None:
-        found = self._query("SELECT id FROM elsai_commits ORDER BY id DESC LIMIT 1", ())
-        return str(found[0][0]) if found else None
+class SQLiteDatabase(Database):
+    """One connection that reads, one that writes, and a lease that shows this process to be alive."""
 
-    def close(self) -> None:
-        super().close()
-        with self._read_lock:
-            self._reading = _closed(self._reading)
+    def __init__(self, path: Path) -> None:
+        self.place = str(path)
+        self._path = path
+        self._reader = FileConnection(path)
+        self._writer = FileConnection(path)
+        self._read_lock = threading.Lock()
+        self._write_lock = threading.Lock()
+        self._lease: _lease.Lease | None = None
+        self._has_deleted = False  # in the transaction that is under way
+        weakref.finalize(self, orphans.append, self._reader).atexit = False
 
-    def __del__(self) -> None:
-        _closed(getattr(self, "_reading", None))
-
-    def _query(self, sql: str, values: Sequence[Any]) -> list[Any]:
+    def query(self, sql: str, values: Sequence[Any]) -> list[Any]:
         with self._read_lock:
             try:
-                self._reading = self._reading or open_to_read(self._path)
-                return [] if self._reading is None else self._reading.execute(sql, values).fetchall()
+                return self._reader.read(sql, values)
             except (sqlite3.Error, OSError) as error:
-                self._reading = _closed(self._reading)
-                raise self._failure("read the logs", error) from None
+                raise self.failure("read the logs", error) from None
 
     @contextmanager
-    def _transaction(self) -> Iterator[Query]:
+    def transaction(self) -> Iterator[Query]:
         with self._write_lock:
-            connection = self._writing = self._writing or open_to_write(self._path)
-            try:
-                connection.execute("BEGIN IMMEDIATE")
-                yield lambda sql, values: rows_of(connection.execute(sql, values))
-                connection.execute("COMMIT")
-            except BaseException:
-                self._writing = _closed(connection)  # which rolls back
-                raise
+            self._has_deleted = False
+            with self._writer.transaction() as query:
+                yield query
+            if self._has_deleted:
+                self._wipe_deleted_text()
 
-    def _token(self, query: Query) -> str:
-        self._lease = self._lease or Lease(self._path)
+    def rows_after(self, cursor: str | None, limit: int) -> list[PlacedRow]:
+        [after] = parse_cursor(cursor)
+        found = self.query(
+            f"SELECT id, log, (SELECT name FROM elsai_logs WHERE id = log), {ROW_COLUMNS} "
+            "FROM elsai_commits WHERE id > ? ORDER BY id LIMIT ?",
+            [after, limit],
+        )
+        if not found and after > int(self.newest_cursor() or 0):
+            raise self.lost_cursor_error(cursor)
+        return [PlacedRow(str(number), log, name, Row(*row)) for number, log, name, *row in found]
+
+    def newest_cursor(self) -> str | None:
+        found = self.query("SELECT seq FROM sqlite_sequence WHERE name = 'elsai_commits'", ())
+        return str(found[0][0]) if found else None
+
+    def own_token(self) -> str:
+        if self._lease is None:
+            self._lease = _lease.Lease(self._path)
         return self._lease.token
 
-    def _is_alive(self, query: Query, token: str) -> bool:
-        return is_alive(self._path, token)
+    def is_alive(self, query: Query, token: str) -> bool:
+        with self._read_lock:  # so that no fork comes while this thread is inside SQLite
+            return _lease.is_alive(self._path, token)
 
-    def _rest(self) -> None:
+    def has_table(self, query: Query, name: str) -> bool:
+        return bool(query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+    def finish_deleting(self, query: Query, session_id: str) -> None:
+        query("CREATE TABLE IF NOT EXISTS elsai_deleted (name_hash BLOB PRIMARY KEY) WITHOUT ROWID", ())
+        self._has_deleted = True
+
+    def disconnect_writer(self) -> None:
         with self._write_lock, self._read_lock:
-            self._reading, self._writing = _closed(self._reading), _closed(self._writing)
-            self._lease = _closed(self._lease)
+            self._reader.close()
+            self._writer.close()
+            if self._lease is not None:
+                self._lease.close()
+                self._lease = None
 
-    def _cause(self, error: Exception) -> str:
-        hint = _HINTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
-        return f"{super()._cause(error)} ({hint})" if hint else super()._cause(error)
+    def disconnect_readers(self) -> None:
+        with self._read_lock:
+            self._reader.close()
 
-    def _before_fork(self) -> None:
-        """SQLite's locks go wrong in a child that inherits a connection."""
+    def before_fork(self) -> None:
+        """Close the connections, because SQLite's locks go wrong in a child that inherits one."""
         self._write_lock.acquire()
         self._read_lock.acquire()
-        self._reading, self._writing = _closed(self._reading), _closed(self._writing)
+        self._reader.close()
+        self._writer.close()
 
-    def _after_fork(self, *, child: bool) -> None:
-        super()._after_fork(child=child)
-        if child:
-            _inherited.append(self._lease)
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child and self._lease is not None:
+            self._lease.leave_to_parent()
             self._lease = None
         self._read_lock.release()
         self._write_lock.release()
 
+    def describe(self, error: Exception) -> str:
+        cause = super().describe(error)
+        hint = _MUST_BE_WRITABLE if isinstance(error, PermissionError) else _HINTS.get(error_code(error))
+        return f"{cause} ({hint})" if hint else cause
 
-def _closed(resource: sqlite3.Connection | Lease | None) -> Any:
-    if resource is not None:
-        resource.close()
+    def _wipe_deleted_text(self) -> None:
+        """The database's own pages are overwritten as they are freed, but the WAL holds older copies."""
+        with suppress(sqlite3.Error, OSError):  # the commit stands, whatever happens here
+            if self._writer.empty_wal():
+                return
+        logger.warning(
+            "A log was deleted, but another program is in the middle of reading %s, so its text is still in "
+            "the files. Delete it again once that read has ended.",
+            self._path,
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=close_orphans)

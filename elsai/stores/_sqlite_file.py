@@ -1,23 +1,27 @@
-"""A SQLite file: creating it, recognising it, and telling which of its writers are alive.
+"""A SQLite file: creating it, recognising it, and connecting to it under the locks of `_file_locks`."""
 
-A writing process holds a lock on a small file beside the database. The operating system lets go of it
-when the process dies, however it dies, so a dead writer's log can be resumed at once.
-"""
-
+import atexit
 import os
-import re
 import sqlite3
-import threading
-import time
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from elsai.errors import LogFormatError, StoreError
+from elsai.stores._database import Query, rows_of
+from elsai.stores._file_locks import BUSY_SECONDS, FileLocks, file_identity, keep_trying, locks_for
 
-BUSY_SECONDS = 30
 _APPLICATION_ID = int.from_bytes(b"elsa")
 _LAYOUT = 1
 _WAL_PAGES = 128  # a short WAL is soon written over, which syncs faster than growing it
+_EMPTY_WAL_SECONDS = 3
+_WRITER_PRAGMAS = (
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",
+    "PRAGMA secure_delete = ON",
+    f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}",
+)
 _TABLES = (
     """CREATE TABLE elsai_logs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB NOT NULL UNIQUE, epoch INTEGER NOT NULL DEFAULT 0,
@@ -34,58 +38,165 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_LAYOUT}",
 )
-_creating = threading.Lock()  # closing any descriptor of a file drops all this process's locks on it
 
 
-def open_to_read(path: Path) -> sqlite3.Connection | None:
-    """`None` while there is no database. Reading never creates one."""
-    if not path.exists():
+class FileConnection:
+    """A connection that opens when it is needed, and again when another file has taken the path.
+
+    One thread at a time may use it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._open: tuple[sqlite3.Connection, FileLocks] | None = None
+
+    def read(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """Run a query. There are no rows while there is no database: reading never creates one."""
+        self._close_if_replaced()
+        if self._open is None and (rows := self._read_or_open(sql, values)) is not None:
+            return rows
+        assert self._open is not None
+        connection, locks = self._open
+        try:
+            with locks.read_marks():
+                return connection.execute(sql, values).fetchall()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[Query]:
+        """Write, creating the database if there is none."""
+        self._close_if_replaced()
+        connection, locks = self._open or self._open_to_write()
+        try:
+            with locks.write_turn():
+                try:
+                    connection.execute("BEGIN IMMEDIATE")
+                    yield lambda sql, values: rows_of(connection.execute(sql, values))
+                    connection.execute("COMMIT")
+                except BaseException:
+                    with suppress(sqlite3.Error):  # closing would roll back too, but after the turn
+                        connection.rollback()
+                    raise
+        except BaseException:
+            self.close()
+            raise
+
+    def empty_wal(self) -> bool:
+        """After a transaction, wipe the old pages in the WAL. False if a reader still needs them."""
+        assert self._open is not None
+        connection, locks = self._open
+
+        def attempt() -> bool:
+            with locks.write_turn():
+                was_blocked, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            return not was_blocked
+
+        connection.execute("PRAGMA busy_timeout = 0")  # or other writers would wait for that reader too
+        try:
+            return keep_trying(attempt, _EMPTY_WAL_SECONDS)
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
+    def close(self) -> None:
+        """Close it, until it is next used."""
+        if self._open is None:
+            return
+        connection, locks = self._open
+        self._open = None
+        with closing(locks), locks.gate(required=False):
+            locks.unpin()
+            connection.close()
+
+    def _close_if_replaced(self) -> None:
+        if self._open is not None and self._open[1].identity != file_identity(self._path):
+            self.close()
+
+    def _read_or_open(self, sql: str, values: Sequence[Any]) -> list[Any] | None:
+        """Open a connection to keep, and give `None`; or, for a file with no WAL in use, give the rows.
+
+        Such a connection cannot be kept: a sealed one would never see a later commit, and pins would keep
+        a writer from turning WAL mode on.
+        """
+        if file_identity(self._path) is None:
+            return []
+        with self._opening(create=False) as (connection, locks):
+            if not _has_tables(connection, self._path):
+                return []
+            if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                return connection.execute(sql, values).fetchall()
+            self._keep(connection, locks)
         return None
-    sealed = not os.access(path.resolve().parent, os.W_OK) and not Path(f"{path.resolve()}-wal").exists()
-    connection = _connect(path, "immutable=1" if sealed else "mode=rw")
-    try:
-        if _is_ready(connection, path):
-            return connection
-    except BaseException:
-        connection.close()
-        raise
-    connection.close()
-    return None
+
+    def _open_to_write(self) -> tuple[sqlite3.Connection, FileLocks]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._opening(create=True) as (connection, locks):
+            has_tables = _has_tables(connection, self._path)
+            _use_wal(connection)
+            for pragma in _WRITER_PRAGMAS:
+                connection.execute(pragma)
+            if not has_tables:
+                _create_tables(connection, self._path)
+            _has_tables(connection, self._path)  # a read, which opens a WAL that was just turned on
+            self._keep(connection, locks)
+        return connection, locks
+
+    @contextmanager
+    def _opening(self, *, create: bool) -> Iterator[tuple[sqlite3.Connection, FileLocks]]:
+        """A new connection, inside the gate. It is closed at the end, unless it was passed to `_keep`."""
+        close_orphans()
+        locks = locks_for(self._path, create=create)
+        try:
+            with locks.gate():
+                mode = "immutable=1" if not create and _is_sealed(self._path) else "mode=rw"
+                connection = connect(self._path, mode)
+                try:
+                    yield connection, locks
+                finally:
+                    if self._open is None:
+                        connection.close()
+        finally:
+            if self._open is None:
+                locks.close()
+
+    def _keep(self, connection: sqlite3.Connection, locks: FileLocks) -> None:
+        locks.pin()
+        self._open = (connection, locks)
 
 
-def open_to_write(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _creating, suppress(FileExistsError):
-        os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
-    connection = _connect(path, "mode=rw")
-    try:
-        ready = _is_ready(connection, path)
-        _use_wal(connection)
-        for pragma in (
-            "synchronous = FULL",
-            "fullfsync = ON",
-            "secure_delete = ON",
-            f"wal_autocheckpoint = {_WAL_PAGES}",
-        ):
-            connection.execute(f"PRAGMA {pragma}")
-        if not ready:
-            connection.execute("BEGIN IMMEDIATE")
-            for statement in () if _is_ready(connection, path) else _TABLES:
-                connection.execute(statement)
-            connection.execute("COMMIT")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+orphans: list[FileConnection] = []
+"""Those of stores that are garbage. Closing takes locks, so the garbage collector must not do it."""
 
 
-def _connect(path: Path, mode: str, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
-    with _creating:
-        uri = f"{path.as_uri()}?{mode}"
-        return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+@atexit.register
+def close_orphans() -> None:
+    """Close the connections in `orphans`."""
+    with suppress(IndexError):
+        while True:
+            orphans.pop().close()
 
 
-def _is_ready(connection: sqlite3.Connection, path: Path) -> bool:
+def connect(path: Path, mode: str, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
+    """A plain connection that any thread may use. `mode` is the query of SQLite's URI."""
+    uri = f"{path.as_uri()}?{mode}"
+    return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def error_code(error: Exception) -> int:
+    """SQLite's primary result code for an error, or 0 if it is not SQLite's."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _is_sealed(path: Path) -> bool:
+    """Whether the file has no WAL, and this process could not make one."""
+    real_path = path.resolve()
+    can_write = os.access(real_path.parent, os.W_OK) and os.access(real_path, os.W_OK)
+    return not can_write and not Path(f"{real_path}-wal").exists()
+
+
+def _has_tables(connection: sqlite3.Connection, path: Path) -> bool:
+    """Whether the store was set up. Raises for a file that this release must leave alone."""
     sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     application, layout, tables = connection.execute(sql).fetchone()
     if application != _APPLICATION_ID and (application or tables):
@@ -97,55 +208,25 @@ def _is_ready(connection: sqlite3.Connection, path: Path) -> bool:
     return bool(tables)
 
 
+def _create_tables(connection: sqlite3.Connection, path: Path) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    if not _has_tables(connection, path):  # another process may have been quicker
+        for statement in _TABLES:
+            connection.execute(statement)
+    connection.execute("COMMIT")
+
+
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """This is the one statement for which SQLite does not wait its turn."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
+    """Turn WAL mode on. This is the one statement for which SQLite does not wait its turn."""
+
+    def attempt() -> bool:
         try:
             connection.execute("PRAGMA journal_mode = WAL")
-            return
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if error_code(error) != sqlite3.SQLITE_BUSY:
                 raise
-            time.sleep(0.005)
+            return False
+        return True
 
-
-class Lease:
-    """Proof that this process lives. Take it inside a write transaction, which keeps out other sweeps."""
-
-    def __init__(self, database: Path) -> None:
-        real = database.resolve()
-        for other in real.parent.iterdir():
-            if (token := other.name.removeprefix(f"{real.name}-writer-")) != other.name and _is_token(token):
-                with suppress(OSError):
-                    if not is_alive(database, token):
-                        other.unlink()
-        self.token = os.urandom(8).hex()
-        self._path = _lease_path(database, self.token)
-        self._lock = _connect(self._path, "mode=rwc")
-        self._lock.execute("PRAGMA journal_mode = OFF")
-        self._lock.execute("BEGIN EXCLUSIVE")
-
-    def close(self) -> None:
-        self._lock.close()
-        with suppress(OSError):
-            self._path.unlink()
-
-
-def is_alive(database: Path, token: object) -> bool:
-    if not _is_token(token):
-        return False
-    try:
-        with closing(_connect(_lease_path(database, token), "mode=ro", timeout=0)) as probe:
-            probe.execute("PRAGMA schema_version")
-    except sqlite3.DatabaseError as error:
-        return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-    return False
-
-
-def _is_token(token: object) -> bool:
-    return isinstance(token, str) and re.fullmatch("[0-9a-f]{16}", token) is not None
-
-
-def _lease_path(database: Path, token: object) -> Path:
-    return Path(f"{database.resolve()}-writer-{token}")
+    if not keep_trying(attempt, BUSY_SECONDS):
+        connection.execute("PRAGMA journal_mode = WAL")  # a last try, which raises SQLite's own error

@@ -6,14 +6,18 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import datetime
 from typing import ClassVar, Self
 
-from attrs import define, field, frozen
+from attrs import define, frozen
 
+from elsai._threads import in_io_thread
 from elsai.core.events import Event
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, ConfigError, ConflictError
+from elsai.errors import ConcurrencyError, ConfigError, ConflictError, LogFormatError
 
 POLL_SECONDS = 0.1
 MAX_SESSION_ID = 1024
+UNFINISHED_STATUSES = ("unfinished", "paused")
+
+_MAX_CURSOR_DIGITS = 18  # so that every part fits a 64-bit column
 
 
 @define(eq=False)
@@ -25,7 +29,13 @@ class Claim:
     seq: int
     updated: datetime | None
     on_cancel: Callable[[], None]
-    _generation: int | None = field(default=None, init=False, repr=False)
+
+
+@define(eq=False)
+class TrackedClaim(Claim):
+    """A claim that also says which log of that name it is for. See `StoreExtras.generation`."""
+
+    generation: int
 
 
 @frozen
@@ -40,10 +50,41 @@ class LogInfo:
 
 @frozen
 class Commit:
-    """Events that were appended together. Pass `cursor` back to get what came after them."""
+    """Events that were appended together. Pass `cursor` back to get what came after them.
+
+    `skipped` has a message for each damaged or missing commit, of any log, that lay just before this one.
+    """
 
     cursor: str
     events: tuple[Event, ...]
+    skipped: tuple[str, ...] = ()
+
+
+class StoreExtras:
+    """What elsai's own stores can do beyond the public contract. These defaults serve any other store."""
+
+    def generation(self, session_id: str) -> int | None:
+        """A number that changes when the log is deleted and made again, if the store has one."""
+        return None
+
+    def fingerprint(self, session_id: str) -> object | None:
+        """A value that changes whenever the log does, if the store can give one cheaply."""
+        return None
+
+    def checkpoint(self, session_id: str) -> State | None:
+        """What the log's first events add up to, if the store has kept that."""
+        return None
+
+    def keep_checkpoint(self, claim: Claim, state: State) -> None:
+        """Keep the state of the whole log, which is offered between invocations. It is only a cache."""
+
+    def was_deleted(self, session_id: str) -> bool:
+        """Whether a log of that name is known to have been deleted."""
+        return False
+
+    def newest_cursor(self) -> str | None:
+        """The cursor from which `commits` gives only what is yet to come."""
+        return None
 
 
 class Store(ABC):
@@ -51,6 +92,8 @@ class Store(ABC):
 
     blocking: ClassVar[bool] = True
     """Whether its methods wait for I/O, and so must be kept off the event loop."""
+
+    _elsai_extras = StoreExtras()
 
     @abstractmethod
     def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
@@ -90,7 +133,7 @@ class Store(ABC):
 
     def append_async(self, claim: Claim, events: Sequence[Event], status: str) -> asyncio.Future[None]:
         """`append`, off the event loop. Override it to group concurrent commits."""
-        return asyncio.get_running_loop().run_in_executor(None, self.append, claim, events, status)
+        return in_io_thread(self.append, claim, events, status)
 
     def close(self) -> None:  # noqa: B027 (a store may hold nothing)
         """Let go of idle connections. The store opens them again when it is next used."""
@@ -102,39 +145,80 @@ class Store(ABC):
         self.close()
 
     async def follow(self, session_id: str, after: int = 0) -> AsyncIterator[Event]:
-        """A log's events past that `seq`, and then each new one, for ever."""
+        """A log's events past that `seq`, and then each new one, for ever.
+
+        If the log is deleted and begun again, or put back from a backup, it starts over at event 1.
+        """
+        follower = _Follower(self, session_id, after)
         while True:
-            for event in await asyncio.to_thread(self._read_all, session_id, after):
-                after = event.seq
+            events, damage = await in_io_thread(follower.poll)
+            for event in events:
                 yield event
+            if damage is not None:
+                raise damage
             await asyncio.sleep(POLL_SECONDS)
 
     async def follow_all(self, cursor: str | None = None) -> AsyncIterator[Commit]:
         """The commits to all logs after `cursor`, and then each new one, for ever."""
         while True:
-            commits = await asyncio.to_thread(self.commits, cursor)
+            commits = await in_io_thread(self.commits, cursor)
             for commit in commits:
                 cursor = commit.cursor
                 yield commit
             if not commits:
                 await asyncio.sleep(POLL_SECONDS)
 
-    def _generation(self, session_id: str) -> int | None:
-        """A number that changes when the log is deleted and made again, if the store has one."""
-        return None
+    def _offer_extras(self, extras: StoreExtras) -> None:
+        """For elsai's own stores: say what `extras_of` gives."""
+        self._elsai_extras = extras
 
-    def _checkpoint(self, session_id: str) -> State | None:
-        """What the log's first events add up to, if the store has kept that."""
-        return None
 
-    def _keep_checkpoint(self, claim: Claim, state: State) -> None:  # noqa: B027 (it is only a cache)
-        """Offered between invocations, with the state of the whole log."""
+def extras_of(store: Store) -> StoreExtras:
+    """The store's extras. This is a function so that they stay out of the public `Store`."""
+    return store._elsai_extras
 
-    def _read_all(self, session_id: str, after: int) -> list[Event]:
-        return list(self.read(session_id, after))
+
+class _Follower:
+    """One reader's place in a log. It keeps the event there, to notice when another has taken its place."""
+
+    def __init__(self, store: Store, session_id: str, after: int) -> None:
+        self._store = store
+        self._session_id = session_id
+        self._seq = after
+        self._last_event: Event | None = None
+        self._fingerprint: object = None
+
+    def poll(self) -> tuple[list[Event], LogFormatError | None]:
+        """The events that are new, and the damage that ends them, if there is any."""
+        fingerprint = extras_of(self._store).fingerprint(self._session_id)
+        if fingerprint is not None and fingerprint == self._fingerprint:
+            return [], None
+        self._fingerprint = fingerprint
+        events: list[Event] = []
+        try:
+            for event in self._unseen_events():
+                events.append(event)
+                self._seq = event.seq
+                self._last_event = event
+        except LogFormatError as damage:
+            return events, damage
+        return events, None
+
+    def _unseen_events(self) -> Iterator[Event]:
+        if self._seq == 0:
+            return self._store.read(self._session_id, 0)
+        events = iter(self._store.read(self._session_id, self._seq - 1))
+        event_at_place = next(events, None)
+        if self._last_event is None or self._last_event == event_at_place:
+            self._last_event = event_at_place
+            return events
+        self._seq = 0
+        self._last_event = None
+        return self._store.read(self._session_id, 0)
 
 
 def check_session_id(session_id: object) -> str:
+    """Return a valid session id, and raise `ConfigError` for anything else."""
     if not isinstance(session_id, str) or not 0 < len(session_id) <= MAX_SESSION_ID:
         raise ConfigError(
             f"A session id is text of 1 to {MAX_SESSION_ID} characters, not {session_id!r:.60}."
@@ -143,35 +227,40 @@ def check_session_id(session_id: object) -> str:
         session_id.encode()
     except UnicodeEncodeError:
         raise ConfigError(f"The session id {session_id!r} is not valid Unicode.") from None
-    return session_id
+    return str.__str__(session_id)
 
 
-def read_cursor(cursor: str | None, parts: int = 1) -> list[int]:
-    numbers = ["0"] * parts if cursor is None else str(cursor).split(":")
-    if len(numbers) != parts or not all(n.isascii() and n.isdigit() and len(n) < 19 for n in numbers):
+def parse_cursor(cursor: str | None, parts: int = 1) -> list[int]:
+    """The numbers in a cursor, which has this many. They are all zero for `None`."""
+    if cursor is None:
+        return [0] * parts
+    numbers = str(cursor).split(":")
+    all_fit = all(n.isascii() and n.isdigit() and len(n) <= _MAX_CURSOR_DIGITS for n in numbers)
+    if len(numbers) != parts or not all_fit:
         raise ConfigError(f"{cursor!r} is not a cursor of this store.")
     return [int(number) for number in numbers]
 
 
-UNFINISHED = ("unfinished", "paused")
-
-
 def listed_status(status: str, *, has_writer: bool) -> str:
-    if status == "unfinished" or (status == "paused" and has_writer):
-        return "running" if has_writer else "abandoned"
-    return status
+    """The status that a listing shows, for the one that was stored."""
+    if has_writer and status in UNFINISHED_STATUSES:
+        return "running"
+    return "abandoned" if status == "unfinished" else status
 
 
-def busy(session_id: str) -> ConcurrencyError:
+def busy_error(session_id: str) -> ConcurrencyError:
+    """The error for a log that has a live writer."""
     return ConcurrencyError(
         f"Log {session_id!r} is being written by another agent or process. Wait for it, or cancel it. "
         "If it is frozen, take over with resume(force=True) or `elsai resume --force`."
     )
 
 
-def taken_over(session_id: str) -> ConflictError:
+def taken_over_error(session_id: str) -> ConflictError:
+    """The error for an append under a stale claim."""
     return ConflictError(f"Another writer took over log {session_id!r}, so this one has stopped.")
 
 
-def out_of_step(session_id: str, seq: int, last: int) -> ConflictError:
+def out_of_step_error(session_id: str, seq: int, last: int) -> ConflictError:
+    """The error for an append that would leave a gap, or rewrite the log."""
     return ConflictError(f"Log {session_id!r} ends at event {last}, so event {seq} cannot be appended.")

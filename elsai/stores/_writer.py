@@ -1,103 +1,128 @@
 """The thread that makes all of a store's writes.
 
-Whatever queues up during one commit goes into the next, so many agents share each sync to disk. A job
-that raises one of elsai's errors has written nothing, and fails alone; any other error fails its group.
-Every job is safe to repeat, so a group whose commit may or may not have landed can be tried again.
+Whatever queues up during one commit goes into the next, so many agents share each sync to disk. A job that
+raises fails alone. Every job is safe to repeat, so the rest of its group is tried again without it, and so
+is a group whose commit may or may not have landed.
 """
 
 import asyncio
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from attrs import define
 
 from elsai.errors import ElsaiError
-from elsai.stores._sql import Query
+from elsai.stores._database import Database, Query
 
-TICK_SECONDS = 0.2
-_IDLE_TICKS = 10
+_TICK_SECONDS = 0.2
+_IDLE_TICKS = 10  # after which the thread ends
 _MAX_GROUP = 512
+_RETRY_SECONDS = 0.1
 
 
-@define
+def _nothing() -> None:
+    pass
+
+
+@define(eq=False)
 class Job:
+    """Work for a transaction. If `work` raises one of elsai's own errors, it must have written nothing."""
+
+    action: str  # what it does, to complete "Could not ..."
     work: Callable[[Query], Any]
-    failed: Callable[[Exception], Exception]  # undoes what `work` left in memory, and words the error
+    undo: Callable[[], None] = _nothing  # takes back what `work` left in memory, when the transaction fails
     future: Any = None
     result: Any = None
     error: Exception | None = None
 
 
 class Writer:
-    """`tick` runs five times a second, and says if the thread is still needed. `rest` runs as it ends."""
+    """Runs jobs on a thread that ends when idle.
 
-    def __init__(
-        self,
-        transaction: Callable[[], AbstractContextManager[Query]],
-        worth_another_try: Callable[[Exception, float], bool],
-        tick: Callable[[], bool],
-        rest: Callable[[], None],
-    ) -> None:
-        self._transaction, self._tick, self._rest = transaction, tick, rest
-        self._worth_another_try = worth_another_try
-        self._queue: SimpleQueue[Job | Future[None]] = SimpleQueue()
+    `tick` is called five times a second, and says whether the thread is still needed.
+    """
+
+    def __init__(self, database: Database, tick: Callable[[], bool]) -> None:
+        self._database = database
+        self._tick = tick
+        self._queue: SimpleQueue[Job | Future[None]] = SimpleQueue()  # a bare future asks it to stop
         self._lock = threading.Lock()
-        self._running = False
+        self._thread: threading.Thread | None = None
 
     def run(self, job: Job) -> Any:
-        job.future = Future()
-        self._put(job)
-        return job.future.result()
+        """Wait until the job is committed, and return what its work did."""
+        return self.submit(job).result()
 
-    def run_async(self, job: Job) -> asyncio.Future[Any]:
-        future = job.future = asyncio.get_running_loop().create_future()
+    def submit(self, job: Job) -> Future[Any]:
+        """Queue the job, for a thread to wait on."""
+        future: Future[Any] = Future()
+        job.future = future
+        self._put(job)
+        return future
+
+    def submit_async(self, job: Job) -> asyncio.Future[Any]:
+        """Queue the job, for the running event loop to wait on."""
+        future = asyncio.get_running_loop().create_future()
+        job.future = future
         self._put(job)
         return future
 
     def stop(self) -> None:
         """End the thread now, unless it is still needed."""
-        done: Future[None] = Future()
+        stopped: Future[None] = Future()
         with self._lock:
-            if not self._running:
+            if self._thread is None or not self._thread.is_alive():
                 return
-            self._queue.put(done)
-        done.result()
+            self._queue.put(stopped)
+        stopped.result()
 
     def _put(self, job: Job) -> None:
         with self._lock:
             self._queue.put(job)
-            if not self._running:
-                threading.Thread(target=self._serve, name="elsai-store", daemon=True).start()
-                self._running = True
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._serve, name="elsai-store", daemon=True)
+                self._thread.start()
 
     def _serve(self) -> None:
-        idle, next_tick, ended = 0, time.monotonic() + TICK_SECONDS, False
+        with self._lock:
+            if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
+                return
+        idle_ticks = 0
+        next_tick = time.monotonic() + _TICK_SECONDS
+        ended = False
         while not ended:
             taken = self._take()
-            stops = [item for item in taken if isinstance(item, Future)]
+            stop_requests = [item for item in taken if isinstance(item, Future)]
             if jobs := [item for item in taken if isinstance(item, Job)]:
                 self._commit(jobs)
-                idle = 0
-            if stops or time.monotonic() >= next_tick:
-                idle += _IDLE_TICKS if stops else 1
-                if self._tick():
-                    idle = 0
-                next_tick = time.monotonic() + TICK_SECONDS
-                with self._lock:
-                    if ended := idle >= _IDLE_TICKS and self._queue.empty():
-                        self._rest()
-                        self._running = False
-            for stop in stops:
-                stop.set_result(None)
+                _deliver(jobs)
+                idle_ticks = 0
+            if stop_requests or time.monotonic() >= next_tick:
+                is_needed = self._tick()
+                idle_ticks = 0 if is_needed else idle_ticks + 1
+                next_tick = time.monotonic() + _TICK_SECONDS
+                if not is_needed and (stop_requests or idle_ticks >= _IDLE_TICKS):
+                    ended = self._end_unless_busy()
+            for request in stop_requests:
+                request.set_result(None)
+
+    def _end_unless_busy(self) -> bool:
+        with self._lock:
+            if not self._queue.empty():
+                return False
+            self._database.disconnect_writer()
+            self._thread = None
+            return True
 
     def _take(self) -> list[Job | Future[None]]:
         try:
-            taken = [self._queue.get(timeout=TICK_SECONDS)]
+            taken = [self._queue.get(timeout=_TICK_SECONDS)]
         except Empty:
             return []
         while len(taken) < _MAX_GROUP and not self._queue.empty():
@@ -105,39 +130,57 @@ class Writer:
         return taken
 
     def _commit(self, jobs: list[Job]) -> None:
+        """Leave each job with its result or its error."""
         began = time.monotonic()
-        while (error := self._attempt(jobs)) and self._worth_another_try(error, time.monotonic() - began):
-            time.sleep(0.1)
-        by_loop: dict[asyncio.AbstractEventLoop | None, list[Job]] = {}
-        for job in jobs:
-            loop = None if isinstance(job.future, Future) else job.future.get_loop()
-            by_loop.setdefault(loop, []).append(job)
-        for loop, theirs in by_loop.items():
-            with suppress(RuntimeError):  # that loop has closed
-                if loop is None:
-                    _settle(theirs)
-                else:
-                    loop.call_soon_threadsafe(_settle, theirs)
-
-    def _attempt(self, jobs: list[Job]) -> Exception | None:
-        try:
-            with self._transaction() as query:
-                for job in jobs:
-                    try:
-                        job.result, job.error = job.work(query), None
-                    except ElsaiError as error:
-                        job.error = error
-        except Exception as error:
+        while jobs:
+            error, culprit = self._attempt(jobs)
+            if error is None:
+                return
             for job in jobs:
-                job.error = job.failed(error)
-            return error
-        return None
+                job.undo()
+            if self._database.is_worth_retrying(error, time.monotonic() - began):
+                time.sleep(_RETRY_SECONDS)
+                continue
+            failed = jobs if culprit is None else [culprit]
+            for job in failed:
+                job.error = self._database.failure(job.action, error)
+            jobs = [job for job in jobs if job not in failed]
+
+    def _attempt(self, jobs: list[Job]) -> tuple[Exception | None, Job | None]:
+        """Run the jobs in one transaction. If that fails: the error, and the job that raised it, if any."""
+        running = None
+        try:
+            with self._database.transaction() as query:
+                for running in jobs:
+                    running.error = None
+                    try:
+                        running.result = running.work(query)
+                    except ElsaiError as refusal:
+                        running.error = refusal
+                running = None
+        except Exception as error:
+            return error, running
+        return None, None
 
 
-def _settle(jobs: list[Job]) -> None:
+def _deliver(jobs: list[Job]) -> None:
+    """Tell those who wait, waking each event loop only once."""
+    by_loop: defaultdict[asyncio.AbstractEventLoop, list[Job]] = defaultdict(list)
     for job in jobs:
-        if not job.future.done():
-            if job.error is None:
-                job.future.set_result(job.result)
-            else:
-                job.future.set_exception(job.error)
+        if isinstance(job.future, Future):
+            _set_outcomes([job])
+        else:
+            by_loop[job.future.get_loop()].append(job)
+    for loop, its_jobs in by_loop.items():
+        with suppress(RuntimeError):  # that loop has closed
+            loop.call_soon_threadsafe(_set_outcomes, its_jobs)
+
+
+def _set_outcomes(jobs: list[Job]) -> None:
+    for job in jobs:
+        if job.future.done():
+            continue
+        if job.error is None:
+            job.future.set_result(job.result)
+        else:
+            job.future.set_exception(job.error)

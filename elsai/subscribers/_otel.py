@@ -13,13 +13,13 @@ from attrs import define, field
 from elsai.core import events as e
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text, tool_uses
-from elsai.errors import _missing_extra
+from elsai.errors import missing_extra_error
 from elsai.stores._rows import to_micros
 
 try:
     from opentelemetry import metrics, trace
 except ImportError:
-    raise _missing_extra("otel", "OpenTelemetrySubscriber") from None
+    raise missing_extra_error("otel", "OpenTelemetrySubscriber") from None
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from elsai.errors import _missing_extra
+from elsai.errors import missing_extra_error
 
 if find_spec("temporalio") is None:
-    raise _missing_extra("temporal", "elsai.temporal")
+    raise missing_extra_error("temporal", "elsai.temporal")
 
 from elsai.temporal._client import Client, Submission
 from elsai.temporal._worker import serve

@@ -132,7 +132,7 @@ class Client:
             raise ConfigError(f"The {command.kind} for log {session_id!r} was refused. {command.refusal}")
         if command.invocation is None or any(other.kind != "prompt" for other in inbox.pending(session_id)):
             return None
-        head = store._head(store._query, session_id)
+        head = inbox.extras.head(session_id)
         if head is None:
             raise ConfigError(f"Log {session_id!r} is empty: it was cancelled before it began.")
         if head.status == "unfinished" or (head.status == "paused" and head.writer is not None):
@@ -144,7 +144,7 @@ class Client:
 
     def _state(self, session_id: str, invocation: float = float("inf")) -> State:
         store = self._inbox.store
-        state = store._checkpoint(session_id)
+        state = self._inbox.extras.checkpoint(session_id)
         if state is None or state.invocation > invocation:
             state = State(session_id)
         for event in store.read(session_id, state.seq):

@@ -35,7 +35,7 @@ async def serve(
     if not served or len({queue for queue, _, _ in served}) < len(served):
         raise ConfigError("A worker needs at least one agent, and each must have its own name.")
     for _, _, inbox in served:  # a wrong address should fail now, and not in every run
-        await asyncio.to_thread(inbox.store._write, "SELECT 1", ())
+        await asyncio.to_thread(inbox.extras.write, "SELECT 1", ())
     client, stopping = await connect(temporal), asyncio.Event()
     workers = []
     for queue, agent, inbox in served:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, ParamSpec, Self, TypedDict, TypeVar,
 
 import msgspec
 
-from elsai._threads import in_thread
+from elsai._threads import in_new_thread
 from elsai.core.annotations import annotation_of, innermost
 from elsai.core.frozen import FrozenDict, freeze
 from elsai.core.steps import OnCrash
@@ -119,7 +119,7 @@ class FunctionTool(Tool, Generic[P, R]):
         ordered = [given.pop(name, default) for name, default in self._positional.items()]
         if self._is_async:
             return await self._function(*ordered, **given)
-        result = await in_thread(partial(self._function, *ordered, **given), self.name)
+        result = await in_new_thread(partial(self._function, *ordered, **given), self.name)
         return await result if inspect.isawaitable(result) else result
 
 

@@ -13,7 +13,7 @@ from elsai.core.evolve_tools import UNKNOWN
 from elsai.core.frozen import FrozenDict, thaw, to_json
 from elsai.core.options import check_seconds
 from elsai.core.steps import OnCrash
-from elsai.errors import ConfigError, ElsaiError, _missing_extra
+from elsai.errors import ConfigError, ElsaiError, missing_extra_error
 from elsai.tools._mcp_link import Endpoint, Link
 from elsai.tools._shape import SchemaShape
 from elsai.tools._tool import Tool, ToolContext, Toolset
@@ -54,7 +54,7 @@ class MCPServer(Toolset):
         check_seconds("timeout", timeout)
         check_seconds("connect_timeout", connect_timeout)
         if find_spec("mcp") is None:
-            raise _missing_extra("mcp", "MCPServer")
+            raise missing_extra_error("mcp", "MCPServer")
         self._endpoint = Endpoint(
             command, [*map(os.fspath, args)], dict(env or {}), cwd, url, dict(headers or {}), connect_timeout
         )
