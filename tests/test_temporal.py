@@ -19,6 +19,7 @@ from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelRetryStrategy
 from elsai.errors import ConcurrencyError, ConfigError, ModelError, ModelThrottledError
 from elsai.replay import read_log, verify
+from elsai.stores._store import extras_of
 from elsai.temporal import Client, serve
 from elsai.testing import ScriptedModel
 from elsai.tools import MCPServer
