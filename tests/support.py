@@ -13,6 +13,7 @@ import pytest
 
 from elsai import Agent
 from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.agent._agent import session_of
 from elsai.core.checkpoint import from_checkpoint, to_checkpoint
 from elsai.core.evolve import fold
 from elsai.models import ModelResponse, TextDelta
@@ -80,7 +81,7 @@ def assert_valid_request(messages):
 
 def assert_is_its_log(agent):
     state = fold(agent.log)
-    assert state == agent._conversation.journal.load()
+    assert state == session_of(agent).state()
     assert state.phase != "Done" or from_checkpoint(to_checkpoint(state)) == state
 
 

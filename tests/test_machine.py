@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from elsai import Phase
 from elsai import hooks as h
+from elsai.agent._agent import session_of
 from elsai.agent.conversation_manager import SummarizingConversationManager
-from elsai.core.codec import from_dict
 from elsai.core.evolve import evolve, fold
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
@@ -111,7 +111,7 @@ def test_every_other_pair_is_refused(logs):
 
 def test_every_event_survives_the_codec_and_is_immutable(logs):
     for event in itertools.chain(*logs):
-        assert from_dict(event.to_dict()) == event
+        assert h.Event.from_dict(event.to_dict()) == event
         with pytest.raises(AttributeError):
             event.seq = 0
 
@@ -157,7 +157,7 @@ class Lives(RuleBasedStateMachine):
         try:
             evolve(self.shadow, event)
             if event.seq == len(self.agent.log):
-                assert self.shadow == self.agent._conversation.journal.load()
+                assert self.shadow == session_of(self.agent).state()
         except Exception as error:
             self.faults.append(error)
 
@@ -166,7 +166,7 @@ class Lives(RuleBasedStateMachine):
             (_, action), self.trap = self.trap, None
             if action == "raise":
                 raise HookError
-            if not self.agent._conversation.idle:
+            if session_of(self.agent).current_run is not None:
                 getattr(self.agent, action)()
 
     def go(self, call):
@@ -214,7 +214,7 @@ class Lives(RuleBasedStateMachine):
         log = self.agent.log
         assert not self.faults
         assert "AssertionError" not in str(log)
-        assert not log or fold(log) == self.agent._conversation.journal.load()
+        assert not log or fold(log) == session_of(self.agent).state()
         if self.agent.phase is DONE and self.agent.messages:
             assert_valid_request(self.agent.messages)
 

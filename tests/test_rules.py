@@ -104,7 +104,7 @@ SUMMARY, VERDICT = first(h.AfterTrimEvent, lambda event: event.summary), first(h
         ),
         (first(h.AfterInvocationEvent), {"output": "{"}, "illegal"),
         (first(h.BeforeInvocationEvent), {"metadata": []}, "expected an object"),
-        (first(h.BeforeInvocationEvent), {"limits": {"turns": None}}, "cannot be null"),
+        (first(h.BeforeInvocationEvent), {"limits": {"turns": None}}, "must be a positive integer, not None"),
         (first(h.BeforeToolCallEvent, lambda event: event.call), {"call": 0}, "already checked"),
         (first(h.AnswerEvent), {"id": "other"}, "no open interrupt"),
         (SUMMARY, {"summary": None}, "lacks one"),

@@ -14,7 +14,7 @@ from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, LogFormatError, StoreError
 from elsai.replay import read_log, replay
-from elsai.runtime.copies import copy_log
+from elsai.runtime import copy_log
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.stores._sql import SqlStore
 from elsai.stores._sqlite import SQLiteDatabase

@@ -6,7 +6,7 @@ from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, ModelError, StoreError
 from elsai.replay import replay, verify
-from elsai.runtime.copies import copy_log
+from elsai.runtime import copy_log
 from elsai.stores import MemoryStore
 from elsai.testing import tool_call
 from tests.simulation import FaultyStore

@@ -17,8 +17,10 @@ from attrs import evolve
 from elsai import Agent
 from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.agent._agent import context_of, session_of
 from elsai.errors import ConcurrencyError, ConfigError, ModelError, ModelThrottledError
 from elsai.replay import read_log, verify
+from elsai.runtime import Invoke
 from elsai.stores._store import extras_of
 from elsai.temporal import Client, serve
 from elsai.testing import ScriptedModel
@@ -243,11 +245,11 @@ def test_each_new_log_starts_from_the_served_agents_messages(fleet):
 
 def test_a_worker_that_wakes_late_does_not_begin_a_prompt_again():
     agent = Agent(ScriptedModel(["Once.", "Twice."]))
-    stale = evolve(agent._begin("Go.", None, None, None), after=0)
+    stale = evolve(Invoke.of(session_of(agent).definition, agent.name, "Go."), expected_seq=0)
     agent("Go.")
     finished = agent.log
     with pytest.raises(ConcurrencyError, match="moved on"):
-        asyncio.run(agent._conversation.invoke(stale, agent._context()))
+        asyncio.run(session_of(agent).run(stale, context_of(agent)))
     assert agent.log == finished
 
 

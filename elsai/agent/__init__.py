@@ -5,8 +5,8 @@ from elsai.agent._config import AgentConfig
 from elsai.core.metrics import Metrics, ToolMetrics
 from elsai.core.result import AgentResult, Interrupt
 from elsai.core.retry import ModelRetryStrategy
-from elsai.core.values import AgentState
-from elsai.runtime.subscriptions import Subscription
+from elsai.core.user_state import AgentState
+from elsai.runtime import Subscription
 
 __all__ = [
     "Agent",

@@ -1,38 +1,34 @@
-"""The facade that users hold: its parts, what its log adds up to, and its siblings."""
+"""The facade that users hold: a definition, and a session on one log."""
 
-import asyncio
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
-from elsai.agent import _assembly as parts
+import attrs
+
+from elsai._loops import run_sync
+from elsai._threads import in_io_thread
+from elsai.agent._assembly import define_agent
 from elsai.agent._calls import Calls
 from elsai.agent._config import AgentConfig
-from elsai.agent._delegate import AgentTool
 from elsai.agent.conversation_manager import ConversationManager
-from elsai.core.events import Event, HistoryReplacedEvent, Phase, StateChangedEvent
-from elsai.core.frozen import FrozenDict, FrozenList
-from elsai.core.messages import LoggedMessage, Message, admit_history
-from elsai.core.metrics import Metrics, metrics_of
-from elsai.core.options import check_count
-from elsai.core.result import Interrupt, Output, interrupts_of
+from elsai.core.events import Event, Phase
+from elsai.core.frozen import FrozenList
+from elsai.core.messages import Message, freeze_history
+from elsai.core.metrics import Metrics
+from elsai.core.options import check_count, optional_dict, optional_text
+from elsai.core.result import Interrupt, Output, interrupts_of, total_metrics
 from elsai.core.state import State
-from elsai.core.values import AgentState
+from elsai.core.user_state import AgentState
 from elsai.errors import ConfigError
-from elsai.hooks._registry import EventTypes, HookContext, HookProvider, HookRegistry, describe
+from elsai.hooks._registry import EventTypes, HookContext, HookProvider, HookTable, describe, hook_table_of
 from elsai.models import Model
-from elsai.runtime.bridge import run_sync
-from elsai.runtime.conversation import Conversation
-from elsai.runtime.copies import fork_log
-from elsai.runtime.journal import Journal
-from elsai.runtime.setup import DRAFT, Setup
-from elsai.runtime.subscriptions import Subscribers, Subscription
+from elsai.runtime import AgentTool, Session, SessionState, Subscription, fork_log
 from elsai.stores import Store
 from elsai.stores._open import open_store
 from elsai.stores._store import check_session_id
 from elsai.tools._function import Options
-from elsai.tools._shape import OutputShape
 from elsai.tools._tool import Tool, Toolset
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,37 +54,31 @@ class Agent(Calls[Output]):
         store: Store | str | os.PathLike[str] | None = None,
         session_id: str | None = None,
     ) -> None:
-        self.name, self.description = parts.text("name", name), parts.text("description", description)
+        self.name = optional_text("name", name)
+        self.description = optional_text("description", description)
         self._config = AgentConfig() if config is None else config
-        self._output = None if output_type is None else OutputShape(output_type)
-        self._subscribers = parts.describe_all(subscribers)
-        self._owns_parts = True
-        self._manager = conversation_manager
-        self._attach(
-            parts.assemble(model, tools, system_prompt, conversation_manager, self._config),
-            parts.register(hooks),
-            open_store(store),
-            session_id,
-            () if messages is None else admit_history(messages, "messages"),
+        self._conversation_manager = conversation_manager
+        self._source: Agent[Any] | None = None  # the agent whose parts it shares, and leaves open
+        definition = define_agent(
+            model=model,
+            tools=tools,
+            system_prompt=system_prompt,
+            conversation_manager=conversation_manager,
+            config=self._config,
+            subscribers=subscribers,
+            output_type=output_type,
         )
-
-    def _attach(
-        self,
-        setup: Setup,
-        hooks: HookRegistry,
-        store: Store,
-        session_id: str | None,
-        seed: tuple[LoggedMessage, ...],
-    ) -> None:
-        session_id = os.urandom(8).hex() if session_id is None else check_session_id(session_id)
-        journal = Journal(store, session_id, seed)
-        self._conversation = Conversation(setup, journal, hooks, Subscribers(self._subscribers))
+        hook_table = hook_table_of(hooks)
+        seed = () if messages is None else freeze_history(messages, "messages")
+        self._session = Session(
+            open_store(store), _given_or_new(session_id), definition, hook_table, seed=seed
+        )
 
     # Hooks and subscribers
 
     def add_hook(self, callback: F, event_type: EventTypes = None) -> F:
         """Add a callback that may steer the run by returning a verdict. Also works as a decorator."""
-        self._conversation.hooks.add_callback(event_type, callback)
+        self._session.hooks.add(describe(callback, event_type))
         return callback
 
     def subscribe(
@@ -97,10 +87,7 @@ class Agent(Calls[Output]):
         """Add a callback that only observes. With `after`, it first gets the stored events past it."""
         if after is not None:
             check_count("after", after, least=0)
-        conversation = self._conversation
-        return conversation.subscribers.add(
-            describe(callback, event_type), after, conversation.read(after or 0)
-        )
+        return self._session.subscribe(describe(callback, event_type), after)
 
     # What the log adds up to
 
@@ -111,59 +98,62 @@ class Agent(Calls[Output]):
 
     @messages.setter
     def messages(self, messages: Sequence[Message]) -> None:
-        event = HistoryReplacedEvent(messages=admit_history(messages, "agent.messages"))
-        self._conversation.write(event, self._context())
+        self._session.replace_history(freeze_history(messages, "agent.messages"), self._context())
 
     @property
     def state(self) -> AgentState:
-        return _LiveState(self)
+        """JSON values by key, which are logged and which the model never sees."""
+        return AgentState(SessionState(self._session, self._context))
 
     @property
     def phase(self) -> Phase:
+        """Where the state machine stands."""
         return self._state().phase
 
     @property
     def metrics(self) -> Metrics:
         """The account of the whole log. A result's `metrics` are those of its own invocation."""
-        state = self._state()
-        return metrics_of(state.earlier, state.run.tally)
+        return total_metrics(self._state())
 
     @property
     def interrupts(self) -> tuple[Interrupt, ...]:
+        """The calls that wait for a person."""
         return interrupts_of(self._state())
 
     @property
     def log(self) -> Sequence[Event]:
         """The committed events, read from the store."""
-        if self._conversation.journal.seed:
-            self._state()
-        return FrozenList(self._conversation.read(0))
+        self._write_seed()
+        return FrozenList(self._session.read())
 
     @property
     def session_id(self) -> str:
-        return self._conversation.journal.session_id
+        """The name of the log."""
+        return self._session.session_id
 
     @property
     def store(self) -> Store:
-        return self._conversation.journal.store
+        """Where the log is kept."""
+        return self._session.store
 
     # Other conversations
 
     def session(self, session_id: str | None = None) -> Self:
-        """A cheap sibling on another log, with the same model, tools, hooks and store."""
-        return self._sibling(self.store, session_id, seeded=False)
+        """Give a cheap sibling on another log, with the same model, tools, hooks and store."""
+        return self._on(self._session.sibling(_given_or_new(session_id)))
 
     def fork(self, at: int | None = None, **overrides: Any) -> "Agent[Any]":
-        """An agent on a new log that holds this one's first `at` events. `overrides` are `Agent`'s arguments.
+        """Give an agent on a new log that holds this one's first `at` events.
 
-        Resume it to go on live. A fork does not undo what tools have done.
+        `overrides` are `Agent`'s arguments. Resume the fork to go on live. It does not undo what tools
+        have done.
         """
-        mine = self._conversation
+        mine = self._session.definition
         arguments: dict[str, Any] = {
-            "model": mine.setup.model.chosen,
-            "tools": mine.setup.tools,
-            "system_prompt": mine.setup.system_prompt,
-            "conversation_manager": self._manager,
+            "model": mine.model.chosen,
+            "tools": mine.tools,
+            "system_prompt": mine.system_prompt,
+            "conversation_manager": self._conversation_manager,
             "config": self._config,
             "subscribers": (),
             "hooks": (),
@@ -175,41 +165,61 @@ class Agent(Calls[Output]):
         }
         if unknown := overrides.keys() - arguments.keys():
             raise ConfigError(f"fork cannot override {min(unknown)!r}. It takes {', '.join(arguments)}.")
-        made: Agent[Any] = Agent(**arguments | overrides)
-        made._owns_parts = False
-        made._output = made._output if "output_type" in overrides else self._output
-        made._subscribers = made._subscribers if "subscribers" in overrides else self._subscribers
-        hooks = made._conversation.hooks if "hooks" in overrides else copy.copy(mine.hooks)
-        made._attach(made._conversation.setup, hooks, made.store, made.session_id, ())
-        fork_log(self.log, at, made.store, made.session_id, self.store)
-        return made
+        fork: Agent[Any] = Agent(**arguments | overrides)
+        fork._inherit_from(self, overrides)
+        fork_log(self.log, at, fork.store, fork.session_id, self.store)
+        return fork
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
-        """This agent as a tool that takes a `prompt`. Each call has its own log, in the caller's store."""
-        return AgentTool(self, **options)
+        """Give this agent as a tool that takes a `prompt`. Each call has a log in the caller's store."""
+        options["name"] = options.get("name") or self.name
+        options["description"] = options.get("description") or self.description
+        return AgentTool(self._open_instance, self.aclose, **options)
 
-    def _sibling(self, store: Store, session_id: str | None, *, seeded: bool) -> Self:
-        """With `seeded`, this agent is a template, and a new log starts from its `messages=`."""
-        sibling, mine = copy.copy(self), self._conversation
-        sibling._owns_parts = False
-        seed = mine.journal.seed if seeded else ()
-        sibling._attach(mine.setup, copy.copy(mine.hooks), store, session_id, seed)
-        return sibling
+    def _on(self, session: Session) -> Self:
+        """Give this very agent, but on another session."""
+        other = copy.copy(self)
+        other._session = session
+        other._source = self
+        return other
+
+    def _open_instance(
+        self, store: Store, session_id: str, invocation_state: object = None
+    ) -> tuple[Session, HookContext]:
+        instance = instance_of(self, store, session_id)
+        return session_of(instance), context_of(instance, invocation_state)
+
+    def _inherit_from(self, source: "Agent[Any]", overridden: Mapping[str, Any]) -> None:
+        """As a new fork, take over what its source has only in checked form, and so could not pass."""
+        theirs = session_of(source)
+        definition = self._session.definition
+        if "output_type" not in overridden:
+            definition = attrs.evolve(definition, output=theirs.definition.output)
+        if "subscribers" not in overridden:
+            definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
+        hooks = self._session.hooks if "hooks" in overridden else HookTable(theirs.hooks)
+        self._session = Session(self.store, self.session_id, definition, hooks)
+        self._source = source
 
     # Closing
 
     def close(self) -> None:
-        """Let go of connections and child processes. A sibling leaves them to the agent that it came from."""
-        run_sync(self._let_go if self._conversation.on_this_loop else self.aclose)
+        """Let go of connections and child processes, except those shared with the agent that it came from."""
+        cannot_wait_for_run = self._session.is_running_on_this_loop
+        run_sync(self._close_resources if cannot_wait_for_run else self.aclose)
 
     async def aclose(self) -> None:
-        await self._conversation.wait_until_idle()
-        await self._let_go()
+        """Close it from async code."""
+        await self._session.wait_until_idle()
+        await self._close_resources()
 
-    async def _let_go(self) -> None:
-        if self._owns_parts:
-            await self._conversation.setup.close()
-            await asyncio.to_thread(self.store.close)
+    async def _close_resources(self) -> None:
+        borrowed: list[object] = []
+        if self._source is not None:
+            borrowed = [self._source.store, *session_of(self._source).definition.parts()]
+        await self._session.definition.aclose(borrowed=borrowed)
+        if not any(part is self.store for part in borrowed):
+            await in_io_thread(self.store.close)
 
     def __enter__(self) -> Self:
         return self
@@ -227,25 +237,35 @@ class Agent(Calls[Output]):
         return f"Agent(name={self.name!r}, session_id={self.session_id!r})"
 
     def _context(self, invocation_state: object = None) -> HookContext:
-        return HookContext(self, self.state, parts.mapping("invocation_state", invocation_state))
+        return HookContext(self, self.state, optional_dict("invocation_state", invocation_state))
 
     def _state(self) -> State:
-        return self._conversation.state(self._context)
+        self._write_seed()
+        return self._session.state()
+
+    def _write_seed(self) -> None:
+        """Store `messages=` on first use, since constructing an agent does no I/O."""
+        if self._session.has_unwritten_seed:
+            self._session.write(lambda _: None, self._context())
 
 
-class _LiveState(AgentState):
-    """Inside one of the agent's own hooks or tools, this is that hook's or tool's draft."""
+def _given_or_new(session_id: str | None) -> str:
+    return os.urandom(8).hex() if session_id is None else check_session_id(session_id)
 
-    def __init__(self, agent: Agent[Any]) -> None:
-        self._agent = agent
 
-    def _read(self) -> dict[str, Any]:
-        draft, state = DRAFT.get(), self._agent._state()
-        return draft._read() if draft is not None and draft.of is state else state.values
+# The rest of elsai reaches the runtime through these. They are functions, so that `Agent` gains no name.
 
-    def _write(self, changes: FrozenDict, deleted: tuple[str, ...]) -> None:
-        draft, agent = DRAFT.get(), self._agent
-        if draft is not None and draft.of is agent._state():
-            draft._write(changes, deleted)
-        else:
-            agent._conversation.write(StateChangedEvent(changes=changes, deleted=deleted), agent._context())
+
+def session_of(agent: Agent[Any]) -> Session:
+    """Give an agent's session."""
+    return agent._session
+
+
+def context_of(agent: Agent[Any], invocation_state: object = None) -> HookContext:
+    """Give what an agent's hooks get as their second argument, which its session needs to run a command."""
+    return agent._context(invocation_state)
+
+
+def instance_of(template: Agent[Any], store: Store, session_id: str) -> Agent[Any]:
+    """Give an agent on another log, with all of a template's hooks, subscribers and first messages."""
+    return template._on(session_of(template).instance(store, session_id))

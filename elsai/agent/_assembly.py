@@ -1,7 +1,5 @@
-"""An agent's arguments, checked and turned into its parts."""
+"""An agent's arguments, checked and turned into its definition."""
 
-import inspect
-from collections.abc import Iterable
 from typing import Any
 
 from elsai.agent._config import AgentConfig
@@ -10,94 +8,65 @@ from elsai.agent.conversation_manager import (
     NullConversationManager,
     SlidingWindowConversationManager,
 )
-from elsai.core.frozen import FrozenDict, admit
+from elsai.core.limits import merge_limits
+from elsai.core.options import optional_list, optional_text
 from elsai.errors import ConfigError
-from elsai.hooks._registry import Hook, HookRegistry, describe
+from elsai.hooks._registry import describe
 from elsai.models._model import ModelChoice
-from elsai.runtime.setup import Setup, by_name
+from elsai.runtime import AgentDefinition
 from elsai.tools._function import FunctionTool
-from elsai.tools._tool import Tool, Toolset
+from elsai.tools._shape import OutputShape
+from elsai.tools._tool import BaseTool, Toolset
 
 _DEFAULT_MANAGER = SlidingWindowConversationManager(window_size=100, trim_to=60)
 
 
-def assemble(
-    model: Any, tools: Any, system_prompt: Any, manager: ConversationManager | None, config: AgentConfig
-) -> Setup:
+def define_agent(
+    *,
+    model: Any,
+    tools: Any,
+    system_prompt: Any,
+    conversation_manager: ConversationManager | None,
+    config: AgentConfig,
+    subscribers: Any,
+    output_type: Any,
+) -> AgentDefinition:
+    """Check `Agent`'s arguments, and give the definition that they make. This does no I/O."""
     if not isinstance(config, AgentConfig):
         raise ConfigError(f"config must be an AgentConfig, not {type(config).__name__}.")
-    if manager is not None and (isinstance(manager, type) or not callable(getattr(manager, "plan", None))):
-        raise ConfigError(
-            f"conversation_manager must be a manager object, with a plan method, not {manager!r}."
-        )
     choice = ModelChoice(model)
-    if choice.stateful and manager is not None:
-        raise ConfigError("A stateful model keeps the history on its server. Leave out conversation_manager.")
-    if manager is None and not choice.stateful:
-        manager = _DEFAULT_MANAGER
-    entries = tuple(_as_tool(entry) for entry in listed("tools", tools))
-    by_name(entry for entry in entries if isinstance(entry, Tool))
+    manager = _manager_for(choice, conversation_manager)
     summary_model = getattr(manager, "model", None)
-    return Setup(
+    definition = AgentDefinition(
         model=choice,
         summary_model=None if summary_model is None else ModelChoice(summary_model),
-        system_prompt=text("system_prompt", system_prompt),
-        tools=entries,
-        manager=None if type(manager) is NullConversationManager else manager,
+        system_prompt=optional_text("system_prompt", system_prompt),
+        tools=tuple(_as_tool(entry) for entry in optional_list("tools", tools)),
+        manager=manager,
         retry=config.retry_strategy,
         executor=config.tool_executor,
+        limits=merge_limits(config.limits),
+        output=None if output_type is None else OutputShape(output_type),
+        subscribers=tuple(describe(each, None) for each in optional_list("subscribers", subscribers)),
     )
+    definition.own_tools()  # so that two of one name are refused now
+    return definition
 
 
-def _as_tool(entry: Any) -> Tool | Toolset:
+def _manager_for(choice: ModelChoice, given: ConversationManager | None) -> ConversationManager | None:
+    """Give the manager that the loop is to ask, or `None` if the history is never trimmed."""
+    if given is None:
+        return None if choice.stateful else _DEFAULT_MANAGER
+    if isinstance(given, type) or not callable(getattr(given, "plan", None)):
+        raise ConfigError(
+            f"conversation_manager must be a manager object, with a plan method, not {given!r}."
+        )
+    if choice.stateful:
+        raise ConfigError("A stateful model keeps the history on its server. Leave out conversation_manager.")
+    return None if type(given) is NullConversationManager else given
+
+
+def _as_tool(entry: Any) -> BaseTool | Toolset:
     if hasattr(entry, "as_tool"):
         raise ConfigError("To use an agent as a tool, pass agent.as_tool().")
-    return entry if isinstance(entry, Tool | Toolset) else FunctionTool(entry)
-
-
-def register(hooks: Any) -> HookRegistry:
-    registry = HookRegistry()
-    for hook in listed("hooks", hooks):
-        if isinstance(hook, type):
-            raise ConfigError(f"hooks has the class {hook.__name__}. Pass an instance of it.")
-        if hasattr(hook, "register_hooks"):
-            if inspect.iscoroutinefunction(hook.register_hooks):
-                raise ConfigError(
-                    f"{type(hook).__name__}.register_hooks must not be async; its hooks may be."
-                )
-            hook.register_hooks(registry)
-        else:
-            registry.add_callback(None, hook)
-    return registry
-
-
-def describe_all(subscribers: Any) -> tuple[Hook, ...]:
-    return tuple(describe(subscriber, None) for subscriber in listed("subscribers", subscribers))
-
-
-def listed(name: str, value: Any) -> Iterable[Any]:
-    if value is None:
-        return ()
-    if isinstance(value, str | dict) or not isinstance(value, Iterable):
-        raise ConfigError(f"{name} must be a list, not {value!r:.60}.")
-    return value
-
-
-def text(name: str, value: Any) -> str | None:
-    if not isinstance(value, str | None):
-        raise ConfigError(f"{name} must be text, not {type(value).__name__}.")
-    admitted: str | None = value and admit(value, name)
-    return admitted
-
-
-def mapping(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict | None):
-        raise ConfigError(f"{name} must be a dict, not {type(value).__name__}.")
-    return {} if value is None else value
-
-
-def logged_metadata(metadata: Any) -> FrozenDict:
-    logged: FrozenDict = (
-        admit(mapping("metadata", metadata), "metadata") if metadata is not None else FrozenDict()
-    )
-    return logged
+    return entry if isinstance(entry, BaseTool | Toolset) else FunctionTool(entry)

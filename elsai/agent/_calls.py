@@ -1,21 +1,15 @@
-"""The ways to run an agent. Each turns its arguments into an order for the conversation."""
+"""The ways to run an agent. Each turns its arguments into a command for the session."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from elsai.agent import _assembly as parts
-from elsai.agent._config import AgentConfig
-from elsai.core.events import Parent
-from elsai.core.limits import merge_limits
-from elsai.core.messages import Json, admit_prompt
+from elsai.core.messages import Json
 from elsai.core.result import AgentResult, Output
 from elsai.core.verdicts import Answer
 from elsai.errors import ConfigError
 from elsai.hooks import HookContext
-from elsai.runtime.conversation import Conversation
-from elsai.runtime.orders import Begin, Resume
-from elsai.tools._shape import OutputShape
+from elsai.runtime import Command, Invoke, Resume, Session, StopRequest
 
 T = TypeVar("T")
 Prompt: TypeAlias = str | Sequence[Json]
@@ -36,10 +30,10 @@ class _ResumeOptions(_Options, total=False):
 
 
 class Calls(ABC, Generic[Output]):
+    """The half of `Agent` that runs it. It is apart only because its overloads are long."""
+
     name: str | None
-    _config: AgentConfig
-    _output: OutputShape | None
-    _conversation: Conversation
+    _session: Session
 
     @overload
     def __call__(
@@ -63,8 +57,8 @@ class Calls(ABC, Generic[Output]):
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
         """Run the loop on text, content blocks or messages, until it ends or pauses."""
-        order = self._begin(prompt, limits, output_type, metadata)
-        return self._conversation.call(order, self._context(invocation_state))
+        command = self._invoke_command(prompt, limits, output_type, metadata)
+        return self._session.call(command, self._context(invocation_state))
 
     @overload
     async def invoke_async(
@@ -87,8 +81,9 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        order = self._begin(prompt, limits, output_type, metadata)
-        return await self._conversation.invoke(order, self._context(invocation_state))
+        """Run the loop as a call does, on the caller's event loop."""
+        command = self._invoke_command(prompt, limits, output_type, metadata)
+        return await self._session.run(command, self._context(invocation_state))
 
     @overload
     def resume(
@@ -112,8 +107,8 @@ class Calls(ABC, Generic[Output]):
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
         """Go on after a pause or a crash. On a finished log, return its last result."""
-        order = self._resume(answers, force, output_type, metadata)
-        return self._conversation.call(order, self._context(invocation_state))
+        command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        return self._session.call(command, self._context(invocation_state))
 
     @overload
     async def resume_async(
@@ -136,8 +131,9 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        order = self._resume(answers, force, output_type, metadata)
-        return await self._conversation.invoke(order, self._context(invocation_state))
+        """Go on as `resume` does, on the caller's event loop."""
+        command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        return await self._session.run(command, self._context(invocation_state))
 
     def stream_async(
         self,
@@ -154,42 +150,27 @@ class Calls(ABC, Generic[Output]):
         """Yield one-key dicts as the run goes, and last its result. Give `answers`, even `{}`, to resume."""
         if answers is not None and (prompt is not None or limits is not None):
             raise ConfigError("A resume keeps its prompt and limits: give either those or answers.")
-        order = (
-            self._begin(prompt, limits, output_type, metadata)
-            if answers is None
-            else self._resume(answers, force, output_type, metadata)
-        )
-        return self._conversation.stream(order, self._context(invocation_state), events=events)
+        command: Command
+        if answers is None:
+            command = self._invoke_command(prompt, limits, output_type, metadata)
+        else:
+            command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        return self._session.stream(command, self._context(invocation_state), with_events=events)
 
     def cancel(self) -> None:
         """End the invocation now, wherever it is running, and keep what it has finished."""
-        self._conversation.cancel(self._context())
+        self._session.cancel(self._context())
 
     def suspend(self) -> None:
         """Let running tools finish and then return, leaving the log to be resumed."""
-        self._conversation.steer(cancel=False)
+        self._session.request_stop(StopRequest.SUSPEND)
 
-    def _begin(
-        self, prompt: object, limits: Any, output_type: Any, metadata: object, parent: Parent | None = None
-    ) -> Begin:
-        return Begin(
-            messages=admit_prompt(prompt),
-            limits=merge_limits(self._config.limits, limits),
-            metadata=parts.logged_metadata(metadata),
-            output=self._output if output_type is None else OutputShape(output_type),
-            per_call=(*(limits or ()), *["output_type"] * (output_type is not None)),
-            agent_name=self.name,
-            parent=parent,
-        )
-
-    def _resume(self, answers: object, force: bool, output_type: Any, metadata: object) -> Resume:
-        return Resume(
-            answers=dict(parts.mapping("answers", answers)),
-            metadata=parts.logged_metadata(metadata),
-            output=self._output if output_type is None else OutputShape(output_type),
-            output_is_default=output_type is None,
-            force=force,
+    def _invoke_command(self, prompt: object, limits: Any, output_type: Any, metadata: object) -> Invoke:
+        definition = self._session.definition
+        return Invoke.of(
+            definition, self.name, prompt, limits=limits, output_type=output_type, metadata=metadata
         )
 
     @abstractmethod
-    def _context(self, invocation_state: object = None) -> HookContext: ...
+    def _context(self, invocation_state: object = None) -> HookContext:
+        """Give what the hooks of one call get as their second argument."""

@@ -3,13 +3,14 @@
 A manager only returns a plan. The loop applies it and logs it, so a replay needs no manager.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
 from attrs import frozen
 
-from elsai.core.frozen import weigh
-from elsai.core.messages import Message, is_prompt, result_text, tool_results
+from elsai.core.frozen import json_size
+from elsai.core.messages import Json, Message, is_prompt, result_text, tool_results
 from elsai.core.options import check_count
 from elsai.core.trim import ConversationManager, Shorten, TrimPlan, TrimRequest
 from elsai.errors import ConfigError
@@ -39,6 +40,7 @@ class NullConversationManager:
     """Never trims. An overflow is raised."""
 
     def plan(self, request: TrimRequest) -> TrimPlan | None:
+        """Cut nothing."""
         return None
 
 
@@ -61,18 +63,17 @@ class SlidingWindowConversationManager:
                 raise ConfigError(f"trim_to ({self.trim_to}) cannot exceed window_size ({self.window_size}).")
 
     def plan(self, request: TrimRequest) -> TrimPlan | None:
+        """Cut down to the window, or after an overflow by half."""
         messages = request.messages
         if request.reason == "overflow":
             return (
-                _shorten(messages, dominant=True)
+                _shorten(messages, only_if_dominant=True)
                 or _keep_last(request, len(messages) // 2)
-                or _shorten(messages, dominant=False)
+                or _shorten(messages, only_if_dominant=False)
             )
-        return (
-            _keep_last(request, self.trim_to or self.window_size)
-            if len(messages) > self.window_size
-            else None
-        )
+        if len(messages) > self.window_size:
+            return _keep_last(request, self.trim_to or self.window_size)
+        return None
 
 
 @frozen
@@ -99,88 +100,108 @@ class SummarizingConversationManager:
             check_count("max_input_tokens", self.max_input_tokens)
 
     def plan(self, request: TrimRequest) -> TrimPlan | None:
+        """Ask for a summary when the history is too large, and cut in other ways where none can help."""
         if request.reason == "overflow":
-            messages = request.messages
             return (
-                _shorten(messages, dominant=True)
+                _shorten(request.messages, only_if_dominant=True)
                 or self._summarise(request)
-                or _shorten(messages, dominant=False)
+                or _shorten(request.messages, only_if_dominant=False)
                 or _drop_oversized(request)
             )
-        full = self.max_input_tokens is not None and request.input_tokens >= self.max_input_tokens
-        return self._summarise(request) if full and request.reason == "before_call" else None
+        is_full = self.max_input_tokens is not None and request.input_tokens >= self.max_input_tokens
+        return self._summarise(request) if is_full and request.reason == "before_call" else None
 
     def _summarise(self, request: TrimRequest) -> TrimPlan | None:
-        messages, prompt = request.messages, request.prompt
-        wanted = (
-            int(len(messages) * self.summary_ratio) if request.too_many is None else request.too_many // 2
-        )
+        messages = request.messages
+        too_many = request.too_many  # as many as an earlier summary call had no room for
+        wanted = int(len(messages) * self.summary_ratio) if too_many is None else too_many // 2
+        last_cut = len(messages) - max(self.preserve_recent_messages, 1)
 
-        def count(cut: int) -> int:
-            return cut - (prompt < cut)
-
-        last = len(messages) - max(self.preserve_recent_messages, 1)
-        cuts = [cut for cut in range(2, last + 1) if count(cut) >= 2 and not tool_results(messages[cut])]
-        cuts = [cut for cut in cuts if request.too_many is None or count(cut) < request.too_many]
-        if not cuts:
+        best_cut = None
+        for cut in range(2, last_cut + 1):
+            count = cut - 1 if request.prompt < cut else cut
+            splits_a_pair = bool(tool_results(messages[cut]))
+            if splits_a_pair or count < 2 or (too_many is not None and count >= too_many):
+                continue
+            best_cut = cut
+            if count >= wanted:
+                break
+        if best_cut is None:
             return None
-        cut = next((cut for cut in cuts if count(cut) >= wanted), cuts[-1])
-        return TrimPlan(drop=_up_to(cut, prompt), summary_prompt=self.prompt)
+        return TrimPlan(drop=_all_but_the_prompt(best_cut, request.prompt), summary_prompt=self.prompt)
 
 
-def _up_to(cut: int, prompt: int) -> list[tuple[int, int]]:
-    """Everything before `cut` but the prompt."""
+def _all_but_the_prompt(cut: int, prompt: int) -> list[tuple[int, int]]:
+    """Give the ranges of everything before `cut`, except the running prompt."""
     return [(0, cut)] if cut <= prompt else [(0, prompt), (prompt + 1, cut)]
 
 
 def _keep_last(request: TrimRequest, count: int) -> TrimPlan | None:
-    messages, prompt = request.messages, request.prompt
-    size = len(messages)
-    if size - count <= prompt:
-        cut = next(i for i in range(size - count, prompt + 1) if is_prompt(messages[i]))
+    """Keep about `count` messages, so that the history still opens with a prompt and has whole pairs."""
+    messages = request.messages
+    newest = len(messages) - 1
+    cut = len(messages) - count
+    if cut <= request.prompt:
+        while not is_prompt(messages[cut]):
+            cut += 1
     else:
-        cut = min(size - count + 1, size - 1)
+        cut = min(cut + 1, newest)  # one more, since the prompt stays too
         if tool_results(messages[cut]):  # drop the whole pair, unless it is the newest
-            cut += 1 if cut < size - 1 else -1
-    plan = TrimPlan(drop=_up_to(cut, prompt))
+            cut += 1 if cut < newest else -1
+    plan = TrimPlan(drop=_all_but_the_prompt(cut, request.prompt))
     return plan if plan.drop else None
 
 
 def _drop_oversized(request: TrimRequest) -> TrimPlan | None:
-    """An earlier prompt that no summary call has room for would otherwise fail every later one."""
-    messages, half = request.messages, weigh(list(request.messages)) // 2
+    """Drop an earlier prompt that no summary call has room for, which would fail every later one."""
+    messages = request.messages
+    half = json_size(list(messages)) // 2
     prompts = [index for index in range(request.prompt + 1) if is_prompt(messages[index])]
-    return next(
-        (TrimPlan(drop=[turn]) for turn in pairwise(prompts) if weigh(messages[turn[0]]) > half), None
-    )
+    for prompt, next_prompt in pairwise(prompts):
+        if json_size(messages[prompt]) > half:
+            return TrimPlan(drop=[(prompt, next_prompt)])
+    return None
 
 
-def _shorten(messages: Sequence[Message], *, dominant: bool) -> TrimPlan | None:
-    """Cut the largest tool results to a quarter: with `dominant`, only if they are most of the history."""
-    results = {
-        (m, b): (weigh(block["toolResult"]["content"]), block["toolResult"])
-        for m, message in enumerate(messages)
-        for b, block in enumerate(message["content"])
-        if "toolResult" in block
-    }
-    largest = max((size for size, _ in results.values()), default=0)
-    if largest <= (_DOMINANT_BYTES if dominant else _SMALLEST_BYTES):
+@frozen
+class _PlacedResult:
+    """A tool result, where it is in the history, and its size in bytes."""
+
+    message: int
+    block: int
+    result: Json
+    size: int
+
+
+def _shorten(messages: Sequence[Message], *, only_if_dominant: bool) -> TrimPlan | None:
+    """Cut the largest tool results to a quarter. They are dominant if one message's are a third of it all."""
+    results = [
+        _PlacedResult(message_index, block_index, result, json_size(result["content"]))
+        for message_index, message in enumerate(messages)
+        for block_index, block in enumerate(message["content"])
+        if (result := block.get("toolResult")) is not None
+    ]
+    largest = max((placed.size for placed in results), default=0)
+    if largest <= (_DOMINANT_BYTES if only_if_dominant else _SMALLEST_BYTES):
         return None
-    chosen = {
-        place: found for place, found in results.items() if found[0] > max(largest // 2, _SMALLEST_BYTES)
-    }
-    if dominant:
-        worst = max(sum(size for (m, _), (size, _) in chosen.items() if m == index) for index, _ in chosen)
-        if worst * 3 < weigh(list(messages)):
+    chosen = [placed for placed in results if placed.size > max(largest // 2, _SMALLEST_BYTES)]
+
+    if only_if_dominant:
+        bytes_by_message: Counter[int] = Counter()
+        for placed in chosen:
+            bytes_by_message[placed.message] += placed.size
+        if max(bytes_by_message.values()) * 3 < json_size(list(messages)):
             return None
-    return TrimPlan(
-        shorten=[_cut(*place, size, result_text(result)) for place, (size, result) in chosen.items()]
-    )
+    return TrimPlan(shorten=[_cut(placed) for placed in chosen])
 
 
-def _cut(message: int, block: int, size: int, text: str) -> Shorten:
-    if weigh(text) * 2 < size:  # most of it is an image or a document, and those go first
-        return Shorten(message, block, len(text), 0, "\n[attachments removed to fit the context window]")
+def _cut(placed: _PlacedResult) -> Shorten:
+    text = result_text(placed.result)
+    is_mostly_attachments = json_size(text) * 2 < placed.size
+    if is_mostly_attachments:
+        note = "\n[attachments removed to fit the context window]"
+        return Shorten(placed.message, placed.block, len(text), 0, note)
     keep = len(text) // 4
     tail = keep // 3
-    return Shorten(message, block, keep - tail, tail, "\n[... shortened to fit the context window ...]\n")
+    note = "\n[... shortened to fit the context window ...]\n"
+    return Shorten(placed.message, placed.block, keep - tail, tail, note)

@@ -7,12 +7,14 @@ from typing import Any
 
 
 def load_app() -> Any:
-    for commands in ("_running", "_debug", "_logs", "_fleet"):
+    """Give the Typer app, with every command registered."""
+    for commands in ("_run_commands", "_debug_commands", "_store_commands", "_worker_commands"):
         import_module(f"elsai.cli.{commands}")
     return import_module("elsai.cli._app").app
 
 
 def main() -> None:
+    """Run the command line."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

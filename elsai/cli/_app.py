@@ -16,6 +16,8 @@ from elsai.errors import ConfigError, ElsaiError, LogFormatError, UnfinishedErro
 
 DEFAULT_STORE = ".elsai/log.db"
 
+_BAD_INPUT = (ConfigError, LogFormatError, UnfinishedError, FileNotFoundError, IsADirectoryError)
+
 app = typer.Typer(
     help="Run LLM agents, and inspect, replay and verify their logs.",
     epilog="Exit codes: 0 done, 1 failed or diverged, 2 bad input, 3 paused, 4 limit, 130 cancelled.",
@@ -66,6 +68,8 @@ def _options(
 
 
 class Exit(IntEnum):
+    """The exit codes."""
+
     DONE = 0
     FAILED = 1
     BAD_INPUT = 2
@@ -75,9 +79,11 @@ class Exit(IntEnum):
 
 
 def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], Callable[..., None]]:
+    """Register a function as a command. What it returns, or the error that it raises, is the exit code."""
+
     def register(function: Callable[..., Exit | None]) -> Callable[..., None]:
         @functools.wraps(function)
-        def guarded(**options: Any) -> None:
+        def run(**options: Any) -> None:
             try:
                 code = function(**options) or Exit.DONE
                 sys.stdout.flush()
@@ -86,41 +92,45 @@ def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], C
             except BrokenPipeError:
                 raise
             except (ElsaiError, OSError) as error:
-                if options.get("as_json"):
-                    emit({"error": error_data(error)})
-                note(
-                    f"Error: {error.filename}: {error.strerror}."
-                    if isinstance(error, OSError) and error.filename
-                    else f"Error: {error}"
-                )
-                code = Exit.BAD_INPUT if isinstance(error, _BAD_INPUT) else Exit.FAILED
+                code = _report_error(error, as_json=options.get("as_json", False))
             raise typer.Exit(code)
 
-        return app.command(name)(guarded)
+        return app.command(name)(run)
 
     return register
 
 
-_BAD_INPUT = (ConfigError, LogFormatError, UnfinishedError, FileNotFoundError, IsADirectoryError)
+def _report_error(error: Exception, *, as_json: bool) -> Exit:
+    if as_json:
+        emit({"error": error_data(error)})
+    if isinstance(error, OSError) and error.filename:
+        note(f"Error: {error.filename}: {error.strerror}.")
+    else:
+        note(f"Error: {error}")
+    return Exit.BAD_INPUT if isinstance(error, _BAD_INPUT) else Exit.FAILED
 
 
 def error_data(error: Exception) -> dict[str, str]:
+    """Give an error as `--json` shows it."""
     return {"type": type(error).__name__, "message": str(error)}
 
 
-def aside() -> AbstractContextManager[object]:
-    """While an agent's own code runs, what it prints goes to standard error, and not into the answer."""
+def prints_to_stderr() -> AbstractContextManager[object]:
+    """While an agent's own code runs, send what it prints to standard error, and not into the answer."""
     return redirect_stdout(sys.stderr)
 
 
 def say(text: str) -> None:
+    """Write a line of the answer, on standard output."""
     sys.stdout.write(printable(text) + "\n")
 
 
 def note(text: str) -> None:
+    """Write a line for the person, on standard error."""
     sys.stdout.flush()
     sys.stderr.write(printable(text) + "\n")
 
 
 def emit(document: object) -> None:
+    """Write the answer as one JSON document."""
     sys.stdout.write(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")

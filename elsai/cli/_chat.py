@@ -2,49 +2,67 @@
 
 import sys
 from contextlib import suppress
+from typing import Any
 
 from elsai._text import brief
 from elsai.cli._app import Exit, note
-from elsai.cli._drive import Driver
+from elsai.cli._terminal import TerminalAgent
 from elsai.core.events import Phase
 from elsai.core.messages import text_of
 from elsai.errors import ConcurrencyError, ConfigError
 
-_RECALLED = 6
+_RECALLED_MESSAGES = 6
 _HELP = "Ctrl-C stops a turn; Ctrl-D or /exit leaves."
 
 
-def converse(driver: Driver) -> Exit:
-    with suppress(ImportError):
-        import readline  # importing it gives input() line editing
-
-        if sys.stdin.isatty():
-            readline.parse_and_bind("set enable-bracketed-paste on")  # pasted lines are one message
-
-    agent = driver.agent
+def converse(terminal: TerminalAgent) -> Exit:
+    """Read prompts and run them, until the person leaves or the log is left paused."""
+    _enable_line_editing()
+    agent = terminal.agent
     note(f"{'Continuing' if agent.messages else 'New'} log {agent.session_id}. {_HELP}")
-    for message in [message for message in agent.messages if text_of(message)][-_RECALLED:]:
-        note(f"{'> ' * (message['role'] == 'user')}{brief(text_of(message), 300)}")
+    _recall(agent.messages)
     if agent.phase is not Phase.DONE:
-        driver.finish(driver.resume({}))
+        terminal.finish(terminal.resume({}))
+
     while agent.phase is Phase.DONE:
-        try:
-            prompt = input("> " if sys.stdin.isatty() else "").strip()
-        except KeyboardInterrupt:
-            note("")
-            continue
-        except EOFError:
-            prompt = "/exit"
-            note("")
+        prompt = _read_line()
         if prompt in ("/exit", "/quit"):
             if agent.messages:
-                note(f"To pick this up again:\n  {driver.command('chat', as_option=True)}")
+                note(f"To pick this up again:\n  {terminal.command_line('chat', as_option=True)}")
             return Exit.DONE
         try:
             if prompt == "/help":
                 note(_HELP)
             elif prompt:
-                driver.finish(driver.begin(prompt))
+                terminal.finish(terminal.begin(prompt))
         except (ConcurrencyError, ConfigError) as error:
             note(f"Error: {error}")
     return Exit.PAUSED
+
+
+def _enable_line_editing() -> None:
+    with suppress(ImportError):
+        import readline  # importing it is what gives input() line editing
+
+        if sys.stdin.isatty():
+            readline.parse_and_bind("set enable-bracketed-paste on")  # pasted lines are one message
+
+
+def _recall(messages: list[dict[str, Any]]) -> None:
+    """Show the last things that were said."""
+    spoken = [message for message in messages if text_of(message)]
+    for message in spoken[-_RECALLED_MESSAGES:]:
+        marker = "> " if message["role"] == "user" else ""
+        note(marker + brief(text_of(message), 300))
+
+
+def _read_line() -> str:
+    """Read a prompt. Ctrl-C gives an empty one, and Ctrl-D "/exit"."""
+    try:
+        return input("> " if sys.stdin.isatty() else "").strip()
+    except KeyboardInterrupt:
+        note("")
+        return ""
+    except EOFError:
+        note("")
+        return "/exit"

@@ -1,22 +1,26 @@
 """The store and the log that a command line names."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 
 from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
-from elsai.core.events import BeforeInvocationEvent, Event, child_named_by
+from elsai.core.events import Event
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
 from elsai.replay._read import is_database, read_log
+from elsai.runtime import open_child_logs, parent_log_of
 from elsai.stores import Store
 from elsai.stores._open import open_store
+from elsai.stores._store import extras_of
+
+_GENERATED_ID = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}(-[0-9a-f]{8})?")
 
 
 @frozen
@@ -27,46 +31,67 @@ class Found:
     source: Store | Path
     fault: LogFormatError | None = None
 
-    def verdict(self) -> Exit:
-        if self.fault is not None:
-            note(f"Error: {self.fault}")
-        return Exit.DONE if self.fault is None else Exit.BAD_INPUT
+    def report_fault(self) -> Exit:
+        """Say what is wrong with the log, if anything is, and give the exit code for that."""
+        if self.fault is None:
+            return Exit.DONE
+        note(f"Error: {self.fault}")
+        return Exit.BAD_INPUT
 
 
 def store_at(where: Store | str | None) -> Store:
+    """Open the store that was named, or the default one."""
     return open_store(where or DEFAULT_STORE)
 
 
-def session_in(store: Store, name: str) -> str:
+def session_in(store: Store, name: str, *, to_change: bool = False) -> str:
+    """Give the id of the log that a name stands for: itself, "last", or a unique prefix.
+
+    The name of a deleted log is no prefix. And for a command that changes the log, neither is a name that
+    ends in a number, since `ticket-7` is a whole name and `ticket-72` another.
+    """
     names = [info.session_id for info in store.logs()]
     if name in names:
         return name
     if name == "last" and names:
-        return next((other for other in names if _parent_of(store, other) is None), names[0])
+        return next((other for other in names if parent_log_of(store, other) is None), names[0])
+    if was_deleted(store, name):
+        raise ConfigError(f"There is no such log in {store}: {name!r} was deleted.")
+
     matches = [other for other in names if name and other.startswith(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+    if len(matches) > 1:
         raise ConfigError(f"{len(matches)} logs start with {name!r}: {', '.join(map(repr, matches[:5]))}.")
+    if matches:
+        may_be_another = to_change and name[-1].isdigit() and not _GENERATED_ID.fullmatch(matches[0])
+        if not may_be_another:
+            return matches[0]
     if os.path.isfile(name):
         raise ConfigError(f"{name} is a file, and this needs a stored log. `elsai import` it first.")
-    close = get_close_matches(name[:100], names[:1000], n=1)
+    close = matches or get_close_matches(name[:100], names[:1000], n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "See `elsai ls`, or name another store with --store."
     raise ConfigError(f"There is no file {name!r}, and no such log in {store}. {hint}")
 
 
+def was_deleted(store: Store, name: str) -> bool:
+    """Whether the store knows that it had a log of this name, and has none now."""
+    with suppress(ConfigError):  # no log can have that name
+        return extras_of(store).was_deleted(name)
+    return False
+
+
 def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found:
-    """With `partly`, a damaged log gives what precedes the damage."""
+    """Read the log or the file of that name. With `partly`, a damaged one gives what precedes the damage."""
     source: Store | Path
-    if _is_file(name, where):
-        source, session_id = Path(name), None
-        if is_database(source):
-            source = open_store(source)
-            if len(logs := source.logs()) != 1:
-                raise ConfigError(f"{name} holds {len(logs)} logs. Name one, and pass --store {name}.")
-    else:
+    session_id = None
+    if not _is_file(name, where):
         source = store_at(where)
         session_id = session_in(source, name)
+    elif is_database(Path(name)):
+        source = open_store(Path(name))
+        if len(logs := source.logs()) != 1:
+            raise ConfigError(f"{name} holds {len(logs)} logs. Name one, and pass --store {name}.")
+    else:
+        source = Path(name)
     try:
         return Found(read_log(source, session_id), source)
     except LogFormatError as error:
@@ -76,22 +101,31 @@ def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found
 
 
 def new_session(name: str) -> str:
+    """Check the name that was given for a new log."""
     if name == "last":
         raise ConfigError("'last' means the newest log, so a new one cannot have that name.")
     return name
 
 
-def paused_runs(store: Store) -> int:
-    return sum(i.status == "paused" and _parent_of(store, i.session_id) is None for i in store.logs())
+def count_paused_runs(store: Store) -> int:
+    """Count the logs that wait for an answer, without those of sub-agents."""
+    paused = [info.session_id for info in store.logs() if info.status == "paused"]
+    return len([name for name in paused if parent_log_of(store, name) is None])
 
 
 def unfinished_children(found: Found) -> list[str]:
+    """Name the sub-agents' logs that a resume of this one would need."""
     store = found.source
     if not isinstance(store, Store) or found.events[-1].phase is DONE:
         return []
-    state = fold(found.events)
-    logs = [call.child_log(state.session_id) for call in state.run.open.values() if call.key]
-    return [log for log in logs if _parent_of(store, log) is not None]
+    return [log for log in open_child_logs(fold(found.events)) if parent_log_of(store, log) is not None]
+
+
+def refuse_to_overwrite(output: Path, found: Found) -> None:
+    """Refuse to write over the very file that was read, or over any store."""
+    is_source = isinstance(found.source, Path) and output.is_file() and output.samefile(found.source)
+    if is_source or is_database(output):
+        raise ConfigError(f"{output} holds logs that writing to it would destroy. Choose another name.")
 
 
 def _is_file(name: str, where: Store | str | None) -> bool:
@@ -103,27 +137,3 @@ def _is_file(name: str, where: Store | str | None) -> bool:
     with suppress(ElsaiError):
         return all(info.session_id != name for info in store_at(where).logs())
     return True
-
-
-def _parent_of(store: Store, session_id: str) -> str | None:
-    with suppress(LogFormatError):
-        for event in islice(store.read(session_id), 2):  # its initial messages may come first
-            if isinstance(event, BeforeInvocationEvent) and event.parent is not None:
-                return event.parent.session_id
-    return None
-
-
-def children_of(store: Store, session_id: str) -> list[str]:
-    """The logs of the sub-agents that this very log started. A fork's inherited ones are its source's."""
-    keys: dict[str, None] = {}
-    with suppress(LogFormatError):
-        for event in store.read(session_id):
-            if name := child_named_by(event):
-                keys[name] = None
-    return [key for key in keys if _parent_of(store, key) == session_id]
-
-
-def refuse_to_overwrite(output: Path, found: Found) -> None:
-    is_source = isinstance(found.source, Path) and output.is_file() and output.samefile(found.source)
-    if is_source or is_database(output):
-        raise ConfigError(f"{output} holds logs that writing to it would destroy. Choose another name.")

@@ -7,26 +7,38 @@ from typing import Any
 
 import attrs
 
-from elsai._text import printable
-from elsai.cli._app import say
+from elsai._text import brief, printable
+from elsai.cli._app import Exit, emit, note, say
 from elsai.core.events import Event, type_name
 from elsai.core.frozen import to_json
 from elsai.core.machine import TABLE
 from elsai.core.messages import transcript
 from elsai.core.metrics import Metrics
 from elsai.core.model import ModelRequest
-from elsai.core.result import AgentResult
+from elsai.core.result import AgentResult, has_output
 from elsai.errors import ConfigError
 from elsai.replay import Difference, Snapshot, replay
-from elsai.replay._compare import excerpts
-from elsai.replay._describe import duration, line, tone
+from elsai.replay._compare import excerpts, headline
+from elsai.replay._describe import Tone, call_text, duration, line, tone
 from elsai.subscribers._files import in_colour
 from elsai.tools._shape import to_plain
 
+_EXIT_CODES = {
+    "error": Exit.FAILED,
+    "content_filtered": Exit.FAILED,
+    "interrupt": Exit.PAUSED,
+    "suspended": Exit.PAUSED,
+    "max_tokens": Exit.LIMIT,
+    "cancelled": Exit.CANCELLED,
+}
+_COLUMNS_BEFORE_SUMMARY = 52
+_UNLIMITED_WIDTH = 10**8
 
-def chosen(
+
+def filter_events(
     events: Iterable[Event], types: list[str] | None, invocation: int | None = None, *, errors: bool = False
 ) -> list[Event]:
+    """Keep the events that `--type`, `--invocation` and `--errors` ask for."""
     wanted = [part.strip().lower() for given in types or () for part in given.split(",")]
     names = [kind.__name__ for kind in TABLE]
     for part in wanted:
@@ -37,13 +49,16 @@ def chosen(
         for event in events
         if (not wanted or any(part in type_name(event).lower() for part in wanted))
         and invocation in (None, event.invocation)
-        and (not errors or tone(event) == "error")
+        and (not errors or tone(event) is Tone.ERROR)
     ]
 
 
 def timeline(log: Sequence[Event], events: Sequence[Event], *, full: bool) -> None:
-    start, colour = log[0].time, in_colour(sys.stdout)
-    width = 10**8 if full else max(shutil.get_terminal_size((160, 0)).columns - 52, 40)
+    """Print some events of a log, a row each, and how the log ends."""
+    start = log[0].time
+    colour = in_colour(sys.stdout)
+    columns = shutil.get_terminal_size((160, 0)).columns
+    width = _UNLIMITED_WIDTH if full else max(columns - _COLUMNS_BEFORE_SUMMARY, 40)
     say(f"Log {log[0].session_id}, begun {start:%Y-%m-%d %H:%M:%S %Z}")
     sys.stdout.writelines(
         line(event, seconds=(event.time - start).total_seconds(), colour=colour, width=width) + "\n"
@@ -53,22 +68,49 @@ def timeline(log: Sequence[Event], events: Sequence[Event], *, full: bool) -> No
 
 
 def snapshot_text(snapshot: Snapshot) -> str:
+    """Lay out a snapshot for reading."""
     state = f"State: {to_json(snapshot.state)}" if snapshot.state else ""
     heading = f"After event {snapshot.seq}: {snapshot.phase}"
     return "\n\n".join(filter(None, [heading, transcript(snapshot.messages), state, _ending(snapshot)]))
 
 
 def snapshot_data(snapshot: Snapshot) -> dict[str, Any]:
+    """Give a snapshot as `--json` shows it."""
     data: dict[str, Any] = to_plain(attrs.asdict(attrs.evolve(snapshot, result=None)))
     return data | {"result": snapshot.result and result_data(snapshot.result)}
 
 
+def report_result(
+    result: AgentResult[Any], session_id: str, *, as_json: bool, is_shown: bool = False
+) -> Exit:
+    """Print how a run ended, and give its exit code. `is_shown` if its text was printed as it came."""
+    reason = result.stop_reason
+    code = Exit.LIMIT if reason.startswith("limit_") else _EXIT_CODES.get(reason, Exit.DONE)
+    has_answer = code is not Exit.PAUSED and reason != "error"
+    if as_json:
+        emit(result_data(result) | {"session_id": session_id})
+    elif has_answer and not is_shown:
+        answer = to_json(to_plain(result.output)) if has_output(result) else str(result)
+        if answer:
+            say(answer)
+
+    if result.error is not None:
+        note(f"Error: {result.error}")
+    elif code not in (Exit.DONE, Exit.PAUSED):
+        note(f"Stopped: {reason}.")
+    for asked in result.interrupts:
+        note(f"Paused on {asked.id}: {call_text(asked.tool_use)}\n  {brief(asked.reason, 500)}")
+    return code
+
+
 def result_data(result: AgentResult[Any]) -> dict[str, Any]:
+    """Give a result as `--json` shows it."""
     data: dict[str, Any] = to_plain(attrs.asdict(result, filter=lambda field, _: field.name != "_output"))
-    return data | {"text": str(result), "output": to_plain(result.output) if result._output else None}
+    return data | {"text": str(result), "output": to_plain(result.output) if has_output(result) else None}
 
 
 def request_text(request: ModelRequest) -> str:
+    """Lay out a model's request for reading."""
     tools = [
         f"tool {tool.name}: {tool.description}\n  {to_json(tool.input_schema)}" for tool in request.tools
     ]
@@ -78,13 +120,13 @@ def request_text(request: ModelRequest) -> str:
 
 
 def show_difference(difference: Difference, headings: tuple[str, str]) -> None:
+    """Print the two sides of a difference beside each other."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    where = f" in {difference.path}" if difference.path else ""
-    say(f"Event {difference.seq} ({difference.type}) differs{where}:")
+    say(headline(difference))
     table = Table(
         *(Column(Text(printable(heading)), ratio=1, overflow="fold") for heading in headings),
         box=box.ROUNDED,
@@ -103,7 +145,8 @@ def _ending(snapshot: Snapshot) -> str:
 
 
 def _account(metrics: Metrics) -> str:
-    usage, calls = metrics.accumulated_usage, sum(tool.calls for tool in metrics.tools.values())
+    usage = metrics.accumulated_usage
+    calls = sum(tool.calls for tool in metrics.tools.values())
     return (
         f"Turns {metrics.turns}, tool calls {calls}, retries {metrics.retries}, "
         f"tokens {usage['inputTokens']} in and {usage['outputTokens']} out, "

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from elsai._text import brief, printable
 from elsai._threads import in_io_thread
 from elsai.cli._find import session_in, store_at
-from elsai.cli._render import chosen
+from elsai.cli._render import filter_events
 from elsai.core.events import Event
 from elsai.replay._describe import line
 from elsai.stores import Store
@@ -16,19 +16,23 @@ from elsai.subscribers._files import in_colour
 
 
 async def follow(log: str | None, where: str | None, types: list[str] | None, *, as_json: bool) -> None:
+    """Print one log's events, or the new events of every log, as they are committed."""
     store = store_at(where)
-    chosen([], types)
-    async for event in _news(store) if log is None else store.follow(session_in(store, log)):
-        if chosen([event], types):
+    filter_events([], types)  # so that a mistyped type is refused before the first event
+    events = _new_events(store) if log is None else store.follow(session_in(store, log))
+    async for event in events:
+        if not filter_events([event], types):
+            continue
+        if as_json:
+            text = json.dumps(event.to_dict())
+        else:
             label = "" if log else f"{printable(brief(event.session_id, 16)):<16} "
-            text = (
-                json.dumps(event.to_dict()) if as_json else label + line(event, colour=in_colour(sys.stdout))
-            )
-            sys.stdout.write(text + "\n")
-            sys.stdout.flush()
+            text = label + line(event, colour=in_colour(sys.stdout))
+        sys.stdout.write(text + "\n")
+        sys.stdout.flush()
 
 
-async def _news(store: Store) -> AsyncIterator[Event]:
+async def _new_events(store: Store) -> AsyncIterator[Event]:
     cursor = await in_io_thread(extras_of(store).newest_cursor)
     sys.stderr.write("Waiting for events. Ctrl-C leaves.\n")
     async for commit in store.follow_all(cursor):

@@ -1,4 +1,4 @@
 """The machine itself: no I/O, clock, randomness or `async`. Private; its values are re-exported above.
 
-Read `machine`, `events`, `evolve` and `decide`, in that order.
+Read `machine` first, and then `events`. `evolve` and `decide` hand over to the files in `loop`.
 """

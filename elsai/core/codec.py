@@ -1,24 +1,23 @@
 """Events as plain data, and back.
 
 Reading is strict, and never imports or runs anything that a log names. Data of an older format goes
-through `_UPCASTERS` one version at a time. An unknown event type is kept, and an unknown field is
-passed over, so that a newer release may add both without a new format version.
+through `_UPCASTERS` one version at a time. An unknown field is passed over, and an unknown event type,
+verdict, limit or choice is kept, so that a newer release may add these without a new format version.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any, get_args
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
-from elsai.core.events import Event, Phase, UnknownEvent, stamp
-from elsai.core.frozen import MAX_DEPTH, FrozenDict, freeze, thaw
-from elsai.core.limits import Limits, merge_limits
-from elsai.core.machine import TABLE
+from elsai.core.frozen import FrozenDict, freeze_logged, thaw
+from elsai.core.header import HEADER, Header, Phase, assign_header
+from elsai.core.limits import LIMIT_NAMES, Limits
 from elsai.core.messages import (
     LoggedMessage,
     ToolResult,
@@ -28,153 +27,154 @@ from elsai.core.messages import (
     check_tool_use,
 )
 from elsai.core.model import Usage
-from elsai.core.reply import admit_usage
-from elsai.core.verdicts import Answer, Verdict
+from elsai.core.reply import check_usage
+from elsai.core.verdicts import Answer, UnknownVerdict, Verdict
 from elsai.errors import LogFormatError
 
 VERSION = 1
-TYPES: dict[str, Any] = {event.__name__: event for event in TABLE}
-HEADER = tuple(field.name for field in attrs.fields(Event))
+
+E = TypeVar("E", bound=Header)
 
 # Each takes an event's type and fields from that version to the next.
 _UPCASTERS: dict[int, Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]]] = {}
-_HEADROOM = -MAX_DEPTH  # the limit holds for what users give, and events wrap that in more levels
-_NO_HEADER: dict[str, Any] = dict.fromkeys(HEADER, cattrs.override(omit=True))
+
+_WITHOUT_HEADER: dict[str, Any] = dict.fromkeys(HEADER, cattrs.override(omit=True))
 _PHASES = {phase.value: phase for phase in Phase}
 _VERDICTS = {verdict.__name__: verdict for verdict in get_args(Verdict)}
 
 
-def to_dict(event: Event) -> dict[str, Any]:
-    data = log_converter().unstructure(event)
-    name = data.pop("type", type(event).__name__)
-    data |= data.pop("data", {})
-    plain: dict[str, Any] = thaw({"v": VERSION, "seq": event.seq, "type": name} | data)
-    return plain
+class EventCodec(Generic[E]):
+    """Reads and writes events of the given types. Any other type is read as `unknown(type=, data=)`."""
+
+    def __init__(self, types: Iterable[type[E]], unknown: type[E]) -> None:
+        self._types = {kind.__name__: kind for kind in types}
+        self._unknown = unknown
+
+    def to_dict(self, event: E) -> dict[str, Any]:
+        """Give every field of an event, as editable JSON data."""
+        data = log_converter().unstructure(event)
+        name = type(event).__name__
+        if isinstance(event, self._unknown):
+            name = data.pop("type")
+            data |= data.pop("data")
+        plain: dict[str, Any] = thaw({"v": VERSION, "seq": event.seq, "type": name} | data)
+        return plain
+
+    def from_dict(self, data: object) -> E:
+        """Read what `to_dict` gave."""
+        if not isinstance(data, dict) or not isinstance(data.get("type"), str):
+            raise LogFormatError("This is not an elsai event: it has no 'type'.")
+        if missing := [key for key in ("v", *HEADER) if key not in data]:
+            raise LogFormatError(f"This is not a whole elsai event: it has no {missing[0]!r}.")
+        header = _structure(Header, {key: data[key] for key in HEADER}, data["type"], data["seq"])
+        fields = {key: value for key, value in data.items() if key not in ("v", "type", *HEADER)}
+        return self.from_fields(data["type"], attrs.astuple(header), fields, data["v"])
+
+    def fields_of(self, event: E) -> dict[str, Any]:
+        """Give the fields outside the header that are not at their defaults. Payloads are not copied."""
+        kind: type = type(event)
+        fields = _writer(kind)(event)
+        return dict(fields["data"]) if kind is self._unknown else fields
+
+    def from_fields(self, name: str, header: tuple[Any, ...], fields: dict[str, Any], version: object) -> E:
+        """Read what `fields_of` gave, with a header that the caller has checked."""
+        if version != VERSION or type(version) is not int:
+            name, fields = _upcast(name, fields, version)
+        seq, time, phase, session_id, invocation = header
+        event: E
+        if name in self._types:
+            event = _structure(self._types[name], fields, name, seq)
+        else:
+            event = _structure(self._unknown, {"type": name, "data": fields}, name, seq)
+        assign_header(event, seq, time, _PHASES[phase], session_id, invocation)
+        return event
 
 
-def fields_of(event: Event) -> dict[str, Any]:
-    """For a store: the fields outside the header that are not at their defaults, with payloads not copied."""
-    return dict(event.data) if isinstance(event, UnknownEvent) else _writer(type(event).__name__)(event)
-
-
-def from_dict(data: object) -> Event:
-    if not isinstance(data, dict) or not isinstance(data.get("type"), str):
-        raise LogFormatError("This is not an elsai event: it has no 'type'.")
-    if missing := [key for key in ("v", *HEADER) if key not in data]:
-        raise LogFormatError(f"This is not a whole elsai event: it has no {missing[0]!r}.")
-    header = attrs.astuple(_structure("", {key: data[key] for key in HEADER}, data["type"], data["seq"]))
-    fields = {key: value for key, value in data.items() if key not in ("v", "type", *HEADER)}
-    return from_fields(data["type"], header, fields, data["v"])
-
-
-def from_fields(kind: str, header: tuple[Any, ...], fields: dict[str, Any], version: object) -> Event:
-    if version != VERSION or type(version) is not int:
-        kind, fields = _upcast(kind, fields, version)
-    seq, time, phase, session_id, invocation = header
-    if kind in TYPES:
-        event = _structure(kind, fields, kind, seq)
-    else:
-        event = _structure("UnknownEvent", {"type": kind, "data": fields}, kind, seq)
-    stamp(event, seq, time, _PHASES[phase], session_id, invocation)
-    return event
-
-
-def _structure(name: str, fields: dict[str, Any], kind: str, seq: object) -> Event:
+def _structure(kind: type, fields: dict[str, Any], name: str, seq: object) -> Any:
+    """Build an instance of `kind`. `name` and `seq` are for the error."""
     try:
-        return _reader(name)(fields, None)
+        return _reader(kind)(fields, None)
     except cattrs.BaseValidationError as error:
-        faults = "; ".join(cattrs.transform_error(error, format_exception=_describe))
-        raise LogFormatError(f"Event {seq!r:.20} ({kind:.60}) is malformed: {faults}.") from None
+        faults = "; ".join(cattrs.transform_error(error, format_exception=_describe_fault))
+        raise LogFormatError(f"Event {seq!r:.20} ({name:.60}) is malformed: {faults}.") from None
 
 
-def _upcast(kind: str, fields: dict[str, Any], version: object) -> tuple[str, dict[str, Any]]:
+def _describe_fault(error: BaseException, _: object) -> str:
+    return "a field is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+
+
+def _upcast(name: str, fields: dict[str, Any], version: object) -> tuple[str, dict[str, Any]]:
+    """Bring an event of an older format up to this one."""
     if type(version) is not int or not 1 <= version <= VERSION:
         raise LogFormatError(
             f"The log is in format {version!r:.20}, and this release reads formats up to {VERSION}. "
             "Upgrade elsai to open it."
         )
     for step in range(version, VERSION):
-        kind, fields = _UPCASTERS[step](kind, fields)
-    return kind, fields
-
-
-def _describe(error: BaseException, _: object) -> str:
-    return "a field is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        name, fields = _UPCASTERS[step](name, fields)
+    return name, fields
 
 
 @cache
-def _writer(name: str) -> Callable[[Event], dict[str, Any]]:
-    return make_dict_unstructure_fn(TYPES[name], log_converter(), _cattrs_omit_if_default=True, **_NO_HEADER)
+def _writer(kind: type) -> Callable[[Any], dict[str, Any]]:
+    return make_dict_unstructure_fn(kind, log_converter(), _cattrs_omit_if_default=True, **_WITHOUT_HEADER)
 
 
 @cache
-def _reader(name: str) -> Callable[[Any, Any], Event]:
-    """The name "" reads a header alone."""
-    cls = {**TYPES, "": Event, "UnknownEvent": UnknownEvent}[name]
-    return make_dict_structure_fn(cls, log_converter(), **(_NO_HEADER if name else {}))
+def _reader(kind: type) -> Callable[[Any, Any], Any]:
+    overrides = {} if kind is Header else _WITHOUT_HEADER
+    return make_dict_structure_fn(kind, log_converter(), **overrides)
 
 
 def strict_converter(**options: Any) -> cattrs.Converter:
-    """A converter that does not coerce: by default cattrs reads "false" as True, and 5 as "5"."""
-
-    def exactly(kind: type, name: str) -> Callable[[Any, Any], Any]:
-        def read(value: Any, _: Any) -> Any:
-            if type(value) is not kind:
-                raise ValueError(f"expected {name}, not {value!r:.40}")
-            return value
-
-        return read
-
-    def number(value: Any, _: Any) -> float:
-        if type(value) not in (int, float) or not math.isfinite(value):
-            raise ValueError(f"expected a number, not {value!r:.40}")
-        return float(value)
-
+    """Make a converter that does not coerce. By default cattrs reads "false" as True, and 5 as "5"."""
     converter = cattrs.Converter(**options)
-    converter.register_structure_hook(str, exactly(str, "text"))
-    converter.register_structure_hook(int, exactly(int, "a whole number"))
-    converter.register_structure_hook(bool, exactly(bool, "true or false"))
-    converter.register_structure_hook(float, number)
+    converter.register_structure_hook(str, _exactly(str, "text"))
+    converter.register_structure_hook(int, _exactly(int, "a whole number"))
+    converter.register_structure_hook(bool, _exactly(bool, "true or false"))
+    converter.register_structure_hook(float, _read_number)
     return converter
+
+
+def _is_literal(kind: Any) -> bool:
+    origin: object = get_origin(kind)
+    return origin is Literal
+
+
+def _exactly(kind: type, description: str) -> Callable[[Any, Any], Any]:
+    """Make a hook that lets through values of this very type."""
+
+    def read(value: Any, _: Any) -> Any:
+        if type(value) is not kind:
+            raise ValueError(f"expected {description}, not {value!r:.40}")
+        return value
+
+    return read
+
+
+def _read_number(value: Any, _: Any) -> float:
+    if type(value) not in (int, float) or not math.isfinite(value):
+        raise ValueError(f"expected a number, not {value!r:.40}")
+    return float(value)
 
 
 @cache
 def log_converter() -> cattrs.Converter:
+    """Give the converter for all that events and states are made of."""
     converter = strict_converter(unstruct_collection_overrides={tuple: list, Sequence: list})
 
-    def payload(kind: Any, check: Callable[[Any], object]) -> None:
-        def read(value: Any, _: Any) -> Any:
-            check(value := freeze(value, _HEADROOM))
-            return value
-
-        converter.register_structure_hook_func(lambda t: t is kind, read)
-        converter.register_unstructure_hook_func(lambda t: t is kind, _same)
-
-    payload(FrozenDict, _check_object)
-    payload(LoggedMessage, check_message)
-    payload(ToolUse, check_tool_use)
-    payload(ToolResult, check_tool_result)
-    payload(Usage, admit_usage)
-    payload(Limits, _check_limits)
-
-    def write_verdict(verdict: Any) -> Any:
-        if isinstance(verdict, bool):
-            return verdict
-        return {"type": type(verdict).__name__, **converter.unstructure(verdict)}
-
-    def read_verdict(data: Any, union: Any) -> Any:
-        allowed = get_args(union)
-        if isinstance(data, bool) and bool in allowed:
-            return data
-        if not isinstance(data, dict) or _VERDICTS.get(data["type"]) not in allowed:
-            raise ValueError(f"expected a verdict, not {data!r:.40}")
-        return converter.structure(data, _VERDICTS[data["type"]])
+    _register_payload(converter, Any, lambda _: None)
+    _register_payload(converter, FrozenDict, _check_object)
+    _register_payload(converter, LoggedMessage, check_message)
+    _register_payload(converter, ToolUse, check_tool_use)
+    _register_payload(converter, ToolResult, check_tool_result)
+    _register_payload(converter, Usage, check_usage)
+    _register_payload(converter, Limits, _check_limits)
 
     for union in (Verdict, Answer):
-        converter.register_structure_hook(union, read_verdict)
-        converter.register_unstructure_hook(union, write_verdict)
-    converter.register_structure_hook_func(lambda t: t is Any, lambda value, _: freeze(value, _HEADROOM))
-    converter.register_unstructure_hook_func(lambda t: t is Any, _same)
+        converter.register_structure_hook(union, _read_verdict)
+        converter.register_unstructure_hook(union, _write_verdict)
+    converter.register_structure_hook_func(_is_literal, _exactly(str, "text"))
     converter.register_structure_hook(datetime, _read_time)
     converter.register_unstructure_hook(datetime, datetime.isoformat)
     converter.register_structure_hook(Phase, lambda name, _: Phase(name))
@@ -182,8 +182,37 @@ def log_converter() -> cattrs.Converter:
     return converter
 
 
-def _same(value: Any) -> Any:
-    return value
+def _register_payload(converter: cattrs.Converter, kind: Any, check: Callable[[Any], object]) -> None:
+    """Have JSON data of this type written as it is, and frozen and checked when it is read."""
+
+    def read(value: Any, _: Any) -> Any:
+        frozen = freeze_logged(value)
+        check(frozen)
+        return frozen
+
+    converter.register_structure_hook_func(lambda other: other is kind, read)
+    converter.register_unstructure_hook_func(lambda other: other is kind, lambda value: value)
+
+
+def _write_verdict(verdict: Any) -> Any:
+    if isinstance(verdict, bool):
+        return verdict
+    if isinstance(verdict, UnknownVerdict):
+        return verdict.data
+    return {"type": type(verdict).__name__, **log_converter().unstructure(verdict)}
+
+
+def _read_verdict(data: Any, union: Any) -> Any:
+    allowed = get_args(union)
+    if isinstance(data, bool) and bool in allowed:
+        return data
+    if isinstance(data, dict) and isinstance(data["type"], str):
+        kind = _VERDICTS.get(data["type"])
+        if kind is None:
+            return UnknownVerdict(data["type"], freeze_logged(data))
+        if kind in allowed:
+            return log_converter().structure(data, kind)
+    raise ValueError(f"expected a verdict, not {data!r:.40}")
 
 
 def _check_object(value: object) -> None:
@@ -191,10 +220,12 @@ def _check_object(value: object) -> None:
         raise ValueError(f"expected an object, not {value!r:.40}")
 
 
-def _check_limits(limits: object) -> None:
+def _check_limits(limits: Any) -> None:
     _check_object(limits)
-    if merge_limits(limits) != limits:
-        raise ValueError("a logged limit cannot be null")
+    for name, cap in limits.items():
+        is_count = type(cap) is int and cap >= 1
+        if name in LIMIT_NAMES and not is_count:
+            raise ValueError(f"the limit {name!r} must be a positive integer, not {cap!r:.40}")
 
 
 def _read_time(text: str, _: object) -> datetime:

@@ -1,58 +1,44 @@
 """Everything that can happen to an agent.
 
-Events are plain data, immutable all the way down, and none repeats the history. The journal fills in
-the five common fields as it appends one. A tool call is named by `call`, its position in the batch,
-because providers reuse ids.
+Events are plain data, immutable all the way down, and none repeats the history. The five common fields
+are filled in as an event is appended. A tool call is named by `call`, its position in the batch, because
+providers reuse ids.
 """
 
-from datetime import UTC, datetime
-from enum import StrEnum
-from typing import Any, Literal, TypeAlias
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import attrs
 from attrs import frozen
 
 from elsai.core.frozen import FrozenDict
+from elsai.core.header import Header
+from elsai.core.header import Phase as Phase
 from elsai.core.limits import NO_LIMITS, Limits
 from elsai.core.messages import LoggedMessage, ToolResult, ToolUse
 from elsai.core.model import NO_USAGE, Failure, Fallback, Settings, Usage
 from elsai.core.trim import TrimPlan, TrimReason
 from elsai.core.verdicts import Answer, Ruling
 
+if TYPE_CHECKING:
+    from elsai.core.codec import EventCodec
+
 Outcome: TypeAlias = Literal["ran", "invalid", "denied", "answered", "skipped", "unknown"]
-
-
-class Phase(StrEnum):
-    """The five states of the loop."""
-
-    AWAITING_MODEL = "AwaitingModel"
-    EXECUTING_TOOLS = "ExecutingTools"
-    TRIMMING = "Trimming"
-    RETRYING = "Retrying"
-    DONE = "Done"
+InterruptKind: TypeAlias = Literal["approval", "crash"]
 
 
 @frozen(kw_only=True, eq=False, repr=False)
-class Event:
+class Event(Header):
     """One entry of a log. `seq` counts from 1 without gaps, and `phase` is the phase after it."""
 
-    seq: int = 0
-    time: datetime = datetime.min.replace(tzinfo=UTC)
-    phase: Phase = Phase.DONE
-    session_id: str = ""
-    invocation: int = 0
-
     def to_dict(self) -> dict[str, Any]:
-        """The event as plain JSON data: one line of an export."""
-        from elsai.core.codec import to_dict  # cattrs loads only when something is encoded
-
-        return to_dict(self)
+        """Give the event as plain JSON data: one line of an export."""
+        return event_codec().to_dict(self)
 
     @staticmethod
     def from_dict(data: object) -> "Event":
-        """The event that `to_dict` gave this data for. Anything else raises `LogFormatError`."""
-        from elsai.core.codec import from_dict
-
-        return from_dict(data)
+        """Give the event that `to_dict` gave this data for. Anything else raises `LogFormatError`."""
+        return event_codec().from_dict(data)
 
     # These are written once here, because generating them for each event slows every program's start.
 
@@ -63,11 +49,12 @@ class Event:
         return hash((self.session_id, self.seq))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _values(self))})"
+        fields = ", ".join(f"{name}={value!r}" for name, value in _values(self))
+        return f"{type(self).__name__}({fields})"
 
 
 def _values(event: Event) -> list[tuple[str, object]]:
-    return [(field.name, getattr(event, field.name)) for field in event.__attrs_attrs__]
+    return [(field.name, getattr(event, field.name)) for field in attrs.fields(type(event))]
 
 
 @frozen
@@ -83,7 +70,7 @@ class BeforeInvocationEvent(Event):
     """A call begins, with `messages` as its input.
 
     `per_call` names the limits, and the `output_type`, that the call set for itself. `guarded` names the
-    content events that have hooks.
+    events whose hooks stand guard, so that an agent without those hooks cannot wave one through.
     """
 
     messages: tuple[LoggedMessage, ...]
@@ -155,11 +142,12 @@ class BeforeToolCallEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class ToolStartedEvent(Event):
-    """A tool is about to run. This is on record before it does."""
+    """A tool is about to run. This is on record before it does. `child` is a sub-agent's log."""
 
     call: int
     tool_use: ToolUse
     idempotency_key: str
+    child: str | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -182,7 +170,7 @@ class InterruptEvent(Event):
     call: int
     tool_use: ToolUse
     id: str
-    kind: Literal["approval", "crash"] = "approval"
+    kind: InterruptKind = "approval"
     reason: str = ""
     child: str | None = None
     child_interrupt: str | None = None
@@ -281,24 +269,15 @@ class UnknownEvent(Event):
 
 
 def type_name(event: Event) -> str:
+    """Give the name of an event's type, as the log has it."""
     return event.type if isinstance(event, UnknownEvent) else type(event).__name__
 
 
-def child_named_by(event: Event) -> str | None:
-    """The log that a sub-agent has, if the event is about one."""
-    name: str | None = getattr(event, "child", None) or getattr(event, "idempotency_key", None)
-    return name
+@cache
+def event_codec() -> "EventCodec[Event]":
+    """Give the codec for every type of event in this module."""
+    from elsai.core.codec import EventCodec  # cattrs is slow to load, and a run in memory never needs it
 
-
-def stamp(event: Event, seq: int, time: datetime, phase: Phase, session_id: str, invocation: int) -> None:
-    """Number a new event that nobody else holds yet. Building it a second time would double its cost."""
-    _set_seq(event, seq)
-    _set_time(event, time)
-    _set_phase(event, phase)
-    _set_session_id(event, session_id)
-    _set_invocation(event, invocation)
-
-
-_set_seq, _set_time, _set_phase, _set_session_id, _set_invocation = (
-    vars(Event)[field.name].__set__ for field in Event.__attrs_attrs__
-)
+    classes = [value for value in globals().values() if isinstance(value, type)]
+    known = [kind for kind in classes if issubclass(kind, Event) and kind not in (Event, UnknownEvent)]
+    return EventCodec(known, UnknownEvent)

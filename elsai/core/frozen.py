@@ -16,6 +16,11 @@ from elsai.errors import ConfigError
 MAX_DEPTH = 100
 MAX_BYTES = 64 * 2**20
 
+_MAX_LOGGED_DEPTH = 300  # the limit holds for what users give, and events wrap that in more levels
+# Python turns at most 4,300 characters into an integer, and a minus sign counts as one.
+_TOO_HIGH = 10**4300
+_TOO_LOW = -(10**4299)
+
 T = TypeVar("T")
 
 
@@ -27,6 +32,8 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 
 class FrozenDict(dict[str, Any]):
+    """A dict that refuses every change."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
@@ -35,6 +42,8 @@ class FrozenDict(dict[str, Any]):
 
 
 class FrozenList(list[Any]):
+    """A list that refuses every change."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
@@ -49,7 +58,8 @@ class View(Sequence[T]):
     __slots__ = ("_items", "_length")
 
     def __init__(self, items: Sequence[T]) -> None:
-        self._items, self._length = items, len(items)
+        self._items = items
+        self._length = len(items)
 
     def __len__(self) -> int:
         return self._length
@@ -63,7 +73,9 @@ class View(Sequence[T]):
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
         positions = range(self._length)[index]
-        return self._items[positions] if isinstance(positions, int) else [self._items[i] for i in positions]
+        if isinstance(positions, int):
+            return self._items[positions]
+        return [self._items[position] for position in positions]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, View | list) and list(self) == list(other)
@@ -72,55 +84,75 @@ class View(Sequence[T]):
         return repr(list(self))
 
 
-def clean(text: str) -> str:
-    """Spell out lone surrogates, which UTF-8 cannot carry."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+def escape_surrogates(text: str) -> str:
+    """Give plain text in which lone surrogates, which UTF-8 cannot carry, are spelled out."""
+    if type(text) is str and text.isascii():
+        return text
+    return str.encode(text, errors="backslashreplace").decode()
 
 
-_READY = frozenset({int, bool, type(None), FrozenDict, FrozenList})
 _put = dict.__setitem__
 
 
-def freeze(value: Any, depth: int = 0) -> Any:
-    """A read-only copy of JSON data. Anything else is a `ConfigError`."""
+def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
+    """Give a read-only copy of JSON data that is at most `levels` deep. Anything else is a `ConfigError`.
+
+    Containers that are frozen already are checked like any other: users get hold of them, and can nest
+    them without end, and some hold values that are not JSON.
+    """
     kind = type(value)
-    if kind is dict and depth < MAX_DEPTH:
+    if kind is dict or kind is FrozenDict:
+        if levels <= 0:
+            raise _too_deep_error()
         frozen = FrozenDict(value)
-        for key, item in value.items():  # most items are plain already, and are not worth a call
+        for key, item in value.items():
             if type(key) is not str or not key.isascii():
-                return FrozenDict({_key(key): freeze(item, depth + 1) for key, item in value.items()})
-            if not (item.isascii() if type(item) is str else type(item) in _READY):
-                _put(frozen, key, freeze(item, depth + 1))
+                return FrozenDict({_plain_key(key): freeze(item, levels - 1) for key, item in value.items()})
+            if type(item) is not str or not item.isascii():  # most items are plain text, and not worth a call
+                _put(frozen, key, freeze(item, levels - 1))
         return frozen
+    if kind is int:
+        if not _TOO_LOW < value < _TOO_HIGH:
+            raise ConfigError("an integer of more than 4,300 characters could not be read back")
+        return value
+    if kind is list or kind is tuple or kind is FrozenList:
+        if levels <= 0:
+            raise _too_deep_error()
+        return FrozenList([freeze(item, levels - 1) for item in value])
     if kind is str:
-        return clean(value)
-    if kind in _READY:
+        return escape_surrogates(value)
+    if value is None or kind is bool:
         return value
-    if depth >= MAX_DEPTH:
-        raise ConfigError(f"it is nested more than {MAX_DEPTH} levels deep")
-    if kind is list or kind is tuple:
-        return FrozenList([freeze(item, depth + 1) for item in value])
-    if kind is float and math.isfinite(value):
+    if kind is float:
+        if not math.isfinite(value):
+            raise ConfigError(f"{value} is not a JSON number")
         return value
-    return freeze(_plain(value), depth)
+    return freeze(_as_builtin(value), levels)
 
 
-def _key(key: object) -> str:
-    if isinstance(key, str):
-        return clean(str.__str__(key))
-    raise ConfigError(f"the key {key!r} is not text")
+def freeze_logged(value: Any) -> Any:
+    """Freeze data that was read from a log."""
+    return freeze(value, _MAX_LOGGED_DEPTH)
 
 
-def _plain(value: object) -> object:
-    """The built-in value behind a subclass, such as an enum member or an OrderedDict."""
+def _too_deep_error() -> ConfigError:
+    return ConfigError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _plain_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise ConfigError(f"the key {key!r} is not text")
+    return escape_surrogates(key)
+
+
+def _as_builtin(value: object) -> object:
+    """Give the built-in value behind a subclass, such as an enum member or an OrderedDict."""
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float):
-        if math.isfinite(value):
-            return float(value)
-        raise ConfigError(f"{value} is not a JSON number")
+        return float(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | View):
@@ -128,32 +160,39 @@ def _plain(value: object) -> object:
     raise ConfigError(f"a value of type {type(value).__name__} is not JSON")
 
 
-def admit(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
-    """Freeze data from outside, and hold it to the size limit. Errors call it `what`."""
+def validate_and_freeze(value: Any, what: str, max_bytes: int = MAX_BYTES, *, extra_levels: int = 0) -> Any:
+    """Freeze data from outside, and hold it to the size limit. Errors call it `what`.
+
+    `extra_levels` are levels of elsai's own around the user's data, which do not count as its depth.
+    """
     try:
-        value = freeze(value)
-        size = weigh(value)
+        frozen = freeze(value, MAX_DEPTH + extra_levels)
+        size = json_size(frozen)
     except ValueError as error:
         raise ConfigError(f"{what} cannot be logged: {error}.") from None
-    if size > limit:
-        raise ConfigError(f"{what} is {size:,} bytes, over the limit of {limit // 2**20} MiB.")
-    return value
+    if size > max_bytes:
+        raise ConfigError(f"{what} is {size:,} bytes, over the limit of {max_bytes // 2**20} MiB.")
+    return frozen
 
 
-def weigh(value: object) -> int:
+def json_size(value: object) -> int:
+    """Count the bytes that a value takes as JSON."""
     return len(msgspec.json.encode(value))
 
 
 def to_json(value: object) -> str:
+    """Give a value as compact JSON text."""
     return msgspec.json.encode(value).decode()
 
 
 def thaw(value: Any) -> Any:
-    """An editable copy of JSON data."""
+    """Give an editable copy of JSON data."""
     if isinstance(value, dict):
         copy = dict(value)
         for key, item in value.items():
             if type(item) is not str and type(item) is not int:
                 copy[key] = thaw(item)
         return copy
-    return [thaw(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [thaw(item) for item in value]
+    return value

@@ -9,7 +9,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NewType, TypeAlias
 
-from elsai.core.frozen import FrozenDict, FrozenList, admit, clean, to_json
+from elsai.core.frozen import FrozenDict, FrozenList, escape_surrogates, to_json, validate_and_freeze
 from elsai.errors import ConfigError
 
 Json: TypeAlias = Mapping[str, Any]
@@ -19,45 +19,55 @@ LoggedMessage = NewType("LoggedMessage", FrozenDict)
 ToolUse = NewType("ToolUse", FrozenDict)
 ToolResult = NewType("ToolResult", FrozenDict)
 
+MESSAGE_LEVELS = 8
+"""How deep a list of messages wraps the data in it, such as a call's input."""
+
 MEDIA = ("image", "document")
 _KINDS = frozenset({"text", "image", "document", "toolUse", "toolResult", "reasoning", "provider"})
 
 
 def message_of(role: str, blocks: Iterable[Json]) -> LoggedMessage:
+    """Make a message of blocks that are frozen already."""
     return LoggedMessage(FrozenDict(role=role, content=FrozenList(blocks)))
 
 
 def text_message(role: str, text: str) -> LoggedMessage:
-    return message_of(role, [FrozenDict(text=clean(text))])
+    """Make a message with one block of text."""
+    return message_of(role, [FrozenDict(text=escape_surrogates(text))])
 
 
 def result_of(use: ToolUse, status: str, blocks: Iterable[Json]) -> ToolResult:
+    """Make the result of a call from blocks that are frozen already."""
     return ToolResult(FrozenDict(toolUseId=use["toolUseId"], status=status, content=FrozenList(blocks)))
 
 
 def error_result(use: ToolUse, text: str) -> ToolResult:
-    return result_of(use, "error", [FrozenDict(text=clean(text))])
+    """Make the result of a call that failed or did not run."""
+    return result_of(use, "error", [FrozenDict(text=escape_surrogates(text))])
 
 
 def with_input(use: ToolUse, arguments: Json) -> ToolUse:
+    """Give the same call with other arguments."""
     return ToolUse(FrozenDict(use, input=arguments))
 
 
 def text_of(message: Message) -> str:
+    """Join a message's blocks of text."""
     return "".join([block["text"] for block in message["content"] if "text" in block])
 
 
 def result_text(result: Json) -> str:
-    """A tool result as text, with a placeholder for each image or document."""
+    """Give a tool result as text, with a placeholder for each image or document."""
     return "\n".join([_block_text(block) for block in result["content"]])
 
 
 def transcript(messages: Iterable[Message]) -> str:
-    """Messages as plain text, for a reader that knows nothing of their tools."""
-    return "\n\n".join(
-        f"{message['role']}: " + "\n".join(filter(None, map(_block_text, message["content"])))
-        for message in messages
-    )
+    """Give messages as plain text, for a reader that knows nothing of their tools."""
+    paragraphs = []
+    for message in messages:
+        lines = [_block_text(block) for block in message["content"]]
+        paragraphs.append(f"{message['role']}: " + "\n".join(line for line in lines if line))
+    return "\n\n".join(paragraphs)
 
 
 def _block_text(block: Json) -> str:
@@ -68,23 +78,28 @@ def _block_text(block: Json) -> str:
     if use := block.get("toolUse"):
         return f"[calls {use['name']} with {to_json(use['input'])}]"
     if result := block.get("toolResult"):
-        return f"[{'error' if result.get('status') == 'error' else 'result'}: {result_text(result)}]"
+        label = "error" if result.get("status") == "error" else "result"
+        return f"[{label}: {result_text(result)}]"
     return "".join(f"[{kind}]" for kind in MEDIA if kind in block)
 
 
 def tool_uses(message: Message) -> list[ToolUse]:
+    """List the calls in a message."""
     return [block["toolUse"] for block in message["content"] if "toolUse" in block]
 
 
 def tool_results(message: Message) -> list[ToolResult]:
+    """List the results in a message."""
     return [block["toolResult"] for block in message["content"] if "toolResult" in block]
 
 
 def is_prompt(message: Message) -> bool:
+    """Whether a message is from the user, and not the results of tools."""
     return message["role"] == "user" and not tool_results(message)
 
 
 def last_prompt(messages: Sequence[Message]) -> int:
+    """Give the index of the last prompt, or 0 if there is none."""
     return next((i for i in reversed(range(len(messages))) if is_prompt(messages[i])), 0)
 
 
@@ -95,13 +110,15 @@ def check_message(message: object) -> None:
     role = message.get("role")
     if role != "user" and role != "assistant":
         raise ConfigError(f"the role must be 'user' or 'assistant', not {role!r}")
+    misplaced = "toolUse" if role == "user" else "toolResult"
     for block in message["content"]:
         check_block(block)
-        if ("toolUse" if role == "user" else "toolResult") in block:
+        if misplaced in block:
             raise ConfigError("a toolUse belongs in an assistant message, and a toolResult in a user message")
 
 
 def check_block(block: object) -> None:
+    """Check the shape of one content block."""
     if not isinstance(block, dict):
         raise ConfigError(f"a content block is a dict such as {{'text': ...}}, not {type(block).__name__}")
     for kind, value in block.items():
@@ -124,6 +141,7 @@ def check_block(block: object) -> None:
 
 
 def check_tool_use(use: object) -> None:
+    """Check the shape of a call."""
     if not (
         isinstance(use, dict)
         and isinstance(use.get("toolUseId"), str)
@@ -134,6 +152,7 @@ def check_tool_use(use: object) -> None:
 
 
 def check_tool_result(result: object) -> None:
+    """Check the shape of a result, and of its blocks."""
     if not (
         isinstance(result, dict)
         and isinstance(result.get("toolUseId"), str)
@@ -147,42 +166,48 @@ def check_tool_result(result: object) -> None:
         check_block(block)
 
 
-def check_next(message: Message, unanswered: Sequence[ToolUse], *, first: bool) -> list[ToolUse]:
+def check_next(message: Message, open_calls: Sequence[ToolUse], *, first: bool) -> list[ToolUse]:
     """Check that `message` may follow a history with these calls open, and return the calls it opens."""
     if first and not is_prompt(message):
         raise ConfigError("a history must open with a user message that is not a tool result")
-    uses, answered = [], []
+    new_calls = []
+    answered_ids = []
     for block in message["content"]:
         if "toolUse" in block:
-            uses.append(block["toolUse"])
+            new_calls.append(block["toolUse"])
         elif "toolResult" in block:
-            answered.append(block["toolResult"]["toolUseId"])
-    if (answered or unanswered) and answered != (asked := [use["toolUseId"] for use in unanswered]):
-        raise ConfigError(f"it has results for {answered}, but the message before it calls {asked}")
-    if len(uses) > 1 and len({use["toolUseId"] for use in uses}) < len(uses):
+            answered_ids.append(block["toolResult"]["toolUseId"])
+
+    if answered_ids or open_calls:
+        asked_ids = [use["toolUseId"] for use in open_calls]
+        if answered_ids != asked_ids:
+            raise ConfigError(
+                f"it has results for {answered_ids}, but the message before it calls {asked_ids}"
+            )
+    if len(new_calls) > 1 and len({use["toolUseId"] for use in new_calls}) < len(new_calls):
         raise ConfigError("two of its calls share a toolUseId")
-    return uses
+    return new_calls
 
 
 def check_history(messages: Sequence[Message], *, continues: bool = False, shapes: bool = True) -> None:
     """Check a whole history, or with `continues` the messages to be added to one.
 
-    `shapes` can be left off for logged messages, which were checked as they were admitted or read.
+    `shapes` can be left off for logged messages, which were checked as they were frozen or read.
     """
-    unanswered: list[ToolUse] = []
+    open_calls: list[ToolUse] = []
     for index, message in enumerate(messages):
         try:
             if shapes:
                 check_message(message)
-            unanswered = check_next(message, unanswered, first=index == 0 and not continues)
+            open_calls = check_next(message, open_calls, first=index == 0 and not continues)
         except ConfigError as error:
             raise ConfigError(f"Message {index}: {error}.") from None
-    if unanswered:
-        raise ConfigError(f"The last message calls {unanswered[0]['name']!r}, and no result follows it.")
+    if open_calls:
+        raise ConfigError(f"The last message calls {open_calls[0]['name']!r}, and no result follows it.")
 
 
 def encode_media(block: Any) -> Any:
-    """The block with raw bytes, also those inside a tool result, as base64."""
+    """Give the block with its raw bytes, also those inside a tool result, as base64."""
     match block:
         case {"toolResult": {"content": list(content)} as result}:
             return {**block, "toolResult": {**result, "content": [encode_media(part) for part in content]}}
@@ -193,11 +218,12 @@ def encode_media(block: Any) -> Any:
     return block
 
 
-def admit_history(messages: object, what: str, *, continues: bool = False) -> tuple[LoggedMessage, ...]:
-    """A user's messages, checked and frozen."""
+def freeze_history(messages: object, what: str, *, continues: bool = False) -> tuple[LoggedMessage, ...]:
+    """Check a user's messages, and give them as the log keeps them. Errors call them `what`."""
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
         raise ConfigError(f"{what} must be a list of messages, not {type(messages).__name__}.")
-    history = admit([_spell_out(message) for message in messages], what)
+    expanded = [_expand_shorthand(message) for message in messages]
+    history = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS)
     check_history(history, continues=continues)
     for index, message in enumerate(history):
         if not message["content"]:
@@ -211,24 +237,25 @@ def admit_history(messages: object, what: str, *, continues: bool = False) -> tu
     return tuple(history)
 
 
-def _spell_out(message: Any) -> Any:
-    if type(message) is dict:
-        content = message.get("content")
-        if isinstance(content, str):
-            return {**message, "content": [{"text": content}]}
-        if isinstance(content, list):
-            for block in content:
-                if "text" not in _keys(block):
-                    return {**message, "content": [encode_media(block) for block in content]}
+def _expand_shorthand(message: Any) -> Any:
+    """Turn content that is bare text into a block, and raw bytes into base64."""
+    if type(message) is not dict:
+        return message
+    content = message.get("content")
+    if isinstance(content, str):
+        return {**message, "content": [{"text": content}]}
+    if isinstance(content, list):
+        blocks = [block if _has_key(block, "text") else encode_media(block) for block in content]
+        return {**message, "content": blocks}
     return message
 
 
-def _keys(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
+def _has_key(value: object, key: str) -> bool:
+    return isinstance(value, dict) and key in value
 
 
-def admit_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
-    """An invocation's input, which is text, content blocks or messages, as messages."""
+def freeze_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
+    """Give an invocation's input, which is text, content blocks or messages, as logged messages."""
     if isinstance(prompt, str):
         prompt = [{"text": prompt}]
     if not isinstance(prompt, list | tuple):
@@ -236,18 +263,22 @@ def admit_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
             "The prompt must be text, a list of content blocks or a list of messages, "
             f"not {type(prompt).__name__}. To go on from the history, pass []."
         )
-    if prompt and "role" not in _keys(prompt[0]):
+    if prompt and not _has_key(prompt[0], "role"):
         prompt = [{"role": "user", "content": list(prompt)}]
-    messages = admit_history(prompt, "The prompt", continues=True)
-    if messages and all("text" in block and not block["text"].strip() for block in messages[-1]["content"]):
+    messages = freeze_history(prompt, "The prompt", continues=True)
+    if messages and _is_blank(messages[-1]):
         raise ConfigError("The prompt is blank. To go on from the history, pass [].")
     return messages
+
+
+def _is_blank(message: Message) -> bool:
+    return all("text" in block and not block["text"].strip() for block in message["content"])
 
 
 def check_input(history: Sequence[Message], messages: Sequence[Message]) -> None:
     """Check that adding `messages` gives the model something to answer."""
     if messages and not history:
         check_next(messages[0], (), first=True)
-    last = messages or history
-    if not last or last[-1]["role"] != "user":
+    ending = messages or history
+    if not ending or ending[-1]["role"] != "user":
         raise ConfigError("There is nothing to answer: the history and input must end with a user message.")

@@ -32,6 +32,8 @@ class Metrics:
 
 @define
 class ToolTally:
+    """The running totals behind `ToolMetrics`."""
+
     calls: int = 0
     errors: int = 0
     duration_ms: float = 0.0
@@ -48,16 +50,21 @@ class Tally:
     tools: dict[str, ToolTally] = field(factory=dict)
 
     def spend(self, usage: Mapping[str, int]) -> None:
+        """Add token counts."""
         for key, count in usage.items():
             self.usage[key] = self.usage.get(key, 0) + count
 
     def count_calls(self, name: str, calls: int, errors: int, duration_ms: float) -> None:
-        tool = self.tools.get(name) or self.tools.setdefault(name, ToolTally())
+        """Add to one tool's totals."""
+        if name not in self.tools:
+            self.tools[name] = ToolTally()
+        tool = self.tools[name]
         tool.calls += calls
         tool.errors += errors
         tool.duration_ms += duration_ms
 
     def add(self, other: "Tally") -> None:
+        """Add another tally. Its dicts are copied first, since another thread may be running its log."""
         self.spend(other.usage.copy())
         self.latency_ms += other.latency_ms
         self.turns += other.turns
@@ -67,6 +74,7 @@ class Tally:
 
 
 def metrics_of(*tallies: Tally) -> Metrics:
+    """Add tallies up, and freeze the sum."""
     total = Tally()
     for tally in tallies:
         total.add(tally)

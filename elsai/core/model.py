@@ -1,16 +1,29 @@
 """What passes between the loop and a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NewType
+from typing import Literal, NewType, TypeAlias
 
 from attrs import field, frozen
 
 from elsai import errors
-from elsai.core.frozen import FrozenDict, clean
+from elsai.core.frozen import FrozenDict, escape_surrogates
 from elsai.core.messages import Message
 
 Usage = NewType("Usage", FrozenDict)
 NO_USAGE = Usage(FrozenDict())
+
+FailureKind: TypeAlias = Literal["throttled", "transient", "overflow", "fatal"]
+
+ANSWERED = ("end_turn", "stop_sequence")
+"""The stop reasons of a model that has said all that it wanted to."""
+
+_MAX_MESSAGE = 10_000
+_MAX_RETRY_AFTER = 1e9
+_ERRORS_BY_KIND = {
+    "throttled": errors.ModelThrottledError,
+    "transient": errors.ModelTransientError,
+    "overflow": errors.ContextOverflowError,
+}
 
 
 @frozen
@@ -82,43 +95,52 @@ class Failure:
 
     type: str
     message: str
-    kind: Literal["throttled", "transient", "overflow", "fatal"] = "fatal"
+    kind: FailureKind = "fatal"
     retry_after: float | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        name, message = type(error).__name__, clean(words_of(error)[:10_000])
-        hint = error.retry_after if isinstance(error, errors.ModelError) else None
-        hint = float(min(hint, 1e9)) if hint is not None and hint >= 0 else None
+        """Describe an exception for the log."""
+        name = type(error).__name__
+        message = escape_surrogates(safe_str(error)[:_MAX_MESSAGE])
         if isinstance(error, errors.ContextOverflowError):
             return cls(name, message, "overflow")
         if isinstance(error, errors.ModelThrottledError):
-            return cls(name, message, "throttled", hint)
+            return cls(name, message, "throttled", _retry_after(error))
         if isinstance(error, errors.ModelTransientError | TimeoutError | ConnectionError):
-            return cls(name, message, "transient", hint)
+            return cls(name, message, "transient", _retry_after(error))
         return cls(name, message)
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
-def words_of(error: BaseException) -> str:
+def _retry_after(error: BaseException) -> float | None:
+    """Give the wait that a server asked for, if it is a number that can be used."""
+    seconds = getattr(error, "retry_after", None) if isinstance(error, errors.ModelError) else None
+    if seconds is None:
+        return None
     try:
-        return str(error)
+        return float(min(seconds, _MAX_RETRY_AFTER)) if seconds >= 0 else None
+    except TypeError:
+        return None
+
+
+def safe_str(value: object) -> str:
+    """Give `str(value)`, even for an object whose `__str__` raises."""
+    try:
+        return str(value)
     except Exception:
         return "(its message cannot be shown)"
 
 
-def revive(failure: Failure) -> Exception:
-    """An exception for a logged failure. Only elsai's own classes are ever named by a log."""
-    by_kind = {
-        "throttled": errors.ModelThrottledError,
-        "transient": errors.ModelTransientError,
-        "overflow": errors.ContextOverflowError,
-    }
-    own = failure.type in errors.__all__
-    cls = getattr(errors, failure.type) if own else by_kind.get(failure.kind, errors.ElsaiError)
-    error: Exception = cls(failure.message if own else str(failure))
+def to_exception(failure: Failure) -> Exception:
+    """Make an exception for a logged failure. Only elsai's own classes are ever named by a log."""
+    error: Exception
+    if failure.type in errors.__all__:
+        error = getattr(errors, failure.type)(failure.message)
+    else:
+        error = _ERRORS_BY_KIND.get(failure.kind, errors.ElsaiError)(str(failure))
     if isinstance(error, errors.ModelError):
         error.retry_after = failure.retry_after
     return error

@@ -13,7 +13,7 @@ from elsai.core.model import Failure
 from elsai.core.state import State
 from elsai.errors import OutputError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a type variable can have a default only from Python 3.13
     from typing_extensions import TypeVar
 
     Output = TypeVar("Output", default=Any)
@@ -58,26 +58,43 @@ class AgentResult(Generic[Output]):
         return text_of(self.message)
 
 
+def has_output(result: AgentResult[Any]) -> bool:
+    """Whether a result has a typed answer, which may well be `None`."""
+    return bool(result._output)
+
+
 def interrupts_of(state: State) -> tuple[Interrupt, ...]:
-    return tuple(Interrupt(i.id, i.kind, i.tool_use, i.reason) for i in state.interrupts())
-
-
-def result_of(state: State, decode: Callable[[str], Any] = msgspec.json.decode) -> AgentResult[Any]:
-    """The result of the latest invocation, as it stands."""
-    run, interrupts = state.run, interrupts_of(state)
-    unfinished = "interrupt" if interrupts else "suspended"
-    return AgentResult(
-        run.stop_reason if state.phase is DONE and run.stop_reason else unfinished,
-        run.message or message_of("assistant", ()),
-        metrics_of(run.tally),
-        interrupts,
-        run.error,
-        () if run.output is None else (decode(run.output),),
+    """List the open questions, as users see them."""
+    return tuple(
+        Interrupt(asked.id, asked.kind, asked.tool_use, asked.reason) for asked in state.batch.interrupts()
     )
 
 
+def result_of(state: State, decode: Callable[[str], Any] = msgspec.json.decode) -> AgentResult[Any]:
+    """Give the result of the latest invocation, as it stands. `decode` reads its typed answer."""
+    ending = state.ending
+    interrupts = interrupts_of(state)
+    if state.phase is DONE and ending.stop_reason:
+        stop_reason = ending.stop_reason
+    else:
+        stop_reason = "interrupt" if interrupts else "suspended"
+    return AgentResult(
+        stop_reason,
+        state.current.last_message or message_of("assistant", ()),
+        metrics_of(state.current.tally),
+        interrupts,
+        ending.error,
+        () if ending.output is None else (decode(ending.output),),
+    )
+
+
+def total_metrics(state: State) -> Metrics:
+    """Give the account of a whole log."""
+    return metrics_of(state.past_totals, state.current.tally)
+
+
 def status_of(state: State) -> str:
-    """One word for a listing: "unfinished", "paused", "idle" before any call, or the stop reason."""
+    """Give one word for a listing: "unfinished", "paused", "idle" before any call, or the stop reason."""
     if state.phase is DONE:
-        return state.run.stop_reason or "idle"
-    return "paused" if state.run.open and state.interrupts() else "unfinished"
+        return state.ending.stop_reason or "idle"
+    return "paused" if state.batch.has_questions else "unfinished"

@@ -20,15 +20,17 @@ class ModelRetryStrategy:
         check_seconds("max_delay", self.max_delay, zero=True)
 
 
-def may_retry(strategy: ModelRetryStrategy, failure: Failure, failures: int) -> bool:
-    return (
-        failure.kind in ("throttled", "transient")
-        and failures < strategy.max_attempts
-        and (failure.retry_after or 0) <= strategy.max_delay
-    )
+def may_retry(strategy: ModelRetryStrategy, failure: Failure, failed_attempts: int) -> bool:
+    """Whether a model call that has failed this many times in a row gets another try."""
+    may_pass = failure.kind in ("throttled", "transient")
+    has_attempts_left = failed_attempts < strategy.max_attempts
+    wait_is_bearable = (failure.retry_after or 0) <= strategy.max_delay
+    return may_pass and has_attempts_left and wait_is_bearable
 
 
-def backoff(strategy: ModelRetryStrategy, failure: Failure, failures: int, jitter: float) -> float:
-    """Seconds to wait after this many failures in a row. `jitter` is between 0 and 1."""
-    doubled = strategy.initial_delay * 2.0 ** min(failures - 1, 64)
-    return float(min(max(doubled * (1 + jitter / 4), failure.retry_after or 0), strategy.max_delay))
+def backoff(strategy: ModelRetryStrategy, failure: Failure, failed_attempts: int, jitter: float) -> float:
+    """Give the seconds to wait after this many failures in a row. `jitter` is between 0 and 1."""
+    doublings = min(failed_attempts - 1, 64)  # more would overflow, and change nothing
+    delay = strategy.initial_delay * 2.0**doublings * (1 + jitter / 4)
+    delay = max(delay, failure.retry_after or 0)
+    return float(min(delay, strategy.max_delay))

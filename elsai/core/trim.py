@@ -4,15 +4,18 @@ A plan only describes a change. Applying one builds a new list, so earlier views
 never parts a call from its result.
 """
 
+import operator
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
-from elsai.core.frozen import FrozenDict
+from elsai.core.frozen import FrozenDict, escape_surrogates, freeze
 from elsai.core.messages import (
+    Json,
     LoggedMessage,
     Message,
+    ToolResult,
     is_prompt,
     message_of,
     result_of,
@@ -52,11 +55,11 @@ class Shorten:
     note: str
 
 
-def _ranges(ranges: Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
+def _without_empty_ranges(ranges: Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
     return tuple((start, stop) for start, stop in ranges if start != stop)
 
 
-def _cuts(cuts: Sequence[Shorten]) -> tuple[Shorten, ...]:
+def _as_tuple(cuts: Sequence[Shorten]) -> tuple[Shorten, ...]:
     return tuple(cuts)
 
 
@@ -67,8 +70,8 @@ class TrimPlan:
     With `summary_prompt`, a model summarises the dropped messages, and the summary takes their place.
     """
 
-    drop: tuple[tuple[int, int], ...] = field(default=(), converter=_ranges)
-    shorten: tuple[Shorten, ...] = field(default=(), converter=_cuts)
+    drop: tuple[tuple[int, int], ...] = field(default=(), converter=_without_empty_ranges)
+    shorten: tuple[Shorten, ...] = field(default=(), converter=_as_tuple)
     summary_prompt: str | None = None
 
 
@@ -76,61 +79,121 @@ class ConversationManager(Protocol):
     """Decides what to cut from a history, and changes nothing itself."""
 
     def plan(self, request: TrimRequest) -> TrimPlan | None:
-        """The cut to make now, or `None`. The same request must get the same answer."""
+        """Give the cut to make now, or `None`. The same request must get the same answer."""
+
+
+def loggable_plan(plan: object) -> TrimPlan:
+    """Give a manager's plan with the plain integers and text that a log can keep. Else `ConfigError`."""
+    if not isinstance(plan, TrimPlan):
+        raise ConfigError(f"it is a {type(plan).__name__}, not a TrimPlan")
+    return TrimPlan(
+        drop=[(_plain_integer(start), _plain_integer(stop)) for start, stop in plan.drop],
+        shorten=[_loggable_cut(cut) for cut in plan.shorten],
+        summary_prompt=None if plan.summary_prompt is None else _plain_text(plan.summary_prompt),
+    )
+
+
+def _loggable_cut(cut: object) -> Shorten:
+    if not isinstance(cut, Shorten):
+        raise ConfigError(f"it has a {type(cut).__name__} where a Shorten is due")
+    message, block, head, tail = map(_plain_integer, (cut.message, cut.block, cut.head, cut.tail))
+    return Shorten(message, block, head, tail, _plain_text(cut.note))
+
+
+def _plain_integer(value: Any) -> int:
+    try:
+        number: int = freeze(operator.index(value))
+    except TypeError:
+        raise ConfigError(f"it has a {type(value).__name__} where an integer is due") from None
+    return number
+
+
+def _plain_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ConfigError(f"it has a {type(value).__name__} where text is due")
+    return escape_surrogates(value)
 
 
 def check_plan(plan: TrimPlan, messages: Sequence[Message]) -> None:
-    end = 0
-    for start, stop in plan.drop:
-        if not end <= start < stop <= len(messages):
-            raise ConfigError(f"the range {(start, stop)} is out of order or outside the history")
-        if any(edge < len(messages) and tool_results(messages[edge]) for edge in (start, stop)):
-            raise ConfigError(f"the range {(start, stop)} parts a tool call from its result")
-        end = stop
-    first = 0
-    for start, stop in plan.drop:
-        first = stop if start == first else first
-    summary_leads = plan.summary_prompt is not None and first == end
-    if not summary_leads and (first == len(messages) or not is_prompt(messages[first])):
-        raise ConfigError("the history would not open with a user message")
+    """Refuse a plan that does not fit the history, or would leave one that no model accepts."""
+    _check_ranges(plan, messages)
+    _check_opening(plan, messages)
     if plan.summary_prompt is not None and not plan.drop:
         raise ConfigError("there is nothing to summarise")
     for cut in plan.shorten:
         blocks = messages[cut.message]["content"] if 0 <= cut.message < len(messages) else ()
-        if not (0 <= cut.block < len(blocks) and "toolResult" in blocks[cut.block]):
+        is_tool_result = 0 <= cut.block < len(blocks) and "toolResult" in blocks[cut.block]
+        if not is_tool_result:
             raise ConfigError(f"block {cut.block} of message {cut.message} is not a tool result")
 
 
+def _check_ranges(plan: TrimPlan, messages: Sequence[Message]) -> None:
+    previous_stop = 0
+    for start, stop in plan.drop:
+        if not previous_stop <= start < stop <= len(messages):
+            raise ConfigError(f"the range {(start, stop)} is out of order or outside the history")
+        if any(edge < len(messages) and tool_results(messages[edge]) for edge in (start, stop)):
+            raise ConfigError(f"the range {(start, stop)} parts a tool call from its result")
+        previous_stop = stop
+
+
+def _check_opening(plan: TrimPlan, messages: Sequence[Message]) -> None:
+    first_kept = 0
+    for start, stop in plan.drop:
+        if start == first_kept:
+            first_kept = stop
+    last_stop = plan.drop[-1][1] if plan.drop else 0
+    opens_with_summary = plan.summary_prompt is not None and first_kept == last_stop
+    opens_with_prompt = first_kept < len(messages) and is_prompt(messages[first_kept])
+    if not (opens_with_summary or opens_with_prompt):
+        raise ConfigError("the history would not open with a user message")
+
+
 def dropped(plan: TrimPlan, items: Sequence[T]) -> list[T]:
+    """List the items that the plan drops."""
     return [item for start, stop in plan.drop for item in items[start:stop]]
 
 
 def survivors(plan: TrimPlan, items: Sequence[T], summary: T | None) -> list[T]:
-    """What is left of `items`, with the summary where the last dropped range was."""
+    """List what is left of `items`, with the summary where the last dropped range was."""
     kept: list[T] = []
     position = 0
     for start, stop in plan.drop:
         kept += items[position:start]
         position = stop
-    return [*kept, *([] if summary is None else [summary]), *items[position:]]
+    if summary is not None:
+        kept.append(summary)
+    kept += items[position:]
+    return kept
 
 
-def moved(plan: TrimPlan, index: int) -> int:
-    """Where the message at `index` is after the plan."""
-    gone = sum(min(stop, index) - start for start, stop in plan.drop if start < index)
-    summarised = plan.summary_prompt is not None and plan.drop[-1][1] <= index
-    return index - gone + summarised
+def index_after(plan: TrimPlan, index: int) -> int:
+    """Say where the message at `index` is once the plan has been applied."""
+    dropped_before = sum(min(stop, index) - start for start, stop in plan.drop if start < index)
+    new_index = index - dropped_before
+    summary_comes_before = plan.summary_prompt is not None and plan.drop[-1][1] <= index
+    return new_index + 1 if summary_comes_before else new_index
 
 
 def apply_plan(
     plan: TrimPlan, messages: Sequence[LoggedMessage], summary: LoggedMessage | None
 ) -> list[LoggedMessage]:
-    edited = list(messages)
+    """Give a new history, cut according to the plan."""
+    edited_blocks: dict[int, list[Json]] = {}
     for cut in plan.shorten:
-        blocks = list(edited[cut.message]["content"])
-        result = blocks[cut.block]["toolResult"]
-        text = result_text(result)
-        short = FrozenDict(text=text[: cut.head] + cut.note + (text[-cut.tail :] if cut.tail else ""))
-        blocks[cut.block] = FrozenDict(toolResult=result_of(result, result.get("status", "success"), [short]))
-        edited[cut.message] = message_of("user", blocks)
+        if cut.message not in edited_blocks:
+            edited_blocks[cut.message] = list(messages[cut.message]["content"])
+        blocks = edited_blocks[cut.message]
+        blocks[cut.block] = FrozenDict(toolResult=_shortened(blocks[cut.block]["toolResult"], cut))
+
+    edited = list(messages)
+    for index, blocks in edited_blocks.items():
+        edited[index] = message_of("user", blocks)
     return survivors(plan, edited, summary)
+
+
+def _shortened(result: Any, cut: Shorten) -> ToolResult:
+    text = result_text(result)
+    head = text[: cut.head]
+    tail = text[-cut.tail :] if cut.tail else ""
+    return result_of(result, result.get("status", "success"), [FrozenDict(text=head + cut.note + tail)])

@@ -56,6 +56,14 @@ class Ask:
     reason: str = ""
 
 
+@frozen
+class UnknownVerdict:
+    """A verdict or an answer from a newer release, kept as it was logged."""
+
+    type: str
+    data: Any
+
+
 Verdict: TypeAlias = Replace | Stop | Configure | Retry | Respond | Deny | Ask
 Answer: TypeAlias = bool | Deny | Replace | Respond
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from attrs import evolve as changed
+import attrs
 
 from elsai.core.model import Failure, Fallback, ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ContextOverflowError, ModelError
@@ -34,7 +34,7 @@ class FallbackModel:
                 async with read_stream(model, request) as items:
                     async for item in items:
                         if isinstance(item, ModelResponse):
-                            yield changed(item, model_id=item.model_id or model_name(model))
+                            yield attrs.evolve(item, model_id=item.model_id or model_name(model))
                             return
                         yield item
                 raise ended_early(model)

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import httpx2
 import msgspec
 
-from elsai.core.frozen import MAX_BYTES, admit
+from elsai.core.frozen import MAX_BYTES, validate_and_freeze
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import ConfigError, ModelError, ModelTransientError
 from elsai.models._classify import classify
@@ -50,7 +50,7 @@ class HttpModel(ABC):
         self._base_url, self._api_key = _checked_url(options.get("base_url")), options.get("api_key")
         self._headers = _checked_headers(options.get("headers") or {})
         self._max_tokens = options.get("max_tokens")
-        self._params = admit(options.get("params") or {}, "params")
+        self._params = validate_and_freeze(options.get("params") or {}, "params")
         if not isinstance(self._api_key, str | None) or not isinstance(self._params, dict):
             raise ConfigError("api_key must be text, and params a dict.")
         if taken := self._params.keys() & self._own_fields:

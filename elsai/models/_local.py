@@ -9,10 +9,10 @@ from contextlib import aclosing
 from importlib.util import find_spec
 from typing import Any
 
-from attrs import evolve as changed
+import attrs
 
 from elsai._threads import in_new_thread
-from elsai.core.frozen import admit
+from elsai.core.frozen import validate_and_freeze
 from elsai.core.model import ModelRequest, ModelResponse
 from elsai.core.options import check_count
 from elsai.errors import ConfigError, ModelError, missing_extra_error
@@ -41,7 +41,7 @@ class LocalModel:
         self.model_id = None if model_id is None else os.fspath(model_id)
         self._name = "local" if self.model_id is None else f"local:{os.path.basename(self.model_id)}"
         self._context_size, self._max_tokens = context_size, max_tokens
-        self._params = {"temperature": 0, **admit(params or {}, "params")}
+        self._params = {"temperature": 0, **validate_and_freeze(params or {}, "params")}
         self._lock = threading.Lock()
         self._running: tuple[Any, str, OpenAIModel] | None = None
 
@@ -52,7 +52,7 @@ class LocalModel:
         _server, _, client = self._running or await in_new_thread(self._start, "elsai-local-model")
         async with aclosing(client.stream(request)) as items:
             async for item in items:
-                yield changed(item, model_id=self._name) if isinstance(item, ModelResponse) else item
+                yield attrs.evolve(item, model_id=self._name) if isinstance(item, ModelResponse) else item
 
     async def aclose(self) -> None:
         """Unload the model, once the calls that are using it end. The next call loads it again."""

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from types import AsyncGeneratorType
 from typing import Any, Protocol
 
-from elsai.core.frozen import clean
+from elsai.core.frozen import escape_surrogates
 from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError
 from elsai.models._presets import CHAT_PRESETS
@@ -36,7 +36,7 @@ class Model(Protocol):
 
 def model_name(model: object) -> str:
     name = getattr(model, "_name", None) or getattr(model, "model_id", None)
-    return clean(name) if isinstance(name, str) else type(model).__name__
+    return escape_surrogates(name) if isinstance(name, str) else type(model).__name__
 
 
 def build(provider: str, model_id: str | None, **options: Any) -> Model:

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, Unpack
 
-from attrs import evolve as changed
+import attrs
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import MEDIA, Json, Message, result_text
@@ -29,7 +29,7 @@ class OpenAIResponsesModel(HttpModel):
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         for cursor in dict.fromkeys([request.cursor if self.stateful else None, None]):
-            history = History(changed(request, cursor=cursor), self._name, r"[\w-]{1,64}")
+            history = History(attrs.evolve(request, cursor=cursor), self._name, r"[\w-]{1,64}")
             body = self._body(history)
             reply = ResponsesReply(
                 history, (body | self._params)["max_output_tokens"], stateful=self.stateful

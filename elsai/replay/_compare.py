@@ -10,23 +10,27 @@ from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
+import attrs
 import msgspec
-from attrs import evolve as changed
 from attrs import frozen
 
 from elsai.core import events as e
-from elsai.core.codec import HEADER
+from elsai.core.header import HEADER
 from elsai.replay._read import Log, events_of
+from elsai.replay._walk import SpanKind, walk
 
-_CHANCE = frozenset(
+_VOLATILE_FIELDS = frozenset(
     {
         *HEADER,
         *("v", "latency_ms", "duration_ms", "delay", "retry_after", "cursor", "subject", "guarded"),
         *("id", "idempotency_key", "toolUseId", "child", "child_interrupt", "parent", "provider"),
     }
 )
-_USER_DATA = frozenset({"input", "metadata", "changes", "input_schema", "output_schema"})
-_ALIGNED = 2000  # past this many differing events, finding the best alignment takes too long
+_USER_DATA_FIELDS = frozenset({"input", "metadata", "changes", "input_schema", "output_schema"})
+_MESSAGE_KEYS = {"role", "content"}
+_RESULT_KEYS = {"toolUseId", "status", "content"}
+_MAX_ALIGNED = 2000  # past this many differing events, finding the best alignment takes too long
+_WHOLE_BATCH = -1  # where events that are about no one call sort within a batch
 
 
 @frozen
@@ -46,150 +50,209 @@ class Difference:
 
     def __str__(self) -> str:
         expected, actual = excerpts(self)
-        where = f" in {self.path}" if self.path else ""
-        return f"Event {self.seq} ({self.type}) differs{where}:\n  expected: {expected}\n  actual:   {actual}"
+        return f"{headline(self)}\n  expected: {expected}\n  actual:   {actual}"
 
 
-class Step(NamedTuple):
+class _Step(NamedTuple):
+    """An event that counts, in its comparable form."""
+
     seq: int
-    essence: dict[str, Any]
+    data: dict[str, Any]
 
 
 def diff(a: Log, b: Log) -> list[Difference]:
-    """The differences between two logs, the first one first."""
-    first = events_of(a)
-    ours, theirs = _steps(first), _steps(events_of(b))
+    """List the differences between two logs, the first one first."""
+    first_log = events_of(a)
+    ours = _steps(first_log)
+    theirs = _steps(events_of(b))
     differences = []
-    for start, mine, others in _mismatches(ours, theirs):
-        following = ours[start + len(mine)].seq if start + len(mine) < len(ours) else len(first) + 1
-        for one, other in zip_longest(mine, others):
-            seq = one.seq if one else following
-            found = compare(seq, one and one.essence, other and other.essence, other_seq=other and other.seq)
-            differences += [found] if found else []
+    for our_range, their_range in _mismatches(ours, theirs):
+        next_seq = ours[our_range.stop].seq if our_range.stop < len(ours) else len(first_log) + 1
+        for our_step, their_step in zip_longest(ours[our_range], theirs[their_range]):
+            difference = compare(
+                next_seq if our_step is None else our_step.seq,
+                None if our_step is None else our_step.data,
+                None if their_step is None else their_step.data,
+                other_seq=None if their_step is None else their_step.seq,
+            )
+            if difference is not None:
+                differences.append(difference)
     return differences
 
 
 def compare(
     seq: int, expected: Any, actual: Any, ignore: Collection[str] = (), other_seq: int | None = None
 ) -> Difference | None:
+    """Give the first difference between two comparable events, either of which may be `None`."""
     kind = (expected or actual)["type"]
-    if not (expected and actual and expected["type"] == actual["type"]):
+    are_of_one_type = expected and actual and expected["type"] == actual["type"]
+    if not are_of_one_type:
         return Difference(seq, other_seq, kind, "", expected, actual)
-    found = next(_unequal(expected, actual, "", ignore), None)
-    return found and Difference(seq, other_seq, kind, *found)
+    for path, expected_value, actual_value in _unequal_fields(expected, actual, "", ignore):
+        return Difference(seq, other_seq, kind, path, expected_value, actual_value)
+    return None
 
 
-def essence(event: e.Event) -> dict[str, Any]:
-    data: dict[str, Any] = _without_chance(event.to_dict())
+def comparable(event: e.Event) -> dict[str, Any]:
+    """Give an event's data without what would differ in another run that did the same."""
+    data: dict[str, Any] = _without_volatile_fields(event.to_dict())
     if isinstance(event, e.VerdictEvent):  # renaming a hook changes nothing
         verdicts = [ruling["verdict"] for ruling in data["rulings"]]
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
+    if isinstance(event, e.StateChangedEvent):
+        data["deleted"] = sorted(event.deleted)
     return data
 
 
+def headline(difference: Difference) -> str:
+    """Say where a difference is."""
+    where = f" in {difference.path}" if difference.path else ""
+    return f"Event {difference.seq} ({difference.type}) differs{where}:"
+
+
 def excerpts(difference: Difference, width: int = 300) -> tuple[str, str]:
-    """Both values as text, from just before where they part."""
-    values = (difference.expected, difference.actual)
-    texts = ["nothing" if value is None else json.dumps(value, ensure_ascii=False) for value in values]
-    shared = next((i for i, (x, y) in enumerate(zip(*texts, strict=False)) if x != y), min(map(len, texts)))
-    start = max(shared - width // 3, 0) if max(map(len, texts)) > width else 0
-    one, other = (
-        "…" * bool(start) + t[start : start + width] + "…" * (len(t) > start + width) for t in texts
-    )
-    return one, other
+    """Give both values as text, from just before where they part."""
+    expected = _as_text(difference.expected)
+    actual = _as_text(difference.actual)
+    both_fit = max(len(expected), len(actual)) <= width
+    start = 0 if both_fit else max(_shared_length(expected, actual) - width // 3, 0)
+    return _excerpt(expected, start, width), _excerpt(actual, start, width)
 
 
-def _without_chance(value: Any) -> Any:
+def _as_text(value: object) -> str:
+    return "nothing" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _excerpt(text: str, start: int, width: int) -> str:
+    before = "…" if start else ""
+    after = "…" if len(text) > start + width else ""
+    return before + text[start : start + width] + after
+
+
+def _without_volatile_fields(value: Any) -> Any:
     if isinstance(value, list):
-        return [_without_chance(item) for item in value]
-    if not isinstance(value, dict):
+        return [_without_volatile_fields(item) for item in value]
+    if not isinstance(value, dict) or _replaces_a_tool_input(value):
         return value
-    given = value.get("value")
-    if isinstance(given, dict) and given.keys() not in (
-        {"role", "content"},
-        {"toolUseId", "status", "content"},
-    ):
-        return value  # a replaced input, which is the user's own data
-    return {k: v if k in _USER_DATA else _without_chance(v) for k, v in value.items() if k not in _CHANCE}
+    return {
+        key: item if key in _USER_DATA_FIELDS else _without_volatile_fields(item)
+        for key, item in value.items()
+        if key not in _VOLATILE_FIELDS
+    }
 
 
-def _unequal(one: Any, other: Any, path: str, ignore: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+def _replaces_a_tool_input(data: dict[str, Any]) -> bool:
+    """Whether this is a `Replace` whose value is the user's own data."""
+    value = data.get("value")
+    return isinstance(value, dict) and value.keys() not in (_MESSAGE_KEYS, _RESULT_KEYS)
+
+
+def _unequal_fields(
+    one: Any, other: Any, path: str, ignore: Collection[str]
+) -> Iterator[tuple[str, Any, Any]]:
+    """Give the path and both values of each innermost field that differs."""
     if isinstance(one, dict) and isinstance(other, dict):
-        for key in {**one, **other}:
-            if key not in ignore:
-                place = f"{path}.{key}".removeprefix(".")
-                if key in one and key in other:
-                    yield from _unequal(one[key], other[key], place, ignore)
-                else:
-                    yield place, one.get(key), other.get(key)
+        for key in one | other:
+            if key in ignore:
+                continue
+            key_path = f"{path}.{key}" if path else key
+            if key in one and key in other:
+                yield from _unequal_fields(one[key], other[key], key_path, ignore)
+            else:
+                yield key_path, one.get(key), other.get(key)
     elif isinstance(one, list) and isinstance(other, list):
-        for index, pair in enumerate(zip(one, other, strict=False)):
-            yield from _unequal(*pair, f"{path}[{index}]", ignore)
-        if len(one) != len(other):
-            index = min(len(one), len(other))
-            yield f"{path}[{index}]", next(iter(one[index:]), None), next(iter(other[index:]), None)
+        shared = min(len(one), len(other))
+        for index in range(shared):
+            yield from _unequal_fields(one[index], other[index], f"{path}[{index}]", ignore)
+        if len(one) > shared:
+            yield f"{path}[{shared}]", one[shared], None
+        elif len(other) > shared:
+            yield f"{path}[{shared}]", None, other[shared]
     elif one != other or isinstance(one, bool) != isinstance(other, bool):
         yield path, one, other
 
 
-def _steps(events: Sequence[e.Event]) -> list[Step]:
-    steps: list[Step] = []
-    settings = shown = None
+def _steps(events: Sequence[e.Event]) -> list[_Step]:
+    """List what a log did. Settings are named where they differ from those of the last call that counts."""
+    steps = []
+    named_settings = None
     for event in _in_request_order(_carried_out(events)):
         if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
-            settings = event.settings or settings
-            event, shown = changed(event, settings=None if settings == shown else settings), settings
-        steps.append(Step(event.seq, essence(event)))
+            if event.settings == named_settings:
+                event = attrs.evolve(event, settings=None)
+            else:
+                named_settings = event.settings
+        steps.append(_Step(event.seq, comparable(event)))
     return steps
 
 
 def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
-    """An abandoned model call is left out, and hands its settings on to the next."""
-    kept: list[e.Event] = []
-    opened, settings, keys = None, None, set()
+    """Leave out resumes and what they made the run do again. Every model call is given its settings."""
+    abandoned_calls = {
+        span.opening.seq
+        for moment in walk(events)
+        for span in moment.abandoned
+        if span.kind is SpanKind.MODEL and isinstance(moment.event, e.ResumedEvent | e.ForkedEvent)
+    }
+    kept = []
+    settings = None
+    started_keys = set()
+    is_abandoned = False
     for event in events:
+        if not isinstance(event, e.VerdictEvent | e.StateChangedEvent):  # these go with the event before
+            is_abandoned = event.seq in abandoned_calls
         match event:
-            case e.ResumedEvent() | e.ForkedEvent():
-                if opened is not None:
-                    del kept[opened:]
-                opened = None
-            case e.VerdictEvent(rulings=(), error=None):
-                pass
-            case e.ToolStartedEvent(idempotency_key=key) if key in keys:
-                pass
-            case e.BeforeModelCallEvent():
-                settings = settings if event.summary else event.settings or settings
-                opened = len(kept)
-                kept.append(event if event.summary else changed(event, settings=settings))
-            case _:
-                keys.add(getattr(event, "idempotency_key", None))
-                opened = opened if isinstance(event, e.VerdictEvent | e.StateChangedEvent) else None
-                kept.append(event)
+            case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
+                continue
+            case e.ToolStartedEvent(idempotency_key=key):
+                if key in started_keys:
+                    continue
+                started_keys.add(key)
+            case e.BeforeModelCallEvent(summary=None):
+                settings = event.settings or settings
+                event = attrs.evolve(event, settings=settings)
+        if not is_abandoned:
+            kept.append(event)
     return kept
 
 
 def _in_request_order(events: list[e.Event]) -> Iterator[e.Event]:
-    for in_batch, group in groupby(events, lambda event: event.phase is e.Phase.EXECUTING_TOOLS):
-        batch, calls, call = list(group), {}, -1
-        for event in batch if in_batch else ():  # a verdict, and its state writes, follow their subject
-            own = getattr(event, "call", None)
-            calls[event.seq] = call = call if own is None else own
-            if isinstance(event, e.CancelRequestedEvent):
-                calls[event.seq] = -1
-        yield from sorted(batch, key=lambda event: calls.get(event.seq, 0))
+    """Sort the events of each batch by their call."""
+    for is_batch, group in groupby(events, lambda event: event.phase is e.Phase.EXECUTING_TOOLS):
+        stretch = list(group)
+        yield from _sorted_by_call(stretch) if is_batch else stretch
 
 
-def _mismatches(ours: list[Step], theirs: list[Step]) -> Iterator[tuple[int, list[Step], list[Step]]]:
-    a, b = ([msgspec.json.encode(step.essence, order="sorted") for step in steps] for steps in (ours, theirs))
-    head = _shared(a, b)
-    tail = _shared(a[head:][::-1], b[head:][::-1])
-    a, b = a[head : len(a) - tail], b[head : len(b) - tail]
-    whole = [("replace", 0, len(a), 0, len(b))]
-    blocks = whole if max(len(a), len(b)) > _ALIGNED else SequenceMatcher(None, a, b).get_opcodes()
-    for tag, a_start, a_stop, b_start, b_stop in blocks:
+def _sorted_by_call(batch: list[e.Event]) -> list[e.Event]:
+    call_of = {}
+    latest_call = _WHOLE_BATCH
+    for event in batch:
+        own_call = getattr(event, "call", None)
+        if own_call is not None:  # a verdict has none, and stays with its subject
+            latest_call = own_call
+        call_of[event.seq] = _WHOLE_BATCH if isinstance(event, e.CancelRequestedEvent) else latest_call
+    return sorted(batch, key=lambda event: call_of[event.seq])
+
+
+def _mismatches(ours: list[_Step], theirs: list[_Step]) -> Iterator[tuple[slice, slice]]:
+    """Give each range of our steps that has no equal in theirs, with the range that stands in its place."""
+    a = [msgspec.json.encode(step.data, order="sorted") for step in ours]
+    b = [msgspec.json.encode(step.data, order="sorted") for step in theirs]
+    head = _shared_length(a, b)
+    tail = _shared_length(a[head:][::-1], b[head:][::-1])
+    a = a[head : len(a) - tail]
+    b = b[head : len(b) - tail]
+    if max(len(a), len(b)) > _MAX_ALIGNED:
+        yield slice(head, head + len(a)), slice(head, head + len(b))
+        return
+    for tag, a_start, a_stop, b_start, b_stop in SequenceMatcher(None, a, b).get_opcodes():
         if tag != "equal":
-            yield head + a_start, ours[head + a_start : head + a_stop], theirs[head + b_start : head + b_stop]
+            yield slice(head + a_start, head + a_stop), slice(head + b_start, head + b_stop)
 
 
-def _shared(a: list[bytes], b: list[bytes]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def _shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """Count the items that two sequences begin with alike."""
+    for index, (ours, theirs) in enumerate(zip(a, b, strict=False)):
+        if ours != theirs:
+            return index
+    return min(len(a), len(b))

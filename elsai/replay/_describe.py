@@ -1,7 +1,8 @@
 """An event in a few words, for the terminal and the viewer."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any
 
 import attrs
 
@@ -10,98 +11,113 @@ from elsai.core import events as e
 from elsai.core.frozen import to_json
 from elsai.core.messages import result_text, transcript
 
-Tone = Literal["error", "warning", "transition", "plain", "quiet"]
 
-_STYLES = {"error": "31", "warning": "33", "transition": "36", "quiet": "2"}
+class Tone(StrEnum):
+    """How much attention an event deserves."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    TRANSITION = "transition"
+    PLAIN = "plain"
+    QUIET = "quiet"  # it repeats what another event says
+
+
+_ANSI_STYLES = {Tone.ERROR: "31", Tone.WARNING: "33", Tone.TRANSITION: "36", Tone.QUIET: "2"}
 _TRANSITIONS = (e.BeforeInvocationEvent, e.AfterInvocationEvent, e.BeforeToolsEvent, e.AfterToolsEvent)
 _WARNINGS = (e.BeforeRetryEvent, e.AfterTrimEvent, e.InterruptEvent, e.CancelRequestedEvent, e.ResumedEvent)
+_REPEATS = (e.MessageAddedEvent, e.BeforeToolCallEvent, e.VerdictEvent)
+_ERROR_WIDTH = 300  # an error gets at least this much room
 
 
 def line(event: e.Event, *, seconds: float | None = None, colour: bool = False, width: int = 100) -> str:
-    """One row of a timeline."""
+    """Give an event's row in a timeline."""
     clock = "" if seconds is None else f" {seconds:8.3f}s"
     name = brief(e.type_name(event).removesuffix("Event"), 40)
-    text = printable(
-        f"{event.seq:>4}{clock}  {event.phase:<14}  {name:<16}  {summary(event, width)}".rstrip()
-    )
-    style = _STYLES.get(tone(event)) if colour else None
-    return f"\x1b[{style}m{text}\x1b[0m" if style else text
+    row = f"{event.seq:>4}{clock}  {event.phase:<14}  {name:<16}  {summary(event, width)}"
+    text = printable(row.rstrip())
+    return styled(text, tone(event)) if colour else text
+
+
+def styled(text: str, how: Tone) -> str:
+    """Colour text for a terminal."""
+    style = _ANSI_STYLES.get(how)
+    return text if style is None else f"\x1b[{style}m{text}\x1b[0m"
 
 
 def tone(event: e.Event) -> Tone:
-    if getattr(event, "error", None) or getattr(event, "result", {}).get("status") == "error":
-        return "error"
+    """Say how much attention an event deserves."""
+    if getattr(event, "error", None) or _is_a_failed_call(event):
+        return Tone.ERROR
     if isinstance(event, _WARNINGS) or getattr(event, "rulings", None) or getattr(event, "fallbacks", None):
-        return "warning"
+        return Tone.WARNING
     if isinstance(event, _TRANSITIONS):
-        return "transition"
-    return (
-        "quiet"
-        if isinstance(event, e.MessageAddedEvent | e.BeforeToolCallEvent | e.VerdictEvent)
-        else "plain"
-    )
+        return Tone.TRANSITION
+    return Tone.QUIET if isinstance(event, _REPEATS) else Tone.PLAIN
 
 
 def summary(event: e.Event, width: int = 100) -> str:
-    return brief(_words(event), max(width, 300) if tone(event) == "error" else width)
+    """Say in one line what happened."""
+    if tone(event) is Tone.ERROR:
+        width = max(width, _ERROR_WIDTH)
+    return brief(_words(event), width)
 
 
-def call_text(use: Mapping[str, Any]) -> str:
-    return f"{use['name']}({use.get('invalidInput') or to_json(use['input'])})"
+def call_text(tool_use: Mapping[str, Any]) -> str:
+    """Write a tool call as a function call."""
+    arguments = tool_use.get("invalidInput") or to_json(tool_use["input"])
+    return f"{tool_use['name']}({arguments})"
 
 
 def duration(milliseconds: float) -> str:
+    """Write a time in the unit that suits it."""
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+def _is_a_failed_call(event: e.Event) -> bool:
+    return isinstance(event, e.AfterToolCallEvent) and event.result.get("status") == "error"
 
 
 def _words(event: e.Event) -> str:
     match event:
         case e.BeforeInvocationEvent(messages=messages, parent=parent):
-            return (f"(from log {parent.session_id}) " if parent else "") + transcript(messages[-1:])
+            origin = f"(from log {parent.session_id}) " if parent else ""
+            return origin + transcript(messages[-1:])
         case e.AfterInvocationEvent():
             return str(event.error or event.stop_reason)
         case e.MessageAddedEvent():
             return transcript([event.message])
-        case e.BeforeModelCallEvent(settings=settings):
-            parts = ["summary" if event.summary else "", settings.model if settings else ""]
-            return ", ".join(filter(None, [*parts, f"attempt {event.attempt}" if event.attempt > 1 else ""]))
+        case e.BeforeModelCallEvent():
+            return _request_words(event)
         case e.AfterModelCallEvent():
-            return _reply(event)
+            return _reply_words(event)
         case e.BeforeToolCallEvent() | e.ToolStartedEvent():
             return call_text(event.tool_use)
-        case e.AfterToolCallEvent(result=result):
-            how = duration(event.duration_ms) if event.outcome == "ran" else event.outcome
-            how += f", log {event.child}" if event.child else ""
-            failed = "failed: " if result.get("status") == "error" else ""
-            return f"{event.tool_use['name']} ({how}) → {failed}{result_text(result)}"
-        case e.InterruptEvent(child=child):
-            return (
-                f"{event.id}{f' (log {child})' if child else ''}: {call_text(event.tool_use)} {event.reason}"
-            )
+        case e.AfterToolCallEvent():
+            return _result_words(event)
+        case e.InterruptEvent():
+            asker = f" (log {event.child})" if event.child else ""
+            return f"{event.id}{asker}: {call_text(event.tool_use)} {event.reason}"
         case e.AnswerEvent(answer=bool(approved)):
             return f"{event.id}: {'approved' if approved else 'denied'}"
         case e.AnswerEvent():
-            return f"{event.id}: {_verdict(event.answer)}"
+            return f"{event.id}: {_verdict_words(event.answer)}"
         case e.BeforeTrimEvent():
             return event.reason
-        case e.AfterTrimEvent(plan=plan):
-            count = sum(stop - start for start, stop in plan.drop)
-            cut = f"{'summarised' if event.summary else 'dropped'} {count} messages" if count else ""
-            return ", ".join(
-                filter(None, [cut, f"shortened {len(plan.shorten)} results" * bool(plan.shorten)])
-            )
+        case e.AfterTrimEvent():
+            return _trim_words(event)
         case e.BeforeRetryEvent():
             return f"attempt {event.attempt} failed; waiting {duration(event.delay * 1000)}"
         case e.VerdictEvent(error=None):
-            verdicts = "; ".join(f"{ruling.hook}: {_verdict(ruling.verdict)}" for ruling in event.rulings)
-            return f"on {event.subject}: {verdicts or 'no objection'}"
+            rulings = [f"{ruling.hook}: {_verdict_words(ruling.verdict)}" for ruling in event.rulings]
+            return f"on {event.subject}: {'; '.join(rulings) or 'no objection'}"
         case e.VerdictEvent():
             return f"on {event.subject}: {event.failed_hook or 'hooks'} failed: {event.error}"
         case e.HistoryReplacedEvent():
             return f"{len(event.messages)} messages"
         case e.StateChangedEvent():
-            sets = [f"{key} = {to_json(value)}" for key, value in event.changes.items()]
-            return ", ".join([*sets, *(f"deleted {key}" for key in event.deleted)])
+            changes = [f"{key} = {to_json(value)}" for key, value in event.changes.items()]
+            deletions = [f"deleted {key}" for key in event.deleted]
+            return ", ".join(changes + deletions)
         case e.ForkedEvent():
             return f"from log {event.source}"
         case e.UnknownEvent():
@@ -109,15 +125,43 @@ def _words(event: e.Event) -> str:
     return ""
 
 
-def _reply(event: e.AfterModelCallEvent) -> str:
-    usage = event.usage
-    tokens = f"{usage.get('inputTokens', 0)} in, {usage.get('outputTokens', 0)} out" if usage else ""
-    fallbacks = [f"{fallback.model_id} failed ({fallback.error.type})" for fallback in event.fallbacks]
-    return ", ".join(
-        filter(None, [*fallbacks, str(event.error or event.stop_reason), tokens, duration(event.latency_ms)])
-    )
+def _request_words(event: e.BeforeModelCallEvent) -> str:
+    parts = []
+    if event.summary:
+        parts.append("summary")
+    if event.settings and event.settings.model:
+        parts.append(event.settings.model)
+    if event.attempt > 1:
+        parts.append(f"attempt {event.attempt}")
+    return ", ".join(parts)
 
 
-def _verdict(verdict: Any) -> str:
+def _reply_words(event: e.AfterModelCallEvent) -> str:
+    parts = [f"{fallback.model_id} failed ({fallback.error.type})" for fallback in event.fallbacks]
+    parts.append(str(event.error or event.stop_reason))
+    if usage := event.usage:
+        parts.append(f"{usage.get('inputTokens', 0)} in, {usage.get('outputTokens', 0)} out")
+    parts.append(duration(event.latency_ms))
+    return ", ".join(parts)
+
+
+def _result_words(event: e.AfterToolCallEvent) -> str:
+    how = duration(event.duration_ms) if event.outcome == "ran" else event.outcome
+    if event.child:
+        how += f", log {event.child}"
+    failed = "failed: " if _is_a_failed_call(event) else ""
+    return f"{event.tool_use['name']} ({how}) → {failed}{result_text(event.result)}"
+
+
+def _trim_words(event: e.AfterTrimEvent) -> str:
+    parts = []
+    if count := sum(stop - start for start, stop in event.plan.drop):
+        parts.append(f"{'summarised' if event.summary else 'dropped'} {count} messages")
+    if event.plan.shorten:
+        parts.append(f"shortened {len(event.plan.shorten)} results")
+    return ", ".join(parts)
+
+
+def _verdict_words(verdict: Any) -> str:
     values = [to_json(value) for value in attrs.astuple(verdict, recurse=False) if value not in (None, "")]
     return f"{type(verdict).__name__}({', '.join(values)})"

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from attrs import evolve as changed
+import attrs
 from attrs import frozen
 
+from elsai._loops import run_sync
 from elsai.core.events import BeforeModelCallEvent, Event, Phase, VerdictEvent, type_name
 from elsai.core.evolve import evolve, fold
 from elsai.core.frozen import FrozenList
-from elsai.core.metrics import Metrics, metrics_of
+from elsai.core.metrics import Metrics
 from elsai.core.model import ModelRequest
 from elsai.core.request import request_of
-from elsai.core.result import AgentResult, Interrupt, interrupts_of, result_of
+from elsai.core.result import AgentResult, Interrupt, interrupts_of, result_of, total_metrics
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.replay._read import Log, events_of
-from elsai.runtime.bridge import run_sync
-from elsai.runtime.subscriptions import Subscribers
+from elsai.runtime import Subscribers
 
 
 @frozen
@@ -41,36 +41,33 @@ def replay(log: Log, until: int | None = None, subscribers: Iterable[Callable[[A
     state = fold(events)
     if described := [describe(subscriber, None) for subscriber in subscribers]:
         run_sync(lambda: _publish(Subscribers(described), events))
-    ended = state.invocation and (state.phase is Phase.DONE or state.interrupts())
+    has_result = state.invocation > 0 and (state.phase is Phase.DONE or state.batch.has_questions)
     return Snapshot(
         state.seq,
         state.phase,
         FrozenList(state.messages),
-        state.values,
-        metrics_of(state.earlier, state.run.tally),
+        state.user_state,
+        total_metrics(state),
         interrupts_of(state),
-        result_of(state) if ended else None,
+        result_of(state) if has_result else None,
     )
 
 
 def request_at(log: Log, seq: int) -> ModelRequest:
-    """The exact request that was sent for the `BeforeModelCallEvent` with this `seq`."""
+    """Give the exact request that was sent for the `BeforeModelCallEvent` with this `seq`."""
     events = events_of(log)
     event = events[_checked(seq, events, least=1) - 1]
     if not isinstance(event, BeforeModelCallEvent):
-        calls = sorted(
-            (e.seq for e in events if isinstance(e, BeforeModelCallEvent)), key=lambda n: abs(n - seq)
-        )
-        nearest = f" The nearest is event {calls[0]}." if calls else ""
+        calls = [other.seq for other in events if isinstance(other, BeforeModelCallEvent)]
+        nearest = f" The nearest is event {min(calls, key=lambda call: abs(call - seq))}." if calls else ""
         raise ConfigError(f"Event {seq} is a {type_name(event)}, not a BeforeModelCallEvent.{nearest}")
     state = fold(events[:seq])
-    for verdict in events[seq : seq + 1]:
-        if isinstance(verdict, VerdictEvent):
-            evolve(state, verdict)
-    if state.run.model_call is None:
+    if seq < len(events) and isinstance(events[seq], VerdictEvent):  # a hook may have configured the call
+        evolve(state, events[seq])
+    if state.current.model_call is None:
         raise ConfigError(f"A hook stopped the model call at event {seq}, so no request was sent.")
     request = request_of(state)
-    return changed(request, messages=FrozenList(request.messages))
+    return attrs.evolve(request, messages=FrozenList(request.messages))
 
 
 async def _publish(subscribers: Subscribers, events: Sequence[Event]) -> None:

@@ -1,59 +1,57 @@
 """Today's agent, held against a recorded run.
 
 The log is folded event by event. What came from the world (replies, errors, results, answers, cancels,
-crashes) is taken as recorded. At every other event, today's `decide`, tools and hooks say what they would
-do in that very state, and the first answer that differs is the divergence.
+crashes) is taken as recorded. At every other event, a rehearsal says what today's agent would do in that
+very state, and the first answer that differs is the divergence.
 """
 
-import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
-from attrs import evolve as changed
+import attrs
 from attrs import frozen
 
-from elsai.agent import Agent
+from elsai._loops import run_sync
+from elsai.agent._agent import Agent, context_of, session_of
+from elsai.core import effects
 from elsai.core import events as e
-from elsai.core import steps
-from elsai.core.codec import fields_of
-from elsai.core.decide import decide
-from elsai.core.evolve import evolve
-from elsai.core.limits import merge_limits
-from elsai.core.model import Failure
-from elsai.core.state import STARTED, State
-from elsai.core.values import Draft
+from elsai.core.frozen import FrozenDict
+from elsai.core.loop.batch import STARTED, ToolCall
+from elsai.core.machine import TABLE
+from elsai.core.model import ANSWERED, Settings
 from elsai.errors import ConfigError, LogFormatError
-from elsai.hooks import HookContext
-from elsai.replay._compare import Difference, compare, essence
+from elsai.models._model import model_name
+from elsai.replay._compare import Difference, comparable, compare
 from elsai.replay._read import Log, events_of
-from elsai.runtime.batch import Batch
-from elsai.runtime.bridge import run_sync
-from elsai.runtime.control import Control
-from elsai.runtime.judge import Judge
-from elsai.runtime.orders import Resume, output_of
-from elsai.runtime.recorder import CUT_OFF
-from elsai.runtime.setup import DRAFT, STAND_IN
-from elsai.stores import MemoryStore
+from elsai.runtime import CUT_OFF, AgentDefinition, Rehearsal, Rehearsed
 
-_ASIDES = (e.CancelRequestedEvent, e.ResumedEvent, e.StateChangedEvent, e.HistoryReplacedEvent)
+_FROM_OUTSIDE = (e.CancelRequestedEvent, e.ResumedEvent, e.StateChangedEvent, e.HistoryReplacedEvent)
+_STATE_FIELDS = {"changes", "deleted"}
 
 
 @frozen
 class Verification:
-    """`divergence` is the first difference, with the recording as `expected`. `checked` events agreed."""
+    """`divergence` is the first difference, with the recording as `expected`. `checked` events agreed.
+
+    `notes` say what else to know before trusting it, such as that the model is another and was not tried.
+    """
 
     divergence: Difference | None
     checked: int
+    notes: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
+        """Whether there is no divergence."""
         return self.divergence is None
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        return str(self.divergence or f"The agent agrees with all {self.checked} events.")
+        outcome = self.divergence or f"The agent agrees with all {self.checked} events."
+        return "\n".join([str(outcome), *self.notes])
 
 
 def verify(
@@ -73,159 +71,250 @@ def verify(
     if not isinstance(agent, Agent) or not events:
         raise ConfigError("verify takes a log that has events, and then an agent.")
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    verifier = _Verifier(events, agent, live_tools, ignored, invocation_state or {})
-    return run_sync(verifier.run)
+    session = session_of(agent)
+
+    async def run() -> Verification:
+        async with session.rehearse(context_of(agent, invocation_state)) as rehearsal:
+            verifier = _Verifier(events, rehearsal, session.definition, live_tools, ignored)
+            return await verifier.run()
+
+    return run_sync(run)
 
 
 class _Verifier:
     def __init__(
         self,
         events: Sequence[e.Event],
-        agent: Agent[Any],
-        live: bool,
+        rehearsal: Rehearsal,
+        definition: AgentDefinition,
+        live_tools: bool,
         ignore: set[str],
-        shared: dict[str, Any],
     ) -> None:
-        self._events, self._agent, self._live, self._shared = events, agent, live, shared
-        self._ignore = ignore | ({"changes", "deleted"} if "state" in ignore else set())
-        self._state = State()
-        self._earlier_values = self._state.values  # before the last event
+        self._events = events
+        self._rehearsal = rehearsal
+        self._state = rehearsal.state
+        self._definition = definition
+        self._live_tools = live_tools
+        self._ignore = ignore | _STATE_FIELDS if "state" in ignore else ignore
+        self._unmet_ignore = ignore - {"state", "verdicts", *_field_names()}
+        self._met_fields: set[str] = set()
+        self._last_fork = max((event.seq for event in events if isinstance(event, e.ForkedEvent)), default=0)
 
     async def run(self) -> Verification:
-        state, setup = self._state, self._agent._conversation.setup
-        STAND_IN.set((self._agent._conversation, state))
-        self._tools = await setup.connect()
-        self._batch = Batch(state, self._tools, Control(), self._shared, MemoryStore())
-        start = max((event.seq for event in self._events if isinstance(event, e.ForkedEvent)), default=0)
         for event in self._events:
             if isinstance(event, e.UnknownEvent):
                 raise LogFormatError(
                     f"Event {event.seq} is from a newer release. Upgrade elsai to verify it."
                 )
-            if event.seq > start and (difference := await self._check(event)):
-                return Verification(difference, event.seq - start - 1)
-            self._earlier_values = state.values
-            evolve(state, event)
-            if isinstance(event, e.BeforeInvocationEvent):
-                own = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
-                state.run.opening = changed(event, limits=merge_limits(self._agent._config.limits, own))
-                typed_by_call = "output_type" in event.per_call
-                output = None if typed_by_call else output_of(Resume(output=self._agent._output), state)
-                self._policy = setup.policy(self._tools, output, closing=True)
-        return Verification(None, len(self._events) - start)
+            subject = self._to_check_before(event)
+            if subject is not None and (difference := await self._check(subject)):
+                return Verification(difference, subject.seq - self._last_fork - 1, self._notes())
+            self._rehearsal.advance(event)
+        return Verification(None, len(self._events) - self._last_fork, self._notes())
+
+    def _to_check_before(self, event: e.Event) -> e.Event | None:
+        """Give the event to check before this one is folded in.
+
+        That is itself, except that a result is checked ahead of the writes that its tool made.
+        """
+        if event.seq <= self._last_fork or self._writes_of(event) is not None:
+            return None
+        following = self._event_at(event.seq + 1)
+        if following is not None and self._writes_of(following) is event:
+            return following
+        return None if isinstance(event, _FROM_OUTSIDE) else event
 
     async def _check(self, event: e.Event) -> Difference | None:
-        if isinstance(event, _ASIDES):
-            return None
         if isinstance(event, e.BeforeInvocationEvent):
-            output = self._agent._output
-            schema = (
-                event.output_schema if "output_type" in event.per_call else getattr(output, "schema", None)
-            )
-            return self._compare(event, changed(event, output_schema=schema))
-        if (difference := await self._check_hooks(event)) or isinstance(event, e.VerdictEvent):
+            return self._check_output_schema(event)
+        difference = await self._check_hooks(event)
+        is_a_persons = isinstance(event, e.AnswerEvent)
+        is_a_childs = isinstance(event, e.InterruptEvent) and event.child_interrupt is not None
+        if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
             return difference
-        call = self._state.run.open.get(getattr(event, "call", -1))
-        if isinstance(event, e.AnswerEvent) or getattr(event, "child_interrupt", None):
-            return None
+        call = self._state.batch.open_call(getattr(event, "call", None))
         if call is not None and call.stage is STARTED:
-            return await self._check_result(event)
-        return self._compare(event, self._next(event))
+            return await self._check_result(event, call)
+        return self._compare(event, self._todays_event(event, call))
+
+    def _check_output_schema(self, event: e.BeforeInvocationEvent) -> Difference | None:
+        if "output_type" in event.per_call:
+            return None
+        output = self._definition.output
+        return self._compare(event, attrs.evolve(event, output_schema=output.schema if output else None))
 
     async def _check_hooks(self, event: e.Event) -> Difference | None:
         """`event` is the first since the one that hooks were shown: their verdict, if they gave one."""
-        subject, recorded = self._state.unjudged, isinstance(event, e.VerdictEvent)
-        hooks = self._agent._conversation.hooks._table.get(type(subject or e.Event()), ())
-        if subject is None or not (hooks or recorded) or getattr(event, "error", None) == CUT_OFF:
+        recorded = event if isinstance(event, e.VerdictEvent) else None
+        if self._state.awaiting_verdict is None or (recorded is not None and recorded.error == CUT_OFF):
             return None
-        draft, failure = Draft(self._state), None
-        judge = Judge(subject, self._state, self._tools, HookContext(self._agent, draft, self._shared))
-        token = DRAFT.set(draft)
-        try:
-            await judge.hear(hooks)
-        except Exception as error:
-            failure = Failure.of(error)
-        finally:
-            DRAFT.reset(token)
-        verdict = e.VerdictEvent(subject=0, rulings=() if failure else tuple(judge.rulings), error=failure)
-        if not recorded and (verdict.rulings or failure):
-            return self._compare(event, verdict)
-        difference = self._compare(event, verdict) if recorded else None
-        writes = self._events[event.seq : event.seq + 1] if recorded else []
-        return difference or self._compare_writes(event, writes, [] if failure else draft.events(), None)
+        today = await self._rehearsal.run_hooks(event)
+        verdict = today.events[0] if today.events else e.VerdictEvent(subject=0)
+        assert isinstance(verdict, e.VerdictEvent), "it comes before the writes"
 
-    async def _check_result(self, event: e.Event) -> Difference | None:
-        if not (self._live and isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"):
-            return None
-        if self._tools[event.tool_use["name"]]._delegates:  # a sub-agent needs a model
-            return None
-        batch, before = self._batch, self._events[event.seq - 2]
-        wrote = isinstance(before, e.StateChangedEvent) and before.call == event.call
-        values = self._state.values
-        self._state.values = self._earlier_values if wrote else values
-        batch.prepare(self._state.run.open[event.call], f"verify-{os.urandom(12).hex()}")
-        batch.launch()
-        await batch.wait()
-        self._state.values = values
-        *writes, result = batch.collect()
-        return self._compare(event, result) or self._compare_writes(event, [before], writes, event.call)
+        gave_a_verdict = bool(verdict.rulings) or verdict.error is not None
+        if (recorded is not None or gave_a_verdict) and (difference := self._compare(event, verdict)):
+            return difference if verdict.error is None else _showing_the_exception(difference, event, verdict)
 
-    def _next(self, recorded: e.Event) -> e.Event | None:
-        """What today's agent would append. A batch is decided call by call, so its order does not matter."""
-        state, policy = self._state, self._policy
-        if (call := state.run.open.get(getattr(recorded, "call", -1))) is not None:
-            state = changed(state, run=changed(state.run, open={call.index: call}))
-        if isinstance(recorded, e.BeforeModelCallEvent) and (settings := recorded.settings or state.settings):
-            model = settings.model
-            policy = changed(policy, settings=changed(policy.settings, model=model), summary_model=model)
-        try:
-            step = decide(state, policy)
-        except Exception as error:
-            return e.AfterInvocationEvent(stop_reason="error", error=Failure.of(error))
-        if "output_type" in state.run.opening.per_call and _is_about_a_typed_answer(step, recorded):
-            return recorded  # the call had a type of its own, and only that can say what it accepts
+        following = self._event_at(event.seq + 1)
+        is_the_hooks = isinstance(following, e.StateChangedEvent) and following.call is None
+        return self._compare_writes(event, following if recorded and is_the_hooks else None, today)
+
+    async def _check_result(self, event: e.Event, call: ToolCall) -> Difference | None:
+        if not (self._live_tools and isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"):
+            return None
+        today = await self._rehearsal.run_tool(call)
+        if today is None:
+            return None
+        difference = self._compare(event, today.events[-1])
+        return difference or self._compare_writes(event, self._writes_of(event), today)
+
+    def _todays_event(self, recorded: e.Event, call: ToolCall | None) -> e.Event | None:
+        """Give what today's agent would append in place of a recorded event, or `None` for nothing."""
+        step = self._rehearsal.next_step(call, self._model_of(recorded))
+        has_own_type = "output_type" in self._state.current.opening.per_call
+        if has_own_type and _is_about_a_typed_answer(step, recorded):
+            return recorded  # only the call's own type can say what it accepts
+
         match step:
-            case steps.StartCall(call) if call.tool_use["name"] in self._tools:
-                return e.ToolStartedEvent(call=call.index, tool_use=call.tool_use, idempotency_key="")
-            case steps.CheckCall(call) | steps.StartCall(call):
-                return self._batch.check(call)
-            case steps.CallModel() if isinstance(recorded, e.AfterModelCallEvent):
-                return recorded
-            case e.AfterModelCallEvent() if isinstance(recorded, e.AfterModelCallEvent):
-                return recorded  # cancelled, with the text so far
-            case e.AfterToolCallEvent() if isinstance(recorded, e.AfterToolCallEvent):
-                return changed(step, usage=recorded.usage)
-            case steps.PlanRetry():
-                return e.BeforeRetryEvent(attempt=step.failures, delay=0)
-            case steps.Sleep():
+            case effects.StartCall(index) | effects.CheckCall(index):
+                call = self._state.batch.calls[index]
+                if isinstance(step, effects.StartCall) and self._rehearsal.has_tool(call):
+                    return e.ToolStartedEvent(call=index, tool_use=call.tool_use, idempotency_key="")
+                return _with_usage_of(recorded, self._rehearsal.check_call(call, recorded))
+            case effects.CallModel() | e.AfterModelCallEvent() if isinstance(recorded, e.AfterModelCallEvent):
+                return recorded  # the reply, or the text until a cancel
+            case effects.PlanRetry():
+                return e.BeforeRetryEvent(attempt=step.failed_attempts, delay=0)
+            case effects.Sleep():
                 return e.AfterRetryEvent()
-        return step if isinstance(step, e.Event) else None
+        return _with_usage_of(recorded, step) if isinstance(step, e.Event) else None
+
+    def _model_of(self, event: e.Event) -> str | None:
+        if not isinstance(event, e.BeforeModelCallEvent):
+            return None
+        settings = event.settings or self._state.settings
+        return None if settings is None else settings.model
+
+    # Comparing
 
     def _compare(self, recorded: e.Event, today: e.Event | None) -> Difference | None:
-        if today is not None and type(today) is type(recorded) and fields_of(today) == fields_of(recorded):
+        if today is None:
+            return compare(recorded.seq, self._comparable(recorded), None, self._ignore)
+        fields_of = e.event_codec().fields_of
+        is_identical = type(today) is type(recorded) and fields_of(today) == fields_of(recorded)
+        if is_identical and not self._unmet_ignore:
             return None
-        return compare(recorded.seq, self._essence(recorded), today and self._essence(today), self._ignore)
-
-    def _essence(self, event: e.Event) -> dict[str, Any]:
-        if isinstance(event, e.BeforeModelCallEvent) and event.settings is None:
-            event = changed(event, settings=self._state.settings)
-        return essence(event)
+        return compare(recorded.seq, self._comparable(recorded), self._comparable(today), self._ignore)
 
     def _compare_writes(
-        self, event: e.Event, near: Sequence[e.Event], today: Sequence[e.Event], call: int | None
+        self, event: e.Event, recorded: e.Event | None, rehearsed: Rehearsed
     ) -> Difference | None:
-        recorded = [w for w in near if isinstance(w, e.StateChangedEvent) and w.call == call]
-        if "state" in self._ignore or not (recorded or today):
+        today = next((each for each in rehearsed.events if isinstance(each, e.StateChangedEvent)), None)
+        if "state" in self._ignore or (recorded is None and today is None):
             return None
-        expected, actual = (essence(writes[0]) if writes else None for writes in (recorded, today))
-        return compare(recorded[0].seq if recorded else event.seq, expected, actual, self._ignore)
+        # Among parallel calls, what `update` makes of a value depends on which of them came first.
+        racing_keys = rehearsed.updated_keys if len(self._state.batch.calls) > 1 else set()
+        expected = recorded and self._comparable(_without_values(recorded, racing_keys))
+        actual = today and self._comparable(_without_values(today, racing_keys))
+        return compare((recorded or event).seq, expected, actual, self._ignore)
+
+    def _comparable(self, event: e.Event) -> dict[str, Any]:
+        if isinstance(event, e.BeforeModelCallEvent) and event.settings is None:
+            event = attrs.evolve(event, settings=self._state.settings)
+        data = comparable(event)
+        if self._unmet_ignore:
+            self._met_fields.update(_keys_in(data))
+        return data
+
+    def _event_at(self, seq: int) -> e.Event | None:
+        return self._events[seq - 1] if 0 < seq <= len(self._events) else None
+
+    def _writes_of(self, event: e.Event) -> e.Event | None:
+        """Give the writes to the state that were committed with an event, if it is a call's result."""
+        before = self._event_at(event.seq - 1)
+        if isinstance(event, e.AfterToolCallEvent) and isinstance(before, e.StateChangedEvent):
+            return before if before.call == event.call else None
+        return None
+
+    # Notes
+
+    def _notes(self) -> tuple[str, ...]:
+        return (*self._model_notes(), *self._ignore_notes())
+
+    def _model_notes(self) -> Iterator[str]:
+        if self._definition.model.chosen is None or "model" in self._ignore:
+            return
+        todays = model_name(self._definition.model.chosen)
+        recorded: dict[str, None] = {}
+        current = None
+        for event in self._events:
+            if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
+                current = event.settings.model if event.settings else current
+                if event.seq > self._last_fork and current not in (None, todays):
+                    recorded[repr(current)] = None
+        if recorded:
+            yield (
+                f"The model differs: the log's replies came from {' and '.join(recorded)}, and the agent "
+                f"has {todays!r}, which was not tried. To try it, fork the log."
+            )
+
+    def _ignore_notes(self) -> Iterator[str]:
+        if not self._unmet_ignore - self._met_fields:
+            return
+        known = {"state", *_field_names(), *self._met_fields}
+        for event in self._events:
+            known.update(_keys_in(event.to_dict()))
+        for name in sorted(map(str, self._unmet_ignore - known)):
+            close = get_close_matches(name[:100], known, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            yield f"There is no field {name!r} to ignore.{hint}"
 
 
-def _is_about_a_typed_answer(step: steps.Step, recorded: e.Event) -> bool:
+def _field_names() -> set[str]:
+    """List the names that any log may have, even if the one at hand does not."""
+    return {name for kind in (*TABLE, Settings) for name in attrs.fields_dict(kind)}
+
+
+def _keys_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys_in(item)
+
+
+def _showing_the_exception(difference: Difference, recorded: e.Event, today: e.VerdictEvent) -> Difference:
+    """Make a difference say what a hook raised, which matters more than the verdict that it did not give."""
+    recorded_error = recorded.error if isinstance(recorded, e.VerdictEvent) else None
+    return attrs.evolve(
+        difference,
+        path="error",
+        expected=recorded_error and str(recorded_error),
+        actual=f"The hook {today.failed_hook} raised {today.error}",
+    )
+
+
+def _with_usage_of(recorded: e.Event, today: e.Event) -> e.Event:
+    """Take as recorded the tokens of a sub-agent that was ended along with its call."""
+    if isinstance(recorded, e.AfterToolCallEvent) and isinstance(today, e.AfterToolCallEvent):
+        return attrs.evolve(today, usage=recorded.usage)
+    return today
+
+
+def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
+    assert isinstance(writes, e.StateChangedEvent)
+    changes = {key: None if key in keys else value for key, value in writes.changes.items()}
+    return attrs.evolve(writes, changes=FrozenDict(changes))
+
+
+def _is_about_a_typed_answer(step: effects.Step, recorded: e.Event) -> bool:
     """Whether `step` would end the invocation on an answer that the log accepts, refuses or sends back."""
-    answered = isinstance(step, e.AfterInvocationEvent) and step.stop_reason in ("end_turn", "stop_sequence")
+    would_accept = isinstance(step, e.AfterInvocationEvent) and step.stop_reason in ANSWERED
     if isinstance(recorded, e.MessageAddedEvent):
-        return answered or (isinstance(step, e.BeforeTrimEvent) and step.reason == "end")
-    if isinstance(recorded, e.AfterInvocationEvent) and answered:
-        return recorded.output is not None or getattr(recorded.error, "type", None) == "OutputError"
+        return would_accept or (isinstance(step, e.BeforeTrimEvent) and step.reason == "end")
+    if isinstance(recorded, e.AfterInvocationEvent) and would_accept:
+        was_refused = recorded.error is not None and recorded.error.type == "OutputError"
+        return recorded.output is not None or was_refused
     return False

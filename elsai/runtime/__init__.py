@@ -1,1 +1,41 @@
-"""The one async loop: decide, append, publish, perform. Private; start with `runner`."""
+"""The one async loop: decide, append, commit, publish, perform. It is private to elsai.
+
+The rest of the package uses only the names below. To read it, start with `session`, and then `runner`.
+"""
+
+from elsai.core.loop.stopping import StopRequest
+from elsai.runtime.child_logs import child_logs_named_in, delete_with_children, open_child_logs, parent_log_of
+from elsai.runtime.children import AgentTool
+from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.forks import copy_log, fork_log
+from elsai.runtime.hook_runner import CUT_OFF
+from elsai.runtime.log_writer import log_exists_error
+from elsai.runtime.rehearsal import Rehearsal, Rehearsed
+from elsai.runtime.session import Session
+from elsai.runtime.session_state import SessionState
+from elsai.runtime.subscriptions import Subscribers, Subscription
+
+__all__ = [
+    "CUT_OFF",
+    "AgentDefinition",
+    "AgentTool",
+    "CancelIdle",
+    "Command",
+    "Invoke",
+    "Rehearsal",
+    "Rehearsed",
+    "Resume",
+    "Session",
+    "SessionState",
+    "StopRequest",
+    "Subscribers",
+    "Subscription",
+    "child_logs_named_in",
+    "copy_log",
+    "delete_with_children",
+    "fork_log",
+    "log_exists_error",
+    "open_child_logs",
+    "parent_log_of",
+]

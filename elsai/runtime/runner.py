@@ -1,256 +1,369 @@
-"""The loop: ask `decide` for a step, then append it or perform it.
+"""The loop: ask `decide` for a step, then append it if it is an event, or perform it if it is an effect.
 
-Nothing happens in the world before the events that announce it are committed. An exception that gets
-out of here leaves the log as a crash would, so it can be resumed.
+Nothing happens in the world before the events that announce it are committed. Until an effect or a hook
+needs them, events wait, and share a commit. An exception that gets out of here leaves the log as a crash
+would, so it can be resumed.
 """
 
 import asyncio
-import os
+import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ClassVar
 
-from attrs import evolve as changed
-
+from elsai.core import effects
 from elsai.core import events as e
-from elsai.core import steps
 from elsai.core.decide import decide
-from elsai.core.decide_tools import close
+from elsai.core.loop.common import end_with_failure
+from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
+from elsai.core.loop.tools import GiveUp
 from elsai.core.machine import DONE, TRIMMING
-from elsai.core.model import Failure, revive
-from elsai.core.reply import admit_usage
+from elsai.core.model import Failure, to_exception
+from elsai.core.policy import Policy
 from elsai.core.request import request_of
 from elsai.core.result import AgentResult, result_of
 from elsai.core.retry import backoff
-from elsai.core.state import Call
-from elsai.errors import ConfigError, ElsaiError
-from elsai.hooks import HookRegistry
-from elsai.runtime import orders
-from elsai.runtime.batch import Batch
-from elsai.runtime.control import CANCEL, LEAVE, SUSPEND, Control
-from elsai.runtime.journal import Journal
+from elsai.errors import ConfigError
+from elsai.hooks._registry import HookContext, HookTable
+from elsai.runtime.child_logs import require_child_logs
+from elsai.runtime.children import Children, OpenChild
+from elsai.runtime.commands import (
+    CancelIdle,
+    Command,
+    Invoke,
+    Resume,
+    answer_events,
+    opening_event,
+    output_of,
+)
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.hook_runner import HookRunner, HooksLeftUnfinished
+from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.model_call import ModelCall
-from elsai.runtime.orders import Begin, Close, Order, Resume
-from elsai.runtime.recorder import Recorder, Unjudged
-from elsai.runtime.setup import Setup
+from elsai.runtime.running_call import RunContext
+from elsai.runtime.state_writes import SharedValues
+from elsai.runtime.stop import StopSignal
+from elsai.runtime.stream import Stream
 from elsai.runtime.subscriptions import Subscribers
-from elsai.tools._tool import Tool
+from elsai.runtime.tool_inputs import ToolInputs
+from elsai.runtime.tool_runner import ToolRunner
 
-CHILD_GRACE_SECONDS = 5
+logger = logging.getLogger("elsai")
 
 
 class Runner:
-    def __init__(self, setup: Setup, recorder: Recorder, control: Control) -> None:
-        self._setup, self._recorder, self._control = setup, recorder, control
-        self._record = recorder.record
-        self._error: Exception | None = None  # the live exception behind the latest logged failure
-        self._leaving = False
+    """Carries out one command on a log that its session has claimed."""
 
-    async def run(self, order: Order) -> AgentResult[Any]:
-        result = await self._carry_out(order)
-        if self._control.wish is CANCEL and self._state.phase is not DONE:  # it came just as the run paused
-            self._leaving = False
-            return await self._carry_out(Close())
-        return result
+    _policy: Policy
 
-    async def _carry_out(self, order: Order) -> AgentResult[Any]:
-        recorder = self._recorder
+    def __init__(
+        self,
+        command: Command,
+        *,
+        definition: AgentDefinition,
+        writer: LogWriter,
+        hooks: HookTable,
+        subscribers: Subscribers,
+        context: HookContext,
+        stop: StopSignal,
+        stream: Stream | None,
+        open_unknown_child: OpenChild,
+    ) -> None:
+        state = writer.state
+        self._command = command
+        self._definition = definition
+        self._writer = writer
+        self._state = state
+        self._hooks = hooks
+        self._subscribers = subscribers
+        self._stop = stop
+        self._stream = stream
+
+        run = RunContext(state, SharedValues(state), context.invocation_state, stop)
+        self._hook_runner = HookRunner(hooks, context, run.values, stop)
+        self._inputs = ToolInputs(state, {})  # the tools come with `_connect_tools`
+        self._children = Children(run, writer.store, definition, open_unknown_child)
+        self._tool_runner = ToolRunner(run, self._inputs, self._children)
+
+        self._output = output_of(command, definition, state)
+        is_over_already = isinstance(command, Resume) and state.phase is DONE
+        self._only_ends_or_reports = is_over_already or isinstance(command, CancelIdle)
+        self._is_returning = False  # to the caller, with the invocation unfinished
+        self._last_error: Exception | None = None  # the live exception behind the latest logged failure
+
+    async def run(self, seed: e.Event | None) -> None:
+        """Go on until the invocation ends, pauses or is suspended. `seed` is what a new log starts with."""
+        if seed is not None:
+            await self._record(seed)
+            await self._commit()
+        if self._hook_runner.has_pending_hooks or not self._only_ends_or_reports:
+            await self._connect_tools()
+        needs_model = not self._only_ends_or_reports
+        self._policy = self._definition.policy(self._inputs.tools, self._output, needs_model=needs_model)
         try:
-            await recorder.open(force=order.force, after=order.after)
-            self._state = state = recorder.state
-            output = orders.output_of(order, state)
-            closing = isinstance(order, Close) or (isinstance(order, Resume) and state.phase is DONE)
-            recorder.tools = {} if closing and not recorder.awaits_hooks() else await self._connect()
-            self._policy = self._setup.policy(recorder.tools, output, closing=closing)
-            shared = recorder.context.invocation_state
-            self._batch = Batch(state, recorder.tools, self._control, shared, recorder.journal.store)
-            try:
-                with suppress(Unjudged):
-                    await self._begin(order)
-                    await self._loop()
-                await recorder.commit()
-            finally:
-                self._batch.abandon("interrupted")
+            with suppress(HooksLeftUnfinished):
+                await self._start_or_resume()
+                await self._loop()
+            await self._commit()
         finally:
-            await recorder.close()
-            await recorder.drain()
-        if state.phase is DONE and state.run.error is not None and not closing:
-            raise self._exception(state.run.error)
+            self._tool_runner.abandon()
+
+    def result(self) -> AgentResult[Any]:
+        """Give the result of `run`, or raise the error that it ended the invocation with."""
+        failure = self._state.ending.error
+        if self._state.phase is DONE and failure is not None and not self._only_ends_or_reports:
+            raise self._exception_behind(failure)
         try:
-            return result_of(state, output.decode) if output else result_of(state)
+            return result_of(self._state, self._output.decode) if self._output else result_of(self._state)
         except ValueError as error:
             raise ConfigError(f"The logged answer does not fit this output_type: {error}") from None
 
-    async def _connect(self) -> dict[str, Tool]:
-        with self._control.interruptible(LEAVE):
-            return await self._setup.connect()
-        return {}  # the run is about to be cancelled
-
-    async def _begin(self, order: Order) -> None:
-        state, recorder = self._state, self._recorder
-        if isinstance(order, Begin):
-            await self._record(orders.opening(order, state, recorder.hooks._table))
-        elif isinstance(order, Close) or (self._control.wish >= LEAVE and state.phase is not DONE):
-            if isinstance(order, Resume) and self._control.wish is LEAVE:
-                return
-            self._control.cancel()
-            await recorder.withhold_unguarded()
-            await recorder.judge_again()
-        else:
-            answers = orders.answers(order, state, recorder.tools)
-            if not state.invocation:
-                raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
-            if state.phase is DONE or not (answers or recorder.awaits_hooks() or not self._paused()):
-                return
-            if answers:
-                store = recorder.journal.store
-                await recorder.off_loop(partial(orders.require_children, answers, state, store))
-            await self._record(e.ResumedEvent(metadata=order.metadata))
-            await recorder.judge_again()
-            for answer in answers:
-                await self._record(answer)
-
     async def _loop(self) -> None:
-        state, policy, control, recorder = self._state, self._policy, self._control, self._recorder
-        while state.phase is not DONE and not self._leaving:
-            if control.wish and (not state.run.cancelled or self._batch.jobs):
-                await self._stop()
+        state = self._state
+        while state.phase is not DONE and not self._is_returning:
+            if self._stop.request and not self._has_stopped_everything():
+                await self._act_on_stop_request()
                 continue
+
             try:
-                step = decide(state, policy)
+                step = decide(state, self._policy)
             except Exception as error:  # from a user's conversation manager or output type
-                self._error = error
-                step = e.AfterInvocationEvent(stop_reason="error", error=Failure.of(error))
+                self._last_error = error
+                step = end_with_failure(Failure.of(error))
+
             if not isinstance(step, e.Event):
                 await self._PERFORM[type(step)](self, step)
-            elif type(step) in recorder.hooks._table:
-                await recorder.record(step)
+            elif type(step) is e.AfterToolCallEvent:
+                await self._close_call(step)
+            elif type(step) in self._hooks:
+                await self._record(step)
             else:
-                recorder.journal.append(step)
-        await self._recorder.mark_judged()
+                self._writer.append(step)  # all that `_record` would do, without the cost of a coroutine
+        await self._note_that_hooks_finished()
 
-    async def _call_model(self, _: steps.CallModel) -> None:
-        if not await self._ready():
+    # Recording events
+
+    async def _record(self, *events: e.Event) -> None:
+        """Append events that belong in one commit, and run their hooks."""
+        has_hooks = False
+        for event in events:
+            self._writer.append(event)
+            has_hooks = has_hooks or type(event) in self._hooks
+        if has_hooks:
+            await self._commit_and_run_hooks(events)
+
+    async def _commit_and_run_hooks(self, events: Sequence[e.Event]) -> None:
+        await self._commit()
+        for event in events:
+            if type(event) in self._hooks and (outcome := await self._hook_runner.run(event, self._inputs)):
+                await self._record(*outcome)
+
+    async def _commit(self) -> None:
+        """Store the appended events, and only then show them to subscribers and to the stream's reader."""
+        if not self._writer.uncommitted:
             return
-        state, control = self._state, self._control
-        summary = state.phase is TRIMMING
-        stream = None if summary else self._recorder.stream
-        call = ModelCall(self._setup.model_for(summary=summary), control, stream)
+        events = await self._writer.commit_async(self._stop)
+        self._subscribers.publish(events)
+        if self._stream is not None:
+            self._stream.publish(events)
+        if self._subscribers.are_working:
+            with self._stop.scope(StopRequest.CALLER_GONE):
+                await self._subscribers.drain(only_full_queues=True)
+
+    async def _commit_before_effect(self) -> None:
+        """Commit, and let the stream's reader see it, who may well answer with a request to stop."""
+        await self._commit()
+        if self._stream is not None:
+            with self._stop.scope(StopRequest.SUSPEND):
+                await self._stream.wait_for_reader()
+
+    async def _rerun_pending_hooks(self) -> None:
+        """After a crash, give hooks the event that was neither ruled nor acted on, or else withhold it."""
+        event = self._state.awaiting_verdict
+        if event is None:
+            return
+        if self._hook_runner.lacks_a_guard:
+            logger.warning(
+                "Log %r is cancelled: event %d was meant for a hook on %s, and this agent has none.",
+                self._state.session_id,
+                event.seq,
+                type(event).__name__,
+            )
+            await self._record(*self._hook_runner.withhold())
+        else:
+            await self._commit_and_run_hooks([event])
+
+    async def _note_that_hooks_finished(self) -> None:
+        """Log an empty verdict, where no later event will show a resume that it need not repeat them."""
+        event = self._state.awaiting_verdict
+        if event is not None and self._hook_runner.has_pending_hooks:
+            await self._record(e.VerdictEvent(subject=event.seq))
+
+    # Beginning
+
+    async def _connect_tools(self) -> None:
+        """If a request to stop cuts this short, the run goes no further than its cancelling."""
+        with self._stop.scope(StopRequest.CALLER_GONE):
+            self._inputs.tools = await self._definition.connect_tools()
+
+    async def _start_or_resume(self) -> None:
+        command = self._command
+        if isinstance(command, Invoke):
+            await self._record(opening_event(command, self._state, self._hooks))
+            return
+
+        is_unfinished = self._state.phase is not DONE
+        action = stop_action(self._stop.request, self._state) if is_unfinished else StopAction.CONTINUE
+        if isinstance(command, CancelIdle) or action is StopAction.CANCEL:
+            self._stop.cancel()
+            await self._rerun_pending_hooks()
+        elif action is StopAction.LEAVE_PAUSED:
+            raise HooksLeftUnfinished
+        else:
+            await self._resume(command)
+
+    async def _resume(self, command: Resume) -> None:
+        state = self._state
+        answers = answer_events(command, state, self._inputs)
+        if not state.invocation:
+            raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
+        if state.phase is DONE or (not answers and self._only_waits_for_answers()):
+            return
+        if answers:
+            store = self._writer.store
+            await self._stop.call_store(store, partial(require_child_logs, answers, state, store))
+
+        await self._record(e.ResumedEvent(metadata=command.metadata))
+        await self._rerun_pending_hooks()
+        for answer in answers:
+            await self._record(answer)
+
+    def _only_waits_for_answers(self) -> bool:
+        if self._hook_runner.has_pending_hooks or not self._state.batch.has_questions:
+            return False
+        return isinstance(decide(self._state, self._policy), effects.Pause)
+
+    # Effects
+
+    async def _call_model(self, _: effects.CallModel) -> None:
+        await self._commit_before_effect()
+        if self._stop.request:
+            return
+
+        is_summary = self._state.phase is TRIMMING
+        stream = None if is_summary else self._stream
+        call = ModelCall(self._definition.model_for(summary=is_summary), self._stop, stream)
         try:
-            with control.interruptible(SUSPEND):
-                await call.listen(request_of(state))
-                if stream is not None:
-                    await stream.drained()
-            event = None if call.response is None else call.replied(call.response)
+            with self._stop.scope(StopRequest.SUSPEND):
+                await call.run(request_of(self._state))
+            event = call.reply_event()
         except Exception as error:
-            self._error, event = error, call.broke_off(error)
+            self._last_error = error
+            event = call.failure_event(error)
+
         if event is not None:
             await self._record(event)
-        elif control.wish is not SUSPEND:
-            await self._record(e.CancelRequestedEvent(), call.broke_off())
+        elif stop_action(self._stop.request, self._state) is not StopAction.SUSPEND:
+            await self._record(e.CancelRequestedEvent(), call.cancelled_event())
         elif stream is not None:
             stream.reset()
 
-    async def _plan_retry(self, step: steps.PlanRetry) -> None:
-        delay = backoff(step.strategy, step.failure, step.failures, random.random())
-        await self._record(e.BeforeRetryEvent(attempt=step.failures, delay=delay))
+    async def _plan_retry(self, step: effects.PlanRetry) -> None:
+        delay = backoff(step.strategy, step.failure, step.failed_attempts, random.random())
+        await self._record(e.BeforeRetryEvent(attempt=step.failed_attempts, delay=delay))
 
-    async def _sleep(self, step: steps.Sleep) -> None:
-        if await self._ready():
-            with self._control.interruptible(SUSPEND):
-                await asyncio.sleep((step.until - datetime.now(UTC)).total_seconds())
-            if not self._control.interrupted:
-                await self._record(e.AfterRetryEvent())
-
-    async def _check_call(self, step: steps.CheckCall) -> None:
-        await self._record(self._batch.check(step.call))
-
-    async def _start_call(self, step: steps.StartCall) -> None:
-        call = step.call
-        if call.tool_use["name"] not in self._policy.tools:  # resumed by an agent that lacks it
-            return await self._check_call(steps.CheckCall(call))
-        key = call.key or os.urandom(16).hex()
-        self._batch.prepare(call, key)
-        return await self._record(
-            e.ToolStartedEvent(call=call.index, tool_use=call.tool_use, idempotency_key=key)
-        )
-
-    async def _await_calls(self, _: object = None) -> None:
-        batch = self._batch
-        if self._state.run.error is not None:
-            batch.skip_prepared("failed")
-        if not batch.finished:
-            await self._ready()
-            if self._control.wish >= LEAVE:
-                return
-            batch.launch()
-            with self._control.interruptible(LEAVE):
-                await batch.wait()
-        await self._collect()
-
-    async def _pause(self, _: steps.Pause) -> None:
-        self._leaving = True
-
-    async def _stop(self) -> None:
-        """Act on a request to suspend or cancel."""
-        wish, batch, run = self._control.wish, self._batch, self._state.run
-        if wish is SUSPEND:
-            if batch.jobs:
-                batch.suspend_children()
-                await self._await_calls()
-            else:
-                self._leaving = True
+    async def _sleep(self, step: effects.Sleep) -> None:
+        await self._commit_before_effect()
+        if self._stop.request:
             return
-        await self._collect()
-        self._leaving = wish is not CANCEL and bool(self._state.interrupts())
-        if not (self._leaving or run.cancelled):
-            await self._record(e.CancelRequestedEvent())
-        if children := batch.abandon("cancelled"):
-            await asyncio.wait(children, timeout=CHILD_GRACE_SECONDS)
-        await self._collect()
-        for call in [call for call in run.open.values() if call.key and run.cancelled]:
-            await self._cancel_child(call)
+        with self._stop.scope(StopRequest.SUSPEND) as scope:
+            await asyncio.sleep((step.until - datetime.now(UTC)).total_seconds())
+        if not scope.was_interrupted:
+            await self._record(e.AfterRetryEvent())
 
-    async def _cancel_child(self, call: Call) -> None:
-        """If the call is a sub-agent that is paused or was cut off, end its log too."""
-        log = call.child_log(self._state.session_id)
-        journal, control = Journal(self._recorder.journal.store, log), Control()
-        recorder = Recorder(journal, Subscribers(), HookRegistry(), self._recorder.context, control, None)
-        with suppress(ElsaiError):  # the parent must end, whatever has become of the child
-            await Runner(changed(self._setup, manager=None), recorder, control).run(Close())
-        if (child := getattr(recorder, "state", None)) and child.seq:
-            usage = admit_usage(child.run.tally.usage)
-            await self._record(changed(close(call, "cancelled", started=True), child=log, usage=usage))
+    async def _check_call(self, step: effects.CheckCall) -> None:
+        event = self._inputs.check(self._state.batch.calls[step.call])
+        if isinstance(event, e.AfterToolCallEvent):
+            await self._close_call(event)
+        else:
+            await self._record(event)
 
-    async def _collect(self) -> None:
-        batch = self._batch
-        while batch.finished:
-            await self._record(*batch.collect())
+    async def _start_call(self, step: effects.StartCall) -> None:
+        call = self._state.batch.calls[step.call]
+        if call.tool_use["name"] in self._inputs.tools:
+            await self._record(self._tool_runner.prepare(call))
+        else:  # it was resumed by an agent that lacks the tool, and checking it says so
+            await self._check_call(effects.CheckCall(step.call))
 
-    async def _ready(self) -> bool:
-        """Commit before an effect, and say whether it should still happen."""
-        await self._recorder.commit()
-        if self._recorder.stream is not None:
-            with self._control.interruptible(SUSPEND):
-                await self._recorder.stream.drained()
-        return not self._control.wish
+    async def _await_calls(self, _: effects.AwaitCalls) -> None:
+        tool_runner = self._tool_runner
+        if self._state.ending.error is not None:
+            tool_runner.skip_prepared(GiveUp.FAILED)
+        if not tool_runner.finished:
+            await self._commit_before_effect()
+            if self._stop.request >= StopRequest.CALLER_GONE:
+                return
+            tool_runner.launch_prepared()
+            with self._stop.scope(StopRequest.CALLER_GONE):
+                await tool_runner.wait()
+        await self._record_finished_calls()
 
-    def _paused(self) -> bool:
-        return bool(self._state.interrupts()) and isinstance(decide(self._state, self._policy), steps.Pause)
-
-    def _exception(self, failure: Failure) -> Exception:
-        live = (error for error in (self._recorder.hook_error, self._error) if error is not None)
-        return next((error for error in live if Failure.of(error) == failure), None) or revive(failure)
+    async def _pause(self, _: effects.Pause) -> None:
+        self._is_returning = True
 
     _PERFORM: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
-        steps.CallModel: _call_model,
-        steps.PlanRetry: _plan_retry,
-        steps.Sleep: _sleep,
-        steps.CheckCall: _check_call,
-        steps.StartCall: _start_call,
-        steps.AwaitCalls: _await_calls,
-        steps.Pause: _pause,
+        effects.CallModel: _call_model,
+        effects.PlanRetry: _plan_retry,
+        effects.Sleep: _sleep,
+        effects.CheckCall: _check_call,
+        effects.StartCall: _start_call,
+        effects.AwaitCalls: _await_calls,
+        effects.Pause: _pause,
     }
+
+    async def _record_finished_calls(self) -> None:
+        while self._tool_runner.finished:
+            await self._record(*await self._tool_runner.take_events())
+
+    async def _close_call(self, event: e.AfterToolCallEvent) -> None:
+        """Record the result of a call that is not running, and first end the sub-agent that it may have."""
+        if self._children.may_have_child(self._state.batch.calls[event.call]):
+            await self._commit()
+            event = await self._children.end_child(event)
+        await self._record(event)
+
+    # Stopping
+
+    def _has_stopped_everything(self) -> bool:
+        """Whether the cancel is logged and no tool runs, so that `decide` can see to the rest."""
+        return self._state.ending.cancelled and self._tool_runner.is_idle
+
+    async def _act_on_stop_request(self) -> None:
+        if stop_action(self._stop.request, self._state) is StopAction.SUSPEND:
+            await self._suspend()
+            return
+
+        await self._record_finished_calls()  # first, since a sub-agent among them may have asked something
+        if stop_action(self._stop.request, self._state) is StopAction.LEAVE_PAUSED:
+            self._is_returning = True
+        elif not self._state.ending.cancelled:
+            await self._record(e.CancelRequestedEvent())
+        await self._tool_runner.cancel_all()
+        await self._record_finished_calls()
+
+    async def _suspend(self) -> None:
+        if self._tool_runner.is_idle:
+            self._is_returning = True
+        else:
+            self._tool_runner.suspend_children()
+            await self._await_calls(effects.AwaitCalls())
+
+    def _exception_behind(self, failure: Failure) -> Exception:
+        """Give the exception that a logged failure was made from, or else one like it."""
+        for error in (*self._hook_runner.errors, self._last_error):
+            if error is not None and Failure.of(error) == failure:
+                return error
+        return to_exception(failure)

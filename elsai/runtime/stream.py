@@ -1,7 +1,7 @@
 """The buffer between a run and the reader of `stream_async`.
 
-Deltas pile up to `LIMIT` before the run waits, because handing over one at a time costs ten times more.
-The run also waits for the reader before each effect, so a reader who cancels on seeing a call stops it.
+Deltas pile up before the run waits, because handing over one at a time costs ten times more. The run also
+waits for the reader before each effect, so a reader who cancels on seeing a call stops it.
 """
 
 import asyncio
@@ -12,62 +12,81 @@ from typing import Any
 from elsai.core import events as e
 from elsai.core.verdicts import Replace, Retry, Stop
 
-LIMIT = 128
+MAX_BUFFERED_ITEMS = 128
 
 
 class Stream:
-    def __init__(self, *, events: bool) -> None:
-        self.items: deque[dict[str, Any]] = deque()
-        self.provisional = False  # deltas have been sent whose reply is not yet in the history
-        self._events = events
-        self._closed = False
-        self._reader: asyncio.Future[None] | None = None
-        self._writer: asyncio.Future[None] | None = None
+    """The items that a reader has yet to take. With `with_events`, the log's events are among them."""
 
-    def put(self, item: dict[str, Any]) -> None:
+    def __init__(self, *, with_events: bool) -> None:
+        self.items: deque[dict[str, Any]] = deque()
+        self._with_events = with_events
+        self._has_open_reply = False  # deltas have been sent whose reply is not yet in the history
+        self._is_closed = False
+        self._waiting_reader: asyncio.Future[None] | None = None
+        self._waiting_run: asyncio.Future[None] | None = None
+
+    def put_delta(self, item: dict[str, Any]) -> None:
+        """Add a piece of a reply that may yet be taken back."""
+        self._has_open_reply = True
         self.items.append(item)
-        if self._reader is not None:
+        if self._waiting_reader is not None:
             self._wake_reader()
 
     def reset(self) -> None:
-        if self.provisional:
-            self.provisional = False
-            self.put({"reset": True})
+        """Tell the reader to drop the deltas since the last message, if there are any."""
+        if self._has_open_reply:
+            self._has_open_reply = False
+            self._put({"reset": True})
 
     def publish(self, events: Iterable[e.Event]) -> None:
+        """Add the items that the events of a commit stand for."""
         for event in events:
-            if self._events:
-                self.put({"event": event})
-            match event:
-                case e.MessageAddedEvent():
-                    self.provisional = False
-                    self.put({"message": event.message})
-                case e.AfterModelCallEvent(error=error) if error is not None:
-                    self.reset()
-                case e.VerdictEvent(error=error, rulings=rulings):
-                    if error or any(isinstance(r.verdict, Replace | Retry | Stop) for r in rulings):
-                        self.reset()
+            if self._with_events:
+                self._put({"event": event})
+            if isinstance(event, e.MessageAddedEvent):
+                self._has_open_reply = False
+                self._put({"message": event.message})
+            elif _takes_back_the_reply(event):
+                self.reset()
 
-    async def drained(self) -> None:
+    async def wait_for_reader(self) -> None:
         """Wait until the reader has taken everything and asks for more."""
-        if self._reader is None and not self._closed:
-            self._writer = asyncio.get_running_loop().create_future()
-            await self._writer
+        if self._waiting_reader is None and not self._is_closed:
+            self._waiting_run = asyncio.get_running_loop().create_future()
+            await self._waiting_run
 
-    async def more(self) -> bool:
-        """Wait for items. False when there will be none."""
-        if not self._closed:
-            if self._writer is not None and not self._writer.done():
-                self._writer.set_result(None)
-            self._reader = asyncio.get_running_loop().create_future()
-            await self._reader
+    async def wait_for_items(self) -> bool:
+        """Wait until there are items, and give false when there will be none."""
+        if not self._is_closed:
+            _wake(self._waiting_run)
+            self._waiting_reader = asyncio.get_running_loop().create_future()
+            await self._waiting_reader
         return bool(self.items)
 
-    def close(self, *_: object) -> None:
-        self._closed = True
+    def close(self) -> None:
+        """Tell the reader that the run has ended."""
+        self._is_closed = True
+        self._wake_reader()
+
+    def _put(self, item: dict[str, Any]) -> None:
+        self.items.append(item)
         self._wake_reader()
 
     def _wake_reader(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader is not None and not reader.done():
-            reader.set_result(None)
+        _wake(self._waiting_reader)
+        self._waiting_reader = None
+
+
+def _wake(waiting: asyncio.Future[None] | None) -> None:
+    if waiting is not None and not waiting.done():
+        waiting.set_result(None)
+
+
+def _takes_back_the_reply(event: e.Event) -> bool:
+    if isinstance(event, e.AfterModelCallEvent):
+        return event.error is not None
+    if isinstance(event, e.VerdictEvent):
+        is_overruled = any(isinstance(ruling.verdict, Replace | Retry | Stop) for ruling in event.rulings)
+        return is_overruled or event.error is not None
+    return False

@@ -3,136 +3,232 @@
 import asyncio
 import inspect
 import logging
-import threading
 from collections import deque
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import TypeAlias
 
+from attrs import define
+
+from elsai._loops import is_being_cancelled, run_sync, running_loop
+from elsai._threads import ForkSafeLock
 from elsai.core.events import Event, type_name
+from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook
-from elsai.runtime.bridge import run_sync, running_loop
 
 QUEUE_LIMIT = 256
 
+ReadAfter: TypeAlias = Callable[[int], Iterator[Event]]
+"""Reads the stored events past a `seq`."""
+
 logger = logging.getLogger("elsai")
+_lock = ForkSafeLock()  # never held while a subscriber runs, so one serves all
 
 
 class Subscription:
     """The handle that `Agent.subscribe` returns."""
 
-    def __init__(self, owner: "Subscribers", subscriber: Hook, after: int | None) -> None:
-        self._owner, self._subscriber = owner, subscriber
-        self._seen = after  # None for one that wants only what this agent writes
-        self._backlog: list[Event] | None = None if after is None else []  # held while it catches up
-        self._queue: deque[tuple[Event, Awaitable[object]]] = deque()
-        self._worker: asyncio.Task[None] | None = None
-        self._closed = False
+    def __init__(self, on_close: Callable[[], None]) -> None:
+        self._on_close = on_close
 
     def close(self) -> None:
         """Stop getting events. Those already queued are still delivered."""
-        self._closed = True
-        self._owner.remove(self)
+        self._on_close()
 
-    def _offer(self, events: Iterable[Event]) -> None:
-        if self._backlog is not None:
-            with self._owner.lock:
-                if self._backlog is not None:
-                    self._backlog += events
-                    return
-        self._deliver(events)
 
-    def _catch_up(self, stored: Iterable[Event]) -> None:
-        self._deliver(stored)
-        while True:
-            with self._owner.lock:
-                held, self._backlog = self._backlog, [] if self._backlog else None
-            if not held:
-                return
-            self._deliver(held)
+@define(eq=False)
+class _Subscriber:
+    """A callback. A template shares it with the sessions made from it, so closing it ends it for all."""
 
-    def _deliver(self, events: Iterable[Event]) -> None:
-        subscriber = self._subscriber
+    hook: Hook
+    is_closed: bool = False
+
+
+class _Feed:
+    """Gives one subscriber the events that this session writes. An async one gets them through a queue."""
+
+    def __init__(self, subscriber: _Subscriber, working: "set[_Feed]") -> None:
+        self.subscriber = subscriber
+        self.queue: deque[tuple[Event, Awaitable[object]]] = deque()
+        self.worker: asyncio.Task[None] | None = None
+        self._working = working
+
+    def offer(self, events: Iterable[Event]) -> None:
+        """Call the subscriber on each event that it asked for."""
+        hook = self.subscriber.hook
         for event in events:
-            if self._seen is not None:
-                if event.seq <= self._seen:
-                    continue
-                self._seen = event.seq
-            if isinstance(event, subscriber.types) and not self._closed:
-                try:
-                    outcome = subscriber.callback(event)
-                except Exception:
-                    report(subscriber, event)
-                else:
-                    if outcome is not None and inspect.isawaitable(outcome):
-                        self._queue.append((event, outcome))
-        if self._queue and (self._worker is None or self._worker.done()):
-            if (loop := running_loop()) is None:
-                run_sync(self._work)
-            else:
-                self._worker = loop.create_task(self._work())
-                self._owner.working.add(self)
+            if self.subscriber.is_closed or not isinstance(event, hook.types):
+                continue
+            try:
+                outcome = hook.callback(event)
+            except (Exception, asyncio.CancelledError):
+                report_failure(hook, event)
+                continue
+            if outcome is not None and inspect.isawaitable(outcome):
+                self.queue.append((event, outcome))
+        if self.queue:
+            self._start_worker()
+
+    def _start_worker(self) -> None:
+        if self.worker is not None and not self.worker.done():
+            return
+        loop = running_loop()
+        if loop is None:
+            run_sync(self._work)
+        else:
+            self.worker = loop.create_task(self._work())
+            self._working.add(self)
 
     async def _work(self) -> None:
         try:
-            while self._queue:
-                event, outcome = self._queue.popleft()
+            while self.queue:
+                event, outcome = self.queue.popleft()
                 try:
                     await outcome
-                except Exception:
-                    report(self._subscriber, event)
+                except (Exception, asyncio.CancelledError) as error:
+                    if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
+                        raise
+                    report_failure(self.subscriber.hook, event)
         finally:
-            self._owner.working.discard(self)
+            self._working.discard(self)
+
+
+class _Follower(_Feed):
+    """Gives one subscriber every event of the log past some `seq`, whoever wrote it, once."""
+
+    def __init__(self, subscriber: _Subscriber, working: set[_Feed], after: int) -> None:
+        super().__init__(subscriber, working)
+        self._seen_seq = after
+        self._seen_time: datetime | None = None
+        self._held: list[Event] | None = []  # new events wait here until it has had the stored ones
+
+    def offer(self, events: Iterable[Event]) -> None:
+        """Deliver the events that it has not had, unless older ones must come first."""
+        with _lock:
+            if self._held is not None:
+                self._held += events
+                return
+        super().offer(self._unseen(events))
+
+    def catch_up(self, read: ReadAfter) -> None:
+        """Deliver the stored events, and then those that were published meanwhile."""
+        events: Iterable[Event] = read(self._seen_seq)
+        while True:
+            super().offer(self._unseen(events))
+            with _lock:
+                if not self._held:
+                    self._held = None
+                    return
+                events = self._held
+                self._held = []
+
+    def read_missed(self, read: ReadAfter, state: State) -> list[Event]:
+        """Read what other writers have stored. If the log was deleted and begun again, that is all of it."""
+        if self._seen_time is None:
+            return list(read(self._seen_seq)) if self._seen_seq < state.seq else []
+        if self._seen_seq == state.seq and self._seen_time == state.time:
+            return []
+        events = list(read(self._seen_seq - 1))
+        if events and events[0].time == self._seen_time:
+            return events
+        self._seen_seq = 0
+        self._seen_time = None
+        return list(read(0))
+
+    def _unseen(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            if event.seq > self._seen_seq:
+                self._seen_seq = event.seq
+                self._seen_time = event.time
+                yield event
+
+
+Missed: TypeAlias = list[tuple[_Feed, list[Event]]]
 
 
 class Subscribers:
-    def __init__(self, subscribers: Iterable[Hook] = ()) -> None:
-        self.lock = threading.Lock()
-        self.working: set[Subscription] = set()
-        self._all: tuple[Subscription, ...] = ()
-        for subscriber in subscribers:
-            self.add(subscriber)
+    """The subscribers of one session."""
 
-    def add(self, subscriber: Hook, after: int | None = None, stored: Iterable[Event] = ()) -> Subscription:
-        """`stored` must be read lazily: whatever it misses is then certain to be published."""
-        if subscriber.takes_context:
-            raise ConfigError(f"The subscriber {subscriber.name} must take only the event.")
-        subscription = Subscription(self, subscriber, after)
-        with self.lock:
-            self._all += (subscription,)
-        if after is not None:
-            try:
-                subscription._catch_up(stored)
-            except BaseException:
-                subscription.close()
-                raise
+    def __init__(self, hooks: Iterable[Hook] = ()) -> None:
+        self._working: set[_Feed] = set()
+        self._feeds: tuple[_Feed, ...] = ()
+        for hook in hooks:
+            self.add(hook)
+
+    def copy(self) -> "Subscribers":
+        """Give the same subscribers, for a session on another log."""
+        return Subscribers.sharing(feed.subscriber for feed in self._feeds)
+
+    @classmethod
+    def sharing(cls, subscribers: Iterable[_Subscriber]) -> "Subscribers":
+        """Give feeds of their own to subscribers that another session has too."""
+        made = cls()
+        made._feeds = tuple(_Feed(subscriber, made._working) for subscriber in subscribers)
+        return made
+
+    def add(self, hook: Hook) -> Subscription:
+        """Add a subscriber to what this session writes from now on."""
+        return self._add(_Feed(_subscriber_of(hook), self._working))
+
+    def follow(self, hook: Hook, after: int, read: ReadAfter) -> Subscription:
+        """Add a subscriber to the whole log, and first give it the stored events past `after`."""
+        follower = _Follower(_subscriber_of(hook), self._working, after)
+        subscription = self._add(follower)  # before reading, so that whatever the read misses is published
+        try:
+            follower.catch_up(read)
+        except BaseException:
+            subscription.close()
+            raise
         return subscription
 
-    def remove(self, subscription: Subscription) -> None:
-        with self.lock:
-            self._all = tuple(other for other in self._all if other is not subscription)
-
     def publish(self, events: Sequence[Event]) -> None:
-        for subscription in self._all:
-            subscription._offer(events)
+        """Give every subscriber the events of a commit."""
+        for feed in self._feeds:
+            feed.offer(events)
 
-    def oldest_seen(self) -> int | None:
-        """How far the subscribers that follow the whole log have got."""
-        return min((s._seen for s in self._all if s._seen is not None), default=None)
+    def read_missed(self, read: ReadAfter, state: State) -> Missed:
+        """Read what those who follow the whole log have missed of it. This blocks."""
+        return [(feed, feed.read_missed(read, state)) for feed in self._feeds if isinstance(feed, _Follower)]
 
-    def publish_missed(self, events: Sequence[Event]) -> None:
-        """Events that another writer stored."""
-        for subscription in self._all:
-            if subscription._seen is not None:
-                subscription._offer(events)
+    def publish_missed(self, missed: Missed) -> None:
+        """Deliver what `read_missed` gave."""
+        for feed, events in missed:
+            feed.offer(events)
 
-    async def drain(self, over: int = -1) -> None:
-        """Wait for the async subscribers that have more than `over` events queued."""
+    @property
+    def are_working(self) -> bool:
+        """Whether an async subscriber has events that it has not finished with."""
+        return bool(self._working)
+
+    async def drain(self, *, only_full_queues: bool = False) -> None:
+        """Wait for the async subscribers on this event loop to finish with their events."""
         loop = asyncio.get_running_loop()
-        for subscription in list(self.working):
-            worker = subscription._worker
-            if worker is not None and worker.get_loop() is loop and len(subscription._queue) > over:
-                await asyncio.wait([worker])
+        for feed in list(self._working):
+            has_room = len(feed.queue) <= QUEUE_LIMIT
+            if only_full_queues and has_room:
+                continue
+            if feed.worker is not None and feed.worker.get_loop() is loop:
+                await asyncio.wait([feed.worker])
+
+    def _add(self, feed: _Feed) -> Subscription:
+        with _lock:
+            self._feeds += (feed,)
+        return Subscription(partial(self._remove, feed))
+
+    def _remove(self, feed: _Feed) -> None:
+        feed.subscriber.is_closed = True
+        with _lock:
+            self._feeds = tuple(other for other in self._feeds if other is not feed)
 
 
-def report(callback: Hook, event: Event) -> None:
-    logger.exception("%s failed on event %d (%s)", callback.name, event.seq, type_name(event))
+def _subscriber_of(hook: Hook) -> _Subscriber:
+    if hook.takes_context:
+        raise ConfigError(f"The subscriber {hook.name} must take only the event.")
+    return _Subscriber(hook)
+
+
+def report_failure(hook: Hook, event: Event) -> None:
+    """Log the exception being handled, which came from a callback that only observes."""
+    logger.exception("%s failed on event %d (%s)", hook.name, event.seq, type_name(event))

@@ -14,7 +14,7 @@ from elsai import models, subscribers, tools
 from elsai.agent import Agent, AgentConfig, ModelRetryStrategy
 from elsai.agent import conversation_manager as managers
 from elsai.core.limits import merge_limits
-from elsai.core.messages import admit_history
+from elsai.core.messages import freeze_history
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.models._model import PROVIDERS, as_model, build, option_names
@@ -147,7 +147,7 @@ class Loader:
                 kind, options = _typed(value)
                 return SequentialToolExecutor() if kind == "sequential" else ConcurrentToolExecutor(**options)
             case "messages", _:
-                return admit_history(value, "It")
+                return freeze_history(value, "It")
             case "output_schema" | "output_type", _:
                 if isinstance(value, str):
                     value = (

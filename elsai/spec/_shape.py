@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import Factory, frozen
 
-from elsai.core.steps import OnCrash
+from elsai.core.policy import OnCrash
 
 
 @frozen(kw_only=True)

@@ -18,7 +18,7 @@ import attrs
 import msgspec
 
 from elsai.core import events as e
-from elsai.core.codec import VERSION, fields_of, from_fields
+from elsai.core.codec import VERSION
 from elsai.core.frozen import FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.messages import tool_uses
@@ -95,7 +95,7 @@ class RowWriter:
         return Row(*heading, self.checksum, data)
 
     def _fields(self, event: e.Event) -> dict[str, Any]:
-        fields = fields_of(event)
+        fields = e.event_codec().fields_of(event)
         if self._payloads and type(event) is not e.UnknownEvent:
             for name in _SHARED_FIELDS:
                 if name in fields:
@@ -155,7 +155,7 @@ class RowReader:
                 if kind in _TYPES_WITH_SHARED_FIELDS:
                     self._put_payloads_back(fields)
                 header = (seq, time, phase, self._session_id, invocation)
-                event = from_fields(kind, header, fields, row.version)
+                event = e.event_codec().from_fields(kind, header, fields, row.version)
                 if isinstance(event, _ENDS_TURN):
                     self._payloads = []
                 self._payloads += _payloads(event)

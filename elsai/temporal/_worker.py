@@ -9,11 +9,12 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from elsai.agent import Agent
+from elsai._threads import in_io_thread
+from elsai.agent._agent import Agent, instance_of
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import ConfigError
+from elsai.temporal._activity import RunActivity
 from elsai.temporal._inbox import Inbox
-from elsai.temporal._shift import Shift
 from elsai.temporal._workflow import DRIVE, HEARTBEAT_TIMEOUTS, LogWorkflow, connect, queue_of
 
 
@@ -31,41 +32,43 @@ async def serve(
     """
     check_count("concurrency", concurrency)
     check_seconds("heartbeat_timeout", heartbeat_timeout)
-    served = [(queue_of(agent.name), agent, Inbox(agent.store)) for agent in agents]
-    if not served or len({queue for queue, _, _ in served}) < len(served):
+    served = list(agents)
+    queues = {queue_of(agent.name) for agent in served}
+    inboxes = [Inbox(agent.store) for agent in served]
+    if not served or len(queues) < len(served):
         raise ConfigError("A worker needs at least one agent, and each must have its own name.")
-    for _, _, inbox in served:  # a wrong address should fail now, and not in every run
-        await asyncio.to_thread(inbox.extras.write, "SELECT 1", ())
-    client, stopping = await connect(temporal), asyncio.Event()
-    workers = []
-    for queue, agent, inbox in served:
+    for inbox in inboxes:  # a wrong address should fail now, and not in every run
+        await in_io_thread(inbox.extras.write, "SELECT 1", ())
+
+    client = await connect(temporal)
+    stopping = asyncio.Event()
+    running = {}
+    for agent, inbox in zip(served, inboxes, strict=True):
+        queue = queue_of(agent.name)
         HEARTBEAT_TIMEOUTS[queue] = heartbeat_timeout
-        workers.append(
-            Worker(
-                client,
-                task_queue=queue,
-                workflows=[LogWorkflow],
-                activities=[_driving(agent, inbox, stopping)],
-                max_concurrent_activities=concurrency,
-                max_cached_workflows=0,  # a cached workflow's next task would wait for a dead worker
-                max_heartbeat_throttle_interval=timedelta(seconds=heartbeat_timeout / 4),
-                graceful_shutdown_timeout=timedelta(days=1),
-            )
+        worker = Worker(
+            client,
+            task_queue=queue,
+            workflows=[LogWorkflow],
+            activities=[_activity_for(agent, inbox, stopping)],
+            max_concurrent_activities=concurrency,
+            max_cached_workflows=0,  # a cached workflow's next task would wait for a dead worker
+            max_heartbeat_throttle_interval=timedelta(seconds=heartbeat_timeout / 4),
+            graceful_shutdown_timeout=timedelta(days=1),
         )
-    running = [asyncio.create_task(worker.run()) for worker in workers]
+        running[worker] = asyncio.create_task(worker.run())
     try:
-        await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(running.values(), return_when=asyncio.FIRST_COMPLETED)
     finally:
         stopping.set()
-        await asyncio.gather(
-            *(w.shutdown() for w, task in zip(workers, running, strict=True) if not task.done())
-        )
-        await asyncio.gather(*running)
+        await asyncio.gather(*(worker.shutdown() for worker, task in running.items() if not task.done()))
+        await asyncio.gather(*running.values())
 
 
-def _driving(agent: Agent[Any], inbox: Inbox, stopping: asyncio.Event) -> Any:
+def _activity_for(template: Agent[Any], inbox: Inbox, stopping: asyncio.Event) -> Any:
     @activity.defn(name=DRIVE)
     async def drive(session_id: str) -> float | None:
-        return await Shift(agent._sibling(agent.store, session_id, seeded=True), inbox, stopping).run()
+        agent = instance_of(template, template.store, session_id)
+        return await RunActivity(agent, inbox, stopping).run()
 
     return drive

@@ -3,36 +3,34 @@
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from elsai.agent import Agent, AgentResult
+from elsai.agent._agent import Agent, session_of
 from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.core.evolve import fold
 from elsai.core.messages import Json
-from elsai.core.result import result_of
+from elsai.core.result import AgentResult, result_of
 from elsai.replay import read_log, verify
-from elsai.replay._compare import Difference, compare, essence
+from elsai.replay._compare import Difference, comparable, compare
 from elsai.replay._export import export_lines
-from elsai.runtime.orders import Begin, Resume, output_of
+from elsai.runtime import Invoke
+
+_MAX_NAME = 100
 
 
 class RecordedRun:
     """The `recorded_run` fixture."""
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
-        self._folder, self._calls = request.path.parent, 0
-        self._record_again = bool(request.config.getoption("--elsai-record"))
-        name = request.node.nodeid.partition("::")[2]
-        if not re.fullmatch(r"\w{1,100}", name, re.ASCII):
-            name = (
-                re.sub(r"\W+", "-", name, flags=re.ASCII)[:100]
-                + hashlib.sha256(name.encode()).hexdigest()[:6]
-            )
-        self._stem = Path("logs", request.path.stem, name)
+        self._folder = request.path.parent
+        self._stem = Path("logs", request.path.stem, _file_name_of(request.node.nodeid))
+        self._should_record_again = bool(request.config.getoption("--elsai-record"))
+        self._calls = 0
 
     def __call__(
         self,
@@ -44,49 +42,78 @@ class RecordedRun:
         ignore: Collection[str] = (),
         **options: Any,
     ) -> AgentResult[Any]:
-        """The last result in the log. `run` is a prompt, with the call's `options`, or a function that
-        drives the agent. `log` is relative to the test's file; without `run`, it is only ever verified.
+        """Record a run if there is no log of it yet, verify the agent against that, and give its last result.
+
+        `run` is a prompt, with the call's `options`, or a function that drives the agent. `log` is relative
+        to the test's file; without `run`, it is only ever verified.
         """
         __tracebackhide__ = True
-        self._calls += 1
-        path = self._folder / (log or f"{self._stem}{f'-{self._calls}' * (self._calls > 1)}.jsonl")
-        if run is not None and (self._record_again or not path.exists()):
-            if callable(run):
-                run(agent)
-            else:
-                agent(run, **options)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"".join(export_lines(agent.log)))
-        events, divergence, output = read_log(path), None, agent._output
+        path = self._next_path(log)
+        if run is not None and (self._should_record_again or not path.exists()):
+            _record(agent, run, options, path)
+        events = read_log(path)
+
+        definition = session_of(agent).definition
+        output = definition.output
+        divergence = None
         if run is not None and not callable(run):
-            order = agent._begin(run, *(options.get(name) for name in ("limits", "output_type", "metadata")))
-            divergence, output = _changed_call(events, order, ignore), order.output
-        shared = options.get("invocation_state")
-        if (
-            divergence := divergence
-            or verify(events, agent, live_tools, ignore, invocation_state=shared).divergence
-        ):
+            own_options = {name: options.get(name) for name in ("limits", "output_type", "metadata")}
+            command = Invoke.of(definition, agent.name, run, **own_options)
+            output = command.output
+            divergence = _changed_call(events, command, ignore)
+        if divergence is None:
+            outcome = verify(
+                events, agent, live_tools, ignore, invocation_state=options.get("invocation_state")
+            )
+            divergence = outcome.divergence
+            for note in outcome.notes:
+                warnings.warn(f"{path.name}: {note}", stacklevel=2)
+        if divergence is not None:
             how = "export a new run over that file" if run is None else "record again with --elsai-record"
             advice = f"See the log with `elsai view`. If the change is meant, {how}."
             pytest.fail(
                 f"The agent no longer does what {path} recorded.\n{divergence}\n{advice}", pytrace=False
             )
+
         state = fold(events)
-        shape = output_of(Resume(output=output), state)
-        return result_of(state, shape.decode) if shape else result_of(state)
+        if output is not None and output.schema == state.current.opening.output_schema:
+            return result_of(state, output.decode)
+        return result_of(state)
+
+    def _next_path(self, log: str | os.PathLike[str] | None) -> Path:
+        """Name the log of one call. A test's second call gets `-2`, and so on."""
+        self._calls += 1
+        suffix = f"-{self._calls}" if self._calls > 1 else ""
+        return self._folder / (log or f"{self._stem}{suffix}.jsonl")
 
 
-def _changed_call(events: Sequence[Event], order: Begin, ignore: Collection[str]) -> Difference | None:
-    recorded = next(
-        (event for event in reversed(events) if isinstance(event, BeforeInvocationEvent)), events[0]
-    )
-    schema = order.output.schema if order.output else None
-    today = BeforeInvocationEvent(messages=order.messages, limits=order.limits, output_schema=schema)
-    unrelated = (
-        "metadata",
-        "agent_name",
-        "per_call",
-        *(name for name in order.limits if name not in order.per_call),
-    )
-    passed_over = {*ignore, *unrelated} | (set() if order.per_call else {"limits"})
-    return compare(recorded.seq, essence(recorded), essence(today), passed_over)
+def _file_name_of(node_id: str) -> str:
+    """Give a test's name as one that every file system takes, and that no other test gets."""
+    name = node_id.partition("::")[2]
+    if len(name) <= _MAX_NAME and re.fullmatch(r"\w+", name, re.ASCII):
+        return name
+    plain = re.sub(r"\W+", "-", name, flags=re.ASCII)[:_MAX_NAME]
+    return plain + hashlib.sha256(name.encode()).hexdigest()[:6]
+
+
+def _record(agent: Agent[Any], run: Any, options: dict[str, Any], path: Path) -> None:
+    if callable(run):
+        run(agent)
+    else:
+        agent(run, **options)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"".join(export_lines(agent.log)))
+
+
+def _changed_call(events: Sequence[Event], command: Invoke, ignore: Collection[str]) -> Difference | None:
+    """Compare the test's prompt and options with those of the last recorded call."""
+    openings = [event for event in events if isinstance(event, BeforeInvocationEvent)]
+    recorded = openings[-1] if openings else events[0]
+    schema = None if command.output is None else command.output.schema
+    today = BeforeInvocationEvent(messages=command.messages, limits=command.limits, output_schema=schema)
+
+    agents_own_limits = [name for name in command.limits if name not in command.per_call]  # for `verify`
+    passed_over = {*ignore, *agents_own_limits, "metadata", "agent_name", "per_call"}
+    if not command.per_call:
+        passed_over.add("limits")
+    return compare(recorded.seq, comparable(recorded), comparable(today), passed_over)

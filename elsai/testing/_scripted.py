@@ -9,7 +9,14 @@ from typing import Any, Self
 
 from elsai.core.events import AfterModelCallEvent
 from elsai.core.frozen import to_json
-from elsai.core.model import ModelRequest, ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta, revive
+from elsai.core.model import (
+    ModelRequest,
+    ModelResponse,
+    ReasoningDelta,
+    TextDelta,
+    ToolUseDelta,
+    to_exception,
+)
 from elsai.errors import ConfigError, ModelError
 from elsai.replay._read import Log, events_of
 
@@ -40,7 +47,7 @@ class ScriptedModel:
     def from_log(cls, log: Log) -> Self:
         """A script of the replies and errors in a log."""
         return cls(
-            revive(event.error)
+            to_exception(event.error)
             if event.error
             else ModelResponse(
                 event.message or {}, event.stop_reason, dict(event.usage), event.model_id, event.cursor

@@ -4,42 +4,49 @@ from typing import Any
 
 import msgspec
 
-from elsai.core.frozen import FrozenDict, admit, clean, freeze, to_json
+from elsai.core.frozen import FrozenDict, escape_surrogates, freeze, to_json, validate_and_freeze
 from elsai.core.messages import MEDIA, Json, ToolResult, ToolUse, check_block, encode_media, result_of
 from elsai.errors import ConfigError
 from elsai.tools._shape import to_json_hook, to_plain
 
 MAX_RESULT_BYTES = 16 * 2**20
 _SURELY_SMALL = MAX_RESULT_BYTES // 8  # characters; JSON spends at most six bytes on one
+_BLOCK_KINDS = frozenset({"text", "json", *MEDIA})
 _RESULT_KEYS = frozenset({"toolUseId", "status", "content"})
 
 
 def to_result(use: ToolUse, value: Any) -> ToolResult:
-    """Raises `ConfigError` for a value that has no JSON form or is too large."""
+    """Give a call's result. Raise `ConfigError` for a value that has no JSON form or is too large."""
     if type(value) is str and len(value) < _SURELY_SMALL:
-        return result_of(use, "success", [FrozenDict(text=clean(value))])
-    status, blocks = "success", None
-    if (
-        isinstance(value, dict)
-        and _RESULT_KEYS.issuperset(value)
-        and value.get("status") in ("success", "error")
-    ):
-        if (blocks := _blocks(value.get("content"))) is not None:
+        return result_of(use, "success", [FrozenDict(text=escape_surrogates(value))])
+
+    status = "success"
+    if _looks_like_a_result(value):
+        blocks = _as_blocks(value.get("content"))
+        if blocks is not None:
             status = value["status"]
+    elif isinstance(value, dict) and not value.keys().isdisjoint(MEDIA):
+        blocks = _as_blocks([value])
     else:
-        blocks = _blocks([value] if isinstance(value, dict) and not value.keys().isdisjoint(MEDIA) else value)
+        blocks = _as_blocks(value)
     if blocks is None:
         blocks = [{"text": value if isinstance(value, str) else _json_text(value)}]
-    return result_of(use, status, admit(blocks, "The result", MAX_RESULT_BYTES))
+    return result_of(use, status, validate_and_freeze(blocks, "The result", MAX_RESULT_BYTES))
 
 
-def _blocks(value: object) -> list[Json] | None:
-    """The value as content blocks, if that is plainly what it is."""
+def _looks_like_a_result(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return _RESULT_KEYS.issuperset(value) and value.get("status") in ("success", "error")
+
+
+def _as_blocks(value: object) -> list[Json] | None:
+    """Give the value as content blocks, if that is plainly what it is."""
     if not (isinstance(value, list) and value):
         return None
-    blocks = []
+    blocks: list[Json] = []
     for item in value:
-        if not (isinstance(item, dict) and len(item) == 1 and next(iter(item)) in ("text", "json", *MEDIA)):
+        if not (isinstance(item, dict) and len(item) == 1 and _BLOCK_KINDS.issuperset(item)):
             return None
         block = {"text": _json_text(item["json"])} if "json" in item else encode_media(item)
         try:
@@ -47,7 +54,7 @@ def _blocks(value: object) -> list[Json] | None:
         except ConfigError:
             return None
         blocks.append(block)
-    return list(blocks)
+    return blocks
 
 
 def _json_text(value: object) -> str:

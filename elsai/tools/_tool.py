@@ -1,40 +1,25 @@
-"""What the loop needs of a tool."""
+"""What the loop needs of a tool.
+
+`Tool` and `Toolset` are what users see. The loop's side of a tool is in the subclasses, so that it adds no
+name to the public surface.
+"""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from attrs import define, field
+from attrs import define
 
-from elsai.core.events import Parent
-from elsai.core.frozen import FrozenDict, admit, clean
-from elsai.core.model import NO_USAGE, ToolSpec, Usage
+from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
+from elsai.core.model import ToolSpec
 from elsai.core.options import check_seconds
-from elsai.core.result import Interrupt
-from elsai.core.steps import OnCrash
-from elsai.core.values import AgentState
-from elsai.core.verdicts import Answer
+from elsai.core.policy import OnCrash, ToolRules
+from elsai.core.user_state import AgentState
 from elsai.errors import ConfigError
+from elsai.tools._defaults import NO_DEFAULTS, Defaults
 
-NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # valid for every provider
-
-
-@define
-class Delegation:
-    """What passes between a call and the sub-agent that it runs, besides the prompt and the answer."""
-
-    store: Any
-    log: str
-    parent: Parent
-    limits: dict[str, int]
-    answers: dict[str, Answer]
-    budget_is_spent: Callable[[], bool]  # counting what the sub-agents beside it have used so far
-    child: str | None = None
-    usage: Usage = NO_USAGE
-    interrupts: tuple[Interrupt, ...] = ()
-    suspend: bool = False  # asked for by the caller; it stays true only if the sub-agent was suspended
-    steer: Callable[[bool], None] | None = None  # cancels the running sub-agent, or if false suspends it
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # valid for every provider
 
 
 @define(eq=False)
@@ -50,13 +35,10 @@ class ToolContext:
     state: AgentState
     invocation_state: dict[str, Any]
     cancelled: bool = False
-    _delegation: Delegation | None = field(default=None, init=False, repr=False)
 
 
-class Tool(ABC):
+class Tool:
     """A tool with its options. `tool` makes one from a function, and `Agent.as_tool` from an agent."""
-
-    _delegates = False
 
     def __init__(
         self,
@@ -68,7 +50,7 @@ class Tool(ABC):
         approval: bool = False,
         on_crash: OnCrash = "report",
     ) -> None:
-        if not (isinstance(name, str) and NAME.fullmatch(name)):
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise ConfigError(
                 f"{name!r} cannot name a tool: use up to 64 letters, digits, '_' and '-', starting with a "
                 "letter or '_'. Pass name=... to choose another."
@@ -79,29 +61,58 @@ class Tool(ABC):
             raise ConfigError(f"approval for {name} must be True or False. For a condition, use a hook.")
         if on_crash not in get_args(OnCrash):
             raise ConfigError(f"on_crash for {name} must be 'report', 'rerun' or 'ask', not {on_crash!r}.")
-        self.name, self.timeout, self.approval, self.on_crash = name, timeout, approval, on_crash
-        self.spec = ToolSpec(name, clean(description), admit(input_schema, f"The schema of {name}"))
-
-    @abstractmethod
-    def _check(self, arguments: FrozenDict) -> FrozenDict:
-        """The arguments as the tool will understand them, so that guards see the same. Else `ValueError`."""
-
-    @abstractmethod
-    async def _run(self, arguments: FrozenDict, context: ToolContext) -> object: ...
-
-    async def _close(self) -> None:  # noqa: B027 (most tools hold nothing)
-        """Let go of whatever the tool keeps open."""
+        self.name = name
+        self.timeout = timeout
+        self.approval = approval
+        self.on_crash = on_crash
+        schema = validate_and_freeze(input_schema, f"The schema of {name}")
+        self.spec = ToolSpec(name, escape_surrogates(description), schema)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+class BaseTool(Tool, ABC):
+    """What the loop asks of every tool before it runs a call."""
+
+    defaults: Defaults = NO_DEFAULTS
+
+    @abstractmethod
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        """Give the arguments as the tool will understand them, or raise `ValueError`."""
+
+    def rules(self) -> ToolRules:
+        """Give its options as `decide` needs them."""
+        return ToolRules(needs_approval=self.approval, on_crash=self.on_crash)
+
+    async def aclose(self) -> None:
+        """Let go of whatever the tool keeps open. Most keep nothing."""
+
+
+class RunnableTool(BaseTool):
+    """A tool whose call is one step, with no log of its own."""
+
+    @abstractmethod
+    async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
+        """Run one call, and give what it returned.
+
+        A tool that works in a thread calls `on_return` there as it finishes, since the event loop may
+        hear of that only after another call has begun.
+        """
 
 
 class Toolset(ABC):
     """Tools that are known only once something has been connected to."""
 
     @abstractmethod
-    async def _tools(self) -> Sequence[Tool]: ...
+    async def _connect(self) -> Sequence[BaseTool]:
+        """Connect if need be, and list the tools."""
 
     @abstractmethod
     def close(self) -> None:
         """Disconnect. The next use connects again."""
+
+
+async def tools_of(toolset: Toolset) -> Sequence[BaseTool]:
+    """Connect to a toolset if need be, and list its tools."""
+    return await toolset._connect()

@@ -4,47 +4,85 @@ import hashlib
 import re
 from base64 import b64encode
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from elsai.core.events import Event, child_named_by
+from elsai.core.events import Event
 from elsai.core.frozen import to_json
 from elsai.core.machine import edges
 from elsai.errors import LogFormatError
 from elsai.replay import read_log
+from elsai.runtime import child_logs_named_in
 from elsai.stores import Store
-from elsai.viewer._story import tell
+from elsai.viewer._page_data import page_data
+from elsai.viewer._payloads import Payloads
 
 _SCRIPTS = ("dom.js", "conversation.js", "waterfall.js", "page.js")
 
+_LogAndFault = tuple[Sequence[Event], Exception | None]
+
 
 def render(events: Sequence[Event], source: object = None, fault: Exception | None = None) -> str:
-    """When `source` is a store, the page takes in the logs of sub-agents too."""
-    stories, waiting = [], deque([(events, fault)])
-    unread = {info.session_id for info in source.logs()} if isinstance(source, Store) else set()
+    """Give the page of a log. When `source` is a store, it takes in the logs of sub-agents too."""
+    return "".join(render_in_pieces(events, source, fault))
+
+
+def render_in_pieces(events: Sequence[Event], source: object, fault: Exception | None) -> Iterator[str]:
+    """Work the page out now, and give it piece by piece, so that a large one is never in memory whole."""
+    payloads = Payloads()
+    logs = [
+        payloads.compact(page_data(log) | {"fault": log_fault and str(log_fault)})
+        for log, log_fault in _with_sub_agents(events, fault, source)
+    ]
+    return _pieces(logs, payloads)
+
+
+def _with_sub_agents(
+    events: Sequence[Event], fault: Exception | None, source: object
+) -> Iterator[_LogAndFault]:
+    if not isinstance(source, Store):
+        yield events, fault
+        return
+    unread = {info.session_id for info in source.logs()}
+    waiting = deque([(events, fault)])
     while waiting:
-        log, damage = waiting.popleft()
-        stories.append(tell(log) | {"fault": damage and str(damage)})
-        for name in filter(None, map(child_named_by, log)):
-            if isinstance(source, Store) and name in unread:
-                unread.remove(name)
-                waiting += _child(source, name)
-    data = {"logs": stories, "edges": [[start, end, name] for (start, end), name in edges().items()]}
+        log, log_fault = waiting.popleft()
+        yield log, log_fault
+        for name in child_logs_named_in(log):
+            if name not in unread:
+                continue
+            unread.remove(name)
+            try:
+                waiting.append((read_log(source, name), None))
+            except LogFormatError as error:
+                if error.events:
+                    waiting.append((error.events, error))
+
+
+def _pieces(logs: list[object], payloads: Payloads) -> Iterator[str]:
+    before_data, after_data = _file("page.html").split("{{data}}")
+    diagram = [[start, end, name] for (start, end), name in edges().items()]
+    yield _filled_in(before_data)
+    yield f'{{"logs":{_script_json(logs)},"edges":{_script_json(diagram)},"payloads":['
+    for index, entry in enumerate(payloads.entries):
+        yield ("," if index else "") + _script_json(entry)
+    yield "]}"
+    yield _filled_in(after_data)
+
+
+def _filled_in(template: str) -> str:
     script = "\n".join(map(_file, _SCRIPTS))
     parts = {
         "style": _file("page.css"),
         "script": script,
         "hash": b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "data": to_json(data).replace("<", "\\u003c"),
     }
-    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _file("page.html"))
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
 
 
-def _child(store: Store, session_id: str) -> list[tuple[Sequence[Event], Exception | None]]:
-    try:
-        return [(read_log(store, session_id), None)]
-    except LogFormatError as error:
-        return [(error.events, error)] if error.events else []
+def _script_json(value: object) -> str:
+    """Give JSON that cannot end the element that it stands in."""
+    return to_json(value).replace("<", "\\u003c")
 
 
 def _file(name: str) -> str:

@@ -24,6 +24,18 @@ function parse(text) {
   return JSON.parse(text, exact);
 }
 
+// A large value is in the page once, and wherever it belongs stands "§" and its place in `payloads`.
+function withPayloads({ logs, edges, payloads }) {
+  const expand = (value) => {
+    if (typeof value === "string") return value.startsWith("§") ? payloads[value.slice(1)] : value;
+    if (value === null || typeof value !== "object" || JSON.isRawJSON?.(value)) return value;
+    for (const key of Object.keys(value)) value[key] = expand(value[key]);
+    return value;
+  };
+  for (const payload of payloads) if (typeof payload !== "string") expand(payload);
+  return { logs: expand(logs), edges };
+}
+
 const number = (count) => Number(count.rawJSON ?? count).toLocaleString("en");
 
 function duration(seconds) {

@@ -1,6 +1,6 @@
 // The timeline, the diagram and what is selected. The address holds the selection: #12, or #2.12 in log 2.
 
-const DATA = parse(byId("data").textContent);
+const DATA = withPayloads(parse(byId("data").textContent));
 const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),

@@ -5,7 +5,7 @@ import json
 import struct
 import zlib
 
-from elsai.core.reply import admit_reply
+from elsai.core.reply import freeze_reply
 from elsai.models import AnthropicModel, BedrockModel, ModelRequest, OpenAIModel, OpenAIResponsesModel
 from tests.loopback import Answer, chat_call, chat_text, sse
 from tests.support import user
@@ -36,7 +36,7 @@ def exchange(model, request=None):
 
 
 def content_of(items):
-    return admit_reply(items[-1].message)["content"]
+    return freeze_reply(items[-1].message)["content"]
 
 
 def messages_stream(*blocks, stop="end_turn", usage=None, closing=(), end=True, **fields):

@@ -48,7 +48,7 @@ async def streams(count, url):
 
 async def long_log(count, url):
     from elsai.replay import read_log, replay, verify
-    from elsai.runtime.copies import copy_log
+    from elsai.runtime import copy_log
     from elsai.stores import SQLiteStore
 
     await converse(agent := Agent(Scripted(), tools=[TOOL]), count // 9)

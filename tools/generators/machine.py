@@ -4,9 +4,8 @@ import inspect
 
 import attrs
 
-from elsai.core.codec import HEADER
 from elsai.core.events import UnknownEvent
-from elsai.core.evolve_verdicts import ALLOWED
+from elsai.core.header import HEADER
 from elsai.core.machine import DONE, MACHINE, TABLE, edges
 from tools.generators.surface import annotation
 
@@ -45,8 +44,10 @@ def reference() -> str:
             facts.append(
                 "Fields: " + ", ".join(f"`{field.name}: {annotation(field.type)}`" for field in fields)
             )
-        if kind in ALLOWED:
-            facts.append("Verdicts: " + ", ".join(f"`{verdict.__name__}`" for verdict in ALLOWED[kind]))
+        if kind in TABLE and TABLE[kind].verdicts:
+            facts.append(
+                "Verdicts: " + ", ".join(f"`{verdict.__name__}`" for verdict in TABLE[kind].verdicts)
+            )
         parts.append(
             f"## {kind.__name__}\n\n{inspect.getdoc(kind)}\n\n" + "".join(f"- {fact}\n" for fact in facts)
         )

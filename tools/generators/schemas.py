@@ -10,8 +10,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from elsai.core.codec import HEADER, VERSION
+from elsai.core.codec import VERSION
 from elsai.core.events import Event
+from elsai.core.header import HEADER
 from elsai.core.machine import TABLE
 from elsai.core.verdicts import Verdict
 from elsai.spec._shape import AgentFile

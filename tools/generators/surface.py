@@ -72,6 +72,7 @@ def _class(path: str, cls: type) -> Iterator[str]:
         for name, value in vars(base).items()
     }
     made_by_users = cls.__name__ not in (
+        "AgentState",
         "Subscription",
         "Tool",
         "Model",

@@ -1,0 +1,56 @@
+"""Reading the signatures of users' callables."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from elsai.core.frozen import escape_surrogates
+from elsai.errors import ConfigError
+
+
+def innermost(function: Callable[..., Any]) -> Any:
+    """Give the function behind partials and decorators."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.unwrap(function)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """Name a callable for the log and for errors, without the functions that it is nested in."""
+    inner = innermost(function)
+    qualified_name = str(getattr(inner, "__qualname__", type(inner).__qualname__))
+    return escape_surrogates(qualified_name.rpartition("<locals>.")[2])
+
+
+def annotation_of(
+    function: Callable[..., Any], parameter: inspect.Parameter, known: Mapping[str, Any]
+) -> Any:
+    """Give the parameter's type, also when annotations are postponed. `known` names need no import."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    if type(parameter.annotation) is type:
+        return parameter.annotation
+    inner = innermost(function)
+    if not hasattr(inner, "__globals__"):
+        inner = inspect.getattr_static(inner, "__init__" if isinstance(inner, type) else "__call__")
+    names = {**known, **getattr(inner, "__globals__", {}), **_enclosing_locals(inner)}
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigError(
+            f"The annotation of {parameter.name!r} in {name_of(function)} cannot be read: {error}. "
+            "Import or define that type at the top of its module."
+        ) from None
+
+
+def _enclosing_locals(function: Any) -> Mapping[str, Any]:
+    """Give the variables around a nested function, if the call that defined it is still running."""
+    outer = getattr(function, "__qualname__", "").rpartition(".<locals>")[0]
+    frame: FrameType | None = inspect.currentframe() if outer else None
+    while frame is not None and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return {} if frame is None else frame.f_locals

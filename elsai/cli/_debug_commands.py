@@ -1,0 +1,229 @@
+"""Commands that explain a log."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from elsai.cli._app import (
+    AsJson,
+    Exit,
+    File,
+    LogName,
+    ModelName,
+    NewSession,
+    Quiet,
+    Where,
+    command,
+    emit,
+    note,
+    prints_to_stderr,
+    say,
+)
+
+_SHOWN_DIFFERENCES = 20
+
+Types = Annotated[
+    list[str] | None, typer.Option("--type", "-t", help="Only events whose type has this in it.")
+]
+
+
+@command()
+def show(
+    log: LogName,
+    types: Types = None,
+    invocation: Annotated[
+        int | None, typer.Option("--invocation", "-i", help="Only this invocation.")
+    ] = None,
+    errors: Annotated[bool, typer.Option("--errors", help="Only what went wrong.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long text.")] = False,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Show a log as a timeline."""
+    from elsai.cli._find import find
+    from elsai.cli._render import filter_events, timeline
+
+    found = find(log, store, partly=True)
+    events = filter_events(found.events, types, invocation, errors=errors)
+    if as_json:
+        emit([event.to_dict() for event in events])
+    else:
+        timeline(found.events, events, full=full)
+    return found.report_fault()
+
+
+@command()
+def replay(
+    log: LogName,
+    until: Annotated[int | None, typer.Option(metavar="N", help="Stop after this event.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Rebuild the conversation, the state and the metrics."""
+    from elsai import replay as debugger
+    from elsai.cli._find import find
+    from elsai.cli._render import snapshot_data, snapshot_text
+
+    found = find(log, store, partly=True)
+    snapshot = debugger.replay(found.events, until)
+    if as_json:
+        emit(snapshot_data(snapshot))
+    else:
+        say(snapshot_text(snapshot))
+    return found.report_fault()
+
+
+@command()
+def request(
+    log: LogName,
+    n: Annotated[int | None, typer.Argument(help="A BeforeModelCall event; by default the last.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Show exactly what the model was sent."""
+    import attrs
+
+    from elsai.cli._find import find
+    from elsai.cli._render import request_text
+    from elsai.hooks import BeforeModelCallEvent
+    from elsai.replay import request_at
+
+    found = find(log, store, partly=True)
+    calls = [event.seq for event in found.events if isinstance(event, BeforeModelCallEvent)]
+    sent = request_at(found.events, max(calls, default=1) if n is None else n)
+    if as_json:
+        emit(attrs.asdict(sent))
+    else:
+        say(request_text(sent))
+    return found.report_fault()
+
+
+@command()
+def tail(
+    log: Annotated[str | None, typer.Argument(help="Left out, every log is followed.")] = None,
+    types: Types = None,
+    store: Where = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")] = False,
+) -> None:
+    """Follow runs as they happen, in any process."""
+    import asyncio
+
+    from elsai.cli._tail import follow
+
+    asyncio.run(follow(log, store, types, as_json=as_json))
+
+
+@command()
+def view(
+    log: LogName,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PAGE", help="Write here, and do not open it.")
+    ] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Open a log in the browser, as one offline page."""
+    import tempfile
+    import webbrowser
+
+    from elsai.cli._find import find, refuse_to_overwrite
+    from elsai.subscribers._files import open_privately
+    from elsai.viewer._page import render_in_pieces
+
+    found = find(log, store, partly=True)
+    page = output or Path(tempfile.mkdtemp(prefix="elsai-")) / "log.html"
+    refuse_to_overwrite(page, found)
+    pieces = render_in_pieces(found.events, found.source, found.fault)
+    with open(page, "w", encoding="utf-8", opener=open_privately) as file:
+        file.writelines(pieces)
+    if as_json:
+        emit({"page": str(page)})
+    else:
+        say(str(page))
+    if output is None and sys.stdout.isatty():
+        webbrowser.open(page.as_uri())
+    return found.report_fault()
+
+
+@command()
+def diff(first: LogName, second: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
+    """Compare two logs, apart from times and ids."""
+    import attrs
+
+    from elsai import replay as debugger
+    from elsai.cli._find import find
+    from elsai.cli._render import show_difference
+
+    differences = debugger.diff(find(first, store).events, find(second, store).events)
+    if as_json:
+        emit([attrs.asdict(difference) for difference in differences])
+    else:
+        for difference in differences[:_SHOWN_DIFFERENCES]:
+            show_difference(difference, (first, second))
+        is_cut_short = len(differences) > _SHOWN_DIFFERENCES
+        shown = f" ({_SHOWN_DIFFERENCES} shown; --json has all)" if is_cut_short else ""
+        say(f"Differences: {len(differences)}{shown}.")
+    return Exit.FAILED if differences else Exit.DONE
+
+
+@command()
+def verify(
+    file: File,
+    log: LogName,
+    live_tools: Annotated[
+        bool, typer.Option("--live-tools", help="Really run the tools, and compare.")
+    ] = False,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="FIELD", help="Such as system_prompt.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Check today's agent against a log, with no model."""
+    import attrs
+
+    from elsai import replay as debugger
+    from elsai.cli._app import DEFAULT_STORE
+    from elsai.cli._find import find
+    from elsai.cli._render import show_difference
+    from elsai.spec._load import Loader
+
+    overrides = {"store": store} if store else {}
+    with prints_to_stderr(), Loader(file, models=False).load(overrides, {"store": DEFAULT_STORE}) as agent:
+        outcome = debugger.verify(find(log, agent.store).events, agent, live_tools, ignore or ())
+    if as_json:
+        emit({"ok": outcome.ok, **attrs.asdict(outcome)})
+    elif outcome.divergence is None:
+        say(str(outcome))
+    else:
+        show_difference(outcome.divergence, ("expected", "actual"))
+        for text in outcome.notes:
+            say(text)
+    return Exit.DONE if outcome.ok else Exit.FAILED
+
+
+@command()
+def fork(
+    file: File,
+    log: LogName,
+    at: Annotated[int, typer.Option(metavar="N", help="Keep the events up to this one.")],
+    system_prompt: Annotated[str | None, typer.Option(help="Use this system prompt.")] = None,
+    model: ModelName = None,
+    session: NewSession = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Copy the start of a log, and run on from there."""
+    from elsai.cli._find import find, new_session
+    from elsai.cli._terminal import TerminalAgent
+    from elsai.runtime import fork_log
+
+    with TerminalAgent(
+        file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
+    ) as terminal:
+        found = find(log, terminal.agent.store, partly=True)
+        terminal.agent = terminal.agent.session(session and new_session(session))
+        fork_log(found.events, at, terminal.agent.store, terminal.agent.session_id, found.source)
+        note(f"Forked into log {terminal.agent.session_id}.")
+        return terminal.finish(terminal.resume({}))

@@ -1,0 +1,125 @@
+"""Commands that run an agent."""
+
+from typing import Annotated
+
+import typer
+
+from elsai.cli._app import (
+    Approve,
+    AsJson,
+    Deny,
+    Exit,
+    File,
+    LogName,
+    ModelName,
+    Quiet,
+    Reason,
+    Session,
+    Where,
+    command,
+    emit,
+    prints_to_stderr,
+    say,
+)
+from elsai.errors import ConfigError
+
+
+@command()
+def run(
+    file: File,
+    prompt: Annotated[
+        str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
+    ] = None,
+    session: Session = None,
+    model: ModelName = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Run an agent on a prompt."""
+    from elsai.cli._input import read_prompt
+    from elsai.cli._terminal import TerminalAgent
+
+    with TerminalAgent(file, store, session, model, quiet=quiet, as_json=as_json) as terminal:
+        return terminal.finish(terminal.begin(read_prompt(prompt)))
+
+
+@command()
+def resume(
+    file: File,
+    log: LogName,
+    approve: Approve = None,
+    deny: Deny = None,
+    reason: Reason = "",
+    force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
+    model: ModelName = None,
+    store: Where = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Go on after a pause or a crash."""
+    from elsai.cli._find import count_paused_runs
+    from elsai.cli._input import answers_of
+    from elsai.cli._terminal import TerminalAgent
+
+    answers = answers_of(approve, deny, reason)
+    with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json) as terminal:
+        if answers and log == "last" and count_paused_runs(terminal.agent.store) > 1:
+            raise ConfigError("Several logs are paused, so name the one that these answers are for.")
+        terminal.open(log)
+        return terminal.finish(terminal.resume(answers, force=force))
+
+
+@command()
+def chat(file: File, session: Session = None, model: ModelName = None, store: Where = None) -> Exit:
+    """Talk to an agent. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    from elsai.cli._chat import converse
+    from elsai.cli._terminal import TerminalAgent
+
+    with TerminalAgent(file, store, session, model, chat=True) as terminal:
+        return converse(terminal)
+
+
+@command()
+def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
+    """Check an agent file. No model or server is contacted."""
+    from elsai.agent._agent import session_of
+    from elsai.spec import load_agent
+    from elsai.tools._tool import Tool
+
+    with prints_to_stderr():
+        agent = load_agent(file, **({"store": store} if store else {}))
+    entries = session_of(agent).definition.tools
+    tools = [entry.name for entry in entries if isinstance(entry, Tool)]
+    servers = len(entries) - len(tools)
+    if as_json:
+        emit({"valid": True, "name": agent.name, "tools": tools, "mcp_servers": servers})
+    else:
+        more = f" MCP servers: {servers}." if servers else ""
+        say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.{more}")
+
+
+@command()
+def cancel(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
+    """End a running, paused or abandoned invocation."""
+    from elsai.agent import Agent
+    from elsai.agent.conversation_manager import NullConversationManager
+    from elsai.cli._find import session_in, store_at
+
+    logs = store_at(store)
+    session_id = session_in(logs, log, to_change=True)
+    status = next(info.status for info in logs.logs() if info.session_id == session_id)
+    Agent(store=logs, session_id=session_id, conversation_manager=NullConversationManager()).cancel()
+    if status == "running":
+        outcome = "requested"
+        words = "was asked to stop"
+    elif status in ("paused", "abandoned"):
+        outcome = "cancelled"
+        words = "is cancelled"
+    else:
+        outcome = "finished"
+        words = "had already finished"
+    if as_json:
+        emit({"session_id": session_id, "outcome": outcome})
+    else:
+        say(f"Log {session_id} {words}.")

@@ -1,0 +1,133 @@
+"""Commands for Temporal workers."""
+
+from typing import Annotated, Any
+
+import typer
+
+from elsai.cli._app import (
+    DEFAULT_STORE,
+    Approve,
+    AsJson,
+    Deny,
+    Exit,
+    Reason,
+    Session,
+    Where,
+    command,
+    emit,
+    note,
+    say,
+)
+from elsai.errors import ConfigError
+
+Temporal = Annotated[
+    str, typer.Option(metavar="ADDRESS", envvar="TEMPORAL_ADDRESS", help="Temporal's host:port.")
+]
+
+
+@command()
+def worker(
+    files: Annotated[list[str], typer.Argument(help="Agent files, or Python agents as file.py:name.")],
+    temporal: Temporal,
+    concurrency: Annotated[int, typer.Option(help="Runs at once, for each agent.")] = 100,
+    heartbeat_timeout: Annotated[float, typer.Option(help="Seconds of silence that cost it its runs.")] = 30,
+    store: Where = None,
+) -> None:
+    """Serve agents by name. SIGTERM or Ctrl-C hands their runs to other workers."""
+    import asyncio
+    import signal
+
+    from elsai.temporal import serve
+
+    agents = [_load_agent(file, store) for file in files]
+
+    async def work() -> None:
+        loop = asyncio.get_running_loop()
+        serving = asyncio.create_task(
+            serve(agents, temporal, concurrency=concurrency, heartbeat_timeout=heartbeat_timeout)
+        )
+
+        def stop(*_: object) -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):  # a second signal is a crash, which loses nothing
+                signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(serving.cancel)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
+        note(f"Serving {', '.join(str(agent.name) for agent in agents)}.")
+        await asyncio.wait([serving])
+        for agent in agents:
+            await agent.aclose()
+        if not serving.cancelled():
+            serving.result()
+
+    asyncio.run(work())
+
+
+@command()
+def submit(
+    name: Annotated[str, typer.Argument(help="The agent's name.")],
+    temporal: Temporal,
+    prompt: Annotated[
+        str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
+    ] = None,
+    session: Session = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the result.")] = False,
+    command_id: Annotated[str | None, typer.Option(metavar="ID", help="Makes it safe to send again.")] = None,
+    approve: Approve = None,
+    deny: Deny = None,
+    reason: Reason = "",
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Hand the workers a prompt, or answers for a paused log."""
+    import asyncio
+    import shlex
+
+    from elsai.cli._input import answers_of, read_prompt
+    from elsai.cli._render import report_result
+    from elsai.temporal import Client
+
+    answers = answers_of(approve, deny, reason)
+    if answers and (session is None or prompt is not None):
+        raise ConfigError("Answers go with --session, and without a prompt.")
+    text = "" if answers else read_prompt(prompt)
+
+    async def send() -> Exit:
+        client = await Client.connect(temporal, store or DEFAULT_STORE)
+        if answers:
+            sent = await client.answer(str(session), answers, command_id=command_id)
+        else:
+            sent = await client.submit(name, text, session_id=session, command_id=command_id)
+        if not wait:
+            if as_json:
+                emit({"session_id": sent.session_id, "command_id": sent.command_id})
+            else:
+                say(sent.session_id)
+            return Exit.DONE
+        note(f"Waiting for a worker that serves {name} to run log {sent.session_id}.")
+        result = await client.wait(sent)
+        code = report_result(result, sent.session_id, as_json=as_json)
+        if result.interrupts:
+            words = ["elsai", "submit", name, "--temporal", temporal, "--session", sent.session_id, "--wait"]
+            approvals = " ".join(f"--approve {asked.id}" for asked in result.interrupts)
+            note(f"To answer (or use --deny), with the same store:\n  {shlex.join(words)} {approvals}")
+        return code
+
+    return asyncio.run(send())
+
+
+def _load_agent(file: str, store: str | None) -> Any:
+    """Load an agent file, or import the agent that `file.py:name` names."""
+    from pathlib import Path
+
+    from elsai.agent._agent import Agent, instance_of
+    from elsai.spec._imports import resolve
+    from elsai.spec._load import Loader
+    from elsai.stores._open import open_store
+
+    if ":" not in file or Path(file).exists():
+        return Loader(Path(file)).load({"store": store} if store else {}, {"name": Path(file).stem})
+    if not isinstance(agent := resolve(file, Path.cwd()), Agent):
+        raise ConfigError(f"{file} is not an Agent.")
+    return instance_of(agent, open_store(store), agent.session_id) if store else agent

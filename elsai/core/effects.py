@@ -1,0 +1,59 @@
+"""The effects that `decide` can ask the runner for: what a pure function cannot do itself."""
+
+from datetime import datetime
+from typing import TypeAlias
+
+from attrs import frozen
+
+from elsai.core.events import Event
+from elsai.core.model import Failure
+from elsai.core.retry import ModelRetryStrategy
+
+
+@frozen
+class CallModel:
+    """Make the model call that was just announced."""
+
+
+@frozen
+class PlanRetry:
+    """Draw the delay before the next try, which takes a random number."""
+
+    strategy: ModelRetryStrategy
+    failure: Failure
+    failed_attempts: int
+
+
+@frozen
+class Sleep:
+    """Wait out a backoff."""
+
+    until: datetime
+
+
+@frozen
+class CheckCall:
+    """Validate the arguments of the call at this position in the batch."""
+
+    call: int
+
+
+@frozen
+class StartCall:
+    """Run the tool of the call at this position in the batch."""
+
+    call: int
+
+
+@frozen
+class AwaitCalls:
+    """Wait for a running tool to finish."""
+
+
+@frozen
+class Pause:
+    """Return to the caller: nothing can happen until a person answers."""
+
+
+Effect: TypeAlias = CallModel | PlanRetry | Sleep | CheckCall | StartCall | AwaitCalls | Pause
+Step: TypeAlias = Event | Effect

@@ -1,0 +1,182 @@
+"""The tool calls of one reply, and the stages that each goes through.
+
+    NEW ─► CHECKED ─► STARTED ─► CLOSED
+             ▲  │        │
+             │  ▼        ▼
+            WAITING ◄── LOST
+
+`STAGE_TABLE` has every move. A call can be closed from any stage, since a cancel gives each a result.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from attrs import define, field
+
+from elsai.core import events as e
+from elsai.core.messages import Json, ToolResult, ToolUse
+from elsai.core.verdicts import Answer
+
+MAX_RERUNS = 3
+
+
+class Stage(Enum):
+    """How far a tool call has got."""
+
+    NEW = auto()  # its arguments are yet to be validated, and shown to guards
+    CHECKED = auto()  # guards have seen it
+    WAITING = auto()  # a person has been asked about it
+    STARTED = auto()  # its tool is running
+    LOST = auto()  # it was started by a run that is gone
+    CLOSED = auto()  # it has its result
+
+    __hash__ = object.__hash__  # that of `Enum` is written in Python, and stages are hashed at every step
+
+
+NEW = Stage.NEW
+CHECKED = Stage.CHECKED
+WAITING = Stage.WAITING
+STARTED = Stage.STARTED
+LOST = Stage.LOST
+CLOSED = Stage.CLOSED
+
+
+class Move(NamedTuple):
+    """What an event does to its call. `refusal` says what is wrong with a call in any other stage."""
+
+    sources: tuple[Stage, ...]
+    target: Stage
+    refusal: str = ""
+
+
+STAGE_TABLE: dict[type[e.Event], Move] = {
+    e.BeforeToolCallEvent: Move((NEW,), CHECKED, "was already checked"),
+    e.ToolStartedEvent: Move((CHECKED, LOST), STARTED, "is not ready to start"),
+    # A running sub-agent can ask too, and several questions at once.
+    e.InterruptEvent: Move((CHECKED, LOST, STARTED, WAITING), WAITING, "is yet to be checked"),
+    # The call waits on while it has other questions. With an edited input, it is NEW again.
+    e.AnswerEvent: Move((WAITING,), CHECKED, "has no open interrupt"),
+    e.ResumedEvent: Move((STARTED,), LOST),
+    e.AfterToolCallEvent: Move((NEW, CHECKED, WAITING, STARTED, LOST), CLOSED),
+}
+
+
+@define
+class ToolCall:
+    """One tool call of the open batch."""
+
+    index: int
+    tool_use: ToolUse
+    stage: Stage = NEW
+
+    result: ToolResult | None = None
+    """Its result. Before it is CLOSED: what a guard or a person has said it is to get without running."""
+    outcome: e.Outcome = "ran"
+    question: str | None = None
+    """A guard's reason to ask a person."""
+    approved_input: Json | None = None
+    """The input that a person agreed to. An approval holds for no other."""
+    interrupts: tuple[e.InterruptEvent, ...] = ()
+    before_answer: "ToolCall | None" = None
+    """The call as it was before an answer that has had no effect yet. A fork goes back to that."""
+
+    idempotency_key: str | None = None
+    """Set once the call has been started, and the same whenever it is run again."""
+    times_lost: int = 0
+    inherited: bool = False
+    """Whether it was started in the log that this one was forked from."""
+    child: str | None = None
+    """The log of the sub-agent that it runs, if this log has named one."""
+    child_answers: tuple[tuple[str, Answer], ...] = ()
+    """The answers to that sub-agent's questions, by the ids that they have in its log."""
+
+    @property
+    def was_started(self) -> bool:
+        """Whether its tool may have acted on the world."""
+        return self.idempotency_key is not None
+
+    @property
+    def is_approved(self) -> bool:
+        """Whether a person has agreed to its present input."""
+        return self.approved_input is not None and self.approved_input == self.tool_use["input"]
+
+    @property
+    def is_out_of_reruns(self) -> bool:
+        """Whether it has been lost so often that it may be what kills the process."""
+        return self.times_lost > MAX_RERUNS
+
+
+@define
+class Batch:
+    """The calls of one reply, in request order.
+
+    Open calls that `decide` would treat alike stand in one queue, so it need look only at the head of
+    each. That keeps a step as cheap in a batch of thousands as in a batch of one.
+    """
+
+    calls: list[ToolCall] = field(factory=list)
+    _queues: dict[Any, list[int]] = field(factory=dict)
+    _queue_of: dict[int, Any] = field(factory=dict)
+
+    @classmethod
+    def of(cls, tool_uses: list[ToolUse]) -> "Batch":
+        """Open a batch in which every call is NEW."""
+        indexes = range(len(tool_uses))
+        calls = [ToolCall(index, tool_uses[index]) for index in indexes]
+        return cls(calls, {NEW: list(indexes)}, dict.fromkeys(indexes, NEW))
+
+    def open_call(self, index: int | None) -> ToolCall | None:
+        """Give the call at this position, unless there is none or it has its result."""
+        return self.calls[index] if index in self._queue_of else None
+
+    def open_calls(self) -> list[ToolCall]:
+        """List the calls that have no result yet."""
+        return [call for call in self.calls if call.stage is not CLOSED]
+
+    def queue_heads(self) -> list[ToolCall]:
+        """List the first open call of each kind, in request order."""
+        indexes = [queue[0] for queue in self._queues.values()]
+        indexes.sort()
+        return [self.calls[index] for index in indexes]
+
+    @property
+    def running_count(self) -> int:
+        """How many calls are STARTED."""
+        return len(self._queues.get(STARTED, ()))
+
+    @property
+    def has_questions(self) -> bool:
+        """Whether any call waits for a person."""
+        return WAITING in self._queues
+
+    def interrupts(self) -> list[e.InterruptEvent]:
+        """List the open questions, in request order."""
+        waiting = list(self._queues.get(WAITING, ()))  # a copy, since another thread may be running the log
+        return [interrupt for index in waiting for interrupt in self.calls[index].interrupts]
+
+    def update(self, call: ToolCall) -> None:
+        """Put a call in the queue where it now belongs. This must follow every change to an open call."""
+        index = call.index
+        self.calls[index] = call
+        old_key = self._queue_of.pop(index)
+        old_queue = self._queues[old_key]
+        if len(old_queue) == 1:
+            del self._queues[old_key]
+        else:
+            del old_queue[bisect_left(old_queue, index)]
+        if call.stage is not CLOSED:
+            key = _queue_key(call)
+            self._queue_of[index] = key
+            insort(self._queues.setdefault(key, []), index)
+
+
+def _queue_key(call: ToolCall) -> Hashable:
+    """Give all that `decide` asks about a call."""
+    if call.stage is CHECKED or call.stage is LOST:
+        has_question = call.question is not None
+        has_result = call.result is not None
+        name = call.tool_use["name"]
+        return call.stage, name, has_question, has_result, call.is_approved, call.is_out_of_reruns
+    return call.stage

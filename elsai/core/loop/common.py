@@ -1,0 +1,128 @@
+"""The part of the state that every phase shares, and the steps that several of them take."""
+
+from collections import deque
+from datetime import datetime
+from typing import Any
+
+from attrs import define, field, frozen
+
+from elsai.core import events as e
+from elsai.core.effects import CallModel, Step
+from elsai.core.header import Phase
+from elsai.core.messages import LoggedMessage, ToolUse
+from elsai.core.metrics import Tally
+from elsai.core.model import Failure, Settings
+
+_CALL_MODEL = CallModel()
+
+
+@define
+class Invocation:
+    """The latest invocation: one prompt, and all that the agent does about it."""
+
+    opening: e.BeforeInvocationEvent = e.BeforeInvocationEvent(messages=())
+    tally: Tally = field(factory=Tally)
+    pending_messages: deque[LoggedMessage] = field(factory=deque)
+    """What is due to join the history. Until it has, a verdict can still swap it."""
+    prompt_index: int = 0
+    """Where its prompt is in the history. No trim may drop that message."""
+    last_message: LoggedMessage | None = None
+    """Its last assistant message."""
+    model_call: e.BeforeModelCallEvent | None = None
+    """The model call in flight, for a reply or for a summary."""
+    progressed_at: datetime | None = None
+    """When it last got a reply, a result or an answer."""
+    resumed_at: list[datetime] = field(factory=list)
+    """When it has been resumed since then."""
+
+    def mark_progress(self, time: datetime) -> None:
+        """Note that the invocation has gained something that no crash can take away."""
+        self.progressed_at = time
+        self.resumed_at.clear()
+
+
+@define
+class Ending:
+    """How the latest invocation ends. Each field is set as soon as it is known, before the last event."""
+
+    stop_reason: str | None = None
+    cancelled: bool = False
+    error: Failure | None = None
+    output: str | None = None
+    """The JSON text of its typed answer."""
+
+    @property
+    def is_broken_off(self) -> bool:
+        """Whether it has failed or was cancelled, so that nothing new may begin."""
+        return self.cancelled or self.error is not None
+
+
+@frozen
+class NewerPart:
+    """Something in a log that only a newer release can have written."""
+
+    seq: int
+    description: str
+
+
+@define(slots=False)
+class CommonState:
+    """What a log adds up to, apart from the progress of each phase."""
+
+    session_id: str = ""
+    seq: int = 0
+    time: datetime | None = None
+    phase: Phase = Phase.DONE
+    invocation: int = 0
+
+    messages: list[LoggedMessage] = field(factory=list)
+    """The history. It is only appended to or swapped for a new list, which keeps views of it stable."""
+    pending_tool_uses: list[ToolUse] = field(factory=list)
+    """The calls in the last message, whose results have yet to join the history."""
+    settings: Settings | None = None
+    """The model, system prompt and tools of the last model call."""
+    input_tokens: int = 0
+    """The size of the last request, or 0 if the history has been cut since."""
+    cursor: str | None = None
+    """A stateful model's handle on the first `cursor_covers` messages, which its server holds."""
+    cursor_covers: int = 0
+
+    user_state: dict[str, Any] = field(factory=dict)
+    """The values behind `agent.state`."""
+    past_totals: Tally = field(factory=Tally)
+    """The account of the invocations before `current`."""
+    current: Invocation = field(factory=Invocation)
+    ending: Ending = field(factory=Ending)
+
+    awaiting_verdict: e.Event | None = None
+    """The event that hooks may still rule on. They run between events, so there is at most one."""
+    newer: NewerPart | None = None
+    """The first thing in the log that this release does not know. Such a log cannot be added to."""
+
+    def drop_cursor(self) -> None:
+        """Stop relying on what a stateful model's server holds, so that the whole history is sent."""
+        self.cursor = None
+        self.cursor_covers = 0
+
+    def require_results(self) -> None:
+        """Refuse an event that needs a whole history, while a call in it lacks its result."""
+        if self.pending_tool_uses:
+            name = self.pending_tool_uses[0]["name"]
+            raise ValueError(f"the call to {name!r} has no result in the history")
+
+
+def finish_model_call(state: CommonState) -> Step:
+    """Make the model call that was announced, or close it unmade if the invocation is cancelled."""
+    return e.AfterModelCallEvent(stop_reason="cancelled") if state.ending.cancelled else _CALL_MODEL
+
+
+def end_broken_off(state: CommonState) -> e.AfterInvocationEvent:
+    """End an invocation that has failed or was cancelled. A failure comes first."""
+    if state.ending.error is not None:
+        return end_with_failure(state.ending.error)
+    return e.AfterInvocationEvent(stop_reason="cancelled")
+
+
+def end_with_failure(failure: Failure) -> e.AfterInvocationEvent:
+    """End the invocation with an error."""
+    return e.AfterInvocationEvent(stop_reason="error", error=failure)

@@ -1,0 +1,97 @@
+"""The fold, for the events that belong to no one phase: an invocation's two ends, and the asides."""
+
+from collections import deque
+
+import msgspec
+
+from elsai.core import events as e
+from elsai.core.frozen import freeze
+from elsai.core.loop.batch import Batch
+from elsai.core.loop.common import Ending, Invocation
+from elsai.core.loop.model import ModelProgress
+from elsai.core.loop.retry import RetryProgress
+from elsai.core.loop.tools import inherit_calls, lose_started_calls
+from elsai.core.loop.trim import TrimProgress
+from elsai.core.machine import DONE
+from elsai.core.messages import check_history, check_input, last_prompt
+from elsai.core.state import State
+
+
+def on_before_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
+    """Check an invocation's input, and begin it."""
+    check_history(event.messages, continues=True, shapes=False)
+    check_input(state.messages, event.messages)
+    begin_invocation(state, event)
+
+
+def begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
+    """Close the account of the last invocation, and start every phase's progress afresh."""
+    state.past_totals.add(state.current.tally)
+    state.current = Invocation(
+        event, pending_messages=deque(event.messages), prompt_index=last_prompt(state.messages)
+    )
+    state.ending = Ending()
+    state.model = ModelProgress()
+    state.batch = Batch()
+    state.trim = TrimProgress()
+    state.retry = RetryProgress()
+
+
+def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
+    """Keep how the invocation ended."""
+    state.require_results()
+    if event.output is not None:
+        freeze(msgspec.json.decode(event.output))  # so that reading the result cannot fail
+    state.ending.stop_reason = event.stop_reason
+    state.ending.error = event.error
+    state.ending.output = event.output
+
+
+def on_cancel_requested(state: State, event: e.CancelRequestedEvent) -> None:
+    """Have `decide` close the invocation."""
+    state.ending.cancelled = True
+
+
+def on_resumed(state: State, event: e.ResumedEvent | e.ForkedEvent) -> None:
+    """Write off whatever was in flight, since it belonged to a run that is gone."""
+    if state.current.model_call is not None:
+        state.current.model_call = None
+        state.awaiting_verdict = None
+    state.current.resumed_at.append(event.time)
+    lose_started_calls(state)
+
+
+def on_forked(state: State, event: e.ForkedEvent) -> None:
+    """Go on as after a crash, but without the source's cancel, backoff or unspent answers."""
+    if state.phase is DONE:
+        return
+    on_resumed(state, event)
+    inherit_calls(state)
+    state.ending.cancelled = False
+    state.retry.retry_at = None
+
+    reply = state.model.reply
+    if reply is not None and reply.stop_reason == "cancelled":
+        # The model is asked again, unless it is too late for that.
+        partial_text_is_in_history = state.messages[-1]["role"] == "assistant"
+        state.ending.cancelled = partial_text_is_in_history
+        state.current.pending_messages.clear()
+        state.awaiting_verdict = None
+
+
+def on_history_replaced(state: State, event: e.HistoryReplacedEvent) -> None:
+    """Swap the whole history."""
+    check_history(event.messages, shapes=False)
+    messages = list(event.messages)
+    held_by_server = slice(state.cursor_covers)
+    if messages[held_by_server] != state.messages[held_by_server]:
+        state.drop_cursor()
+    state.messages = messages
+    state.input_tokens = 0
+
+
+def on_state_changed(state: State, event: e.StateChangedEvent) -> None:
+    """Set and delete keys of `agent.state`."""
+    state.user_state.update(event.changes)
+    for key in event.deleted:
+        state.user_state.pop(key, None)

@@ -1,0 +1,246 @@
+"""AwaitingModel: messages join the history, the model is called, and the invocation ends or goes on.
+
+A prompt, a reply or a batch's results first wait in `pending_messages`, where a verdict can swap them,
+and then join the history through a `MessageAddedEvent`.
+"""
+
+from attrs import define, field
+
+from elsai.core import events as e
+from elsai.core.effects import Step
+from elsai.core.frozen import escape_surrogates
+from elsai.core.limits import limit_reached
+from elsai.core.loop.common import end_broken_off, end_with_failure, finish_model_call
+from elsai.core.loop.retry import retry_or_fail
+from elsai.core.loop.trim import TrimState, on_summary_ended, on_summary_requested, plan_for
+from elsai.core.machine import TRIMMING
+from elsai.core.messages import (
+    LoggedMessage,
+    check_next,
+    is_prompt,
+    message_of,
+    text_message,
+    text_of,
+    tool_uses,
+)
+from elsai.core.model import ANSWERED, Failure
+from elsai.core.policy import Policy
+from elsai.core.trim import TrimReason
+from elsai.core.verdicts import Configure
+
+MAX_CORRECTIONS = 2
+MAX_OVERFLOW_ROUNDS = 32  # the built-in managers need far fewer; this ends one that makes no progress
+
+# A reply that stopped for one of these reasons is incomplete, so its calls must not run.
+_CUT_SHORT = ("max_tokens", "content_filtered", "cancelled")
+_UNCONFIGURED = Configure()
+
+
+@define
+class ModelProgress:
+    """The model's replies in the latest invocation."""
+
+    configure: Configure = _UNCONFIGURED
+    """What hooks changed for the latest model call."""
+    reply: e.AfterModelCallEvent | None = None
+    """The latest reply. Summaries and failed calls do not count."""
+    rejections: int = 0
+    """Replies in a row that hooks sent back."""
+    corrections: int = 0
+    """Typed answers that were sent back."""
+
+
+@define(slots=False)
+class ModelState(TrimState):
+    """The state, as far as calling the model needs it."""
+
+    model: ModelProgress = field(factory=ModelProgress)
+
+
+# Evolve
+
+
+def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
+    """Move a message into the history."""
+    current = state.current
+    message = event.message
+    opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
+    due = _take_due_message(state, message)
+
+    state.messages.append(message)
+    state.pending_tool_uses = opened_calls
+    state.trim.done_since_last_message = False
+
+    reply = state.model.reply
+    if message["role"] == "user":
+        if reply is None and is_prompt(message):
+            current.prompt_index = len(state.messages) - 1
+        return
+
+    is_a_hooks_last_word = state.ending.stop_reason is not None and not current.pending_messages
+    if reply is not None or is_a_hooks_last_word:  # else it is part of the caller's input
+        current.last_message = message
+        state.model.rejections = 0
+    if reply is not None and reply.cursor is not None and due is reply.message:
+        state.cursor = reply.cursor  # no hook has changed the reply, so the server's copy is the same
+        state.cursor_covers = len(state.messages)
+
+
+def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
+    """Give the message that was due. Feedback on a typed answer is the only one that needs no notice."""
+    if state.current.pending_messages:
+        return state.current.pending_messages.popleft()
+    has_typed_answer = (
+        state.ending.stop_reason is not None and state.current.opening.output_schema is not None
+    )
+    if not has_typed_answer:
+        raise ValueError("no message is due")
+    state.ending.stop_reason = None
+    state.model.corrections += 1
+    return added
+
+
+def on_before_model_call(state: ModelState, event: e.BeforeModelCallEvent) -> None:
+    """Open a model call."""
+    state.require_results()
+    if state.current.model_call is not None or state.current.pending_messages:
+        raise ValueError("a model call is open or a message is due")
+    if (event.summary is not None) != (state.phase is TRIMMING):
+        raise ValueError("summaries, and only summaries, are made while trimming")
+
+    if event.summary is not None:
+        on_summary_requested(state, event.summary)
+    elif event.settings is not None:
+        if state.settings is not None and state.settings.model != event.settings.model:
+            state.drop_cursor()
+        state.settings = event.settings
+    elif state.settings is None:
+        raise ValueError("the first model call must carry its settings")
+
+    state.current.model_call = event
+    state.model.configure = _UNCONFIGURED
+    state.retry.last_failure = None
+
+
+def on_after_model_call(state: ModelState, event: e.AfterModelCallEvent) -> None:
+    """Close a model call: count what it cost, and keep its reply or its failure."""
+    current = state.current
+    if current.model_call is None:
+        raise ValueError("no model call is open")
+    current.model_call = None
+    current.mark_progress(event.time)
+    current.tally.spend(event.usage)
+    current.tally.latency_ms += event.latency_ms
+
+    if state.phase is TRIMMING:
+        on_summary_ended(state, event)
+    elif event.error is None:
+        state.model.reply = event
+        state.retry.failed_attempts = 0
+        state.trim.overflow_rounds = 0
+        state.input_tokens = event.usage.get("inputTokens", 0)
+        accept_reply(state, event.message, event.stop_reason)
+    elif event.error.kind == "overflow":
+        state.trim.overflow = event.error
+    else:
+        state.retry.last_failure = event.error
+        state.retry.failed_attempts += 1
+
+
+def accept_reply(state: ModelState, message: LoggedMessage | None, stop_reason: str) -> None:
+    """Queue a reply for the history, count the turn, and note whether the model is done."""
+    if message is not None and stop_reason in _CUT_SHORT and tool_uses(message):
+        message = message_of("assistant", [block for block in message["content"] if "toolUse" not in block])
+    if message is not None and message["content"]:
+        state.current.pending_messages.append(message)
+    if stop_reason == "cancelled":
+        return
+
+    state.current.tally.turns += 1
+    calls_tools = message is not None and bool(tool_uses(message))
+    if not calls_tools and stop_reason != "pause_turn":
+        state.ending.stop_reason = "end_turn" if stop_reason == "tool_use" else stop_reason
+
+
+def retract_reply(state: ModelState) -> None:
+    """Undo `accept_reply`, for a reply that hooks do not let through as it is."""
+    reply = state.model.reply
+    if reply is not None and reply.stop_reason != "cancelled":
+        state.current.tally.turns -= 1
+    state.current.pending_messages.clear()
+    state.ending.stop_reason = None
+
+
+# Decide
+
+
+def decide(state: ModelState, policy: Policy) -> Step:
+    """Finish what is under way, then end the invocation if it is over, and else call the model."""
+    if state.current.pending_messages:
+        return e.MessageAddedEvent(message=state.current.pending_messages[0])
+    if state.pending_tool_uses:
+        return e.BeforeToolsEvent()
+    if state.current.model_call is not None:
+        return finish_model_call(state)
+
+    step = _end_or_recover(state, policy)
+    if step is None:
+        return _trim_or_call_model(state, policy)
+    if isinstance(step, e.AfterInvocationEvent) and _wants_trim(state, policy, "end"):
+        return e.BeforeTrimEvent(reason="end")
+    return step
+
+
+def _end_or_recover(state: ModelState, policy: Policy) -> Step | None:
+    """Give the end of the invocation, or the step that averts it. `None` means that the model is next."""
+    if state.ending.is_broken_off:
+        return end_broken_off(state)
+    if state.ending.stop_reason is not None:
+        return _end_with_answer(state, state.ending.stop_reason, policy)
+    if state.retry.last_failure is not None:
+        return retry_or_fail(state.retry.last_failure, state.retry.failed_attempts, policy)
+    if state.trim.overflow is not None:
+        out_of_rounds = state.trim.overflow_rounds >= MAX_OVERFLOW_ROUNDS
+        if out_of_rounds or plan_for(state, policy, "overflow") is None:
+            return end_with_failure(state.trim.overflow)
+    if limits := state.current.opening.limits:
+        stop_reason = limit_reached(limits, state.current.tally)
+        if stop_reason is not None:
+            return e.AfterInvocationEvent(stop_reason=stop_reason)
+    return None
+
+
+def _end_with_answer(state: ModelState, stop_reason: str, policy: Policy) -> Step:
+    """End the invocation, unless a typed answer is wrong and the model has tries left."""
+    if policy.check_output is None or stop_reason not in ANSWERED:
+        return e.AfterInvocationEvent(stop_reason=stop_reason)
+
+    message = state.current.last_message
+    answer = text_of(message) if message and not tool_uses(message) else ""
+    try:
+        output = policy.check_output(answer)
+    except ValueError as fault:
+        if state.model.corrections >= MAX_CORRECTIONS:
+            complaint = escape_surrogates(f"The model gave no valid output in three tries: {fault}")
+            return end_with_failure(Failure("OutputError", complaint))
+        feedback = f"That answer is not valid: {fault}\nAnswer again, with only JSON that fits the schema."
+        return e.MessageAddedEvent(message=text_message("user", feedback))
+    return e.AfterInvocationEvent(stop_reason=stop_reason, output=output)
+
+
+def _trim_or_call_model(state: ModelState, policy: Policy) -> e.Event:
+    if state.trim.overflow is not None:
+        return e.BeforeTrimEvent(reason="overflow")
+    if _wants_trim(state, policy, "before_call"):
+        return e.BeforeTrimEvent(reason="before_call")
+    settings = policy.settings
+    already_logged = settings is state.settings or settings == state.settings
+    attempt = state.retry.failed_attempts + 1
+    return e.BeforeModelCallEvent(attempt=attempt, settings=None if already_logged else settings)
+
+
+def _wants_trim(state: ModelState, policy: Policy, reason: TrimReason) -> bool:
+    """Whether the manager has something to cut. It gets one chance after each message."""
+    if state.trim.done_since_last_message:
+        return False
+    return plan_for(state, policy, reason) is not None

@@ -1,0 +1,315 @@
+"""ExecutingTools: each call of a reply is checked, judged, perhaps approved, run, and given its result.
+
+A call gets exactly one result, and the batch ends only when every call has one. Results join the history
+in request order, whatever order they came in. In a concurrent batch, guards see every call before any of
+them starts. A call whose outcome was lost runs again only when its tool or a person says so.
+
+`batch.py` has the table of a call's stages.
+"""
+
+from copy import copy
+from enum import Enum
+from typing import Any
+
+from attrs import define, field
+
+from elsai.core import events as e
+from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
+from elsai.core.frozen import FrozenDict
+from elsai.core.loop.batch import LOST, NEW, STAGE_TABLE, STARTED, WAITING, Batch, ToolCall
+from elsai.core.loop.common import CommonState
+from elsai.core.messages import (
+    ToolResult,
+    check_tool_result,
+    check_tool_use,
+    error_result,
+    message_of,
+    with_input,
+)
+from elsai.core.policy import Policy, ToolRules
+from elsai.core.verdicts import Answer, Deny, Replace, Respond
+
+OUTCOME_UNKNOWN = "The call was started, but its outcome is unknown: it may or may not have taken effect."
+
+_AWAIT_CALLS = AwaitCalls()
+_RULES_OF_A_MISSING_TOOL = ToolRules()
+
+
+class GiveUp(Enum):
+    """Why a run gave up on a call, in the words that the model is told."""
+
+    CANCELLED = "The run was cancelled."
+    FAILED = "The run failed."
+    INTERRUPTED = "The run was interrupted."
+
+
+@define(slots=False)
+class ToolsState(CommonState):
+    """The state, as far as running tools needs it."""
+
+    batch: Batch = field(factory=Batch)
+
+
+# Evolve
+
+
+def on_before_tools(state: ToolsState, event: e.BeforeToolsEvent) -> None:
+    """Open the calls of the last message as a batch."""
+    if not state.pending_tool_uses or state.current.pending_messages:
+        raise ValueError("no calls are waiting")
+    state.batch = Batch.of(state.pending_tool_uses)
+
+
+def on_before_tool_call(state: ToolsState, event: e.BeforeToolCallEvent) -> None:
+    """Keep a call's input as its tool has understood it."""
+    call = _call_of(state, event)
+    call.tool_use = event.tool_use
+    _advance(state, call, event)
+
+
+def on_tool_started(state: ToolsState, event: e.ToolStartedEvent) -> None:
+    """Note that a call may now act on the world."""
+    call = _call_of(state, event)
+    if call.result is not None:
+        raise ValueError(f"call {event.call} is not ready to start")
+    call.idempotency_key = event.idempotency_key
+    call.child = event.child or call.child
+    call.before_answer = None
+    _advance(state, call, event)
+
+
+def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
+    """Close a call with its result, and count it."""
+    call = _call_of(state, event)
+    call.result = event.result
+    call.outcome = event.outcome
+    _advance(state, call, event)
+
+    current = state.current
+    current.mark_progress(event.time)
+    errors = 1 if event.result.get("status") == "error" else 0
+    current.tally.count_calls(call.tool_use["name"], 1, errors, event.duration_ms)
+    current.tally.spend(event.usage)
+
+
+def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:
+    """Make a call wait for a person."""
+    call = _call_of(state, event)
+    call.interrupts += (event,)
+    call.child = event.child or call.child
+    _advance(state, call, event)
+
+
+def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
+    """Act on a person's answer, or keep it for the sub-agent that asked."""
+    call = _call_of(state, event)
+    asked = next((interrupt for interrupt in call.interrupts if interrupt.id == event.id), None)
+    if asked is None:
+        raise ValueError(f"call {event.call} has no open interrupt {event.id!r}")
+
+    state.current.mark_progress(event.time)
+    call.before_answer = call.before_answer or copy(call)
+    call.interrupts = tuple(other for other in call.interrupts if other is not asked)
+    if not call.interrupts:
+        call.stage = STAGE_TABLE[e.AnswerEvent].target
+    if asked.child_interrupt is None:
+        _apply_answer(call, event.answer)
+    else:
+        call.child_answers += ((asked.child_interrupt, event.answer),)
+    state.batch.update(call)
+
+
+def _apply_answer(call: ToolCall, answer: Answer) -> None:
+    call.question = None
+    match answer:
+        case True:
+            call.approved_input = call.tool_use["input"]
+        case Replace(arguments):
+            replace_input(call, arguments)
+            call.approved_input = arguments
+            _start_over(call)
+        case Respond(result):
+            respond(call, result)
+        case Deny(reason):
+            deny(call, reason)
+        case _:
+            deny(call, "A person refused it.")
+
+
+def _start_over(call: ToolCall) -> None:
+    """Make an edited call a new one: guards must see it, and it shares no key with what ran before."""
+    call.stage = NEW
+    call.result = None
+    call.idempotency_key = None
+    call.inherited = False
+    call.child = None
+
+
+def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
+    """Close the batch, and queue its results for the history."""
+    if still_open := state.batch.queue_heads():
+        raise ValueError(f"call {still_open[0].index} is still open")
+    results = [FrozenDict(toolResult=call.result) for call in state.batch.calls]
+    state.current.pending_messages.append(message_of("user", results))
+    state.batch = Batch()
+
+
+def lose_started_calls(state: ToolsState) -> None:
+    """Mark the running calls as lost, since the run that started them is gone."""
+    move = STAGE_TABLE[e.ResumedEvent]
+    for call in state.batch.calls:
+        if call.stage in move.sources:
+            call.stage = move.target
+            call.times_lost += 1
+            state.batch.update(call)
+    if isinstance(state.awaiting_verdict, e.ToolStartedEvent):
+        state.awaiting_verdict = None
+
+
+def inherit_calls(state: ToolsState) -> None:
+    """Take over the open calls in a fork. An answer that was given in its source does not count here."""
+    for call in state.batch.open_calls():
+        if call.before_answer is not None:
+            call = call.before_answer
+            if getattr(state.awaiting_verdict, "call", None) == call.index:
+                state.awaiting_verdict = None
+        call.inherited = call.was_started
+        call.child = None  # that log is the source's, and the fork gets a copy of its own
+        state.batch.update(call)
+
+
+def replace_input(call: ToolCall, arguments: FrozenDict) -> None:
+    """Give a call another input."""
+    tool_use = with_input(call.tool_use, arguments)
+    check_tool_use(tool_use)
+    call.tool_use = tool_use
+
+
+def respond(call: ToolCall, result: ToolResult) -> None:
+    """Have a call get this result without running."""
+    check_tool_result(result)
+    call.result = result
+    call.outcome = "answered"
+
+
+def deny(call: ToolCall, reason: str) -> None:
+    """Have a call get a refusal without running, or without running again."""
+    if call.was_started:
+        call.outcome = "unknown"
+        text = f"{OUTCOME_UNKNOWN} Running it again was denied."
+    else:
+        call.outcome = "denied"
+        text = "The call was denied and did not run."
+    call.result = error_result(call.tool_use, f"{text} {reason}".rstrip())
+    call.question = None
+
+
+def _call_of(state: ToolsState, event: Any) -> ToolCall:
+    """Give the call that an event is about, if the table of stages allows the event now."""
+    call = state.batch.open_call(event.call)
+    if call is None:
+        raise ValueError(f"call {event.call} does not exist or already has its result")
+    move = STAGE_TABLE[type(event)]
+    if call.stage not in move.sources:
+        raise ValueError(f"call {event.call} {move.refusal}")
+    return call
+
+
+def _advance(state: ToolsState, call: ToolCall, event: e.Event) -> None:
+    call.stage = STAGE_TABLE[type(event)].target
+    state.batch.update(call)
+
+
+# Decide
+
+
+def decide(state: ToolsState, policy: Policy) -> Step:
+    """Move on the first call that can move, and end the batch when none is open."""
+    calls = state.batch.queue_heads()
+    if not calls:
+        return e.AfterToolsEvent()
+    if state.ending.is_broken_off:
+        return _give_up_on_first(state, calls)
+    if policy.sequential:
+        calls = calls[:1]
+
+    first_ready = None
+    for call in calls:
+        step = decide_for_call(state, policy, call)
+        if isinstance(step, CheckCall | e.Event):  # all of these come before any call starts
+            return step
+        if first_ready is None and isinstance(step, StartCall):
+            first_ready = step
+
+    running = state.batch.running_count
+    has_room = policy.max_concurrency is None or running < policy.max_concurrency
+    if first_ready is not None and has_room:
+        return first_ready
+    return _AWAIT_CALLS if running else Pause()
+
+
+def decide_for_call(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
+    """Give the next step for one open call, as if it were alone in its batch."""
+    if state.ending.is_broken_off:
+        return _give_up_on_first(state, [call])
+    if call.stage is NEW:
+        return CheckCall(call.index)
+    if call.stage is STARTED:
+        return _AWAIT_CALLS
+    if call.stage is WAITING:
+        return Pause()
+
+    name = call.tool_use["name"]
+    rules = policy.tools.get(name, _RULES_OF_A_MISSING_TOOL)
+    if call.stage is LOST:
+        return _recover(state, call, rules)
+    if call.question is not None:
+        return _ask(state, call, "approval", call.question)
+    if call.result is not None:
+        return e.AfterToolCallEvent(
+            call=call.index, tool_use=call.tool_use, result=call.result, outcome=call.outcome
+        )
+    if rules.needs_approval and not call.is_approved:
+        return _ask(state, call, "approval", f"{name} needs approval.")
+    return StartCall(call.index)
+
+
+def _recover(state: ToolsState, call: ToolCall, rules: ToolRules) -> Step:
+    """Do what the tool's `on_crash` says about a call whose outcome was lost."""
+    if rules.on_crash == "ask":
+        return _ask(state, call, "crash", f"{OUTCOME_UNKNOWN} Run it again?")
+    tried_too_often = rules.reruns_are_limited and call.is_out_of_reruns
+    if rules.on_crash == "report" or tried_too_often:
+        return give_up(call, GiveUp.INTERRUPTED, was_started=True)
+    return StartCall(call.index)
+
+
+def _give_up_on_first(state: ToolsState, calls: list[ToolCall]) -> Step:
+    """Close a call of a run that is ending. After a failure, tools that are running may finish."""
+    reason = GiveUp.CANCELLED if state.ending.error is None else GiveUp.FAILED
+    for call in calls:
+        if state.ending.cancelled or call.stage is not STARTED:
+            return give_up(call, reason, was_started=call.was_started)
+    return _AWAIT_CALLS
+
+
+def _ask(state: ToolsState, call: ToolCall, kind: e.InterruptKind, reason: str) -> e.Event:
+    return e.InterruptEvent(
+        call=call.index, tool_use=call.tool_use, id=interrupt_id(state.seq + 1), kind=kind, reason=reason
+    )
+
+
+def interrupt_id(seq: int) -> str:
+    """Name the question that the event with this `seq` asks."""
+    return f"ask-{seq}"
+
+
+def give_up(call: ToolCall, reason: GiveUp, *, was_started: bool) -> e.AfterToolCallEvent:
+    """Give the result of a call that the run will not wait for, or will not start."""
+    consequence = OUTCOME_UNKNOWN if was_started else "The call did not run."
+    return e.AfterToolCallEvent(
+        call=call.index,
+        tool_use=call.tool_use,
+        result=error_result(call.tool_use, f"{reason.value} {consequence}"),
+        outcome="unknown" if was_started else "skipped",
+    )

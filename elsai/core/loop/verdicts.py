@@ -1,0 +1,158 @@
+"""The fold, for what hooks decided.
+
+Content waits in `pending_messages`, or on its call, until the next event. A verdict swaps it there, so
+nothing is erased from the log and nothing unjudged reaches the history.
+"""
+
+from collections import deque
+
+import attrs
+
+from elsai.core import events as e
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.model import accept_reply, retract_reply
+from elsai.core.loop.tools import deny, replace_input, respond
+from elsai.core.machine import DONE, TABLE, TRIMMING
+from elsai.core.messages import (
+    check_history,
+    check_input,
+    check_message,
+    check_tool_result,
+    error_result,
+    text_message,
+)
+from elsai.core.state import State
+from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Stop, Verdict
+
+WITHHELD = "The call ran, but its result was withheld because a check on it did not finish."
+
+# Within one event, verdicts apply in this order, so that the stronger one has the last word.
+_STRENGTH: dict[type[Verdict], int] = {Replace: 0, Configure: 0, Respond: 1, Ask: 2, Deny: 3}
+
+
+def is_open_to_verdicts(state: State, event: e.Event) -> bool:
+    """Whether hooks may rule on the event that was just folded in, or only observe it.
+
+    They only observe verdicts, summaries, failed model calls, and the closing of an invocation.
+    """
+    kind = type(event)
+    if event.phase is DONE or kind is e.VerdictEvent:
+        return False
+    if state.ending.is_broken_off:  # what still reaches the history needs guarding all the same
+        is_real_result = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
+        is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
+        return is_real_result or is_partial_reply
+    if kind is e.AfterModelCallEvent:
+        return event is state.model.reply
+    is_summary_request = kind is e.BeforeModelCallEvent and event.phase is TRIMMING
+    return not is_summary_request
+
+
+def on_verdict(state: State, event: e.VerdictEvent) -> None:
+    """Apply what the hooks on one event decided, or withhold its content if they failed."""
+    subject = state.awaiting_verdict
+    if subject is None or subject.seq != event.subject:
+        raise ValueError(f"event {event.subject} is not awaiting a verdict")
+
+    if event.error is not None:
+        _withhold(state, subject)
+        if not state.ending.is_broken_off:
+            state.ending.error = event.error
+        return
+
+    verdicts = [ruling.verdict for ruling in event.rulings]
+    for verdict in verdicts:
+        if not isinstance(verdict, TABLE[type(subject)].verdicts):
+            raise ValueError(f"{type(verdict).__name__} is no verdict on {type(subject).__name__}")
+    for verdict in _in_effect(verdicts):
+        _apply(state, subject, verdict)
+
+
+def _in_effect(verdicts: list[Verdict]) -> list[Verdict]:
+    """Give the verdicts that count, weakest first. Of `Stop` and `Retry`, only one does, and it is last."""
+    edits = [verdict for verdict in verdicts if type(verdict) in _STRENGTH]
+    edits.sort(key=lambda verdict: _STRENGTH[type(verdict)])
+    stops = [verdict for verdict in verdicts if isinstance(verdict, Stop)]
+    retries = [verdict for verdict in verdicts if isinstance(verdict, Retry)]
+    return [*edits, *(stops or retries)[:1]]
+
+
+def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
+    match subject, verdict:
+        case _, Stop(text):
+            _stop(state, subject, text)
+        case e.BeforeInvocationEvent(), Replace(messages):
+            _replace_prompt(state, messages)
+        case e.BeforeModelCallEvent(), Configure() as configure:
+            _configure(state, configure)
+        case e.AfterModelCallEvent(stop_reason=stop_reason), Replace(message):
+            check_message(message)
+            retract_reply(state)
+            accept_reply(state, message, stop_reason)
+        case e.AfterModelCallEvent(), Retry(feedback):
+            _send_back(state, feedback)
+        case e.BeforeToolCallEvent(call=index), _:
+            call = state.batch.calls[index]
+            _apply_to_call(call, verdict)
+            state.batch.update(call)
+        case e.AfterToolCallEvent(call=index), Replace(result):
+            check_tool_result(result)
+            state.batch.calls[index].result = result
+
+
+def _apply_to_call(call: ToolCall, verdict: Verdict) -> None:
+    match verdict:
+        case Replace(arguments):
+            replace_input(call, arguments)
+        case Respond(result):
+            respond(call, result)
+        case Ask(reason):
+            call.question = call.question or reason
+        case Deny(reason):
+            deny(call, reason)
+
+
+def _replace_prompt(state: State, messages: object) -> None:
+    if not isinstance(messages, list):
+        raise ValueError("the input must be replaced by a list of messages")
+    check_history(messages, continues=True)
+    check_input(state.messages, messages)
+    state.current.pending_messages = deque(messages)
+
+
+def _configure(state: State, verdict: Configure) -> None:
+    """Add one hook's changes to those of the hooks before it."""
+    if verdict.system_prompt is not None:
+        state.model.configure = attrs.evolve(state.model.configure, system_prompt=verdict.system_prompt)
+    if verdict.tools is not None:
+        state.model.configure = attrs.evolve(state.model.configure, tools=verdict.tools)
+
+
+def _send_back(state: State, feedback: str) -> None:
+    """Discard the reply, so that the model is asked again."""
+    retract_reply(state)
+    state.model.rejections += 1
+    if feedback.strip() and not state.ending.cancelled:
+        state.current.pending_messages.append(text_message("user", feedback))
+
+
+def _stop(state: State, subject: e.Event, text: str) -> None:
+    if isinstance(subject, e.AfterModelCallEvent):
+        retract_reply(state)
+    if text.strip():
+        state.current.pending_messages.append(text_message("assistant", text))
+    state.current.model_call = None
+    state.ending.stop_reason = "stopped"
+
+
+def _withhold(state: State, subject: e.Event) -> None:
+    """Keep out of the history what hooks did not finish judging."""
+    match subject:
+        case e.BeforeInvocationEvent():
+            state.current.pending_messages.clear()
+        case e.BeforeModelCallEvent():
+            state.current.model_call = None
+        case e.AfterModelCallEvent():
+            retract_reply(state)
+        case e.AfterToolCallEvent(outcome="ran" | "answered"):
+            state.batch.calls[subject.call].result = error_result(subject.tool_use, WITHHELD)

@@ -1,0 +1,109 @@
+"""Reading a file in the export format, which has one JSON event a line.
+
+A subscriber may write many logs to one file, and a full disk or a crash can tear one of its lines. That is
+a fault of the one log whose line it was.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from elsai.core.events import Event, event_codec
+from elsai.core.frozen import MAX_BYTES
+from elsai.errors import LogFormatError
+
+_MAX_LINE = 4 * MAX_BYTES  # an event may hold a payload and its replacements
+_LINE_START = '{"v":'
+_SESSION_ID = re.compile(r'"session_id":\s*("(?:[^"\\]|\\.)*+")')
+_HEADER_CHARACTERS = 10_000  # enough to hold a line's session id, however long that is
+_MAX_SALVAGE_TRIES = 16
+
+
+class PlacedEvent(NamedTuple):
+    """An event, and where it was read, for an error message."""
+
+    place: str
+    event: Event
+
+    @property
+    def session_id(self) -> str:
+        """The log that it belongs to."""
+        return self.event.session_id
+
+
+class TornLine(NamedTuple):
+    """The beginning of an event. `session_id` is `None` if it ends before it says which log's it is."""
+
+    place: str
+    session_id: str | None
+    fault: str
+
+
+def read_json_lines(path: Path) -> Iterator[PlacedEvent | TornLine]:
+    """Give the events of a file, and its torn lines. Raise `LogFormatError` at a line that is neither."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        lines = iter(lambda: file.readline(_MAX_LINE), "")
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            place = f"{path}, line {number}"
+            try:
+                yield from _read_line(line, place)
+            except LogFormatError as error:
+                raise LogFormatError(f"{place}: {error}") from None
+
+
+def _read_line(line: str, place: str) -> Iterator[PlacedEvent | TornLine]:
+    if len(line) >= _MAX_LINE:
+        raise LogFormatError(f"The line is over the limit of {_MAX_LINE // 2**20} MiB.")
+    try:
+        parsed = msgspec.json.decode(line)
+    except (ValueError, RecursionError) as error:
+        yield from _read_broken_line(line, place, error)
+        return
+    is_from_json_option = isinstance(parsed, list) and len(parsed) > 0
+    for data in parsed if is_from_json_option else [parsed]:
+        yield PlacedEvent(place, event_codec().from_dict(data))
+
+
+def _read_broken_line(line: str, place: str, error: Exception) -> Iterator[PlacedEvent | TornLine]:
+    is_last = not line.endswith("\n")
+    cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+    if is_last and line.lstrip().startswith("{"):
+        fault = "The last line is cut off."
+    elif _begins_like_an_event(line):
+        fault = f"The line is cut off or damaged: {cause}."
+    else:
+        raise LogFormatError(f"This is not an elsai export, which has one JSON event a line: {cause}.")
+
+    torn_length, next_event = _salvage(line)
+    yield TornLine(place, _session_id_in(line[:torn_length]), fault)
+    if next_event is not None:
+        yield PlacedEvent(place, next_event)
+
+
+def _begins_like_an_event(line: str) -> bool:
+    """Its first event may be torn within the very characters that all begin with."""
+    first_piece = "{" + line.rstrip()[1 : len(_LINE_START)].partition("{")[0]
+    return line.startswith("{") and _LINE_START.startswith(first_piece)
+
+
+def _salvage(line: str) -> tuple[int, Event | None]:
+    """Find a whole event that was written straight after a torn one, and say where it begins."""
+    starts = (match.start() for match in re.finditer(re.escape(_LINE_START), line) if match.start() > 0)
+    for start in islice(starts, _MAX_SALVAGE_TRIES):
+        with suppress(ValueError, RecursionError, LogFormatError):
+            return start, event_codec().from_dict(msgspec.json.decode(line[start:]))
+    return len(line), None
+
+
+def _session_id_in(fragment: str) -> str | None:
+    if match := _SESSION_ID.search(fragment[:_HEADER_CHARACTERS]):
+        with suppress(ValueError):
+            return msgspec.json.decode(match[1], type=str)
+    return None

@@ -1,0 +1,252 @@
+"""Taking secrets out of an event.
+
+What is the user's data is known by where it stands in the event, never by the name of its key. Whatever is
+not known to hold the log together is treated as the user's, so a new field fails closed. And since that
+structure is left alone, any pattern gives a log that still replays.
+"""
+
+import binascii
+import codecs
+import json
+import re
+from base64 import b64decode, b64encode
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from elsai.core.frozen import to_json
+from elsai.core.machine import TABLE
+from elsai.errors import ConfigError
+
+MARK = "[redacted]"
+
+_Redact = Callable[[Any], Any]
+_Range = tuple[int, int]
+
+_HEADER_FIELDS = ("v", "seq", "type", "time", "phase", "invocation")
+_STRUCTURAL_FIELDS = (
+    *_HEADER_FIELDS,
+    *("call", "id", "child_interrupt", "idempotency_key", "subject", "kind", "outcome", "stop_reason"),
+    *("guarded", "per_call", "limits", "usage", "attempt", "delay", "latency_ms", "duration_ms"),
+)
+_KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
+_JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_SCHEMA_KEYWORDS_FOR_DATA = ("default", "const", "enum", "examples")
+_SCHEMA_KEYWORDS_FOR_NAMES = ("properties", "patternProperties", "$defs", "definitions")
+_BINARY_FORMATS = ("pdf", "doc", "docx", "xls", "xlsx")
+_JSON_ESCAPE = re.compile(
+    r"""\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}  # a surrogate pair
+      | \\u[0-9a-fA-F]{4}
+      | \\["\\/bfnrt]""",
+    re.VERBOSE,
+)
+_MAX_ESCAPE_DEPTH = 3  # JSON in a string of JSON in a string of JSON
+
+
+class Redactor:
+    """Replaces the matches of one pattern in the events of one log, which it must be given in order."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self._place = ""
+        self._type_at: dict[int, str] = {}  # of the events so far, by `seq`
+        self._subject_type: str | None = None  # of the event that the one at hand is a verdict on
+
+    def event(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Redact an event's data. Raise `ConfigError` for a document that cannot be read as text."""
+        self._place = f"Event {data['seq']} ({data['type']})"
+        self._type_at[data["seq"]] = data["type"]
+        if data["type"] not in _KNOWN_TYPES:
+            return self._fields(data, keep=_HEADER_FIELDS)
+        self._subject_type = self._type_at.get(data.get("subject", 0))
+        parts: dict[str, _Redact] = {
+            "message": self._message,
+            "messages": self._each(self._message),
+            "summary": self._plan if data["type"] == "BeforeModelCallEvent" else self._message,
+            "plan": self._plan,
+            "tool_use": self._tool_use,
+            "result": self._result,
+            "rulings": self._each(self._ruling),
+            "answer": self._answer,
+            "settings": self._settings,
+            "output_schema": self._schema,
+            "output": self._json_text,
+            "error": self._failure,
+            "fallbacks": self._each(lambda fallback: self._fields(fallback, {"error": self._failure})),
+            "parent": lambda parent: self._fields(parent, keep=["seq"]),
+        }
+        trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
+        return self._fields(data, parts, keep=[*_STRUCTURAL_FIELDS, *trim_reason])
+
+    def _fields(
+        self, record: dict[str, Any], parts: Mapping[str, _Redact] | None = None, keep: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Redact a record of the log's own. Its keys stay, and a field that is not named is user data."""
+        return {
+            name: value if name in keep or value is None else (parts or {}).get(name, self._data)(value)
+            for name, value in record.items()
+        }
+
+    def _each(self, redact: _Redact) -> _Redact:
+        return lambda items: [redact(item) for item in items]
+
+    # Messages
+
+    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
+        return self._fields(message, {"content": self._each(self._block)}, keep=["role"])
+
+    def _block(self, block: dict[str, Any]) -> dict[str, Any]:
+        parts = {"toolUse": self._tool_use, "toolResult": self._result, "document": self._document}
+        return self._fields(block, parts, keep=["image"])
+
+    def _tool_use(self, tool_use: dict[str, Any]) -> dict[str, Any]:
+        return self._fields(tool_use, keep=["toolUseId", "name"])
+
+    def _result(self, result: dict[str, Any]) -> dict[str, Any]:
+        return self._fields(result, {"content": self._each(self._block)}, keep=["toolUseId", "status"])
+
+    def _document(self, document: dict[str, Any]) -> dict[str, Any]:
+        def redact_bytes(encoded: str) -> str:
+            return self._document_bytes(encoded, document["format"])
+
+        def redact_source(source: dict[str, Any]) -> dict[str, Any]:
+            return self._fields(source, {"bytes": redact_bytes})
+
+        return self._fields(document, {"source": redact_source}, keep=["format"])
+
+    def _document_bytes(self, encoded: str, file_format: str) -> str:
+        try:
+            content = b64decode(encoded, validate=True)
+        except (binascii.Error, ValueError):
+            return self._text(encoded)  # it was never encoded, so it is as plain as any text
+        if file_format.lower() in _BINARY_FORMATS:  # only what it holds uncompressed can be found
+            redacted = self._text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        else:
+            encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+            redacted = self._text(self._decode(content, encoding, file_format)).encode(encoding)
+        return b64encode(redacted).decode()
+
+    def _decode(self, content: bytes, encoding: str, file_format: str) -> str:
+        refusal = ConfigError(
+            f"{self._place} has a {file_format} document that is neither UTF-8 nor UTF-16 with a byte order "
+            "mark, so it cannot be redacted. Nothing was exported."
+        )
+        try:
+            text = content.decode(encoding)
+        except UnicodeError:
+            raise refusal from None
+        if "\0" in text:  # as wider characters look, when nothing says that they are
+            raise refusal
+        return text
+
+    # The other parts of events
+
+    def _plan(self, plan: dict[str, Any]) -> dict[str, Any]:
+        numbers = ["message", "block", "head", "tail"]
+        return self._fields(
+            plan, {"shorten": self._each(lambda cut: self._fields(cut, keep=numbers))}, ["drop"]
+        )
+
+    def _failure(self, failure: dict[str, Any]) -> dict[str, Any]:
+        return self._fields(failure, keep=["type", "kind", "retry_after"])
+
+    def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        def redact_tool(tool: dict[str, Any]) -> dict[str, Any]:
+            return self._fields(tool, {"input_schema": self._schema}, keep=["name"])
+
+        return self._fields(settings, {"tools": self._each(redact_tool)})
+
+    def _ruling(self, ruling: dict[str, Any]) -> dict[str, Any]:
+        return self._fields(ruling, {"verdict": self._verdict})
+
+    def _answer(self, answer: Any) -> Any:
+        return answer if isinstance(answer, bool) else self._verdict(answer)
+
+    def _verdict(self, verdict: dict[str, Any]) -> dict[str, Any]:
+        parts = {"value": self._replacement, "result": self._result}
+        return self._fields(verdict, parts, keep=["type", "tools"])
+
+    def _replacement(self, value: Any) -> Any:
+        """Redact the value of a `Replace` as what its subject holds. In an answer, that is a tool's input."""
+        if self._subject_type == "BeforeInvocationEvent":
+            return self._each(self._message)(value)
+        if self._subject_type == "AfterModelCallEvent":
+            return self._message(value)
+        if self._subject_type == "AfterToolCallEvent":
+            return self._result(value)
+        return self._data(value)
+
+    def _schema(self, schema: Any) -> Any:
+        """Redact a JSON Schema's text, names and examples, and leave its keywords."""
+        if isinstance(schema, list):
+            return [self._schema(item) for item in schema]
+        if not isinstance(schema, dict):
+            return self._text(schema) if isinstance(schema, str) else schema
+        redacted = {}
+        for keyword, value in schema.items():
+            if keyword == "type" and value in _JSON_TYPES:
+                redacted[keyword] = value
+            elif keyword in _SCHEMA_KEYWORDS_FOR_DATA:
+                redacted[keyword] = self._data(value)
+            elif keyword in _SCHEMA_KEYWORDS_FOR_NAMES and isinstance(value, dict):
+                redacted[keyword] = {self._text(name): self._schema(part) for name, part in value.items()}
+            else:
+                redacted[keyword] = self._schema(value)
+        return redacted
+
+    def _json_text(self, text: str) -> str:
+        return to_json(self._data(msgspec.json.decode(text)))
+
+    # User data
+
+    def _data(self, value: Any) -> Any:
+        """Redact a user's own JSON, in which keys and numbers may be secrets too."""
+        if isinstance(value, dict):
+            return {self._text(key): self._data(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._data(item) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        redacted = self._text(str(value))
+        return value if redacted == str(value) else redacted
+
+    def _text(self, text: str) -> str:
+        pieces = []
+        position = 0
+        for start, stop in sorted(_matches(self._pattern, text, _MAX_ESCAPE_DEPTH)):
+            overlaps_the_last = start < position
+            if not overlaps_the_last:
+                pieces += [text[position:start], MARK]
+            position = max(position, stop)
+        return "".join(pieces) + text[position:]
+
+
+def _matches(pattern: re.Pattern[str], text: str, depth: int) -> list[_Range]:
+    """Find where the pattern matches the text, as it stands or with its JSON escapes read."""
+    ranges = [match.span() for match in pattern.finditer(text) if match[0]]
+    if depth == 0 or not _JSON_ESCAPE.search(text):
+        return ranges
+    unescaped = _Unescaped(text)
+    for start, stop in _matches(pattern, unescaped.text, depth - 1):
+        ranges.append((unescaped.original_position(start), unescaped.original_position(stop)))
+    return ranges
+
+
+class _Unescaped:
+    """Text with each JSON escape turned into its character, which remembers where everything was."""
+
+    def __init__(self, original: str) -> None:
+        self._positions: list[int] = []  # of each such character, in `text`
+        self._shrinkage = [0]  # how much shorter `text` is, after none of them, one, two and so on
+        self.text = _JSON_ESCAPE.sub(self._read_escape, original)
+
+    def original_position(self, position: int) -> int:
+        return position + self._shrinkage[bisect_left(self._positions, position)]
+
+    def _read_escape(self, escape: re.Match[str]) -> str:
+        self._positions.append(escape.start() - self._shrinkage[-1])
+        self._shrinkage.append(self._shrinkage[-1] + len(escape[0]) - 1)
+        character: str = json.loads(f'"{escape[0]}"')
+        return character

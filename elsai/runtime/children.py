@@ -1,0 +1,363 @@
+"""Sub-agents: an agent as another's tool.
+
+Each call has a log of its own, which the parent's `ToolStartedEvent` names. So running the call again,
+after a crash or an answer, finds that log and resumes it. The child's questions become the parent's, its
+tokens count against the parent's budget, and it never outlives its call.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias, Unpack
+
+import attrs
+
+from elsai._threads import in_io_thread
+from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
+from elsai.core.limits import remaining
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.stopping import StopRequest
+from elsai.core.loop.tools import interrupt_id
+from elsai.core.machine import DONE
+from elsai.core.messages import ToolUse
+from elsai.core.metrics import Tally
+from elsai.core.model import ANSWERED
+from elsai.core.policy import ToolRules
+from elsai.core.reply import freeze_usage
+from elsai.core.result import AgentResult, Interrupt, interrupts_of
+from elsai.core.state import State
+from elsai.errors import ConfigError, StoreError
+from elsai.hooks._registry import Hook, HookContext, describe
+from elsai.runtime.child_logs import child_log_of
+from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.running_call import RunContext, RunningCall
+from elsai.stores import Store
+from elsai.tools._function import Options, check_options
+from elsai.tools._tool import BaseTool
+
+CHILD_GRACE_SECONDS = 5
+"""How long a parent waits for a cancelled child to close its log."""
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "prompt": {"type": "string", "description": "The whole task. The agent sees nothing else."}
+    },
+    "required": ["prompt"],
+    "additionalProperties": False,
+}
+_ENCLOSING_CALL: "ContextVar[ChildCall | None]" = ContextVar("elsai_enclosing_call", default=None)
+"""The call whose sub-agent is running in this context."""
+
+logger = logging.getLogger("elsai")
+
+
+class ChildSession(Protocol):
+    """What a parent uses of its child's `Session`, which cannot be imported here since it imports this."""
+
+    definition: AgentDefinition
+
+    @property
+    def loaded_state(self) -> State | None:
+        """The state, if it is known without reading the log."""
+
+    def state(self) -> State:
+        """Give the state. This may block."""
+
+    def subscribe(self, subscriber: Hook) -> object:
+        """Add a subscriber."""
+
+    async def run(self, command: Command, context: HookContext) -> AgentResult[Any]:
+        """Run a command."""
+
+    def request_stop(self, request: StopRequest) -> None:
+        """Ask its run to stop."""
+
+
+OpenChild: TypeAlias = Callable[[Store, str, dict[str, Any]], tuple[ChildSession, HookContext]]
+"""Opens a session on a log of this store, with a context for its hooks that has this `invocation_state`."""
+
+
+class AgentTool(BaseTool):
+    """What `Agent.as_tool` gives: a tool that takes a `prompt`."""
+
+    def __init__(
+        self, open_child: OpenChild, close_agent: Callable[[], Awaitable[None]], **options: Unpack[Options]
+    ) -> None:
+        check_options(options)
+        name = options.get("name")
+        if not name:
+            raise ConfigError("An agent needs a name to be a tool: Agent(name=...) or as_tool(name=...).")
+        super().__init__(
+            name,
+            options.get("description") or f"Hand a task to the {name} agent.",
+            _SCHEMA,
+            timeout=options.get("timeout"),
+            approval=options.get("approval", False),
+            on_crash=options.get("on_crash", "rerun"),
+        )
+        self.open_child = open_child
+        self._close_agent = close_agent
+
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        """Refuse anything but one prompt that says something."""
+        prompt = arguments.get("prompt")
+        if len(arguments) != 1 or not isinstance(prompt, str) or not prompt.strip():
+            raise ValueError("expected one argument, `prompt`, with the task as text")
+        return arguments
+
+    def rules(self) -> ToolRules:
+        """A sub-agent goes on where it stopped, so it may be run again any number of times."""
+        return ToolRules(needs_approval=self.approval, on_crash=self.on_crash, reruns_are_limited=False)
+
+    async def aclose(self) -> None:
+        """Close the agent."""
+        await self._close_agent()
+
+
+class SharedBudget:
+    """A run's token limits, as its running sub-agents draw on them together."""
+
+    def __init__(self, state: State) -> None:
+        self.unlogged_usage: Counter[str] = Counter()
+        """What they have used, which the parent's log counts only when their calls end."""
+        self._state = state
+
+    def tokens_left(self) -> dict[str, int]:
+        """Give what the parent's log leaves under each token limit."""
+        return self._left_after(self._state.current.tally)
+
+    def is_spent(self) -> bool:
+        """Whether a limit is used up, counting the running sub-agents too."""
+        tally = Tally()
+        tally.spend(self._state.current.tally.usage)
+        tally.spend(self.unlogged_usage)
+        return _any_used_up(self._left_after(tally))
+
+    def _left_after(self, tally: Tally) -> dict[str, int]:
+        left = remaining(self._state.current.opening.limits, tally)
+        left.pop("turns", None)
+        return left
+
+
+def _any_used_up(tokens_left: Mapping[str, int]) -> bool:
+    return any(left <= 0 for left in tokens_left.values())
+
+
+class ChildCall(RunningCall):
+    """A call that runs a sub-agent, or resumes it."""
+
+    def __init__(
+        self, call: ToolCall, run: RunContext, tool: AgentTool, store: Store, budget: SharedBudget, key: str
+    ) -> None:
+        super().__init__(call, run, tool.timeout)
+        state = run.state
+        self.log = child_log_of(call, state.session_id) if call.was_started else key
+        self.budget = budget
+        self.usage: Counter[str] = Counter()
+        enclosing = _ENCLOSING_CALL.get()
+        self.enclosing = enclosing if enclosing is not None and enclosing.log == state.session_id else None
+        self._tool = tool
+        self._store = store
+        self._parent = e.Parent(state.session_id, state.seq + 1)
+        self._tokens_left = budget.tokens_left()
+        self._child: ChildSession | None = None
+        self._questions: tuple[Interrupt, ...] = ()
+        self._should_suspend = False
+        self._is_suspended = False
+
+    @property
+    def has_closed_its_log(self) -> bool:
+        """Whether the sub-agent is known to have ended its invocation."""
+        state = None if self._child is None else self._child.loaded_state
+        return state is not None and state.phase is DONE
+
+    def suspend(self) -> None:
+        """Have the sub-agent stop at a point from which it can be resumed, if a resume would do that."""
+        if self.result is None and self._tool.on_crash == "rerun":
+            self._should_suspend = True
+            if self._child is not None:
+                self._child.request_stop(StopRequest.SUSPEND)
+
+    def events(self) -> list[e.Event]:
+        """Give the sub-agent's questions, or the call's result with the tokens that it used."""
+        self.budget.unlogged_usage.subtract(self.usage)
+        if self._is_suspended and self.outcome == "ran":
+            return []  # the call stays started, so a resume takes it up
+        if self._questions and self.outcome == "ran":
+            first_seq = self._run.state.seq + 1
+            return [self._ask_for_child(asked, seq) for seq, asked in enumerate(self._questions, first_seq)]
+        if self._child is None:
+            return [self._result_event()]
+        return [attrs.evolve(self._result_event(), child=self.log, usage=freeze_usage(dict(self.usage)))]
+
+    def count(self, usage: Mapping[str, int]) -> None:
+        """Add to the tokens that the sub-agent has used."""
+        self.usage.update(usage)
+        self.budget.unlogged_usage.update(usage)
+
+    async def _call_tool(self) -> object:
+        child, context = self._tool.open_child(self._store, self.log, self._run.invocation_state)
+        state = await in_io_thread(child.state)
+        if not state.invocation and _any_used_up(self._tokens_left):
+            return _error("The token budget is spent, so the agent did not run.")
+        if self._should_suspend:
+            self._is_suspended = True
+            return ""
+
+        self._child = child
+        self._take_usage_from(state)
+        _ENCLOSING_CALL.set(self)
+        if self._tokens_left:
+            child.subscribe(describe(self._share_budget, e.BeforeModelCallEvent | e.AfterModelCallEvent))
+        try:
+            result = await child.run(self._command_for(child, state, context), context)
+        except ConfigError as error:
+            if not state.batch.has_questions:
+                raise
+            # The child refused an answer, so the person is asked again and told why.
+            self._questions = tuple(attrs.evolve(asked, reason=str(error)) for asked in interrupts_of(state))
+            return ""
+        finally:
+            if child.loaded_state is not None:
+                self._take_usage_from(child.loaded_state)
+        return self._value_of(result, child.state())
+
+    def _command_for(self, child: ChildSession, state: State, context: HookContext) -> Command:
+        """Resume the child's log or begin it. It is forced, since only the parent's writer gets here."""
+        if state.invocation:
+            open_ids = {asked.id for asked in state.batch.interrupts()}
+            answers = {key: answer for key, answer in self.call.child_answers if key in open_ids}
+            return Resume(answers=answers, force=True)
+        own_limits = child.definition.limits
+        limits = {name: min(left, own_limits.get(name, left)) for name, left in self._tokens_left.items()}
+        prompt = self.call.tool_use["input"]["prompt"]
+        invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
+        return attrs.evolve(invoke, parent=self._parent, force=True)
+
+    def _value_of(self, result: AgentResult[Any], state: State) -> object:
+        """Give what the parent's model is to see of the child's result, if that is its last."""
+        if state.phase is not DONE:
+            self._questions = result.interrupts
+            self._is_suspended = not result.interrupts
+            if self._is_suspended:  # also if that was its own idea: the parent cannot go on without it
+                self._run.stop.request_stop(StopRequest.SUSPEND)
+            return ""
+        if result.error is not None:
+            return _error(str(result.error))
+        if result.stop_reason == "cancelled" and self._a_budget_is_spent():
+            return _error(f"The agent stopped early, because the token budget is spent. {result}".strip())
+        if result.stop_reason not in (*ANSWERED, "stopped"):
+            return _error(f"The agent stopped early ({result.stop_reason}). {result}".strip())
+        return state.ending.output or str(result)
+
+    def _ask_for_child(self, asked: Interrupt, seq: int) -> e.InterruptEvent:
+        return e.InterruptEvent(
+            call=self.call.index,
+            tool_use=ToolUse(FrozenDict(asked.tool_use)),
+            id=interrupt_id(seq),
+            kind="crash" if asked.kind == "crash" else "approval",
+            reason=asked.reason,
+            child=self.log,
+            child_interrupt=asked.id,
+        )
+
+    def _take_usage_from(self, state: State) -> None:
+        """Set the count to what the child's log says."""
+        difference = Counter(state.current.tally.usage)
+        difference.subtract(self.usage)
+        self.count(difference)
+
+    def _share_budget(self, event: e.Event) -> None:
+        """Cancel the child before a model call too many. Its own limits cannot know what others spend."""
+        if isinstance(event, e.AfterModelCallEvent):
+            for call in self._chain():
+                call.count(event.usage)
+        elif self._child is not None and self._a_budget_is_spent():
+            self._child.request_stop(StopRequest.CANCEL)
+
+    def _a_budget_is_spent(self) -> bool:
+        return any(call.budget.is_spent() for call in self._chain())
+
+    def _chain(self) -> Iterator["ChildCall"]:
+        """Give this call, and those that led to it."""
+        call: ChildCall | None = self
+        while call is not None:
+            yield call
+            call = call.enclosing
+
+    def _is_a_crash(self, error: BaseException) -> bool:
+        """A child whose store fails has crashed, and a resume of the parent takes it up."""
+        return isinstance(error, StoreError) or super()._is_a_crash(error)
+
+    def _cancel_tool(self) -> None:
+        """The task ends as soon as the child has closed its log and its tokens are counted."""
+        if self._child is not None:
+            self._child.request_stop(StopRequest.CANCEL)
+        super()._cancel_tool()
+
+
+def _error(text: str) -> dict[str, Any]:
+    return {"status": "error", "content": [{"text": text}]}
+
+
+class Children:
+    """The sub-agents of one run.
+
+    `open_unknown` opens the log of one that this agent does not have, so that even that can be ended.
+    """
+
+    def __init__(
+        self, run: RunContext, store: Store, definition: AgentDefinition, open_unknown: OpenChild
+    ) -> None:
+        self._run = run
+        self._store = store
+        self._definition = definition
+        self._open_unknown = open_unknown
+        self._budget = SharedBudget(run.state)
+
+    def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
+        """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
+        return ChildCall(call, self._run, tool, self._store, self._budget, key)
+
+    def may_have_child(self, call: ToolCall) -> bool:
+        """Whether a call may have started a sub-agent. Logs of the first release do not say."""
+        if not call.was_started:
+            return False
+        tool = self._tool_of(call)
+        return call.child is not None or tool is None or isinstance(tool, AgentTool)
+
+    async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
+        """Cancel the sub-agent that a call leaves paused or cut off, and add its tokens to the event."""
+        call = self._run.state.batch.calls[event.call]
+        tool = self._tool_of(call)
+        log = child_log_of(call, self._run.state.session_id)
+        open_child = tool.open_child if isinstance(tool, AgentTool) else self._open_unknown
+        child, context = open_child(self._store, log, self._run.invocation_state)
+        ending = asyncio.create_task(_cancel_idle_child(child, context, log))
+        await self._run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
+
+        state = child.loaded_state
+        if state is None or not state.invocation:
+            return event
+        return attrs.evolve(event, child=log, usage=freeze_usage(state.current.tally.usage))
+
+    def _tool_of(self, call: ToolCall) -> BaseTool | None:
+        return self._definition.own_tools().get(call.tool_use["name"])
+
+
+async def _cancel_idle_child(child: ChildSession, context: HookContext, log: str) -> None:
+    try:
+        state = await in_io_thread(child.state)
+        if state.phase is not DONE:
+            await child.run(CancelIdle(force=True), context)
+    except Exception:  # the parent must go on, whatever has become of the child
+        logger.exception("The sub-agent's log %r could not be ended", log)
+
+
+async def _wait_briefly(task: asyncio.Task[None]) -> None:
+    await asyncio.wait([task], timeout=CHILD_GRACE_SECONDS)

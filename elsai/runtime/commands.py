@@ -1,0 +1,197 @@
+"""What a session can be asked to run, and the events that each command begins with."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+from elsai.core import events as e
+from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
+from elsai.core.limits import Limits, merge_limits
+from elsai.core.machine import DONE, TABLE
+from elsai.core.messages import LoggedMessage, check_input, freeze_prompt
+from elsai.core.options import freeze_metadata, optional_dict
+from elsai.core.state import State
+from elsai.core.verdicts import Answer, Deny, Replace, Respond
+from elsai.errors import ConfigError, UnfinishedError
+from elsai.hooks._registry import HookTable
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.tool_inputs import ToolInputs
+from elsai.tools._results import to_result
+from elsai.tools._shape import OutputShape
+
+_GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
+
+
+@frozen(kw_only=True)
+class _Conditions:
+    """How a command takes the log."""
+
+    force: bool = False
+    """Whether to take it from a writer that lives."""
+    expected_seq: int | None = None
+    """Act only if the log still ends at this event."""
+
+
+@frozen(kw_only=True)
+class Invoke(_Conditions):
+    """Begin an invocation."""
+
+    messages: tuple[LoggedMessage, ...]
+    limits: Limits
+    metadata: FrozenDict
+    output: OutputShape | None
+    per_call: tuple[str, ...]
+    """The options that this call set itself, and that are therefore not the agent's to answer for."""
+    agent_name: str | None
+    parent: e.Parent | None = None
+
+    @classmethod
+    def of(
+        cls,
+        definition: AgentDefinition,
+        agent_name: str | None,
+        prompt: object,
+        *,
+        limits: Any = None,
+        output_type: Any = None,
+        metadata: object = None,
+    ) -> "Invoke":
+        """Check the arguments of a call, and lay them over the agent's own."""
+        messages = freeze_prompt(prompt)
+        all_limits = merge_limits(definition.limits, limits)
+        per_call = list(limits or ())
+        output = definition.output
+        if output_type is not None:
+            per_call.append("output_type")
+            output = OutputShape(output_type)
+        return cls(
+            messages=messages,
+            limits=all_limits,
+            metadata=freeze_metadata(metadata),
+            output=output,
+            per_call=tuple(per_call),
+            agent_name=agent_name,
+        )
+
+
+@frozen(kw_only=True)
+class Resume(_Conditions):
+    """Go on with an invocation that was paused or cut off."""
+
+    answers: Mapping[str, Any] = FrozenDict()
+    metadata: FrozenDict = FrozenDict()
+    output: OutputShape | None = None
+    """The type that this call asks for the answer in, if it names one."""
+
+    @classmethod
+    def of(
+        cls, answers: object = None, *, force: bool = False, output_type: Any = None, metadata: object = None
+    ) -> "Resume":
+        """Check the arguments of a resume, as far as that can be done without the log."""
+        return cls(
+            answers=dict(optional_dict("answers", answers)),
+            metadata=freeze_metadata(metadata),
+            output=None if output_type is None else OutputShape(output_type),
+            force=force,
+        )
+
+
+@frozen(kw_only=True)
+class CancelIdle(_Conditions):
+    """Cancel an invocation that nobody is running."""
+
+
+Command: TypeAlias = Invoke | Resume | CancelIdle
+
+
+def require_done(state: State) -> None:
+    """Refuse to begin anything new in a log whose last invocation has not ended."""
+    if state.phase is not DONE:
+        how = "is waiting for an answer" if state.batch.has_questions else f"was cut off in {state.phase}"
+        raise UnfinishedError(
+            f"Log {state.session_id!r} {how}. Call resume() to go on, or cancel() to end it."
+        )
+
+
+def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeInvocationEvent:
+    """Give the first event of a new invocation, if the log can take it."""
+    require_done(state)
+    check_input(state.messages, command.messages)
+    return e.BeforeInvocationEvent(
+        messages=command.messages,
+        limits=command.limits,
+        metadata=command.metadata,
+        agent_name=command.agent_name,
+        output_schema=None if command.output is None else command.output.schema,
+        per_call=command.per_call,
+        guarded=tuple(kind.__name__ for kind in _GUARDED_TYPES if kind in hooks),
+        parent=command.parent,
+    )
+
+
+def output_of(command: Command, definition: AgentDefinition, state: State) -> OutputShape | None:
+    """Give the type that the answer must have. A resumed invocation keeps the schema that it began with."""
+    if isinstance(command, Invoke):
+        return command.output
+    schema = state.current.opening.output_schema
+    if schema is None or isinstance(command, CancelIdle):
+        return None
+    if command.output is not None:
+        return command.output
+    if definition.output is not None and definition.output.schema == schema:
+        return definition.output
+    return None if state.phase is DONE else OutputShape(schema)  # a finished answer has had its check
+
+
+def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:
+    """Check all the answers before any is logged, and against the agent's tools if those are known."""
+    questions = {asked.id: asked for asked in state.batch.interrupts()}
+    events = []
+    for interrupt_id, given in command.answers.items():
+        asked = questions.get(interrupt_id)
+        if asked is None:
+            raise ConfigError(
+                f"Log {state.session_id!r} has no open interrupt {interrupt_id!r}; an answer counts once. "
+                f"Open now: {', '.join(questions) or 'none'}."
+            )
+        answer = _loggable_answer(given, asked)
+        if inputs is not None:
+            answer = _checked_against_tools(answer, asked, state, inputs)
+        event = e.AnswerEvent(
+            call=asked.call, tool_use=asked.tool_use, id=asked.id, answer=answer, metadata=command.metadata
+        )
+        events.append(event)
+    return events
+
+
+def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:
+    match given:
+        case bool():
+            return given
+        case Deny(str(reason)):
+            return Deny(escape_surrogates(reason))
+        case Respond(result):
+            return Respond(to_result(asked.tool_use, result))
+        case Replace(dict(arguments)):
+            return Replace(validate_and_freeze(arguments, f"The input for {asked.id}"))
+    raise ConfigError(
+        f"The answer to {asked.id} must be True, False, Deny(reason), Replace(input) or Respond(result), "
+        f"not {given!r:.60}."
+    )
+
+
+def _checked_against_tools(
+    answer: Answer, asked: e.InterruptEvent, state: State, inputs: ToolInputs
+) -> Answer:
+    call = state.batch.calls[asked.call]
+    name = call.tool_use["name"]
+    lets_it_run = answer is True or isinstance(answer, Replace)
+    if lets_it_run and name not in inputs.tools:
+        raise ConfigError(f"{asked.id} is a call to {name!r}, which this agent lacks. Is it the right agent?")
+    if not isinstance(answer, Replace) or asked.child is not None:  # a sub-agent checks its own calls
+        return answer
+    try:
+        return Replace(inputs.validate(call, answer.value))
+    except ValueError as error:
+        raise ConfigError(f"The input for {asked.id} is not valid: {error}") from None

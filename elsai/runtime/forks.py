@@ -1,0 +1,60 @@
+"""Whole logs, written in one commit: imports and forks."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from elsai._loops import ctrl_c_deferred
+from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent
+from elsai.core.evolve import fold
+from elsai.errors import ConfigError, LogFormatError
+from elsai.runtime.child_logs import child_log_of, forked_child_log
+from elsai.runtime.loading import StateLoader
+from elsai.runtime.log_writer import LogWriter
+from elsai.stores import Store
+
+
+def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Event | None = None) -> None:
+    """Store events as a new log, with their numbers and times. `then` is a new event to end it with."""
+    fold(events)  # so that a log which breaks a rule leaves no trace in the store
+    writer = LogWriter(StateLoader(store, session_id))
+    with ctrl_c_deferred():
+        try:
+            writer.open_new()
+            for event in events:
+                is_renamed = event.session_id != session_id
+                writer.append_copy(attrs.evolve(event, session_id=session_id) if is_renamed else event)
+            if then is not None:
+                writer.append(then)
+            writer.commit()
+        finally:
+            writer.close()
+
+
+def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: str, source: object) -> None:
+    """Store the first `at` events as a new log, which can be resumed apart from the one that they are from.
+
+    When `source` is a store, the logs of unfinished sub-agents are forked too, as they stand now.
+    """
+    at = len(events) if at is None else at
+    if type(at) is not int or not 0 < at <= len(events):
+        raise ConfigError(f"Cannot fork at {at!r}: the log has events 1 to {len(events)}.")
+    state = fold(events[:at])
+    if state.newer is not None:
+        raise LogFormatError(f"Event {state.newer.seq} is from a newer release. Fork before it, or upgrade.")
+    copy_log(events[:at], store, session_id, then=ForkedEvent(source=state.session_id))
+
+    if not isinstance(source, Store):
+        return
+    for call in state.batch.open_calls():
+        if call.idempotency_key is None:
+            continue
+        child_events = source.read(child_log_of(call, state.session_id))
+        if adopted := [_with_parent(event, session_id) for event in child_events]:
+            fork_log(adopted, None, store, forked_child_log(call.idempotency_key, session_id), source)
+
+
+def _with_parent(event: Event, parent_log: str) -> Event:
+    if isinstance(event, BeforeInvocationEvent) and event.parent is not None:
+        return attrs.evolve(event, parent=attrs.evolve(event.parent, session_id=parent_log))
+    return event

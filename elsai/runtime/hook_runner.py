@@ -1,0 +1,121 @@
+"""Running hooks, and turning what they decide into events.
+
+Hooks run after their event is committed and before the next is appended. So they are never nested, and the
+next event is proof that they finished.
+
+Guards fail closed. A hook that raises, is cut off, or returns anything but a verdict for its event leaves
+an error on the `VerdictEvent`, and the fold then keeps the content out of the history.
+"""
+
+from elsai.core import events as e
+from elsai.core.loop.stopping import StopAction, StopRequest, stop_action, weakest_request_that_cancels
+from elsai.core.model import Failure
+from elsai.core.user_state import AgentState
+from elsai.hooks._registry import HookContext, HookTable
+from elsai.runtime.hook_round import GuardRound, HookRound, call_hook
+from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
+from elsai.runtime.stop import StopSignal
+from elsai.runtime.subscriptions import report_failure
+from elsai.runtime.tool_inputs import ToolInputs
+
+GRACE_SECONDS = 1  # for a hook that begins when the run is already ending
+CUT_OFF = Failure("CancelledError", "The run was cancelled before the hooks finished.")
+
+
+class HooksLeftUnfinished(Exception):
+    """The caller left during a hook, and a person's question must survive: stop as a crash would."""
+
+
+class HookRunner:
+    """The hooks of one run. It appends nothing itself: its methods give the events to append."""
+
+    def __init__(
+        self, hooks: HookTable, context: HookContext, values: SharedValues, stop: StopSignal
+    ) -> None:
+        self.errors: list[Exception] = []
+        """What guards have raised. The log has only their text, and the caller should get the original."""
+        self.updated_keys: set[str] = set()
+        """The keys of the state that hooks have changed with `update`."""
+        self._hooks = hooks
+        self._context = context
+        self._values = values
+        self._state = values.state
+        self._stop = stop
+
+    @property
+    def has_pending_hooks(self) -> bool:
+        """Whether the log's last step is one that this agent's hooks may still rule on."""
+        return type(self._state.awaiting_verdict) in self._hooks
+
+    @property
+    def lacks_a_guard(self) -> bool:
+        """Whether the log's last step was meant for hooks that this agent does not have."""
+        event = self._state.awaiting_verdict
+        was_guarded = type(event).__name__ in self._state.current.opening.guarded
+        return was_guarded and not self.has_pending_hooks
+
+    async def run(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
+        """Run the hooks of a committed event."""
+        if event is self._state.awaiting_verdict:
+            return await self._ask_for_verdicts(event, inputs)
+        return await self._let_observe(event)
+
+    def withhold(self, failed_hook: str | None = None) -> list[e.Event]:
+        """Give the events that cancel the run, and keep what awaits a verdict out of the history."""
+        subject = self._state.awaiting_verdict
+        assert subject is not None, "only an event that awaits a verdict can be withheld"
+        verdict = e.VerdictEvent(subject=subject.seq, failed_hook=failed_hook, error=CUT_OFF)
+        return [verdict] if self._state.ending.cancelled else [e.CancelRequestedEvent(), verdict]
+
+    async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
+        writes = PendingWrites(self._values)
+        kind_of_round = GuardRound if isinstance(event, e.BeforeToolCallEvent) else HookRound
+        hook_round = kind_of_round(event, self._state, inputs, self._context_with(writes))
+        grace_seconds = GRACE_SECONDS if self._stop.request else 0
+        token = CURRENT_WRITES.set(writes)
+        try:
+            with self._stop.scope(weakest_request_that_cancels(self._state), grace_seconds) as scope:
+                await hook_round.run(self._hooks[type(event)])
+        except Exception as error:
+            writes.discard()
+            self.errors.append(error)
+            failure = Failure.of(error)
+            return [e.VerdictEvent(subject=event.seq, failed_hook=hook_round.current_hook, error=failure)]
+        finally:
+            CURRENT_WRITES.reset(token)
+
+        if scope.was_interrupted:
+            writes.discard()
+            if stop_action(self._stop.request, self._state) is StopAction.LEAVE_PAUSED:
+                raise HooksLeftUnfinished
+            return self.withhold(hook_round.current_hook)
+
+        self.updated_keys |= writes.updated_keys
+        state_changes = writes.take_events()
+        if not (hook_round.rulings or state_changes):
+            return []
+        return [e.VerdictEvent(subject=event.seq, rulings=tuple(hook_round.rulings)), *state_changes]
+
+    async def _let_observe(self, event: e.Event) -> list[e.Event]:
+        """Run hooks whose answer changes nothing. They may write the state only once the run is over."""
+        writes = PendingWrites(self._values) if isinstance(event, e.AfterInvocationEvent) else None
+        context = self._context if writes is None else self._context_with(writes)
+        token = CURRENT_WRITES.set(writes)
+        try:
+            with self._stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS):
+                await notify_hooks(self._hooks, event, context)
+        finally:
+            CURRENT_WRITES.reset(token)
+        return [] if writes is None else [*writes.take_events()]
+
+    def _context_with(self, writes: PendingWrites) -> HookContext:
+        return HookContext(self._context.agent, AgentState(writes), self._context.invocation_state)
+
+
+async def notify_hooks(hooks: HookTable, event: e.Event, context: HookContext) -> None:
+    """Show hooks an event that they only observe. What they raise goes to `logging`."""
+    for hook in hooks.get(type(event), ()):
+        try:
+            await call_hook(hook, event, context)
+        except Exception:
+            report_failure(hook, event)

@@ -1,0 +1,140 @@
+"""What an agent would do at each point of a recorded log, worked out without storing anything.
+
+It uses the very code of a live run: `decide`, `ToolInputs`, `HookRunner` and `PlainCall`.
+"""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+import attrs
+from attrs import frozen
+
+from elsai.core import effects
+from elsai.core import events as e
+from elsai.core.decide import decide
+from elsai.core.evolve import evolve
+from elsai.core.limits import merge_limits
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.common import end_with_failure
+from elsai.core.loop.tools import decide_for_call
+from elsai.core.model import Failure
+from elsai.core.policy import Policy
+from elsai.core.state import State
+from elsai.core.verdicts import Replace
+from elsai.hooks._registry import HookContext, HookTable
+from elsai.runtime.commands import Resume, output_of
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.hook_runner import HookRunner
+from elsai.runtime.running_call import PlainCall, RunContext
+from elsai.runtime.state_writes import SharedValues
+from elsai.runtime.stop import StopSignal
+from elsai.runtime.tool_inputs import ToolInputs
+from elsai.tools._tool import BaseTool, RunnableTool
+
+
+@frozen
+class Rehearsed:
+    """The events that hooks or a tool would add, and the keys of the state that they would `update`."""
+
+    events: list[e.Event]
+    updated_keys: set[str]
+
+
+class Rehearsal:
+    """An agent, placed at one point of a recorded log. `advance` moves it on."""
+
+    _policy: Policy
+
+    def __init__(
+        self,
+        state: State,
+        definition: AgentDefinition,
+        hooks: HookTable,
+        tools: Mapping[str, BaseTool],
+        context: HookContext,
+    ) -> None:
+        self.state = state
+        self._definition = definition
+        self._hooks = hooks
+        self._tools = tools
+        self._context = context
+        self._stop = StopSignal()
+
+    def advance(self, event: e.Event) -> None:
+        """Fold in the next recorded event. An invocation is held to today's limits, under its call's own."""
+        if not isinstance(event, e.BeforeInvocationEvent):
+            evolve(self.state, event)
+            return
+        own_limits = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
+        evolve(self.state, attrs.evolve(event, limits=merge_limits(self._definition.limits, own_limits)))
+        has_own_type = "output_type" in event.per_call
+        output = None if has_own_type else output_of(Resume(), self._definition, self.state)
+        self._policy = self._definition.policy(self._tools, output, needs_model=False)
+
+    def next_step(self, call: ToolCall | None, model: str | None) -> effects.Step:
+        """Give what `decide` would, as if the agent's model had this name.
+
+        With a `call`, give the next step of that one, so that the order within a batch does not matter.
+        """
+        policy = self._policy
+        if model is not None:
+            settings = attrs.evolve(policy.settings, model=model)
+            policy = attrs.evolve(policy, settings=settings, summary_model=model)
+        try:
+            return decide(self.state, policy) if call is None else decide_for_call(self.state, policy, call)
+        except Exception as error:
+            return end_with_failure(Failure.of(error))
+
+    def has_tool(self, call: ToolCall) -> bool:
+        """Whether the agent has the tool of a call."""
+        return call.tool_use["name"] in self._tools
+
+    def check_call(self, call: ToolCall, recorded: e.Event) -> e.Event:
+        """Give the event that validating a call would."""
+        return self._inputs_as_recorded(recorded).check(call)
+
+    async def run_hooks(self, recorded: e.Event) -> Rehearsed:
+        """Run the hooks of the event that awaits a verdict. `recorded` is what the log has next."""
+        subject = self.state.awaiting_verdict
+        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop)
+        if subject is None or not runner.has_pending_hooks:
+            return Rehearsed([], set())
+        events = await runner.run(subject, self._inputs_as_recorded(subject, recorded))
+        self._raise_if_stopped()
+        return Rehearsed(events, runner.updated_keys)
+
+    async def run_tool(self, call: ToolCall) -> Rehearsed | None:
+        """Really run a call's tool. Give `None` for a sub-agent, which would need a model."""
+        tool = self._tools[call.tool_use["name"]]
+        if not isinstance(tool, RunnableTool):
+            return None
+        run = RunContext(self.state, SharedValues(self.state), self._context.invocation_state, self._stop)
+        arguments = ToolInputs(self.state, self._tools).arguments_for(call)
+        running = PlainCall(call, run, tool, arguments, key=f"verify-{os.urandom(12).hex()}")
+        ended = asyncio.Event()
+        running.on_end = lambda _: ended.set()
+        running.launch()
+        await ended.wait()
+        if running.crash is not None:
+            raise running.crash
+        return Rehearsed(running.events(), running.writes.updated_keys)
+
+    def _raise_if_stopped(self) -> None:
+        """In a live run, Ctrl-C in a hook becomes a cancel. Here there is no invocation to cancel."""
+        if self._stop.request:
+            raise self._stop.keyboard_interrupt or asyncio.CancelledError
+
+    def _inputs_as_recorded(self, *recorded: e.Event) -> ToolInputs:
+        """Leave out a call's defaults if the log does, as those of the first release do."""
+        subject = recorded[0]
+        if not isinstance(subject, e.BeforeToolCallEvent) or subject.tool_use["name"] not in self._tools:
+            return ToolInputs(self.state, self._tools)
+        inputs = [subject.tool_use["input"]]
+        if isinstance(verdict := recorded[-1], e.VerdictEvent):
+            inputs += [
+                ruling.verdict.value for ruling in verdict.rulings if isinstance(ruling.verdict, Replace)
+            ]
+        defaults = self._tools[subject.tool_use["name"]].defaults
+        has_defaults = all(defaults.fill(arguments) == arguments for arguments in inputs)
+        return ToolInputs(self.state, self._tools, fills_defaults=has_defaults)

@@ -1,0 +1,67 @@
+"""A run that is under way, as those outside it hold it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from elsai.core.loop.stopping import StopRequest
+from elsai.core.result import AgentResult
+from elsai.runtime.stop import StopSignal
+
+
+class RunHandle:
+    """A run in a task of its own, so that cancelling whoever waits for it cannot cut it off mid-step.
+
+    `on_end` is called once, as soon as the run has let go of its log.
+    """
+
+    def __init__(
+        self, run: Callable[[StopSignal], Coroutine[Any, Any, AgentResult[Any]]], on_end: Callable[[], None]
+    ) -> None:
+        self.stop = StopSignal()
+        self._on_end: Callable[[], None] | None = on_end
+        self.task = self.stop.loop.create_task(self._run(run))
+        self.task.add_done_callback(lambda _: self._end())  # in case it is cancelled before it begins
+        self.stop.task = self.task
+
+    async def wait(self) -> AgentResult[Any]:
+        """Wait for the result. If the wait is cancelled, stop the run, and let it close its log first."""
+        try:
+            await asyncio.shield(self.task)
+        except asyncio.CancelledError:
+            await self.leave()
+            raise
+        return self.result()
+
+    async def leave(self) -> None:
+        """Tell the run that its caller is going, and wait for it to end."""
+        if not self.task.done():
+            self.stop.request_stop(StopRequest.CALLER_GONE)
+        await asyncio.wait([self.task])
+
+    def result(self) -> AgentResult[Any]:
+        """Give the result of a run that has ended, or raise its exception."""
+        outcome = self.task.result()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    async def _run(
+        self, run: Callable[[StopSignal], Coroutine[Any, Any, AgentResult[Any]]]
+    ) -> AgentResult[Any] | BaseException:
+        """Give an exception instead of raising it: out of a task, KeyboardInterrupt would end the loop."""
+        try:
+            result = await run(self.stop)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return error
+        finally:
+            self._end()
+        return self.stop.keyboard_interrupt or result
+
+    def _end(self) -> None:
+        on_end = self._on_end
+        self._on_end = None
+        if on_end is not None:
+            on_end()

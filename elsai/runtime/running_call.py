@@ -1,0 +1,189 @@
+"""One tool call, from its start to its result.
+
+It ends once: by returning, by timing out or by being given up on. Whatever its tool returns or writes after
+that is dropped.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from attrs import frozen
+
+from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.tools import OUTCOME_UNKNOWN, GiveUp, give_up
+from elsai.core.messages import ToolResult, error_result
+from elsai.core.model import safe_str
+from elsai.core.state import State
+from elsai.core.user_state import AgentState
+from elsai.runtime.model_call import milliseconds_since
+from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
+from elsai.runtime.stop import StopSignal
+from elsai.tools._results import to_result
+from elsai.tools._tool import RunnableTool, ToolContext
+
+_MAX_ERROR_CHARACTERS = 100_000
+
+logger = logging.getLogger("elsai")
+
+
+@frozen
+class RunContext:
+    """What the calls of one run have in common."""
+
+    state: State
+    values: SharedValues
+    invocation_state: dict[str, Any]
+    stop: StopSignal
+
+
+class RunningCall(ABC):
+    """A call whose start has been appended. Its tool runs only from `launch`."""
+
+    def __init__(self, call: ToolCall, run: RunContext, timeout: float | None) -> None:
+        self.call = call
+        self.task: asyncio.Task[None] | None = None
+        self.on_end: Callable[[RunningCall], None] | None = None
+        self.result: ToolResult | None = None
+        self.outcome: e.Outcome = "ran"
+        self.crash: BaseException | None = None
+        """An exception that is not the call's to report, and must stop the run as a crash would."""
+        self._run = run
+        self._timeout = timeout
+        self._timer: asyncio.TimerHandle | None = None
+        self._launched_at = 0.0
+        self._duration_ms = 0.0
+        self._cancel_message = "The tool was cancelled."
+
+    def launch(self) -> None:
+        """Run the tool, in a task of its own."""
+        loop = self._run.stop.loop
+        self._launched_at = perf_counter()
+        self.task = loop.create_task(self._run_to_its_end())
+        if self._timeout is not None:
+            self._timer = loop.call_later(self._timeout, self._time_out)
+
+    def give_up(self, reason: GiveUp) -> None:
+        """End the call now, without its tool's result."""
+        may_have_acted = self.task is not None or self.call.times_lost > 0
+        event = give_up(self.call, reason, was_started=may_have_acted)
+        self._end(event.result, event.outcome)
+        self._cancel_tool()
+
+    def events(self) -> list[e.Event]:
+        """Give the events that say how the call ended, which belong in one commit."""
+        return [self._result_event()]
+
+    @abstractmethod
+    async def _call_tool(self) -> object:
+        """Run the tool, and give what it returned."""
+
+    def _is_a_crash(self, error: BaseException) -> bool:
+        return not isinstance(error, Exception | SystemExit)
+
+    def _result_event(self) -> e.AfterToolCallEvent:
+        assert self.result is not None, "the call has ended"
+        return e.AfterToolCallEvent(
+            call=self.call.index,
+            tool_use=self.call.tool_use,
+            result=self.result,
+            outcome=self.outcome,
+            duration_ms=self._duration_ms,
+        )
+
+    async def _run_to_its_end(self) -> None:
+        try:
+            value = await self._call_tool()
+        except asyncio.CancelledError:
+            self._end_as_unknown()
+        except KeyboardInterrupt as error:
+            self._run.stop.note_keyboard_interrupt(error)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._end_with_error(error)
+        else:
+            self._end_with_value(value)
+
+    def _end_with_value(self, value: object) -> None:
+        tool_use = self.call.tool_use
+        try:
+            result = to_result(tool_use, value)
+        except ValueError as error:
+            result = error_result(tool_use, f"The call ran, but its result was lost. {error}")
+        self._end(result, "ran")
+
+    def _end_with_error(self, error: BaseException) -> None:
+        if self._is_a_crash(error) and self.result is None:
+            self.crash = error
+            self._tell_of_end()
+            return
+        logger.debug("The tool %s raised", self.call.tool_use["name"], exc_info=error)
+        text = f"{type(error).__name__}: {safe_str(error)[:_MAX_ERROR_CHARACTERS]}".removesuffix(": ")
+        self._end(error_result(self.call.tool_use, text), "ran")
+
+    def _end_as_unknown(self) -> None:
+        self._end(error_result(self.call.tool_use, f"{self._cancel_message} {OUTCOME_UNKNOWN}"), "unknown")
+
+    def _end(self, result: ToolResult, outcome: e.Outcome) -> None:
+        if self.result is not None:
+            return
+        self.result = result
+        self.outcome = outcome
+        if self.task is not None:
+            self._duration_ms = milliseconds_since(self._launched_at)
+        if self._timer is not None:
+            self._timer.cancel()
+        self._tell_of_end()
+
+    def _tell_of_end(self) -> None:
+        if self.on_end is not None:
+            self.on_end(self)
+
+    def _time_out(self) -> None:
+        self._cancel_message = f"The call timed out after {self._timeout:g} seconds."
+        self._cancel_tool()
+
+    def _cancel_tool(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+
+
+class PlainCall(RunningCall):
+    """A call to a function or to an MCP server."""
+
+    def __init__(
+        self, call: ToolCall, run: RunContext, tool: RunnableTool, arguments: FrozenDict, key: str
+    ) -> None:
+        super().__init__(call, run, tool.timeout)
+        self.writes = PendingWrites(run.values, call.index)
+        self._tool = tool
+        self._arguments = arguments
+        self._context = ToolContext(key, run.state.session_id, AgentState(self.writes), run.invocation_state)
+
+    def events(self) -> list[e.Event]:
+        """Give its result, after its writes to the state if it ran to its end."""
+        if self.outcome == "ran":
+            return [*self.writes.take_events(), self._result_event()]
+        self.writes.discard()
+        return [self._result_event()]
+
+    async def _call_tool(self) -> object:
+        CURRENT_WRITES.set(self.writes)
+        value = await self._tool.run(self._arguments, self._context, self.writes.publish)
+        self.writes.publish()
+        return value
+
+    def _time_out(self) -> None:
+        super()._time_out()
+        self._end_as_unknown()  # without waiting, since a tool can ignore being cancelled
+
+    def _cancel_tool(self) -> None:
+        self._context.cancelled = True
+        self.writes.discard()
+        super()._cancel_tool()

@@ -1,0 +1,373 @@
+"""One agent on one log: the only way into the runtime.
+
+`Agent`, sub-agent calls, workers, the command line and `verify` all go through a `Session`. It lets at most
+one run or write use the log at a time, from any thread.
+"""
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from math import inf
+from typing import Any
+
+from elsai._loops import ctrl_c_deferred, run_sync, running_loop
+from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
+from elsai.core.loop.stopping import StopRequest
+from elsai.core.machine import DONE
+from elsai.core.messages import LoggedMessage
+from elsai.core.result import AgentResult
+from elsai.core.state import State
+from elsai.core.user_state import AgentState
+from elsai.errors import ConcurrencyError
+from elsai.hooks._registry import Hook, HookContext, HookTable
+from elsai.runtime.child_logs import last_progress
+from elsai.runtime.commands import CancelIdle, Command, Resume, answer_events, require_done
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.hook_runner import notify_hooks
+from elsai.runtime.loading import StateLoader
+from elsai.runtime.log_writer import LogWriter
+from elsai.runtime.rehearsal import Rehearsal
+from elsai.runtime.run_handle import RunHandle
+from elsai.runtime.runner import Runner
+from elsai.runtime.state_writes import PendingWrites, SharedValues
+from elsai.runtime.stop import StopSignal
+from elsai.runtime.stream import Stream
+from elsai.runtime.subscriptions import Missed, Subscribers, Subscription
+from elsai.stores import Store
+
+_CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
+_WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
+_SUBSCRIBER_GRACE_SECONDS = 0.5  # how long a cancelled run waits for its async subscribers
+_POLL_SECONDS = 0.001
+
+_REHEARSED: "ContextVar[tuple[Session, State] | None]" = ContextVar("elsai_rehearsed", default=None)
+"""While a log is verified: the agent's session, and the state that its hooks see in place of the real."""
+_WRITING: "ContextVar[tuple[Session, ...]]" = ContextVar("elsai_writing", default=())
+"""The sessions whose write has led to the running code, as to a subscriber of that write."""
+
+
+class Session:
+    """Runs commands on one log, and gives what it adds up to.
+
+    Whatever can run hooks takes the `HookContext` that they are to get. `seed` is the history that the log
+    starts with if it is new.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        session_id: str,
+        definition: AgentDefinition | None = None,
+        hooks: HookTable | None = None,
+        subscribers: Subscribers | None = None,
+        seed: tuple[LoggedMessage, ...] = (),
+    ) -> None:
+        self.store = store
+        self.session_id = session_id
+        self.definition = definition or AgentDefinition()
+        self.hooks = HookTable() if hooks is None else hooks
+        self.current_run: RunHandle | None = None
+        self._subscribers = subscribers or Subscribers(self.definition.subscribers)
+        self._seed = seed
+        self._loader = StateLoader(store, session_id)
+        self._in_use = threading.Lock()  # by a run or a write
+        self._write_turn = threading.Lock()
+        self._after_write: list[Callable[[], None]] | None = None
+
+    def sibling(self, session_id: str) -> "Session":
+        """Give a session on another log, with the same definition and hooks."""
+        return Session(self.store, session_id, self.definition, HookTable(self.hooks))
+
+    def instance(self, store: Store, session_id: str) -> "Session":
+        """Give a session for which this one is the template: it gets its subscribers and its seed too."""
+        subscribers = self._subscribers.copy()
+        return Session(store, session_id, self.definition, HookTable(self.hooks), subscribers, self._seed)
+
+    # Reading
+
+    def state(self) -> State:
+        """Give the state as it was last seen here. The first use reads the log, and blocks."""
+        return self._rehearsed_state() or self._loader.load()
+
+    @property
+    def loaded_state(self) -> State | None:
+        """The state, if it is known without reading the log."""
+        return self._loader.loaded
+
+    def refresh(self, *, through_invocation: float = inf) -> State:
+        """Catch up with other writers, and give the state. This blocks, and no run may be under way here."""
+        return self._loader.refresh(through_invocation)
+
+    def count_resumes_in_vain(self) -> int:
+        """Count the resumes since the run, or a sub-agent of it at any depth, last got anywhere."""
+        state = self.state()
+        progressed_at = last_progress(state, self.store)
+        return len(
+            [when for when in state.current.resumed_at if progressed_at is None or when > progressed_at]
+        )
+
+    def read(self, after: int = 0) -> Iterator[Event]:
+        """Give the stored events past a `seq`."""
+        return self.store.read(self.session_id, after)
+
+    def subscribe(self, subscriber: Hook, after: int | None = None) -> Subscription:
+        """Add a subscriber. With `after`, it gets every event past that `seq`, whoever wrote it."""
+        if after is None:
+            return self._subscribers.add(subscriber)
+        return self._subscribers.follow(subscriber, after, self.read)
+
+    def check_answers(self, command: Resume) -> list[AnswerEvent]:
+        """Give the events of a resume's answers, checked as far as can be done without the agent's tools."""
+        return answer_events(command, self.state(), None)
+
+    @asynccontextmanager
+    async def rehearse(self, context: HookContext) -> AsyncIterator[Rehearsal]:
+        """Put the agent at the start of a recorded log. Meanwhile its hooks cannot reach the real one."""
+        state = State()
+        token = _REHEARSED.set((self, state))
+        try:
+            tools = await self.definition.connect_tools()
+            yield Rehearsal(state, self.definition, self.hooks, tools, context)
+        finally:
+            _REHEARSED.reset(token)
+
+    # Running
+
+    async def start(self, command: Command, context: HookContext, stream: Stream | None = None) -> RunHandle:
+        """Begin to run a command, and give a handle on the run."""
+        if self.current_run is not None:
+            await self.wait_until_idle()
+        if not self._in_use.acquire(blocking=False):
+            raise self._busy_error()
+        self.current_run = RunHandle(partial(self._run, command, context, stream), self._end_run)
+        return self.current_run
+
+    async def run(self, command: Command, context: HookContext) -> AgentResult[Any]:
+        """Run a command until its invocation ends, pauses or is suspended."""
+        handle = await self.start(command, context)
+        return await handle.wait()
+
+    def call(self, command: Command, context: HookContext) -> AgentResult[Any]:
+        """Run a command from sync code."""
+        if self.is_running_on_this_loop:  # waiting here would block the very loop that must finish it
+            raise ConcurrencyError(
+                f"The agent is busy with log {self.session_id!r} on this event loop, which a sync "
+                "call would block. Use `await agent.invoke_async(...)`, or another agent.session()."
+            )
+        return run_sync(partial(self.run, command, context))
+
+    def stream(
+        self, command: Command, context: HookContext, *, with_events: bool
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        """Run a command as its items are read. The last is its result."""
+        started: list[RunHandle] = []
+
+        async def items() -> AsyncGenerator[dict[str, Any], None]:
+            stream = Stream(with_events=with_events)
+            handle = await self.start(command, context, stream)
+            started.append(handle)
+            handle.task.add_done_callback(lambda _: stream.close())
+            try:
+                while stream.items or await stream.wait_for_items():
+                    yield stream.items.popleft()
+            finally:
+                await handle.leave()
+            yield {"result": handle.result()}
+
+        def on_dropped() -> None:
+            for handle in started:
+                handle.stop.request_stop(StopRequest.CALLER_GONE)
+
+        generator = items()
+        # After a bare `break`, Python closes the generator only later. The next call must already know.
+        weakref.finalize(generator, on_dropped).atexit = False
+        return generator
+
+    @property
+    def is_running_on_this_loop(self) -> bool:
+        """Whether a run is under way on the event loop of the calling thread."""
+        handle = self.current_run
+        return handle is not None and handle.stop.loop is running_loop()
+
+    async def wait_until_idle(self) -> None:
+        """Wait for a run that is being cancelled to let go of the log. Any other is left to go on."""
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while (handle := self.current_run) is not None and handle.stop.request >= StopRequest.CALLER_GONE:
+            if handle.task is asyncio.current_task() or time.monotonic() > deadline:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _run(
+        self, command: Command, context: HookContext, stream: Stream | None, stop: StopSignal
+    ) -> AgentResult[Any]:
+        runner = await self._execute(command, context, stream, stop)
+        state = self._loader.loaded
+        is_unfinished = state is not None and state.phase is not DONE
+        if is_unfinished and stop.request is StopRequest.CANCEL:  # it came just as the run paused
+            runner = await self._execute(CancelIdle(), context, stream, stop)
+        return runner.result()
+
+    async def _execute(
+        self, command: Command, context: HookContext, stream: Stream | None, stop: StopSignal
+    ) -> Runner:
+        """Claim the log, have a runner carry out the command, and let go of the log."""
+        writer = LogWriter(self._loader)
+        try:
+            missed = await stop.call_store(self.store, partial(self._open_for, command, writer, stop))
+            self._subscribers.publish_missed(missed)
+            runner = Runner(
+                command,
+                definition=self.definition,
+                writer=writer,
+                hooks=self.hooks,
+                subscribers=self._subscribers,
+                context=context,
+                stop=stop,
+                stream=stream,
+                open_unknown_child=_open_without_agent,
+            )
+            await runner.run(self._seed_event(writer.state))
+        finally:
+            await stop.call_store(self.store, writer.close)
+            if self._subscribers.are_working:
+                with stop.scope(StopRequest.CALLER_GONE, _SUBSCRIBER_GRACE_SECONDS):
+                    await self._subscribers.drain()
+        return runner
+
+    def _open_for(self, command: Command, writer: LogWriter, stop: StopSignal) -> Missed:
+        writer.open(stop.cancel, force=command.force)
+        if command.expected_seq not in (None, writer.state.seq):
+            raise ConcurrencyError(
+                f"Log {self.session_id!r} has moved on since event {command.expected_seq}."
+            )
+        return self._subscribers.read_missed(self.read, writer.state)
+
+    def _end_run(self) -> None:
+        self.current_run = None
+        self._in_use.release()
+
+    # Stopping
+
+    def request_stop(self, request: StopRequest) -> None:
+        """Pass a request to the run that is under way here, if there is one."""
+        handle = self.current_run
+        if handle is not None and self._rehearsed_state() is None:
+            handle.stop.request_stop(request)
+
+    def cancel(self, context: HookContext) -> None:
+        """End the log's invocation, whether it is running here, running elsewhere, or not running."""
+        while self.current_run is None and self._rehearsed_state() is None:
+            if self._after_write is not None:  # from a subscriber of that write, which is using the log
+                self._after_write.append(partial(self.cancel, context))
+                return
+            if self.store.request_cancel(self.session_id):
+                return
+            try:
+                if self._loader.is_stale() or self.state().phase is not DONE:
+                    self.call(CancelIdle(), context)
+                return
+            except ConcurrencyError:  # someone has just taken the log, and can now be asked
+                time.sleep(_POLL_SECONDS)
+        self.request_stop(StopRequest.CANCEL)
+
+    def fence_off_writer(self) -> None:
+        """Make sure that whoever has the log can add nothing more to it. This blocks."""
+        self.store.release(self.store.claim(self.session_id, lambda: None, force=True))
+
+    # Writing outside a run
+
+    def write(self, make_event: Callable[[State], Event | None], context: HookContext) -> None:
+        """Append the event that `make_event` gives for the log's very latest state. This blocks."""
+        if (rehearsed := self._rehearsed_state()) is not None:
+            make_event(rehearsed)
+            return
+        deferred: list[Callable[[], None]] = []
+        with self._turn_to_write():
+            events = self._store_write(make_event)
+            self._after_write = deferred
+            self._subscribers.publish(events)
+            for event in events:
+                if type(event) in self.hooks:
+                    run_sync(partial(notify_hooks, self.hooks, event, context))
+        for call in deferred:
+            call()
+
+    def replace_history(self, messages: tuple[LoggedMessage, ...], context: HookContext) -> None:
+        """Swap the whole history, between invocations."""
+
+        def make_event(state: State) -> Event:
+            if self._rehearsed_state() is None:
+                require_done(state)
+            return HistoryReplacedEvent(messages=messages)
+
+        self.write(make_event, context)
+
+    @property
+    def has_unwritten_seed(self) -> bool:
+        """Whether the log is empty, though it is to start with a history. A write of nothing stores that."""
+        if not self._seed or self._rehearsed_state() is not None:
+            return False
+        return not self.state().seq and not self._in_use.locked()
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        """Wait for other threads' writes, but not for a run, or for the write that has led to this one."""
+        if self in _WRITING.get() and self._write_turn.locked():
+            raise self._busy_error()
+        with ctrl_c_deferred():
+            if not self._write_turn.acquire(timeout=_WRITE_TURN_SECONDS):
+                raise self._busy_error()
+            if not self._in_use.acquire(blocking=False):
+                self._write_turn.release()
+                raise self._busy_error()
+            token = _WRITING.set((*_WRITING.get(), self))
+            try:
+                yield
+            finally:
+                _WRITING.reset(token)
+                self._after_write = None
+                self._in_use.release()
+                self._write_turn.release()
+
+    def _store_write(self, make_event: Callable[[State], Event | None]) -> list[Event]:
+        writer = LogWriter(self._loader)
+        try:
+            writer.open()
+            self._subscribers.publish_missed(self._subscribers.read_missed(self.read, writer.state))
+            if (seed := self._seed_event(writer.state)) is not None:
+                writer.append(seed)
+            if (event := make_event(writer.state)) is not None:
+                writer.append(event)
+            return writer.commit()
+        finally:
+            writer.close()
+
+    def _seed_event(self, state: State) -> Event | None:
+        return HistoryReplacedEvent(messages=self._seed) if self._seed and not state.seq else None
+
+    def _rehearsed_state(self) -> State | None:
+        rehearsed = _REHEARSED.get()
+        if rehearsed is None:
+            return None
+        session, state = rehearsed
+        return state if session is self else None
+
+    def _busy_error(self) -> ConcurrencyError:
+        return ConcurrencyError(
+            f"The agent is busy with log {self.session_id!r}. Wait for that call, close its stream "
+            "or cancel() it; for a parallel conversation, use agent.session(). During a run, state can be "
+            "written only by its tools, and by its hooks on events that they do not merely observe."
+        )
+
+
+def _open_without_agent(
+    store: Store, session_id: str, invocation_state: dict[str, Any]
+) -> tuple[Session, HookContext]:
+    """Open a log with no model, tools or hooks, which is enough to cancel it."""
+    unused_state = AgentState(PendingWrites(SharedValues(State())))
+    return Session(store, session_id), HookContext(None, unused_state, invocation_state)

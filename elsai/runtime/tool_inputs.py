@@ -1,0 +1,64 @@
+"""A tool call's input: as the model gave it, as guards see it, and as the tool gets it."""
+
+from collections.abc import Mapping
+
+from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
+from elsai.core.loop.batch import ToolCall
+from elsai.core.messages import ToolUse, error_result, with_input
+from elsai.core.model import safe_str
+from elsai.core.state import State
+from elsai.tools._tool import BaseTool
+
+
+class ToolInputs:
+    """Holds the inputs of the open calls against the agent's tools.
+
+    `fills_defaults` is false only to verify a call that was logged without its defaults.
+    """
+
+    def __init__(self, state: State, tools: Mapping[str, BaseTool], *, fills_defaults: bool = True) -> None:
+        self.tools = tools
+        self._state = state
+        self._fills_defaults = fills_defaults
+
+    def check(self, call: ToolCall) -> e.BeforeToolCallEvent | e.AfterToolCallEvent:
+        """Give the event that shows a call to guards, or the error result of one that cannot run."""
+        tool_use = call.tool_use
+        fault = self._why_it_cannot_run(tool_use)
+        if fault is None:
+            try:
+                arguments = self.validate(call, tool_use["input"])
+            except Exception as error:  # a user's validator may raise anything
+                fault = f"Invalid arguments for {tool_use['name']}: {safe_str(error)}"
+            else:
+                if arguments is not tool_use["input"]:
+                    tool_use = with_input(tool_use, arguments)
+                return e.BeforeToolCallEvent(call=call.index, tool_use=tool_use)
+        result = error_result(tool_use, fault)
+        return e.AfterToolCallEvent(call=call.index, tool_use=tool_use, result=result, outcome="invalid")
+
+    def validate(self, call: ToolCall, arguments: FrozenDict) -> FrozenDict:
+        """Give an input for this call as its tool will understand it, or raise `ValueError`."""
+        tool = self.tools[call.tool_use["name"]]
+        understood = tool.validate(self._without_defaults(call, arguments))
+        return tool.defaults.fill(understood) if self._fills_defaults else understood
+
+    def arguments_for(self, call: ToolCall) -> FrozenDict:
+        """Give what the tool is to be called with."""
+        return self._without_defaults(call, call.tool_use["input"])
+
+    def _without_defaults(self, call: ToolCall, arguments: FrozenDict) -> FrozenDict:
+        from_the_model = self._state.pending_tool_uses[call.index]["input"]
+        return self.tools[call.tool_use["name"]].defaults.strip(arguments, from_the_model)
+
+    def _why_it_cannot_run(self, tool_use: ToolUse) -> str | None:
+        name = tool_use["name"]
+        offered = self._state.model.configure.tools
+        if name not in self.tools or (offered is not None and name not in offered):
+            available = ", ".join(self.tools if offered is None else offered) or "none"
+            return f"There is no tool named {name!r}. Available tools: {available}."
+        if "invalidInput" in tool_use:
+            text = str(tool_use["invalidInput"])
+            return f"The arguments are not a JSON object, so the call did not run: {text:.500}"
+        return None

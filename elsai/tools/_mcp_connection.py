@@ -1,0 +1,247 @@
+"""One connection to an MCP server.
+
+It lives in a thread with its own event loop, so agents on any loop can share it, and it ends its child
+process however they end.
+"""
+
+import asyncio
+import atexit
+import os
+import subprocess
+import sys
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from attrs import frozen
+
+from elsai._loops import LoopThread
+from elsai._text import hide_secrets
+from elsai._threads import in_io_thread
+from elsai.errors import ElsaiError
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+_PROBE_SECONDS = 2
+_SHORTEST_SECRET = 8  # any argument or variable may be one, and shorter ones are mostly ordinary words
+
+
+@frozen(repr=False)
+class Endpoint:
+    """Where a server is: a command to start, or a URL."""
+
+    command: str | None
+    args: list[str]
+    env: dict[str, str]
+    cwd: str | os.PathLike[str] | None
+    url: str | None
+    headers: dict[str, str]
+    connect_timeout: float
+
+    @property
+    def label(self) -> str:
+        """The command's name or the URL's host, which hold no secret."""
+        return os.path.basename(self.command or "") or urlsplit(self.url or "").netloc.rpartition("@")[2]
+
+    def explain(self, what: str, error: BaseException) -> str:
+        """Put an error in words, without anything in the settings that may be a secret."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
+        cause = hide_secrets(cause, self._secrets(), shortest=_SHORTEST_SECRET)
+        return f"The MCP server {self.label!r} {what}: {cause.rstrip('.')}."
+
+    def _secrets(self) -> list[str]:
+        url = urlsplit(self.url or "")
+        header_words = [word for value in self.headers.values() for word in (value, *value.split())]
+        return [self.url or "", url.query, url.password or "", *header_words, *self.env.values(), *self.args]
+
+
+class RetiredError(Exception):
+    """The connection was given up while a call waited for it. The call was not sent."""
+
+
+class Connection:
+    """Connects as it is made. `previous` is the one that it replaces."""
+
+    def __init__(self, endpoint: Endpoint, previous: "Connection | None") -> None:
+        self.calls_in_flight = 0
+        self._endpoint = endpoint
+        self._previous = previous
+        self._client: Future[Client] = Future()
+        self._client.set_running_or_notify_cancel()  # so that no one caller's cancel spoils it for the rest
+        self._tools: list[types.Tool] = []
+        self._is_retired = False  # it takes no more calls
+        self._is_stopping = False  # and it does not wait for those that it has
+        self._probe: asyncio.Task[None] | None = None
+        self._cancel_scope: Any = None
+        self._thread = LoopThread("elsai-mcp")
+        atexit.register(self.close)
+        self._serving = asyncio.run_coroutine_threadsafe(self._serve(), self._thread.loop)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it takes calls. In a forked child it does not, since its thread is not there."""
+        return not self._is_retired and self._thread.thread.is_alive()
+
+    async def list_tools(self) -> "list[types.Tool]":
+        """Wait until it is connected, and give the server's tools."""
+        await asyncio.wrap_future(self._client)
+        return self._tools
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        """Call a tool. Raise `ConnectionError` if the call may have been received, and else `ElsaiError`."""
+        client = await asyncio.wrap_future(self._client)
+        calling = self._call(client, name, arguments)
+        try:
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, self._thread.loop))
+        except RuntimeError:
+            calling.close()
+            label = self._endpoint.label
+            raise ElsaiError(f"The MCP server {label!r} is gone. The call did not run.") from None
+
+    def begin_closing(self) -> None:
+        """Have it disconnect, and do not wait for that."""
+        self._is_retired = True
+        self._is_stopping = True
+        with suppress(RuntimeError):  # its loop has closed already
+            if self._thread.thread.is_alive():
+                self._thread.loop.call_soon_threadsafe(self._stop)
+
+    def close(self) -> None:
+        """Disconnect, and wait for the child process to end."""
+        self.begin_closing()
+        self._thread.thread.join()
+        if (previous := self._previous) is not None:
+            previous.close()
+
+    # The rest runs on the connection's own loop.
+
+    def _stop(self) -> None:
+        self._is_retired = True
+        self._is_stopping = True
+        if self._cancel_scope is not None:
+            self._cancel_scope.cancel()
+
+    async def _serve(self) -> None:
+        failure: BaseException = ConnectionError("it was closed")
+        try:
+            await self._close_previous()
+            await self._stay_connected()
+        except BaseException as error:
+            failure = error
+        self._is_retired = True
+        self._is_stopping = True
+        atexit.unregister(self.close)
+        if not self._client.done():
+            self._client.set_exception(ElsaiError(self._endpoint.explain("could not be reached", failure)))
+        self._thread.stop()
+
+    async def _close_previous(self) -> None:
+        """Let the last process end before the next begins, unless it may yet answer some calls."""
+        previous = self._previous
+        if previous is not None and not previous.calls_in_flight:
+            self._previous = None
+            await in_io_thread(previous.close)
+
+    async def _stay_connected(self) -> None:
+        import anyio
+        from mcp import Client
+
+        with anyio.move_on_after(self._endpoint.connect_timeout) as self._cancel_scope:
+            async with AsyncExitStack() as stack:
+                if self._is_stopping:
+                    return
+                client = await stack.enter_async_context(Client(await self._transport(stack)))
+                self._tools = await _list_all_tools(client)
+                self._cancel_scope.deadline = float("inf")
+                self._client.set_result(client)
+                await anyio.sleep_forever()
+        if not self._is_stopping:
+            raise TimeoutError
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        import httpx2
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        endpoint = self._endpoint
+        if endpoint.url is not None:
+            timeout = httpx2.Timeout(None, connect=endpoint.connect_timeout)
+            http = await stack.enter_async_context(
+                httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout)
+            )
+            return streamable_http_client(endpoint.url, http_client=http, keep_open_on_network_error=True)
+        command = sys.executable if endpoint.command == "python" else str(endpoint.command)
+        cwd = None if endpoint.cwd is None else os.fspath(endpoint.cwd)
+        parameters = StdioServerParameters(command=command, args=endpoint.args, env=endpoint.env, cwd=cwd)
+        error_log: Any = sys.__stderr__ or subprocess.DEVNULL
+        return stdio_client(parameters, error_log)
+
+    async def _call(self, client: "Client", name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        await self._wait_for_probe()
+        self.calls_in_flight += 1
+        try:
+            return await client.call_tool(name, arguments)
+        except asyncio.CancelledError:
+            if self._is_stopping:
+                raise ConnectionError(f"The MCP server {self._endpoint.label!r} was closed.") from None
+            if self._probe is None:
+                self._probe = asyncio.create_task(self._retire_if_hung(client))
+            raise
+        except Exception as error:
+            raise self._error_for(error) from None
+        finally:
+            self.calls_in_flight -= 1
+            self._stop_if_retired_and_idle()
+
+    def _error_for(self, error: Exception) -> Exception:
+        from anyio import ClosedResourceError
+        from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+        if isinstance(error, ConnectionClosedError | SessionNotFoundError | OSError | ClosedResourceError):
+            self._stop()
+        elif isinstance(error, MCPError):
+            return ElsaiError(self._endpoint.explain("refused the call", error))
+        return ConnectionError(self._endpoint.explain("failed", error))
+
+    async def _wait_for_probe(self) -> None:
+        """Send no call to a server that may be hung, where it would only time out, outcome unknown."""
+        if self._probe is None:
+            return
+        try:
+            await asyncio.wait([self._probe])
+        except asyncio.CancelledError:
+            if not self._is_stopping:
+                raise
+        if self._is_retired:
+            raise RetiredError
+
+    async def _retire_if_hung(self, client: "Client") -> None:
+        """After a call was given up on, see whether the server still answers at all.
+
+        If not, new calls go to a new one. Those in flight may be what keeps it busy, and are left to finish.
+        """
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await client.list_tools(cache_mode="bypass")
+        except Exception:
+            self._is_retired = True
+            self._stop_if_retired_and_idle()
+        else:
+            self._probe = None
+
+    def _stop_if_retired_and_idle(self) -> None:
+        if self._is_retired and not self.calls_in_flight:
+            self._stop()
+
+
+async def _list_all_tools(client: "Client") -> "list[types.Tool]":
+    page = await client.list_tools()
+    tools = list(page.tools)
+    while page.next_cursor:
+        page = await client.list_tools(cursor=page.next_cursor)
+        tools += page.tools
+    return tools

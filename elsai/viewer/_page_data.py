@@ -1,0 +1,240 @@
+"""A log, laid out so that the page only has to look things up.
+
+The fold happens here. Each message and state value is listed once, with the events between which it was
+current, so the page grows in step with the log and can still show any moment of it.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from attrs import define
+
+from elsai.core import events as e
+from elsai.core.evolve import evolve
+from elsai.core.frozen import to_json
+from elsai.core.messages import Message
+from elsai.core.request import request_of
+from elsai.core.result import status_of, total_metrics
+from elsai.core.state import State
+from elsai.core.trim import dropped, survivors
+from elsai.replay._describe import Tone, summary, tone
+from elsai.replay._walk import Moment, Span, walk
+
+_IDLE_SECONDS = 0.005  # what the waterfall gives to a gap in which nothing ran, such as a pause of days
+_SUMMARY_WIDTH = 160
+
+
+def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
+    """Give all that the page shows of one log."""
+    state = State()
+    began = events[0].time
+    rows = []
+    history = _History()
+    values = _Values()
+    requests = _Requests()
+    waterfall = _Waterfall(began)
+    for moment in walk(events):
+        event = moment.event
+        evolve(state, event)
+        rows.append(_row(event, began))
+        history.take(event, state)
+        values.take(event, state)
+        requests.take(event, state)
+        waterfall.take(moment)
+    return {
+        "id": events[0].session_id,
+        "name": state.current.opening.agent_name,
+        "began": began.isoformat(),
+        "status": status_of(state),
+        "totals": _totals(state),
+        "events": rows,
+        "messages": list(history.in_order()),
+        "values": values.all,
+        "spans": waterfall.bars(),
+        "requests": requests.by_seq,
+        "shared": list(requests.shared),
+    }
+
+
+def _row(event: e.Event, began: datetime) -> list[Any]:
+    """Give an event's row in the timeline. `page.js` names its columns."""
+    seconds = (event.time - began).total_seconds()
+    words = summary(event, _SUMMARY_WIDTH)
+    fields = e.event_codec().fields_of(event)
+    return [e.type_name(event), seconds, event.phase, event.invocation, words, tone(event), fields]
+
+
+def _totals(state: State) -> dict[str, int]:
+    metrics = total_metrics(state)
+    return {
+        "turns": metrics.turns,
+        "tool calls": sum(tool.calls for tool in metrics.tools.values()),
+        "retries": metrics.retries,
+        "tokens": metrics.accumulated_usage["totalTokens"],
+    }
+
+
+@define(eq=False)
+class _Entry:
+    """A message, and its time in the history."""
+
+    data: dict[str, Any]
+    successor: "_Entry | None" = None  # the summary or the shortened copy that took its place
+
+    @classmethod
+    def of(cls, message: Message, event: e.Event) -> "_Entry":
+        return cls({"message": message, "from": event.seq})
+
+    def end(self, event: e.Event, fate: str) -> None:
+        self.data |= {"to": event.seq, "fate": fate}
+
+
+class _History:
+    """Every message that was ever in the history."""
+
+    def __init__(self) -> None:
+        self._appended: list[_Entry] = []
+        self._live: list[_Entry] = []
+        self._last_messages: object = None
+
+    def take(self, event: e.Event, state: State) -> None:
+        was_swapped = state.messages is not self._last_messages  # not so if a newer release's cut was skipped
+        self._last_messages = state.messages
+        if isinstance(event, e.MessageAddedEvent):
+            self._append(event.message, event)
+        elif isinstance(event, e.HistoryReplacedEvent) and was_swapped:
+            self._replace(event)
+        elif isinstance(event, e.AfterTrimEvent) and was_swapped:
+            self._drop(event)
+            if event.plan.shorten:
+                self._shorten(event, state)
+
+    def in_order(self) -> Iterator[dict[str, Any]]:
+        entry: _Entry | None
+        for entry in self._appended:
+            while entry is not None:
+                yield entry.data
+                entry = entry.successor
+
+    def _append(self, message: Message, event: e.Event) -> None:
+        entry = _Entry.of(message, event)
+        self._live.append(entry)
+        self._appended.append(entry)
+
+    def _replace(self, event: e.HistoryReplacedEvent) -> None:
+        for entry in self._live:
+            entry.end(event, "replaced")
+        self._live = []
+        for message in event.messages:
+            self._append(message, event)
+
+    def _drop(self, event: e.AfterTrimEvent) -> None:
+        gone = dropped(event.plan, self._live)
+        for entry in gone:
+            entry.end(event, "summarised" if event.summary else "dropped")
+        summary_entry = None
+        if event.summary is not None:
+            summary_entry = _Entry.of(event.summary, event)
+            gone[-1].successor = summary_entry
+        self._live = survivors(event.plan, self._live, summary_entry)
+
+    def _shorten(self, event: e.AfterTrimEvent, state: State) -> None:
+        for index, message in enumerate(state.messages):
+            entry = self._live[index]
+            if entry.data["message"] is not message:
+                entry.end(event, "shortened")
+                entry.successor = _Entry.of(message, event)
+                self._live[index] = entry.successor
+
+
+class _Values:
+    """Every value that `agent.state` ever had."""
+
+    def __init__(self) -> None:
+        self.all: list[dict[str, Any]] = []
+        self._current: dict[str, dict[str, Any]] = {}
+
+    def take(self, event: e.Event, state: State) -> None:
+        if not isinstance(event, e.StateChangedEvent):
+            return
+        for key in (*event.changes, *event.deleted):
+            if key in self._current:
+                self._current.pop(key)["to"] = event.seq
+            if key in state.user_state:
+                self._current[key] = {"key": key, "value": state.user_state[key], "from": event.seq}
+                self.all.append(self._current[key])
+
+
+class _Requests:
+    """What each model call was sent, apart from the history, which the page already has."""
+
+    def __init__(self) -> None:
+        self.by_seq: dict[str, dict[str, Any]] = {}
+        self.shared: dict[str, int] = {}  # the JSON of each distinct system prompt and tool list
+
+    def take(self, event: e.Event, state: State) -> None:
+        if isinstance(event, e.VerdictEvent):  # it may have changed the request, or stopped it
+            self.by_seq.pop(str(event.subject), None)
+        call = state.current.model_call
+        if call is None or not isinstance(event, e.BeforeModelCallEvent | e.VerdictEvent):
+            return
+        request = request_of(state)
+        settings = call.settings or state.settings
+        self.by_seq[str(call.seq)] = {
+            "model": "" if settings is None else settings.model,
+            "system": self._index_of(request.system_prompt),
+            "tools": self._index_of(request.tools),
+            "messages": list(request.messages) if call.summary else None,
+            "held": request.cursor_covers,
+        }
+
+    def _index_of(self, value: object) -> int:
+        return self.shared.setdefault(to_json(value), len(self.shared))
+
+
+class _Waterfall:
+    """A bar for each span, on a clock that all but stops while nothing runs."""
+
+    def __init__(self, began: datetime) -> None:
+        self._bars: list[dict[str, Any]] = []
+        self._open: dict[Span, dict[str, Any]] = {}
+        self._clock = 0.0
+        self._last_time = began
+
+    def take(self, moment: Moment) -> None:
+        event = moment.event
+        for span in moment.abandoned:  # they end at the last sign of life
+            self._open.pop(span)["end"] = self._clock
+        passed = max((event.time - self._last_time).total_seconds(), 0)
+        self._clock += passed if self._open else min(passed, _IDLE_SECONDS)
+        self._last_time = event.time
+        if moment.opened is not None:
+            self._begin(moment.opened)
+        if moment.closed is not None:
+            self._end(moment.closed, event)
+
+    def bars(self) -> list[dict[str, Any]]:
+        for bar in self._open.values():
+            bar["end"] = self._clock
+        return self._bars
+
+    def _begin(self, span: Span) -> None:
+        event = span.opening
+        bar = {"kind": span.kind, "label": _label_of(span), "invocation": event.invocation}
+        bar |= {"start": self._clock, "from": event.seq, "to": event.seq, "unfinished": True}
+        self._bars.append(bar)
+        self._open[span] = bar
+
+    def _end(self, span: Span, event: e.Event) -> None:
+        bar = self._open.pop(span)
+        bar |= {"end": self._clock, "to": event.seq, "unfinished": False, "failed": tone(event) is Tone.ERROR}
+        if isinstance(event, e.AfterModelCallEvent):
+            bar["tokens"] = [event.usage.get("inputTokens", 0), event.usage.get("outputTokens", 0)]
+
+
+def _label_of(span: Span) -> str:
+    if isinstance(span.opening, e.ToolStartedEvent):
+        return str(span.opening.tool_use["name"])
+    is_summary = isinstance(span.opening, e.BeforeModelCallEvent) and span.opening.summary is not None
+    return "summary" if is_summary else span.kind
