@@ -1,3 +1,5 @@
+"""`python -m elsai`."""
+
 from elsai.cli import main
 
 main()

@@ -57,7 +57,7 @@ def test_a_tools_last_write_to_a_key_wins():
         (h.AfterModelCallEvent, {"usage": [1]}, "usage is a dict"),
         (h.AfterModelCallEvent, {"time": "2026-01-01T00:00:00"}, "no zone"),
         (h.VerdictEvent, {"rulings": [{"hook": "a", "verdict": True}]}, "expected a verdict"),
-        (h.VerdictEvent, {"rulings": [{"hook": "a", "verdict": {"kind": "Deny"}}]}, "expected a verdict"),
+        (h.VerdictEvent, {"rulings": [{"hook": "a", "verdict": {"kind": "Deny"}}]}, "a field is missing"),
     ],
 )
 def test_a_field_of_the_wrong_shape_is_named(kind, changes, words):

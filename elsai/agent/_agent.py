@@ -179,8 +179,8 @@ class Agent(Calls[Output]):
     def _on(self, session: Session) -> Self:
         """Give this very agent, but on another session."""
         other = copy.copy(self)
-        other._session = session
-        other._source = self
+        other._session = session  # noqa: SLF001 (another of this very class)
+        other._source = self  # noqa: SLF001
         return other
 
     def _open_instance(
@@ -258,14 +258,14 @@ def _given_or_new(session_id: str | None) -> str:
 
 def session_of(agent: Agent[Any]) -> Session:
     """Give an agent's session."""
-    return agent._session
+    return agent._session  # noqa: SLF001
 
 
 def context_of(agent: Agent[Any], invocation_state: object = None) -> HookContext:
     """Give what an agent's hooks get as their second argument, which its session needs to run a command."""
-    return agent._context(invocation_state)
+    return agent._context(invocation_state)  # noqa: SLF001
 
 
 def instance_of(template: Agent[Any], store: Store, session_id: str) -> Agent[Any]:
     """Give an agent on another log, with all of a template's hooks, subscribers and first messages."""
-    return template._on(session_of(template).instance(store, session_id))
+    return template._on(session_of(template).instance(store, session_id))  # noqa: SLF001

@@ -60,7 +60,7 @@ class AgentResult(Generic[Output]):
 
 def has_output(result: AgentResult[Any]) -> bool:
     """Whether a result has a typed answer, which may well be `None`."""
-    return bool(result._output)
+    return bool(result._output)  # noqa: SLF001 (a function, so that the public class gains no name)
 
 
 def interrupts_of(state: State) -> tuple[Interrupt, ...]:

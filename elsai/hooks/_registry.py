@@ -80,7 +80,7 @@ def hook_table_of(hooks: Iterable[Any] | None) -> HookTable:
             raise ConfigError(f"{type(hook).__name__}.register_hooks must not be async; its hooks may be.")
         else:
             hook.register_hooks(registry)
-    return registry._table
+    return registry._table  # noqa: SLF001 (here, so that the public class gains no name)
 
 
 def describe(callback: Callable[..., Any], event_type: EventTypes) -> Hook:

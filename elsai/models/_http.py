@@ -2,10 +2,9 @@
 
 import asyncio
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, ClassVar, TypedDict, Unpack
 from urllib.parse import unquote, urlsplit
 
@@ -84,18 +83,18 @@ class HttpModel(ABC):
     ) -> AsyncGenerator[Any, None]:
         params = {key: value for key, value in self._params.items() if key not in ("tools", without)}
         content = msgspec.json.encode({k: v for k, v in (body | params).items() if v is not None})
-        url, credentials = await self._address(content)
+        deadline = asyncio.get_running_loop().time() + self._total
+        async with self._before(deadline):
+            url, credentials = await self._address(content)
         headers = {"content-type": "application/json", **credentials, **self._headers}
-        deadline = time.monotonic() + self._total
         try:
-            async with (
-                self._pool.client(url) as client,
-                client.stream(
-                    "POST", url, content=content, headers=headers, timeout=self._timeout
-                ) as response,
-                aclosing(self._chunks(response, deadline)) as chunks,
-                aclosing(self._frames(chunks)) as frames,
-            ):
+            async with AsyncExitStack() as stack:
+                client = await stack.enter_async_context(self._pool.client(url))
+                posting = client.stream("POST", url, content=content, headers=headers, timeout=self._timeout)
+                async with self._before(deadline):
+                    response = await stack.enter_async_context(posting)
+                chunks = await stack.enter_async_context(aclosing(self._chunks(response, deadline)))
+                frames = await stack.enter_async_context(aclosing(self._frames(chunks)))
                 if not response.is_success:
                     raise await _refusal(response, chunks)
                 async for frame in frames:
@@ -111,13 +110,32 @@ class HttpModel(ABC):
 
     async def _chunks(self, response: httpx2.Response, deadline: float) -> AsyncGenerator[bytes, None]:
         size = 0
-        async for chunk in response.aiter_bytes():
+        chunks = response.aiter_bytes()
+        while True:
+            async with self._before(deadline):
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
             size += len(chunk)
             if size > MAX_BYTES:
                 raise ModelError(f"The reply is over the limit of {MAX_BYTES // 2**20} MiB.")
-            if time.monotonic() > deadline:  # keep-alives defeat the idle timeout
-                raise ModelTransientError(f"The reply took over {self._total:g} seconds (total_timeout).")
             yield chunk
+
+    @asynccontextmanager
+    async def _before(self, deadline: float) -> AsyncIterator[None]:
+        """Hold a wait to `total_timeout`, since a server that drips bytes defeats the idle timeout.
+
+        The block must not yield: the timeout would then cancel whatever the reader is doing.
+        """
+        try:
+            if asyncio.get_running_loop().time() > deadline:  # a block that never waits is never cancelled
+                raise TimeoutError
+            async with asyncio.timeout_at(deadline):
+                yield
+        except TimeoutError:
+            raise ModelTransientError(
+                f"The reply took over {self._total:g} seconds (total_timeout)."
+            ) from None
 
     def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
         return sse_frames(chunks)

@@ -92,6 +92,17 @@ async def close_model(model: object) -> None:
         await outcome
 
 
+class UnbuiltModel:
+    """Stands in for a model where none is called, as when a log is verified. It has only a name."""
+
+    def __init__(self, model_id: str) -> None:
+        self.model_id = model_id
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[Any]:
+        """Refuse to be called."""
+        raise ConfigError(f"The model {self.model_id} was not built, so it cannot be called.")
+
+
 class ModelChoice:
     """An agent's model. `None` is resolved at the first call."""
 

@@ -17,7 +17,7 @@ from elsai.core.limits import merge_limits
 from elsai.core.messages import freeze_history
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
-from elsai.models._model import PROVIDERS, as_model, build, option_names
+from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build, option_names
 from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
@@ -64,15 +64,15 @@ class Loader:
     """`defaults` fill in what a file leaves out. Without `models`, none is built or needs its variables."""
 
     def __init__(self, path: Path, *, models: bool = True, within: "Loader | None" = None) -> None:
-        self._path, self._models, self._within = path, models, within
+        self.path, self._models, self.within = path, models, within
         self._folder = path.expanduser().absolute().parent
-        self._loaded: list[Path] = within._loaded if within else []
+        self.loaded_paths: list[Path] = within.loaded_paths if within else []
         self._secrets: dict[str, str] = {}
 
     def load(self, overrides: dict[str, Any], defaults: dict[str, Any] | None = None) -> Agent[Any]:
         try:
             self._check_inclusion()
-            self._file = check(read_document(self._path.expanduser()))
+            self._file = check(read_document(self.path.expanduser()))
             given = {key: value for key, value in _options(self._file).items() if key not in overrides}
             if "config" in overrides:
                 given = {key: value for key, value in given.items() if key not in _CONFIG}
@@ -93,19 +93,19 @@ class Loader:
             arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
             return Agent(**arguments)
         except ConfigError as error:
-            lines = "\n".join(f"{self._path}: {line}" for line in str(error).splitlines())
+            lines = "\n".join(f"{self.path}: {line}" for line in str(error).splitlines())
             for secret in sorted(self._secrets, key=len, reverse=True):
                 lines = lines.replace(secret, self._secrets[secret])
             raise ConfigError(lines) from (None if self._secrets else error.__cause__)
 
     def _check_inclusion(self) -> None:
-        self._loaded.append(real := self._path.resolve())
-        outer = self._within
+        self.loaded_paths.append(real := self.path.resolve())
+        outer = self.within
         while outer is not None:
-            if outer._path.resolve() == real:
+            if outer.path.resolve() == real:
                 raise ConfigError("Agent files cannot include each other, or themselves.")
-            outer = outer._within
-        if len(self._loaded) > MAX_FILES:
+            outer = outer.within
+        if len(self.loaded_paths) > MAX_FILES:
             raise ConfigError(f"More than {MAX_FILES} agent files are included.")
 
     @contextmanager
@@ -167,7 +167,7 @@ class Loader:
 
     def _model_of(self, entry: shape.ModelEntry) -> Any:
         if not self._models:
-            return None
+            return self._unbuilt_model(entry)
         if isinstance(entry, str) and ".py:" in entry:
             entry = shape.Custom(use=entry)
         if isinstance(entry, shape.Custom):
@@ -191,6 +191,20 @@ class Loader:
         if provider == "local" and model_id and model_id.lower().endswith(".gguf"):
             model_id = str(self._beside(model_id))
         return build(provider, model_id or None, **options)
+
+    def _unbuilt_model(self, entry: shape.ModelEntry) -> UnbuiltModel | None:
+        """Give a stand-in with the name that the model would have, if the file alone says what that is."""
+        if isinstance(entry, shape.Provider):
+            entry = f"{entry.provider}:{entry.model_id or ''}"
+        if not isinstance(entry, str):
+            return None
+        try:
+            provider, _, model_id = self._expand(entry).strip().partition(":")
+        except ConfigError:  # a variable is not set
+            return None
+        if provider == "local":
+            return UnbuiltModel(f"local:{os.path.basename(model_id)}" if model_id else "local")
+        return UnbuiltModel(f"{provider}:{model_id}") if provider in PROVIDERS and model_id else None
 
     def _tool(self, entry: Any) -> Any:
         options = {"use": entry} if isinstance(entry, str) else _options(entry)

@@ -175,7 +175,7 @@ class Store(ABC):
 
 def extras_of(store: Store) -> StoreExtras:
     """The store's extras. This is a function so that they stay out of the public `Store`."""
-    return store._elsai_extras
+    return store._elsai_extras  # noqa: SLF001
 
 
 class _Follower:

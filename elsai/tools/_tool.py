@@ -115,4 +115,4 @@ class Toolset(ABC):
 
 async def tools_of(toolset: Toolset) -> Sequence[BaseTool]:
     """Connect to a toolset if need be, and list its tools."""
-    return await toolset._connect()
+    return await toolset._connect()  # noqa: SLF001 (a function, so that public toolsets gain no name)
