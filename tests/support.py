@@ -17,10 +17,11 @@ from elsai.agent._agent import session_of
 from elsai.core.checkpoint import from_checkpoint, to_checkpoint
 from elsai.core.evolve import fold
 from elsai.models import ModelResponse, TextDelta
-from elsai.testing import ScriptedModel
+from elsai.testing import ScriptedModel, tool_call
 
 ROOT = Path(__file__).parent.parent
 NO_WAIT = ModelRetryStrategy(initial_delay=0)
+ADD = tool_call("add", a=1, b=2)
 
 
 def add(a: int, b: int) -> int:
@@ -41,6 +42,11 @@ def user(text):
 
 def assistant(text):
     return {"role": "assistant", "content": [{"text": text}]}
+
+
+def chat(rounds):
+    """A history of so many numbered questions, each with its answer."""
+    return [message for n in range(rounds) for message in (user(f"Question {n}"), assistant(f"Answer {n}"))]
 
 
 def reply(text, stop_reason="end_turn", **options):
@@ -127,8 +133,13 @@ def elsai(*arguments, code=0, **options):
 
 def python(program, *arguments, code=0):
     """Run a program in a process of its own, and give what it printed."""
-    command = [sys.executable, "-c", program, *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=100)
+    return run_python("-c", program, *arguments, code=code)
+
+
+def run_python(*arguments, code=0, cwd=ROOT):
+    """Run the interpreter with these arguments, and give what it printed."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=100)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout
 

@@ -1,0 +1,106 @@
+"""The table of transitions: every row is reached, and nothing else is allowed."""
+
+import itertools
+from contextlib import suppress
+
+import attrs
+import pytest
+
+from elsai import Phase
+from elsai import hooks as h
+from elsai.agent.conversation_manager import SummarizingConversationManager
+from elsai.core.machine import TABLE, next_phase
+from elsai.errors import ContextOverflowError, LogFormatError, ModelError, ModelThrottledError
+from elsai.replay import replay
+from tests.simulation import simulate
+from tests.support import scripted, user
+
+MODEL, TOOLS, TRIM, RETRY, DONE = Phase
+RUNNING = [MODEL, TOOLS, TRIM, RETRY]
+ROWS = {
+    "BeforeInvocation": ([DONE], MODEL),
+    "BeforeTools": ([MODEL], TOOLS),
+    "AfterTools": ([TOOLS], MODEL),
+    "BeforeTrim": ([MODEL], TRIM),
+    "AfterTrim": ([TRIM], MODEL),
+    "BeforeRetry": ([MODEL, TRIM], RETRY),
+    "AfterRetry": ([RETRY], MODEL),
+    "AfterInvocation": ([MODEL, TRIM, RETRY], DONE),
+    **dict.fromkeys(["BeforeModelCall", "AfterModelCall"], ([MODEL, TRIM], None)),
+    **dict.fromkeys(
+        ["BeforeToolCall", "ToolStarted", "AfterToolCall", "Interrupt", "Answer"], ([TOOLS], None)
+    ),
+    "MessageAdded": ([MODEL], None),
+    "HistoryReplaced": ([DONE], None),
+    **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
+    **dict.fromkeys(["StateChanged", "Forked"], (list(Phase), None)),
+}
+LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
+_ENTERS = (
+    h.BeforeInvocationEvent,
+    h.BeforeToolsEvent,
+    h.BeforeTrimEvent,
+    h.BeforeRetryEvent,
+    h.AfterInvocationEvent,
+)
+
+
+@pytest.fixture(scope="module")
+def logs():
+    """Simulated runs, and from each phase a fork that is cancelled, resumed, or fails in a hook."""
+    found, phases = [], set()
+    for seed in range(40):
+        world = simulate(seed)
+        source = world.agent
+        found.append(source.log)
+        for event in source.log:
+            if (
+                (event.phase, type(event)) not in phases
+                and isinstance(event, _ENTERS)
+                and getattr(event, "reason", "") != "end"
+            ):
+                phases.add((event.phase, type(event)))
+                found += _variations(world, source, event)
+    script = [ContextOverflowError, ModelThrottledError, ModelError]
+    agent, _ = scripted(
+        *script, messages=[user("Old.")] * 20, conversation_manager=SummarizingConversationManager()
+    )
+    agent.add_hook(lambda event, context: context.state.set("trims", True), h.BeforeTrimEvent)
+    with pytest.raises(ModelError):
+        agent("Go.")
+    return [*found, agent.log]
+
+
+def _variations(world, source, event):
+    cancelled = source.fork(at=event.seq)
+    cancelled.state.set("note", 1)
+    cancelled.cancel()
+    cancelled.messages = [user("Anew.")]
+    world.agent = broken = source.fork(at=event.seq, hooks=[lambda event: 1 / 0])
+    with suppress(ZeroDivisionError):
+        broken.resume()
+    return [cancelled.log, broken.log]
+
+
+def test_every_row_of_the_table_is_reached(logs):
+    steps = [pair for log in logs for pair in zip([DONE, *(event.phase for event in log)], log, strict=False)]
+    assert {(phase, type(event).__name__): event.phase for phase, event in steps} == LEGAL
+
+
+def test_every_event_that_the_table_lacks_for_a_phase_is_refused(logs):
+    samples = {type(event): event for log in logs for event in log}
+    prefixes = {event.phase: log[: event.seq] for log in logs for event in log}
+    for phase, kind in itertools.product(Phase, TABLE):
+        assert next_phase(phase, kind) is LEGAL.get((phase, kind.__name__))
+        if (phase, kind.__name__) not in LEGAL:
+            last = prefixes[phase][-1]
+            intruder = attrs.evolve(samples[kind], seq=last.seq + 1, invocation=last.invocation)
+            with pytest.raises(LogFormatError, match=f"cannot happen in {phase}"):
+                replay([*prefixes[phase], intruder])
+
+
+def test_every_event_survives_the_codec_and_is_immutable(logs):
+    for event in itertools.chain(*logs):
+        assert h.Event.from_dict(event.to_dict()) == event
+        with pytest.raises(AttributeError):
+            event.seq = 0

@@ -1,0 +1,107 @@
+"""Every Python, YAML and console block of the manual runs, in order, against a mock model."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.loopback import chat_call, chat_text
+from tests.support import ROOT, elsai, unavailable
+
+PAGES = sorted(str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+
+
+def obliging(request):
+    """Calls the first tool with the prompt's numbers, and then repeats the result."""
+    messages = request.json["messages"]
+    text = messages[-1]["content"]
+    numbers = iter([*map(int, re.findall(r"\d+", text)), 1, 1])
+
+    def fill(schema):
+        kinds = {name: schema["properties"][name]["type"] for name in schema["required"]}
+        words = {"expression": re.sub(r"[^\d+* ]", "", text)}
+        return {
+            name: words.get(name, text) if kind == "string" else next(numbers) for name, kind in kinds.items()
+        }
+
+    if "JSON Schema:" in messages[0]["content"]:
+        return chat_text(json.dumps(fill(json.loads(messages[0]["content"].rpartition("\n")[2]))))
+    if messages[-1]["role"] == "user" and "tools" in request.json:
+        function = request.json["tools"][0]["function"]
+        return chat_call(function["name"], **fill(function["parameters"]))
+    return chat_text(text)
+
+
+def run_console(block, environment):
+    commands = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+    script = "".join(f'{line}\necho "@@ $?"\n' for line, _ in commands)
+    done = subprocess.run(
+        ["bash", "-c", script],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    for (line, shown), (output, code) in zip(
+        commands, re.findall(r"(?s)(.*?)@@ (\d+)\n", done.stdout), strict=True
+    ):
+        assert code == (line.partition("# exits ")[2] or "0"), f"{line}\n{output}"
+        for expected in shown.splitlines():
+            assert re.search(".*".join(map(re.escape, expected.split("…"))), output), f"{line}\n{output}"
+
+
+def needs_the_local_model():
+    from elsai.errors import ModelError
+    from elsai.models._local_files import fetch
+
+    try:
+        fetch(None)
+    except ModelError as error:
+        unavailable(f"The local model is not here; tools/quickstart fetches it. {error}")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_of_a_page_run(page, server, folder, request):
+    server.will(*[obliging] * 100)
+    (folder / "specs").symlink_to(ROOT / "specs")
+    environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    text, program = (ROOT / page).read_text("utf-8"), ""
+    if "$DATABASE_URL" in text:
+        environment["DATABASE_URL"] = request.getfixturevalue("database")
+        environment["TEMPORAL_ADDRESS"] = request.getfixturevalue("temporal").address
+    if 'Agent("local"' in text:
+        needs_the_local_model()
+    for language, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text):
+        if name := re.match(r"# (\w+\.\w+)\n", block):
+            Path(name[1]).write_text(block)
+        elif language == "python":
+            program += block
+        elif language == "console":
+            run_console(block, environment)
+        elif language == "sh":  # the scripts that set up a venv; the next test runs what the quickstart runs
+            assert all(os.access(ROOT / shlex.split(line)[0], os.X_OK) for line in block.splitlines())
+        else:
+            assert language == "mermaid"
+    if program:
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = (ROOT / page).parent / link[0] if link[0] else ROOT / page
+        assert target.exists()
+        assert not link[1] or f"#-{link[1]}\n" in target.read_text("utf-8").lower().replace(" ", "-")
+
+
+def test_the_quickstarts_command_calls_the_calculator(folder):
+    needs_the_local_model()
+    done = elsai("run", ROOT / "specs" / "agents" / "calculator.yaml", "What is 1234 * 5678?")
+    assert "ExecutingTools" in done.stderr and "7006652" in done.stderr
+    assert done.stdout.strip()

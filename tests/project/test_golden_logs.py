@@ -1,0 +1,38 @@
+"""The logs that each released format wrote still open, and go on."""
+
+import json
+import shutil
+
+import attrs
+import jsonschema
+import pytest
+
+from elsai import hooks as h
+from elsai.core.codec import VERSION
+from elsai.replay import read_log, replay
+from elsai.stores import SQLiteStore
+from tests.support import ROOT, assert_is_its_log, scripted
+
+FORMATS = [ROOT / "specs" / "logs" / f"v{version}" for version in range(1, VERSION + 1)]
+
+
+@pytest.mark.parametrize("golden", FORMATS, ids=lambda path: path.name)
+def test_a_golden_log_opens_whole_and_goes_on(golden, tmp_path):
+    with SQLiteStore(shutil.copy(golden / "logs.db", tmp_path)) as store:
+        log = read_log(store, "everything")
+        assert log == read_log(golden / "everything.jsonl")
+        assert all(read_log(store, info.session_id) for info in store.logs())
+        snapshot = json.loads(json.dumps(attrs.asdict(replay(log))))
+        assert json.loads((golden / "snapshot.json").read_bytes()).items() <= snapshot.items()
+        agent, _ = scripted("Still here.", store=store, session_id="everything")
+        assert_is_its_log(agent)  # if only this fails, raise the revision in core/checkpoint.py
+        assert str(agent("Hello?")) == "Still here."
+
+
+def test_the_newest_golden_log_has_every_event_and_verdict_and_fits_the_schema():
+    schema = jsonschema.Draft202012Validator(json.loads((ROOT / "specs" / "event.schema.json").read_bytes()))
+    lines = [event.to_dict() for event in read_log(FORMATS[-1] / "everything.jsonl")]
+    assert all(map(schema.is_valid, lines))
+    assert not schema.is_valid(lines[0] | {"seq": "1"})
+    absent = {name for name in h.__all__ if f'"type": "{name}"' not in json.dumps(lines)}
+    assert absent == {"Event", "UnknownEvent", "HookContext", "HookProvider", "HookRegistry"}

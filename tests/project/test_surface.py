@@ -1,0 +1,23 @@
+"""The public surface that a release must keep: names, generated files and types."""
+
+import shutil
+
+from tests.support import ROOT, run_python
+from tools.generators import surface
+
+
+def test_no_public_name_argument_or_flag_has_gone_or_changed():
+    promised = (ROOT / "specs" / "surface.txt").read_text("utf-8").splitlines()
+    assert set(promised) - set(surface.describe().splitlines()) == set()
+
+
+def test_generated_files_are_up_to_date():
+    assert run_python(ROOT / "tools" / "generate", "--check") == ""
+
+
+def test_a_users_program_passes_strict_mypy(tmp_path):
+    program = shutil.copy(ROOT / "tests" / "typed_program.py", tmp_path)
+    assert "Success" in run_python(
+        "-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache" / "user", program, cwd=ROOT
+    )
+    run_python(program)

@@ -1,0 +1,55 @@
+"""Seeded runs, with a fault at every append and a fork at every event."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from elsai import Phase
+from elsai.core.machine import TABLE
+from elsai.errors import ElsaiError
+from elsai.hooks import ForkedEvent, HistoryReplacedEvent
+from elsai.replay import verify
+from elsai.stores import SQLiteStore
+from tests.simulation import HookError, schedules, simulate
+from tests.support import assert_valid_request
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_run_survives_a_fault_at_every_append(seed):
+    faults = list(schedules(seed))
+    assert faults
+    for schedule in faults:
+        simulate(seed, schedule)
+
+
+def test_a_run_survives_faults_on_sqlite(tmp_path):
+    with SQLiteStore(tmp_path / "log.db") as store:
+        for schedule in list(schedules(3))[::2]:
+            world = simulate(3, schedule, store)
+            assert store.logs()[0].session_id == world.session_id
+
+
+def test_the_simulated_runs_reach_every_event_of_a_run():
+    seen = {type(event) for seed in range(60) for event in simulate(seed).agent.log}
+    assert set(TABLE) - seen == {ForkedEvent, HistoryReplacedEvent}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_fork_at_every_seq_finishes(seed):
+    world = simulate(seed, ((4, "after"),))
+    source = world.agent
+    before = source.log
+
+    async def finish(fork):
+        while fork.phase is not Phase.DONE:
+            with suppress(ElsaiError, TimeoutError, HookError):
+                await fork.resume_async({asked.id: True for asked in fork.interrupts})
+
+    for event in before:
+        world.agent = fork = source.fork(at=event.seq)
+        asyncio.run(finish(fork))
+        assert "AssertionError" not in str(fork.log)
+        assert_valid_request(fork.messages)
+        assert verify(fork.log, fork).ok
+    assert source.log == before

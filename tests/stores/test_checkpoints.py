@@ -1,0 +1,109 @@
+"""A long log opens from its checkpoint, and nothing else about it changes."""
+
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from elsai import Agent, tool
+from elsai.errors import LogFormatError
+from elsai.stores import SQLiteStore
+from elsai.stores._store import extras_of
+from elsai.testing import tool_call
+from tests.support import ADD, assert_is_its_log, scripted
+
+LONG = [*[ADD] * 120, "7"]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    """A store whose log "s" is long enough for a checkpoint."""
+    place = str(tmp_path / "log.db") if request.param == "sqlite" else request.getfixturevalue("database")
+    with scripted(*LONG, store=place, session_id="s")[0] as agent:
+        agent.state.set("kept", [1])
+        agent("Go.", output_type=int)
+    return place
+
+
+def sql(place, statement, *values):
+    postgres = place.startswith("postgresql:")
+    with closing(psycopg.connect(place) if postgres else sqlite3.connect(place)) as connection, connection:
+        cursor = connection.execute(statement.replace("?", "%s") if postgres else statement, values)
+        return cursor.fetchall() if cursor.description else None
+
+
+def checkpoints(place):
+    return [seq for (seq,) in sql(place, "SELECT seq FROM elsai_checkpoints")]
+
+
+def test_a_log_opens_from_its_checkpoint_as_its_fold_and_goes_on(place):
+    [seq] = checkpoints(place)
+    with scripted("More.", store=place, session_id="s")[0] as agent:
+        assert (agent.resume().output, agent.state.get(), agent.metrics.turns) == (7, {"kept": [1]}, 121)
+        assert extras_of(agent.store).checkpoint("s").seq == len(agent.log) == seq
+        agent("Again.")
+    with Agent(store=place, session_id="s") as later:
+        assert_is_its_log(later)
+    assert checkpoints(place) == [seq]
+
+
+def test_the_events_before_a_checkpoint_are_not_decoded(tmp_path):
+    class Watched(SQLiteStore):
+        def read(self, session_id, after=0):
+            starts.append(after)
+            return super().read(session_id, after)
+
+    starts, path = [], str(tmp_path / "log.db")
+    scripted(*LONG, store=path, session_id="s")[0]("Go.")
+    assert Agent(store=Watched(path), session_id="s").messages
+    scripted("More.", store=Watched(path), session_id="s")[0]("Again.")
+    assert set(starts) == set(checkpoints(path))
+
+
+def test_a_newer_checkpoint_replaces_the_old_but_not_during_a_pause(place):
+    [old] = checkpoints(place)
+    tools = [tool(lambda a, b: 3, name="add"), tool(lambda: "", name="ask", approval=True)]
+    with scripted(*LONG[:-1], tool_call("ask"), "Done.", tools=tools, store=place, session_id="s")[
+        0
+    ] as agent:
+        [asked] = agent("Go.").interrupts
+        assert checkpoints(place) == [old]
+        agent.resume({asked.id: True})
+        assert checkpoints(place) == [len(agent.log)]
+
+
+@pytest.mark.parametrize("change", ["data = ?", "checksum = ?", "seq = 4, data = coalesce(data, ?)", None])
+def test_an_edited_or_missing_checkpoint_is_passed_over_and_made_again(place, change):
+    if change is None:
+        sql(place, "DELETE FROM elsai_checkpoints")
+    else:
+        sql(place, f"UPDATE elsai_checkpoints SET {change}", b"{}")
+    with scripted("More.", store=place, session_id="s")[0] as agent:
+        assert extras_of(agent.store).checkpoint("s") is None
+        assert_is_its_log(agent)
+        agent("Again.")
+        assert extras_of(agent.store).checkpoint("s").seq == len(agent.log)
+
+
+def test_a_checkpoint_does_not_hide_a_damaged_row(place):
+    sql(place, "UPDATE elsai_commits SET data = ? WHERE first_seq = 5", b"[]")
+    with (
+        Agent(store=place, session_id="s") as agent,
+        pytest.raises(LogFormatError, match="damaged at event 5"),
+    ):
+        agent("Go.")
+
+
+def test_a_checkpoint_is_deleted_with_its_log(place):
+    with Agent(store=place) as agent:
+        agent.store.delete("s")
+    assert checkpoints(place) == []
+
+
+def test_a_failure_to_store_a_checkpoint_does_not_fail_the_run(tmp_path):
+    path = str(tmp_path / "log.db")
+    agent, _ = scripted("First.", *LONG, "Last.", store=path, session_id="s")
+    agent("Go.")
+    sql(path, "CREATE TRIGGER full BEFORE INSERT ON elsai_checkpoints BEGIN SELECT raise(ABORT, 'full'); END")
+    assert (str(agent("Go.")), str(agent("Go.")), checkpoints(path)) == ("7", "Last.", [])
