@@ -1,3 +1,5 @@
+"""Fixtures for servers, stores and folders, and an environment without keys or addresses."""
+
 import os
 import tempfile
 from pathlib import Path

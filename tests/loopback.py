@@ -65,7 +65,9 @@ class Loopback(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.answers, self.requests, self.sockets = deque(), [], []
+        self.answers = deque()
+        self.requests = []
+        self.sockets = []
         self.hung_up = threading.Event()
 
     def will(self, *answers):

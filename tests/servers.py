@@ -40,11 +40,9 @@ class Postgres:
         return None
 
     def __enter__(self):
-        self.folder, self.port, self.databases = (
-            Path(tempfile.mkdtemp(prefix="elsai-postgres-")),
-            free_port(),
-            0,
-        )
+        self.folder = Path(tempfile.mkdtemp(prefix="elsai-postgres-"))
+        self.port = free_port()
+        self.databases = 0
         self._user = "nobody" if os.getuid() == 0 else None  # the server refuses to run as root
         self._bin = Path(find("initdb")).resolve().parent
         (self.folder / "password").write_text(PASSWORD)

@@ -32,7 +32,9 @@ class FaultyStore(Store):
     blocking = False
 
     def __init__(self, inner, faults):
-        self.inner, self.faults, self.appends = inner, faults, 0
+        self.inner = inner
+        self.faults = faults
+        self.appends = 0
 
     def append(self, claim, events, status):
         self.appends += 1
@@ -100,11 +102,12 @@ class World:
 
     def __init__(self, seed, faults=(), store=None):
         self.random = chance = random.Random(seed)
-        self.store, self.session_id = (
-            FaultyStore(store or MemoryStore(), dict(faults)),
-            f"seed {seed} {faults}",
-        )
-        self.runs, self.requests, self.calls, self.agent = Counter(), {}, 0, None
+        self.store = FaultyStore(store or MemoryStore(), dict(faults))
+        self.session_id = f"seed {seed} {faults}"
+        self.runs = Counter()
+        self.requests = {}
+        self.calls = 0
+        self.agent = None
         self.hooks = [guard_call, guard_result, guard_reply, configure] if chance.random() < 0.7 else []
         self.manager = chance.choice(
             [
@@ -139,7 +142,8 @@ class World:
         return self.agent
 
     async def stream(self, request):
-        chance, messages = self.random, list(request.messages)
+        chance = self.random
+        messages = list(request.messages)
         assert_valid_request(messages)
         assert not (self.hooks and "SECRET" in str(messages)), "unjudged content reached the model"
         opened = next(

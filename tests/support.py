@@ -102,7 +102,9 @@ class Stalls:
     """A model that says `text` and then nothing more, until it is given `then`."""
 
     def __init__(self, text="So far", on_stall=lambda: None):
-        self.text, self.on_stall, self.then = text, on_stall, None
+        self.text = text
+        self.on_stall = on_stall
+        self.then = None
 
     async def stream(self, request):
         if self.then is not None:
@@ -149,7 +151,8 @@ def sql(place, statement, *values):
     if str(place).startswith("postgresql:"):
         import psycopg
 
-        connection, statement = psycopg.connect(place), statement.replace("?", "%s")
+        connection = psycopg.connect(place)
+        statement = statement.replace("?", "%s")
     else:
         connection = sqlite3.connect(place)
     with closing(connection), connection:

@@ -26,7 +26,9 @@ def test_a_round_trip_leaves_four_messages():
         {"role": "user", "content": [{"toolResult": answer}]},
         assistant("2 + 2 = 4."),
     ]
-    assert (result.stop_reason, str(result), result.message) == ("end_turn", "2 + 2 = 4.", agent.messages[-1])
+    assert result.stop_reason == "end_turn"
+    assert str(result) == "2 + 2 = 4."
+    assert result.message == agent.messages[-1]
     assert_is_its_log(agent)
 
 
@@ -51,15 +53,14 @@ def test_two_thousand_tool_turns_fit_in_one_call():
 
 def test_metrics_are_frozen_and_per_invocation():
     agent, _ = scripted([ADD, tool_call("add")], "3", "Again.")
-    first, second = agent("Go."), agent("More.")
+    first = agent("Go.")
+    second = agent("More.")
     assert [r.metrics.accumulated_usage["inputTokens"] for r in (first, second, agent)] == [20, 10, 30]
     assert first.metrics.accumulated_usage["outputTokens"] == 10
     assert first.metrics.accumulated_metrics["latencyMs"] > 0
-    assert (first.metrics.tools["add"].calls, first.metrics.tools["add"].errors, second.metrics.tools) == (
-        2,
-        1,
-        {},
-    )
+    assert first.metrics.tools["add"].calls == 2
+    assert first.metrics.tools["add"].errors == 1
+    assert second.metrics.tools == {}
     with pytest.raises(TypeError):
         first.metrics.accumulated_usage["inputTokens"] = 0
 

@@ -94,7 +94,9 @@ def test_overflow_shortens_a_huge_result_before_dropping_anything(manager):
     agent, _ = scripted(*script, tools=[read], conversation_manager=manager, retry=None)
     result = agent("Go.", limits={"turns": 3})
     (_, small), (_, huge) = results(agent)
-    assert (result.stop_reason, result.metrics.retries, len(agent.messages)) == ("end_turn", 0, 6)
+    assert result.stop_reason == "end_turn"
+    assert result.metrics.retries == 0
+    assert len(agent.messages) == 6
     assert small == "start xxxxxxxxxx end"
     assert huge.startswith("start ") and huge.endswith(" end") and "shortened" in huge
 

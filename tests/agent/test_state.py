@@ -28,7 +28,8 @@ def test_state_is_logged_json():
     with pytest.raises(ConfigError, match="not JSON"):
         agent.state.set("bad", object())
     agent.state.delete("cart")
-    assert (agent.state.get("cart", "gone"), names(agent.log)) == ("gone", ["StateChanged"] * 2)
+    assert agent.state.get("cart", "gone") == "gone"
+    assert names(agent.log) == ["StateChanged"] * 2
 
 
 def test_the_context_gives_state_that_commits_with_the_result():
@@ -86,7 +87,8 @@ def test_no_state_write_is_lost_from_a_tools_late_task_or_a_stale_agent():
     async def spawn() -> None:
         tasks.append(asyncio.create_task(later()))
 
-    done, tasks = asyncio.Event(), []
+    done = asyncio.Event()
+    tasks = []
     agent, _ = scripted(tool_call("spawn"), ".", tools=[spawn])
     stale = agent.session(agent.session_id)
     assert stale.state.get() == {}

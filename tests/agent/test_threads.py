@@ -43,7 +43,8 @@ def test_sessions_run_from_many_threads():
 
 
 def test_a_busy_agent_refuses_a_second_call_and_outside_writes():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
 
     def wait() -> bool:
         entered.set()

@@ -47,7 +47,9 @@ def test_a_pipe_gets_the_answer_once_and_a_session_goes_on(server):
     assert done.stdout == "It is 42.\n"
     assert all(word in done.stderr for word in ("Retrying", "ExecutingTools", "Done"))
     result = data("run", "a.json", "--session", "s", input="\ufeffThanks.\r\n")
-    assert (result["text"], result["session_id"], result["metrics"]["turns"]) == ("Bye.", "s", 1)
+    assert result["text"] == "Bye."
+    assert result["session_id"] == "s"
+    assert result["metrics"]["turns"] == 1
     assert [message["content"] for message in server.requests[-1].json["messages"]][-2:] == [
         "It is 42.",
         "Thanks.",
@@ -104,11 +106,9 @@ def test_a_pause_prints_the_command_that_answers_and_every_command_takes_a_store
     elsai("export", "it", "-o", "it.jsonl")
     elsai("import", "it.jsonl", code=2)
     elsai("import", "it.jsonl", "--session", "copy")
-    assert (data("diff", "copy", "it's"), data("check", "copy")["ok"], data("rm", "oth")) == (
-        [],
-        True,
-        {"deleted": ["other"]},
-    )
+    assert data("diff", "copy", "it's") == []
+    assert data("check", "copy")["ok"]
+    assert data("rm", "oth") == {"deleted": ["other"]}
 
 
 def spawn(*arguments, **options):
@@ -238,7 +238,8 @@ def test_what_an_agents_own_code_prints_stays_out_of_the_answer(server):
     done = elsai("run", file, "Go.", "-q")
     assert done.stdout == "Done.\n"
     assert all(word in done.stderr for word in ("Loading.", "Running.", "ToolStartedEvent"))
-    assert (data("validate", file)["tools"], data("verify", file, "last")["ok"]) == (["shout"], True)
+    assert data("validate", file)["tools"] == ["shout"]
+    assert data("verify", file, "last")["ok"]
 
 
 def test_a_paused_run_moves_with_its_sub_agents_log_and_the_printed_command_works(server):
@@ -299,5 +300,5 @@ def test_json_output_only_gains_keys(server):
     server.will(*[chat_text("Hi.")] * 3)
     elsai("run", "a.json", "Go.", "--session", "s")
     for line, keys in JSON_KEYS.items():
-        document = data(*shlex.split(line), code=int(line.startswith("diff")))
+        document = data(*shlex.split(line), code=1 if line.startswith("diff") else 0)
         assert set(keys.split()) <= set(document[0] if isinstance(document, list) else document), line

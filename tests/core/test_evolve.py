@@ -45,7 +45,8 @@ def first(kind, having=lambda event: True):
     return next(event for event in GOLDEN if isinstance(event, kind) and having(event))
 
 
-SUMMARY, VERDICT = first(h.AfterTrimEvent, lambda event: event.summary), first(h.VerdictEvent)
+SUMMARY = first(h.AfterTrimEvent, lambda event: event.summary)
+VERDICT = first(h.VerdictEvent)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from elsai.errors import ConfigError
 
 
 def test_what_is_logged_is_plain_json_within_the_limits():
-    agent, size = Agent(), enum.IntEnum("Size", "SMALL")
+    agent = Agent()
+    size = enum.IntEnum("Size", "SMALL")
     agent.state.set("a", {"\ud800": (size.SMALL, 1.5), "deep": json.loads("[" * 98 + "]" * 98)})
     assert repr(agent.state.get("a")["\\ud800"]) == "[1, 1.5]"
     for bad in ({1: 2}, float("nan"), json.loads('{"a":' * 100 + "1" + "}" * 100), "x" * 2**26):

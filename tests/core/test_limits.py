@@ -22,7 +22,9 @@ from tests.support import ADD, results, scripted
 def test_limits_stop_before_a_model_call_and_after_the_tools(limits, reason, turns):
     agent, _ = scripted(*[ADD] * 4, "Done.")
     result = agent("Go.", limits=limits)
-    assert (result.stop_reason, result.metrics.turns, len(results(agent))) == (reason, turns, min(turns, 4))
+    assert result.stop_reason == reason
+    assert result.metrics.turns == turns
+    assert len(results(agent)) == min(turns, 4)
 
 
 def test_a_call_overrides_the_configs_limits_key_by_key():

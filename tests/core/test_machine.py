@@ -48,7 +48,8 @@ _ENTERS = (
 @pytest.fixture(scope="module")
 def logs():
     """Simulated runs, and from each phase a fork that is cancelled, resumed, or fails in a hook."""
-    found, phases = [], set()
+    found = []
+    phases = set()
     for seed in range(40):
         world = simulate(seed)
         source = world.agent

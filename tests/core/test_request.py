@@ -20,10 +20,12 @@ def test_a_stateful_model_gets_its_cursor_until_the_history_is_edited():
 def test_settings_are_logged_when_they_change_and_another_model_loses_the_cursor():
     def stateful(name):
         model = ScriptedModel([reply("a", cursor=name)] * 2)
-        model.stateful, model.model_id = True, name
+        model.stateful = True
+        model.model_id = name
         return model
 
-    (agent := Agent(stateful("one")))("A.")
+    agent = Agent(stateful("one"))
+    agent("A.")
     agent("B.")
     assert [event.settings is None for event in of_type(agent, h.BeforeModelCallEvent)] == [False, True]
     assert agent.fork(system_prompt="New.", model=(same := stateful("one")))("C.")

@@ -47,7 +47,8 @@ def test_a_fatal_fault_is_not_retried_nor_any_when_retries_are_off(error, retry)
 
 
 def test_attempts_count_every_try_and_start_again_after_a_success():
-    busy, last = ModelThrottledError, ModelTransientError("last")
+    busy = ModelThrottledError
+    last = ModelTransientError("last")
     agent, _ = scripted(
         busy, busy, tool_call("add", a=1, b=1), busy, busy, last, retry=ModelRetryStrategy(3, 0)
     )

@@ -6,7 +6,6 @@ from elsai import hooks as h
 from elsai.agent import ModelRetryStrategy
 from elsai.agent.conversation_manager import SummarizingConversationManager, TrimPlan
 from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError
-from elsai.hooks import BeforeModelCallEvent, BeforeTrimEvent
 from elsai.replay import replay
 from tests.support import assistant, chat, of_type, reply, scripted, streamed, user
 
@@ -19,14 +18,14 @@ def test_a_summary_replaces_old_messages_without_streaming_or_verdicts():
     script = [ContextOverflowError, ModelThrottledError("slow down"), "The gist.", "Answer."]
     agent, model = scripted(*script, messages=CHAT, conversation_manager=SummarizingConversationManager())
     agent.add_hook(
-        lambda event: seen.append(event.seq) or (event.summary and "not a verdict"), BeforeModelCallEvent
+        lambda event: seen.append(event.seq) or (event.summary and "not a verdict"), h.BeforeModelCallEvent
     )
     items = streamed(agent, "Go.")
     assert [item["data"] for item in items if "data" in item] == ["Answer."]
     assert "Question 0" in str(model.requests[2].messages)
     assert "The gist." in agent.messages[0]["content"][0]["text"]
     assert agent.messages[1:] == [*CHAT[9:], user("Go."), assistant("Answer.")]
-    assert len(of_type(agent, BeforeTrimEvent)) == 2
+    assert len(of_type(agent, h.BeforeTrimEvent)) == 2
     assert items[-1]["result"].metrics.accumulated_usage["inputTokens"] == 20
     assert replay(agent.log).messages == agent.messages
 
@@ -41,19 +40,10 @@ def test_a_failed_summary_leaves_the_history_alone(summary):
     assert agent.messages == [*CHAT, user("Go.")]
 
 
-def calls(*ids):
-    return {
-        "role": "assistant",
-        "content": [{"toolUse": {"toolUseId": i, "name": "f", "input": {}}} for i in ids],
-    }
-
-
-def answers(*ids, **more):
-    return {"role": "user", "content": [{"toolResult": {"toolUseId": i, "content": [], **more}} for i in ids]}
-
-
 def test_a_summary_has_as_many_attempts_as_a_reply_and_is_shown_the_calls():
-    history = [user("a"), calls("a"), answers("a"), *chat(15)]
+    call = {"role": "assistant", "content": [{"toolUse": {"toolUseId": "a", "name": "f", "input": {}}}]}
+    result = {"role": "user", "content": [{"toolResult": {"toolUseId": "a", "content": []}}]}
+    history = [user("a"), call, result, *CHAT]
     options = {
         "messages": history,
         "conversation_manager": SummarizingConversationManager(),

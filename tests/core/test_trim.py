@@ -7,7 +7,7 @@ from elsai.agent.conversation_manager import Shorten, TrimPlan
 from elsai.errors import ConfigError, ContextOverflowError, ModelError
 from tests.support import ADD, chat, of_type, scripted, user
 
-LONG_CHAT = chat(20)
+CHAT = chat(20)
 
 
 class Fixed:
@@ -75,11 +75,12 @@ class Watched:
     """A manager that keeps what it is asked, and cuts once the history has a tool round."""
 
     def __init__(self, plan):
-        self.asked, self._plan = [], plan
+        self.asked = []
+        self._plan = plan
 
     def plan(self, request):
         self.asked.append(request)
-        return self._plan if request.messages[0] == LONG_CHAT[0] and len(request.messages) > 41 else None
+        return self._plan if request.messages[0] == CHAT[0] and len(request.messages) > 41 else None
 
 
 @pytest.mark.parametrize(
@@ -92,10 +93,15 @@ class Watched:
     ],
 )
 def test_after_a_trim_the_manager_is_told_where_the_prompt_is_and_not_the_old_size(plan, prompt):
-    script = [ADD, *["The gist."] * bool(plan.summary_prompt), ContextOverflowError]
-    agent, _ = scripted(*script, messages=LONG_CHAT, conversation_manager=(manager := Watched(plan)))
+    summary = ["The gist."] if plan.summary_prompt else []
+    script = [ADD, *summary, ContextOverflowError]
+    agent, _ = scripted(*script, messages=CHAT, conversation_manager=(manager := Watched(plan)))
     with pytest.raises(ContextOverflowError):
         agent("Go.")
-    before, after = manager.asked[1], manager.asked[-1]
-    assert (before.prompt, before.input_tokens, after.prompt, after.input_tokens) == (40, 10, prompt, 0)
+    before = manager.asked[1]
+    after = manager.asked[-1]
+    assert before.prompt == 40
+    assert before.input_tokens == 10
+    assert after.prompt == prompt
+    assert after.input_tokens == 0
     assert after.messages[prompt] == user("Go.")

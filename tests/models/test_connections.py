@@ -34,11 +34,9 @@ def test_a_503_and_a_read_timeout_are_retried(server):
         chat_text("3"),
     )
     result = Agent(model_at(server, timeout=1), tools=[add], config=PATIENT)("Go.")
-    assert (str(result), result.metrics.retries, result.metrics.accumulated_usage["totalTokens"]) == (
-        "3",
-        2,
-        10,
-    )
+    assert str(result) == "3"
+    assert result.metrics.retries == 2
+    assert result.metrics.accumulated_usage["totalTokens"] == 10
     assert server.requests[-1].json["messages"][-1] == {
         "role": "tool",
         "tool_call_id": "call_1",
@@ -200,17 +198,13 @@ def test_a_fallback_resets_the_stream_and_shows_in_the_log(server):
     items = streamed(agent, "Go.")
     assert items[1:4] == [{"data": "Hm"}, {"reset": True}, {"data": "Hi."}]
     [event] = of_type(agent, h.AfterModelCallEvent)
-    assert (event.model_id, [(f.model_id, f.error.kind) for f in event.fallbacks]) == (
-        "scripted",
-        [("openai:test", "transient")],
-    )
+    assert event.model_id == "scripted"
+    assert [(f.model_id, f.error.kind) for f in event.fallbacks] == [("openai:test", "transient")]
 
 
 def test_when_all_fail_a_passing_fault_is_retried_and_an_overflow_is_not_passed_on():
-    first, second = (
-        ScriptedModel([ModelThrottledError, ContextOverflowError]),
-        ScriptedModel([ModelError, "Unused."]),
-    )
+    first = ScriptedModel([ModelThrottledError, ContextOverflowError])
+    second = ScriptedModel([ModelError, "Unused."])
     with pytest.raises(ContextOverflowError):
         Agent(FallbackModel(first, second), config=PATIENT)("Go.")
     assert (first.remaining, second.remaining) == (0, 1)

@@ -8,12 +8,10 @@ from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, 
 from tests.loopback import Answer, chunk, failure, sse
 from tests.models.wire import exchange, frames, model_at, responses_stream
 
-FATAL, OVERFLOW, THROTTLED, PASSING = (
-    ModelError,
-    ContextOverflowError,
-    ModelThrottledError,
-    ModelTransientError,
-)
+FATAL = ModelError
+OVERFLOW = ContextOverflowError
+THROTTLED = ModelThrottledError
+PASSING = ModelTransientError
 
 
 def error(message="No.", **fields):

@@ -37,7 +37,7 @@ def local():
 
 
 @pytest.mark.parametrize("endpoint", ["chat", "messages", "responses"])
-def test_a_tool_round_trip_and_an_overflow(local, endpoint):
+def test_the_local_model_calls_a_tool_and_reports_an_overflow(local, endpoint):
     agent = Agent(local[endpoint], tools=[calculator], system_prompt="Use the calculator for arithmetic.")
     result = agent("What is 1234 * 5678?", limits={"turns": 3})
     assert results(agent)[0] == ("success", "7006652")
@@ -88,9 +88,7 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_whole(tmp_path, mon
 
 def test_a_repositorys_file_is_chosen_by_its_quantisation():
     names = ["m-F16.gguf", "m-Q8_0-00002-of-00002.gguf", "m-Q8_0-00001-of-00002.gguf", "m-Q4_K_M.gguf"]
-    assert (_local_files._choose(names, ""), _local_files._choose(names, "q8")) == (
-        [names[3]],
-        [names[2], names[1]],
-    )
+    assert _local_files._choose(names, "") == [names[3]]
+    assert _local_files._choose(names, "q8") == [names[2], names[1]]
     with pytest.raises(ConfigError, match="m-F16"):
         _local_files._choose(names, "Q2")

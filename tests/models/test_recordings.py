@@ -24,11 +24,13 @@ def cases(*patterns):
 @pytest.mark.parametrize("seed", [None, 1, 2])
 @pytest.mark.parametrize("case", cases("openai-*/**/*.json", "anthropic/**/*.json"))
 def test_a_vendors_stream_reads_as_its_sdk_reads_it(server, case, seed):
-    path, service = FOLDER / case, case.split("/")[0]
+    path = FOLDER / case
+    service = case.split("/")[0]
     recording = json.loads(path.read_bytes())
     body = path.with_suffix(".sse" if recording["status"] == 200 else ".body").read_bytes()
     server.will(Answer(body, recording["status"], recording["headers"], seed=seed))
-    model, expected = model_at(server, KINDS.get(service, service)), recording["expected"]
+    model = model_at(server, KINDS.get(service, service))
+    expected = recording["expected"]
     if "error" in expected:
         with pytest.raises(ModelError) as raised:
             exchange(model)
@@ -37,12 +39,11 @@ def test_a_vendors_stream_reads_as_its_sdk_reads_it(server, case, seed):
         assert "ended before" not in str(raised.value)
         return
     items = exchange(model)
-    content, usage = content_of(items), expected["usage"]
+    content = content_of(items)
+    usage = expected["usage"]
     for key, delta in (("text", TextDelta), ("reasoning", ReasoningDelta)):
-        whole, streamed = (
-            "".join(b.get(key, "") for b in content),
-            "".join(i.text for i in items if type(i) is delta),
-        )
+        whole = "".join(b.get(key, "") for b in content)
+        streamed = "".join(i.text for i in items if type(i) is delta)
         assert whole == streamed
         assert "".join(whole.split()) == "".join(expected[key].split())
     calls = [
@@ -55,10 +56,8 @@ def test_a_vendors_stream_reads_as_its_sdk_reads_it(server, case, seed):
     )
     read = sum(count for name, count in usage.items() if name.endswith(("input_tokens", "prompt_tokens")))
     written = usage.get("output_tokens", usage.get("completion_tokens"))
-    assert (items[-1].usage["inputTokens"], items[-1].usage["totalTokens"]) == (
-        read,
-        usage.get("total_tokens", read + written),
-    )
+    assert items[-1].usage["inputTokens"] == read
+    assert items[-1].usage["totalTokens"] == usage.get("total_tokens", read + written)
     opaque = [*expected.get("signatures", ()), *expected.get("redacted", ())]
     for secret in [*opaque, *expected.get("encrypted_reasoning", {}).get("item_done", ())]:
         assert not secret or secret in str(content)
@@ -66,7 +65,7 @@ def test_a_vendors_stream_reads_as_its_sdk_reads_it(server, case, seed):
 
 @pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("case", cases("llama-server/*/*"))
-def test_llama_cpps_three_dialects(server, case, seed):
+def test_llama_cpps_recordings_read_in_each_of_its_three_dialects(server, case, seed):
     _, dialect, name = case.split("/")
     sent = json.loads((FOLDER / case / "request.json").read_bytes())
     status = int((FOLDER / case / "response.headers").read_text().split()[1])
@@ -78,7 +77,8 @@ def test_llama_cpps_three_dialects(server, case, seed):
         assert type(raised.value) is (ContextOverflowError if "overflow" in name else ModelError)
         return
     items = exchange(model)
-    content, cut = content_of(items), "length" in name or "full" in name
+    content = content_of(items)
+    cut = "length" in name or "full" in name
     calls = [block["toolUse"] for block in content if "toolUse" in block]
     assert items[-1].stop_reason == ("max_tokens" if cut else "tool_use" if "tool" in name else "end_turn")
     assert cut or len(calls) == {"tool-call": 1, "tool-result": 1, "parallel-tool-calls": 2}.get(name, 0)

@@ -55,7 +55,8 @@ def test_an_awkward_history_fits_the_vendors_definition(server, kind, tools):
     body = sent(server, kind, messages=awkward_history(), tools=tools)
     assert_accepted(kind, body)
     raw = server.requests[0].raw.decode()
-    assert (raw.count("UERG"), raw.count("UE5H")) == (2, 1 if (kind, tools) == ("bedrock", []) else 2)
+    assert raw.count("UERG") == 2
+    assert raw.count("UE5H") == (1 if (kind, tools) == ("bedrock", []) else 2)
     ids = re.findall(r'"(?:id|tool_call_id|tool_use_id|call_id|toolUseId)":"(.*?)"', raw)
     assert all(re.fullmatch(r"[\w-]{1,40}", wire) and ids.count(wire) == 2 for wire in ids)
     assert '"no.such"' not in raw
@@ -66,7 +67,7 @@ def test_an_awkward_history_fits_the_vendors_definition(server, kind, tools):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_definitions_do_refuse_things(kind):
+def test_the_vendors_definitions_refuse_a_malformed_request(kind):
     with pytest.raises(AssertionError):
         assert_accepted(
             kind, {"model": "m", "stream": True, "max_tokens": 1, "messages": [{"role": "user", "text": "a"}]}
@@ -78,7 +79,8 @@ def test_reasoning_goes_back_and_claudes_only_until_something_before_it_changes(
     server.will(thinks_and_adds(kind), *[says(kind, "Three.")] * 4)
     agent = Agent(model_at(server, kind), tools=[add], messages=[user("Old."), assistant("Older.")])
     agent("Add.")
-    assert (results(agent), agent.messages[3]["content"][0]["reasoning"]) == ([("success", "3")], "Hmm.")
+    assert results(agent) == [("success", "3")]
+    assert agent.messages[3]["content"][0]["reasoning"] == "Hmm."
     agent.fork()("Same.")
     agent.fork(system_prompt="Other.")("Forked.")
     agent.fork(conversation_manager=SlidingWindowConversationManager(5))("Trimmed.")
@@ -96,7 +98,8 @@ def test_reasoning_goes_back_and_claudes_only_until_something_before_it_changes(
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
 def test_a_conversation_goes_on_with_another_provider(server, first, second):
     server.will(thinks_and_adds(first), says(first, "Three."))
-    (agent := Agent(model_at(server, first), tools=[add]))("Add.")
+    agent = Agent(model_at(server, first), tools=[add])
+    agent("Add.")
     assert_accepted(second, sent(server, second, messages=agent.messages))
     assert [word in server.requests[-1].raw for word in (b"SIGNED", b"Hmm.", b"Three.")] == [
         False,
@@ -134,7 +137,7 @@ SIGNATURE = {"google": {"thought_signature": "SIGNED"}}
         ),
     ],
 )
-def test_providers_that_insist_on_their_reasoning(server, provider, frames, own, foreign):
+def test_a_provider_that_insists_on_its_reasoning_gets_it_back(server, provider, frames, own, foreign):
     server.will(
         sse(fragment('{"a": 1, "b": 2}', "add", id="call_1"), *frames, chunk("stop")), chat_text("Three.")
     )
@@ -150,7 +153,8 @@ def test_a_model_gets_its_own_unusual_id_back_and_another_does_not(server, kind,
     start = {"start": {"toolUse": {"toolUseId": use_id, "name": "add"}}}
     calls = {"chat": sse(fragment("", "add", id=use_id), chunk("stop")), "bedrock": converse_stream(start)}
     server.will(calls[kind], calls[kind], says(kind, "Fine."))
-    (agent := Agent(model_at(server, kind), tools=[add]))("Add.")
+    agent = Agent(model_at(server, kind), tools=[add])
+    agent("Add.")
     sent(server, kind, messages=agent.messages, model={"model_id": "other"})
     assert [request.raw.count(use_id.encode()) for request in server.requests] == [0, 2, 2, 0]
 
@@ -189,7 +193,9 @@ def test_azure_takes_the_cap_as_its_model_does(server, name, field):
 
 def test_params_are_added_and_none_removes_a_field(server):
     body = sent(server, "chat", model={"params": {"temperature": 0, "stream_options": None}})
-    assert (body["temperature"], body["max_completion_tokens"], "stream_options" in body) == (0, 50, False)
+    assert body["temperature"] == 0
+    assert body["max_completion_tokens"] == 50
+    assert "stream_options" not in body
 
 
 @pytest.mark.parametrize(("kind", "mark"), [("anthropic", b"cache_control"), ("bedrock", b"cachePoint")])
@@ -246,7 +252,8 @@ def test_a_paused_turn_goes_on_with_its_server_blocks_in_order(server):
         FOUND["type"],
         "text",
     ]
-    assert (body["messages"][1]["content"][1]["input"], len(body["tools"])) == ({"query": "x"}, 2)
+    assert body["messages"][1]["content"][1]["input"] == {"query": "x"}
+    assert len(body["tools"]) == 2
     assert not of_type(agent, h.BeforeToolsEvent)
 
 
@@ -307,7 +314,5 @@ def test_a_stateless_model_stores_nothing_and_keeps_the_phase(server):
     agent = Agent(model_at(server, "responses"))
     agent("One."), agent("Two.")
     assert shape(server.requests[1]) == (None, ["user", "assistant", "user"])
-    assert (server.requests[1].json["store"], server.requests[1].json["input"][1]["phase"]) == (
-        False,
-        "final_answer",
-    )
+    assert server.requests[1].json["store"] is False
+    assert server.requests[1].json["input"][1]["phase"] == "final_answer"

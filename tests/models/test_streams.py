@@ -24,7 +24,8 @@ def read(server, answer, kind="chat"):
     return exchange(model_at(server, kind))
 
 
-A, B = '{"n": 1}', '{"n": 2}'
+A = '{"n": 1}'
+B = '{"n": 2}'
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ A, B = '{"n": 1}', '{"n": 2}'
         "new ids and object arguments",
     ],
 )
-def test_two_calls_are_two_calls(server, fragments):
+def test_two_calls_stay_apart_however_their_fragments_are_numbered(server, fragments):
     items = read(server, sse(*fragments, chunk("stop")))
     first, second = (block["toolUse"] for block in content_of(items))
     assert [(use["name"], use["input"]) for use in (first, second)] == [("f", {"n": 1}), ("f", {"n": 2})]
@@ -80,14 +81,14 @@ def test_two_calls_are_two_calls(server, fragments):
         ('{"n": ', "length", "max_tokens", '{"n": '),
     ],
 )
-def test_empty_and_broken_arguments(server, arguments, finish, stop, invalid):
+def test_empty_arguments_are_an_empty_object_and_broken_ones_are_kept_as_invalid(
+    server, arguments, finish, stop, invalid
+):
     items = read(server, sse(fragment(arguments, "f", index=0), chunk(finish)))
     [block] = content_of(items)
-    assert (items[-1].stop_reason, block["toolUse"]["input"], block["toolUse"].get("invalidInput")) == (
-        stop,
-        {},
-        invalid,
-    )
+    assert items[-1].stop_reason == stop
+    assert block["toolUse"]["input"] == {}
+    assert block["toolUse"].get("invalidInput") == invalid
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -110,13 +111,11 @@ def test_unicode_line_separators_stay_text(server, kind):
         failure(200, {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}),
     ],
 )
-def test_framing_does_not_matter(server, answer):
+def test_a_stream_reads_the_same_however_it_is_framed(server, answer):
     items = read(server, answer)
-    assert (items[0], content_of(items), items[-1].stop_reason) == (
-        TextDelta("Hi"),
-        [{"text": "Hi"}],
-        "end_turn",
-    )
+    assert items[0] == TextDelta("Hi")
+    assert content_of(items) == [{"text": "Hi"}]
+    assert items[-1].stop_reason == "end_turn"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_framing_does_not_matter(server, answer):
         ),
     ],
 )
-def test_one_call_is_one_call(server, fragments):
+def test_one_call_stays_one_however_its_fragments_are_labelled(server, fragments):
     [block] = content_of(read(server, sse(*fragments, chunk("tool_calls"))))
     assert block["toolUse"] == {"toolUseId": "a", "name": "f", "input": {"n": 1}}
 
@@ -147,10 +146,8 @@ def test_one_call_is_one_call(server, fragments):
 def test_only_a_repeat_is_taken_out_of_arguments(server, pieces, arguments):
     answer = sse(fragment("", "f", index=0), *(fragment(piece, index=0) for piece in pieces), chunk("stop"))
     [use] = [block["toolUse"] for block in content_of(read(server, answer))]
-    assert (use["input"], use.get("invalidInput")) == (
-        arguments or {},
-        None if arguments else "".join(pieces),
-    )
+    assert use["input"] == (arguments or {})
+    assert use.get("invalidInput") == (None if arguments else "".join(pieces))
 
 
 def test_a_token_that_looks_like_a_number_stays_text(server):
@@ -263,5 +260,5 @@ def test_input_tokens_include_cached_ones(server, kind, answer, counts):
         ("bedrock", converse_stream(stop="stop_sequence"), "stop_sequence"),
     ],
 )
-def test_stop_reasons(server, kind, answer, stop):
+def test_each_services_stop_reason_is_translated(server, kind, answer, stop):
     assert read(server, answer, kind)[-1].stop_reason == stop

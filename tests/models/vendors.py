@@ -39,7 +39,8 @@ def _fields(kind):
 
 def fault(value, kind, path):
     """Unlike Pydantic, this refuses unknown keys and looks inside an `Iterable`."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if origin in (Union, UnionType):
         faults = [fault(value, option, path) for option in arguments]
         return max(faults, key=lambda found: found.count(".")) if all(faults) else None

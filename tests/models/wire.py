@@ -11,19 +11,21 @@ from tests.loopback import Answer, chat_call, chat_text, sse
 from tests.support import user
 
 KEY = "dummy-key-0123456789"
-KINDS = ("chat", "anthropic", "responses", "bedrock")
+MODELS = {
+    "chat": OpenAIModel,
+    "anthropic": AnthropicModel,
+    "responses": OpenAIResponsesModel,
+    "bedrock": BedrockModel,
+}
+KINDS = tuple(MODELS)
 
 
 def model_at(server, kind="chat", **options):
-    cls = dict(zip(KINDS, (OpenAIModel, AnthropicModel, OpenAIResponsesModel, BedrockModel), strict=True))[
-        kind
-    ]
-    options = (
-        {"base_url": server.url, "api_key": KEY}
-        | ({"region": "us-east-1"} if kind == "bedrock" else {})
-        | options
-    )
-    return cls(options.pop("model_id", "claude-test" if kind == "bedrock" else "test"), **options)
+    defaults = {"model_id": "test", "base_url": server.url, "api_key": KEY}
+    if kind == "bedrock":
+        defaults |= {"model_id": "claude-test", "region": "us-east-1"}
+    options = defaults | options
+    return MODELS[kind](options.pop("model_id"), **options)
 
 
 def exchange(model, request=None):

@@ -72,7 +72,8 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
     (folder / "specs").symlink_to(ROOT / "specs")
     environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    text, program = (ROOT / page).read_text("utf-8"), ""
+    text = (ROOT / page).read_text("utf-8")
+    program = ""
     if "$DATABASE_URL" in text:
         environment["DATABASE_URL"] = request.getfixturevalue("database")
         environment["TEMPORAL_ADDRESS"] = request.getfixturevalue("temporal").address

@@ -17,7 +17,7 @@ from tests.support import scripted
 
 def test_diff_passes_over_times_ids_finishing_order_and_crashes():
     async def late_first(a: int, b: int) -> int:
-        await asyncio.sleep(0.01 * (a == 1))
+        await asyncio.sleep(0.01 if a == 1 else 0)
         return a + b
 
     def script(prefix):
@@ -39,13 +39,12 @@ def test_diff_passes_over_times_ids_finishing_order_and_crashes():
 
 
 def test_diff_gives_the_first_difference_first_and_realigns():
-    a, b = recorded(), recorded([*SCRIPT[1:-1], "Finished."])
+    a = recorded()
+    b = recorded([*SCRIPT[1:-1], "Finished."])
     found = diff(a.log, b.log)
     assert [difference.seq for difference in found] == sorted(difference.seq for difference in found)
     assert found[0].seq == 4
-    assert (found[-1].path, found[-1].expected, found[-1].actual) == (
-        "message.content[0].text",
-        "Done.",
-        "Finished.",
-    )
+    assert found[-1].path == "message.content[0].text"
+    assert found[-1].expected == "Done."
+    assert found[-1].actual == "Finished."
     assert len(found) == 6

@@ -25,7 +25,8 @@ GOLDEN = [
 
 def exported(tmp_path, edit=lambda data: data):
     log = recorded().log
-    (path := tmp_path / "log.jsonl").write_bytes(edit(b"".join(export_lines(log))))
+    path = tmp_path / "log.jsonl"
+    path.write_bytes(edit(b"".join(export_lines(log))))
     return path, log
 
 
@@ -114,7 +115,8 @@ def test_a_mutated_log_either_reads_or_raises_a_format_error(tmp_path_factory, c
         owner[key] = chance.choice([*ODD, *[json.loads(json.dumps(other[other_key]))] * 5])
         if chance.random() < 0.2:
             del owner[key]
-    (path := tmp_path_factory.getbasetemp() / "mutated.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    path = tmp_path_factory.getbasetemp() / "mutated.jsonl"
+    path.write_text("\n".join(map(json.dumps, lines)))
     try:
         events = read_log(path)
     except LogFormatError as error:
@@ -131,6 +133,7 @@ def test_any_redaction_gives_a_log_that_still_replays(tmp_path, pattern):
         read_log(ROOT / "specs/logs/v1/everything.jsonl"),
         *(simulate(seed).agent.log for seed in range(10)),
     ]:
-        (path := tmp_path / "log.jsonl").write_bytes(b"".join(export_lines(log, [re.compile(pattern)])))
+        path = tmp_path / "log.jsonl"
+        path.write_bytes(b"".join(export_lines(log, [re.compile(pattern)])))
         assert len(read_log(path)) == len(log)
         assert pattern not in ("SECRET", ".+") or b"SECRET" not in path.read_bytes()

@@ -11,16 +11,16 @@ from tests.support import of_type
 
 
 def test_a_replay_stops_at_any_event_and_shows_subscribers_what_it_passes():
-    agent, seen = recorded(), []
+    agent = recorded()
+    seen = []
     started = of_type(agent, h.ToolStartedEvent)[0].seq
     snapshot = replay(agent.log, until=started, subscribers=[seen.append])
-    assert (snapshot.phase, snapshot.messages, snapshot.result) == (
-        Phase.EXECUTING_TOOLS,
-        agent.messages[:2],
-        None,
-    )
+    assert snapshot.phase == Phase.EXECUTING_TOOLS
+    assert snapshot.messages == agent.messages[:2]
+    assert snapshot.result is None
     assert seen == agent.log[:started]
-    assert (replay(agent.log).metrics, str(replay(agent.log).result)) == (agent.metrics, "Done.")
+    assert replay(agent.log).metrics == agent.metrics
+    assert str(replay(agent.log).result) == "Done."
     with pytest.raises(ConfigError, match="events 1 to"):
         replay(agent.log, until=999)
 

@@ -50,11 +50,9 @@ def test_verify_catches_a_change(change, kind, words):
 
 
 def test_verify_needs_no_model_tool_subscriber_or_store_and_never_sleeps(tmp_path):
-    seen, config = (
-        [],
-        AgentConfig(
-            retry_strategy=ModelRetryStrategy(initial_delay=200), tool_executor=SequentialToolExecutor()
-        ),
+    seen = []
+    config = AgentConfig(
+        retry_strategy=ModelRetryStrategy(initial_delay=200), tool_executor=SequentialToolExecutor()
     )
 
     def broken(a: int, b: int) -> int:
@@ -101,5 +99,6 @@ def test_verify_compares_a_replaced_input_whatever_its_keys():
         agent.add_hook(lambda event: h.Replace({"id": number, "role": "viewer"}), h.BeforeToolCallEvent)
         return agent
 
-    (recorded := agent_that_grants(1))("Go.")
+    recorded = agent_that_grants(1)
+    recorded("Go.")
     assert verify(recorded.log, agent_that_grants(2)).divergence.path == "verdicts[0].value.id"

@@ -21,7 +21,10 @@ class Lives(RuleBasedStateMachine):
 
     @initialize(seed=st.integers(0, 10**6))
     def begin(self, seed):
-        self.world, self.shadow, self.trap, self.faults = World(seed), State(), None, []
+        self.world = World(seed)
+        self.shadow = State()
+        self.trap = None
+        self.faults = []
         self.agent = self.world.new_agent(subscribers=[self.watch], hooks=[self.spring, *self.world.hooks])
 
     def watch(self, event):
@@ -34,7 +37,8 @@ class Lives(RuleBasedStateMachine):
 
     def spring(self, event):
         if self.trap is not None and event.seq >= self.trap[0]:
-            (_, action), self.trap = self.trap, None
+            _, action = self.trap
+            self.trap = None
             if action == "raise":
                 raise HookError
             if session_of(self.agent).current_run is not None:

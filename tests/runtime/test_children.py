@@ -46,10 +46,8 @@ def test_a_child_gets_what_is_left_of_the_budget(cap, words, total):
     parent = family([ASK], [ADD] * 9)
     result = parent("Go.", limits={"total_tokens": cap})
     assert words in results(parent)[0][1]
-    assert (result.stop_reason, result.metrics.accumulated_usage["totalTokens"]) == (
-        "limit_total_tokens",
-        total,
-    )
+    assert result.stop_reason == "limit_total_tokens"
+    assert result.metrics.accumulated_usage["totalTokens"] == total
 
 
 def test_parallel_children_share_the_budget():
@@ -76,7 +74,9 @@ def test_each_call_starts_from_the_childs_messages():
 
 def test_a_child_whose_log_was_left_behind_does_not_begin_again():
     parent = family([ASK, "Done."], [ADD, "It is 3."], tool(add, approval=True))
-    [asked], log, before = parent("Go.").interrupts, child_log(parent), parent.log
+    [asked] = parent("Go.").interrupts
+    log = child_log(parent)
+    before = parent.log
     parent.store.delete(log[0].session_id)
     with pytest.raises(ConfigError, match=log[0].session_id):
         parent.resume({asked.id: True})
@@ -128,10 +128,8 @@ def test_cancelling_the_parent_cancels_the_child():
     child = Agent(Stalls(on_stall=lambda: parent.cancel()), name="helper")
     parent, _ = scripted(ASK, tools=[child.as_tool()])
     assert parent("Go.").stop_reason == "cancelled"
-    assert (child_log(parent)[-1].stop_reason, replay(child_log(parent)).messages[-1]) == (
-        "cancelled",
-        assistant("So far"),
-    )
+    assert child_log(parent)[-1].stop_reason == "cancelled"
+    assert replay(child_log(parent)).messages[-1] == assistant("So far")
 
 
 def test_cancelling_a_paused_parent_ends_the_childs_log_too():
@@ -157,17 +155,16 @@ def test_a_suspension_reaches_a_sub_agent_however_often():
     parent = parent_of(*[tool_call("step")] * 6, "Stepped.", tools=[step])
     reasons = [parent("Go.").stop_reason, *(parent.resume().stop_reason for _ in range(6))]
     assert reasons == ["suspended"] * 6 + ["end_turn"]
-    assert (results(parent), parent.metrics.accumulated_usage["totalTokens"]) == (
-        [("success", "Stepped.")],
-        135,
-    )
+    assert results(parent) == [("success", "Stepped.")]
+    assert parent.metrics.accumulated_usage["totalTokens"] == 135
     assert verify(parent.log, parent).ok
 
 
 @pytest.mark.parametrize("fault", ["before", "after"])
 @pytest.mark.parametrize("append", range(2, 9))
 def test_a_crash_inside_the_child_resumes_inside_the_child(append, fault):
-    runs, store = [], FaultyStore(MemoryStore(), {append: fault})
+    runs = []
+    store = FaultyStore(MemoryStore(), {append: fault})
     once = tool(lambda a, b: runs.append(a) or 3, name="add")
 
     def think(first, then):
@@ -193,10 +190,12 @@ def test_a_fork_has_its_own_copy_of_an_unfinished_sub_agent(elsewhere):
 
     source = parent_of(ADD, echo, echo, tools=[GUARDED])
     [asked] = source("Go.").interrupts
-    (fork := source.fork(**elsewhere)).resume({asked.id: False})
+    fork = source.fork(**elsewhere)
+    fork.resume({asked.id: False})
     source.fork().cancel()
     source.resume({asked.id: True})
-    assert (results(fork), results(source)) == ([("success", "error")], [("success", "success")])
+    assert results(fork) == [("success", "error")]
+    assert results(source) == [("success", "success")]
 
 
 def test_an_agent_is_a_tool_only_with_a_name_and_through_as_tool():

@@ -27,7 +27,8 @@ def test_a_fork_asks_for_an_approval_again_and_does_not_rerun_a_started_call():
     agent, _ = scripted(ADD, "Done.", "Unknown.", tools=[tool(add, approval=True)])
     agent.resume({agent("Go.").interrupts[0].id: True})
     assert agent.fork(at=of_type(agent, h.AnswerEvent)[0].seq).resume().stop_reason == "interrupt"
-    (started := agent.fork(at=of_type(agent, h.ToolStartedEvent)[0].seq)).resume()
+    started = agent.fork(at=of_type(agent, h.ToolStartedEvent)[0].seq)
+    started.resume()
     assert "outcome is unknown" in results(started)[0][1]
     with pytest.raises(ConfigError, match="already exists"):
         agent.fork(session_id=agent.session_id)
@@ -38,7 +39,8 @@ def test_a_fork_at_a_cancelled_model_call_makes_it_again():
     agent("Go.")
     model.then = "Whole."
     cut = of_type(agent, h.AfterModelCallEvent)[0].seq
-    (fork := agent.fork(at=cut)).resume()
+    fork = agent.fork(at=cut)
+    fork.resume()
     assert fork.messages == [user("Go."), assistant("Whole.")]
     assert agent.fork(at=cut + 1).resume().stop_reason == "cancelled"
 

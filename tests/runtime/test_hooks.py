@@ -21,7 +21,8 @@ from tests.support import (
 
 def test_hooks_and_subscribers_get_the_logs_own_events_after_the_commit():
     agent, _ = scripted(ADD, "Done.")
-    hooked, observed = [], []
+    hooked = []
+    observed = []
     agent.add_hook(lambda event: hooked.append((event, len(agent.log) >= event.seq)))
     agent.subscribe(observed.append)
     agent("Go.")
@@ -54,11 +55,9 @@ def test_replacing_the_input_erases_nothing_from_the_log():
 )
 def test_stop_ends_the_invocation_with_its_text(kind, calls, length):
     agent, model, result = steered(kind, h.Stop("Enough."))
-    assert (result.stop_reason, str(result), agent.messages[-1]) == (
-        "stopped",
-        "Enough.",
-        assistant("Enough."),
-    )
+    assert result.stop_reason == "stopped"
+    assert str(result) == "Enough."
+    assert agent.messages[-1] == assistant("Enough.")
     assert (len(model.requests), len(agent.messages)) == (calls, length)
 
 
@@ -100,7 +99,8 @@ def test_a_verdict_on_a_call_decides_its_result_and_whether_it_runs(verdicts, st
     agent, *_ = steered(h.BeforeToolCallEvent, *verdicts)
     assert results(agent)[0][0] == status
     assert text in results(agent)[0][1]
-    assert (len(of_type(agent, h.ToolStartedEvent)), len(of_type(agent, h.VerdictEvent))) == (runs, 1)
+    assert len(of_type(agent, h.ToolStartedEvent)) == runs
+    assert len(of_type(agent, h.VerdictEvent)) == 1
 
 
 def test_an_earlier_guard_sees_a_replaced_input():
@@ -190,4 +190,6 @@ def test_a_hook_that_fails_before_a_model_call_closes_it_unmade():
     agent, model = scripted("Unused.", hooks=[broken])
     with pytest.raises(RuntimeError, match="Broken"):
         agent("Go.")
-    assert (model.requests, agent.phase, of_type(agent, h.AfterModelCallEvent)) == ([], "Done", [])
+    assert model.requests == []
+    assert agent.phase == "Done"
+    assert of_type(agent, h.AfterModelCallEvent) == []

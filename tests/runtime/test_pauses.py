@@ -5,7 +5,7 @@ import pytest
 from elsai import Phase, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, UnfinishedError
 from elsai.testing import tool_call
 from elsai.tools.executors import SequentialToolExecutor
 from tests.support import ADD, add, of_type, results, scripted
@@ -34,12 +34,11 @@ def open_agent(tmp_path):
 def test_calls_beside_a_question_finish_and_each_answer_reaches_its_own_call(open_agent):
     result = open_agent([PAY_1, ADD, PAY_2])("Go.")
     first, second = result.interrupts
-    assert (result.stop_reason, first.kind, second.tool_use["input"]) == (
-        "interrupt",
-        "approval",
-        {"amount": 2},
-    )
-    assert (open_agent().phase, open_agent().store.logs()[0].status) == (Phase.EXECUTING_TOOLS, "paused")
+    assert result.stop_reason == "interrupt"
+    assert first.kind == "approval"
+    assert second.tool_use["input"] == {"amount": 2}
+    assert open_agent().phase == Phase.EXECUTING_TOOLS
+    assert open_agent().store.logs()[0].status == "paused"
     assert open_agent().resume({second.id: True}).interrupts == (first,)
     assert str((agent := open_agent("Done.")).resume({first.id: False})) == "Done."
     assert open_agent.paid == [2]
@@ -66,9 +65,11 @@ def test_an_answer_approves_denies_edits_or_stands_in_for_the_call_and_counts_on
     open_agent, answer, text, paid
 ):
     [asked] = open_agent(PAY_1)("Go.").interrupts
-    (agent := open_agent("Done.")).resume({asked.id: answer}, metadata={"by": "support"})
+    agent = open_agent("Done.")
+    agent.resume({asked.id: answer}, metadata={"by": "support"})
     assert text in results(agent)[0][1]
-    assert (open_agent.paid, of_type(agent, h.AnswerEvent)[0].metadata) == (paid, {"by": "support"})
+    assert open_agent.paid == paid
+    assert of_type(agent, h.AnswerEvent)[0].metadata == {"by": "support"}
     with pytest.raises(ConfigError, match="counts once"):
         agent.resume({asked.id: True})
 
@@ -78,7 +79,8 @@ def test_an_answer_approves_denies_edits_or_stands_in_for_the_call_and_counts_on
 )
 def test_a_bad_answer_changes_nothing(open_agent, answers):
     agent = open_agent(PAY_1)
-    [asked], before = agent("Go.").interrupts, agent.log
+    [asked] = agent("Go.").interrupts
+    before = agent.log
     with pytest.raises(ConfigError):
         agent.resume(answers if isinstance(answers, dict) else {asked.id: answers})
     assert (agent.resume().interrupts, agent.log) == ((asked,), before)
@@ -101,3 +103,15 @@ def test_an_agent_that_lacks_the_tool_cannot_spend_the_approval(open_agent):
     with pytest.raises(ConfigError, match="lacks"):
         scripted(store=right.store, session_id="s")[0].resume({asked.id: True})
     assert open_agent().interrupts == (asked,)
+
+
+def test_a_paused_log_takes_no_prompt_until_it_is_cancelled(open_agent):
+    open_agent(PAY_1)("Go.")
+    agent = open_agent("Hi.")
+    with pytest.raises(UnfinishedError, match="waiting for an answer"):
+        agent("Other.")
+    agent.cancel()
+    assert agent.resume().stop_reason == "cancelled"
+    assert agent.interrupts == ()
+    assert open_agent.paid == []
+    assert str(agent("Other.")) == "Hi."

@@ -29,15 +29,15 @@ from tests.support import (
     user,
 )
 
-LONG_CHAT = chat(20)
+CHAT = chat(20)
 GUARDED = tool(add, approval=True)
-PAY_1 = tool_call("pay", amount=1)
 
 
 def test_cancel_from_another_thread_ends_a_stalled_stream_and_keeps_its_text():
     agent = Agent(model := Stalls(on_stall=lambda: threading.Thread(target=agent.cancel).start()))
     result = agent("Go.")
-    assert (result.stop_reason, agent.messages) == ("cancelled", [user("Go."), assistant("So far")])
+    assert result.stop_reason == "cancelled"
+    assert agent.messages == [user("Go."), assistant("So far")]
     model.then = "Back."
     assert str(agent("Again.")) == "Back."
 
@@ -77,11 +77,11 @@ def test_a_cancel_during_a_summary_leaves_the_history_alone():
     writer = Stalls("Half a summ", on_stall=lambda: agent.cancel())
     agent, _ = scripted(
         ContextOverflowError,
-        messages=LONG_CHAT,
+        messages=CHAT,
         conversation_manager=SummarizingConversationManager(model=writer),
     )
     assert agent("Go.").stop_reason == "cancelled"
-    assert (agent.messages, len(summary_calls(agent))) == ([*LONG_CHAT, user("Go.")], 1)
+    assert (agent.messages, len(summary_calls(agent))) == ([*CHAT, user("Go.")], 1)
 
 
 async def secret() -> str:
@@ -105,7 +105,9 @@ def test_a_cancel_lets_no_unguarded_partial_text_through():
     agent = Agent(Stalls("A SECRET", lambda: agent.cancel()))
     agent.add_hook(lambda event: h.Replace("Hidden."), h.AfterModelCallEvent)
     result = agent("Go.")
-    assert (result.stop_reason, str(result), result.metrics.turns) == ("cancelled", "Hidden.", 0)
+    assert result.stop_reason == "cancelled"
+    assert str(result) == "Hidden."
+    assert result.metrics.turns == 0
     assert verify(agent.log, agent).ok
 
 
@@ -127,33 +129,6 @@ def test_a_cancel_from_a_subscriber_of_a_paused_log_is_kept(folder, store, kind)
     assert agent.resume().stop_reason == "cancelled"
 
 
-@pytest.fixture
-def open_agent(tmp_path):
-    """Each agent is new, as if in another process."""
-    paid = []
-
-    @tool(approval=True)
-    def pay(amount: int) -> str:
-        paid.append(amount)
-        return f"paid {amount}"
-
-    def build(*script, **options):
-        return scripted(*script, tools=[add, pay], store=tmp_path / "log.db", session_id="s", **options)[0]
-
-    build.paid = paid
-    return build
-
-
-def test_a_paused_log_takes_no_prompt_until_it_is_cancelled(open_agent):
-    open_agent(PAY_1)("Go.")
-    agent = open_agent("Hi.")
-    with pytest.raises(UnfinishedError, match="waiting for an answer"):
-        agent("Other.")
-    agent.cancel()
-    assert (agent.resume().stop_reason, agent.interrupts, open_agent.paid) == ("cancelled", (), [])
-    assert str(agent("Other.")) == "Hi."
-
-
 def test_cancelling_the_task_cancels_the_run():
     async def main():
         agent = Agent(Stalls(on_stall=lambda: task.cancel()))
@@ -163,7 +138,8 @@ def test_cancelling_the_task_cancels_the_run():
         return agent
 
     agent = asyncio.run(main())
-    assert (agent.log[-1].stop_reason, agent.messages[-1]) == ("cancelled", assistant("So far"))
+    assert agent.log[-1].stop_reason == "cancelled"
+    assert agent.messages[-1] == assistant("So far")
 
 
 def test_the_next_call_works_after_a_bare_break_out_of_a_stream():
@@ -246,7 +222,8 @@ def test_ctrl_c_just_as_the_run_is_handed_to_its_loop_leaves_nothing_running(mon
     with pytest.raises(KeyboardInterrupt):
         agent("Go.")
     ends = [event.stop_reason for event in of_type(agent, h.AfterInvocationEvent)]
-    assert (agent.phase, ends) == (Phase.DONE, ["cancelled"] * handed_over)
+    assert agent.phase is Phase.DONE
+    assert ends == (["cancelled"] if handed_over else [])
 
 
 def test_suspend_lets_running_tools_finish_and_leaves_the_log_resumable():

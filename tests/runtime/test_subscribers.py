@@ -35,7 +35,8 @@ def test_an_async_subscriber_has_drained_in_order_when_the_call_returns():
 
 def test_a_subscriber_catches_up_without_a_gap_or_a_repeat_and_can_leave():
     agent, _ = scripted(ADD, "One.", "Two.", "Three.", "Four.")
-    seen, handles = [], []
+    seen = []
+    handles = []
     agent.add_hook(lambda event: handles.append(agent.subscribe(seen.append, after=2)), h.ToolStartedEvent)
     agent("Go.")
     agent.session(agent.session_id)("From elsewhere.")

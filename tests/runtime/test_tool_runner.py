@@ -60,7 +60,9 @@ def test_sixty_four_sync_calls_really_run_at_once_and_keep_their_order():
     [(SequentialToolExecutor(), 1), (ConcurrentToolExecutor(2), 2), (ConcurrentToolExecutor(), 5)],
 )
 def test_the_executor_sets_how_many_run_at_once(executor, most):
-    running, counts, order = set(), [], []
+    running = set()
+    counts = []
+    order = []
 
     async def work(n: int) -> None:
         running.add(n)
@@ -76,7 +78,9 @@ def test_the_executor_sets_how_many_run_at_once(executor, most):
 
 
 def test_a_timed_out_call_has_an_unknown_outcome_and_its_late_work_is_dropped():
-    release, finished, seen = threading.Event(), threading.Event(), []
+    release = threading.Event()
+    finished = threading.Event()
+    seen = []
 
     @tool(timeout=0.01)
     def slow(context: ToolContext) -> str:
@@ -91,7 +95,9 @@ def test_a_timed_out_call_has_an_unknown_outcome_and_its_late_work_is_dropped():
     release.set()
     finished.wait(30)
     assert "outcome is unknown" in results(agent)[0][1]
-    assert (of_type(agent, AfterToolCallEvent)[0].outcome, agent.state.get(), seen) == ("unknown", {}, [True])
+    assert of_type(agent, AfterToolCallEvent)[0].outcome == "unknown"
+    assert agent.state.get() == {}
+    assert seen == [True]
 
 
 class Crash(BaseException):
@@ -121,5 +127,6 @@ def test_refusing_to_run_a_lost_call_again_does_not_claim_that_it_never_ran():
     agent = crashing("ask")
     [asked] = agent.resume().interrupts
     agent.resume({asked.id: False})
-    assert (asked.kind, of_type(agent, h.AfterToolCallEvent)[0].outcome) == ("crash", "unknown")
+    assert asked.kind == "crash"
+    assert of_type(agent, h.AfterToolCallEvent)[0].outcome == "unknown"
     assert "did not run" not in results(agent)[0][1]

@@ -57,7 +57,8 @@ SMALL = {
 
 @pytest.fixture
 def home(tmp_path):
-    (home := tmp_path / "my agénts").mkdir()
+    home = tmp_path / "my agénts"
+    home.mkdir()
     (home / "shop.py").write_text(SHOP)
     (home / "broken.py").write_text("\nimport no_such_package\n")
     (home / "prompt é.md").write_bytes("\ufeffBe kind.\r\nAlways.\r\n".encode())
@@ -100,7 +101,8 @@ def test_retries_can_be_turned_off(home, off):
 
 @pytest.mark.parametrize("name", SMALL)
 def test_a_file_works_however_it_was_saved(home, name):
-    (path := home / name.upper()).write_bytes(("\ufeff" + SMALL[name].replace("\n", "\r\n")).encode())
+    path = home / name.upper()
+    path.write_bytes(("\ufeff" + SMALL[name].replace("\n", "\r\n")).encode())
     agent = load_agent(path, model=ScriptedModel([tool_call("missing")]))
     assert (agent.name, agent("Go.").stop_reason) == ("café", "limit_turns")
 
@@ -193,7 +195,8 @@ def test_two_files_of_the_same_name_are_two_modules(tmp_path):
         (tmp_path / word).mkdir()
         (tmp_path / word / "twin.py").write_text(f"def say():\n    return {word!r}")
         (tmp_path / word / "a.yaml").write_text("tools: [./twin.py:say]")
-        (agent := load_agent(tmp_path / word / "a.yaml", model=ScriptedModel([tool_call("say"), "."])))("Go.")
+        agent = load_agent(tmp_path / word / "a.yaml", model=ScriptedModel([tool_call("say"), "."]))
+        agent("Go.")
         assert results(agent) == [("success", word)]
 
 

@@ -1,9 +1,5 @@
 """A long log opens from its checkpoint, and nothing else about it changes."""
 
-import sqlite3
-from contextlib import closing
-
-import psycopg
 import pytest
 
 from elsai import Agent, tool
@@ -11,26 +7,18 @@ from elsai.errors import LogFormatError
 from elsai.stores import SQLiteStore
 from elsai.stores._store import extras_of
 from elsai.testing import tool_call
-from tests.support import ADD, assert_is_its_log, scripted
+from tests.support import ADD, assert_is_its_log, scripted, sql
 
 LONG = [*[ADD] * 120, "7"]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def place(request, tmp_path):
+@pytest.fixture
+def place(sql_place):
     """A store whose log "s" is long enough for a checkpoint."""
-    place = str(tmp_path / "log.db") if request.param == "sqlite" else request.getfixturevalue("database")
-    with scripted(*LONG, store=place, session_id="s")[0] as agent:
+    with scripted(*LONG, store=sql_place, session_id="s")[0] as agent:
         agent.state.set("kept", [1])
         agent("Go.", output_type=int)
-    return place
-
-
-def sql(place, statement, *values):
-    postgres = place.startswith("postgresql:")
-    with closing(psycopg.connect(place) if postgres else sqlite3.connect(place)) as connection, connection:
-        cursor = connection.execute(statement.replace("?", "%s") if postgres else statement, values)
-        return cursor.fetchall() if cursor.description else None
+    return sql_place
 
 
 def checkpoints(place):
@@ -40,7 +28,9 @@ def checkpoints(place):
 def test_a_log_opens_from_its_checkpoint_as_its_fold_and_goes_on(place):
     [seq] = checkpoints(place)
     with scripted("More.", store=place, session_id="s")[0] as agent:
-        assert (agent.resume().output, agent.state.get(), agent.metrics.turns) == (7, {"kept": [1]}, 121)
+        assert agent.resume().output == 7
+        assert agent.state.get() == {"kept": [1]}
+        assert agent.metrics.turns == 121
         assert extras_of(agent.store).checkpoint("s").seq == len(agent.log) == seq
         agent("Again.")
     with Agent(store=place, session_id="s") as later:
@@ -54,7 +44,8 @@ def test_the_events_before_a_checkpoint_are_not_decoded(tmp_path):
             starts.append(after)
             return super().read(session_id, after)
 
-    starts, path = [], str(tmp_path / "log.db")
+    starts = []
+    path = str(tmp_path / "log.db")
     scripted(*LONG, store=path, session_id="s")[0]("Go.")
     assert Agent(store=Watched(path), session_id="s").messages
     scripted("More.", store=Watched(path), session_id="s")[0]("Again.")
@@ -64,9 +55,8 @@ def test_the_events_before_a_checkpoint_are_not_decoded(tmp_path):
 def test_a_newer_checkpoint_replaces_the_old_but_not_during_a_pause(place):
     [old] = checkpoints(place)
     tools = [tool(lambda a, b: 3, name="add"), tool(lambda: "", name="ask", approval=True)]
-    with scripted(*LONG[:-1], tool_call("ask"), "Done.", tools=tools, store=place, session_id="s")[
-        0
-    ] as agent:
+    agent, _ = scripted(*LONG[:-1], tool_call("ask"), "Done.", tools=tools, store=place, session_id="s")
+    with agent:
         [asked] = agent("Go.").interrupts
         assert checkpoints(place) == [old]
         agent.resume({asked.id: True})

@@ -25,7 +25,8 @@ def write(store, session_id, *prompts):
 
 def events_after(store, cursor=None, limit=3):
     """Every event that follows the cursor, what was passed over, and the last cursor."""
-    events, skipped = [], []
+    events = []
+    skipped = []
     while commits := store.commits(cursor, limit):
         for commit in commits:
             events += commit.events
@@ -145,7 +146,8 @@ def test_no_commit_is_hidden_after_a_dump_is_restored_into_another_cluster(datab
         late_cursor = events_after(old)[2]
 
     with Postgres() as cluster:
-        moved_once, moved_twice = cluster.new_database(), cluster.new_database()
+        moved_once = cluster.new_database()
+        moved_twice = cluster.new_database()
         move(database, moved_once)
         with PostgresStore(moved_once) as new:
             assert events_after(new)[0] == early + late

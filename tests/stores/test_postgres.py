@@ -14,7 +14,7 @@ from elsai.stores import PostgresStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.servers import PASSWORD, free_port
 from tests.simulation import schedules, simulate
-from tests.support import elsai, results, scripted, wait_until
+from tests.support import elsai, results, scripted, sql, wait_until
 
 
 @pytest.fixture
@@ -63,23 +63,16 @@ def test_following_waits_for_a_commit_that_lands_late(database, store):
     assert wait_until(lambda: store.commits(cursor))[0].events[0].session_id == "second"
 
 
-def sql(database, statement):
-    with psycopg.connect(database, autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.description and cursor.fetchall()
-
-
 def test_running_agents_hold_no_connections(database, store):
+    count_connections = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+
     async def main():
         barrier = asyncio.Barrier(100)
 
         async def reply(request):
             if await barrier.wait() == 0:
-                return str(
-                    sql(database, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")[
-                        0
-                    ][0]
-                )
+                [(connections,)] = sql(database, count_connections)
+                return str(connections)
             return "0"
 
         agent = Agent(ScriptedModel([reply] * 100), store=store)

@@ -5,8 +5,6 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 import threading
 from contextlib import closing
 
@@ -20,7 +18,7 @@ from elsai.stores import SQLiteStore
 from elsai.stores._sql import SqlStore
 from elsai.stores._sqlite import SQLiteDatabase
 from elsai.testing import ScriptedModel, tool_call
-from tests.support import ADD, ROOT, scripted
+from tests.support import ADD, python, scripted, sql
 
 
 def test_constructing_and_reading_create_nothing(tmp_path):
@@ -36,13 +34,9 @@ def path(tmp_path):
     return tmp_path / "log.db"
 
 
-def sql(path, *statements):
-    with closing(sqlite3.connect(path)) as connection, connection:
-        return [connection.execute(statement).fetchall() for statement in statements][-1]
-
-
 def test_the_file_is_private_in_wal_mode_and_alone_once_closed(path):
-    assert (path.stat().st_mode & 0o777, sql(path, "PRAGMA journal_mode")) == (0o600, [("wal",)])
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
     assert os.listdir(path.parent) == ["log.db"]
 
 
@@ -108,12 +102,6 @@ def test_a_file_that_is_not_ours_is_left_as_it_is(path, kind):
     assert (other.is_file() and other.read_bytes()) == before
 
 
-def python(program, *arguments):
-    return subprocess.run(
-        [sys.executable, "-c", program, *arguments], cwd=ROOT, capture_output=True, text=True, check=True
-    ).stdout
-
-
 def test_a_full_disk_stops_the_run_and_it_resumes_later(path):
     program = """
 import resource, signal, sys
@@ -163,8 +151,10 @@ def test_an_event_from_a_newer_release_can_be_inspected_but_not_resumed(path, tm
     lines = [event.to_dict() for event in read_log(path)]
     lines.append({**lines[-1], "seq": 16, "type": "TeleportEvent", "to": "Mars"})
     lines[0]["a_new_field"] = 1
-    (export := tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    store, events = SQLiteStore(tmp_path / "new.db"), read_log(export)
+    export = tmp_path / "new.jsonl"
+    export.write_text("\n".join(map(json.dumps, lines)))
+    store = SQLiteStore(tmp_path / "new.db")
+    events = read_log(export)
     claim = store.claim("s", lambda: None)
     store.append(claim, events, "end_turn")
     store.release(claim)

@@ -19,7 +19,9 @@ SCRIPT = [ModelThrottledError("private"), [ADD, tool_call("add", a="private")], 
 
 
 def telemetry(**options):
-    exporter, reader, tracers = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
+    exporter = InMemorySpanExporter()
+    reader = InMemoryMetricReader()
+    tracers = TracerProvider()
     tracers.add_span_processor(SimpleSpanProcessor(exporter))
     return (
         OpenTelemetrySubscriber(tracers, MeterProvider([reader]), **options),
@@ -42,17 +44,16 @@ def test_spans_and_metrics_follow_the_conventions_and_a_replay_gives_the_same_ti
         ("invoke_agent adder", None),
     ]
     assert {span.parent.span_id for span in children} == {root.context.span_id}
-    assert (
-        children[1].attributes["gen_ai.usage.input_tokens"],
-        root.attributes["gen_ai.conversation.id"],
-    ) == (10, agent.session_id)
+    assert children[1].attributes["gen_ai.usage.input_tokens"] == 10
+    assert root.attributes["gen_ai.conversation.id"] == agent.session_id
     assert root.start_time == round(agent.log[0].time.timestamp() * 1e6) * 1000
     tokens, seconds = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[::-1]
     assert {point.attributes["gen_ai.token.type"]: point.sum for point in tokens.data.data_points} == {
         "input": 20,
         "output": 10,
     }
-    assert (tokens.name, seconds.name) == ("gen_ai.client.token.usage", "gen_ai.client.operation.duration")
+    assert tokens.name == "gen_ai.client.token.usage"
+    assert seconds.name == "gen_ai.client.operation.duration"
 
     later, replayed, _ = telemetry()
     replay(agent.log, subscribers=[later])
@@ -79,7 +80,8 @@ def test_a_sub_agent_nests_under_its_call_and_a_pause_ends_the_span():
 
 def test_every_simulated_call_gets_a_span(caplog):
     for seed in range(15):
-        log, (subscriber, spans, _) = simulate(seed, ((5, "after"),)).agent.log, telemetry()
+        log = simulate(seed, ((5, "after"),)).agent.log
+        subscriber, spans, _ = telemetry()
         replay(log, subscribers=[subscriber])
         assert sum(span.name.startswith("chat") for span in spans()) == sum(
             hasattr(event, "latency_ms") for event in log

@@ -16,8 +16,6 @@ def test_structlog_gets_content_only_when_asked(content):
         agent("private")
     assert [line["event"] for line in lines] == [type(event).__name__ for event in agent.log]
     assert ("private" in str(lines)) is content
-    assert (lines[-1]["log_level"], lines[-1]["error_type"], lines[3]["inputTokens"]) == (
-        "error",
-        "RuntimeError",
-        10,
-    )
+    assert lines[-1]["log_level"] == "error"
+    assert lines[-1]["error_type"] == "RuntimeError"
+    assert lines[3]["inputTokens"] == 10

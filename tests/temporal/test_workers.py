@@ -33,7 +33,10 @@ pytestmark = pytest.mark.xdist_group("temporal")
 
 class Fleet:
     def __init__(self, temporal, database, loop):
-        self.address, self.database, self.do, self.workers = temporal.address, database, loop.run, {}
+        self.address = temporal.address
+        self.database = database
+        self.do = loop.run
+        self.workers = {}
         self.name = f"clerk-{os.urandom(4).hex()}"
         self.client = self.do(Client.connect(self.address, database))
         tools = [{"use": "tests.worker:pay"}, {"use": "tests.worker:pay", "name": "refund", "approval": True}]
@@ -115,7 +118,8 @@ def test_each_submission_to_a_long_log_keeps_its_own_result(fleet):
     fleet.hire()
     last = str(fleet.wait(sent[-1]))
     assert extras_of(fleet.client._inbox.store).checkpoint("s").invocation == 2
-    assert (last, [str(fleet.wait(one)).count("success") for one in sent]) == ("success success", [1, 350, 2])
+    assert last == "success success"
+    assert [str(fleet.wait(one)).count("success") for one in sent] == [1, 350, 2]
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
@@ -188,11 +192,13 @@ def test_an_approval_comes_after_every_worker_was_replaced(fleet):
 
 def test_a_cancel_ends_the_run_and_what_was_queued_before_it(fleet):
     fleet.hire()
-    running, queued = fleet.submit("slow"), fleet.submit("a")
+    running = fleet.submit("slow")
+    queued = fleet.submit("a")
     fleet.caught_in("slow")
     fleet.do(fleet.client.cancel("s"))
     later = fleet.submit("b")
-    assert (fleet.wait(running).stop_reason, str(fleet.wait(later))) == ("cancelled", "success")
+    assert fleet.wait(running).stop_reason == "cancelled"
+    assert str(fleet.wait(later)) == "success"
     with pytest.raises(ConfigError, match="cancelled before it began"):
         fleet.wait(queued)
 
@@ -225,7 +231,9 @@ def test_a_long_backoff_holds_no_worker_and_a_failure_is_not_temporals_to_retry(
     failed, cancelled = serving(
         fleet, Agent(model, name=fleet.name, store=fleet.database, config=config), scenario
     )
-    assert (failed.error.message, cancelled.stop_reason, model.remaining) == ("No credit.", "cancelled", 1)
+    assert failed.error.message == "No credit."
+    assert cancelled.stop_reason == "cancelled"
+    assert model.remaining == 1
 
 
 def test_each_new_log_starts_from_the_served_agents_messages(fleet):

@@ -46,11 +46,9 @@ def test_the_schema_comes_from_annotations_and_the_docstring():
         """
 
     spec = tool(book).spec
-    assert (spec.name, spec.description, spec.input_schema["required"]) == (
-        "book",
-        "Book a trip.",
-        ["city", "seats"],
-    )
+    assert spec.name == "book"
+    assert spec.description == "Book a trip."
+    assert spec.input_schema["required"] == ["city", "seats"]
     assert spec.input_schema["properties"] == {
         "city": {"type": "string", "description": "Where to go."},
         "seats": {"type": "integer", "description": "How many."},

@@ -41,12 +41,10 @@ def test_a_stdio_server_is_shared_by_sessions_and_ends_with_the_agent(monkeypatc
         (_, pid), added, invalid, failed, token, _ = results(agent)
         assert (lives(pid), results(sibling)) == (True, [("success", pid)])
     assert not lives(pid)
-    assert (added, invalid[0], failed[0], token) == (
-        ("success", "3"),
-        "error",
-        "error",
-        ("success", "given None"),
-    )
+    assert added == ("success", "3")
+    assert invalid[0] == "error"
+    assert failed[0] == "error"
+    assert token == ("success", "given None")
     assert agent.messages[2]["content"][-1]["toolResult"]["content"] == [
         {"image": {"format": "png", "source": {"bytes": "UE5H"}}}
     ]

@@ -76,7 +76,8 @@ def test_the_page_shows_the_exact_request_of_every_call(logs, visit):
         assert shown
         for seq, request in shown:
             sent = request_at(log, seq)
-            assert (request["messages"], request["system_prompt"]) == (sent.messages, sent.system_prompt)
+            assert request["messages"] == sent.messages
+            assert request["system_prompt"] == sent.system_prompt
             assert [spec["name"] for spec in request["tools"]] == [spec.name for spec in sent.tools]
 
 
@@ -107,6 +108,7 @@ def test_the_page_grows_in_step_with_the_log_and_draws_only_what_is_in_view(visi
     agent, _ = scripted(*[tool_call("add", a=1, b=1)] * 1200, "Done.")
     agent("Go.")
     log = agent.log
-    small, large = render(log[:1000]), render(log[:10_000])
+    small = render(log[:1000])
+    large = render(log[:10_000])
     assert len(large) < 10 * len(small)
     assert visit(large).locator("*").count() < 1500
