@@ -53,7 +53,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "values": values.all,
         "spans": waterfall.bars(),
         "requests": requests.by_seq,
-        "shared": list(requests.shared),
+        "shared": requests.shared,
     }
 
 
@@ -171,7 +171,8 @@ class _Requests:
 
     def __init__(self) -> None:
         self.by_seq: dict[str, dict[str, Any]] = {}
-        self.shared: dict[str, int] = {}  # the JSON of each distinct system prompt and tool list
+        self.shared: list[object] = []  # each distinct system prompt and tool list
+        self._index_by_json: dict[str, int] = {}
 
     def take(self, event: e.Event, state: State) -> None:
         if isinstance(event, e.VerdictEvent):  # it may have changed the request, or stopped it
@@ -190,7 +191,11 @@ class _Requests:
         }
 
     def _index_of(self, value: object) -> int:
-        return self.shared.setdefault(to_json(value), len(self.shared))
+        text = to_json(value)
+        if text not in self._index_by_json:
+            self._index_by_json[text] = len(self.shared)
+            self.shared.append(value)
+        return self._index_by_json[text]
 
 
 class _Waterfall:

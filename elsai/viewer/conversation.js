@@ -63,7 +63,7 @@ function drawConversation(panel, log, seq) {
 function requestAt(log, seq) {
   const request = log.requests[seq];
   const messages = request.messages ?? log.messages.filter((entry) => isCurrent(entry, seq)).map((entry) => entry.message);
-  return { system_prompt: parse(log.shared[request.system]), tools: parse(log.shared[request.tools]), messages };
+  return { system_prompt: log.shared[request.system], tools: log.shared[request.tools], messages };
 }
 
 function drawRequest(panel, log, seq) {

@@ -1,0 +1,193 @@
+"""The released version, taken from git history, and today's share their logs and their stores."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from elsai import hooks as h
+from elsai.replay import read_log, verify
+from tests.release_program import approve_all, manager
+from tests.support import ROOT, assert_is_its_log, of_type, unavailable, wait_until
+from tests.worker import clerk, ledger
+
+RELEASE_OF_FORMAT_1 = "b83be5a"
+
+
+@pytest.fixture(scope="session")
+def installed_release(tmp_path_factory):
+    """A folder that holds the release's package. It is pure Python, and runs on today's dependencies."""
+    command = ["git", "archive", RELEASE_OF_FORMAT_1, "elsai"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode != 0:
+        unavailable(f"This checkout lacks commit {RELEASE_OF_FORMAT_1}. Fetch its whole history.")
+    target = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=target, check=True)
+    return target
+
+
+class Version:
+    """Runs `tests.release_program` on one store, with one version of elsai."""
+
+    def __init__(self, package_folder, store):
+        self._environment = os.environ | {"PYTHONPATH": f"{package_folder}{os.pathsep}{ROOT}"}
+        self._store = store
+        self._processes = []
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "tests.release_program", self._store, *arguments]
+        process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
+        self._processes.append(process)
+        return process
+
+    def do(self, *arguments):
+        return output_of(self.start(*arguments))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+
+
+def output_of(process):
+    output, _ = process.communicate(timeout=100)
+    assert process.returncode == 0
+    return output.strip()
+
+
+@pytest.fixture
+def release(installed_release, sql_place, folder):
+    with Version(installed_release, sql_place) as version:
+        yield version
+
+
+@pytest.fixture
+def today(sql_place, folder):
+    with Version(ROOT, sql_place) as version:
+        yield version
+
+
+@pytest.fixture(params=["the release writes", "today writes"])
+def writer_and_other(request, release, today):
+    return (release, today) if request.param == "the release writes" else (today, release)
+
+
+def effects():
+    return Counter(name for name, _, _ in ledger())
+
+
+def wait_for_slow_call(place, stored_results):
+    """Wait until the call that never ends has acted, and so many others have their results stored."""
+    wait_until(lambda: effects()["slow"])
+    store = clerk(place).store
+
+    def count_results():
+        logs = [read_log(store, info.session_id) for info in store.logs()]
+        return sum(len(of_type(log, h.AfterToolCallEvent)) for log in logs)
+
+    wait_until(lambda: count_results() == stored_results)
+
+
+def assert_all_verify(place):
+    for info in clerk(place).store.logs():
+        agent = manager(place, "s") if info.session_id == "s" else clerk(place, info.session_id)
+        assert verify(agent.log, agent).divergence is None
+        assert_is_its_log(agent)
+
+
+def test_the_release_is_what_runs(installed_release, folder):
+    with Version(installed_release, "log.db") as version:
+        assert Path(version.do("where", "s")).is_relative_to(installed_release)
+
+
+def test_a_finished_log_of_the_release_is_read_verified_and_continued(release, sql_place):
+    assert release.do("run", "s", "a tip clerk:b+c") == "end_turn"
+    assert_all_verify(sql_place)
+    agent = manager(sql_place, "s")
+    assert str(agent.resume()) == "success success success"
+    assert agent.state.get("tipped") == 1000
+    assert str(agent("tip")) == "success"
+    assert_all_verify(sql_place)
+    assert effects() == {"a": 1, "b": 1, "c": 1, "signed-tip": 2}
+
+
+def test_a_log_that_the_release_paused_is_answered(release, sql_place):
+    assert release.do("run", "s", "a refund clerk:b+refund") == "interrupt"
+    assert_all_verify(sql_place)
+    assert str(approve_all(manager(sql_place, "s"))) == "success success success"
+    assert_all_verify(sql_place)
+    assert effects() == {"a": 1, "b": 1, "refund": 2}
+
+
+def test_cancelling_a_log_that_the_release_paused_ends_its_sub_agent(release, sql_place):
+    release.do("run", "s", "clerk:refund")
+    agent = manager(sql_place, "s")
+    agent.cancel()
+    assert [info.status for info in agent.store.logs()] == ["cancelled", "cancelled"]
+    assert_all_verify(sql_place)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"), [("a slow tip", "success error success"), ("tip clerk:a+slow", "success success")]
+)
+def test_a_log_whose_released_writer_was_killed_is_resumed(release, sql_place, prompt, answer):
+    writer = release.start("run", "s", prompt)
+    wait_for_slow_call(sql_place, stored_results=2)
+    writer.kill()
+    writer.wait()
+    agent = manager(sql_place, "s")
+    wait_until(lambda: {info.status for info in agent.store.logs()} == {"abandoned"})
+    assert_all_verify(sql_place)
+
+    assert str(agent.resume()) == answer
+    assert_all_verify(sql_place)
+    assert effects() == {"a": 1, "slow": 1, "signed-tip": 1}
+
+
+def test_the_release_answers_a_log_that_today_paused(release, today):
+    assert today.do("run", "s", "a refund clerk:b+refund") == "interrupt"
+    assert release.do("resume", "s") == "end_turn"
+    assert today.do("verify", "s") == "True"
+    assert effects() == {"a": 1, "b": 1, "refund": 2}
+
+
+def test_a_live_writer_of_either_version_keeps_the_other_out_and_honours_its_cancel(
+    writer_and_other, sql_place
+):
+    writer, other = writer_and_other
+    running = writer.start("run", "s", "a slow")
+    wait_for_slow_call(sql_place, stored_results=1)
+    assert other.do("status", "s") == "running"
+    assert other.do("resume", "s") == "ConcurrencyError"
+    assert other.do("delete", "s") == "ConcurrencyError"
+    other.do("cancel", "s")
+    assert output_of(running) == "cancelled"
+
+
+def test_either_version_takes_over_from_the_other_which_stops_when_it_wakes(writer_and_other, sql_place):
+    writer, other = writer_and_other
+    frozen = writer.start("run", "s", "a slow")
+    wait_for_slow_call(sql_place, stored_results=1)
+    frozen.send_signal(signal.SIGSTOP)
+    assert other.do("force", "s") == "end_turn"
+    Path("go").touch()
+    frozen.send_signal(signal.SIGCONT)
+    assert output_of(frozen) == "ConflictError"
+    assert effects() == {"a": 1, "slow": 1}
+
+
+def test_both_versions_create_and_write_one_store_at_once(release, today, sql_place):
+    writers = [version.start("run-many", "s", "a clerk:b") for version in (release, today, release, today)]
+    assert [output_of(writer) for writer in writers] == ["end_turn"] * 4
+    store = clerk(sql_place).store
+    assert [info.status for info in store.logs()] == ["end_turn"] * 160
+    assert effects() == {"a": 80, "b": 80}
+    events = sum(len(read_log(store, info.session_id)) for info in store.logs())
+    assert [version.do("follow", "s") for version in (release, today)] == [str(events)] * 2

@@ -1,0 +1,90 @@
+"""`export --redact` finds a secret wherever user data stands, and leaves a log that still replays."""
+
+import base64
+import json
+import re
+
+import pytest
+
+from elsai import ToolContext
+from elsai import hooks as h
+from elsai.errors import ConfigError
+from elsai.replay import read_log, replay
+from elsai.replay._export import export_lines
+from elsai.testing import tool_call
+from tests.support import scripted
+
+SECRET = "ada@example.com"
+EMAIL = r"(?<![\w.])[\w.]+@[\w.]+"
+
+
+def redacted(agent, pattern, path):
+    """The text of the export, and its events as they are read back."""
+    path.write_bytes(b"".join(export_lines(agent.log, [re.compile(pattern)])))
+    return path.read_text(), read_log(path)
+
+
+def agent_with_everywhere(value):
+    """An agent whose log has this JSON as arguments, as a result, as state, as metadata and in a verdict."""
+
+    def keep(data: dict, context: ToolContext) -> dict:
+        context.state.set("kept", data)
+        return data
+
+    def rewrite(event: h.BeforeToolCallEvent):
+        return h.Replace({"data": value})
+
+    agent, _ = scripted(tool_call("keep", data=value), "Done.", tools=[keep], hooks=[rewrite])
+    agent("Go.", metadata=value)
+    return agent
+
+
+@pytest.mark.parametrize(
+    "key", ["id", "status", "bytes", "name", "type", "role", "toolUseId", "usage", "format", "image", "seq"]
+)
+def test_a_users_property_is_redacted_whatever_its_name(key, tmp_path):
+    agent = agent_with_everywhere({key: SECRET, "inner": {key: [SECRET]}})
+    text, events = redacted(agent, EMAIL, tmp_path / "out.jsonl")
+    assert "example.com" not in text
+    assert replay(events).state["kept"] == {key: "[redacted]", "inner": {key: ["[redacted]"]}}
+
+
+@pytest.mark.parametrize("secret", ['say "sesame"', "C:\\sesame", "open\nsesame", "sésame", "sesame🔑"])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_text_that_json_escapes_is_found_in_json_text(secret, depth, tmp_path):
+    escaped = secret
+    for _ in range(depth):
+        escaped = json.dumps({"password": escaped})
+    agent, _ = scripted("Done.")
+    agent(escaped)
+    text, _ = redacted(agent, re.escape(secret), tmp_path / "out.jsonl")
+    assert "same" not in text
+    assert "password" in text
+
+
+def test_a_pattern_that_matches_everything_leaves_a_log_that_replays(tmp_path):
+    agent = agent_with_everywhere({"id": SECRET})
+    text, events = redacted(agent, r"(?s).+", tmp_path / "out.jsonl")
+    assert "example.com" not in text
+    assert replay(events).result.stop_reason == "end_turn"
+
+
+def agent_given_document(content):
+    agent, _ = scripted("Read.")
+    agent([{"document": {"format": "csv", "name": "people", "source": {"bytes": content}}}])
+    return agent
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_text_document_is_redacted_and_keeps_its_encoding(encoding, tmp_path):
+    agent = agent_given_document(f"Zoë,{SECRET}\r\n".encode(encoding))
+    _, events = redacted(agent, EMAIL, tmp_path / "out.jsonl")
+    [block] = replay(events).messages[0]["content"]
+    assert base64.b64decode(block["document"]["source"]["bytes"]).decode(encoding) == "Zoë,[redacted]\r\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp1252"])
+def test_a_document_that_cannot_be_read_as_text_is_refused_with_its_place(encoding, tmp_path):
+    agent = agent_given_document(f"Zoë,{SECRET}".encode(encoding))
+    with pytest.raises(ConfigError, match=r"Event 1 \(BeforeInvocationEvent\) has a csv document"):
+        redacted(agent, EMAIL, tmp_path / "out.jsonl")

@@ -1,0 +1,233 @@
+"""No tool runs with an input that one of its guards has not accepted."""
+
+import logging
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from elsai import hooks as h
+from elsai.replay import verify
+from elsai.testing import tool_call
+from tests.support import assert_is_its_log, of_type, results, scripted
+
+
+def amount_of(event):
+    return event.tool_use["input"]["amount"]
+
+
+def with_amount(event, amount):
+    return h.Replace({**event.tool_use["input"], "amount": amount})
+
+
+def cap(limit):
+    def hook(event: h.BeforeToolCallEvent):
+        if amount_of(event) > limit:
+            return with_amount(event, limit)
+
+    return hook
+
+
+def clamp(limit):
+    """A cap that replaces the input every time, also with itself."""
+
+    def hook(event: h.BeforeToolCallEvent):
+        return with_amount(event, min(amount_of(event), limit))
+
+    return hook
+
+
+def floor(limit):
+    def hook(event: h.BeforeToolCallEvent):
+        if amount_of(event) < limit:
+            return with_amount(event, limit)
+
+    return hook
+
+
+def deny_above(limit):
+    def hook(event: h.BeforeToolCallEvent):
+        if amount_of(event) > limit:
+            return h.Deny("Too much.")
+
+    return hook
+
+
+def ask_above(limit):
+    def hook(event: h.BeforeToolCallEvent):
+        if amount_of(event) > limit:
+            return h.Ask("That is a lot.")
+
+    return hook
+
+
+def times(factor):
+    def hook(event: h.BeforeToolCallEvent):
+        return with_amount(event, amount_of(event) * factor)
+
+    return hook
+
+
+def cap_and_stamp(limit):
+    """A cap on one field, in a hook that changes another whatever it holds."""
+
+    def hook(event: h.BeforeToolCallEvent):
+        arguments = event.tool_use["input"]
+        return h.Replace({"amount": min(arguments["amount"], limit), "note": arguments["note"] + "!"})
+
+    return hook
+
+
+def paying(amount, hooks, **options):
+    """An agent whose model asks to pay this, and the list of what its tool pays."""
+    paid = []
+
+    async def pay(amount: int, note: str = "") -> str:
+        paid.append(amount)
+        return "Paid."
+
+    agent, _ = scripted(tool_call("pay", amount=amount), "Done.", tools=[pay], hooks=hooks, **options)
+    return agent, paid
+
+
+@pytest.mark.parametrize("limit", [cap, clamp, cap_and_stamp])
+def test_a_later_hook_cannot_take_an_amount_past_a_cap_that_has_acted(limit):
+    agent, paid = paying(101, [limit(100), times(500)])
+    agent("Pay.")
+    assert paid == []
+    [(status, text)] = results(agent)
+    assert status == "error" and "disagree" in text
+    assert verify(agent.log, agent).ok
+
+
+@pytest.mark.parametrize("limit", [cap, clamp])
+def test_a_cap_that_has_not_acted_brings_a_converted_amount_down(limit):
+    agent, paid = paying(1, [limit(100), times(500)])
+    agent("Pay.")
+    assert paid == [100]
+
+
+def test_two_conversions_each_apply_once():
+    agent, paid = paying(3, [times(100), times(2)])
+    agent("Pay.")
+    assert paid == [600]
+
+
+ACCEPTS = {
+    cap: lambda amount, limit: amount <= limit,
+    clamp: lambda amount, limit: amount <= limit,
+    cap_and_stamp: lambda amount, limit: amount <= limit,
+    deny_above: lambda amount, limit: amount <= limit,
+    ask_above: lambda amount, limit: amount <= limit,
+    floor: lambda amount, limit: amount >= limit,
+    times: lambda amount, factor: True,
+}
+NUMBERS = st.sampled_from([0, 1, 2, 50, 100, 101, 500])
+RULES = st.lists(st.tuples(st.sampled_from(list(ACCEPTS)), NUMBERS), min_size=1, max_size=5)
+
+
+@settings(max_examples=400)
+@given(RULES, NUMBERS)
+@example([(cap, 100), (floor, 500)], 101)
+@example([(times, 500), (cap, 100), (times, 2)], 1)
+def test_whatever_hooks_return_in_whatever_order_the_tool_gets_what_every_guard_accepts(rules, asked):
+    agent, paid = paying(asked, [make(number) for make, number in rules])
+    agent("Pay.")
+    for amount in paid:
+        assert all(ACCEPTS[make](amount, number) for make, number in rules)
+    nobody_objects = all(make is not times and ACCEPTS[make](asked, number) for make, number in rules)
+    if nobody_objects:
+        assert paid == [asked]
+    assert_is_its_log(agent)
+    assert verify(agent.log, agent).ok
+
+
+@settings(max_examples=150)
+@given(RULES, NUMBERS)
+def test_an_input_from_a_person_is_held_to_the_guards_too(rules, answered):
+    def ask_about_the_first(event: h.BeforeToolCallEvent):
+        if event.tool_use["input"]["note"] == "":
+            return h.Ask("Is this right?")
+
+    agent, paid = paying(1, [ask_about_the_first, *(make(number) for make, number in rules)])
+    for asked in agent("Pay.").interrupts:
+        agent.resume({asked.id: h.Replace({"amount": answered, "note": "edited"})})
+    for amount in paid:
+        assert all(ACCEPTS[make](amount, number) for make, number in rules)
+
+
+class Order(BaseModel):
+    number: int
+    amount: int = 1000
+
+
+def test_a_guard_sees_a_default_that_the_call_leaves_out():
+    def refund(order: int, amount: int = 1000) -> str:
+        return f"Refunded {amount}."
+
+    def guard(event: h.BeforeToolCallEvent):
+        if event.tool_use["input"].get("amount", 0) > 100:
+            return h.Ask("large refund")
+
+    agent, _ = scripted(tool_call("refund", order=7), "Done.", tools=[refund], hooks=[guard])
+    [asked] = agent("Refund.").interrupts
+    assert asked.tool_use["input"] == {"order": 7, "amount": 1000}
+    agent.resume({asked.id: True})
+    assert results(agent) == [("success", "Refunded 1000.")]
+
+
+def test_a_guard_sees_a_default_inside_an_argument_and_the_tool_still_knows_what_was_given():
+    def refund(orders: list[Order]) -> str:
+        return f"{orders[0].amount} {sorted(orders[0].model_fields_set)}"
+
+    agent, _ = scripted(tool_call("refund", orders=[{"number": 7}]), "Done.", tools=[refund])
+    agent("Refund.")
+    [shown] = of_type(agent, h.BeforeToolCallEvent)
+    assert shown.tool_use["input"] == {"orders": [{"number": 7, "amount": 1000}]}
+    assert results(agent) == [("success", "1000 ['number']")]
+
+
+def test_a_replacement_that_drops_an_argument_does_not_hide_its_default():
+    def refund(order: int, amount: int = 1000) -> str:
+        return f"Refunded {amount}."
+
+    def drop_amount(event: h.BeforeToolCallEvent):
+        return h.Replace({"order": 7})
+
+    call = tool_call("refund", order=7, amount=5)
+    agent, _ = scripted(call, "Done.", tools=[refund], hooks=[deny_above(100), drop_amount])
+    agent("Refund.")
+    [(status, text)] = results(agent)
+    assert status == "error" and "Too much." in text
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("guarded", [h.AfterToolCallEvent, h.AfterModelCallEvent, h.BeforeToolCallEvent])
+def test_an_agent_without_the_guard_withholds_what_was_never_judged(guarded, tmp_path, caplog):
+    ran = []
+
+    def look_up() -> str:
+        ran.append(True)
+        return "the secret"
+
+    def die(event):
+        raise Crash
+
+    options = {"tools": [look_up], "store": tmp_path / "log.db", "session_id": "s"}
+    first_reply = "the secret" if guarded is h.AfterModelCallEvent else tool_call("look_up")
+    careful, _ = scripted(first_reply, **options)
+    careful.add_hook(die, guarded)
+    with pytest.raises(Crash):
+        careful("Go.")
+
+    careless, model = scripted("Done.", **options)
+    with caplog.at_level(logging.WARNING, "elsai"):
+        assert careless.resume().stop_reason == "cancelled"
+    assert "secret" not in str(careless.messages)
+    assert len(ran) == int(guarded is h.AfterToolCallEvent)
+    assert model.requests == []
+    assert guarded.__name__ in caplog.text
