@@ -1,7 +1,7 @@
 """Text that is safe to show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -19,13 +19,14 @@ def brief(text: str, width: int = 100) -> str:
     return line if is_whole else f"{line[: width - 1]}…"
 
 
-def hide_secrets(text: str, secrets: Iterable[str], *, shortest: int = 4) -> str:
-    """Replace each secret in an error's text with stars.
+def hide_secrets(text: str, secrets: Iterable[str] | Mapping[str, str], *, shortest: int = 4) -> str:
+    """Replace each secret in an error's text with stars, or with the placeholder that a mapping gives it.
 
     Those under `shortest` characters stay, because they would match parts of ordinary words. The longest
     go first, so that one secret inside another leaves no piece of it behind.
     """
-    for secret in sorted(secrets, key=len, reverse=True):
+    placeholders = secrets if isinstance(secrets, Mapping) else dict.fromkeys(secrets, "***")
+    for secret in sorted(placeholders, key=len, reverse=True):
         if len(secret) >= shortest:
-            text = text.replace(secret, "***")
+            text = text.replace(secret, placeholders[secret])
     return text

@@ -58,19 +58,20 @@ def text_of(message: Message) -> str:
 
 def result_text(result: Json) -> str:
     """Give a tool result as text, with a placeholder for each image or document."""
-    return "\n".join([_block_text(block) for block in result["content"]])
+    return "\n".join([block_text(block) for block in result["content"]])
 
 
 def transcript(messages: Iterable[Message]) -> str:
     """Give messages as plain text, for a reader that knows nothing of their tools."""
     paragraphs = []
     for message in messages:
-        lines = [_block_text(block) for block in message["content"]]
+        lines = [block_text(block) for block in message["content"]]
         paragraphs.append(f"{message['role']}: " + "\n".join(line for line in lines if line))
     return "\n\n".join(paragraphs)
 
 
-def _block_text(block: Json) -> str:
+def block_text(block: Json) -> str:
+    """Give a block as plain text. Calls, results and media are described in square brackets."""
     if "text" in block:
         return str(block["text"])
     if "json" in block:

@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, last_prompt
-from elsai.core.model import ModelRequest
+from elsai.core.model import ModelRequest, ToolSpec
 from elsai.errors import ModelError
-from elsai.models._anthropic_reply import CONTAINER, MessagesReply
+from elsai.models._anthropic_reply import CONTAINER, MessagesParser
 from elsai.models._history import (
     NO_OUTPUT,
     History,
@@ -21,8 +21,9 @@ from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import ANTHROPIC
 
 _VERSION = "2023-06-01"
-_DEFAULT_CAP = 8192
-_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CALL_ID_PATTERN = r"[\w-]+"
+_DEFAULT_MAX_TOKENS = 8192
+_CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
 
 
 class AnthropicModel(HttpModel):
@@ -31,40 +32,60 @@ class AnthropicModel(HttpModel):
     Thinking and server tools are request fields: `params={"thinking": ..., "tools": [...]}`.
     """
 
-    _own_fields = ("model", "messages", "stream", "system")
+    _reserved_fields = ("model", "messages", "stream", "system")
 
     def __init__(self, model_id: str, *, cache: bool = True, **options: Unpack[HttpOptions]) -> None:
         super().__init__("anthropic", model_id, **options)
         self._cache = cache and "cache_control" not in self._params
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        history = History(request, self._name, r"[\w-]+")
-        messages, cached = _messages(history), _CACHED if self._cache else {}
-        if messages and messages[-1]["role"] == "user":
-            messages[-1]["content"][-1] |= cached
-        tools = [
-            {"name": t.name, "description": t.description, "input_schema": t.input_schema}
-            for t in request.tools
-        ]
-        prompt = request.system_prompt or ""
+        """Make one call, and yield its deltas and last its `ModelResponse`."""
+        history = History(request, self.log_name, _CALL_ID_PATTERN)
+        messages = _messages(history)
+        if self._cache and messages and messages[-1]["role"] == "user":
+            messages[-1]["content"][-1] |= _CACHE_CONTROL
+        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
         body = {
             "model": self.model_id,
-            "max_tokens": self._max_tokens
-            or _DEFAULT_CAP + (self._params.get("thinking") or {}).get("budget_tokens", 0),
-            "system": [{"type": "text", "text": prompt, **cached}] if prompt.strip() else None,
+            "max_tokens": self._max_tokens or self._default_max_tokens(),
+            "system": self._system(request.system_prompt or ""),
             "messages": messages,
-            "tools": [*tools, *self._params.get("tools", ())] or None,
-            "container": _container(history),
+            "tools": tools or None,
+            "container": _container_id(history),
             "stream": True,
         }
-        unable = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
-        return self._exchange(body, MessagesReply(history), without="thinking" * unable)
+        skip_thinking = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
+        return self._exchange(body, MessagesParser(history), skip_param="thinking" if skip_thinking else None)
 
-    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
+    def _default_max_tokens(self) -> Any:
+        """Give a cap that leaves room for an answer after the thinking budget, which counts against it."""
+        thinking = self._params.get("thinking") or {}
+        return _DEFAULT_MAX_TOKENS + thinking.get("budget_tokens", 0)
+
+    def _system(self, prompt: str) -> list[dict[str, Any]] | None:
+        if not prompt.strip():
+            return None
+        block = _text(prompt)
+        if self._cache:
+            block |= _CACHE_CONTROL
+        return [block]
+
+    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
         key = ANTHROPIC.key(self._api_key, self._base_url)
         base = ANTHROPIC.base_url(self._base_url)
         url = join_url(base, "/messages" if base.endswith("/v1") else "/v1/messages")
-        return url, {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+        headers = {"anthropic-version": _VERSION}
+        if key:
+            headers["x-api-key"] = key
+        return url, headers
+
+
+def _tool(spec: ToolSpec) -> dict[str, Any]:
+    return {"name": spec.name, "description": spec.description, "input_schema": spec.input_schema}
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
 
 
 def _is_result(block: Json) -> bool:
@@ -75,71 +96,110 @@ def _is_thought(block: Json) -> bool:
     return bool(block["type"].endswith("thinking"))
 
 
-def _container(history: History) -> str | None:
-    """The one that this turn uses. Those of earlier turns may have expired."""
+def _container_id(history: History) -> str | None:
+    """Give the id of the container that this turn uses. Those of earlier turns may have expired."""
     messages = history.request.messages
     for message in reversed(messages[last_prompt(messages) :]):
-        for block in message["content"][-1:]:
-            if block.keys() == {"provider"} and (own := history.own(block)) and own["type"] == CONTAINER:
-                return str(own["id"])
+        if not message["content"]:
+            continue
+        last_block = message["content"][-1]
+        if last_block.keys() != {"provider"}:
+            continue
+        data = history.provider_data(last_block)
+        if data and data["type"] == CONTAINER:
+            return str(data["id"])
     return None
 
 
 def _messages(history: History) -> list[dict[str, Any]]:
+    """Give the history in the service's form: roles alternate, and no message is empty."""
     wire: list[dict[str, Any]] = []
-    prompt, settled = last_prompt(history.request.messages), 0
+    prompt_index = last_prompt(history.request.messages)
+    turn_start = 0  # in `wire`, just after the last prompt
     for position, message in enumerate(history):
-        blocks = [part for block in message["content"] if (part := _block(block, history)) is not None]
+        blocks = _blocks(message["content"], history)
         while blocks and _is_thought(blocks[-1]):  # a reply that was cut short; it is refused
             blocks.pop()
-        blocks.sort(key=lambda block: block["type"] != "tool_result")
+        blocks.sort(key=_is_result, reverse=True)  # results go first, and the sort is stable
+
         if wire and wire[-1]["role"] == message["role"]:
             wire[-1]["content"] += blocks
         elif blocks or not wire:
-            wire.append({"role": message["role"], "content": blocks or [{"type": "text", "text": NO_OUTPUT}]})
-        settled = len(wire) if position == prompt else settled
-    _drop_unanswered_server_calls(wire, settled)
-    if wire and wire[-1]["role"] == "assistant" and (last := wire[-1]["content"][-1])["type"] == "text":
-        last["text"] = last["text"].rstrip()
+            wire.append({"role": message["role"], "content": blocks or [_text(NO_OUTPUT)]})
+        if position == prompt_index:
+            turn_start = len(wire)
+    _drop_unanswered_server_calls(wire, turn_start)
+    _strip_final_whitespace(wire)
     return wire
 
 
-def _drop_unanswered_server_calls(wire: list[dict[str, Any]], settled: int) -> None:
-    """A paused turn that was never continued leaves one, and the service refuses it from then on."""
-    answered = {block.get("tool_use_id") for message in wire for block in message["content"]}
-    for message in wire[:settled]:
-        kept = [b for b in message["content"] if not b["type"].endswith("_tool_use") or b["id"] in answered]
-        message["content"] = kept or [{"type": "text", "text": NO_OUTPUT}]
+def _drop_unanswered_server_calls(wire: list[dict[str, Any]], turn_start: int) -> None:
+    """Remove earlier turns' calls to server tools that have no result.
+
+    A paused turn that was never continued leaves one, and the service refuses it from then on.
+    """
+    answered_ids = {block.get("tool_use_id") for message in wire for block in message["content"]}
+
+    def is_unanswered(block: Json) -> bool:
+        is_server_call = block["type"].endswith("_tool_use")
+        return is_server_call and block["id"] not in answered_ids
+
+    for message in wire[:turn_start]:
+        kept = [block for block in message["content"] if not is_unanswered(block)]
+        message["content"] = kept or [_text(NO_OUTPUT)]
+
+
+def _strip_final_whitespace(wire: list[dict[str, Any]]) -> None:
+    """Strip the end of an assistant message that the model is to go on from."""
+    if wire and wire[-1]["role"] == "assistant":
+        last_block = wire[-1]["content"][-1]
+        if last_block["type"] == "text":
+            last_block["text"] = last_block["text"].rstrip()
+
+
+def _blocks(content: list[Json], history: History) -> list[dict[str, Any]]:
+    converted = [_block(block, history) for block in content]
+    return [block for block in converted if block is not None]
 
 
 def _block(block: Json, history: History) -> dict[str, Any] | None:
-    own = history.own(block) if "provider" in block else None
+    """Give a block in the service's form, or `None` if it cannot be sent."""
+    data = history.provider_data(block)
     if "text" in block:
-        return {"type": "text", "text": block["text"], **(own or {})} if block["text"].strip() else None
+        if not block["text"].strip():
+            return None
+        return _text(block["text"]) | (data or {})
     if use := block.get("toolUse"):
         call = {"id": history.call_id(block), "name": tool_name(use), "input": use["input"]}
-        return {"type": "tool_use", **call, **(own or {})}
+        return {"type": "tool_use", **call, **(data or {})}
     if result := block.get("toolResult"):
-        parts = [part for inner in result["content"] if (part := _block(inner, history)) is not None]
+        parts = _blocks(result["content"], history)
         return {
             "type": "tool_result",
             "tool_use_id": history.result_id(result),
-            "content": parts or [{"type": "text", "text": NO_OUTPUT}],
+            "content": parts or [_text(NO_OUTPUT)],
             "is_error": result.get("status") == "error",
         }
     if image := block.get("image"):
         return {"type": "image", "source": _source(image)}
     if document := block.get("document"):
-        if (text := document_text(document)) is not None:
-            return {"type": "text", "text": text}
-        if document["format"].lower() != "pdf":
-            raise ModelError(f"Anthropic reads PDF and text documents, not {file_name(document)}.")
-        return {"type": "document", "source": _source(document), "title": file_name(document)}
+        return _document(document)
     if "json" in block:
-        return {"type": "text", "text": to_json(block["json"])}
-    if own is not None and own["type"] == "thinking":
-        return {**own, "thinking": block["reasoning"]}
-    return None if own is None or own["type"] == CONTAINER else dict(own)
+        return _text(to_json(block["json"]))
+    if data is None or data["type"] == CONTAINER:
+        return None
+    if data["type"] == "thinking":
+        return {**data, "thinking": block["reasoning"]}
+    return dict(data)
+
+
+def _document(document: Json) -> dict[str, Any]:
+    text = document_text(document)
+    if text is not None:
+        return _text(text)
+    if document["format"].lower() != "pdf":
+        raise ModelError(f"Anthropic reads PDF and text documents, not {file_name(document)}.")
+    return {"type": "document", "source": _source(document), "title": file_name(document)}
 
 
 def _source(media: Json) -> dict[str, str]:

@@ -7,26 +7,45 @@ travel on elsai's own connections, so botocore never retries, and a cancel close
 import json
 import os
 import re
-import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, Unpack
 from urllib.parse import quote
 
-from elsai._threads import in_new_thread
-from elsai.core.messages import MEDIA, Json, result_text, transcript
-from elsai.core.model import ModelRequest
+from attrs import frozen
+
+from elsai._threads import ForkSafeLock, in_new_thread
+from elsai.core.messages import MEDIA, Json, block_text, result_text
+from elsai.core.model import ModelRequest, ToolSpec
 from elsai.errors import ConfigError, ModelTransientError, missing_extra_error
-from elsai.models._bedrock_reply import ConverseReply
+from elsai.models._bedrock_reply import ConverseParser
 from elsai.models._classify import classify
-from elsai.models._history import NO_OUTPUT, NO_REPLY, History, must_not_think, tool_name
+from elsai.models._history import (
+    NO_OUTPUT,
+    NO_REPLY,
+    History,
+    attachments,
+    must_not_think,
+    tool_name,
+    with_status,
+)
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import checked_key
 
-_EXTRA = "additionalModelRequestFields"
+_CALL_ID_PATTERN = r"[\w-]{1,64}"
+_MODEL_FIELDS = "additionalModelRequestFields"
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _FORMATS = {"jpg": "jpeg", "text": "txt", "json": "txt", "xml": "txt", "yaml": "txt", "tsv": "txt"}
+
+
+@frozen
+class _Aws:
+    """Where requests go, and the botocore session that finds their credentials."""
+
+    endpoint: str
+    region: str
+    session: Any
 
 
 class BedrockModel(HttpModel):
@@ -35,7 +54,7 @@ class BedrockModel(HttpModel):
     `cache` adds cache points, which only some models accept.
     """
 
-    _own_fields = ("messages", "system", "toolConfig", "tools")
+    _reserved_fields = ("messages", "system", "toolConfig", "tools")
 
     def __init__(
         self,
@@ -50,107 +69,67 @@ class BedrockModel(HttpModel):
         if self._max_tokens is not None:
             inference = {"maxTokens": self._max_tokens, **self._params.get("inferenceConfig", {})}
             self._params = {**self._params, "inferenceConfig": inference}
-        self._region, self._profile, self._cache = region, profile, cache
+        self._region = region
+        self._profile = profile
+        self._cache = cache
         self._rich_results = re.search(r"claude|amazon\.nova", model_id) is not None
-        self._lock = threading.Lock()
-        self._aws: tuple[str, str, Any] | None = None
+        self._lock = ForkSafeLock()
+        self._aws: _Aws | None = None
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        """Make one call, and yield its deltas and last its `ModelResponse`."""
         if find_spec("botocore") is None:
             raise missing_extra_error("bedrock", "BedrockModel")
-        history = History(request, self._name, r"[\w-]{1,64}")
-        messages, cached = self._messages(history), [_CACHE_POINT] * self._cache
-        if messages and cached:
+        history = History(request, self.log_name, _CALL_ID_PATTERN)
+        messages = _MessageEncoder(history, rich_results=self._rich_results).encode()
+        if self._cache and messages:
             _add_cache_point(messages[-1]["content"])
-        tools = [
-            {
-                "toolSpec": {
-                    "name": t.name,
-                    "description": t.description or t.name,
-                    "inputSchema": {"json": t.input_schema},
-                }
-            }
-            for t in request.tools
-        ]
-        prompt = request.system_prompt or ""
-        body: dict[str, Any] = {
+        tools = [_tool(spec) for spec in request.tools]
+        body = {
             "messages": messages,
-            "system": [{"text": prompt}, *cached] if prompt.strip() else None,
+            "system": self._system(request.system_prompt or ""),
             "toolConfig": {"tools": tools} if tools else None,
+            _MODEL_FIELDS: self._model_fields(messages),
         }
-        extra = body[_EXTRA] = dict(self._params.get(_EXTRA) or {}) or None
-        if extra and must_not_think(
-            extra.get("thinking"), messages, lambda b: "toolResult" in b, lambda b: "reasoningContent" in b
-        ):
-            del extra["thinking"]
-        return self._exchange(body, ConverseReply(history), without=_EXTRA)
+        return self._exchange(body, ConverseParser(history), skip_param=_MODEL_FIELDS)
 
-    def _messages(self, history: History) -> list[dict[str, Any]]:
-        wire: list[dict[str, Any]] = []
-        names: set[str] = set()
-        for message in history:
-            blocks = [part for block in message["content"] for part in self._parts(block, history, names)]
-            while blocks and "reasoningContent" in blocks[-1]:  # a reply that was cut short; it is refused
-                blocks.pop()
-            results = [block for block in blocks if "toolResult" in block]
-            _append(wire, message["role"], results)
-            rest = [block for block in blocks if "toolResult" not in block]
-            if any("document" in block for block in rest) and not any("text" in block for block in rest):
-                rest.append({"text": "(attached)"})
-            if rest and wire and message["role"] == "user" and "toolResult" in wire[-1]["content"][-1]:
-                _append(wire, "assistant", [{"text": NO_REPLY}])  # some models refuse text beside results
-            _append(wire, message["role"], rest or ([] if wire else [{"text": NO_OUTPUT}]))
-        return wire
+    def _system(self, prompt: str) -> list[dict[str, Any]] | None:
+        if not prompt.strip():
+            return None
+        blocks: list[dict[str, Any]] = [{"text": prompt}]
+        if self._cache:
+            blocks.append(_CACHE_POINT)
+        return blocks
 
-    def _parts(self, block: Json, history: History, names: set[str]) -> list[dict[str, Any]]:
-        if "text" in block:
-            return [{"text": block["text"]}] if block["text"].strip() else []
-        about_a_call = "toolUse" in block or "toolResult" in block
-        if about_a_call and not history.request.tools:  # Bedrock would refuse it as a block
-            return [{"text": transcript([{"role": "", "content": [block]}]).removeprefix(": ")}]
-        if use := block.get("toolUse"):
-            name = tool_name(use)
-            return [{"toolUse": {"toolUseId": history.call_id(block), "name": name, "input": use["input"]}}]
-        if result := block.get("toolResult"):
-            return self._result(result, history, names)
-        if kind := next((kind for kind in MEDIA if kind in block), None):
-            given = block[kind]["format"].lower()
-            media = {"format": _FORMATS.get(given, given), "source": block[kind]["source"]}
-            return [
-                {kind: media | ({"name": _unique_name(block[kind], names)} if kind == "document" else {})}
-            ]
-        own = history.own(block)
-        if own is not None and "signature" in own:
-            return [{"reasoningContent": {"reasoningText": {"text": block["reasoning"], **own}}}]
-        return [] if own is None else [{"reasoningContent": own}]
+    def _model_fields(self, messages: list[dict[str, Any]]) -> dict[str, Any] | None:
+        """Give the user's fields for the model itself, without `thinking` where it would be refused."""
+        fields = dict(self._params.get(_MODEL_FIELDS) or {})
+        if not fields:
+            return None
+        if must_not_think(fields.get("thinking"), messages, _is_result, _is_thought):
+            del fields["thinking"]
+        return fields
 
-    def _result(self, result: Json, history: History, names: set[str]) -> list[dict[str, Any]]:
-        status, text = result.get("status", "success"), result_text(result).strip() or NO_OUTPUT
-        attached = [block for block in result["content"] if not block.keys().isdisjoint(MEDIA)]
-        media = [part for block in attached for part in self._parts(block, history, names)]
-        wire: dict[str, Any] = {"toolUseId": history.result_id(result)}
-        if self._rich_results:
-            return [{"toolResult": wire | {"content": [{"text": text}, *media], "status": status}}]
-        return [
-            {"toolResult": wire | {"content": [{"text": "Error: " * (status == "error") + text}]}},
-            *media,
-        ]
-
-    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
+    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
+        # Finding credentials can hang on the network or a helper program, and must then hold up no pool.
         return await in_new_thread(partial(self._sign, body), "elsai-aws-credentials")
 
     def _sign(self, body: bytes) -> tuple[str, dict[str, str]]:
+        """Give the URL, and the headers that hold a Bedrock key or a signature of the body. This blocks."""
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
         from botocore.exceptions import ConnectionError as Unreachable
 
-        key = self._api_key or (None if self._base_url else os.environ.get("AWS_BEARER_TOKEN_BEDROCK"))
+        key = self._bedrock_key()
         try:
             with self._lock:
-                endpoint, region, session = self._aws = self._aws or self._find_endpoint()
-                credentials = None if key else session.get_credentials()
-            url = join_url(endpoint.rstrip("/"), f"/model/{quote(self.model_id, safe='')}/converse-stream")
+                if self._aws is None:
+                    self._aws = self._find_aws()
+                aws = self._aws
+                credentials = None if key else aws.session.get_credentials()
+            path = f"/model/{quote(self.model_id, safe='')}/converse-stream"
+            url = join_url(aws.endpoint.rstrip("/"), path)
             if key:
                 return url, {"authorization": f"Bearer {checked_key(key)}"}
             if credentials is None:
@@ -159,14 +138,21 @@ class BedrockModel(HttpModel):
                     "AWS_SECRET_ACCESS_KEY, or AWS_BEARER_TOKEN_BEDROCK."
                 )
             request = AWSRequest("POST", url, {"content-type": "application/json"}, body)
-            SigV4Auth(credentials.get_frozen_credentials(), "bedrock", region).add_auth(request)
+            SigV4Auth(credentials.get_frozen_credentials(), "bedrock", aws.region).add_auth(request)
         except (Unreachable, HTTPClientError) as error:
             raise ModelTransientError(f"AWS's credentials could not be fetched: {error}") from None
         except (BotoCoreError, ClientError) as error:
             raise ConfigError(f"AWS is not set up: {error}") from None
         return url, {name.lower(): value for name, value in request.headers.items()}
 
-    def _find_endpoint(self) -> tuple[str, str, Any]:
+    def _bedrock_key(self) -> str | None:
+        """Give the Bedrock key, if there is one. The environment's never goes to a `base_url`."""
+        if self._api_key:
+            return self._api_key
+        return None if self._base_url else os.environ.get("AWS_BEARER_TOKEN_BEDROCK")
+
+    def _find_aws(self) -> _Aws:
+        """Read AWS's configuration for the region and the endpoint. This blocks."""
         from botocore import UNSIGNED
         from botocore.config import Config
         from botocore.session import Session
@@ -175,14 +161,13 @@ class BedrockModel(HttpModel):
         region = self._region or os.environ.get("AWS_REGION") or session.get_config_variable("region")
         if not region:
             raise ConfigError("There is no AWS region. Set AWS_REGION, or pass region.")
-        unsigned = Config(signature_version=UNSIGNED)
-        endpoint = (
-            self._base_url
-            or session.create_client("bedrock-runtime", region, config=unsigned).meta.endpoint_url
-        )
-        return endpoint, region, session
+        if self._base_url:
+            return _Aws(self._base_url, region, session)
+        client = session.create_client("bedrock-runtime", region, config=Config(signature_version=UNSIGNED))
+        return _Aws(client.meta.endpoint_url, region, session)
 
     async def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
+        """Yield the type and the payload of each event in AWS's binary stream, and raise its errors."""
         from botocore.eventstream import EventStreamBuffer, ParserError
 
         buffer = EventStreamBuffer()
@@ -190,7 +175,8 @@ class BedrockModel(HttpModel):
             async for chunk in chunks:
                 buffer.add_data(chunk)
                 for frame in buffer:
-                    headers, payload = frame.headers, json.loads(frame.payload or b"{}")
+                    headers = frame.headers
+                    payload = json.loads(frame.payload or b"{}")
                     if headers.get(":message-type", "event") != "event":
                         kind = headers.get(":exception-type") or headers.get(":error-code")
                         raise classify({"message": headers.get(":error-message"), **payload, "type": kind})
@@ -199,27 +185,129 @@ class BedrockModel(HttpModel):
             raise ModelTransientError(f"The stream is damaged: {error}") from None
 
 
+class _MessageEncoder:
+    """Puts one request's history in Bedrock's form.
+
+    `rich_results` says that the model takes a status and attachments inside a tool result.
+    """
+
+    def __init__(self, history: History, *, rich_results: bool) -> None:
+        self._history = history
+        self._rich_results = rich_results
+        self._document_names: set[str] = set()
+        self._wire: list[dict[str, Any]] = []
+
+    def encode(self) -> list[dict[str, Any]]:
+        """Give the messages. Their roles alternate, and none is empty."""
+        for message in self._history:
+            self._add_message(message["role"], self._blocks(message["content"]))
+        return self._wire
+
+    def _add_message(self, role: str, blocks: list[dict[str, Any]]) -> None:
+        """Add a message's tool results, and then the rest of it."""
+        while blocks and _is_thought(blocks[-1]):  # a reply that was cut short; it is refused
+            blocks.pop()
+        self._append(role, [block for block in blocks if _is_result(block)])
+
+        rest = [block for block in blocks if not _is_result(block)]
+        has_document = any("document" in block for block in rest)
+        has_text = any("text" in block for block in rest)
+        if has_document and not has_text:
+            rest.append({"text": "(attached)"})
+        if not rest and not self._wire:
+            rest.append({"text": NO_OUTPUT})
+        if rest and role == "user" and self._ends_with_result():
+            self._append("assistant", [{"text": NO_REPLY}])  # some models refuse text beside results
+        self._append(role, rest)
+
+    def _ends_with_result(self) -> bool:
+        return bool(self._wire) and _is_result(self._wire[-1]["content"][-1])
+
+    def _append(self, role: str, blocks: list[dict[str, Any]]) -> None:
+        """Add blocks to the last message if it has this role, or else as a new message."""
+        if self._wire and self._wire[-1]["role"] == role:
+            self._wire[-1]["content"] += blocks
+        elif blocks:
+            self._wire.append({"role": role, "content": blocks})
+
+    def _blocks(self, content: list[Json]) -> list[dict[str, Any]]:
+        return [converted for block in content for converted in self._convert(block)]
+
+    def _convert(self, block: Json) -> list[dict[str, Any]]:
+        """Give the blocks that stand for one of elsai's. There are none if it cannot be sent."""
+        history = self._history
+        if "text" in block:
+            return [{"text": block["text"]}] if block["text"].strip() else []
+        about_a_call = "toolUse" in block or "toolResult" in block
+        if about_a_call and not history.request.tools:  # Bedrock would refuse it as a block
+            return [{"text": block_text(block)}]
+        if use := block.get("toolUse"):
+            call = {"toolUseId": history.call_id(block), "name": tool_name(use), "input": use["input"]}
+            return [{"toolUse": call}]
+        if result := block.get("toolResult"):
+            return self._result(result)
+        for kind in MEDIA:
+            if kind in block:
+                return [self._media(kind, block[kind])]
+
+        data = history.provider_data(block)
+        if data is None:
+            return []
+        if "signature" in data:
+            return [{"reasoningContent": {"reasoningText": {"text": block["reasoning"], **data}}}]
+        return [{"reasoningContent": data}]
+
+    def _result(self, result: Json) -> list[dict[str, Any]]:
+        """Give a tool result. For a model without rich results, its attachments come after it."""
+        call_id = self._history.result_id(result)
+        text = result_text(result).strip() or NO_OUTPUT
+        media = self._blocks(attachments(result))
+        if self._rich_results:
+            content = [{"text": text}, *media]
+            status = result.get("status", "success")
+            return [{"toolResult": {"toolUseId": call_id, "content": content, "status": status}}]
+        content = [{"text": with_status(result, text)}]
+        return [{"toolResult": {"toolUseId": call_id, "content": content}}, *media]
+
+    def _media(self, kind: str, media: Json) -> dict[str, Any]:
+        extension = media["format"].lower()
+        fields = {"format": _FORMATS.get(extension, extension), "source": media["source"]}
+        if kind == "document":
+            fields["name"] = self._unique_name(media)
+        return {kind: fields}
+
+    def _unique_name(self, document: Json) -> str:
+        """Give a document a name of the characters that Bedrock allows, which no other in the request has."""
+        allowed = re.sub(r"[^A-Za-z0-9()\[\]-]", " ", str(document.get("name", "")))
+        name = " ".join(allowed.split())[:150] or "document"
+        if name in self._document_names:
+            name = f"{name} ({len(self._document_names) + 1})"
+        self._document_names.add(name)
+        return name
+
+
+def _is_result(block: Json) -> bool:
+    return "toolResult" in block
+
+
+def _is_thought(block: Json) -> bool:
+    return "reasoningContent" in block
+
+
+def _tool(spec: ToolSpec) -> dict[str, Any]:
+    return {
+        "toolSpec": {
+            "name": spec.name,
+            "description": spec.description or spec.name,
+            "inputSchema": {"json": spec.input_schema},
+        }
+    }
+
+
 def _add_cache_point(blocks: list[dict[str, Any]]) -> None:
-    """Bedrock refuses one right after any document but a PDF."""
-    end = len(blocks)
-    while end and blocks[end - 1].get("document", {}).get("format", "pdf") != "pdf":
-        end -= 1
-    if end:
-        blocks.insert(end, _CACHE_POINT)
-
-
-def _append(wire: list[dict[str, Any]], role: str, blocks: list[dict[str, Any]]) -> None:
-    if wire and wire[-1]["role"] == role:
-        wire[-1]["content"] += blocks
-    elif blocks:
-        wire.append({"role": role, "content": blocks})
-
-
-def _unique_name(document: Json, names: set[str]) -> str:
-    stem = (
-        " ".join(re.sub(r"[^A-Za-z0-9()\[\]-]", " ", str(document.get("name", ""))).split())[:150]
-        or "document"
-    )
-    name = stem if stem not in names else f"{stem} ({len(names) + 1})"
-    names.add(name)
-    return name
+    """Put a cache point as late as it can go. Bedrock refuses one right after any document but a PDF."""
+    for index in reversed(range(len(blocks))):
+        document = blocks[index].get("document")
+        if document is None or document["format"] == "pdf":
+            blocks.insert(index + 1, _CACHE_POINT)
+            return

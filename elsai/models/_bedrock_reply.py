@@ -9,69 +9,100 @@ from attrs import define, field
 
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
 from elsai.models._history import History
-from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
+from elsai.models._reply import ReplyParser, cut_off_error, join_pieces, stop_reason_of, usage_of
 
 
 @define
 class _Block:
+    """A block of the reply, as much as has arrived."""
+
     call: dict[str, str] | None = None
     pieces: list[str] = field(factory=list)
     signature: str = ""
     redacted: bytes = b""
 
 
-class ConverseReply(Reply):
+class ConverseParser(ReplyParser):
+    """Gathers the events of a ConverseStream."""
+
     def __init__(self, history: History) -> None:
         self._history = history
+        # By index, and by the key that the block has in elsai's messages.
         self._blocks: defaultdict[tuple[int, str], _Block] = defaultdict(_Block)
         self._calls: dict[int, dict[str, str]] = {}
-        self._stop: str | None = None
+        self._stop_reason: str | None = None
         self._usage: dict[str, int] | None = None
 
-    def take(self, frame: Any) -> Iterator[object]:
+    def feed(self, frame: Any) -> Iterator[object]:
+        """Take in an event's type and payload, and yield the deltas in it."""
         kind, event = frame
-        index, delta = event.get("contentBlockIndex", 0), event.get("delta", {})
-        if kind == "contentBlockStart" and (use := event["start"].get("toolUse")):
-            if use.get("type") != "server_tool_use":  # which the service runs itself
-                self._calls[index] = {"toolUseId": use["toolUseId"], "name": use["name"]}
-                self._blocks[index, "toolUse"].call = self._calls[index]
-                yield ToolUseDelta(use["toolUseId"], use["name"])
+        index = event.get("contentBlockIndex", 0)
+        delta = event.get("delta", {})
+        if kind == "contentBlockStart" and event["start"].get("toolUse"):
+            yield from self._start_call(index, event["start"]["toolUse"])
         elif text := delta.get("text"):
             self._blocks[index, "text"].pieces.append(text)
             yield TextDelta(text)
-        elif (use := delta.get("toolUse")) and (call := self._calls.get(index)):
-            self._blocks[index, "toolUse"].pieces.append(use["input"])
-            yield ToolUseDelta(call["toolUseId"], call["name"], use["input"])
+        elif delta.get("toolUse") and index in self._calls:
+            yield self._add_arguments(index, delta["toolUse"]["input"])
         elif thought := delta.get("reasoningContent"):
-            block = self._blocks[index, "reasoning"]
-            block.signature += thought.get("signature", "")
-            block.redacted += b64decode(thought.get("redactedContent", ""))
-            if text := thought.get("text"):
-                block.pieces.append(text)
-                yield ReasoningDelta(text)
+            yield from self._add_reasoning(index, thought)
         elif kind == "messageStop":
-            self._stop = event["stopReason"]
+            self._stop_reason = event["stopReason"]
         elif kind == "metadata":
             self._usage = event.get("usage", {})
-        self.ended = self._stop is not None and self._usage is not None
+        self.ended = self._stop_reason is not None and self._usage is not None
+
+    def _start_call(self, index: int, use: dict[str, Any]) -> Iterator[object]:
+        if use.get("type") == "server_tool_use":  # which the service runs itself
+            return
+        call = {"toolUseId": use["toolUseId"], "name": use["name"]}
+        self._calls[index] = call
+        self._blocks[index, "toolUse"].call = call
+        yield ToolUseDelta(call["toolUseId"], call["name"])
+
+    def _add_arguments(self, index: int, arguments: str) -> ToolUseDelta:
+        self._blocks[index, "toolUse"].pieces.append(arguments)
+        call = self._calls[index]
+        return ToolUseDelta(call["toolUseId"], call["name"], arguments)
+
+    def _add_reasoning(self, index: int, thought: dict[str, Any]) -> Iterator[object]:
+        block = self._blocks[index, "reasoning"]
+        block.signature += thought.get("signature", "")
+        block.redacted += b64decode(thought.get("redactedContent", ""))
+        if text := thought.get("text"):
+            block.pieces.append(text)
+            yield ReasoningDelta(text)
 
     def finish(self) -> ModelResponse:
-        if self._stop is None:
-            raise ended_early()
-        content = [self._content(kind, block) for (_, kind), block in self._blocks.items()]
-        counts = self._usage or {}
-        cached, written = counts.get("cacheReadInputTokens", 0), counts.get("cacheWriteInputTokens", 0)
-        read = counts.get("inputTokens", 0) + cached + written
-        usage = usage_of(read, counts.get("outputTokens"), None, cached, written)
+        """Give the whole reply. It is whole once its stop reason has come, even without its usage."""
+        if self._stop_reason is None:
+            raise cut_off_error()
+        content = [self._content_block(kind, block) for (_, kind), block in self._blocks.items()]
+        usage = self._total_usage()
         message = {"role": "assistant", "content": content}
-        return ModelResponse(message, stop_reason_of(self._stop, content), usage)
+        return ModelResponse(message, stop_reason_of(self._stop_reason, content), usage)
 
-    def _content(self, kind: str, block: _Block) -> dict[str, Any]:
-        text = joined(block.pieces)
+    def _total_usage(self) -> dict[str, int]:
+        counts = self._usage or {}
+        cache_reads = counts.get("cacheReadInputTokens", 0)
+        cache_writes = counts.get("cacheWriteInputTokens", 0)
+        return usage_of(
+            input_tokens=counts.get("inputTokens", 0) + cache_reads + cache_writes,
+            output_tokens=counts.get("outputTokens"),
+            cache_reads=cache_reads,
+            cache_writes=cache_writes,
+        )
+
+    def _content_block(self, kind: str, block: _Block) -> dict[str, Any]:
+        """Give a finished block in elsai's form."""
+        text = join_pieces(block.pieces)
         if block.call is not None:
             return self._history.call_block({**block.call, "input": text})
-        if not (block.signature or block.redacted):
+        if block.redacted:
+            data = {"redactedContent": b64encode(block.redacted).decode()}
+        elif block.signature:
+            data = {"signature": block.signature}
+        else:
             return {kind: text}
-        redacted = b64encode(block.redacted).decode()
-        data = {"redactedContent": redacted} if redacted else {"signature": block.signature}
-        return {kind: text, "provider": self._history.slot(data, signed=True)}
+        return {kind: text, "provider": self._history.provider_slot(data, signed=True)}

@@ -13,6 +13,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from attrs import frozen
+
 from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, ModelTransientError
 
 _QUOTA_CODES = {
@@ -46,7 +48,7 @@ _OVERFLOW_CODES = {
 }
 # A malformed call is the luck of one sample, so it is worth another.
 _TRANSIENT_CODES = {"modelstreamerrorexception", "output_parse_failed", "overloaded_error", "tool_use_failed"}
-# After HTTP 200 there is no status to go by, and a fault is passing unless it has one of these in a code.
+# After HTTP 200 there is no status to go by, and a fault is transient unless it has one of these in a code.
 _FATAL_CODE = re.compile(
     "invalid|auth|permission|denied|not_?found|validation|policy|filter|bad_?request|unsupported|image"
 )
@@ -66,78 +68,159 @@ _OVERFLOW_WORDS = re.compile(
     r"|maximum allowed input length|range of input length should be|prompt (too long|exceeds max length)"
     r"|context window exceed"
 )
+_DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
 _CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
 
 
-def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
-    """`status` is `None` for an error that arrived inside a stream."""
-    headers, error = headers or {}, _unwrap(body)
-    codes, message = _codes(error, headers), _message(error)
-    status = status or next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
-    details = json.dumps(error.get("details"))
-    hint = _wait_hint(headers, details)
-    label = " ".join(dict.fromkeys([f"HTTP {status}"] * bool(status) + [c for c in codes if not c.isdigit()]))
-    text = f"{message:.2000} ({label})" if label else message[:2000]
-    words, known = message.lower(), set(codes)
-    if "#token-limit" in words:  # DashScope calls its limit for a minute a quota, and only this link tells
-        known.discard("insufficient_quota")
+@frozen
+class _ServiceError:
+    """What a service said about an error, gathered from wherever it put each part."""
 
-    throttled = status in (429, 498) or (status == 402 and hint is not None) or bool(known & _THROTTLE_CODES)
-    daily = re.search(r'"quotaId": "[^"]*PerDay', details) or (
-        "throttlingexception" in known and "per day" in words
+    status: int | None
+    codes: list[str]
+    message: str
+    details: str  # as JSON text
+    retry_after: float | None
+    should_retry: str | None  # the x-should-retry header
+
+    @property
+    def text(self) -> str:
+        """The message, with the status and the codes after it."""
+        labels = [f"HTTP {self.status}"] if self.status else []
+        labels += [code for code in self.codes if not code.isdigit()]
+        label = " ".join(dict.fromkeys(labels))
+        message = self.message[:2000]
+        return f"{message} ({label})" if label else message
+
+    @property
+    def words(self) -> str:
+        """The message in lower case, to be searched."""
+        return self.message.lower()
+
+
+def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
+    """Give the exception for a service's error. `status` is `None` for one that arrived inside a stream."""
+    error = _read_error(body, status, headers or {})
+    if _is_spent_quota(error):
+        return ModelError(f"The quota or credit is spent: {error.text}")
+
+    throttled = _is_throttled(error)
+    if throttled and "request too large" in error.words:
+        return ContextOverflowError(error.text)
+    out_of_capacity = "service tier capacity exceeded" in error.words
+    if (throttled or out_of_capacity) and error.should_retry != "false":
+        return ModelThrottledError(error.text, retry_after=error.retry_after)
+
+    if _is_overflow(error):
+        return ModelError(error.text) if _cap_fills_window(error) else ContextOverflowError(error.text)
+    if _is_transient(error):
+        return ModelTransientError(error.text, retry_after=error.retry_after)
+    return ModelError(error.text)
+
+
+def _is_spent_quota(error: _ServiceError) -> bool:
+    """Whether credit or a long-term allowance is used up, so that a short wait would not help."""
+    quota_codes = _QUOTA_CODES.intersection(error.codes)
+    if "#token-limit" in error.words:
+        # DashScope calls its limit for a minute a quota, and only this link tells.
+        quota_codes.discard("insufficient_quota")
+    if quota_codes or _QUOTA_WORDS.search(error.words) or _DAILY_QUOTA.search(error.details):
+        return True
+    throttled_for_the_day = "throttlingexception" in error.codes and "per day" in error.words
+    needs_payment = error.status == 402 and error.retry_after is None
+    return throttled_for_the_day or needs_payment
+
+
+def _is_throttled(error: _ServiceError) -> bool:
+    if error.status in (429, 498) or _THROTTLE_CODES.intersection(error.codes):
+        return True
+    return error.status == 402 and error.retry_after is not None
+
+
+def _is_overflow(error: _ServiceError) -> bool:
+    if error.status == 413 or _OVERFLOW_CODES.intersection(error.codes):
+        return True
+    return _OVERFLOW_WORDS.search(error.words) is not None
+
+
+def _cap_fills_window(error: _ServiceError) -> bool:
+    """Whether `max_tokens` alone fills the context window, so that no history is short enough."""
+    sizes = _CAP_AND_WINDOW.search(error.words)
+    if sizes is None:
+        return False
+    cap, window = sizes.groups()
+    return int(cap) >= int(window)
+
+
+def _is_transient(error: _ServiceError) -> bool:
+    """Whether another try may succeed. The server's own advice comes first."""
+    if error.should_retry in ("true", "false"):
+        return error.should_retry == "true"
+    if error.should_retry is None and _TRANSIENT_CODES.intersection(error.codes):
+        return True
+    if error.status is None:
+        return not any(_FATAL_CODE.search(code) for code in error.codes)
+    return error.status in (408, 409) or error.status >= 500
+
+
+def _read_error(body: Any, status: int | None, headers: Mapping[str, str]) -> _ServiceError:
+    error = _unwrap(body)
+    codes = _codes(error, headers)
+    details = json.dumps(error.get("details"))
+    return _ServiceError(
+        status=status or _status_among(codes),
+        codes=codes,
+        message=_message(error),
+        details=details,
+        retry_after=_retry_after(headers, details),
+        should_retry=headers.get("x-should-retry"),
     )
-    if known & _QUOTA_CODES or daily or _QUOTA_WORDS.search(words) or (status == 402 and hint is None):
-        return ModelError(f"The quota or credit is spent: {text}")
-    if throttled and "request too large" in words:
-        return ContextOverflowError(text)
-    should_retry = headers.get("x-should-retry")
-    if (throttled or "service tier capacity exceeded" in words) and should_retry != "false":
-        return ModelThrottledError(text, retry_after=hint)
-    if known & _OVERFLOW_CODES or status == 413 or _OVERFLOW_WORDS.search(words):
-        sizes = _CAP_AND_WINDOW.search(words)  # no history is short enough for a cap that fills the window
-        return ModelError(text) if sizes and int(sizes[1]) >= int(sizes[2]) else ContextOverflowError(text)
-    if should_retry in ("true", "false"):
-        passing = should_retry == "true"
-    elif status is None:
-        passing = not any(map(_FATAL_CODE.search, codes))
-    else:
-        passing = status in (408, 409) or status >= 500
-    if passing or (known & _TRANSIENT_CODES and should_retry is None):
-        return ModelTransientError(text, retry_after=hint)
-    return ModelError(text)
 
 
 def _unwrap(body: Any) -> dict[str, Any]:
+    """Find the error's own fields in a body, which may be text, or wrap them in a list or an "error" key."""
     if isinstance(body, list) and body:
         body = body[0]
     if not isinstance(body, dict):
         return {"message": " ".join(str(body or "").split())}
     error = body.get("error")
     if isinstance(error, str):
-        return {**body, "message": f"{error}: {body['message']}" if body.get("message") else error}
+        message = f"{error}: {body['message']}" if body.get("message") else error
+        return {**body, "message": message}
     return error if isinstance(error, dict) and error else body
 
 
 def _codes(error: dict[str, Any], headers: Mapping[str, str]) -> list[str]:
+    """List an error's codes in lower case, from every place where a service puts one."""
+    candidates = [error.get(key) for key in ("code", "type", "status", "status_code")]
     details = error.get("details")
-    found = [error.get(key) for key in ("code", "type", "status", "status_code")]
-    found += [details.get("error_code")] if isinstance(details, dict) else []
-    found += [headers.get("x-amzn-errortype", "").partition(":")[0]]
-    return [
-        str(code).lower()[:100] for code in found if isinstance(code, str | int) and code not in ("", "error")
-    ]
+    if isinstance(details, dict):
+        candidates.append(details.get("error_code"))
+    candidates.append(headers.get("x-amzn-errortype", "").partition(":")[0])
+    codes = [code for code in candidates if isinstance(code, str | int) and code not in ("", "error")]
+    return [str(code).lower()[:100] for code in codes]
+
+
+def _status_among(codes: list[str]) -> int | None:
+    """Give the first code that is an HTTP error status. An error inside a stream may carry one that way."""
+    for code in codes:
+        if re.fullmatch("[45][0-9][0-9]", code):
+            return int(code)
+    return None
 
 
 def _message(error: dict[str, Any]) -> str:
+    """Give an error's message, and after it that of the provider behind a gateway."""
+    own = error.get("message") or error.get("Message") or error.get("detail")
     metadata = error.get("metadata")
     upstream = metadata.get("raw") if isinstance(metadata, dict) else None
-    parts = (error.get("message") or error.get("Message") or error.get("detail"), upstream)
-    texts = [part if isinstance(part, str) else json.dumps(part) for part in parts if part]
+    parts = [part for part in (own, upstream) if part]
+    texts = [part if isinstance(part, str) else json.dumps(part) for part in parts]
     return ": ".join(texts) or "The service gave no reason."
 
 
-def _wait_hint(headers: Mapping[str, str], details: str) -> float | None:
-    """The longest wait that the server asks for, since it may give several."""
+def _retry_after(headers: Mapping[str, str], details: str) -> float | None:
+    """Give the longest wait that the server asks for, in seconds, since it may give several."""
     hints = [float(delay) for delay in re.findall(r'"retryDelay": "(\d+(?:\.\d+)?)s"', details)]
     with suppress(KeyError, ValueError):
         hints.append(float(headers["retry-after-ms"]) / 1000)
@@ -145,4 +228,5 @@ def _wait_hint(headers: Mapping[str, str], details: str) -> float | None:
         hints.append(float(headers["retry-after"]))
     with suppress(KeyError, ValueError, OverflowError):
         hints.append(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return max((max(hint, 0) for hint in hints if math.isfinite(hint)), default=None)
+    waits = [max(hint, 0) for hint in hints if math.isfinite(hint)]
+    return max(waits, default=None)

@@ -14,64 +14,96 @@ from typing import Any
 
 import msgspec
 
-from elsai.core.messages import Json, Message
+from elsai.core.messages import MEDIA, Json, Message
 from elsai.core.model import ModelRequest
 
 _TEXT_FORMATS = frozenset({"txt", "text", "md", "csv", "tsv", "html", "json", "xml", "yaml"})
+_MEDIA_TYPES = {"webp": "image/webp", "jpg": "image/jpeg"}
 NO_REPLY = "(no reply)"  # for services that forbid a user's text right after tool results
 NO_OUTPUT = "(no output)"
 
 
 class History:
-    def __init__(self, request: ModelRequest, origin: str, call_id: str) -> None:
-        self.request, self._origin, self._valid_id = request, origin, re.compile(call_id, re.ASCII)
-        self._ids: dict[str, str] = {}
-        self._used: set[str] = set()
-        self._position = self._hashed = 0
+    """One request's messages, as the model named `origin` may be sent them.
+
+    It keeps its place while it is iterated, because both a signature and a call's id depend on what came
+    before. So ask about a block only while its message is the current one.
+    """
+
+    def __init__(self, request: ModelRequest, origin: str, call_id_pattern: str) -> None:
+        self.request = request
+        self._origin = origin
+        self._valid_id = re.compile(call_id_pattern, re.ASCII)
+        self._wire_ids: dict[str, str] = {}  # by the id in the history
+        self._used_ids: set[str] = set()
+        self._position = 0
         self._hash: Any = None
+        self._hashed_messages = 0
 
     def __iter__(self) -> Iterator[Message]:
-        for self._position, message in enumerate(self.request.messages):  # noqa: B020
+        for position, message in enumerate(self.request.messages):
+            self._position = position
             yield message
         self._position = len(self.request.messages)
 
-    def own(self, block: Json) -> Any:
-        """The opaque data of a block in the current message, if this model may be sent it."""
+    def provider_data(self, block: Json) -> Any:
+        """Give the opaque data of a block in the current message, if this model may be sent it."""
         slot = block.get("provider")
         if slot is None or slot.get("origin") != self._origin:
             return None
-        return slot.get("data") if "prefix" not in slot or slot["prefix"] == self._prefix() else None
+        is_stale = "prefix" in slot and slot["prefix"] != self._prefix_hash()
+        return None if is_stale else slot.get("data")
 
-    def slot(self, data: Any, *, signed: bool = False) -> dict[str, Any]:
-        """The `provider` slot for a block of the reply."""
+    def provider_slot(self, data: Any, *, signed: bool = False) -> dict[str, Any]:
+        """Make the `provider` slot for a block of the reply."""
         self._position = len(self.request.messages)
-        return {"origin": self._origin, "data": data} | ({"prefix": self._prefix()} if signed else {})
+        slot = {"origin": self._origin, "data": data}
+        if signed:
+            slot["prefix"] = self._prefix_hash()
+        return slot
 
     def call_block(self, use: Json, data: Json | None = None) -> dict[str, Any]:
-        """A call of the reply. An unusual id gets a slot too, by which the model that made it is known."""
-        if data or (use["toolUseId"] and not self._valid_id.fullmatch(use["toolUseId"])):
-            return {"toolUse": use, "provider": self.slot(data or {})}
+        """Make the block for a call of the reply.
+
+        An unusual id gets a slot even without data, by which the model that made it is known.
+        """
+        if data or self._is_unusual(use["toolUseId"]):
+            return {"toolUse": use, "provider": self.provider_slot(data or {})}
         return {"toolUse": use}
 
     def call_id(self, block: Json) -> str:
-        """An id that the service accepts, and that no earlier call has. Some models need their own back."""
-        wire = given = block["toolUse"]["toolUseId"]
-        while wire in self._used or not (self._valid_id.fullmatch(wire) or self.own(block) is not None):
-            wire = hashlib.sha256(f"{wire}{self._position}".encode()).hexdigest()[:9]
-        self._used.add(wire)
-        self._ids[given] = wire
-        return str(wire)
+        """Give a call an id that the service accepts, and that no earlier call has.
+
+        A model's own ids are kept however unusual, because some models need them back.
+        """
+        logged_id = block["toolUse"]["toolUseId"]
+        wire_id = logged_id
+        while wire_id in self._used_ids or not self._accepts(wire_id, block):
+            wire_id = hashlib.sha256(f"{wire_id}{self._position}".encode()).hexdigest()[:9]
+        self._used_ids.add(wire_id)
+        self._wire_ids[logged_id] = wire_id
+        return str(wire_id)
 
     def result_id(self, result: Json) -> str:
-        return self._ids.get(result["toolUseId"]) or result["toolUseId"]
+        """Give the id that a result's call was sent with."""
+        return self._wire_ids.get(result["toolUseId"]) or result["toolUseId"]
 
-    def _prefix(self) -> str:
+    def _is_unusual(self, call_id: str | None) -> bool:
+        if not call_id:
+            return False
+        return self._valid_id.fullmatch(call_id) is None
+
+    def _accepts(self, call_id: str, block: Json) -> bool:
+        return self._valid_id.fullmatch(call_id) is not None or self.provider_data(block) is not None
+
+    def _prefix_hash(self) -> str:
+        """Hash all that comes before the current message. It goes on from where it last stopped."""
         request = self.request
         if self._hash is None:
             self._hash = hashlib.sha256(_canonical([request.system_prompt, request.tools]))
-        for message in request.messages[self._hashed : self._position]:
+        for message in request.messages[self._hashed_messages : self._position]:
             self._hash.update(_canonical(message))
-        self._hashed = self._position
+        self._hashed_messages = self._position
         return str(self._hash.hexdigest()[:16])
 
 
@@ -85,36 +117,64 @@ def must_not_think(
     is_result: Callable[[Json], bool],
     is_thought: Callable[[Json], bool],
 ) -> bool:
-    """With a thinking budget, Claude refuses to go on with a tool turn that does not open with a thought."""
-    turn = list(takewhile(lambda m: m["role"] == "assistant" or is_result(m["content"][0]), reversed(wire)))
-    return bool(
-        thinking and thinking.get("type") == "enabled" and turn and not is_thought(turn[-1]["content"][0])
-    )
+    """Whether the `thinking` option must be left out of this request.
+
+    With a thinking budget, Claude refuses to go on with a tool turn that does not open with a thought.
+    """
+    if not thinking or thinking.get("type") != "enabled":
+        return False
+
+    def is_within_turn(message: Json) -> bool:
+        return message["role"] == "assistant" or is_result(message["content"][0])
+
+    turn_backwards = list(takewhile(is_within_turn, reversed(wire)))
+    if not turn_backwards:
+        return False
+    opening_block = turn_backwards[-1]["content"][0]
+    return not is_thought(opening_block)
+
+
+def attachments(result: Json) -> list[Json]:
+    """List the images and documents in a tool result."""
+    return [block for block in result["content"] if not block.keys().isdisjoint(MEDIA)]
+
+
+def with_status(result: Json, text: str) -> str:
+    """Mark the text of a failed tool result, for a service that has no field for its status."""
+    return f"Error: {text}" if result.get("status") == "error" else text
 
 
 def media_type(media: Json) -> str:
-    known = {"webp": "image/webp", "jpg": "image/jpeg"}.get(media["format"].lower())
-    return known or mimetypes.types_map.get(f".{media['format'].lower()}", "application/octet-stream")
+    """Give the MIME type of an image or a document."""
+    extension = media["format"].lower()
+    if extension in _MEDIA_TYPES:
+        return _MEDIA_TYPES[extension]
+    return mimetypes.types_map.get(f".{extension}", "application/octet-stream")
 
 
 def data_url(media: Json) -> str:
+    """Give an image or a document as a `data:` URL."""
     return f"data:{media_type(media)};base64,{media['source']['bytes']}"
 
 
 def file_name(document: Json) -> str:
-    return (
-        f"{document.get('name', 'document')}".removesuffix(f".{document['format']}")
-        + f".{document['format']}"
-    )
+    """Give a document's name, ending in its format."""
+    name = str(document.get("name", "document"))
+    suffix = f".{document['format']}"
+    return name if name.endswith(suffix) else name + suffix
 
 
 def document_text(document: Json) -> str | None:
-    """A document that is plain text, which every model can read as such."""
+    """Give a plain-text document as text, which every model can read, and any other as `None`."""
     if document["format"].lower() not in _TEXT_FORMATS:
         return None
-    return f"{file_name(document)}:\n{b64decode(document['source']['bytes']).decode('utf-8-sig', 'replace')}"
+    text = b64decode(document["source"]["bytes"]).decode("utf-8-sig", "replace")
+    return f"{file_name(document)}:\n{text}"
 
 
 def tool_name(use: Json) -> str:
-    """A model may call a name that no service accepts, and it stays in the history."""
+    """Give a call's name in a form that every service accepts.
+
+    A model may call a name that none does, and it stays in the history.
+    """
     return re.sub(r"[^A-Za-z0-9_-]", "_", use["name"])[:64] or "unnamed"

@@ -11,19 +11,26 @@ from urllib.parse import unquote, urlsplit
 import httpx2
 import msgspec
 
+from elsai._text import hide_secrets
 from elsai.core.frozen import MAX_BYTES, validate_and_freeze
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import ConfigError, ModelError, ModelTransientError
 from elsai.models._classify import classify
-from elsai.models._pool import Pool
-from elsai.models._reply import Reply
-from elsai.models._sse import KEPT_BYTES, parse_body, sse_frames
+from elsai.models._pool import ConnectionPool
+from elsai.models._reply import ReplyParser
+from elsai.models._sse import MAX_PLAIN_BODY_BYTES, parse_body, sse_frames
 
-_LINGER_SECONDS = 0.25
-_PUBLIC = ("content-type", "anthropic-version", "anthropic-beta")
+_DRAIN_SECONDS = 0.25
+_PUBLIC_HEADERS = ("content-type", "anthropic-version", "anthropic-beta")  # any other may hold a secret
+_KEY_HEADERS = ("authorization", "x-api-key")
+# What a parser raises on a frame that lacks the shape it expects.
+_MALFORMED_FRAME_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+_BAD_REQUEST_ERRORS = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol, httpx2.InvalidURL)
 
 
 class HttpOptions(TypedDict, total=False):
+    """The options that every HTTP provider takes."""
+
     base_url: str | None
     api_key: str | None
     max_tokens: int | None
@@ -35,7 +42,13 @@ class HttpOptions(TypedDict, total=False):
 
 
 class HttpModel(ABC):
-    _own_fields: ClassVar[tuple[str, ...]]  # of the request body, which `params` may not set
+    """The base of the providers that post one JSON request and read a stream of frames back.
+
+    A subclass builds the request's body, says in `_url_and_credentials` where it goes, and hands it to
+    `_exchange` with a parser for the reply.
+    """
+
+    _reserved_fields: ClassVar[tuple[str, ...]]  # of the request body, which `params` may not set
 
     def __init__(self, provider: str, model_id: str, **options: Unpack[HttpOptions]) -> None:
         if not (isinstance(model_id, str) and model_id.strip()):
@@ -45,27 +58,29 @@ class HttpModel(ABC):
             raise ConfigError(
                 f"Unknown model option {min(unknown)!r}. Use {known}; request fields go in params."
             )
-        self.model_id, self._name = model_id, f"{provider}:{model_id}"
-        self._base_url, self._api_key = _checked_url(options.get("base_url")), options.get("api_key")
+        self.model_id = model_id
+        self.log_name = f"{provider}:{model_id}"
+        self._base_url = _checked_url(options.get("base_url"))
+        self._api_key = options.get("api_key")
         self._headers = _checked_headers(options.get("headers") or {})
         self._max_tokens = options.get("max_tokens")
         self._params = validate_and_freeze(options.get("params") or {}, "params")
         if not isinstance(self._api_key, str | None) or not isinstance(self._params, dict):
             raise ConfigError("api_key must be text, and params a dict.")
-        if taken := self._params.keys() & self._own_fields:
-            raise ConfigError(f"params cannot set {min(taken)!r}, which elsai fills in.")
+        if reserved := self._params.keys() & self._reserved_fields:
+            raise ConfigError(f"params cannot set {min(reserved)!r}, which elsai fills in.")
         if self._max_tokens is not None:
             check_count("max_tokens", self._max_tokens)
-        idle, connect = options.get("timeout", 300), options.get("connect_timeout", 10)
-        self._total = options.get("total_timeout", 3600)
-        for name, seconds in (
-            ("timeout", idle),
-            ("connect_timeout", connect),
-            ("total_timeout", self._total),
-        ):
-            check_seconds(name, seconds)
-        self._timeout = httpx2.Timeout(min(idle, self._total), connect=min(connect, self._total))
-        self._pool = Pool()
+
+        idle = options.get("timeout", 300)
+        connect = options.get("connect_timeout", 10)
+        total = options.get("total_timeout", 3600)
+        check_seconds("timeout", idle)
+        check_seconds("connect_timeout", connect)
+        check_seconds("total_timeout", total)
+        self._total_timeout = total
+        self._timeout = httpx2.Timeout(min(idle, total), connect=min(connect, total))
+        self._pool = ConnectionPool()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_id!r})"
@@ -75,17 +90,21 @@ class HttpModel(ABC):
         await self._pool.close()
 
     @abstractmethod
-    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
-        """The URL, and the headers that prove who is asking."""
+    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
+        """Give the URL to post to, and the headers that prove who is asking."""
+
+    def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
+        """Split the response's bytes into the frames that the parser takes."""
+        return sse_frames(chunks)
 
     async def _exchange(
-        self, body: dict[str, Any], reply: Reply, *, without: str = ""
+        self, body: dict[str, Any], parser: ReplyParser, *, skip_param: str | None = None
     ) -> AsyncGenerator[Any, None]:
-        params = {key: value for key, value in self._params.items() if key not in ("tools", without)}
-        content = msgspec.json.encode({k: v for k, v in (body | params).items() if v is not None})
-        deadline = asyncio.get_running_loop().time() + self._total
+        """Post a request, and yield the reply's deltas and last its `ModelResponse`."""
+        content = self._encode(body, skip_param)
+        deadline = asyncio.get_running_loop().time() + self._total_timeout
         async with self._before(deadline):
-            url, credentials = await self._address(content)
+            url, credentials = await self._url_and_credentials(content)
         headers = {"content-type": "application/json", **credentials, **self._headers}
         try:
             async with AsyncExitStack() as stack:
@@ -96,19 +115,29 @@ class HttpModel(ABC):
                 chunks = await stack.enter_async_context(aclosing(self._chunks(response, deadline)))
                 frames = await stack.enter_async_context(aclosing(self._frames(chunks)))
                 if not response.is_success:
-                    raise await _refusal(response, chunks)
+                    raise await _status_error(response, chunks)
                 async for frame in frames:
-                    for delta in reply.take(frame):
+                    for delta in parser.feed(frame):
                         yield delta
-                    if reply.ended:
-                        await _linger(frames)
+                    if parser.ended:
+                        await _drain(frames)
                         break
-            finished = reply.finish()
-        except (ModelError, httpx2.HTTPError, httpx2.InvalidURL, *_MALFORMED) as error:
-            raise self._explained(error, url, {**credentials, **self._headers}) from None
+            finished = parser.finish()
+        except (ModelError, httpx2.HTTPError, httpx2.InvalidURL, *_MALFORMED_FRAME_ERRORS) as error:
+            raise self._safe_error(error, url, headers) from None
         yield finished
 
+    def _encode(self, body: dict[str, Any], skip_param: str | None) -> bytes:
+        """Lay the user's `params` over a body, and encode it without the fields that are `None`.
+
+        "tools" and `skip_param` are passed over, because the subclass has dealt with them already.
+        """
+        params = {key: value for key, value in self._params.items() if key not in ("tools", skip_param)}
+        fields = body | params
+        return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
+
     async def _chunks(self, response: httpx2.Response, deadline: float) -> AsyncGenerator[bytes, None]:
+        """Yield a response's bytes, within the limits on its time and its size."""
         size = 0
         chunks = response.aiter_bytes()
         while True:
@@ -134,79 +163,94 @@ class HttpModel(ABC):
                 yield
         except TimeoutError:
             raise ModelTransientError(
-                f"The reply took over {self._total:g} seconds (total_timeout)."
+                f"The reply took over {self._total_timeout:g} seconds (total_timeout)."
             ) from None
 
-    def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
-        return sse_frames(chunks)
-
-    def _explained(self, error: Exception, url: str, secrets: dict[str, str]) -> ModelError:
+    def _safe_error(self, error: Exception, url: str, headers: dict[str, str]) -> ModelError:
+        """Give an error that names the model and its host, and holds none of the request's secrets."""
         parts = urlsplit(url)
-        where = f"{self._name} at {parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-        kind: type[ModelError] = ModelTransientError
-        if isinstance(error, ModelError):
-            kind, text = type(error), str(error)
-        elif isinstance(error, httpx2.TimeoutException):
-            text = f"It timed out ({type(error).__name__})."
-        elif isinstance(error, httpx2.HTTPError | httpx2.InvalidURL):
-            hopeless = httpx2.LocalProtocolError | httpx2.UnsupportedProtocol | httpx2.InvalidURL
-            kind = ModelError if isinstance(error, hopeless) or "CERTIFICATE" in str(error).upper() else kind
-            text = f"The connection failed ({type(error).__name__}: {error})."
-        else:
-            text = f"The stream is malformed or was cut off ({type(error).__name__}: {error!s:.200})."
-        in_url = (unquote(parts.password or ""), parts.query)
-        in_headers = [value.removeprefix("Bearer ") for name, value in secrets.items() if name not in _PUBLIC]
-        for secret in (*in_headers, *in_url):
-            text = text.replace(secret, "***") if len(secret) > 3 else text
-        return kind(f"{where}: {text}", retry_after=getattr(error, "retry_after", None))
-
-
-_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+        host = parts.netloc.rpartition("@")[2]
+        kind, text = _describe(error)
+        text = hide_secrets(text, _secrets_of(url, headers))
+        retry_after = getattr(error, "retry_after", None)
+        return kind(f"{self.log_name} at {parts.scheme}://{host}: {text}", retry_after=retry_after)
 
 
 def join_url(base_url: str, path: str) -> str:
+    """Add to a URL's path, and keep its query."""
     parts = urlsplit(base_url)
     return parts._replace(path=parts.path + path).geturl()
 
 
-async def _refusal(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> ModelError:
+def bearer_header(key: str | None) -> dict[str, str]:
+    """Give the header that carries a key, or none for a server that needs no key."""
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _describe(error: Exception) -> tuple[type[ModelError], str]:
+    """Give the class and the text to report a failed exchange with."""
+    name = type(error).__name__
+    if isinstance(error, ModelError):
+        return type(error), str(error)
+    if isinstance(error, httpx2.TimeoutException):
+        return ModelTransientError, f"It timed out ({name})."
+    if isinstance(error, httpx2.HTTPError | httpx2.InvalidURL):
+        would_fail_again = isinstance(error, _BAD_REQUEST_ERRORS) or "CERTIFICATE" in str(error).upper()
+        kind = ModelError if would_fail_again else ModelTransientError
+        return kind, f"The connection failed ({name}: {error})."
+    return ModelTransientError, f"The stream is malformed or was cut off ({name}: {error!s:.200})."
+
+
+def _secrets_of(url: str, headers: dict[str, str]) -> list[str]:
+    """List the parts of a request that may be secret, since a server can echo any of them in an error."""
+    parts = urlsplit(url)
+    private_values = [value for name, value in headers.items() if name not in _PUBLIC_HEADERS]
+    keys = [value.removeprefix("Bearer ") for value in private_values]
+    return [*keys, unquote(parts.password or ""), parts.query]
+
+
+async def _status_error(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> ModelError:
+    """Read a response whose status is not a success, and give its error."""
     if response.is_redirect:
         return ModelError(f"The server redirects (HTTP {response.status_code}), and a key never follows one.")
     body = bytearray()
     with suppress(httpx2.HTTPError):  # the status alone says enough
         async for chunk in chunks:
             body += chunk
-            if len(body) > KEPT_BYTES:
+            if len(body) > MAX_PLAIN_BODY_BYTES:
                 break
     error = classify(parse_body(body.decode(errors="replace")), response.status_code, response.headers)
-    if response.status_code == 401 and response.request.headers.keys().isdisjoint(
-        ("authorization", "x-api-key")
-    ):
+    sent_a_key = any(name in response.request.headers for name in _KEY_HEADERS)
+    if response.status_code == 401 and not sent_a_key:
         return ModelError(f"{error} Pass api_key: a key from the environment goes only to its own provider.")
     return error
 
 
-async def _linger(frames: AsyncIterator[Any]) -> None:
-    """A connection can be used again only once its response has been read to the end."""
+async def _drain(frames: AsyncIterator[Any]) -> None:
+    """Briefly read on past the reply. A connection can be reused only once its response has been read."""
     with suppress(TimeoutError, ModelError, httpx2.HTTPError, ValueError):
-        async with asyncio.timeout(_LINGER_SECONDS):
+        async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in frames:
                 pass
 
 
 def _checked_url(url: object) -> str | None:
-    with suppress(ValueError):
-        if url is None or (
-            isinstance(url, str) and re.match(r"https?://[^/\s]\S*$", url) and urlsplit(url).port != 0
-        ):
-            return url
+    """Give a `base_url` back if it is an HTTP address or `None`, or raise `ConfigError`."""
+    if url is None:
+        return None
+    if isinstance(url, str) and re.match(r"https?://[^/\s]\S*$", url):
+        with suppress(ValueError):  # a host or a port that does not parse
+            if urlsplit(url).port != 0:
+                return url
     raise ConfigError("base_url must be an address that starts with http:// or https://.")
 
 
 def _checked_headers(headers: object) -> dict[str, str]:
-    pairs = headers.items() if isinstance(headers, Mapping) else [(None, None)]
-    if not all(
-        isinstance(text, str) and text.isascii() and text.isprintable() for pair in pairs for text in pair
-    ):
+    """Give the user's headers with their names in lower case, or raise `ConfigError`."""
+    if not (isinstance(headers, Mapping) and all(map(_is_header_text, [*headers, *headers.values()]))):
         raise ConfigError("headers must be a dict of ASCII text, with no line breaks.")
-    return {str(name).lower(): str(value).strip() for name, value in pairs}
+    return {str(name).lower(): str(value).strip() for name, value in headers.items()}
+
+
+def _is_header_text(text: object) -> bool:
+    return isinstance(text, str) and text.isascii() and text.isprintable()

@@ -8,25 +8,34 @@ import huggingface_hub as hub
 from filelock import FileLock
 
 from elsai.errors import ConfigError, ElsaiError, ModelError
-from elsai.models._gguf import FILES, check_convertible, convert
+from elsai.models._gguf import SOURCE_FILES, check_convertible, convert
 
 DEMONSTRATION = "HuggingFaceTB/SmolLM2-360M-Instruct"
-_REVISION = "a10cc1512eabd3dde888204e902eca88bddb4951"
+_DEMONSTRATION_REVISION = "a10cc1512eabd3dde888204e902eca88bddb4951"
 _CONVERSION = 1  # raise it when the converter or its template changes
-_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_SHARD_SUFFIX = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_PREFERRED_QUANTISATIONS = ("q4_k_m", "q8_0", "")  # the last matches any file
 
 
 def fetch(source: str | None) -> Path:
-    if source is not None and (path := Path(source).expanduser()).is_file():
-        with path.open("rb") as file:
-            if file.read(4) != b"GGUF":
-                raise ConfigError(f"{source} is not a GGUF file.")
-        return path
+    """Give the GGUF file for a path, "owner/repo" or "owner/repo:PART". `None` is the demonstration model.
+
+    It is downloaded, and converted, if need be. This blocks.
+    """
+    if source is not None:
+        path = Path(source).expanduser()
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(4) != b"GGUF":
+                    raise ConfigError(f"{source} is not a GGUF file.")
+            return path
+
     repository, _, part = (source or DEMONSTRATION).partition(":")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository) or repository.lower().endswith(".gguf"):
         raise ConfigError(f"There is no file {source!r}, and it is not a repository's name, 'owner/repo'.")
+    revision = _DEMONSTRATION_REVISION if repository == DEMONSTRATION else None
     try:
-        return _from_hub(repository, part, _REVISION if repository == DEMONSTRATION else None)
+        return _from_hub(repository, part, revision)
     except ElsaiError:
         raise
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the disk's
@@ -34,33 +43,52 @@ def fetch(source: str | None) -> Path:
 
 
 def _from_hub(repository: str, part: str, revision: str | None) -> Path:
+    """Give a repository's own GGUF file, or else one converted from its weights."""
     cache = Path(os.environ.get("ELSAI_CACHE") or Path.home() / ".cache" / "elsai")
     converted = cache / f"{repository.replace('/', '--')}.v{_CONVERSION}.q8_0.gguf"
     if converted.exists():
         return converted
-    names = list(FILES) if revision else _file_names(repository)
-    if ggufs := [name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower()]:
-        return [Path(hub.hf_hub_download(repository, name)) for name in _choose(ggufs, part)][0]  # noqa: RUF015
-    if not set(FILES) <= set(names):
+
+    names = list(SOURCE_FILES) if revision else _file_names(repository)
+    if ggufs := [name for name in names if _is_gguf_model(name)]:
+        shards = [_download(repository, name) for name in _choose(ggufs, part)]
+        return shards[0]  # llama.cpp finds the others beside it
+    if not set(SOURCE_FILES) <= set(names):
         raise ConfigError(f"{repository} has no GGUF file. Name a repository that has one.")
+
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{converted}.lock"):
         if not converted.exists():
-            config, tokenizer = (
-                Path(hub.hf_hub_download(repository, n, revision=revision)) for n in FILES[:2]
-            )
-            check_convertible(repository, config, tokenizer)
-            weights = Path(hub.hf_hub_download(repository, FILES[2], revision=revision))
-            convert(config, tokenizer, weights, partial := converted.with_suffix(".partial"))
-            partial.replace(converted)
+            _download_and_convert(repository, revision, converted)
     return converted
 
 
+def _download_and_convert(repository: str, revision: str | None, target: Path) -> None:
+    """Write a repository's weights as a GGUF file. The small files are checked before the large one comes."""
+    config_name, tokenizer_name, weights_name = SOURCE_FILES
+    config = _download(repository, config_name, revision)
+    tokenizer = _download(repository, tokenizer_name, revision)
+    check_convertible(repository, config, tokenizer)
+    weights = _download(repository, weights_name, revision)
+    partial = target.with_suffix(".partial")
+    convert(config, tokenizer, weights, partial)
+    partial.replace(target)
+
+
+def _download(repository: str, name: str, revision: str | None = None) -> Path:
+    return Path(hub.hf_hub_download(repository, name, revision=revision))
+
+
+def _is_gguf_model(name: str) -> bool:
+    """Whether a file is a GGUF model, and not the projector that gives one sight."""
+    return name.lower().endswith(".gguf") and "mmproj" not in name.lower()
+
+
 def _file_names(repository: str) -> list[str]:
-    """What is already downloaded comes first, so that a model keeps working offline."""
+    """List a repository's files. Without the hub, list those downloaded, so that a model works offline."""
     try:
         folder = Path(hub.snapshot_download(repository, local_files_only=True, allow_patterns=["*.gguf"]))
-    except OSError:
+    except OSError:  # nothing has been downloaded
         return hub.list_repo_files(repository)
     try:
         return hub.list_repo_files(repository)
@@ -69,8 +97,10 @@ def _file_names(repository: str) -> list[str]:
 
 
 def _choose(names: list[str], part: str) -> list[str]:
-    """The shards of one file: the named one, or else the usual quantisation."""
-    for wanted in [part] if part else ["q4_k_m", "q8_0", ""]:
+    """Give the shards of one file: the one with `part` in its name, or else the usual quantisation."""
+    preferences = (part,) if part else _PREFERRED_QUANTISATIONS
+    for wanted in preferences:
         if matches := sorted(name for name in names if wanted.lower() in name.lower()):
-            return [name for name in matches if _SHARD.sub("", name) == _SHARD.sub("", matches[0])]
+            chosen = _SHARD_SUFFIX.sub("", matches[0])
+            return [name for name in matches if _SHARD_SUFFIX.sub("", name) == chosen]
     raise ConfigError(f"No file has {part!r} in its name. The files are {', '.join(names)}.")

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import threading
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
@@ -11,6 +10,7 @@ from importlib.util import find_spec
 from types import AsyncGeneratorType
 from typing import Any, Protocol
 
+from elsai._threads import ForkSafeLock
 from elsai.core.frozen import escape_surrogates
 from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError
@@ -31,55 +31,69 @@ class Model(Protocol):
     It may also have a `model_id` for the log, a `close` method, and `stateful = True`.
     """
 
-    def stream(self, request: ModelRequest) -> AsyncIterator[Any]: ...
+    def stream(self, request: ModelRequest) -> AsyncIterator[Any]:
+        """Make one model call."""
 
 
 def model_name(model: object) -> str:
-    name = getattr(model, "_name", None) or getattr(model, "model_id", None)
+    """Give the name that logs and errors use for a model.
+
+    A built-in model has a `log_name`, such as "openai:ID", because its `model_id` leaves the provider out.
+    """
+    name = getattr(model, "log_name", None) or getattr(model, "model_id", None)
     return escape_surrogates(name) if isinstance(name, str) else type(model).__name__
 
 
-def build(provider: str, model_id: str | None, **options: Any) -> Model:
+def build_model(provider: str, model_id: str | None, **options: Any) -> Model:
+    """Make a built-in provider's model."""
     if provider not in PROVIDERS:
         raise ConfigError(f"Unknown model provider {provider!r}. The providers are {', '.join(PROVIDERS)}.")
     if provider in CHAT_PRESETS:
         options["provider"] = provider
-    model: Model = class_of(provider)(model_id, **options)
+    model: Model = _class_of(provider)(model_id, **options)
     return model
 
 
-def class_of(provider: str) -> Any:
+def _class_of(provider: str) -> Any:
+    """Import a provider's class. It is found by name, so that only the providers in use are loaded."""
     return getattr(import_module("elsai.models"), _CLASSES.get(provider, "OpenAIModel"))
 
 
 def option_names(provider: str) -> set[str]:
+    """Give the names of the arguments that a provider's class takes."""
     from elsai.models._http import HttpOptions
 
-    own = set(inspect.signature(class_of(provider)).parameters)
-    return own | set(HttpOptions.__annotations__) if "options" in own else own
+    names = set(inspect.signature(_class_of(provider)).parameters)
+    takes_http_options = "options" in names
+    if takes_http_options:
+        names.update(HttpOptions.__annotations__)
+    return names
 
 
 def read_stream(model: Model, request: ModelRequest) -> AbstractAsyncContextManager[AsyncIterator[Any]]:
-    """A model's stream, closed on the way out so that its connection is."""
+    """Open a model's stream. It is closed on the way out, so that its connection is."""
     items = model.stream(request)
     if isinstance(items, AsyncGeneratorType):
         return aclosing(items)
     if not hasattr(items, "__aiter__"):
-        getattr(items, "close", bool)()
+        if hasattr(items, "close"):  # or a coroutine would warn that it was never awaited
+            items.close()
         raise ConfigError(f"{model_name(model)}.stream must be an `async def` that yields.")
     return nullcontext(items)
 
 
 def ended_early(model: Model) -> ModelTransientError:
+    """Give the error for a model whose stream held no `ModelResponse`."""
     return ModelTransientError(f"The stream of {model_name(model)} ended before its reply did.")
 
 
 def as_model(model: Any) -> Model:
+    """Build the model that text such as "openai:ID" names, or check that an object is a model."""
     if isinstance(model, str):
         provider, colon, model_id = model.strip().partition(":")
         if not colon and provider != "local":
             raise ConfigError(f"Name a model as 'provider:ID', such as 'openai:{model}', or as 'local'.")
-        return build(provider, model_id or None)
+        return build_model(provider, model_id or None)
     if isinstance(model, type) or not callable(getattr(model, "stream", None)):
         raise ConfigError(f"A model is text or an object with a stream method, not {model!r:.60}.")
     checked: Model = model
@@ -87,8 +101,12 @@ def as_model(model: Any) -> Model:
 
 
 async def close_model(model: object) -> None:
-    closing = getattr(model, "aclose", None) or getattr(model, "close", None)
-    if closing is not None and inspect.isawaitable(outcome := closing()):
+    """Call a model's `aclose` or `close`, if it has one. Either may be sync or async."""
+    close = getattr(model, "aclose", None) or getattr(model, "close", None)
+    if close is None:
+        return
+    outcome = close()
+    if inspect.isawaitable(outcome):
         await outcome
 
 
@@ -108,20 +126,23 @@ class ModelChoice:
 
     def __init__(self, model: Model | str | None) -> None:
         self.chosen = None if model is None else as_model(model)
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self.stateful = bool(getattr(self.chosen, "stateful", False))
 
     def get(self) -> Model:
+        """Give the model, building the default one if none was chosen."""
         if self.chosen is None:
             with self._lock:
-                self.chosen = self.chosen or _default()
+                self.chosen = self.chosen or _default_model()
         return self.chosen
 
     async def close(self) -> None:
+        """Close the model, if there is one yet."""
         await close_model(self.chosen)
 
 
-def _default() -> Model:
+def _default_model() -> Model:
+    """Build the model that ELSAI_MODEL names, or else the local demonstration model."""
     if name := os.environ.get("ELSAI_MODEL"):
         return as_model(name)
     if find_spec("xllamacpp") is None:

@@ -4,15 +4,25 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Unpack
 
 from elsai.core.frozen import to_json
-from elsai.core.messages import MEDIA, Json, Message, result_text
+from elsai.core.messages import Json, Message, result_text
 from elsai.core.model import ModelRequest, ToolSpec
 from elsai.errors import ConfigError
-from elsai.models._history import NO_OUTPUT, NO_REPLY, History, data_url, document_text, file_name, tool_name
-from elsai.models._http import HttpModel, HttpOptions, join_url
-from elsai.models._openai_reply import ChatReply
+from elsai.models._history import (
+    NO_OUTPUT,
+    NO_REPLY,
+    History,
+    attachments,
+    data_url,
+    document_text,
+    file_name,
+    tool_name,
+    with_status,
+)
+from elsai.models._http import HttpModel, HttpOptions, bearer_header, join_url
+from elsai.models._openai_reply import ChatParser
 from elsai.models._presets import CHAT_PRESETS
 
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class OpenAIModel(HttpModel):
@@ -22,7 +32,7 @@ class OpenAIModel(HttpModel):
     in seconds.
     """
 
-    _own_fields = ("model", "messages", "stream", "n")
+    _reserved_fields = ("model", "messages", "stream", "n")
 
     def __init__(self, model_id: str, *, provider: str = "openai", **options: Unpack[HttpOptions]) -> None:
         if provider not in CHAT_PRESETS:
@@ -30,102 +40,128 @@ class OpenAIModel(HttpModel):
                 f"Unknown provider {provider!r}. Use {', '.join(CHAT_PRESETS)}, or pass base_url."
             )
         super().__init__(provider, model_id, **options)
-        self._provider, self._preset = provider, CHAT_PRESETS[provider]
-        by_mistral = provider == "azure" and "stral" in model_id.lower()  # also Codestral and the like
-        self._cap_field = "max_tokens" if by_mistral else self._preset.cap_field
+        self._provider = provider
+        self._preset = CHAT_PRESETS[provider]
+        mistral_on_azure = provider == "azure" and "stral" in model_id.lower()  # also Codestral and the like
+        self._max_tokens_field = "max_tokens" if mistral_on_azure else self._preset.max_tokens_field
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        history = History(request, self._name, self._preset.call_id)
+        """Make one call, and yield its deltas and last its `ModelResponse`."""
+        history = History(request, self.log_name, self._preset.call_id_pattern)
+        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
         body = {
             "model": self.model_id,
             "messages": self._messages(history),
-            "tools": [*map(_tool, request.tools), *self._params.get("tools", ())] or None,
+            "tools": tools or None,
             "stream": True,
             "stream_options": None if self._provider == "mistral" else {"include_usage": True},
-            self._cap_field: self._max_tokens,
+            self._max_tokens_field: self._max_tokens,
         }
-        return self._exchange(body, ChatReply(history))
+        return self._exchange(body, ChatParser(history))
 
-    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
+    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
         key = self._preset.key(self._api_key, self._base_url)
         url = join_url(self._preset.base_url(self._base_url), "/chat/completions")
-        return url, {"authorization": f"Bearer {key}"} if key else {}
+        return url, bearer_header(key)
 
     def _messages(self, history: History) -> list[dict[str, Any]]:
-        system_prompt = history.request.system_prompt
-        wire: list[dict[str, Any]] = [{"role": "system", "content": system_prompt}] if system_prompt else []
+        """Give the system prompt and the history in the service's form.
+
+        Each tool result is a message of its own, which holds only text. Its attachments follow as the user's.
+        """
+        wire: list[dict[str, Any]] = []
+        if system_prompt := history.request.system_prompt:
+            wire.append({"role": "system", "content": system_prompt})
         for message in history:
             if message["role"] == "assistant":
-                wire.append(self._assistant(message, history))
+                wire.append(self._assistant_message(message, history))
                 continue
             parts: list[dict[str, Any]] = []
             for block in message["content"]:
                 if result := block.get("toolResult"):
-                    text = result_text(result) or NO_OUTPUT
-                    text = f"Error: {text}" if result.get("status") == "error" else text
+                    text = with_status(result, result_text(result) or NO_OUTPUT)
                     wire.append({"role": "tool", "tool_call_id": history.result_id(result), "content": text})
-                    parts += _parts(part for part in result["content"] if not part.keys().isdisjoint(MEDIA))
+                    parts += _parts(attachments(result))
                 else:
                     parts += _parts([block])
             if parts:
-                self._add_user(wire, parts)
+                self._add_user_message(wire, parts)
         return wire
 
-    def _add_user(self, wire: list[dict[str, Any]], parts: list[dict[str, Any]]) -> None:
-        """Many chat templates insist that roles alternate."""
-        last = wire[-1]["role"] if wire else None
-        if last == "user":
-            earlier = wire.pop()["content"]
-            parts = [*([{"type": "text", "text": earlier}] if isinstance(earlier, str) else earlier), *parts]
-        elif last == "tool" and self._provider == "mistral":
-            wire.append({"role": "assistant", "content": NO_REPLY})
-        plain = all("text" in part for part in parts)
-        wire.append({"role": "user", "content": "\n\n".join([p["text"] for p in parts]) if plain else parts})
+    def _add_user_message(self, wire: list[dict[str, Any]], parts: list[dict[str, Any]]) -> None:
+        """Add a user message, merged with one right before it.
 
-    def _assistant(self, message: Message, history: History) -> dict[str, Any]:
+        Many chat templates insist that roles alternate.
+        """
+        last_role = wire[-1]["role"] if wire else None
+        if last_role == "user":
+            earlier = wire.pop()["content"]
+            earlier_parts = [_text(earlier)] if isinstance(earlier, str) else earlier
+            parts = earlier_parts + parts
+        elif last_role == "tool" and self._provider == "mistral":
+            wire.append({"role": "assistant", "content": NO_REPLY})
+
+        if all("text" in part for part in parts):
+            wire.append({"role": "user", "content": "\n\n".join([part["text"] for part in parts])})
+        else:
+            wire.append({"role": "user", "content": parts})
+
+    def _assistant_message(self, message: Message, history: History) -> dict[str, Any]:
+        """Give an assistant message. This model's own reasoning goes back in the field that it came in."""
         wire: dict[str, Any] = {"role": "assistant"}
-        text, calls, thinking = "", [], None
+        text = ""
+        calls = []
+        thinking_part = None
         for block in message["content"]:
-            own = history.own(block) if "provider" in block else None
+            data = history.provider_data(block)
             if "text" in block:
                 text += block["text"]
             elif use := block.get("toolUse"):
                 function = {"name": tool_name(use), "arguments": to_json(use["input"])}
-                calls.append(
-                    {"id": history.call_id(block), "type": "function", "function": function, **(own or {})}
-                )
-            elif own == "reasoning_content":
-                wire[own] = block["reasoning"]
-            elif own == "thinking":
-                thinking = {"type": own, own: [{"type": "text", "text": block["reasoning"]}]}
-            elif own is not None:
-                wire["reasoning_details"] = own
-        wire["content"] = text or (None if calls else NO_REPLY)
-        if thinking:
-            wire["content"] = [thinking, *([{"type": "text", "text": text}] if text else [])]
+                call = {"id": history.call_id(block), "type": "function", "function": function}
+                calls.append(call | (data or {}))
+            elif data == "reasoning_content":
+                wire["reasoning_content"] = block["reasoning"]
+            elif data == "thinking":
+                thinking_part = {"type": "thinking", "thinking": [_text(block["reasoning"])]}
+            elif data is not None:
+                wire["reasoning_details"] = data
+
+        if thinking_part:
+            wire["content"] = [thinking_part, _text(text)] if text else [thinking_part]
+        elif text:
+            wire["content"] = text
+        else:
+            wire["content"] = None if calls else NO_REPLY
         if calls:
             wire["tool_calls"] = calls
             if self._provider == "gemini":  # both refuse another model's calls without these
-                calls[0].setdefault("extra_content", _UNSIGNED)
+                calls[0].setdefault("extra_content", _GEMINI_UNSIGNED)
             elif self._provider == "deepseek":
                 wire.setdefault("reasoning_content", "")
         return wire
 
 
 def _parts(blocks: Iterable[Json]) -> Iterable[dict[str, Any]]:
+    """Yield the text, images and documents among some blocks, as the parts of a user message."""
     for block in blocks:
         if "text" in block:
-            yield {"type": "text", "text": block["text"]}
+            yield _text(block["text"])
         elif image := block.get("image"):
             yield {"type": "image_url", "image_url": {"url": data_url(image)}}
         elif document := block.get("document"):
-            if (text := document_text(document)) is not None:
-                yield {"type": "text", "text": text}
-            else:
-                yield {
-                    "type": "file",
-                    "file": {"filename": file_name(document), "file_data": data_url(document)},
-                }
+            yield _document(document)
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def _document(document: Json) -> dict[str, Any]:
+    text = document_text(document)
+    if text is not None:
+        return _text(text)
+    return {"type": "file", "file": {"filename": file_name(document), "file_data": data_url(document)}}
 
 
 def _tool(spec: ToolSpec) -> dict[str, Any]:

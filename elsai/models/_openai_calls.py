@@ -12,96 +12,142 @@ from attrs import define, field
 
 from elsai.core.frozen import to_json
 from elsai.core.model import ToolUseDelta
-from elsai.models._reply import joined
+from elsai.models._reply import join_pieces
 from elsai.models._sse import parse_body
 
 
 @define
 class _Call:
+    """A call, as much as has arrived. `fallback_id` serves if the server never gives it an id."""
+
     index: int | None
     id: str = ""
     name: str = ""
     pieces: list[str] = field(factory=list)
-    extra: dict[str, Any] | None = None
-    spare_id: str = field(factory=lambda: os.urandom(5).hex()[:9])
+    provider_data: dict[str, Any] | None = None
+    fallback_id: str = field(factory=lambda: os.urandom(5).hex()[:9])
 
 
-class Calls:
+class CallAssembler:
+    """Puts the calls of one reply together."""
+
     def __init__(self) -> None:
         self._calls: list[_Call] = []
 
     def add(self, fragment: dict[str, Any]) -> ToolUseDelta:
+        """Add a fragment to the call that it belongs to, or start a call with it, and give its delta."""
         function = fragment.get("function") or {}
-        name, arguments = function.get("name") or "", function.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else to_json(arguments)
+        name = function.get("name") or ""
+        arguments = _as_text(function.get("arguments"))
         call_id = "" if fragment.get("id") in (None, "null") else fragment["id"]
-        call = self._call_of(fragment.get("index"), call_id, name, arguments)
-        call.id, call.name = call.id or call_id, call.name or name
+        index = fragment.get("index")
+
+        call = self._continued_call(index, call_id, name, arguments)
+        if call is None:
+            call = _Call(index)
+            self._calls.append(call)
+        call.id = call.id or call_id
+        call.name = call.name or name
         if arguments:
             call.pieces.append(arguments)
         if extra := fragment.get("extra_content"):
-            call.extra = {"extra_content": extra}
-        return ToolUseDelta(call.id or call.spare_id, call.name, arguments)
+            call.provider_data = {"extra_content": extra}
+        return ToolUseDelta(call.id or call.fallback_id, call.name, arguments)
 
-    def sign(self, extra: object) -> None:
-        """Gemini's signature may come beside the calls, and belongs to the first."""
-        for call in self._calls[:1]:
-            call.extra = call.extra or {"extra_content": extra}
+    def add_signature(self, extra: object) -> None:
+        """Keep a signature of Gemini's that came beside the calls. It belongs to the first."""
+        if self._calls and not self._calls[0].provider_data:
+            self._calls[0].provider_data = {"extra_content": extra}
 
     def finish(self) -> list[tuple[dict[str, Any], dict[str, Any] | None]]:
-        """Each call, and the data that must go back with it."""
+        """Give each call once, and the data that must go back with it."""
         kept: list[_Call] = []
         for call in self._calls:
             if kept and _is_sent_again(kept[-1], call):
-                if _input(call) != {}:
-                    kept[-1].pieces = call.pieces
-                kept[-1].extra = kept[-1].extra or call.extra
+                original = kept[-1]
+                if _parsed_arguments(call) != {}:
+                    original.pieces = call.pieces
+                original.provider_data = original.provider_data or call.provider_data
             elif call.name or call.pieces:
                 kept.append(call)
-        return [
-            ({"toolUseId": c.id or c.spare_id, "name": c.name, "input": _arguments(c.pieces)}, c.extra)
-            for c in kept
-        ]
+        return [(_tool_use(call), call.provider_data) for call in kept]
 
-    def _call_of(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call:
-        placed = [call for call in reversed(self._calls) if index is None or call.index == index]
-        call = next((call for call in placed if call_id and call.id == call_id), next(iter(placed), None))
-        if call is None and not name and self._calls:  # a continuation, whose index is not to be trusted
-            call = next((call for call in self._calls if call_id and call.id == call_id), None)
-            call = call or (self._calls[-1] if self._calls[-1].index is None and not call_id else None)
-        elif call is not None and name and call.name:
-            another = (call_id and call.id and call_id != call.id) or name != call.name
-            if another or (arguments.lstrip().startswith("{") and _is_whole("".join(call.pieces))):
-                call = None
-        elif call is not None and call_id and call.id and call_id != call.id and not arguments:
-            call = None  # a new call whose name comes later
-        if call is None:
-            self._calls.append(call := _Call(index))
-        return call
+    def _continued_call(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
+        """Find the call that a fragment goes on with, or give `None` if it starts a new one."""
+        newest_first = [call for call in reversed(self._calls) if index is None or call.index == index]
+        if not newest_first:
+            return None if name else self._call_at_any_index(call_id)
+        call = _with_id(newest_first, call_id) or newest_first[0]
+        return None if _starts_another(call, call_id, name, arguments) else call
+
+    def _call_at_any_index(self, call_id: str) -> _Call | None:
+        """Find the call of a fragment with no name, which is a continuation whose index cannot be trusted."""
+        if call_id:
+            return _with_id(self._calls, call_id)
+        if self._calls and self._calls[-1].index is None:
+            return self._calls[-1]
+        return None
 
 
-def _arguments(pieces: list[str]) -> str:
-    text = joined(pieces)
-    if len(pieces) < 2 or _is_whole(text) or _is_whole(text + "}"):  # whole, or merely cut off
-        return text
-    *earlier, last = pieces[1:] if pieces[0] == "{}" else pieces
-    repeats = parse_body(joined(earlier)) == parse_body(last) or all(map(last.startswith, earlier))
-    candidate = joined([last] if repeats else [*earlier, last])
-    return candidate if _is_whole(candidate) else text
+def _as_text(arguments: object) -> str:
+    """Give a fragment's arguments as JSON text. Some servers send them parsed."""
+    if arguments is None:
+        return ""
+    return arguments if isinstance(arguments, str) else to_json(arguments)
+
+
+def _with_id(calls: list[_Call], call_id: str) -> _Call | None:
+    if not call_id:
+        return None
+    return next((call for call in calls if call.id == call_id), None)
+
+
+def _starts_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
+    """Whether a fragment starts a new call, although it has the index of this one."""
+    has_another_id = bool(call_id and call.id) and call_id != call.id
+    if not (name and call.name):
+        return has_another_id and not arguments  # a new call whose name comes later
+    if has_another_id or name != call.name:
+        return True
+    opens_an_object = arguments.lstrip().startswith("{")
+    return opens_an_object and _is_json_object("".join(call.pieces))
 
 
 def _is_sent_again(call: _Call, following: _Call) -> bool:
+    """Whether the following call is this one again: with the same arguments, or with `{}` for either's."""
     if not call.id or following.id not in ("", call.id):
         return False
-    if (call.index, call.name) != (following.index, following.name):
+    if call.index != following.index or call.name != following.name:
         return False
-    return {} in (_input(call), _input(following)) or _input(call) == _input(following)
+    first = _parsed_arguments(call)
+    second = _parsed_arguments(following)
+    return {} in (first, second) or bool(first == second)
 
 
-def _input(call: _Call) -> Any:
-    return parse_body(_arguments(call.pieces))
+def _tool_use(call: _Call) -> dict[str, Any]:
+    return {"toolUseId": call.id or call.fallback_id, "name": call.name, "input": _arguments_text(call)}
 
 
-def _is_whole(arguments: str) -> bool:
-    return isinstance(parse_body(arguments), dict)
+def _arguments_text(call: _Call) -> str:
+    """Join a call's pieces. Repeats are left out, but only where that turns them into a JSON object."""
+    pieces = call.pieces
+    text = join_pieces(pieces)
+    if len(pieces) < 2 or _is_json_object(text) or _is_json_object(text + "}"):  # whole, or merely cut off
+        return text
+    if pieces[0] == "{}":
+        pieces = pieces[1:]
+    *earlier, last = pieces
+    last_repeats_the_rest = parse_body(join_pieces(earlier)) == parse_body(last)
+    pieces_are_cumulative = all(last.startswith(piece) for piece in earlier)
+    if last_repeats_the_rest or pieces_are_cumulative:
+        pieces = [last]
+    candidate = join_pieces(pieces)
+    return candidate if _is_json_object(candidate) else text
+
+
+def _parsed_arguments(call: _Call) -> Any:
+    return parse_body(_arguments_text(call))
+
+
+def _is_json_object(text: str) -> bool:
+    return isinstance(parse_body(text), dict)

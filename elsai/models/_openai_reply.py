@@ -8,123 +8,164 @@ from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta
 from elsai.errors import ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._history import History
-from elsai.models._openai_calls import Calls
-from elsai.models._reply import Reply, ended_early, joined, stop_reason_of, usage_of
+from elsai.models._openai_calls import CallAssembler
+from elsai.models._reply import ReplyParser, cut_off_error, join_pieces, stop_reason_of, usage_of
 
 
-class ChatReply(Reply):
+class ChatParser(ReplyParser):
+    """Gathers the chunks of a Chat Completions stream, or reads one whole completion."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._reasoning_field = ""
-        self._details: list[dict[str, Any]] = []
-        self._calls = Calls()
+        self._reasoning_field = ""  # where the server put its reasoning, and so where it goes back
+        self._reasoning_details: list[dict[str, Any]] = []
+        self._calls = CallAssembler()
         self._usage: dict[str, Any] = {}
-        self._finish = self._model = ""
+        self._finish_reason = ""
+        self._model = ""
         self._refused = False
 
-    def take(self, frame: Any) -> Iterator[object]:
+    def feed(self, frame: Any) -> Iterator[object]:
+        """Take in one chunk, and yield the deltas in it."""
         if frame is None:
             self.ended = True
             return
         if isinstance(frame, list) or frame.get("error") or frame.get("object") == "error":
             raise classify(frame)
-        if (frame.get("x_groq") or {}).get("error"):
-            raise classify(frame["x_groq"])
+        groq = frame.get("x_groq") or {}
+        if groq.get("error"):
+            raise classify(groq)
         self._model = frame.get("model") or self._model
-        if usage := frame.get("usage") or (frame.get("x_groq") or {}).get("usage"):
-            self._count(usage)
+        self._update_usage(frame.get("usage") or groq.get("usage"))
         for choice in frame.get("choices") or ():
-            if choice.get("error"):
-                raise classify(choice)
-            self._count(choice.get("usage") or {})
-            self._finish = choice.get("finish_reason") or self._finish
-            if str(native := choice.get("native_finish_reason")).startswith("MALFORMED"):
-                self._finish = native
-            if delta := choice.get("delta") or (None if "delta" in choice else choice.get("message")):
-                yield from self._delta(delta)
+            yield from self._add_choice(choice)
 
-    def _count(self, usage: dict[str, Any]) -> None:
-        self._usage |= {key: value for key, value in usage.items() if value is not None}
+    def _update_usage(self, usage: dict[str, Any] | None) -> None:
+        if usage:
+            self._usage |= {key: value for key, value in usage.items() if value is not None}
 
-    def _delta(self, delta: dict[str, Any]) -> Iterator[object]:
-        if thought := delta.get("reasoning_content"):
-            yield self._think(thought, "reasoning_content")
-        elif thought := delta.get("reasoning"):
-            yield self._think(thought, "reasoning")
+    def _add_choice(self, choice: dict[str, Any]) -> Iterator[object]:
+        if choice.get("error"):
+            raise classify(choice)
+        self._update_usage(choice.get("usage"))
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        native_reason = choice.get("native_finish_reason")
+        if isinstance(native_reason, str) and native_reason.startswith("MALFORMED"):
+            self._finish_reason = native_reason
+
+        is_streamed = "delta" in choice
+        delta = choice["delta"] if is_streamed else choice.get("message")
+        if delta:
+            yield from self._add_reasoning(delta)
+            yield from self._add_content(delta)
+            yield from self._add_calls(delta)
+
+    def _add_reasoning(self, delta: dict[str, Any]) -> Iterator[object]:
+        """Read a delta's reasoning. Its details are shown only if it has no plain text, which they repeat."""
+        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        thought = delta.get(field)
+        if thought:
+            yield self._add_thought(thought, field)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-            if not thought and (text := detail.get("text") or detail.get("summary")):
-                yield self._think(text, "reasoning")
+            text = detail.get("text") or detail.get("summary")
+            if text and not thought:
+                yield self._add_thought(text, "reasoning")
+
+    def _add_content(self, delta: dict[str, Any]) -> Iterator[object]:
+        """Read a delta's content, which is text, a refusal, or a list of parts with text or thinking."""
         content: Any = delta.get("content")
         if isinstance(content, int | float):  # Cloudflare sends a token that looks like a number as one
             content = to_json(content)
         if refusal := delta.get("refusal"):
-            content, self._refused = refusal, True
-        for part in content if isinstance(content, list) else [{"text": content}]:
+            content = refusal
+            self._refused = True
+        parts = content if isinstance(content, list) else [{"text": content}]
+        for part in parts:
             if text := part.get("text"):
                 self._text.append(text)
                 yield TextDelta(text)
             for piece in part.get("thinking") or ():
-                yield self._think(piece.get("text", ""), "thinking")
-        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
-        for fragment in delta.get("tool_calls") or legacy:
-            yield self._calls.add(fragment)
-        if extra := delta.get("extra_content"):
-            self._calls.sign(extra)
+                yield self._add_thought(piece.get("text", ""), "thinking")
 
-    def _think(self, text: str, where: str) -> ReasoningDelta:
+    def _add_calls(self, delta: dict[str, Any]) -> Iterator[object]:
+        if fragments := delta.get("tool_calls"):
+            for fragment in fragments:
+                yield self._calls.add(fragment)
+        elif legacy_call := delta.get("function_call"):
+            yield self._calls.add({"function": legacy_call})
+        if extra := delta.get("extra_content"):
+            self._calls.add_signature(extra)
+
+    def _add_thought(self, text: str, field: str) -> ReasoningDelta:
         self._reasoning.append(text)
-        self._reasoning_field = where
+        self._reasoning_field = field
         return ReasoningDelta(text)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        last = self._details[-1] if self._details else {}
-        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if not same or "data" in detail or last.get("signature"):
-            self._details.append(dict(detail))
+        """Merge a piece of `reasoning_details` into the last entry, or start an entry with it.
+
+        Opaque data is never merged, and a signature closes its entry.
+        """
+        last = self._reasoning_details[-1] if self._reasoning_details else {}
+        is_same_entry = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not is_same_entry or "data" in detail or last.get("signature"):
+            self._reasoning_details.append(dict(detail))
             return
         for key, value in detail.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+            if not value:
+                continue
+            if key in ("text", "summary"):
+                last[key] = (last.get(key) or "") + value
+            else:
+                last[key] = value
 
     def finish(self) -> ModelResponse:
+        """Give the whole reply. It is whole with a finish reason, or with content and the end marker."""
         content = self._content()
-        if not self._finish and not (self.ended and content):
-            raise ended_early()
-        if self._finish == "tool_calls" and all("reasoning" in block for block in content):
+        is_whole = self._finish_reason or (self.ended and content)
+        if not is_whole:
+            raise cut_off_error()
+        if self._finish_reason == "tool_calls" and all("reasoning" in block for block in content):
             raise ModelTransientError("The reply says that it calls a tool, and holds no call.")
-        stop_reason = stop_reason_of("refusal" if self._refused else self._finish, content)
+        stop_reason = stop_reason_of("refusal" if self._refused else self._finish_reason, content)
         message = {"role": "assistant", "content": content}
-        return ModelResponse(message, stop_reason, self._counts(), self._model or None)
+        return ModelResponse(message, stop_reason, self._total_usage(), self._model or None)
 
     def _content(self) -> list[dict[str, Any]]:
-        history, content = self._history, list[dict[str, Any]]()
-        if self._details:
-            content.append(
-                {
-                    "reasoning": joined(self._reasoning),
-                    "provider": history.slot(self._details, signed=self._by_anthropic()),
-                }
-            )
-        elif self._reasoning:
-            slot = (
-                {}
-                if self._reasoning_field == "reasoning"
-                else {"provider": history.slot(self._reasoning_field)}
-            )
-            content.append({"reasoning": joined(self._reasoning), **slot})
+        content = []
+        if self._reasoning or self._reasoning_details:
+            content.append(self._reasoning_block())
         if self._text:
-            content.append({"text": joined(self._text)})
-        content += [history.call_block(use, extra) for use, extra in self._calls.finish()]
+            content.append({"text": join_pieces(self._text)})
+        for use, data in self._calls.finish():
+            content.append(self._history.call_block(use, data))
         return content
 
-    def _by_anthropic(self) -> bool:
-        return any("anthropic" in str(detail.get("format")) for detail in self._details)
+    def _reasoning_block(self) -> dict[str, Any]:
+        """Give the reasoning. Its slot holds the details, or names the field that the text goes back in.
 
-    def _counts(self) -> dict[str, int]:
-        usage, details = self._usage, self._usage.get("prompt_tokens_details") or {}
-        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        read, written, total = (usage.get(f"{kind}_tokens") for kind in ("prompt", "completion", "total"))
-        return usage_of(read, written, total, cached, details.get("cache_write_tokens")) if usage else {}
+        Text from the plain "reasoning" field never goes back, and so has no slot.
+        """
+        block: dict[str, Any] = {"reasoning": join_pieces(self._reasoning)}
+        if details := self._reasoning_details:
+            by_anthropic = any("anthropic" in str(detail.get("format")) for detail in details)
+            block["provider"] = self._history.provider_slot(details, signed=by_anthropic)
+        elif self._reasoning_field != "reasoning":
+            block["provider"] = self._history.provider_slot(self._reasoning_field)
+        return block
+
+    def _total_usage(self) -> dict[str, int]:
+        usage = self._usage
+        if not usage:
+            return {}
+        details = usage.get("prompt_tokens_details") or {}
+        return usage_of(
+            input_tokens=usage.get("prompt_tokens"),
+            output_tokens=usage.get("completion_tokens"),
+            total=usage.get("total_tokens"),
+            cache_reads=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
+            cache_writes=details.get("cache_write_tokens"),
+        )

@@ -12,66 +12,88 @@ from functools import cache
 from urllib.parse import urlsplit
 
 import httpx2
+from attrs import frozen
 
 _MAX_IDLE = 1024
 _LIMITS = httpx2.Limits(max_connections=1, keepalive_expiry=30)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-class Pool:
+@frozen
+class _LoopClients:
+    """One event loop's idle clients, and the generator that closes them when it is closed itself."""
+
+    idle: list[httpx2.AsyncClient]
+    finalizer: AsyncGenerator[None, None]
+
+
+_ClientsByLoop = dict[asyncio.AbstractEventLoop, _LoopClients]
+
+
+class ConnectionPool:
+    """One model's idle connections, on every event loop that has called it."""
+
     def __init__(self) -> None:
-        self._loops: _Loops = {}
+        self._by_loop: _ClientsByLoop = {}
 
     @asynccontextmanager
     async def client(self, url: str) -> AsyncIterator[httpx2.AsyncClient]:
+        """Lend a client for one request. It is kept for the next one only if the block ends cleanly."""
         loop = asyncio.get_running_loop()
-        if loop not in self._loops:
-            keeper = _keep(self._loops, loop)
-            self._loops[loop] = [], keeper
-            await anext(keeper)
-        idle, _ = entry = self._loops[loop]
-        client = idle.pop() if idle else _new_client(url)
+        if loop not in self._by_loop:
+            finalizer = _close_at_shutdown(self._by_loop, loop)
+            self._by_loop[loop] = _LoopClients([], finalizer)
+            await anext(finalizer)
+        clients = self._by_loop[loop]
+        client = clients.idle.pop() if clients.idle else _new_client(url)
         reusable = False
         try:
             yield client
-            reusable = self._loops.get(loop) is entry and len(idle) < _MAX_IDLE
+            closed_meanwhile = self._by_loop.get(loop) is not clients
+            reusable = not closed_meanwhile and len(clients.idle) < _MAX_IDLE
         finally:
             if reusable:
-                idle.append(client)
+                clients.idle.append(client)
             else:
                 await client.aclose()
 
     async def close(self) -> None:
-        for loop, (_, keeper) in list(self._loops.items()):
+        """Close the idle connections, each on the loop that opened it."""
+        for loop, clients in list(self._by_loop.items()):
             if loop is asyncio.get_running_loop():
-                await keeper.aclose()
+                await _close(clients)
             elif loop.is_running():  # it may be the very loop that waits for this call, so do not wait for it
-                asyncio.run_coroutine_threadsafe(_finish(keeper), loop)
+                asyncio.run_coroutine_threadsafe(_close(clients), loop)
 
 
-_Loops = dict[asyncio.AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGenerator[None, None]]]
+async def _close_at_shutdown(
+    by_loop: _ClientsByLoop, loop: asyncio.AbstractEventLoop
+) -> AsyncGenerator[None, None]:
+    """Wait at a `yield`, and close a loop's idle clients when this generator is closed.
 
-
-async def _keep(loops: _Loops, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
-    """A loop closes its generators as it shuts down, which is the last chance to close its connections."""
-    idle, _ = loops[loop]
+    A loop closes its generators as it shuts down, which is the last chance to close its connections.
+    """
+    idle = by_loop[loop].idle
     try:
         yield
     finally:
-        loops.pop(loop, None)
+        by_loop.pop(loop, None)
         while idle:
             await idle.pop().aclose()
 
 
-async def _finish(keeper: AsyncGenerator[None, None]) -> None:
-    await keeper.aclose()
+async def _close(clients: _LoopClients) -> None:
+    await clients.finalizer.aclose()
 
 
 def _new_client(url: str) -> httpx2.AsyncClient:
-    by_proxy = urlsplit(url).hostname not in _LOOPBACK
-    return httpx2.AsyncClient(verify=_tls(), limits=_LIMITS, trust_env=by_proxy, follow_redirects=False)
+    may_use_proxy = urlsplit(url).hostname not in _LOOPBACK
+    return httpx2.AsyncClient(
+        verify=_tls_context(), limits=_LIMITS, trust_env=may_use_proxy, follow_redirects=False
+    )
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
+    """Give the context that all clients share, since loading the certificates is slow."""
     return httpx2.create_ssl_context()

@@ -7,66 +7,106 @@ from typing import Any
 from elsai.core.model import ModelResponse
 from elsai.errors import ContextOverflowError, ModelTransientError
 
+# The services' own stop reasons, by what they mean.
+_OVERFLOWED = ("model_length", "model_context_window_exceeded")
 _FAILED = (
-    *("abort", "error", "function_call_filter", "insufficient_system_resource", "missing_thought_signature"),
-    *("network_error", "schema_enforcement_failed", "unexpected_tool_call"),
+    "abort",
+    "error",
+    "function_call_filter",
+    "insufficient_system_resource",
+    "missing_thought_signature",
+    "network_error",
+    "schema_enforcement_failed",
+    "unexpected_tool_call",
 )
 _FILTERED = (
-    *("blocklist", "content_filter", "content_filtered", "guardrail_intervened", "prohibited_content"),
-    *("recitation", "refusal", "safety", "sensitive", "spii"),
+    "blocklist",
+    "content_filter",
+    "content_filtered",
+    "guardrail_intervened",
+    "prohibited_content",
+    "recitation",
+    "refusal",
+    "safety",
+    "sensitive",
+    "spii",
 )
+_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens")
 _STOP_REASONS = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "max_tokens"),
+    **dict.fromkeys(_OUT_OF_TOKENS, "max_tokens"),
     **dict.fromkeys(_FILTERED, "content_filtered"),
     "stop_sequence": "stop_sequence",
     "pause_turn": "pause_turn",
 }
 
 
-class Reply(ABC):
-    """A service's frames, gathered into a response."""
+class ReplyParser(ABC):
+    """Gathers a service's frames into a response. It sets `ended` once it has seen the reply's last frame."""
 
     ended = False
 
     @abstractmethod
-    def take(self, frame: Any) -> Iterable[object]:
-        """The deltas in this frame. `None` stands for the end marker."""
+    def feed(self, frame: Any) -> Iterable[object]:
+        """Take in one frame, and give the deltas in it. A frame of `None` stands for the end marker."""
 
     @abstractmethod
-    def finish(self) -> ModelResponse: ...
+    def finish(self) -> ModelResponse:
+        """Give the whole reply, or raise `ModelError` if it is incomplete or failed."""
 
 
-def ended_early() -> ModelTransientError:
+def cut_off_error() -> ModelTransientError:
+    """Give the error for a stream that lacks its last frames."""
     return ModelTransientError("The stream ended before the reply did.")
 
 
 def stop_reason_of(given: str | None, content: list[dict[str, Any]]) -> str:
-    """elsai's word for a service's. Calls mean tool use, whatever it says, unless the reply was cut short."""
+    """Give elsai's stop reason for a service's, or raise if the service's means a failure.
+
+    Calls in the content mean tool use, whatever the service says, unless the reply was cut short.
+    """
     word = (given or "").lower().partition(":")[0]
-    if word in ("model_length", "model_context_window_exceeded"):
+    if word in _OVERFLOWED:
         raise ContextOverflowError("The reply filled the model's context window.")
     if word in _FAILED or word.startswith("malformed"):
         raise ModelTransientError(f"The reply failed with the stop reason {given!r}.")
     stop_reason = _STOP_REASONS.get(word)
-    if stop_reason in (None, "stop_sequence") and any("toolUse" in block for block in content):
+    is_complete = stop_reason in (None, "stop_sequence")
+    if is_complete and any("toolUse" in block for block in content):
         return "tool_use"
     return stop_reason or "end_turn"
 
 
-def joined(pieces: list[str]) -> str:
-    """A server may cut a surrogate pair in two."""
+def join_pieces(pieces: list[str]) -> str:
+    """Join streamed text, and mend any surrogate pair that the server cut in two."""
     text = "".join(pieces)
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def usage_of(
-    read: Any, written: Any, total: Any = None, cached: Any = None, cache_writes: Any = None
+    *, input_tokens: Any, output_tokens: Any, total: Any = None, cache_reads: Any, cache_writes: Any
 ) -> dict[str, int]:
-    """`read` includes cached tokens. Reasoning that shows only in the total counts as output."""
-    read, written, total, cached, cache_writes = (
-        max(int(count or 0), 0) for count in (read, written, total, cached, cache_writes)
-    )
-    written = max(written, total - read)
-    cache = {"cacheReadInputTokens": cached, "cacheWriteInputTokens": cache_writes}
-    usage = {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}
-    return usage | {key: count for key, count in cache.items() if count}
+    """Give a service's token counts under elsai's names. Any of them may be `None`.
+
+    `input_tokens` includes cached tokens. Reasoning that shows only in the total counts as output.
+    """
+    input_tokens = _token_count(input_tokens)
+    output_tokens = max(_token_count(output_tokens), _token_count(total) - input_tokens)
+    cache_reads = _token_count(cache_reads)
+    cache_writes = _token_count(cache_writes)
+
+    usage = {
+        "inputTokens": input_tokens,
+        "outputTokens": output_tokens,
+        "totalTokens": input_tokens + output_tokens,
+    }
+    if cache_reads:
+        usage["cacheReadInputTokens"] = cache_reads
+    if cache_writes:
+        usage["cacheWriteInputTokens"] = cache_writes
+    return usage
+
+
+def _token_count(given: Any) -> int:
+    return max(int(given or 0), 0)

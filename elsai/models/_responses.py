@@ -7,130 +7,187 @@ from typing import Any, Unpack
 import attrs
 
 from elsai.core.frozen import to_json
-from elsai.core.messages import MEDIA, Json, Message, result_text
-from elsai.core.model import ModelRequest
+from elsai.core.messages import Json, Message, result_text
+from elsai.core.model import ModelRequest, ToolSpec
 from elsai.errors import ModelError
-from elsai.models._history import NO_OUTPUT, History, data_url, document_text, file_name, tool_name
-from elsai.models._http import HttpModel, HttpOptions, join_url
+from elsai.models._history import (
+    NO_OUTPUT,
+    History,
+    attachments,
+    data_url,
+    document_text,
+    file_name,
+    tool_name,
+    with_status,
+)
+from elsai.models._http import HttpModel, HttpOptions, bearer_header, join_url
 from elsai.models._presets import CHAT_PRESETS
-from elsai.models._responses_reply import ResponsesReply
+from elsai.models._responses_reply import ResponsesParser
 
-_FORGOTTEN = ("previous_response_not_found", "previous_response_id", "previous response with id")
+_CALL_ID_PATTERN = r"[\w-]{1,64}"
+_LOST_CURSOR_WORDS = ("previous_response_not_found", "previous_response_id", "previous response with id")
 
 
 class OpenAIResponsesModel(HttpModel):
     """The Responses API. With `stateful`, the server keeps the history and is sent only what is new."""
 
-    _own_fields = ("model", "input", "stream", "instructions", "previous_response_id", "conversation")
+    _reserved_fields = ("model", "input", "stream", "instructions", "previous_response_id", "conversation")
 
     def __init__(self, model_id: str, *, stateful: bool = False, **options: Unpack[HttpOptions]) -> None:
         super().__init__("openai-responses", model_id, **options)
         self.stateful = stateful
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        for cursor in dict.fromkeys([request.cursor if self.stateful else None, None]):
-            history = History(attrs.evolve(request, cursor=cursor), self._name, r"[\w-]{1,64}")
+        """Make one call, and yield its deltas and last its `ModelResponse`.
+
+        If the server has forgotten the cursor, it is asked again with the full history.
+        """
+        cursors: list[str | None] = [None]
+        if self.stateful and request.cursor is not None:
+            cursors = [request.cursor, None]
+        for cursor in cursors:
+            history = History(attrs.evolve(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN)
             body = self._body(history)
-            reply = ResponsesReply(
-                history, (body | self._params)["max_output_tokens"], stateful=self.stateful
-            )
+            max_tokens = self._params.get("max_output_tokens", self._max_tokens)
+            parser = ResponsesParser(history, max_tokens, stateful=self.stateful)
             try:
-                async with aclosing(self._exchange(body, reply)) as items:
+                async with aclosing(self._exchange(body, parser)) as items:
                     async for item in items:
                         yield item
                 return
-            except ModelError as error:  # if the server has forgotten the cursor, it gets the full history
-                if not (cursor and any(words in str(error).lower() for words in _FORGOTTEN)):
+            except ModelError as error:
+                if not (cursor and _is_lost_cursor(error)):
                     raise
 
-    async def _address(self, body: bytes) -> tuple[str, dict[str, str]]:
+    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
         preset = CHAT_PRESETS["openai"]
         key = preset.key(self._api_key, self._base_url)
         url = join_url(preset.base_url(self._base_url), "/responses")
-        return url, {"authorization": f"Bearer {key}"} if key else {}
+        return url, bearer_header(key)
 
     def _body(self, history: History) -> dict[str, Any]:
         request = history.request
-        held = request.cursor_covers if request.cursor else 0
-        tools = [
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.input_schema,
-                "strict": False,
-            }
-            for t in request.tools
-        ]
+        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
         return {
             "model": self.model_id,
             "instructions": request.system_prompt,
-            "input": [
-                item for n, message in enumerate(history) if n >= held for item in _items(message, history)
-            ],
+            "input": list(_input_items(history)),
             "previous_response_id": request.cursor,
-            "tools": [*tools, *self._params.get("tools", ())] or None,
+            "tools": tools or None,
             "max_output_tokens": self._max_tokens,
             "store": self.stateful,
             "stream": True,
         }
 
 
-def _items(message: Message, history: History) -> Iterator[dict[str, Any]]:
-    if message["role"] == "assistant":
-        yield from _assistant(message, history)
-        return
+def _is_lost_cursor(error: ModelError) -> bool:
+    message = str(error).lower()
+    return any(words in message for words in _LOST_CURSOR_WORDS)
+
+
+def _tool(spec: ToolSpec) -> dict[str, Any]:
+    return {
+        "type": "function",
+        "name": spec.name,
+        "description": spec.description,
+        "parameters": spec.input_schema,
+        "strict": False,
+    }
+
+
+def _input_items(history: History) -> Iterator[dict[str, Any]]:
+    """Yield the items of the messages that the server does not hold yet."""
+    request = history.request
+    held_by_server = request.cursor_covers if request.cursor else 0
+    for position, message in enumerate(history):
+        if position < held_by_server:
+            continue
+        if message["role"] == "assistant":
+            yield from _assistant_items(message, history)
+        else:
+            yield from _user_items(message, history)
+
+
+def _user_items(message: Message, history: History) -> Iterator[dict[str, Any]]:
+    """Yield an item for each tool result, and then one for the rest of the message."""
     for block in message["content"]:
         if result := block.get("toolResult"):
-            failed = "Error: " if result.get("status") == "error" else ""
-            plain = all(part.keys().isdisjoint(MEDIA) for part in result["content"])
-            output = failed + (result_text(result) or NO_OUTPUT) if plain else [*_parts(result["content"])]
+            output = _output(result)
             yield {"type": "function_call_output", "call_id": history.result_id(result), "output": output}
-    if parts := [*_parts(message["content"])]:
+    if parts := list(_parts(message["content"])):
         yield {"type": "message", "role": "user", "content": parts}
 
 
-def _assistant(message: Message, history: History) -> Iterator[dict[str, Any]]:
-    """A reasoning item goes only with the item that followed it, and only then do items carry their ids."""
-    waiting: list[dict[str, Any]] = []
-    reasoned = False
+def _output(result: Json) -> str | list[dict[str, Any]]:
+    """Give a tool result as text, or as a list of parts if it has attachments."""
+    if attachments(result):
+        return list(_parts(result["content"]))
+    return with_status(result, result_text(result) or NO_OUTPUT)
+
+
+def _assistant_items(message: Message, history: History) -> Iterator[dict[str, Any]]:
+    """Yield the items of an assistant message.
+
+    A reasoning item goes only with the item that followed it, and only then do items carry their ids.
+    """
+    has_reasoning = any("reasoning" in block for block in message["content"])
+    pending_reasoning: list[dict[str, Any]] = []
+    sent_reasoning = False
     for block in message["content"]:
-        own = dict(history.own(block) or {})
+        data = dict(history.provider_data(block) or {})
         if "reasoning" in block:
-            waiting += [own] if own else []
+            if data:
+                pending_reasoning.append(data)
             continue
-        reasoned = reasoned or bool(waiting and "id" in own)
-        yield from waiting if "id" in own else ()
-        waiting = []
-        if "type" in own:  # a built-in tool's item
-            yield from (
-                [own] if reasoned or not any("reasoning" in other for other in message["content"]) else ()
-            )
+        if pending_reasoning and "id" in data:
+            yield from pending_reasoning
+            sent_reasoning = True
+        pending_reasoning = []
+
+        is_built_in_tool = "type" in data
+        if is_built_in_tool:
+            if sent_reasoning or not has_reasoning:
+                yield data
             continue
-        if not reasoned:
-            own.pop("id", None)
-        if use := block.get("toolUse"):
-            call = {
-                "call_id": history.call_id(block),
-                "name": tool_name(use),
-                "arguments": to_json(use["input"]),
-            }
-            yield {"type": "function_call", **call, **own}
-        elif "text" in block and "id" in own:
-            part = {"type": "output_text", "text": block["text"], "annotations": []}
-            yield {"type": "message", "role": "assistant", "status": "completed", "content": [part], **own}
+        if not sent_reasoning:
+            data.pop("id", None)
+        if "toolUse" in block:
+            yield _call_item(block, history) | data
         elif "text" in block:
-            yield {"type": "message", "role": "assistant", "content": block["text"], **own}
+            yield _text_item(block["text"], has_id="id" in data) | data
+
+
+def _call_item(block: Json, history: History) -> dict[str, Any]:
+    use = block["toolUse"]
+    return {
+        "type": "function_call",
+        "call_id": history.call_id(block),
+        "name": tool_name(use),
+        "arguments": to_json(use["input"]),
+    }
+
+
+def _text_item(text: str, *, has_id: bool) -> dict[str, Any]:
+    """Give the assistant's text. An item with an id has the full form in which the service gave it."""
+    if not has_id:
+        return {"type": "message", "role": "assistant", "content": text}
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
 
 
 def _parts(blocks: Iterable[Json]) -> Iterator[dict[str, Any]]:
+    """Yield the text, images and documents among some blocks, as parts of the input."""
     for block in blocks:
         if "text" in block:
             yield {"type": "input_text", "text": block["text"]}
         elif image := block.get("image"):
             yield {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
         elif document := block.get("document"):
-            if (text := document_text(document)) is not None:
-                yield {"type": "input_text", "text": text}
-            else:
-                yield {"type": "input_file", "filename": file_name(document), "file_data": data_url(document)}
+            yield _document(document)
+
+
+def _document(document: Json) -> dict[str, Any]:
+    text = document_text(document)
+    if text is not None:
+        return {"type": "input_text", "text": text}
+    return {"type": "input_file", "filename": file_name(document), "file_data": data_url(document)}

@@ -1,25 +1,34 @@
 """OpenAI's Responses API: the reply. Deltas are only shown; the message is built from finished items."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta, ToolUseDelta
 from elsai.errors import ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._history import History
-from elsai.models._reply import Reply, ended_early, stop_reason_of, usage_of
+from elsai.models._reply import ReplyParser, cut_off_error, stop_reason_of, usage_of
+
+_ECHOED_FIELDS = ("id", "phase", "namespace", "caller")  # of an item, which go back with it
 
 
-class ResponsesReply(Reply):
-    def __init__(self, history: History, cap: int | None, *, stateful: bool) -> None:
-        self._history, self._cap, self._stateful = history, cap, stateful
-        self._done: list[tuple[int, dict[str, Any]]] = []
-        self._calls: dict[str | None, tuple[str, str]] = {}  # by item id; None is the latest
+class ResponsesParser(ReplyParser):
+    """Gathers the events of a Responses stream, or reads one whole response."""
+
+    def __init__(self, history: History, max_tokens: int | None, *, stateful: bool) -> None:
+        self._history = history
+        self._max_tokens = max_tokens
+        self._stateful = stateful
+        self._done_items: list[tuple[int, dict[str, Any]]] = []  # each with its place in the output
+        self._calls: dict[str, ToolUseDelta] = {}  # the first delta of each, by item id
+        self._latest_call: ToolUseDelta | None = None
         self._text: list[str] = []
-        self._thought = False
+        self._has_reasoning = False
         self._response: dict[str, Any] = {}
 
-    def take(self, frame: Any) -> Iterator[object]:
+    def feed(self, frame: Any) -> Iterator[object]:
+        """Take in one event, and yield the deltas in it."""
         if frame is None:
             return
         match frame.get("type"):
@@ -27,72 +36,131 @@ class ResponsesReply(Reply):
                 self._text.append(frame["delta"])
                 yield TextDelta(frame["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self._thought = True
+                self._has_reasoning = True
                 yield ReasoningDelta(frame["delta"])
-            case "response.reasoning_summary_part.added" if frame.get("summary_index") and self._thought:
+            case "response.reasoning_summary_part.added" if self._follows_reasoning(frame):
                 yield ReasoningDelta("\n\n")
-            case "response.output_item.added" if (item := frame["item"])["type"] == "function_call":
-                call = item["call_id"], item["name"]
-                self._calls[None] = self._calls[item.get("id") or item["call_id"]] = call
-                yield ToolUseDelta(*call)
-            case "response.function_call_arguments.delta" if self._calls:
-                call_id, name = self._calls.get(frame.get("item_id"), self._calls[None])
-                yield ToolUseDelta(call_id, name, frame["delta"])
+            case "response.output_item.added" if frame["item"]["type"] == "function_call":
+                yield self._start_call(frame["item"])
+            case "response.function_call_arguments.delta" if self._latest_call is not None:
+                call = self._calls.get(frame.get("item_id"), self._latest_call)
+                yield ToolUseDelta(call.tool_use_id, call.name, frame["delta"])
             case "response.output_item.done":
-                self._done.append((frame.get("output_index", len(self._done)), frame["item"]))
+                place = frame.get("output_index", len(self._done_items))
+                self._done_items.append((place, frame["item"]))
             case "response.completed" | "response.incomplete" | "response.failed" | "response.done":
-                status = {"status": frame["type"].removeprefix("response.")}
-                self._response, self.ended = status | frame["response"], True
+                status = frame["type"].removeprefix("response.")
+                self._response = {"status": status} | frame["response"]
+                self.ended = True
             case None if frame.get("object") == "response":  # a server that does not stream
-                self._response, self.ended = frame, True
+                self._response = frame
+                self.ended = True
             case kind if kind == "error" or frame.get("error"):
                 raise classify(frame)
-        if self._response.get("error") or self._response.get("status") in ("failed", "cancelled"):
-            raise classify({"error": self._response.get("error") or "The response failed."})
+        error = self._response.get("error")
+        if error or self._response.get("status") in ("failed", "cancelled"):
+            raise classify({"error": error or "The response failed."})
+
+    def _follows_reasoning(self, frame: dict[str, Any]) -> bool:
+        """Whether a new part of a summary comes after another, and so needs a break before it."""
+        return bool(frame.get("summary_index")) and self._has_reasoning
+
+    def _start_call(self, item: dict[str, Any]) -> ToolUseDelta:
+        call = ToolUseDelta(item["call_id"], item["name"])
+        self._calls[item.get("id") or item["call_id"]] = call
+        self._latest_call = call
+        return call
 
     def finish(self) -> ModelResponse:
+        """Give the whole reply. Its id is the next cursor, if the server has stored it."""
         if not self.ended:
-            raise ended_early()
-        response, items = self._response, [item for _, item in sorted(self._done, key=lambda done: done[0])]
-        if len(listed := response.get("output") or ()) > len(items):  # some items were never announced
-            done = {item.get("call_id") or item.get("id"): item for item in items}
-            items = [done.get(item.get("call_id") or item.get("id") or "", item) for item in listed]
-        content = [self._block(item) for item in items]
+            raise cut_off_error()
+        response = self._response
+        items = self._output_items()
+        content = [self._content_block(item) for item in items]
         if self._text and not any("text" in block for block in content):
             content.append({"text": "".join(self._text)})
-        counts = response.get("usage") or {}
-        cache = counts.get("input_tokens_details") or {}
-        read, written, total = (counts.get(f"{kind}_tokens") for kind in ("input", "output", "total"))
-        usage = usage_of(read, written, total, cache.get("cached_tokens"), cache.get("cache_write_tokens"))
-        stop_reason = stop_reason_of(self._stop(items, usage["outputTokens"]), content)
-        cursor = response.get("id") if self._stateful and response.get("store") is not False else None
-        return ModelResponse(
-            {"role": "assistant", "content": content}, stop_reason, usage, response.get("model"), cursor
+        usage = self._total_usage()
+        stop_reason = stop_reason_of(self._stop_reason(items, usage["outputTokens"]), content)
+        is_stored = self._stateful and response.get("store") is not False
+        cursor = response.get("id") if is_stored else None
+        message = {"role": "assistant", "content": content}
+        return ModelResponse(message, stop_reason, usage, response.get("model"), cursor)
+
+    def _output_items(self) -> list[dict[str, Any]]:
+        """List the items in order. The final response fills in any that were never announced."""
+        announced = [item for _, item in sorted(self._done_items, key=itemgetter(0))]
+        listed = self._response.get("output") or ()
+        if len(listed) <= len(announced):
+            return announced
+        announced_by_id = {_id_of(item): item for item in announced}
+        return [announced_by_id.get(_id_of(item) or "", item) for item in listed]
+
+    def _total_usage(self) -> dict[str, int]:
+        counts = self._response.get("usage") or {}
+        details = counts.get("input_tokens_details") or {}
+        return usage_of(
+            input_tokens=counts.get("input_tokens"),
+            output_tokens=counts.get("output_tokens"),
+            total=counts.get("total_tokens"),
+            cache_reads=details.get("cached_tokens"),
+            cache_writes=details.get("cache_write_tokens"),
         )
 
-    def _stop(self, items: list[dict[str, Any]], written: int) -> str | None:
+    def _stop_reason(self, items: list[dict[str, Any]], output_tokens: int) -> str | None:
+        """Say why the reply was cut short, or give `None` if it was not."""
         if self._response.get("status") == "incomplete":
-            reason = (self._response.get("incomplete_details") or {}).get("reason")
+            details = self._response.get("incomplete_details") or {}
+            reason = details.get("reason")
             if reason not in ("max_output_tokens", "content_filter"):
                 raise ModelTransientError(f"The response is incomplete ({reason}).")
             return str(reason)
-        if any(part.get("type") == "refusal" for item in items for part in item.get("content") or ()):
+        if any(_is_refusal(item) for item in items):
             return "refusal"
-        return "max_tokens" if self._cap and written == self._cap else None  # llama.cpp says "completed"
+        if self._max_tokens and output_tokens == self._max_tokens:  # llama.cpp says "completed"
+            return "max_tokens"
+        return None
 
-    def _block(self, item: dict[str, Any]) -> dict[str, Any]:
-        slot = self._history.slot
-        marks = {key: item[key] for key in ("id", "phase", "namespace", "caller") if item.get(key)}
+    def _content_block(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Give a finished item as a block. One that only the service understands is kept whole."""
+        echoed = _fields_of(item, _ECHOED_FIELDS)
         match item["type"]:
             case "message":
-                parts = [part.get("text") or part.get("refusal") or "" for part in item["content"]]
-                return {"text": "".join(parts)} | ({"provider": slot(marks)} if marks else {})
+                return self._text_block(item, echoed)
             case "function_call":
                 use = {"toolUseId": item.get("call_id"), "name": item["name"], "input": item.get("arguments")}
-                return self._history.call_block(use, marks)
+                return self._history.call_block(use, echoed)
             case "reasoning":
-                text = "\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or ())
-                thought = {key: item[key] for key in ("content", "encrypted_content") if item.get(key)}
-                kept = {"type": "reasoning", "summary": item.get("summary") or [], **marks, **thought}
-                return {"reasoning": text} | ({"provider": slot(kept)} if thought else {})
-        return {"provider": slot(item)}
+                return self._reasoning_block(item, echoed)
+            case _:
+                return {"provider": self._history.provider_slot(item)}
+
+    def _text_block(self, item: dict[str, Any], echoed: dict[str, Any]) -> dict[str, Any]:
+        texts = [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+        block: dict[str, Any] = {"text": "".join(texts)}
+        if echoed:
+            block["provider"] = self._history.provider_slot(echoed)
+        return block
+
+    def _reasoning_block(self, item: dict[str, Any], echoed: dict[str, Any]) -> dict[str, Any]:
+        """Give a reasoning item. It can go back only if it holds the reasoning itself, not just a summary."""
+        summary = item.get("summary") or []
+        shown_parts = summary or item.get("content") or ()
+        block: dict[str, Any] = {"reasoning": "\n\n".join(part["text"] for part in shown_parts)}
+        if reasoning := _fields_of(item, ("content", "encrypted_content")):
+            data = {"type": "reasoning", "summary": summary, **echoed, **reasoning}
+            block["provider"] = self._history.provider_slot(data)
+        return block
+
+
+def _id_of(item: dict[str, Any]) -> str | None:
+    return item.get("call_id") or item.get("id")
+
+
+def _is_refusal(item: dict[str, Any]) -> bool:
+    return any(part.get("type") == "refusal" for part in item.get("content") or ())
+
+
+def _fields_of(item: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    """Give those of an item's fields that have one of these keys and are not empty."""
+    return {key: item[key] for key in keys if item.get(key)}

@@ -17,7 +17,7 @@ from elsai.core.limits import merge_limits
 from elsai.core.messages import freeze_history
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
-from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build, option_names
+from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build_model, option_names
 from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
@@ -190,7 +190,7 @@ class Loader:
             raise ConfigError(f"The {provider} provider has no option {min(unknown)!r}.")
         if provider == "local" and model_id and model_id.lower().endswith(".gguf"):
             model_id = str(self._beside(model_id))
-        return build(provider, model_id or None, **options)
+        return build_model(provider, model_id or None, **options)
 
     def _unbuilt_model(self, entry: shape.ModelEntry) -> UnbuiltModel | None:
         """Give a stand-in with the name that the model would have, if the file alone says what that is."""
