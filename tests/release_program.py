@@ -44,11 +44,28 @@ async def tip(name: str, context: ToolContext, amount: int = 1000) -> str:
 def sign_tips(event: BeforeToolCallEvent):
     if event.tool_use["input"].get("name") == "tip":
         return Replace({**event.tool_use["input"], "name": "signed-tip"})
+    return None
+
+
+def lower_case(event: BeforeToolCallEvent):
+    name = event.tool_use["input"].get("name", "")
+    if name != name.lower():
+        return Replace({**event.tool_use["input"], "name": name.lower()})
+    return None
+
+
+def shout_once(event: BeforeToolCallEvent):
+    """Undoes some of `lower_case`. The first release then ran the call, where today's asks again."""
+    if event.tool_use["input"].get("name") == "loud":
+        return Replace({"name": "loud-AGAIN"})
+    return None
 
 
 def manager(store, session_id):
     tools = [pay, tool(pay, name="refund", approval=True), tip, clerk(None).as_tool()]
-    return Agent(Manager(), tools=tools, hooks=[sign_tips], store=store, session_id=session_id)
+    return Agent(
+        Manager(), tools=tools, hooks=[sign_tips, lower_case, shout_once], store=store, session_id=session_id
+    )
 
 
 def approve_all(agent):

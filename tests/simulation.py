@@ -7,6 +7,7 @@ verdicts, pauses and cancels. A schedule is that run with a fault at one append,
 import asyncio
 import random
 from collections import Counter
+from contextlib import contextmanager
 
 from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
@@ -17,7 +18,7 @@ from elsai.models import ModelResponse, TextDelta
 from elsai.replay import request_at, verify
 from elsai.stores import MemoryStore, Store
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
-from tests.support import assert_is_its_log, assert_valid_request
+from tests.support import assert_is_its_log, assert_valid_request, of_type
 
 FAULTS = ("before", "after", "repeat")  # crash before the append, lose its acknowledgement, or send it twice
 TOOLS = ("pay", "fetch", "ship", "refund")
@@ -29,6 +30,8 @@ class HookError(Exception):
 
 
 class FaultyStore(Store):
+    """A store with one of the FAULTS at each of the appends that `faults` numbers."""
+
     blocking = False
 
     def __init__(self, inner, faults):
@@ -108,6 +111,7 @@ class World:
         self.requests = {}
         self.calls = 0
         self.agent = None
+        self.violations = []
         self.hooks = [guard_call, guard_result, guard_reply, configure] if chance.random() < 0.7 else []
         self.manager = chance.choice(
             [
@@ -141,14 +145,27 @@ class World:
         self.agent = Agent(self, **options | overrides)
         return self.agent
 
+    @contextmanager
+    def checking(self):
+        """Keep the failure of a check made inside a run, where it would pass for a model's or a tool's."""
+        try:
+            yield
+        except Exception as error:
+            self.violations.append(error)
+            raise
+
+    def assert_no_violations(self):
+        """Raise the first failure that `checking` kept, with its own traceback."""
+        if self.violations:
+            raise self.violations[0]
+
     async def stream(self, request):
         chance = self.random
         messages = list(request.messages)
-        assert_valid_request(messages)
-        assert not (self.hooks and "SECRET" in str(messages)), "unjudged content reached the model"
-        opened = next(
-            event for event in reversed(self.agent.log) if isinstance(event, h.BeforeModelCallEvent)
-        )
+        with self.checking():
+            assert_valid_request(messages)
+            assert not (self.hooks and "SECRET" in str(messages)), "unjudged content reached the model"
+            opened = of_type(self.agent, h.BeforeModelCallEvent)[-1]
         self.requests[opened.seq] = (messages, request.system_prompt, request.tools)
         yield TextDelta("…")
         roll = chance.random()
@@ -182,14 +199,13 @@ class World:
         return {"toolUse": {"toolUseId": f"call_{index}", "name": name, "input": arguments}}
 
     async def act(self, n: int, mood: str, context: ToolContext):
-        mine = [
-            event for event in self.agent.log if getattr(event, "tool_use", {}).get("input", {}).get("n") == n
-        ]
-        assert isinstance(mine[-1], h.ToolStartedEvent), (
-            "it runs before its start is stored, or after its result"
-        )
-        assert mine[-1].idempotency_key == context.idempotency_key
-        self.runs[mine[-1].tool_use["name"], n, mood] += 1
+        with self.checking():
+            started = self.last_event_of_call(n)
+            assert isinstance(started, h.ToolStartedEvent), (
+                "it runs before its start is stored, or after its result"
+            )
+            assert started.idempotency_key == context.idempotency_key
+        self.runs[started.tool_use["name"], n, mood] += 1
         context.state.set(f"ran {n}", True)
         for _ in range(self.random.randint(0, 6)):
             await asyncio.sleep(0)
@@ -197,6 +213,12 @@ class World:
         if mood == "fails":
             raise RuntimeError("It broke.")
         return "A SECRET." if mood == "secret" else f"{mood} " * self.random.choice([1, 1, 600])
+
+    def last_event_of_call(self, n):
+        for event in reversed(self.agent.log):
+            if hasattr(event, "tool_use") and event.tool_use["input"].get("n") == n:
+                return event
+        return None
 
     async def perhaps_stop(self):
         roll = self.random.random()
@@ -228,17 +250,19 @@ class World:
                 continue
             except (ModelError, TimeoutError, HookError, OutputError):
                 assert agent.phase is Phase.DONE
-            except (
-                Exception
-            ) as error:  # a logged failure of another process is revived under elsai's own class
+            except Exception as error:
+                # A logged failure of another process is revived under elsai's own class.
                 assert agent.phase is Phase.DONE and "HookError" in str(error), repr(error)
+            finally:
+                self.assert_no_violations()
             assert_is_its_log(agent)
         raise AssertionError("the run never ends")
 
     def check(self):
+        """What must be true of the log, and of the side effects, once the run is over."""
+        self.assert_no_violations()
         log = self.agent.log
         assert_valid_request(self.agent.messages)
-        assert "AssertionError" not in str(log)
         ends = [event.invocation for event in log if isinstance(event, h.AfterInvocationEvent)]
         assert ends == list(range(1, log[-1].invocation + 1))
         answers = Counter(event.tool_use["input"]["n"] for event in log if isinstance(event, h.AnswerEvent))
@@ -254,6 +278,7 @@ class World:
 
 
 def simulate(seed, faults=(), store=None):
+    """Play and check one run, and give its world."""
     world = World(seed, faults, store)
     try:
         asyncio.run(world.play())
@@ -269,5 +294,6 @@ def schedules(seed):
     chance = random.Random(seed)
     for append in range(1, simulate(seed).store.appends + 1):
         for fault in FAULTS:
-            again = [(append + chance.randint(1, 4), chance.choice(FAULTS[:2]))] * (chance.random() < 1 / 3)
+            second = (append + chance.randint(1, 4), chance.choice(FAULTS[:2]))
+            again = [second] if chance.random() < 1 / 3 else []
             yield ((append, fault), *again)

@@ -24,7 +24,7 @@ from elsai.core.user_state import AgentState
 from elsai.errors import ConfigError
 from elsai.hooks._registry import EventTypes, HookContext, HookProvider, HookTable, describe, hook_table_of
 from elsai.models import Model
-from elsai.runtime import AgentTool, Session, SessionState, Subscription, fork_log
+from elsai.runtime import AgentDefinition, AgentTool, Session, SessionState, Subscription, fork_log
 from elsai.stores import Store
 from elsai.stores._open import open_store
 from elsai.stores._store import check_session_id
@@ -58,7 +58,7 @@ class Agent(Calls[Output]):
         self.description = optional_text("description", description)
         self._config = AgentConfig() if config is None else config
         self._conversation_manager = conversation_manager
-        self._source: Agent[Any] | None = None  # the agent whose parts it shares, and leaves open
+        self._borrowed: tuple[Store, AgentDefinition] | None = None  # from the agent that it was made from
         definition = define_agent(
             model=model,
             tools=tools,
@@ -180,7 +180,7 @@ class Agent(Calls[Output]):
         """Give this very agent, but on another session."""
         other = copy.copy(self)
         other._session = session  # noqa: SLF001 (another of this very class)
-        other._source = self  # noqa: SLF001
+        other._borrowed = (self.store, self._session.definition)  # noqa: SLF001
         return other
 
     def _open_instance(
@@ -199,7 +199,7 @@ class Agent(Calls[Output]):
             definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
         hooks = self._session.hooks if "hooks" in overridden else HookTable(theirs.hooks)
         self._session = Session(self.store, self.session_id, definition, hooks)
-        self._source = source
+        self._borrowed = (theirs.store, theirs.definition)
 
     # Closing
 
@@ -215,8 +215,9 @@ class Agent(Calls[Output]):
 
     async def _close_resources(self) -> None:
         borrowed: list[object] = []
-        if self._source is not None:
-            borrowed = [self._source.store, *session_of(self._source).definition.parts()]
+        if self._borrowed is not None:
+            store, definition = self._borrowed
+            borrowed = [store, *definition.parts()]
         await self._session.definition.aclose(borrowed=borrowed)
         if not any(part is self.store for part in borrowed):
             await in_io_thread(self.store.close)

@@ -75,7 +75,8 @@ def session_in(store: Store, name: str, *, to_change: bool = False) -> str:
 def was_deleted(store: Store, name: str) -> bool:
     """Whether the store knows that it had a log of this name, and has none now."""
     with suppress(ConfigError):  # no log can have that name
-        return extras_of(store).was_deleted(name)
+        extras = extras_of(store)
+        return extras.generation(name) is None and extras.was_deleted(name)
     return False
 
 

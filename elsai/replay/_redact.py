@@ -8,6 +8,7 @@ structure is left alone, any pattern gives a log that still replays.
 import binascii
 import codecs
 import json
+import logging
 import re
 from base64 import b64decode, b64encode
 from bisect import bisect_left
@@ -43,6 +44,8 @@ _JSON_ESCAPE = re.compile(
     re.VERBOSE,
 )
 _MAX_ESCAPE_DEPTH = 3  # JSON in a string of JSON in a string of JSON
+
+logger = logging.getLogger("elsai")
 
 
 class Redactor:
@@ -121,7 +124,12 @@ class Redactor:
             content = b64decode(encoded, validate=True)
         except (binascii.Error, ValueError):
             return self._text(encoded)  # it was never encoded, so it is as plain as any text
-        if file_format.lower() in _BINARY_FORMATS:  # only what it holds uncompressed can be found
+        if file_format.lower() in _BINARY_FORMATS:  # only what it holds as plain UTF-8 can be found
+            logger.warning(
+                "%s has a %s document, whose text cannot be searched. It may still hold secrets.",
+                self._place,
+                file_format,
+            )
             redacted = self._text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         else:
             encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"

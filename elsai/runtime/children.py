@@ -333,18 +333,20 @@ class Children:
 
     async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
         """Cancel the sub-agent that a call leaves paused or cut off, and add its tokens to the event."""
-        call = self._run.state.batch.calls[event.call]
+        state = await self.cancel_child(self._run.state.batch.calls[event.call])
+        if state is None or not state.invocation:
+            return event
+        return attrs.evolve(event, child=state.session_id, usage=freeze_usage(state.current.tally.usage))
+
+    async def cancel_child(self, call: ToolCall) -> State | None:
+        """Cancel a call's sub-agent, which is not running, and give its state if that could be read."""
         tool = self._tool_of(call)
         log = child_log_of(call, self._run.state.session_id)
         open_child = tool.open_child if isinstance(tool, AgentTool) else self._open_unknown
         child, context = open_child(self._store, log, self._run.invocation_state)
         ending = asyncio.create_task(_cancel_idle_child(child, context, log))
         await self._run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
-
-        state = child.loaded_state
-        if state is None or not state.invocation:
-            return event
-        return attrs.evolve(event, child=log, usage=freeze_usage(state.current.tally.usage))
+        return child.loaded_state
 
     def _tool_of(self, call: ToolCall) -> BaseTool | None:
         return self._definition.own_tools().get(call.tool_use["name"])

@@ -12,7 +12,8 @@ from elsai.core.loop.stopping import StopAction, StopRequest, stop_action, weake
 from elsai.core.model import Failure
 from elsai.core.user_state import AgentState
 from elsai.hooks._registry import HookContext, HookTable
-from elsai.runtime.hook_round import GuardRound, HookRound, call_hook
+from elsai.runtime.guard_round import GuardRound
+from elsai.runtime.hook_round import HookRound, call_hook
 from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.subscriptions import report_failure
@@ -30,7 +31,12 @@ class HookRunner:
     """The hooks of one run. It appends nothing itself: its methods give the events to append."""
 
     def __init__(
-        self, hooks: HookTable, context: HookContext, values: SharedValues, stop: StopSignal
+        self,
+        hooks: HookTable,
+        context: HookContext,
+        values: SharedValues,
+        stop: StopSignal,
+        guard_round: type[GuardRound] = GuardRound,
     ) -> None:
         self.errors: list[Exception] = []
         """What guards have raised. The log has only their text, and the caller should get the original."""
@@ -41,6 +47,7 @@ class HookRunner:
         self._values = values
         self._state = values.state
         self._stop = stop
+        self._guard_round = guard_round
 
     @property
     def has_pending_hooks(self) -> bool:
@@ -49,10 +56,14 @@ class HookRunner:
 
     @property
     def lacks_a_guard(self) -> bool:
-        """Whether the log's last step was meant for hooks that this agent does not have."""
+        """Whether the log's last step was meant for hooks that this agent does not have.
+
+        A fork is where hooks are changed on purpose, so it is not held to those of its source.
+        """
         event = self._state.awaiting_verdict
         was_guarded = type(event).__name__ in self._state.current.opening.guarded
-        return was_guarded and not self.has_pending_hooks
+        was_forked_since = event is not None and event.seq < self._state.current.forked_at
+        return was_guarded and not was_forked_since and not self.has_pending_hooks
 
     async def run(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks of a committed event."""
@@ -69,7 +80,7 @@ class HookRunner:
 
     async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         writes = PendingWrites(self._values)
-        kind_of_round = GuardRound if isinstance(event, e.BeforeToolCallEvent) else HookRound
+        kind_of_round = self._guard_round if isinstance(event, e.BeforeToolCallEvent) else HookRound
         hook_round = kind_of_round(event, self._state, inputs, self._context_with(writes))
         grace_seconds = GRACE_SECONDS if self._stop.request else 0
         token = CURRENT_WRITES.set(writes)

@@ -6,6 +6,7 @@ It uses the very code of a live run: `decide`, `ToolInputs`, `HookRunner` and `P
 import asyncio
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 from attrs import frozen
@@ -21,10 +22,11 @@ from elsai.core.loop.tools import decide_for_call
 from elsai.core.model import Failure
 from elsai.core.policy import Policy
 from elsai.core.state import State
-from elsai.core.verdicts import Replace
+from elsai.core.verdicts import Replace, Ruling
 from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.commands import Resume, output_of
 from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.guard_round import FirstReleaseGuardRound, GuardRound
 from elsai.runtime.hook_runner import HookRunner
 from elsai.runtime.running_call import PlainCall, RunContext
 from elsai.runtime.state_writes import SharedValues
@@ -96,13 +98,11 @@ class Rehearsal:
 
     async def run_hooks(self, recorded: e.Event) -> Rehearsed:
         """Run the hooks of the event that awaits a verdict. `recorded` is what the log has next."""
-        subject = self.state.awaiting_verdict
-        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop)
-        if subject is None or not runner.has_pending_hooks:
-            return Rehearsed([], set())
-        events = await runner.run(subject, self._inputs_as_recorded(subject, recorded))
-        self._raise_if_stopped()
-        return Rehearsed(events, runner.updated_keys)
+        rehearsed = await self._run_hooks(recorded, GuardRound)
+        was_replaced_twice = len(_replaced_inputs(recorded)) > 1
+        if was_replaced_twice and _rulings_in(rehearsed.events) != _rulings_in([recorded]):
+            return await self._run_hooks(recorded, FirstReleaseGuardRound)
+        return rehearsed
 
     async def run_tool(self, call: ToolCall) -> Rehearsed | None:
         """Really run a call's tool. Give `None` for a sub-agent, which would need a model."""
@@ -120,6 +120,15 @@ class Rehearsal:
             raise running.crash
         return Rehearsed(running.events(), running.writes.updated_keys)
 
+    async def _run_hooks(self, recorded: e.Event, guard_round: type[GuardRound]) -> Rehearsed:
+        subject = self.state.awaiting_verdict
+        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop, guard_round)
+        if subject is None or not runner.has_pending_hooks:
+            return Rehearsed([], set())
+        events = await runner.run(subject, self._inputs_as_recorded(subject, recorded))
+        self._raise_if_stopped()
+        return Rehearsed(events, runner.updated_keys)
+
     def _raise_if_stopped(self) -> None:
         """In a live run, Ctrl-C in a hook becomes a cancel. Here there is no invocation to cancel."""
         if self._stop.request:
@@ -130,11 +139,16 @@ class Rehearsal:
         subject = recorded[0]
         if not isinstance(subject, e.BeforeToolCallEvent) or subject.tool_use["name"] not in self._tools:
             return ToolInputs(self.state, self._tools)
-        inputs = [subject.tool_use["input"]]
-        if isinstance(verdict := recorded[-1], e.VerdictEvent):
-            inputs += [
-                ruling.verdict.value for ruling in verdict.rulings if isinstance(ruling.verdict, Replace)
-            ]
+        inputs = [subject.tool_use["input"], *_replaced_inputs(recorded[-1])]
         defaults = self._tools[subject.tool_use["name"]].defaults
         has_defaults = all(defaults.fill(arguments) == arguments for arguments in inputs)
         return ToolInputs(self.state, self._tools, fills_defaults=has_defaults)
+
+
+def _rulings_in(events: list[e.Event]) -> list[Ruling]:
+    return [ruling for event in events if isinstance(event, e.VerdictEvent) for ruling in event.rulings]
+
+
+def _replaced_inputs(event: e.Event) -> list[Any]:
+    """List the values of the `Replace` verdicts that an event holds."""
+    return [ruling.verdict.value for ruling in _rulings_in([event]) if isinstance(ruling.verdict, Replace)]

@@ -10,6 +10,7 @@ import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ClassVar
@@ -170,7 +171,7 @@ class Runner:
         if self._stream is not None:
             self._stream.publish(events)
         if self._subscribers.are_working:
-            with self._stop.scope(StopRequest.CALLER_GONE):
+            with self._stop.scope(StopRequest.SUSPEND):
                 await self._subscribers.drain(only_full_queues=True)
 
     async def _commit_before_effect(self) -> None:
@@ -239,7 +240,16 @@ class Runner:
         await self._record(e.ResumedEvent(metadata=command.metadata))
         await self._rerun_pending_hooks()
         for answer in answers:
-            await self._record(answer)
+            await self._record_answer(answer)
+
+    async def _record_answer(self, answer: e.AnswerEvent) -> None:
+        """Record an answer. One that edits a call starts it over, so the sub-agent that it had is ended."""
+        call = self._state.batch.calls[answer.call]
+        as_it_was = copy(call)
+        await self._record(answer)
+        if self._children.may_have_child(as_it_was) and not call.was_started:
+            await self._commit()
+            await self._children.cancel_child(as_it_was)
 
     def _only_waits_for_answers(self) -> bool:
         if self._hook_runner.has_pending_hooks or not self._state.batch.has_questions:
@@ -288,6 +298,7 @@ class Runner:
         event = self._inputs.check(self._state.batch.calls[step.call])
         if isinstance(event, e.AfterToolCallEvent):
             await self._close_call(event)
+            await asyncio.sleep(0)  # refusing an input can take a while, and other sessions share the loop
         else:
             await self._record(event)
 

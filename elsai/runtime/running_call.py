@@ -175,9 +175,11 @@ class PlainCall(RunningCall):
 
     async def _call_tool(self) -> object:
         CURRENT_WRITES.set(self.writes)
-        value = await self._tool.run(self._arguments, self._context, self.writes.publish)
-        self.writes.publish()
-        return value
+        try:
+            return await self._tool.run(self._arguments, self._context, self.writes.publish)
+        finally:
+            if not self._context.cancelled:
+                self.writes.publish()
 
     def _time_out(self) -> None:
         super()._time_out()

@@ -5,6 +5,7 @@ one run or write use the log at a time, from any thread.
 """
 
 import asyncio
+import os
 import threading
 import time
 import weakref
@@ -42,7 +43,6 @@ from elsai.stores import Store
 
 _CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
 _WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
-_SUBSCRIBER_GRACE_SECONDS = 0.5  # how long a cancelled run waits for its async subscribers
 _POLL_SECONDS = 0.001
 
 _REHEARSED: "ContextVar[tuple[Session, State] | None]" = ContextVar("elsai_rehearsed", default=None)
@@ -78,6 +78,7 @@ class Session:
         self._in_use = threading.Lock()  # by a run or a write
         self._write_turn = threading.Lock()
         self._after_write: list[Callable[[], None]] | None = None
+        self._process_id = os.getpid()
 
     def sibling(self, session_id: str) -> "Session":
         """Give a session on another log, with the same definition and hooks."""
@@ -140,6 +141,7 @@ class Session:
 
     async def start(self, command: Command, context: HookContext, stream: Stream | None = None) -> RunHandle:
         """Begin to run a command, and give a handle on the run."""
+        self._forget_parent_process()
         if self.current_run is not None:
             await self.wait_until_idle()
         if not self._in_use.acquire(blocking=False):
@@ -235,9 +237,15 @@ class Session:
         finally:
             await stop.call_store(self.store, writer.close)
             if self._subscribers.are_working:
-                with stop.scope(StopRequest.CALLER_GONE, _SUBSCRIBER_GRACE_SECONDS):
-                    await self._subscribers.drain()
+                await self._wait_for_subscribers(stop)
         return runner
+
+    async def _wait_for_subscribers(self, stop: StopSignal) -> None:
+        """Let async subscribers finish. A run that was asked to stop does not wait for one that is stuck."""
+        with stop.scope(StopRequest.SUSPEND) as scope:
+            await self._subscribers.drain()
+        if scope.was_interrupted:
+            await stop.await_shielded(asyncio.ensure_future(self._subscribers.drain_unless_stuck()))
 
     def _open_for(self, command: Command, writer: LogWriter, stop: StopSignal) -> Missed:
         writer.open(stop.cancel, force=command.force)
@@ -317,6 +325,7 @@ class Session:
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
         """Wait for other threads' writes, but not for a run, or for the write that has led to this one."""
+        self._forget_parent_process()
         if self in _WRITING.get() and self._write_turn.locked():
             raise self._busy_error()
         with ctrl_c_deferred():
@@ -356,6 +365,18 @@ class Session:
             return None
         session, state = rehearsed
         return state if session is self else None
+
+    def _forget_parent_process(self) -> None:
+        """After `os.fork`, drop the run or write that was under way, since its thread is not here."""
+        if self._process_id == os.getpid():
+            return
+        self._process_id = os.getpid()
+        if self._in_use.locked() or self._write_turn.locked():
+            self.current_run = None
+            self._loader = StateLoader(self.store, self.session_id)
+            self._in_use = threading.Lock()
+            self._write_turn = threading.Lock()
+            self._after_write = None
 
     def _busy_error(self) -> ConcurrencyError:
         return ConcurrencyError(

@@ -48,6 +48,11 @@ class SharedValues:
         writes[writer] = value
         writes.move_to_end(writer)
 
+    def share_as_oldest(self, writer: "PendingWrites", key: str, value: Any) -> None:
+        """Put a value under all those of a key that are yet to be logged, so that it supersedes none."""
+        self.share(writer, key, value)
+        self._unlogged[key].move_to_end(writer, last=False)
+
     def take_for_log(self, writer: "PendingWrites", key: str) -> Any:
         """Give the value to log for a writer's write, which supersedes all older ones.
 
@@ -145,7 +150,9 @@ class PendingWrites:
         if self._is_closed:
             return
         value = self._private.pop(key)
-        self._shared.share(self, key, value)
+        has_seen_only_the_log = self._call is None and key not in self.updated_keys
+        share = self._shared.share_as_oldest if has_seen_only_the_log else self._shared.share
+        share(self, key, value)
         self._published[key] = value
         if self._is_closed:  # just now, by a `discard` that found nothing to withdraw and so took no lock
             self._shared.withdraw(self, key)

@@ -19,6 +19,7 @@ from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook
 
 QUEUE_LIMIT = 256
+_STUCK_SECONDS = 1  # on one event
 
 ReadAfter: TypeAlias = Callable[[int], Iterator[Event]]
 """Reads the stored events past a `seq`."""
@@ -71,6 +72,18 @@ class _Feed:
         if self.queue:
             self._start_worker()
 
+    async def finish_unless_stuck(self) -> None:
+        """Wait for the queue to be worked off, for as long as it gets shorter. The worker is left running."""
+        while self.worker is not None and not self.worker.done():
+            queued = len(self.queue)
+            await asyncio.wait([self.worker], timeout=_STUCK_SECONDS)
+            if not self.worker.done() and len(self.queue) >= queued:
+                name = self.subscriber.hook.name
+                logger.warning(
+                    "The run has stopped without waiting for %s, which is %d events behind.", name, queued + 1
+                )
+                return
+
     def _start_worker(self) -> None:
         if self.worker is not None and not self.worker.done():
             return
@@ -114,7 +127,7 @@ class _Follower(_Feed):
 
     def catch_up(self, read: ReadAfter) -> None:
         """Deliver the stored events, and then those that were published meanwhile."""
-        events: Iterable[Event] = read(self._seen_seq)
+        events: Iterable[Event] = read(max(self._seen_seq - 1, 0))  # one more, to know this log again by
         while True:
             super().offer(self._unseen(events))
             with _lock:
@@ -139,6 +152,8 @@ class _Follower(_Feed):
 
     def _unseen(self, events: Iterable[Event]) -> Iterator[Event]:
         for event in events:
+            if event.seq == self._seen_seq and self._seen_time is None:
+                self._seen_time = event.time
             if event.seq > self._seen_seq:
                 self._seen_seq = event.seq
                 self._seen_time = event.time
@@ -211,6 +226,12 @@ class Subscribers:
                 continue
             if feed.worker is not None and feed.worker.get_loop() is loop:
                 await asyncio.wait([feed.worker])
+
+    async def drain_unless_stuck(self) -> None:
+        """Wait like `drain`, but give up on each subscriber that takes too long over one event."""
+        loop = asyncio.get_running_loop()
+        feeds = [feed for feed in list(self._working) if feed.worker and feed.worker.get_loop() is loop]
+        await asyncio.gather(*(feed.finish_unless_stuck() for feed in feeds))
 
     def _add(self, feed: _Feed) -> Subscription:
         with _lock:

@@ -19,7 +19,8 @@ _NEAR_MISSES = (
     re.compile(r"(?i)(^|[\s;?&\"'])(password|pwd)\s*="),
     re.compile(rf"(?i)^[\s\"']*{_KEYWORD}[^\s;]*[\s;]+{_KEYWORD}"),
     re.compile(r"^[\s\"']*(dbname|service)\s*=[^/]*$"),
-    re.compile(r"^[^/\\:]+:[^/\\]+@[\w.-]+(:\d+|/)"),  # a login and a host, with no scheme
+    re.compile(r"(?i)^postgres(ql)?;?//"),  # the colon is missing
+    re.compile(r"^[^/\\:]+:[^/\\]+@([\w.-]+(:\d+|/)|[\w-]+$|[\d.]+$)"),  # a login and a host, with no scheme
 )
 
 _HOST = r"(?:\[[^\]@/]*\]|[\w.%-]*)(?::\d*)?"
@@ -29,6 +30,7 @@ _PLAIN_URL = re.compile(
     rf"(?:(?P<user>[^:/@]*)(?::(?P<password>[^/@]*))?@)?(?P<place>{_HOSTS}(?:/[^?@]*)?)"
     r"(?:\?(?P<query>\w+=[^&]*(?:&\w+=[^&]*)*)?)?"
 )
+_MISPLACED_PASSWORD = re.compile(r"(?i)(password|pwd)\s*=")  # as after `&` or `;`, where `?` was due
 
 
 def is_postgres_url(text: str) -> bool:
@@ -77,6 +79,8 @@ class PostgresUrl:
         self.secrets: list[str] = []
 
         parts = _PLAIN_URL.fullmatch(rest)
+        if parts is not None and _MISPLACED_PASSWORD.search(f"{parts['user']} {parts['place']}"):
+            parts = None
         self.is_plain = parts is not None
         if parts is not None:
             login = f"{parts['user']}@" if parts["user"] else ""

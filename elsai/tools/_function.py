@@ -64,8 +64,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             approval=self.options.get("approval", False),
             on_crash=self.options.get("on_crash", "report"),
         )
-        # Without the definitions, since validating fills in the defaults within an argument.
-        self.defaults = Defaults({"properties": self.spec.input_schema.get("properties")})
+        self.defaults = Defaults(self.spec.input_schema)
         self.__doc__ = inner.__doc__
         self.__name__ = name
         self.__wrapped__ = function
@@ -99,9 +98,10 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             return await self.function(*positional, **named)
 
         def call() -> object:
-            result = self.function(*positional, **named)
-            on_return()
-            return result
+            try:
+                return self.function(*positional, **named)
+            finally:
+                on_return()
 
         result = await in_new_thread(call, self.name)
         return await result if inspect.isawaitable(result) else result

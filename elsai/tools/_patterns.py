@@ -122,6 +122,11 @@ def check_patterns(kind: inspect.Type, value: Any, path: str = "$") -> None:
         case inspect.TupleType(), list():
             for index, (item_type, item) in enumerate(zip(kind.item_types, value, strict=False)):
                 check_patterns(item_type, item, f"{path}[{index}]")
+        case inspect.NamedTupleType() | inspect.StructType(), list():
+            has_tag = getattr(kind, "tag", None) is not None
+            first = 1 if has_tag else 0
+            for index, (member, item) in enumerate(zip(kind.fields, value[first:], strict=False), first):
+                check_patterns(member.type, item, f"{path}[{index}]")
         case inspect.DictType(), dict():
             for key, item in value.items():
                 check_patterns(kind.key_type, key, path)

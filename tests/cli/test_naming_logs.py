@@ -31,6 +31,13 @@ def test_a_repeated_rm_deletes_nothing_more(sql_place, name, longer):
     assert statuses(store) == {longer: "paused"}
 
 
+def test_a_name_that_was_deleted_and_used_again_is_deleted_again(sql_place):
+    for _ in range(2):
+        store = pause(sql_place, "ticket-7")
+        elsai("rm", "ticket-7", "--store", sql_place)
+        assert statuses(store) == {}
+
+
 @pytest.mark.parametrize("command", [["rm"], ["cancel"], ["resume", "agent.yaml"]])
 def test_a_name_that_ends_in_a_number_is_no_prefix_for_a_command_that_changes_a_log(folder, command):
     (folder / "agent.yaml").write_text("name: clerk\n")

@@ -118,6 +118,13 @@ def test_a_finished_log_of_the_release_is_read_verified_and_continued(release, s
     assert effects() == {"a": 1, "b": 1, "c": 1, "signed-tip": 2}
 
 
+def test_a_log_verifies_by_the_rule_for_guards_that_it_was_written_under(release, sql_place):
+    release.do("run", "s", "LOUD")
+    manager(sql_place, "s")("LOUD")
+    assert effects() == {"loud-AGAIN": 1, "loud-again": 1}
+    assert_all_verify(sql_place)
+
+
 def test_a_log_that_the_release_paused_is_answered(release, sql_place):
     assert release.do("run", "s", "a refund clerk:b+refund") == "interrupt"
     assert_all_verify(sql_place)

@@ -88,3 +88,10 @@ def test_a_document_that_cannot_be_read_as_text_is_refused_with_its_place(encodi
     agent = agent_given_document(f"Zoë,{SECRET}".encode(encoding))
     with pytest.raises(ConfigError, match=r"Event 1 \(BeforeInvocationEvent\) has a csv document"):
         redacted(agent, EMAIL, tmp_path / "out.jsonl")
+
+
+def test_a_document_that_cannot_be_searched_is_warned_of(tmp_path, caplog):
+    agent, _ = scripted("Read.")
+    agent([{"document": {"format": "pdf", "name": "people", "source": {"bytes": b"%PDF-1.7\n\xff\xfe"}}}])
+    redacted(agent, EMAIL, tmp_path / "out.jsonl")
+    assert "pdf document, whose text cannot be searched" in caplog.text

@@ -24,16 +24,13 @@ class Lives(RuleBasedStateMachine):
         self.world = World(seed)
         self.shadow = State()
         self.trap = None
-        self.faults = []
         self.agent = self.world.new_agent(subscribers=[self.watch], hooks=[self.spring, *self.world.hooks])
 
     def watch(self, event):
-        try:
+        with self.world.checking():
             evolve(self.shadow, event)
             if event.seq == len(self.agent.log):
                 assert self.shadow == session_of(self.agent).state()
-        except Exception as error:
-            self.faults.append(error)
 
     def spring(self, event):
         if self.trap is not None and event.seq >= self.trap[0]:
@@ -87,8 +84,7 @@ class Lives(RuleBasedStateMachine):
     @invariant()
     def the_log_is_the_only_state(self):
         log = self.agent.log
-        assert not self.faults
-        assert "AssertionError" not in str(log)
+        self.world.assert_no_violations()
         assert not log or fold(log) == session_of(self.agent).state()
         if self.agent.phase is Phase.DONE and self.agent.messages:
             assert_valid_request(self.agent.messages)

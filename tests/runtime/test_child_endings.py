@@ -73,6 +73,27 @@ def test_an_agent_without_the_sub_agent_still_ends_its_log(any_store):
     assert [info.status for info in any_store.logs()] == ["cancelled", "cancelled"]
 
 
+def test_an_answer_that_starts_a_cut_off_call_over_ends_the_child_that_it_had(any_store):
+    class Crash(BaseException):
+        pass
+
+    def crash_once(event: h.BeforeModelCallEvent):
+        if not crashes:
+            crashes.append(event)
+            raise Crash
+
+    crashes = []
+    child = Agent(ScriptedModel(["Hello."]), name="clerk", hooks=[crash_once])
+    options = {"tools": [child.as_tool(on_crash="ask")], "store": any_store, "session_id": "parent"}
+    with pytest.raises(Crash):
+        scripted(tool_call("clerk", prompt="Greet."), **options)[0]("Go.")
+
+    parent, _ = scripted("Done.", **options)
+    [asked] = parent.resume().interrupts
+    parent.resume({asked.id: h.Replace({"prompt": "Greet again."})})
+    assert sorted(info.status for info in any_store.logs()) == ["cancelled", "end_turn", "end_turn"]
+
+
 def test_the_log_names_the_child_of_a_call_and_no_child_of_any_other():
     child = Agent(ScriptedModel(["Hello."]), name="clerk")
     parent, _ = scripted(

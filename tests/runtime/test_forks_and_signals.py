@@ -1,5 +1,8 @@
 """Ctrl-C and forks leave nothing claimed or open."""
 
+import gc
+import weakref
+
 import pytest
 
 from elsai import Agent
@@ -44,6 +47,43 @@ print(line)
 def test_ctrl_c_anywhere_in_a_write_leaves_the_log_free(sql_place):
     lines_in_a_write = int(python(CTRL_C_AT_EVERY_LINE, sql_place))
     assert 100 < lines_in_a_write < 9_000
+
+
+FORK_DURING_A_WRITE = """
+import os, threading
+from elsai import Agent
+
+agent = Agent()
+is_writing, may_finish = threading.Event(), threading.Event()
+
+def wait(value):
+    is_writing.set()
+    may_finish.wait()
+
+writer = threading.Thread(target=agent.state.update, args=("n", wait))
+writer.start()
+is_writing.wait()
+if os.fork() == 0:
+    agent.state.set("n", 7)
+    os._exit(agent.state.get("n"))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+may_finish.set()
+"""
+
+
+def test_a_forked_process_does_not_wait_for_a_write_of_its_parent():
+    assert int(python(FORK_DURING_A_WRITE)) == 7
+
+
+def test_a_fork_does_not_keep_its_source_alive():
+    agent = Agent(ScriptedModel(["Hello."]))
+    agent("Hi.")
+    fork = agent.fork()
+    source = weakref.ref(agent)
+    del agent
+    gc.collect()
+    assert source() is None
+    assert len(fork.messages) == 2
 
 
 class Closable(ScriptedModel):

@@ -1,7 +1,9 @@
 """No tool runs with an input that one of its guards has not accepted."""
 
 import logging
+from dataclasses import dataclass
 
+import msgspec
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -9,7 +11,7 @@ from pydantic import BaseModel
 
 from elsai import hooks as h
 from elsai.replay import verify
-from elsai.testing import tool_call
+from elsai.testing import ScriptedModel, tool_call
 from tests.support import assert_is_its_log, of_type, results, scripted
 
 
@@ -25,6 +27,7 @@ def cap(limit):
     def hook(event: h.BeforeToolCallEvent):
         if amount_of(event) > limit:
             return with_amount(event, limit)
+        return None
 
     return hook
 
@@ -42,6 +45,7 @@ def floor(limit):
     def hook(event: h.BeforeToolCallEvent):
         if amount_of(event) < limit:
             return with_amount(event, limit)
+        return None
 
     return hook
 
@@ -50,6 +54,7 @@ def deny_above(limit):
     def hook(event: h.BeforeToolCallEvent):
         if amount_of(event) > limit:
             return h.Deny("Too much.")
+        return None
 
     return hook
 
@@ -58,6 +63,7 @@ def ask_above(limit):
     def hook(event: h.BeforeToolCallEvent):
         if amount_of(event) > limit:
             return h.Ask("That is a lot.")
+        return None
 
     return hook
 
@@ -91,14 +97,61 @@ def paying(amount, hooks, **options):
     return agent, paid
 
 
-@pytest.mark.parametrize("limit", [cap, clamp, cap_and_stamp])
+def discount_and_cap(limit):
+    def hook(event: h.BeforeToolCallEvent):
+        return with_amount(event, min(limit, amount_of(event) * 9 // 10))
+
+    return hook
+
+
+@pytest.mark.parametrize("limit", [cap, clamp])
 def test_a_later_hook_cannot_take_an_amount_past_a_cap_that_has_acted(limit):
     agent, paid = paying(101, [limit(100), times(500)])
+    agent("Pay.")
+    assert paid == [100]
+    assert verify(agent.log, agent).ok
+
+
+@pytest.mark.parametrize(
+    "hooks",
+    [[cap_and_stamp(100), times(500)], [discount_and_cap(100), times(500)], [cap(100), floor(500)]],
+    ids=["a cap that also stamps", "a cap that also converts", "limits that exclude each other"],
+)
+def test_a_call_is_denied_when_its_hooks_cannot_agree(hooks):
+    agent, paid = paying(101, hooks)
     agent("Pay.")
     assert paid == []
     [(status, text)] = results(agent)
     assert status == "error" and "disagree" in text
     assert verify(agent.log, agent).ok
+
+
+def test_a_conversion_is_not_tried_on_a_number_that_no_other_hook_has_changed():
+    def to_cents(event: h.BeforeToolCallEvent):
+        assert amount_of(event) <= 300
+        return with_amount(event, amount_of(event) * 100)
+
+    def sign(event: h.BeforeToolCallEvent):
+        return h.Replace({**event.tool_use["input"], "note": "signed"})
+
+    agent, paid = paying(3, [to_cents, sign])
+    agent("Pay.")
+    assert paid == [300]
+
+
+def test_a_hook_that_tidies_text_works_with_one_that_adds_to_it():
+    def lower(event: h.BeforeToolCallEvent):
+        return h.Replace({"text": event.tool_use["input"]["text"].lower()})
+
+    def sign(event: h.BeforeToolCallEvent):
+        return h.Replace({"text": event.tool_use["input"]["text"] + " From Support."})
+
+    def send(text: str) -> str:
+        return text
+
+    agent, _ = scripted(tool_call("send", text="HELLO."), "Done.", tools=[send], hooks=[lower, sign])
+    agent("Send.")
+    assert results(agent) == [("success", "hello. from support.")]
 
 
 @pytest.mark.parametrize("limit", [cap, clamp])
@@ -149,6 +202,7 @@ def test_an_input_from_a_person_is_held_to_the_guards_too(rules, answered):
     def ask_about_the_first(event: h.BeforeToolCallEvent):
         if event.tool_use["input"]["note"] == "":
             return h.Ask("Is this right?")
+        return None
 
     agent, paid = paying(1, [ask_about_the_first, *(make(number) for make, number in rules)])
     for asked in agent("Pay.").interrupts:
@@ -169,6 +223,7 @@ def test_a_guard_sees_a_default_that_the_call_leaves_out():
     def guard(event: h.BeforeToolCallEvent):
         if event.tool_use["input"].get("amount", 0) > 100:
             return h.Ask("large refund")
+        return None
 
     agent, _ = scripted(tool_call("refund", order=7), "Done.", tools=[refund], hooks=[guard])
     [asked] = agent("Refund.").interrupts
@@ -186,6 +241,33 @@ def test_a_guard_sees_a_default_inside_an_argument_and_the_tool_still_knows_what
     [shown] = of_type(agent, h.BeforeToolCallEvent)
     assert shown.tool_use["input"] == {"orders": [{"number": 7, "amount": 1000}]}
     assert results(agent) == [("success", "1000 ['number']")]
+
+
+@dataclass
+class PlainOrder:
+    number: int
+    amount: int = 1000
+
+
+class TerseOrder(msgspec.Struct, omit_defaults=True):
+    number: int
+    amount: int = 1000
+
+
+@pytest.mark.parametrize("kind", [PlainOrder, TerseOrder])
+def test_a_guard_sees_the_defaults_of_every_kind_of_record(kind):
+    def refund(first: kind, others: list[kind]) -> int:
+        return first.amount + others[0].amount
+
+    call = tool_call("refund", first={"number": 7}, others=[{"number": 8}])
+    agent, _ = scripted(call, "Done.", tools=[refund])
+    agent("Refund.")
+    [shown] = of_type(agent, h.BeforeToolCallEvent)
+    assert shown.tool_use["input"] == {
+        "first": {"number": 7, "amount": 1000},
+        "others": [{"number": 8, "amount": 1000}],
+    }
+    assert results(agent) == [("success", "2000")]
 
 
 def test_a_replacement_that_drops_an_argument_does_not_hide_its_default():
@@ -231,3 +313,12 @@ def test_an_agent_without_the_guard_withholds_what_was_never_judged(guarded, tmp
     assert len(ran) == int(guarded is h.AfterToolCallEvent)
     assert model.requests == []
     assert guarded.__name__ in caplog.text
+
+
+def test_a_fork_may_go_on_without_the_guards_of_its_source():
+    agent, paid = paying(101, [deny_above(100)])
+    agent("Pay.")
+    [guarded] = of_type(agent, h.BeforeToolCallEvent)
+    fork = agent.fork(guarded.seq, hooks=[], model=ScriptedModel(["Done."]))
+    assert fork.resume().stop_reason == "end_turn"
+    assert paid == [101]

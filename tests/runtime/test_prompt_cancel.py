@@ -89,6 +89,38 @@ def test_a_stuck_async_subscriber_does_not_hold_up_cancelling_the_task():
     asyncio.run(main())
 
 
+def test_a_stuck_async_subscriber_does_not_hold_up_a_suspend():
+    stuck = StuckSubscriber()
+
+    async def main():
+        has_stalled = asyncio.Event()
+        agent = Agent(Stalls(on_stall=has_stalled.set), subscribers=[stuck])
+        running = asyncio.create_task(agent.invoke_async("Go."))
+        await has_stalled.wait()
+        agent.suspend()
+        done, _ = await asyncio.wait([running], timeout=GIVE_UP_SECONDS)
+        assert [task.result().stop_reason for task in done] == ["suspended"]
+        await stuck.release()
+
+    asyncio.run(main())
+
+
+def test_a_slow_async_subscriber_hears_all_of_a_cancelled_run():
+    seen = []
+
+    async def slow(event):
+        await asyncio.sleep(0.1)
+        seen.append(event)
+
+    def cancel(event: h.AfterToolsEvent, context):
+        context.agent.cancel()
+
+    batch = [tool_call("add", a=number, b=1) for number in range(4)]
+    agent, _ = scripted(batch, "Done.", hooks=[cancel], subscribers=[slow])
+    assert agent("Go.").stop_reason == "cancelled"
+    assert seen == agent.log
+
+
 async def await_a_cancelled_task():
     task = asyncio.create_task(asyncio.sleep(60))
     task.cancel()
@@ -124,7 +156,7 @@ def test_a_guard_that_awaits_a_cancelled_task_fails_closed():
 def test_a_model_cannot_give_a_stop_reason_that_only_the_loop_may(stop_reason):
     model = ScriptedModel([reply("Hello.", stop_reason)] * 5)
     agent = Agent(model)
-    with pytest.raises(ModelError, match="stop.reason"):
+    with pytest.raises(ModelError, match=r"stop.reason"):
         agent("Hi.", limits={"turns": 2})
     assert len(model.requests) == 1
     assert agent.phase == "Done"

@@ -11,8 +11,8 @@ from elsai.errors import ElsaiError
 from elsai.hooks import ForkedEvent, HistoryReplacedEvent
 from elsai.replay import verify
 from elsai.stores import SQLiteStore
-from tests.simulation import HookError, schedules, simulate
-from tests.support import assert_valid_request
+from tests.simulation import HookError, World, schedules, simulate
+from tests.support import assert_valid_request, user
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -49,7 +49,24 @@ def test_a_fork_at_every_seq_finishes(seed):
     for event in before:
         world.agent = fork = source.fork(at=event.seq)
         asyncio.run(finish(fork))
-        assert "AssertionError" not in str(fork.log)
+        world.assert_no_violations()
         assert_valid_request(fork.messages)
         assert verify(fork.log, fork).ok
     assert source.log == before
+
+
+def test_a_check_that_fails_inside_a_tool_fails_the_simulation():
+    class Forgetful(World):
+        def last_event_of_call(self, n):
+            return None
+
+    with pytest.raises(AssertionError, match="before its start is stored"):
+        asyncio.run(Forgetful(seed=1).play())
+
+
+def test_a_check_that_fails_inside_the_model_fails_the_simulation():
+    world = World(seed=1)
+    world.hooks = [lambda event: None]  # so the model expects guards, and there are none
+    world.new_agent(messages=[user("A SECRET.")]).state.set("begun", True)
+    with pytest.raises(AssertionError, match="unjudged content"):
+        asyncio.run(world.play())

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from elsai import Agent, ToolContext, tool
+from elsai import hooks as h
 from elsai.errors import ConfigError
 from elsai.replay import replay, verify
 from elsai.testing import tool_call
@@ -20,12 +21,39 @@ def calls(name, items):
 
 def test_a_call_sees_the_writes_of_those_that_have_returned(any_store):
     async def put(item: str, context: ToolContext) -> None:
-        context.state.set("cart", context.state.get("cart", []) + [item])
+        context.state.set("cart", [*context.state.get("cart", []), item])
 
     agent, _ = scripted(calls("put", "abc"), "Done.", tools=[put], store=any_store)
     agent("Shop.")
     assert agent.state.get("cart") == ["a", "b", "c"]
     assert_is_its_log(agent)
+
+
+def test_a_call_sees_the_writes_of_those_that_have_raised():
+    async def put(item: str, context: ToolContext) -> None:
+        context.state.set("cart", [*context.state.get("cart", []), item])
+        raise RuntimeError("It is in the cart, but out of stock.")
+
+    agent, _ = scripted(calls("put", "abc"), "Done.", tools=[put])
+    agent("Shop.")
+    assert replay(agent.log).state == {"cart": ["a", "b", "c"]}
+
+
+def test_a_hook_that_writes_back_what_it_read_undoes_no_update_of_a_running_call():
+    hook_has_written = asyncio.Event()
+
+    async def put(item: str, context: ToolContext) -> None:
+        if item == "slow":
+            context.state.update("cart", lambda cart: [*cart, item], [])
+            await hook_has_written.wait()
+
+    def keep(event: h.AfterToolCallEvent, context):
+        context.state.set("cart", context.state.get("cart", []))
+        hook_has_written.set()
+
+    agent, _ = scripted(calls("put", ["slow", "quick"]), "Done.", tools=[put], hooks=[keep])
+    agent("Shop.")
+    assert replay(agent.log).state == {"cart": ["slow"]}
 
 
 def test_update_is_atomic_across_the_threads_of_sync_tools(any_store):

@@ -24,3 +24,15 @@ def test_a_follower_starts_over_on_a_log_that_was_deleted_and_begun_again(any_st
     Agent(store=any_store, session_id="s").state.set("begun", "again")
     agent("Second.")
     assert seen == old_log + agent.log
+
+
+def test_a_follower_that_has_heard_nothing_yet_also_starts_over(any_store):
+    agent, _ = scripted("One.", "Two.", store=any_store, session_id="s")
+    agent("First.")
+    seen = []
+    agent.subscribe(seen.append, after=len(agent.log))
+
+    any_store.delete("s")
+    scripted("A.", "B.", store=any_store, session_id="s")[0]("Another.")
+    agent("Second.")
+    assert seen == agent.log

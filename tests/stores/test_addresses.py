@@ -21,7 +21,9 @@ NEAR_MISSES = [
     URL.upper().replace("HUNTER", "hunter"),
     URL.replace("://", ":/"),
     URL.replace("ql:", "ql+psycopg:"),
+    URL.replace("://", "//"),
     URL.removeprefix("postgresql://"),
+    "ann:hunter2@localhost",
     "host=127.0.0.1 user=ann password=hunter2 dbname=logs",
     "Host=127.0.0.1;Username=ann;Password=hunter2",
     "host=127.0.0.1 dbname=hunter2",
@@ -77,6 +79,11 @@ def test_no_piece_of_a_password_is_printed(rest):
 @pytest.mark.parametrize("login", ["ann:hunter2/x", "ann:12/hunter2", "ann:a@b/hunter2", "ann:a/b?hunter2"])
 def test_a_url_in_which_the_password_has_no_clear_end_is_not_shown(login):
     assert repr(PostgresStore(f"postgresql://{login}@127.0.0.1/logs")) == "PostgresStore('postgresql://***')"
+
+
+@pytest.mark.parametrize("separator", ["&", ";"])
+def test_a_password_after_the_wrong_separator_is_not_shown(separator):
+    assert "hunter2" not in repr(PostgresStore(f"postgresql://127.0.0.1/logs{separator}password=hunter2"))
 
 
 def test_a_login_with_at_signs_and_spaces_around_the_url_work(postgres, database):

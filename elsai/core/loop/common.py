@@ -34,6 +34,8 @@ class Invocation:
     """When it last got a reply, a result or an answer."""
     resumed_at: list[datetime] = field(factory=list)
     """When it has been resumed since then."""
+    forked_at: int = 0
+    """The `seq` of its latest fork, if it has been forked."""
 
     def mark_progress(self, time: datetime) -> None:
         """Note that the invocation has gained something that no crash can take away."""

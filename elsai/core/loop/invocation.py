@@ -66,6 +66,7 @@ def on_forked(state: State, event: e.ForkedEvent) -> None:
     if state.phase is DONE:
         return
     on_resumed(state, event)
+    state.current.forked_at = event.seq
     inherit_calls(state)
     state.ending.cancelled = False
     state.retry.retry_at = None

@@ -1,0 +1,84 @@
+"""A turn costs as much late in a long run as early in it. Cost is counted, and never timed."""
+
+import asyncio
+import sys
+import tracemalloc
+from statistics import median
+
+import pytest
+
+from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
+from elsai.testing import tool_call
+from tests.support import scripted
+
+EARLY = range(10, 31)
+LATE = range(2000, 2021)
+
+
+class Calls:
+    """Counts function calls, which shows a loop over the history or the log."""
+
+    def start(self):
+        self.count = 0
+        self.previous = sys.getprofile()
+        sys.setprofile(self.note)
+
+    def note(self, frame, event, argument):
+        if event in ("call", "c_call"):
+            self.count += 1
+
+    def stop(self):
+        sys.setprofile(self.previous)
+        return self.count
+
+
+class PeakBytes:
+    """Finds the most new memory held at once, which shows a copy, though that is a single call."""
+
+    def start(self):
+        tracemalloc.start()
+
+    def stop(self):
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+
+async def nothing() -> None:
+    """It is async so that the whole turn is in the one thread that `Calls` can see."""
+
+
+def costs_by_turn(meter, **options):
+    """Measure the EARLY and LATE turns of one run, each from its model call to the next."""
+    costs = {}
+    measured = {*EARLY, *LATE}
+
+    def reply(request):
+        turn = len(model.requests)
+        if turn - 1 in measured:
+            costs[turn - 1] = meter.stop()
+        if turn in measured:
+            meter.start()
+        return tool_call("nothing")
+
+    agent, model = scripted(*[reply] * LATE.stop, "Done.", tools=[nothing], **options)
+    asyncio.run(agent.invoke_async("Go."))
+    assert len(agent.messages) > 2 * LATE.start, "the history must grow, or this proves nothing"
+    return costs
+
+
+@pytest.mark.parametrize("meter", [Calls, PeakBytes])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"conversation_manager": SlidingWindowConversationManager(window_size=10**6)},
+        {"conversation_manager": SummarizingConversationManager(), "hooks": [lambda event: None]},
+    ],
+    ids=["window", "summariser and a hook"],
+)
+def test_a_turn_costs_no_more_as_the_history_grows(meter, options):
+    costs = costs_by_turn(meter(), **options)
+    # Medians, because a list that is appended to is moved now and then.
+    early = median(costs[turn] for turn in EARLY)
+    late = median(costs[turn] for turn in LATE)
+    assert 0 < late <= 1.25 * early
