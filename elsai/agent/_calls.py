@@ -17,15 +17,21 @@ Answers: TypeAlias = Mapping[str, Answer] | None
 
 
 class _Options(TypedDict, total=False):
+    """The keywords that every way of running takes."""
+
     invocation_state: dict[str, Any] | None
     metadata: dict[str, Any] | None
 
 
 class _CallOptions(_Options, total=False):
+    """The keywords of a new invocation."""
+
     limits: Mapping[str, int | None] | None
 
 
 class _ResumeOptions(_Options, total=False):
+    """The keywords of a resume."""
+
     force: bool
 
 

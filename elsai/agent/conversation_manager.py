@@ -112,6 +112,7 @@ class SummarizingConversationManager:
         return self._summarise(request) if is_full and request.reason == "before_call" else None
 
     def _summarise(self, request: TrimRequest) -> TrimPlan | None:
+        """Plan a summary of the oldest messages, ending at the first cut that takes enough of them."""
         messages = request.messages
         too_many = request.too_many  # as many as an earlier summary call had no room for
         wanted = int(len(messages) * self.summary_ratio) if too_many is None else too_many // 2

@@ -37,6 +37,8 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.AfterRetryEvent: retry.on_after_retry,
     e.VerdictEvent: verdicts.on_verdict,
 }
+assert _APPLY.keys() == TABLE.keys(), "each event needs both a row in TABLE and a function in _APPLY"
+
 _BROKEN_RULE = (ValueError, OverflowError, RecursionError)
 
 

@@ -15,14 +15,16 @@ The log is the only state. Two pure functions are built on it:
 - `evolve(state, event)` folds one event into the state, or refuses it. It looks the event up in the
   table below, and then hands it to the file in `loop` that owns it.
 - `decide(state, policy)` gives the next step. That is either an event to append, or an effect, which is
-  something that only the outside world can do: call the model, run a tool, or sleep.
+  something that a pure function cannot do: call the model, check a tool's input, run the tool, draw a
+  random delay, or sleep.
 
 The runner in `elsai.runtime` is a loop around the two. It asks `decide`. If the step is an event, it
-appends it. If it is an effect, it first commits what it has appended, then performs the effect, and then
-appends an event with the outcome. So whatever happened in the world was announced in the store before.
+appends it. If it is an effect, it performs it, and appends an event with the outcome. Before a model, a
+tool or a hook runs, and before a sleep, it commits what it has appended. So whatever happened in the world
+was announced in the store before.
 
 `decide` sees nothing but the state and the agent's policy, so it cannot tell a live run from one that
-was resumed after a crash, forked, or is being verified. That is why they cannot disagree, and why there
+was resumed after a crash, forked, or is being verified. That is why they take the same steps, and why there
 is no code for recovery beyond `ResumedEvent`, which says that whatever was in flight is lost.
 
 Hooks run between two events. The last event is then *awaiting its verdict*, and what it brings (a prompt,
@@ -72,6 +74,8 @@ class Row(NamedTuple):
     """Whether the hook that was added last runs first, so that hooks nest like `with` blocks."""
     is_aside: bool = False
     """Whether it leaves the event before it awaiting its verdict."""
+    from_outside: bool = False
+    """Whether a caller brings it about, and not `decide`, so that `verify` takes it as it was recorded."""
 
 
 TABLE: dict[type[Event], Row] = {
@@ -97,13 +101,13 @@ TABLE: dict[type[Event], Row] = {
     e.AnswerEvent: Row((EXECUTING_TOOLS,), STAYS),
     # The history, and what hooks decided
     e.MessageAddedEvent: Row((AWAITING_MODEL,), STAYS),
-    e.HistoryReplacedEvent: Row((DONE,), STAYS),
+    e.HistoryReplacedEvent: Row((DONE,), STAYS, from_outside=True),
     e.VerdictEvent: Row(RUNNING, STAYS),
     # Asides
-    e.CancelRequestedEvent: Row(RUNNING, STAYS, is_aside=True),
-    e.ResumedEvent: Row(RUNNING, STAYS, is_aside=True),
-    e.StateChangedEvent: Row(ANY_PHASE, STAYS, is_aside=True),
-    e.ForkedEvent: Row(ANY_PHASE, STAYS, is_aside=True),
+    e.CancelRequestedEvent: Row(RUNNING, STAYS, is_aside=True, from_outside=True),
+    e.ResumedEvent: Row(RUNNING, STAYS, is_aside=True, from_outside=True),
+    e.StateChangedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
+    e.ForkedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
 }
 
 MACHINE = Machine(

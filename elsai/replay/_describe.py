@@ -78,6 +78,7 @@ def _is_a_failed_call(event: e.Event) -> bool:
 
 
 def _words(event: e.Event) -> str:
+    """Say what an event holds, for people."""
     match event:
         case e.BeforeInvocationEvent(messages=messages, parent=parent):
             origin = f"(from log {parent.session_id}) " if parent else ""

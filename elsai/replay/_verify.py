@@ -26,7 +26,6 @@ from elsai.replay._compare import Difference, comparable, compare
 from elsai.replay._read import Log, events_of
 from elsai.runtime import CUT_OFF, AgentDefinition, Rehearsal, Rehearsed
 
-_FROM_OUTSIDE = (e.CancelRequestedEvent, e.ResumedEvent, e.StateChangedEvent, e.HistoryReplacedEvent)
 _STATE_FIELDS = {"changes", "deleted"}
 
 
@@ -82,6 +81,8 @@ def verify(
 
 
 class _Verifier:
+    """Walks a log, and compares each event with what today's agent would have done there."""
+
     def __init__(
         self,
         events: Sequence[e.Event],
@@ -122,7 +123,7 @@ class _Verifier:
         following = self._event_at(event.seq + 1)
         if following is not None and self._writes_of(following) is event:
             return following
-        return None if isinstance(event, _FROM_OUTSIDE) else event
+        return None if TABLE[type(event)].from_outside else event
 
     async def _check(self, event: e.Event) -> Difference | None:
         if isinstance(event, e.BeforeInvocationEvent):
@@ -243,6 +244,7 @@ class _Verifier:
         return (*self._model_notes(), *self._ignore_notes())
 
     def _model_notes(self) -> Iterator[str]:
+        """Say so if the log's replies came from another model than the agent's."""
         if self._definition.model.chosen is None or "model" in self._ignore:
             return
         todays = model_name(self._definition.model.chosen)

@@ -201,6 +201,7 @@ class ChildCall(RunningCall):
         self.budget.unlogged_usage.update(usage)
 
     async def _call_tool(self) -> object:
+        """Start or resume the sub-agent on its own log, and give the call's result."""
         child, context = self._tool.open_child(self._store, self.log, self._run.invocation_state)
         state = await in_io_thread(child.state)
         if not state.invocation and _any_used_up(self._tokens_left):

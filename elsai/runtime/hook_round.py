@@ -83,6 +83,7 @@ class HookRound:
             raise ConfigError(f"The hook {self.current_hook} gave a bad {kind}: {error}") from None
 
     def _loggable(self, verdict: Any) -> Verdict:
+        """Check the value in a verdict, and give the verdict as the log keeps it."""
         match verdict, self._event:
             case Replace(value), _:
                 return Replace(self._replace(value))

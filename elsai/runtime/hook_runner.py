@@ -79,6 +79,7 @@ class HookRunner:
         return [verdict] if self._state.ending.cancelled else [e.CancelRequestedEvent(), verdict]
 
     async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
+        """Run the hooks that may steer, and give the events that record what came of it."""
         writes = PendingWrites(self._values)
         kind_of_round = self._guard_round if isinstance(event, e.BeforeToolCallEvent) else HookRound
         hook_round = kind_of_round(event, self._state, inputs, self._context_with(writes))

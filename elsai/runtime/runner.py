@@ -123,6 +123,7 @@ class Runner:
             raise ConfigError(f"The logged answer does not fit this output_type: {error}") from None
 
     async def _loop(self) -> None:
+        """Take one step at a time. A request to stop comes before any other step."""
         state = self._state
         while state.phase is not DONE and not self._is_returning:
             if self._stop.request and not self._has_stopped_everything():
@@ -259,6 +260,7 @@ class Runner:
     # Effects
 
     async def _call_model(self, _: effects.CallModel) -> None:
+        """Make one try, and record its reply, its failure or its cancelling. A suspended try logs nothing."""
         await self._commit_before_effect()
         if self._stop.request:
             return

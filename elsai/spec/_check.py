@@ -13,6 +13,7 @@ from elsai.core.codec import strict_converter
 from elsai.errors import ConfigError
 from elsai.spec._shape import AgentFile
 
+_MAX_FAULTS = 10
 _CHOICES: tuple[Any, ...] = (Union, UnionType, Literal)
 _WORDS = {
     str: "text",
@@ -25,84 +26,131 @@ _WORDS = {
 
 
 def check(document: dict[str, Any]) -> AgentFile:
+    """Give the data as an `AgentFile`, or raise a `ConfigError` with a line for each mistake."""
+    settings = {key: value for key, value in document.items() if key != "$schema"}
     try:
-        return _converter().structure({k: v for k, v in document.items() if k != "$schema"}, AgentFile)
+        return _converter().structure(settings, AgentFile)
     except cattrs.BaseValidationError as error:
-        faults = [fault.rpartition(" @ $") for fault in cattrs.transform_error(error, "$", _describe)]
-        lines = [f"{key.removeprefix('.')}: {cause}" if key else cause for cause, _, key in faults[:10]]
-        raise ConfigError("\n".join(lines)) from None
+        faults = cattrs.transform_error(error, "$", _describe)
+        raise ConfigError("\n".join(map(_with_key_first, faults[:_MAX_FAULTS]))) from None
 
 
 def suggestion(given: object, choices: Collection[str], noun: str = "choices") -> str:
+    """Give a sentence that names the nearest choice, or else all of them."""
     close = get_close_matches(str(given)[:100].lower(), choices, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"The {noun} are {', '.join(choices)}."
 
 
+def _with_key_first(fault: str) -> str:
+    """Turn cattrs's "cause @ $.key" into "key: cause"."""
+    cause, _, key = fault.rpartition(" @ $")
+    return f"{key.removeprefix('.')}: {cause}" if key else cause
+
+
 def _describe(error: BaseException, _: object) -> str:
+    """Say in sentences what one of cattrs's errors means."""
     if isinstance(error, cattrs.ForbiddenExtraKeysError):
         known = list(attrs.fields_dict(error.cl))
         unknown = sorted(map(str, error.extra_fields))[:5]
         return " ".join(f"Unknown key {key!r:.60}. {suggestion(key, known, 'keys')}" for key in unknown)
-    return (
-        "This key is missing."
-        if isinstance(error, KeyError)
-        else f"{str(error).rstrip('.')}.".replace("?.", "?")
-    )
+    if isinstance(error, KeyError):
+        return "This key is missing."
+    sentence = str(error).rstrip(".") + "."
+    return sentence.replace("?.", "?")
 
 
 @cache
 def _converter() -> cattrs.Converter:
     converter = strict_converter(forbid_extra_keys=True)
-
-    def choose(value: Any, kind: Any) -> Any:
-        options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-        if value is None and (NoneType in options or None in get_args(kind)):
-            return None
-        value = int(value) if type(value) is float and value.is_integer() else value
-        fitting = [option for option in options if _form(option) in _forms(value)]
-        if not fitting:
-            wanted = dict.fromkeys(_WORDS[_form(option)] for option in options if option is not NoneType)
-            unquoted = "text" in wanted and not isinstance(value, dict | list | None)
-            advice = " Put it in quotes." if unquoted else ""
-            raise ValueError(f"Expected {' or '.join(wanted)}, not {_in_words(value)}.{advice}")
-        option = fitting[0] if len(fitting) == 1 else _by_first_field(value, fitting)
-        if get_origin(option) is Literal:
-            if value not in (names := [name for name in get_args(option) if name]):
-                raise ValueError(f"{value!r:.60} is not allowed. {suggestion(value, names)}")
-            return value
-        return converter.structure(value, option) if isinstance(value, dict | list) else value
-
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) in _CHOICES, choose)
-    converter.register_structure_hook(str, choose)
+    converter.register_structure_hook_func(lambda kind: get_origin(kind) in _CHOICES, _structure_choice)
+    converter.register_structure_hook(str, _structure_choice)
     return converter
+
+
+def _structure_choice(value: Any, kind: Any) -> Any:
+    """Check a value against the one option of `kind` that it is written as.
+
+    Choosing first means that a mistake is reported against that option alone, and not against each.
+    """
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    allows_nothing = NoneType in options or None in get_args(kind)
+    if value is None and allows_nothing:
+        return None
+    if type(value) is float and value.is_integer():
+        value = int(value)
+
+    fitting = [option for option in options if _written_as(option) in _types_fitting(value)]
+    if not fitting:
+        raise _wrong_type(value, options)
+    option = fitting[0] if len(fitting) == 1 else _choose_by_first_field(value, fitting)
+
+    if get_origin(option) is Literal:
+        names = _names_in(option)
+        if value not in names:
+            raise ValueError(f"{value!r:.60} is not allowed. {suggestion(value, names)}")
+    elif isinstance(value, dict | list):
+        return _converter().structure(value, option)
+    return value
+
+
+def _wrong_type(value: object, options: tuple[Any, ...]) -> ValueError:
+    wanted = dict.fromkeys(_WORDS[_written_as(option)] for option in options if option is not NoneType)
+    may_lack_quotes = "text" in wanted and not isinstance(value, dict | list | None)
+    advice = " Put it in quotes." if may_lack_quotes else ""
+    return ValueError(f"Expected {' or '.join(wanted)}, not {_in_words(value)}.{advice}")
 
 
 def _in_words(value: object) -> str:
     if value is None:
         return "nothing"
-    return repr(value) if type(value) is float else _WORDS.get(type(value), f"a {type(value).__name__}")
+    if type(value) is float:
+        return repr(value)
+    return _WORDS.get(type(value), f"a {type(value).__name__}")
 
 
-def _form(kind: Any) -> Any:
+def _written_as(kind: Any) -> Any:
+    """Give the plain type that stands for an annotation in a file."""
     if attrs.has(kind):
         return dict
-    return str if get_origin(kind) is Literal else get_origin(kind) or kind
+    if get_origin(kind) is Literal:
+        return str
+    return get_origin(kind) or kind
 
 
-def _forms(value: object) -> tuple[type, ...]:
+def _types_fitting(value: object) -> tuple[type, ...]:
+    """Give the plain types that a value can stand for. A whole number is a number too."""
     return (int, float) if type(value) is int else (type(value),)
 
 
-def _by_first_field(value: dict[str, Any], classes: list[Any]) -> Any:
-    firsts = [(cls, next(f for f in attrs.fields(cls) if not f.inherited)) for cls in classes]
-    for cls, first in firsts:
-        if first.name in value and (
-            get_origin(first.type) is not Literal or value[first.name] in get_args(first.type)
-        ):
+def _names_in(literal: Any) -> list[str]:
+    return [name for name in get_args(literal) if name]
+
+
+def _choose_by_first_field(mapping: dict[str, Any], classes: list[Any]) -> Any:
+    """Give the class whose first field the mapping has, with a value that the field allows."""
+    first_fields = {cls: _first_own_field(cls) for cls in classes}
+    for cls, first in first_fields.items():
+        if first.name not in mapping:
+            continue
+        takes_any_value = get_origin(first.type) is not Literal
+        if takes_any_value or mapping[first.name] in get_args(first.type):
             return cls
-    types = [name for _, first in firsts if first.name == "type" for name in get_args(first.type) if name]
-    if types and "type" in value:
-        raise ValueError(f"Unknown type {value['type']!r:.60}. {suggestion(value['type'], types, 'types')}")
-    keys = list(dict.fromkeys(first.name for _, first in firsts))
-    typos = [f" Is {key!r} a typo?" for key in value if get_close_matches(str(key)[:100], keys)]
-    raise ValueError(f"It needs the key {' or '.join(map(repr, keys))}.{typos[0] if typos else ''}")
+    raise _no_class_fits(mapping, first_fields.values())
+
+
+def _first_own_field(cls: Any) -> Any:
+    return next(field for field in attrs.fields(cls) if not field.inherited)
+
+
+def _no_class_fits(mapping: dict[str, Any], first_fields: Collection[Any]) -> ValueError:
+    types = [name for first in first_fields if first.name == "type" for name in _names_in(first.type)]
+    if types and "type" in mapping:
+        given = mapping["type"]
+        return ValueError(f"Unknown type {given!r:.60}. {suggestion(given, types, 'types')}")
+
+    keys = list(dict.fromkeys(first.name for first in first_fields))
+    message = f"It needs the key {' or '.join(map(repr, keys))}."
+    for key in mapping:
+        if get_close_matches(str(key)[:100], keys):
+            return ValueError(f"{message} Is {key!r} a typo?")
+    return ValueError(message)

@@ -3,7 +3,6 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,14 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 50
 
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
+_TOO_LARGE = "Its aliases expand past the limit of 1 MiB."
+# A dotted TOML key with `MAX_DEPTH` parts, over which tomllib would take quadratic time.
 _DEEP_KEY = re.compile(r"""(?m)(?:^|[{,\[])(?>[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.){50}""")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a file that is within the size limit."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -32,6 +34,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark and Windows line ends."""
     try:
         return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeError:
@@ -39,19 +42,9 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """Read a YAML, JSON or TOML file that holds one mapping."""
     try:
-        match path.suffix.lower():
-            case ".yaml" | ".yml":
-                _scan(yaml.parse(data := read_bytes(path), _Loader))
-                documents = [found for found in yaml.load_all(data, _Loader) if found is not None]
-                document = documents[0] if len(documents) == 1 else documents
-            case ".json":
-                data = read_bytes(path)
-                document = json.loads(data, object_pairs_hook=_unique) if data.strip() else None
-            case ".toml":
-                document = _read_toml(read_text(path))
-            case _:
-                raise ConfigError("Its name must end in .yaml, .yml, .toml or .json.")
+        document = _parse(path)
     except ConfigError:
         raise
     except RecursionError:
@@ -68,25 +61,56 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _read_toml(text: str) -> dict[str, Any]:
-    if _DEEP_KEY.search(text):  # tomllib takes quadratic time over one
+def _parse(path: Path) -> object:
+    match path.suffix.lower():
+        case ".yaml" | ".yml":
+            return _parse_yaml(read_bytes(path))
+        case ".json":
+            return _parse_json(read_bytes(path))
+        case ".toml":
+            return _parse_toml(read_text(path))
+        case _:
+            raise ConfigError("Its name must end in .yaml, .yml, .toml or .json.")
+
+
+def _parse_yaml(data: bytes) -> object:
+    scan = _YamlScan()
+    for event in yaml.parse(data, _Loader):
+        scan.take(event)
+    documents = [document for document in yaml.load_all(data, _Loader) if document is not None]
+    return documents[0] if len(documents) == 1 else documents
+
+
+def _parse_json(data: bytes) -> object:
+    if not data.strip():
+        return None
+    return json.loads(data, object_pairs_hook=_without_repeated_keys)
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):
         raise ConfigError(_TOO_DEEP)
     try:
         return tomllib.loads(text + "\n")
     except tomllib.TOMLDecodeError as error:
-        if not (twice := re.match(r"Cannot overwrite a value \(at line (\d+)", str(error))):
+        repeated_key = re.match(r"Cannot overwrite a value \(at line (\d+)", str(error))
+        if repeated_key is None:
             raise
-        key = text.split("\n")[int(twice[1]) - 1].partition("=")[0].strip()
-        raise ConfigError(f"The key {key!r:.60} is given twice (line {twice[1]}).") from None
+        line_number = int(repeated_key[1])
+        line = text.split("\n")[line_number - 1]
+        key = line.partition("=")[0].strip()
+        raise ConfigError(f"The key {key!r:.60} is given twice (line {line_number}).") from None
 
 
 def _explained(error: Exception) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark) is not None:
+    """Give a parser's complaint on one line."""
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark is not None:
+        mark = error.problem_mark
         return f"{error.problem} (line {mark.line + 1}, column {mark.column + 1})."
     return str(error).splitlines()[0]
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -104,47 +128,62 @@ def _check_depth(value: object, depth: int) -> None:
 
 
 @define
-class _Collection:
+class _OpenCollection:
+    """A YAML list or mapping whose end has not been reached."""
+
     anchor: str | None
-    start: int
+    size_before: int
     keys: set[str] | None  # None in a list
     items: int = 0
 
+    def add(self, event: Any) -> None:
+        """Count the next node in it, and refuse a key that it already has."""
+        is_key = self.items % 2 == 0 and isinstance(event, yaml.ScalarEvent)
+        if self.keys is not None and is_key:
+            if event.value in self.keys:
+                line_number = event.start_mark.line + 1
+                raise ConfigError(f"The key {event.value!r} is given twice (line {line_number}).")
+            self.keys.add(event.value)
+        self.items += 1
 
-def _scan(events: Iterable[Any]) -> None:
-    """YAML's loader takes the last of two equal keys, and follows aliases and nesting as far as they go."""
-    stack: list[_Collection] = []
-    anchors: dict[str | None, int] = {}
-    size = 0
-    for event in events:
+
+class _YamlScan:
+    """Checks YAML from its parser's events, before anything is built.
+
+    The loader would take the last of two equal keys, and follow aliases and nesting as far as they go.
+    """
+
+    def __init__(self) -> None:
+        self._open: list[_OpenCollection] = []
+        self._size = 0  # about the bytes so far, with aliases written out
+        self._size_by_anchor: dict[str | None, int] = {}
+
+    def take(self, event: Any) -> None:
+        """Take in the next event, and refuse the file if that goes past a limit."""
         if isinstance(event, yaml.CollectionEndEvent):
-            ended = stack.pop()
-            anchors[ended.anchor] = size - ended.start
+            ended = self._open.pop()
+            self._size_by_anchor[ended.anchor] = self._size - ended.size_before
         elif isinstance(event, yaml.NodeEvent):
-            if stack:
-                _count(stack[-1], event)
-            if isinstance(event, yaml.AliasEvent):
-                endless = any(parent.anchor == event.anchor for parent in stack)
-                size += 2 * MAX_BYTES if endless else anchors.get(event.anchor, 0)
-            elif isinstance(event, yaml.ScalarEvent):
-                size += len(event.value) + 1
-                anchors[event.anchor] = len(event.value) + 1
-            else:
-                stack.append(
-                    _Collection(
-                        event.anchor, size, set() if isinstance(event, yaml.MappingStartEvent) else None
-                    )
-                )
-                size += 1
-            if len(stack) > MAX_DEPTH:
-                raise ConfigError(_TOO_DEEP)
-            if size > MAX_BYTES + 1:
-                raise ConfigError("Its aliases expand past the limit of 1 MiB.")
+            self._take_node(event)
+        if len(self._open) > MAX_DEPTH:
+            raise ConfigError(_TOO_DEEP)
+        if self._size > MAX_BYTES + 1:
+            raise ConfigError(_TOO_LARGE)
 
+    def _take_node(self, event: Any) -> None:
+        if self._open:
+            self._open[-1].add(event)
 
-def _count(parent: _Collection, event: Any) -> None:
-    if parent.keys is not None and parent.items % 2 == 0 and isinstance(event, yaml.ScalarEvent):
-        if event.value in parent.keys and event.start_mark is not None:
-            raise ConfigError(f"The key {event.value!r} is given twice (line {event.start_mark.line + 1}).")
-        parent.keys.add(event.value)
-    parent.items += 1
+        if isinstance(event, yaml.AliasEvent):
+            contains_itself = any(parent.anchor == event.anchor for parent in self._open)
+            if contains_itself:
+                raise ConfigError(_TOO_LARGE)
+            self._size += self._size_by_anchor.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = len(event.value) + 1
+            self._size_by_anchor[event.anchor] = size
+            self._size += size
+        else:
+            keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
+            self._open.append(_OpenCollection(event.anchor, self._size, keys))
+            self._size += 1

@@ -61,48 +61,55 @@ class _Placed(ConfigError):
 
 
 class Loader:
-    """`defaults` fill in what a file leaves out. Without `models`, none is built or needs its variables."""
+    """Builds the agent of one file, which may be included `within` another.
+
+    Without `models`, no model is built, so none needs its keys or variables.
+    """
 
     def __init__(self, path: Path, *, models: bool = True, within: "Loader | None" = None) -> None:
-        self.path, self._models, self.within = path, models, within
-        self._folder = path.expanduser().absolute().parent
+        self.path = path
+        self.within = within
         self.loaded_paths: list[Path] = within.loaded_paths if within else []
-        self._secrets: dict[str, str] = {}
+        self._models = models
+        self._folder = path.expanduser().absolute().parent
+        self._secrets: dict[str, str] = {}  # each value taken from the environment, and how it was written
 
     def load(self, overrides: dict[str, Any], defaults: dict[str, Any] | None = None) -> Agent[Any]:
+        """Build the agent. `overrides` replace the file's keys, and `defaults` fill in what it leaves out."""
         try:
             self._check_inclusion()
-            self._file = check(read_document(self.path.expanduser()))
-            given = {key: value for key, value in _options(self._file).items() if key not in overrides}
-            if "config" in overrides:
-                given = {key: value for key, value in given.items() if key not in _CONFIG}
-            elif self._file.retry_strategy is None and "retry_strategy" not in overrides:
-                given["retry_strategy"] = False
-            if "output_schema" in given and self._file.output_type is not None:
-                raise ConfigError("Give output_schema or output_type, not both.")
-            if overrides.get("model") is not None:
-                overrides = overrides | {"model": as_model(overrides["model"])}
-            arguments = dict(defaults or {})
-            self._model = (arguments | overrides).get("model")
-            for key, value in given.items():
-                if not (key == "output_schema" and "output_type" in overrides):
-                    with self._at(key):
-                        arguments[key.replace("_schema", "_type")] = self._build(key, value)
-            arguments |= overrides
-            config = {key: arguments.pop(key) for key in _CONFIG if key in arguments}
-            arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
-            return Agent(**arguments)
+            file = check(read_document(self.path.expanduser()))
+            return self._agent(_keys_in_effect(file, overrides), overrides, defaults or {})
         except ConfigError as error:
-            lines = "\n".join(f"{self.path}: {line}" for line in str(error).splitlines())
+            message = "\n".join(f"{self.path}: {line}" for line in str(error).splitlines())
             for secret in sorted(self._secrets, key=len, reverse=True):
-                lines = lines.replace(secret, self._secrets[secret])
-            raise ConfigError(lines) from (None if self._secrets else error.__cause__)
+                message = message.replace(secret, self._secrets[secret])
+            cause = None if self._secrets else error.__cause__  # which could show a secret
+            raise ConfigError(message) from cause
+
+    def _agent(self, keys: dict[str, Any], overrides: dict[str, Any], defaults: dict[str, Any]) -> Agent[Any]:
+        if overrides.get("model") is not None:
+            overrides = overrides | {"model": as_model(overrides["model"])}
+        self._model = (defaults | overrides).get("model")  # what sub-agents inherit, unless the file has one
+
+        arguments = dict(defaults)
+        for key, value in keys.items():
+            name = "output_type" if key == "output_schema" else key
+            with self._at(key):
+                arguments[name] = self._build(key, value)
+        arguments |= overrides
+
+        config = {key: arguments.pop(key) for key in _CONFIG if key in arguments}
+        arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
+        return Agent(**arguments)
 
     def _check_inclusion(self) -> None:
-        self.loaded_paths.append(real := self.path.resolve())
+        """Refuse a file that includes itself, or is one too many."""
+        real_path = self.path.resolve()
+        self.loaded_paths.append(real_path)
         outer = self.within
         while outer is not None:
-            if outer.path.resolve() == real:
+            if outer.path.resolve() == real_path:
                 raise ConfigError("Agent files cannot include each other, or themselves.")
             outer = outer.within
         if len(self.loaded_paths) > MAX_FILES:
@@ -110,6 +117,7 @@ class Loader:
 
     @contextmanager
     def _at(self, key: str) -> Iterator[None]:
+        """Put this key in front of any `ConfigError` from the block."""
         try:
             yield
         except _Placed as error:
@@ -118,6 +126,7 @@ class Loader:
             raise _Placed(f"{key}: {error}") from error.__cause__
 
     def _build(self, key: str, value: Any) -> Any:
+        """Make the live value of one of the file's keys."""
         each: dict[str, Callable[[Any], Any]] = {
             "tools": self._tool,
             "hooks": self._hook,
@@ -149,23 +158,30 @@ class Loader:
             case "messages", _:
                 return freeze_history(value, "It")
             case "output_schema" | "output_type", _:
-                if isinstance(value, str):
-                    value = (
-                        resolve(value, self._folder)
-                        if key == "output_type"
-                        else read_document(self._beside(value))
-                    )
-                OutputShape(value)
+                return self._output_type(key, value)
             case "store", _:
-                where = self._expand(value)
-                if is_postgres_url(where) or where in ("", ":memory:"):
-                    return where
-                if not os.path.isfile(self._beside(where)):
-                    refuse_near_miss(where)
-                return self._beside(where)
+                return self._store_place(value)
         return value
 
+    def _output_type(self, key: str, value: Any) -> Any:
+        if key == "output_type":
+            value = resolve(value, self._folder)
+        elif isinstance(value, str):
+            value = read_document(self._beside(value))
+        OutputShape(value)  # so that a bad one is refused here, with its key
+        return value
+
+    def _store_place(self, value: str) -> str | Path:
+        where: str = self._expand(value)
+        if is_postgres_url(where) or where in ("", ":memory:"):
+            return where
+        path = self._beside(where)
+        if not os.path.isfile(path):
+            refuse_near_miss(where)
+        return path
+
     def _model_of(self, entry: shape.ModelEntry) -> Any:
+        """Make the model that an entry describes."""
         if not self._models:
             return self._unbuilt_model(entry)
         if isinstance(entry, str) and ".py:" in entry:
@@ -174,14 +190,16 @@ class Loader:
             return as_model(self._custom(attrs.evolve(entry, options=self._expand(entry.options))))
         if isinstance(entry, shape.Fallbacks):
             return models.FallbackModel(*map(self._model_of, entry.fallback or ()))
-        if isinstance(entry, str):
-            provider, colon, model_id = (text := self._expand(entry)).partition(":")
-            if not colon:
-                return as_model(text)
-            options = {"provider": provider, "model_id": model_id}
-        else:
+        if isinstance(entry, shape.Provider):
             options = self._expand(_options(entry))
-        provider, model_id = options.pop("provider"), options.pop("model_id", None)
+            provider = options.pop("provider")
+            model_id = options.pop("model_id", None)
+            return self._built_in_model(provider, model_id, options)
+        text = self._expand(entry)
+        provider, colon, model_id = text.partition(":")
+        return self._built_in_model(provider, model_id, {}) if colon else as_model(text)
+
+    def _built_in_model(self, provider: str, model_id: str | None, options: dict[str, Any]) -> Any:
         if provider not in PROVIDERS:
             raise ConfigError(
                 f"Unknown provider {provider!r}. {suggestion(provider, PROVIDERS, 'providers')}"
@@ -207,34 +225,45 @@ class Loader:
         return UnbuiltModel(f"{provider}:{model_id}") if provider in PROVIDERS and model_id else None
 
     def _tool(self, entry: Any) -> Any:
+        """Make a tool of an entry: a sub-agent, an MCP server or a Python object."""
         options = {"use": entry} if isinstance(entry, str) else _options(entry)
         if "agent" in options:
-            path = self._beside(options.pop("agent"))
-            inherited = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
-            child = Loader(path, models=self._models, within=self).load({}, inherited)
-            return child.as_tool(**options)
+            return self._included_agent(options.pop("agent")).as_tool(**options)
         if "use" not in options:
-            server = self._expand(_options(options.pop("mcp", shape.McpServer())))
-            if twice := server.keys() & options:
-                raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
-            server |= options
-            if "url" not in server:
-                server["cwd"] = self._beside(server.get("cwd", "."))
-            return tools.MCPServer(**server)
+            return self._mcp_server(options)
+
         found = resolve(options.pop("use"), self._folder)
         if isinstance(found, Agent):
             return found.as_tool(**options)
-        return found if isinstance(found, Tool | Toolset) and not options else tools.tool(found, **options)
+        if isinstance(found, Tool | Toolset) and not options:
+            return found
+        return tools.tool(found, **options)
+
+    def _included_agent(self, name: str) -> Agent[Any]:
+        path = self._beside(name)
+        inherited = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
+        return Loader(path, models=self._models, within=self).load({}, inherited)
+
+    def _mcp_server(self, beside: dict[str, Any]) -> Toolset:
+        """Make a server of the options inside an entry's `mcp`, and those beside it."""
+        inside = self._expand(_options(beside.pop("mcp", shape.McpServer())))
+        if twice := inside.keys() & beside:
+            raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
+        options = inside | beside
+        if "url" not in options:
+            options["cwd"] = self._beside(options.get("cwd", "."))
+        return tools.MCPServer(**options)
 
     def _hook(self, entry: str | shape.Custom) -> Any:
         hook = self._custom(entry)
         if not hasattr(hook, "register_hooks"):
-            describe(hook, None)
+            describe(hook, None)  # so that a bad one is refused here, with its key
         return hook
 
     def _subscriber(self, entry: Any) -> Any:
         if isinstance(entry, shape.Custom) or (isinstance(entry, str) and ":" in entry):
-            describe(subscriber := self._custom(entry), None)
+            subscriber = self._custom(entry)
+            describe(subscriber, None)  # so that a bad one is refused here, with its key
             return subscriber
         kind, options = _typed(entry)
         if kind not in _SUBSCRIBERS:
@@ -254,6 +283,7 @@ class Loader:
         return _MANAGERS.get(kind, managers.NullConversationManager)(**options)
 
     def _custom(self, entry: str | shape.Custom) -> Any:
+        """Import a user's object, and call it if it is a class or has options."""
         use, options = (entry, None) if isinstance(entry, str) else (entry.use, entry.options)
         found = resolve(use, self._folder)
         if options is None and not isinstance(found, type):
@@ -269,6 +299,7 @@ class Loader:
         return self._folder / os.path.expanduser(name)
 
     def _expand(self, value: Any) -> Any:
+        """Fill in the environment variables in a value, at any depth."""
         if isinstance(value, dict):
             return {key: self._expand(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -277,11 +308,12 @@ class Loader:
 
     def _variable(self, match: re.Match[str]) -> str:
         name, default = match.groups()
-        if name is None:
+        if name is None:  # the escape "$${"
             return "${"
-        if not (value := os.environ.get(name)):
-            if default is None and value is None:
-                raise ConfigError(f"The variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+        value = os.environ.get(name)
+        if value is None and default is None:
+            raise ConfigError(f"The variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+        if not value:
             return default or ""
         for secret in (value, *value.split(":", 1)):
             if len(secret) > 3:
@@ -289,10 +321,28 @@ class Loader:
         return value
 
 
+def _keys_in_effect(file: shape.AgentFile, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Give the keys that the file sets, less those that an override takes the place of."""
+    keys = _options(file)
+    if file.retry_strategy is None:  # `null` turns retries off, where for other keys it means "left out"
+        keys["retry_strategy"] = False
+
+    overridden = set(overrides)
+    if "config" in overrides:
+        overridden.update(_CONFIG)
+    if "output_schema" in keys and "output_type" in keys:
+        raise ConfigError("Give output_schema or output_type, not both.")
+    if "output_type" in overrides:
+        overridden.add("output_schema")
+    return {key: value for key, value in keys.items() if key not in overridden}
+
+
 def _options(entry: Any) -> dict[str, Any]:
+    """Give the fields of an entry that are set."""
     return {key: value for key, value in attrs.asdict(entry, recurse=False).items() if value is not None}
 
 
 def _typed(entry: Any) -> tuple[Any, dict[str, Any]]:
+    """Split an entry into its `type` and its other options. Plain text is a type alone."""
     options = {"type": entry} if isinstance(entry, str) else _options(entry)
     return options.pop("type", None), options

@@ -190,6 +190,7 @@ class PostgresDatabase(Database):
         return connection
 
     def _connect_to_write(self) -> psycopg.Connection[Any]:
+        """Open the writing connection. Its advisory lock shows others that this process lives."""
         connection = self._connect()
         query = partial(_execute, connection)
         with _closed_on_failure(connection):

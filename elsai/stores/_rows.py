@@ -181,6 +181,7 @@ class RowReader:
         )
 
     def _check(self, row: Row) -> None:
+        """Refuse a row that is damaged, out of order, or in a newer format."""
         if tuple(map(type, row)) != _ROW_TYPES:
             raise self.damaged("its row was edited")
         if row.version > VERSION:  # its checksum may be made another way

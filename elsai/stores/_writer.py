@@ -90,6 +90,7 @@ class Writer:
                 self._thread.start()
 
     def _serve(self) -> None:
+        """Commit the waiting jobs together, and tick in between, until stopped or long idle."""
         with self._lock:
             if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                 return

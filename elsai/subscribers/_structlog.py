@@ -6,7 +6,7 @@ import structlog
 
 from elsai.core import events as e
 
-_PLAIN = (
+_PLAIN_FIELDS = (
     "attempt",
     "call",
     "child",
@@ -20,8 +20,9 @@ _PLAIN = (
 
 
 class StructlogSubscriber:
-    """Logs each event under its type's name. Prompts, replies, arguments, results and error messages are
-    left out unless `content` is true.
+    """Logs each event under its type's name.
+
+    Prompts, replies, arguments, results and error messages are left out unless `content` is true.
     """
 
     def __init__(self, logger: Any = None, *, content: bool = False) -> None:
@@ -29,26 +30,38 @@ class StructlogSubscriber:
         self._content = content
 
     def __call__(self, event: e.Event) -> None:
-        fields: dict[str, Any] = {
-            "session_id": event.session_id,
-            "seq": event.seq,
-            "phase": event.phase.value,
-        }
-        fields["invocation"] = event.invocation
-        fields |= {name: value for name in _PLAIN if (value := getattr(event, name, None)) is not None}
-        fields |= getattr(event, "usage", {})
-        if use := getattr(event, "tool_use", None):
-            fields["tool"] = use["name"]
-        if result := getattr(event, "result", None):
-            fields["status"] = result.get("status", "success")
-        if rulings := getattr(event, "rulings", None):
-            fields["verdicts"] = [f"{ruling.hook}: {type(ruling.verdict).__name__}" for ruling in rulings]
-        if error := getattr(event, "error", None):
-            fields["error_type"] = error.type
+        """Log one line: an error if the invocation failed, and a warning if a step did."""
+        fields = _fields_without_content(event)
         if self._content:
             fields["content"] = event.to_dict()
-        if error and isinstance(event, e.AfterInvocationEvent):
-            log = self._logger.error
+
+        has_error = "error_type" in fields
+        if has_error and isinstance(event, e.AfterInvocationEvent):
+            self._logger.error(e.type_name(event), **fields)
+        elif has_error or fields.get("status") == "error":
+            self._logger.warning(e.type_name(event), **fields)
         else:
-            log = self._logger.warning if error or fields.get("status") == "error" else self._logger.info
-        log(e.type_name(event), **fields)
+            self._logger.info(e.type_name(event), **fields)
+
+
+def _fields_without_content(event: e.Event) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "session_id": event.session_id,
+        "seq": event.seq,
+        "phase": event.phase.value,
+        "invocation": event.invocation,
+    }
+    for name in _PLAIN_FIELDS:
+        value = getattr(event, name, None)
+        if value is not None:
+            fields[name] = value
+    fields |= getattr(event, "usage", {})
+    if use := getattr(event, "tool_use", None):
+        fields["tool"] = use["name"]
+    if result := getattr(event, "result", None):
+        fields["status"] = result.get("status", "success")
+    if rulings := getattr(event, "rulings", None):
+        fields["verdicts"] = [f"{ruling.hook}: {type(ruling.verdict).__name__}" for ruling in rulings]
+    if error := getattr(event, "error", None):
+        fields["error_type"] = error.type
+    return fields

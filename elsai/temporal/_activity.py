@@ -81,6 +81,7 @@ class RunActivity:
         return time.monotonic() > self._slice_ends_at
 
     async def _work(self) -> float | None:
+        """Work through the log and its inbox. Give the seconds until more is due, or `None` if nothing is."""
         if self._attempt > 1:  # Temporal has given up on whoever had the log, though it may be only frozen
             await in_io_thread(self._session.fence_off_writer)
         while not self._must_hand_over:
@@ -131,6 +132,7 @@ class RunActivity:
         return entry if is_pending_prompt else None
 
     async def _begin(self, prompt: Entry, state: State) -> None:
+        """Run a queued prompt, or refuse it if it cannot begin."""
         self._prompts_begun += 1
         payload = prompt.payload
         try:
@@ -167,6 +169,7 @@ class RunActivity:
             self._has_resumed = True
 
     async def _answer(self, entry: Entry, state: State) -> None:
+        """Resume with those of the entry's answers whose questions are still open."""
         payload = entry.payload
         open_ids = {asked.id for asked in state.batch.interrupts()}
         given: list[Any] = [e.event_codec().from_dict(data) for data in payload["answers"]]

@@ -4,7 +4,7 @@ import inspect
 import re
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from elsai.core.events import AfterModelCallEvent
@@ -45,17 +45,19 @@ class ScriptedModel:
 
     @classmethod
     def from_log(cls, log: Log) -> Self:
-        """A script of the replies and errors in a log."""
-        return cls(
-            to_exception(event.error)
-            if event.error
-            else ModelResponse(
-                event.message or {}, event.stop_reason, dict(event.usage), event.model_id, event.cursor
-            )
-            for event in events_of(log)
-            if isinstance(event, AfterModelCallEvent) and (event.error or event.message)
-            if event.stop_reason != "cancelled"
-        )
+        """Make a script of the replies and errors in a log."""
+        replies: list[Exception | ModelResponse] = []
+        for event in events_of(log):
+            if not isinstance(event, AfterModelCallEvent) or event.stop_reason == "cancelled":
+                continue
+            if event.error:
+                replies.append(to_exception(event.error))
+            elif event.message:
+                usage = dict(event.usage)
+                replies.append(
+                    ModelResponse(event.message, event.stop_reason, usage, event.model_id, event.cursor)
+                )
+        return cls(replies)
 
     @property
     def remaining(self) -> int:
@@ -63,40 +65,54 @@ class ScriptedModel:
         return len(self._replies)
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[Any]:
+        """Keep the request, and stream the script's next reply."""
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
             if not self._replies:
                 raise ModelError(f"The script has no reply for call {number}.")
             reply = self._replies.popleft()
+
         if callable(reply) and not isinstance(reply, type):
             reply = reply(request)
-            reply = await reply if inspect.isawaitable(reply) else reply
+            if inspect.isawaitable(reply):
+                reply = await reply
         if isinstance(reply, BaseException | type):
             raise reply
+
         response = reply if isinstance(reply, ModelResponse) else self._response(reply, number)
         for block in response.message["content"]:
-            for word in re.findall(r"\s*\S+|\s+", block.get("text", "")):
-                yield TextDelta(word)
-            if "reasoning" in block:
-                yield ReasoningDelta(block["reasoning"])
-            if use := block.get("toolUse"):
-                arguments = use["input"] if isinstance(use["input"], str) else to_json(use["input"])
-                yield ToolUseDelta(use.get("toolUseId", ""), use["name"], arguments)
+            for delta in _deltas_of(block):
+                yield delta
         yield response
 
     def _response(self, reply: Any, number: int) -> ModelResponse:
+        """Make a whole response of the script's shorthand for one."""
         if isinstance(reply, dict) and "role" in reply:
             reply = reply["content"]
-        blocks = []
-        for index, part in enumerate(reply if isinstance(reply, list | tuple) else [reply]):
-            if not isinstance(part, str | dict):
-                raise ConfigError(
-                    f"Reply {number} of the script holds {part!r:.60}, not text or a tool_call."
-                )
-            block: dict[str, Any] = {"text": part} if isinstance(part, str) else part
-            if "toolUse" in block:
-                block = {**block, "toolUse": {"toolUseId": f"call_{number}_{index}", **block["toolUse"]}}
-            blocks.append(block)
+        parts = reply if isinstance(reply, list | tuple) else [reply]
+        blocks = [_block_of(part, number, index) for index, part in enumerate(parts)]
         stop_reason = "tool_use" if any("toolUse" in block for block in blocks) else "end_turn"
         return ModelResponse({"role": "assistant", "content": blocks}, stop_reason, self._usage)
+
+
+def _block_of(part: object, number: int, index: int) -> dict[str, Any]:
+    """Make a content block of one part of a reply. A call with no id is named after its place."""
+    if isinstance(part, str):
+        return {"text": part}
+    if not isinstance(part, dict):
+        raise ConfigError(f"Reply {number} of the script holds {part!r:.60}, not text or a tool_call.")
+    if "toolUse" in part:
+        return {**part, "toolUse": {"toolUseId": f"call_{number}_{index}", **part["toolUse"]}}
+    return part
+
+
+def _deltas_of(block: Mapping[str, Any]) -> Iterator[TextDelta | ReasoningDelta | ToolUseDelta]:
+    """Give what a real model would stream for a block. Text comes a word at a time."""
+    for word in re.findall(r"\s*\S+|\s+", block.get("text", "")):
+        yield TextDelta(word)
+    if "reasoning" in block:
+        yield ReasoningDelta(block["reasoning"])
+    if use := block.get("toolUse"):
+        arguments = use["input"] if isinstance(use["input"], str) else to_json(use["input"])
+        yield ToolUseDelta(use.get("toolUseId", ""), use["name"], arguments)

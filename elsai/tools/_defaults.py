@@ -47,6 +47,7 @@ class Defaults:
         return FrozenDict(filled)
 
     def _strip(self, value: Any, given: object, schema: object) -> Any:
+        """Take out of `value` each default that `given` did not have, at any depth."""
         if isinstance(value, list) and isinstance(given, list) and len(value) == len(given):
             item_schema = self._keyword(schema, "items")
             pairs = zip(value, given, strict=True)

@@ -93,6 +93,7 @@ class MCPServer(Toolset):
             return self._connection
 
     async def _connect(self) -> Sequence[BaseTool]:
+        """Give the server's tools, which are listed only once."""
         if self._tools is not None:
             return self._tools
         offered = {listed.name: listed for listed in await self._usable_connection().list_tools()}
@@ -117,6 +118,8 @@ class MCPServer(Toolset):
 
 
 class _McpTool(RunnableTool):
+    """One of an MCP server's tools."""
+
     def __init__(
         self, listed: "types.Tool", connect: Callable[[], Connection], *, name: str, **options: Any
     ) -> None:

@@ -163,6 +163,7 @@ class Connection:
             raise TimeoutError
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
+        """Make the HTTP or stdio transport."""
         import httpx2
         from mcp.client.stdio import StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
@@ -181,6 +182,7 @@ class Connection:
         return stdio_client(parameters, error_log)
 
     async def _call(self, client: "Client", name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        """Call a tool. A call that is given up on has the server probed, in case it hangs."""
         await self._wait_for_probe()
         self.calls_in_flight += 1
         try:

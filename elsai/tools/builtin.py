@@ -16,9 +16,17 @@ _MAX_BITS = 10_000  # about 3,000 digits
 
 
 def _power(base: float, exponent: float) -> Any:
+    """Raise to a power, but refuse a result that is too large before it is computed."""
     if abs(base) > 1 and exponent > _MAX_BITS / math.log2(abs(base)):
         raise OverflowError
     return base**exponent
+
+
+def _round(number: float, places: int | None = None) -> Any:
+    """Round, but to no absurd place, since rounding an integer to -n places computes 10**n."""
+    if places:
+        places = max(places, -_MAX_BITS)
+    return round(number, places)
 
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -36,11 +44,16 @@ _FUNCTIONS: dict[str, Any] = {
     "abs": abs,
     "min": min,
     "max": max,
-    # Rounding an integer to -n places computes 10**n.
-    "round": lambda number, places=None: round(number, places and max(places, -_MAX_BITS)),
-} | {
-    name: getattr(math, name)
-    for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "floor", "ceil")
+    "round": _round,
+    "sqrt": math.sqrt,
+    "exp": math.exp,
+    "log": math.log,
+    "log10": math.log10,
+    "sin": math.sin,
+    "cos": math.cos,
+    "tan": math.tan,
+    "floor": math.floor,
+    "ceil": math.ceil,
 }
 _CONSTANTS = {"pi": math.pi, "e": math.e}
 _SPELLINGS = str.maketrans(
@@ -58,17 +71,18 @@ def calculator(expression: str) -> int | float:
     if len(expression) > _MAX_LENGTH:
         raise ValueError(f"The expression is longer than {_MAX_LENGTH} characters.")
     try:
-        number = _evaluate(ast.parse(expression.translate(_SPELLINGS).strip(), mode="eval").body, 0)
+        tree = ast.parse(expression.translate(_SPELLINGS).strip(), mode="eval")
+        number = _evaluate(tree.body, depth=0)
     except SyntaxError as error:
         raise ValueError(f"This is not arithmetic: {error.msg}.") from None
     except OverflowError:
         raise ValueError("The result is too large.") from None
-    return (
-        int(number) if isinstance(number, float) and number.is_integer() and abs(number) < 2**53 else number
-    )
+    is_exactly_whole = isinstance(number, float) and number.is_integer() and abs(number) < 2**53
+    return int(number) if is_exactly_whole else number
 
 
 def _evaluate(node: ast.expr, depth: int) -> int | float:
+    """Work out one node of the expression, if it is of a kind that is allowed."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"The expression is nested more than {_MAX_DEPTH} levels deep.")
     match node:
@@ -86,9 +100,17 @@ def _evaluate(node: ast.expr, depth: int) -> int | float:
             raise ValueError(
                 f"Use only numbers without commas, + - * / // % **, pi, e and {', '.join(_FUNCTIONS)}."
             )
-    if isinstance(number, complex):
-        raise ValueError("The result is not a real number.")
-    if number.bit_length() > _MAX_BITS if isinstance(number, int) else not math.isfinite(number):
-        raise OverflowError
-    real: int | float = number
-    return real
+    return _checked(number)
+
+
+def _checked(number: int | float | complex) -> int | float:
+    """Give the number, if it is real and small enough to go on with."""
+    if isinstance(number, int):
+        if number.bit_length() > _MAX_BITS:
+            raise OverflowError
+        return number
+    if isinstance(number, float):
+        if not math.isfinite(number):
+            raise OverflowError
+        return number
+    raise ValueError("The result is not a real number.")

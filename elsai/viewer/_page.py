@@ -40,6 +40,7 @@ def render_in_pieces(events: Sequence[Event], source: object, fault: Exception |
 def _with_sub_agents(
     events: Sequence[Event], fault: Exception | None, source: object
 ) -> Iterator[_LogAndFault]:
+    """Give the log, and then those of its sub-agents at every depth."""
     if not isinstance(source, Store):
         yield events, fault
         return

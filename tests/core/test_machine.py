@@ -9,6 +9,7 @@ import pytest
 from elsai import Phase
 from elsai import hooks as h
 from elsai.agent.conversation_manager import SummarizingConversationManager
+from elsai.core import events
 from elsai.core.machine import TABLE, next_phase
 from elsai.errors import ContextOverflowError, LogFormatError, ModelError, ModelThrottledError
 from elsai.replay import replay
@@ -73,6 +74,7 @@ def logs():
 
 
 def _variations(world, source, event):
+    """Write, in the phase after `event`, the events that come from outside a run."""
     cancelled = source.fork(at=event.seq)
     cancelled.state.set("note", 1)
     cancelled.cancel()
@@ -83,6 +85,11 @@ def _variations(world, source, event):
     return [cancelled.log, broken.log]
 
 
+def test_every_type_of_event_has_a_row():
+    kinds = {kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, h.Event)}
+    assert kinds - set(TABLE) == {h.Event, h.UnknownEvent}
+
+
 def test_every_row_of_the_table_is_reached(logs):
     steps = [pair for log in logs for pair in zip([DONE, *(event.phase for event in log)], log, strict=False)]
     assert {(phase, type(event).__name__): event.phase for phase, event in steps} == LEGAL
@@ -90,6 +97,7 @@ def test_every_row_of_the_table_is_reached(logs):
 
 def test_every_event_that_the_table_lacks_for_a_phase_is_refused(logs):
     samples = {type(event): event for log in logs for event in log}
+    assert samples.keys() == TABLE.keys(), "have `logs` write each type of event at least once"
     prefixes = {event.phase: log[: event.seq] for log in logs for event in log}
     for phase, kind in itertools.product(Phase, TABLE):
         assert next_phase(phase, kind) is LEGAL.get((phase, kind.__name__))

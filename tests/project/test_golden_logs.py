@@ -14,6 +14,7 @@ from elsai.stores import SQLiteStore
 from tests.support import ROOT, assert_is_its_log, scripted
 
 FORMATS = [ROOT / "specs" / "logs" / f"v{version}" for version in range(1, VERSION + 1)]
+EXPORTS = sorted(path for folder in FORMATS for path in folder.glob("*.jsonl"))
 
 
 @pytest.mark.parametrize("golden", FORMATS, ids=lambda path: path.name)
@@ -29,9 +30,16 @@ def test_a_golden_log_opens_whole_and_goes_on(golden, tmp_path):
         assert str(agent("Hello?")) == "Still here."
 
 
-def test_the_newest_golden_log_has_every_event_and_verdict_and_fits_the_schema():
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_exported_golden_log_replays_to_its_end(path):
+    log = read_log(path)
+    assert not any(isinstance(event, h.UnknownEvent) for event in log)
+    assert replay(log).seq == len(path.read_bytes().splitlines())
+
+
+def test_the_newest_golden_logs_have_every_event_and_verdict_and_fit_the_schema():
     schema = jsonschema.Draft202012Validator(json.loads((ROOT / "specs" / "event.schema.json").read_bytes()))
-    lines = [event.to_dict() for event in read_log(FORMATS[-1] / "everything.jsonl")]
+    lines = [event.to_dict() for path in FORMATS[-1].glob("*.jsonl") for event in read_log(path)]
     assert all(map(schema.is_valid, lines))
     assert not schema.is_valid(lines[0] | {"seq": "1"})
     absent = {name for name in h.__all__ if f'"type": "{name}"' not in json.dumps(lines)}

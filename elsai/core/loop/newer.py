@@ -46,6 +46,7 @@ def notice(state: State, event: e.Event) -> None:
 
 
 def _describe_unknown_part(event: e.Event) -> str | None:
+    """Name the part of a known event that this release does not know, if it has one."""
     if isinstance(event, e.AfterModelCallEvent):
         if event.error is not None and event.error.kind not in _FAILURE_KINDS:
             return f"a failure of the kind {event.error.kind!r:.60}"

@@ -78,6 +78,7 @@ def _in_effect(verdicts: list[Verdict]) -> list[Verdict]:
 
 
 def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
+    """Change the state as one verdict on `subject` says."""
     match subject, verdict:
         case _, Stop(text):
             _stop(state, subject, text)
