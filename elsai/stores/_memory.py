@@ -1,6 +1,7 @@
 """Logs that live as long as the process."""
 
 import heapq
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -42,6 +43,12 @@ class _Log:
     commits: list[_CommitMark] = field(factory=list)
     status: str = "idle"
     writer: Claim | None = None
+    writer_process: int = 0
+
+    @property
+    def live_writer(self) -> Claim | None:
+        """The writer, unless `os.fork` left it behind: it would never release this copy of the log."""
+        return self.writer if self.writer_process == os.getpid() else None
 
     def commits_after(self, number: int, limit: int) -> Iterator[tuple[int, tuple[Event, ...]]]:
         first = bisect_right(self.commits, number, key=lambda mark: mark.number)
@@ -92,13 +99,14 @@ class MemoryStore(Store):
             if session_id not in self._logs:
                 self._logs[session_id] = _Log(generation=self._clock)
             log = self._logs[session_id]
-            if log.writer is not None and not force:
+            if log.live_writer is not None and not force:
                 raise busy_error(session_id)
             self._clock += 1
             updated = log.events[-1].time if log.events else None
             log.writer = TrackedClaim(
                 session_id, self._clock, len(log.events), updated, on_cancel, log.generation
             )
+            log.writer_process = os.getpid()
             return log.writer
 
     def append(self, claim: Claim, events: Sequence[Event], status: str) -> None:
@@ -128,7 +136,7 @@ class MemoryStore(Store):
 
     def request_cancel(self, session_id: str) -> bool:
         log = self._logs.get(session_id)
-        writer = log.writer if log else None
+        writer = log.live_writer if log else None
         if writer is None:
             return False
         writer.on_cancel()
@@ -136,11 +144,11 @@ class MemoryStore(Store):
 
     def delete(self, session_id: str) -> None:
         with self._lock:
-            if session_id in self._logs and self._logs[session_id].writer is not None:
+            if session_id in self._logs and self._logs[session_id].live_writer is not None:
                 raise busy_error(session_id)
             self._logs.pop(session_id, None)
 
     def _info(self, session_id: str) -> LogInfo:
         log = self._logs[session_id]
-        status = listed_status(log.status, has_writer=log.writer is not None)
+        status = listed_status(log.status, has_writer=log.live_writer is not None)
         return LogInfo(session_id, len(log.events), status, log.events[-1].time)
