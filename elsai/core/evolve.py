@@ -52,18 +52,27 @@ def fold(events: Iterable[e.Event]) -> State:
 
 def evolve(state: State, event: e.Event) -> None:
     """Fold the next event into the state. Raise `LogFormatError` if it breaks a rule."""
+    kind = type(event)
+    if event.seq != state.seq + 1:
+        raise _illegal(event, f"event {state.seq + 1} was expected here")
+    if kind in newer.MAY_BE_NEWER:
+        newer.notice(state, event)
+
     try:
-        if event.seq != state.seq + 1:
-            raise ValueError(f"event {state.seq + 1} was expected here")
-        if type(event) in newer.MAY_BE_NEWER:
-            newer.notice(state, event)
-        if state.newer is None:
-            _apply(state, event)
-        else:
-            _apply_leniently(state, event)
+        phase = next_phase(state.phase, kind)
+        if phase is None:
+            raise ValueError(f"it cannot happen in {state.phase}")
+        if phase is not event.phase:
+            raise ValueError(f"it leads to {phase}, not to {event.phase}")
+        if event.invocation != invocation_of(state, kind):
+            raise ValueError(f"it is not part of invocation {event.invocation}")
+
+        _APPLY[kind](state, event)  # it sees the old phase
+        if not TABLE[kind].is_aside:
+            state.awaiting_verdict = event if verdicts.is_open_to_verdicts(state, event) else None
     except _BROKEN_RULE as error:
-        reason = str(error).rstrip(".")
-        raise LogFormatError(f"Event {event.seq} ({e.type_name(event)}) is illegal: {reason}.") from None
+        _refuse_or_salvage(state, event, error)
+
     state.seq = event.seq
     state.time = event.time
     state.phase = event.phase
@@ -76,26 +85,15 @@ def invocation_of(state: State, kind: type[e.Event]) -> int:
     return state.invocation + 1 if kind is e.BeforeInvocationEvent else state.invocation
 
 
-def _apply(state: State, event: e.Event) -> None:
-    """Check the event against the table, and hand it to its own function, which sees the old phase."""
-    kind = type(event)
-    phase = next_phase(state.phase, kind)
-    if phase is None:
-        raise ValueError(f"it cannot happen in {state.phase}")
-    if phase is not event.phase:
-        raise ValueError(f"it leads to {phase}, not to {event.phase}")
-    if event.invocation != invocation_of(state, kind):
-        raise ValueError(f"it is not part of invocation {event.invocation}")
-
-    _APPLY[kind](state, event)
-
-    if not TABLE[kind].is_aside:
-        state.awaiting_verdict = event if verdicts.is_open_to_verdicts(state, event) else None
-
-
-def _apply_leniently(state: State, event: e.Event) -> None:
-    """Apply an event of a log whose rules this release does not fully know."""
+def _refuse_or_salvage(state: State, event: e.Event, broken_rule: Exception) -> None:
+    """Refuse an event that breaks a rule, unless this release does not fully know the rules of its log."""
+    if state.newer is None:
+        raise _illegal(event, broken_rule) from None
     try:
-        _apply(state, event)
-    except _BROKEN_RULE:
         newer.salvage(state, event)
+    except _BROKEN_RULE as error:
+        raise _illegal(event, error) from None
+
+
+def _illegal(event: e.Event, reason: object) -> LogFormatError:
+    return LogFormatError(f"Event {event.seq} ({e.type_name(event)}) is illegal: {str(reason).rstrip('.')}.")

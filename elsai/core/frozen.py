@@ -94,22 +94,26 @@ def escape_surrogates(text: str) -> str:
 _put = dict.__setitem__
 
 
-def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
+def freeze(value: Any, levels: int = MAX_DEPTH, keeps_frozen: bool = False) -> Any:
     """Give a read-only copy of JSON data that is at most `levels` deep. Anything else is a `ConfigError`.
 
-    Containers that are frozen already are checked like any other: users get hold of them, and can nest
-    them without end, and some hold values that are not JSON.
+    Without `keeps_frozen`, dicts that are frozen already are checked like any other: users get hold of
+    them, and can nest them without end, and some hold values that are not JSON.
     """
     kind = type(value)
     if kind is dict or kind is FrozenDict:
+        if keeps_frozen and kind is FrozenDict:
+            return value
         if levels <= 0:
             raise _too_deep_error()
         frozen = FrozenDict(value)
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
                 return FrozenDict({_plain_key(key): freeze(item, levels - 1) for key, item in value.items()})
-            if type(item) is not str or not item.isascii():  # most items are plain text, and not worth a call
-                _put(frozen, key, freeze(item, levels - 1))
+            if type(item) is str and item.isascii():  # most items are plain text, and not worth a call
+                continue
+            if (frozen_item := freeze(item, levels - 1, keeps_frozen)) is not item:
+                _put(frozen, key, frozen_item)
         return frozen
     if kind is int:
         if not _TOO_LOW < value < _TOO_HIGH:
@@ -118,7 +122,7 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
     if kind is list or kind is tuple or kind is FrozenList:
         if levels <= 0:
             raise _too_deep_error()
-        return FrozenList([freeze(item, levels - 1) for item in value])
+        return FrozenList([freeze(item, levels - 1, keeps_frozen) for item in value])
     if kind is str:
         return escape_surrogates(value)
     if value is None or kind is bool:
@@ -131,8 +135,8 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
 
 
 def freeze_logged(value: Any) -> Any:
-    """Freeze data that was read from a log."""
-    return freeze(value, _MAX_LOGGED_DEPTH)
+    """Freeze data that was read from a log. A payload that an earlier event brought is shared with it."""
+    return freeze(value, _MAX_LOGGED_DEPTH, keeps_frozen=True)
 
 
 def _too_deep_error() -> ConfigError:

@@ -64,7 +64,8 @@ class LogWriter:
         phase = next_phase(state.phase, kind) or state.phase  # `evolve` refuses what the table does
         now = datetime.now(UTC)
         assign_header(event, state.seq + 1, now, phase, self._session_id, invocation_of(state, kind))
-        self.append_copy(event)
+        self.uncommitted.append(event)
+        evolve(state, event)
 
     def append_copy(self, event: Event) -> None:
         """Append an event that has its number and time already, as in an import or a fork."""

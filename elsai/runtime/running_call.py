@@ -45,10 +45,12 @@ class RunContext:
 class RunningCall(ABC):
     """A call whose start has been appended. Its tool runs only from `launch`."""
 
+    on_end: Callable[["RunningCall"], None]
+    """Called when it has ended or crashed. The `ToolRunner` that holds it sets this."""
+
     def __init__(self, call: ToolCall, run: RunContext, timeout: float | None) -> None:
         self.call = call
         self.task: asyncio.Task[None] | None = None
-        self.on_end: Callable[[RunningCall], None] | None = None
         self.result: ToolResult | None = None
         self.outcome: e.Outcome = "ran"
         self.crash: BaseException | None = None
@@ -121,7 +123,7 @@ class RunningCall(ABC):
     def _end_with_error(self, error: BaseException) -> None:
         if self._is_a_crash(error) and self.result is None:
             self.crash = error
-            self._tell_of_end()
+            self.on_end(self)
             return
         logger.debug("The tool %s raised", self.call.tool_use["name"], exc_info=error)
         text = f"{type(error).__name__}: {safe_str(error)[:_MAX_ERROR_CHARACTERS]}".removesuffix(": ")
@@ -139,11 +141,7 @@ class RunningCall(ABC):
             self._duration_ms = milliseconds_since(self._launched_at)
         if self._timer is not None:
             self._timer.cancel()
-        self._tell_of_end()
-
-    def _tell_of_end(self) -> None:
-        if self.on_end is not None:
-            self.on_end(self)
+        self.on_end(self)
 
     def _time_out(self) -> None:
         self._cancel_message = f"The call timed out after {self._timeout:g} seconds."

@@ -42,14 +42,14 @@ class ToolRunner:
         key = call.idempotency_key or os.urandom(16).hex()
         running: RunningCall
         child_log = None
-        if isinstance(tool, AgentTool):
+        if isinstance(tool, RunnableTool):
+            running = PlainCall(call, self._run, tool, self._inputs.arguments_for(call), key)
+        else:
+            assert isinstance(tool, AgentTool), "there is no third kind"
             running = self._children.make_call(call, tool, key)
             child_log = running.log
             self._children_to_suspend[call.index] = running
             self._run.stop.on_suspend = self.suspend_children
-        else:
-            assert isinstance(tool, RunnableTool), "there is no third kind"
-            running = PlainCall(call, self._run, tool, self._inputs.arguments_for(call), key)
         running.on_end = self._on_end
         self._calls[call.index] = running
         self._prepared.append(running)
@@ -71,6 +71,7 @@ class ToolRunner:
 
     async def wait(self) -> None:
         """Wait until a call has finished. Raise what one of them crashed with."""
+        await asyncio.sleep(0)  # a tool that waits for nothing ends now, which saves a turn of the event loop
         if not self.finished and self._crash is None:
             self._waiter = self._run.stop.loop.create_future()
             await self._waiter
@@ -82,7 +83,7 @@ class ToolRunner:
         running = self.finished.popleft()
         del self._calls[running.call.index]
         events = running.events()
-        if isinstance(running, ChildCall):
+        if type(running) is ChildCall:
             self._children_to_suspend.pop(running.call.index, None)
             if events and isinstance(events[0], e.AfterToolCallEvent) and not running.has_closed_its_log:
                 return [await self._children.end_child(events[0])]

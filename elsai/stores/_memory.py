@@ -5,7 +5,6 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 from attrs import define, field
 
@@ -26,21 +25,16 @@ from elsai.stores._store import (
 )
 
 
-class _CommitMark(NamedTuple):
-    """A commit's number in the store, and its slice of the log's events."""
-
-    number: int
-    start: int
-    stop: int
-
-
 @define
 class _Log:
     """One log, and who is writing it."""
 
     generation: int
     events: list[Event] = field(factory=list)
-    commits: list[_CommitMark] = field(factory=list)
+    commit_numbers: list[int] = field(factory=list)
+    """Each commit's number in the store."""
+    commit_ends: list[int] = field(factory=list)
+    """The `seq` of each commit's last event."""
     status: str = "idle"
     writer: Claim | None = None
     writer_process: int = 0
@@ -51,9 +45,11 @@ class _Log:
         return self.writer if self.writer_process == os.getpid() else None
 
     def commits_after(self, number: int, limit: int) -> Iterator[tuple[int, tuple[Event, ...]]]:
-        first = bisect_right(self.commits, number, key=lambda mark: mark.number)
-        for mark in self.commits[first : first + limit]:
-            yield mark.number, tuple(self.events[mark.start : mark.stop])
+        """Give the number and the events of up to `limit` commits past this number."""
+        first = bisect_right(self.commit_numbers, number)
+        for index in range(len(self.commit_numbers))[first : first + limit]:
+            start = self.commit_ends[index - 1] if index else 0
+            yield self.commit_numbers[index], tuple(self.events[start : self.commit_ends[index]])
 
 
 class _MemoryExtras(StoreExtras):
@@ -85,7 +81,7 @@ class MemoryStore(Store):
     def logs(self) -> list[LogInfo]:
         with self._lock:
             written = [name for name, log in self._logs.items() if log.events]
-            written.sort(key=lambda name: self._logs[name].commits[-1].number, reverse=True)
+            written.sort(key=lambda name: self._logs[name].commit_numbers[-1], reverse=True)
             return [self._info(name) for name in written]
 
     def commits(self, cursor: str | None = None, limit: int = 256) -> list[Commit]:
@@ -123,7 +119,8 @@ class MemoryStore(Store):
                 raise out_of_step_error(claim.session_id, first, last)
             self._clock += 1
             log.events += events
-            log.commits.append(_CommitMark(self._clock, last, len(log.events)))
+            log.commit_numbers.append(self._clock)
+            log.commit_ends.append(len(log.events))
             log.status = status
 
     def release(self, claim: Claim) -> None:

@@ -142,7 +142,9 @@ class _Parameters:
         named = {name: getattr(parsed, name) for name in self._names if name in arguments}
         for name in self._context_names:
             named[name] = context
-        positional = [named.pop(name, default) for name, default in self._positional_defaults.items()]
+        positional = []
+        for name, default in self._positional_defaults.items():
+            positional.append(named.pop(name, default))
         return positional, named
 
 

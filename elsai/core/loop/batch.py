@@ -123,9 +123,9 @@ class Batch:
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
         """Open a batch in which every call is NEW."""
-        indexes = range(len(tool_uses))
-        calls = [ToolCall(index, tool_uses[index]) for index in indexes]
-        return cls(calls, {NEW: list(indexes)}, dict.fromkeys(indexes, NEW))
+        indexes = list(range(len(tool_uses)))
+        calls = list(map(ToolCall, indexes, tool_uses))
+        return cls(calls, {NEW: indexes}, dict.fromkeys(indexes, NEW))
 
     def open_call(self, index: int | None) -> ToolCall | None:
         """Give the call at this position, unless there is none or it has its result."""
@@ -137,9 +137,13 @@ class Batch:
 
     def queue_heads(self) -> list[ToolCall]:
         """List the first open call of each kind, in request order."""
-        indexes = [queue[0] for queue in self._queues.values()]
-        indexes.sort()
-        return [self.calls[index] for index in indexes]
+        queues = sorted(self._queues.values())  # by their first calls, since no call is in two
+        return [self.calls[queue[0]] for queue in queues]
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether every call has its result."""
+        return not self._queues
 
     @property
     def running_count(self) -> int:

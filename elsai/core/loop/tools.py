@@ -147,8 +147,8 @@ def _start_over(call: ToolCall) -> None:
 
 def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
     """Close the batch, and queue its results for the history."""
-    if still_open := state.batch.queue_heads():
-        raise ValueError(f"call {still_open[0].index} is still open")
+    if not state.batch.is_finished:
+        raise ValueError(f"call {state.batch.open_calls()[0].index} is still open")
     results = [FrozenDict(toolResult=call.result) for call in state.batch.calls]
     state.current.pending_messages.append(message_of("user", results))
     state.batch = Batch()
@@ -225,9 +225,9 @@ def _advance(state: ToolsState, call: ToolCall, event: e.Event) -> None:
 
 def decide(state: ToolsState, policy: Policy) -> Step:
     """Move on the first call that can move, and end the batch when none is open."""
-    calls = state.batch.queue_heads()
-    if not calls:
+    if state.batch.is_finished:
         return e.AfterToolsEvent()
+    calls = state.batch.queue_heads()
     if state.ending.is_broken_off:
         return _give_up_on_first(state, calls)
     if policy.sequential:
@@ -236,7 +236,7 @@ def decide(state: ToolsState, policy: Policy) -> Step:
     first_ready = None
     for call in calls:
         step = decide_for_call(state, policy, call)
-        if isinstance(step, CheckCall | e.Event):  # all of these come before any call starts
+        if isinstance(step, (CheckCall, e.Event)):  # all of these come before any call starts
             return step
         if first_ready is None and isinstance(step, StartCall):
             first_ready = step
