@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import attrs
 from attrs import define, field, frozen
 
 from elsai.core.frozen import FrozenDict
@@ -78,6 +77,8 @@ def metrics_of(*tallies: Tally) -> Metrics:
     total = Tally()
     for tally in tallies:
         total.add(tally)
-    tools = FrozenDict({name: ToolMetrics(*attrs.astuple(tool)) for name, tool in total.tools.items()})
+    tools = {
+        name: ToolMetrics(tool.calls, tool.errors, tool.duration_ms) for name, tool in total.tools.items()
+    }
     latency = FrozenDict(latencyMs=round(total.latency_ms, 3))
-    return Metrics(FrozenDict(total.usage), latency, total.turns, total.retries, tools)
+    return Metrics(FrozenDict(total.usage), latency, total.turns, total.retries, FrozenDict(tools))

@@ -34,6 +34,13 @@ def path(tmp_path):
     return tmp_path / "log.db"
 
 
+def test_a_result_that_two_events_carry_is_read_into_memory_once(path):
+    events = list(read_log(path, "s"))
+    [returned] = [event for event in events if isinstance(event, h.AfterToolCallEvent)]
+    [block] = replay(events).messages[2]["content"]
+    assert block["toolResult"] is returned.result
+
+
 def test_the_file_is_private_in_wal_mode_and_alone_once_closed(path):
     assert path.stat().st_mode & 0o777 == 0o600
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
