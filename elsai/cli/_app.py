@@ -30,6 +30,7 @@ app = typer.Typer(
 
 File = Annotated[Path, typer.Argument(help="An agent file: YAML, TOML or JSON.")]
 LogName = Annotated[str, typer.Argument(help="A session id, a unique prefix, 'last', or an exported file.")]
+StoredLogName = Annotated[str, typer.Argument(help="A session id, a unique prefix, or 'last'.")]
 Where = Annotated[
     str | None,
     typer.Option(

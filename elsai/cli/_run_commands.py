@@ -10,11 +10,11 @@ from elsai.cli._app import (
     Deny,
     Exit,
     File,
-    LogName,
     ModelName,
     Quiet,
     Reason,
     Session,
+    StoredLogName,
     Where,
     command,
     emit,
@@ -47,7 +47,7 @@ def run(
 @command()
 def resume(
     file: File,
-    log: LogName,
+    log: StoredLogName,
     approve: Approve = None,
     deny: Deny = None,
     reason: Reason = "",
@@ -100,7 +100,7 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
 
 
 @command()
-def cancel(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
+def cancel(log: StoredLogName, store: Where = None, as_json: AsJson = False) -> None:
     """End a running, paused or abandoned invocation."""
     from elsai.agent import Agent
     from elsai.agent.conversation_manager import NullConversationManager

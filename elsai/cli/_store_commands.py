@@ -14,6 +14,7 @@ from elsai.cli._app import (
     Exit,
     LogName,
     NewSession,
+    StoredLogName,
     Where,
     command,
     emit,
@@ -151,7 +152,7 @@ def check(log: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
 
 
 @command()
-def rm(log: LogName, store: Where = None, as_json: AsJson = False) -> None:
+def rm(log: StoredLogName, store: Where = None, as_json: AsJson = False) -> None:
     """Delete a log, and its sub-agents' logs."""
     from elsai.cli._find import session_in, store_at, was_deleted
     from elsai.runtime import delete_with_children
