@@ -150,6 +150,8 @@ class _Verifier:
         if self._state.awaiting_verdict is None or (recorded is not None and recorded.error == CUT_OFF):
             return None
         today = await self._rehearsal.run_hooks(event)
+        if recorded is None and not today.events:
+            return None
         verdict = today.events[0] if today.events else e.VerdictEvent(subject=0)
         assert isinstance(verdict, e.VerdictEvent), "it comes before the writes"
 

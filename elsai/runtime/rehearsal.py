@@ -98,10 +98,13 @@ class Rehearsal:
 
     async def run_hooks(self, recorded: e.Event) -> Rehearsed:
         """Run the hooks of the event that awaits a verdict. `recorded` is what the log has next."""
-        rehearsed = await self._run_hooks(recorded, GuardRound)
+        subject = self.state.awaiting_verdict
+        if subject is None or type(subject) not in self._hooks:
+            return Rehearsed([], set())
+        rehearsed = await self._run_hooks(subject, recorded, GuardRound)
         was_replaced_twice = len(_replaced_inputs(recorded)) > 1
         if was_replaced_twice and _rulings_in(rehearsed.events) != _rulings_in([recorded]):
-            return await self._run_hooks(recorded, FirstReleaseGuardRound)
+            return await self._run_hooks(subject, recorded, FirstReleaseGuardRound)
         return rehearsed
 
     async def run_tool(self, call: ToolCall) -> Rehearsed | None:
@@ -120,11 +123,10 @@ class Rehearsal:
             raise running.crash
         return Rehearsed(running.events(), running.writes.updated_keys)
 
-    async def _run_hooks(self, recorded: e.Event, guard_round: type[GuardRound]) -> Rehearsed:
-        subject = self.state.awaiting_verdict
+    async def _run_hooks(
+        self, subject: e.Event, recorded: e.Event, guard_round: type[GuardRound]
+    ) -> Rehearsed:
         runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop, guard_round)
-        if subject is None or not runner.has_pending_hooks:
-            return Rehearsed([], set())
         events = await runner.run(subject, self._inputs_as_recorded(subject, recorded))
         self._raise_if_stopped()
         return Rehearsed(events, runner.updated_keys)

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from elsai.core.frozen import FrozenDict, to_json
+from elsai.core.frozen import FrozenDict, FrozenList, to_json
 
 REFERENCE_MARK = "§"
 _SMALLEST_SHARED = 200  # characters
@@ -21,8 +21,8 @@ class Payloads:
         self.entries: list[Any] = []
         self._text_references: dict[str, str] = {}
         self._json_references: dict[str, str] = {}
-        self._compacted: dict[int, Any] = {}  # by the id of a frozen dict, which events share
-        self._kept_alive: list[FrozenDict] = []  # so that their ids stay theirs
+        self._compacted: dict[int, Any] = {}  # by the id of the logged data
+        self._kept_alive: list[object] = []  # so that their ids stay theirs
 
     def compact(self, value: Any) -> Any:
         """Give a value with references in place of its large parts, or a reference to it as a whole."""
@@ -31,30 +31,40 @@ class Payloads:
             return value if is_literal else self._reference_to(value, value, self._text_references)
         if value is None or isinstance(value, (int, float)):
             return value
-        if isinstance(value, FrozenDict):
-            if id(value) not in self._compacted:
-                self._compacted[id(value)] = self._compact_dict(value)
-                self._kept_alive.append(value)
+        if isinstance(value, (FrozenDict, FrozenList)):
+            return self._compact_logged(value)
+        return self._compact_parts(value)
+
+    def _compact_logged(self, value: FrozenDict | FrozenList) -> Any:
+        """Compact logged data, which is all that can recur, and do so once however many events share it."""
+        if id(value) in self._compacted:
             return self._compacted[id(value)]
-        if isinstance(value, dict):
-            return self._compact_dict(value)
-        if isinstance(value, (list, tuple)):
-            return self._share_if_large([self.compact(item) for item in value])
-        if attrs.has(type(value)):
-            return self._compact_dict(attrs.asdict(value, recurse=False))
-        return value
-
-    def _compact_dict(self, value: dict[str, Any]) -> Any:
-        return self._share_if_large({key: self.compact(item) for key, item in value.items()})
-
-    def _share_if_large(self, value: Any) -> Any:
-        text = to_json(value)
-        if len(text) < _SMALLEST_SHARED:
+        if _is_small_and_unmarked(to_json(value)):
             return value
-        return self._reference_to(value, text, self._json_references)
+        compacted = self._compact_parts(value)
+        text = to_json(compacted)
+        if len(text) >= _SMALLEST_SHARED:
+            compacted = self._reference_to(compacted, text, self._json_references)
+        self._compacted[id(value)] = compacted
+        self._kept_alive.append(value)
+        return compacted
+
+    def _compact_parts(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.compact(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self.compact(item) for item in value]
+        if attrs.has(type(value)):
+            return self._compact_parts(attrs.asdict(value, recurse=False))
+        return value
 
     def _reference_to(self, value: Any, key: str, references: dict[str, str]) -> str:
         if key not in references:
             references[key] = f"{REFERENCE_MARK}{len(self.entries)}"
             self.entries.append(value)
         return references[key]
+
+
+def _is_small_and_unmarked(json_text: str) -> bool:
+    """Whether no part of a value needs a reference, so that it is not worth going through."""
+    return len(json_text) < _SMALLEST_SHARED and REFERENCE_MARK not in json_text

@@ -1,6 +1,8 @@
 """A page holds each large value once, however many events and requests show it."""
 
+from elsai.core.frozen import freeze
 from elsai.testing import tool_call
+from elsai.viewer._payloads import Payloads
 from tests.support import elsai, scripted
 
 
@@ -17,3 +19,10 @@ def test_each_payload_is_in_the_page_once(folder):
     page = (folder / "page.html").read_text()
     for payload in ("result", "argument", "answer", "brief", "prompt"):
         assert 1000 <= page.count(f"a-long-{payload}") < 1200, payload  # each summary has a few words
+
+
+def test_text_that_looks_like_a_reference_is_not_taken_for_one():
+    payloads = Payloads()
+    compacted = payloads.compact([freeze({"long": "x" * 500}), freeze({"short": ["§0", "plain"]})])
+    assert compacted == [{"long": "§0"}, {"short": ["§1", "plain"]}]
+    assert payloads.entries == ["x" * 500, "§0"]
