@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NoReturn, TypeVar, overload
 
 import msgspec
+from attrs import define
 
 from elsai.errors import ConfigError
 
@@ -84,6 +85,13 @@ class View(Sequence[T]):
         return repr(list(self))
 
 
+@define
+class AlreadyRead:
+    """A payload that an earlier event of a stored log brought. `freeze` shares it, and makes no copy."""
+
+    payload: FrozenDict
+
+
 def escape_surrogates(text: str) -> str:
     """Give plain text in which lone surrogates, which UTF-8 cannot carry, are spelled out."""
     if type(text) is str and text.isascii():
@@ -94,26 +102,22 @@ def escape_surrogates(text: str) -> str:
 _put = dict.__setitem__
 
 
-def freeze(value: Any, levels: int = MAX_DEPTH, keeps_frozen: bool = False) -> Any:
+def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
     """Give a read-only copy of JSON data that is at most `levels` deep. Anything else is a `ConfigError`.
 
-    Without `keeps_frozen`, dicts that are frozen already are checked like any other: users get hold of
-    them, and can nest them without end, and some hold values that are not JSON.
+    Containers that are frozen already are checked like any other: users get hold of them, and can nest
+    them without end, and some hold values that are not JSON.
     """
     kind = type(value)
     if kind is dict or kind is FrozenDict:
-        if keeps_frozen and kind is FrozenDict:
-            return value
         if levels <= 0:
             raise _too_deep_error()
         frozen = FrozenDict(value)
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
                 return FrozenDict({_plain_key(key): freeze(item, levels - 1) for key, item in value.items()})
-            if type(item) is str and item.isascii():  # most items are plain text, and not worth a call
-                continue
-            if (frozen_item := freeze(item, levels - 1, keeps_frozen)) is not item:
-                _put(frozen, key, frozen_item)
+            if type(item) is not str or not item.isascii():  # most items are plain text, and not worth a call
+                _put(frozen, key, freeze(item, levels - 1))
         return frozen
     if kind is int:
         if not _TOO_LOW < value < _TOO_HIGH:
@@ -122,7 +126,7 @@ def freeze(value: Any, levels: int = MAX_DEPTH, keeps_frozen: bool = False) -> A
     if kind is list or kind is tuple or kind is FrozenList:
         if levels <= 0:
             raise _too_deep_error()
-        return FrozenList([freeze(item, levels - 1, keeps_frozen) for item in value])
+        return FrozenList([freeze(item, levels - 1) for item in value])
     if kind is str:
         return escape_surrogates(value)
     if value is None or kind is bool:
@@ -131,12 +135,14 @@ def freeze(value: Any, levels: int = MAX_DEPTH, keeps_frozen: bool = False) -> A
         if not math.isfinite(value):
             raise ConfigError(f"{value} is not a JSON number")
         return value
+    if kind is AlreadyRead:
+        return value.payload
     return freeze(_as_builtin(value), levels)
 
 
 def freeze_logged(value: Any) -> Any:
-    """Freeze data that was read from a log. A payload that an earlier event brought is shared with it."""
-    return freeze(value, _MAX_LOGGED_DEPTH, keeps_frozen=True)
+    """Freeze data that was read from a log."""
+    return freeze(value, _MAX_LOGGED_DEPTH)
 
 
 def _too_deep_error() -> ConfigError:

@@ -19,7 +19,7 @@ import msgspec
 
 from elsai.core import events as e
 from elsai.core.codec import VERSION
-from elsai.core.frozen import FrozenDict
+from elsai.core.frozen import AlreadyRead, FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.messages import tool_uses
 from elsai.core.verdicts import Replace, Respond
@@ -201,11 +201,11 @@ class RowReader:
     def _put_payloads_back(self, fields: dict[str, Any]) -> None:
         for name in _SHARED_FIELDS:
             if type(fields.get(name)) is int:
-                fields[name] = self._payloads[fields[name]]
+                fields[name] = AlreadyRead(self._payloads[fields[name]])
         if type(fields.get("message")) is dict:
             for block in fields["message"]["content"]:
                 if "toolResult" in block and type(block["toolResult"]) is int:
-                    block["toolResult"] = self._payloads[block["toolResult"]]
+                    block["toolResult"] = AlreadyRead(self._payloads[block["toolResult"]])
 
 
 def _payloads(event: Any) -> Sequence[Any]:

@@ -43,3 +43,11 @@ def test_a_missing_part_of_the_header_is_named(key):
     del data[key]
     with pytest.raises(LogFormatError, match=f"has no '{key}'"):
         h.Event.from_dict(data)
+
+
+def test_frozen_data_that_is_not_json_is_refused_like_any_other():
+    agent, _ = scripted(tool_call("add", a=1, b=2), "Done.")
+    tools = agent("Go.").metrics.tools
+    data = of_type(agent, h.BeforeInvocationEvent)[0].to_dict()
+    with pytest.raises(LogFormatError, match="ToolMetrics is not JSON"):
+        h.Event.from_dict(data | {"metadata": {"tools": tools}})
