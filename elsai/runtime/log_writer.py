@@ -64,8 +64,7 @@ class LogWriter:
         phase = next_phase(state.phase, kind) or state.phase  # `evolve` refuses what the table does
         now = datetime.now(UTC)
         assign_header(event, state.seq + 1, now, phase, self._session_id, invocation_of(state, kind))
-        self.uncommitted.append(event)
-        evolve(state, event)
+        self.append_copy(event)
 
     def append_copy(self, event: Event) -> None:
         """Append an event that has its number and time already, as in an import or a fork."""

@@ -75,14 +75,14 @@ class Rehearsal:
         self._policy = self._definition.policy(self._tools, output, needs_model=False)
 
     def next_step(self, call: ToolCall | None, model: str | None) -> effects.Step:
-        """Give what `decide` would, as if the agent's model had this name, or else the last one given.
+        """Give what `decide` would, as if the agent's model had this name.
 
         With a `call`, give the next step of that one, so that the order within a batch does not matter.
         """
-        if model is not None and model != self._policy.settings.model:
-            settings = attrs.evolve(self._policy.settings, model=model)
-            self._policy = attrs.evolve(self._policy, settings=settings, summary_model=model)
         policy = self._policy
+        if model is not None:
+            settings = attrs.evolve(policy.settings, model=model)
+            policy = attrs.evolve(policy, settings=settings, summary_model=model)
         try:
             return decide(self.state, policy) if call is None else decide_for_call(self.state, policy, call)
         except Exception as error:

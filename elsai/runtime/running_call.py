@@ -46,7 +46,7 @@ class RunningCall(ABC):
     """A call whose start has been appended. Its tool runs only from `launch`."""
 
     on_end: Callable[["RunningCall"], None]
-    """Called when it has ended or crashed. The `ToolRunner` that holds it sets this."""
+    """Called when it has ended or crashed. Whoever makes the call must set this."""
 
     def __init__(self, call: ToolCall, run: RunContext, timeout: float | None) -> None:
         self.call = call

@@ -83,7 +83,7 @@ class ToolRunner:
         running = self.finished.popleft()
         del self._calls[running.call.index]
         events = running.events()
-        if type(running) is ChildCall:
+        if isinstance(running, ChildCall):
             self._children_to_suspend.pop(running.call.index, None)
             if events and isinstance(events[0], e.AfterToolCallEvent) and not running.has_closed_its_log:
                 return [await self._children.end_child(events[0])]

@@ -34,7 +34,7 @@ class _Log:
     commit_numbers: list[int] = field(factory=list)
     """Each commit's number in the store."""
     commit_ends: list[int] = field(factory=list)
-    """The `seq` of each commit's last event."""
+    """The `seq` of each commit's last event. An object for each commit would burden the garbage collector."""
     status: str = "idle"
     writer: Claim | None = None
     writer_process: int = 0
