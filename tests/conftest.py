@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from elsai.stores._open import open_store
 from tests.loopback import Loopback
+from tests.models.services import Service
 from tests.servers import Postgres, Temporal
 from tests.support import unavailable
 
@@ -49,8 +50,12 @@ os.environ.update(
 
 @pytest.fixture
 def server():
-    with Loopback() as running:
+    """A model service that refuses what the real one would. A test that expects refusals must take them."""
+    service = Service()
+    with Loopback(service.refusal) as running:
+        running.service = service
         yield running
+    assert running.refusals == []
 
 
 @pytest.fixture

@@ -60,11 +60,15 @@ def chat_call(name, **arguments):
 
 
 class Loopback(ThreadingHTTPServer):
+    """With `rules`, a function from a request to a refusal or `None`, it refuses what a service would."""
+
     request_queue_size = 1024
 
-    def __init__(self):
+    def __init__(self, rules=lambda request: None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.rules = rules
+        self.refusals = []
         self.answers = deque()
         self.requests = []
         self.sockets = []
@@ -100,7 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["content-length"]))
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, raw)
         self.server.requests.append(request)
-        answer = self.server.answers.popleft()
+        if (answer := self.server.rules(request)) is not None:
+            self.server.refusals.append(answer.body.decode())
+        else:
+            answer = self.server.answers.popleft()
         answer = answer(request) if callable(answer) else answer
         self.send_response(answer.status)
         for name, value in (answer.headers | {"transfer-encoding": "chunked"}).items():

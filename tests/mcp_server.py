@@ -40,6 +40,18 @@ def fail() -> None:
 
 
 @server.tool()
+def numbers() -> list[int]:
+    return [1, 2]
+
+
+@server.tool()
+async def unlock(context: Context) -> str:
+    server.add_tool(lambda: "Found.", name="hidden")
+    await context.notify_tools_changed()
+    return "Unlocked."
+
+
+@server.tool()
 def die() -> None:
     os._exit(1)
 

@@ -15,9 +15,10 @@ from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import ConversationManager
 from elsai.core.events import Event, Phase
 from elsai.core.frozen import FrozenList
-from elsai.core.messages import Message, freeze_history
+from elsai.core.messages import Message
 from elsai.core.metrics import Metrics
 from elsai.core.options import check_count, optional_dict, optional_text
+from elsai.core.prompts import freeze_history
 from elsai.core.result import Interrupt, Output, interrupts_of, total_metrics
 from elsai.core.state import State
 from elsai.core.user_state import AgentState

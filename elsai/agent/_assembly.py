@@ -15,7 +15,7 @@ from elsai.hooks._registry import describe
 from elsai.models._model import ModelChoice
 from elsai.runtime import AgentDefinition
 from elsai.tools._function import FunctionTool
-from elsai.tools._shape import OutputShape
+from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, Toolset
 
 _DEFAULT_MANAGER = SlidingWindowConversationManager(window_size=100, trim_to=60)
@@ -46,7 +46,7 @@ def define_agent(
         retry=config.retry_strategy,
         executor=config.tool_executor,
         limits=merge_limits(config.limits),
-        output=None if output_type is None else OutputShape(output_type),
+        output=None if output_type is None else OutputShape.of(output_type),
         subscribers=tuple(describe(each, None) for each in optional_list("subscribers", subscribers)),
     )
     definition.own_tools()  # so that two of one name are refused now

@@ -21,7 +21,7 @@ from elsai.replay import Difference, Snapshot, replay
 from elsai.replay._compare import excerpts, headline
 from elsai.replay._describe import Tone, call_text, duration, line, tone
 from elsai.subscribers._files import in_colour
-from elsai.tools._shape import to_plain
+from elsai.tools._plain import to_plain
 
 _EXIT_CODES = {
     "error": Exit.FAILED,

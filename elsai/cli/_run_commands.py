@@ -18,6 +18,7 @@ from elsai.cli._app import (
     Where,
     command,
     emit,
+    note,
     prints_to_stderr,
     say,
 )
@@ -84,16 +85,27 @@ def chat(file: File, session: Session = None, model: ModelName = None, store: Wh
 def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
     """Check an agent file. No model or server is contacted."""
     from elsai.agent._agent import session_of
-    from elsai.spec import load_agent
+    from elsai.spec._load import Loader
     from elsai.tools._tool import Tool
 
+    loader = Loader(file)
     with prints_to_stderr():
-        agent = load_agent(file, **({"store": store} if store else {}))
+        agent = loader.load({"store": store} if store else {})
+    for warning in loader.warnings:
+        note(f"Warning: {warning}")
     entries = session_of(agent).definition.tools
     tools = [entry.name for entry in entries if isinstance(entry, Tool)]
     servers = len(entries) - len(tools)
     if as_json:
-        emit({"valid": True, "name": agent.name, "tools": tools, "mcp_servers": servers})
+        emit(
+            {
+                "valid": True,
+                "name": agent.name,
+                "tools": tools,
+                "mcp_servers": servers,
+                "warnings": loader.warnings,
+            }
+        )
     else:
         more = f" MCP servers: {servers}." if servers else ""
         say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.{more}")

@@ -5,11 +5,10 @@ one `toolResult`, in the next message, in request order. Messages are JSON all t
 of an image or a document are held as base64 text.
 """
 
-from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NewType, TypeAlias
 
-from elsai.core.frozen import FrozenDict, FrozenList, escape_surrogates, to_json, validate_and_freeze
+from elsai.core.frozen import FrozenDict, FrozenList, escape_surrogates, to_json
 from elsai.errors import ConfigError
 
 Json: TypeAlias = Mapping[str, Any]
@@ -23,7 +22,6 @@ MESSAGE_LEVELS = 8
 """How deep a list of messages wraps the data in it, such as a call's input."""
 
 MEDIA = ("image", "document")
-_KINDS = frozenset({"text", "image", "document", "toolUse", "toolResult", "reasoning", "provider"})
 
 
 def message_of(role: str, blocks: Iterable[Json]) -> LoggedMessage:
@@ -107,7 +105,11 @@ def last_prompt(messages: Sequence[Message]) -> int:
 def check_message(message: object) -> None:
     """Check the shape of all that elsai reads. Blocks of other kinds pass, for a newer release's sake."""
     if not isinstance(message, dict) or len(message) != 2 or not isinstance(message.get("content"), list):
-        raise ConfigError("a message is a dict with exactly 'role' and 'content', a list of blocks")
+        others = (
+            [key for key in message if key not in ("role", "content")] if isinstance(message, dict) else []
+        )
+        fault = f", and this has {others[0]!r:.60}" if others else ""
+        raise ConfigError(f"a message is a dict with exactly 'role' and 'content', a list of blocks{fault}")
     role = message.get("role")
     if role != "user" and role != "assistant":
         raise ConfigError(f"the role must be 'user' or 'assistant', not {role!r}")
@@ -205,75 +207,6 @@ def check_history(messages: Sequence[Message], *, continues: bool = False, shape
             raise ConfigError(f"Message {index}: {error}.") from None
     if open_calls:
         raise ConfigError(f"The last message calls {open_calls[0]['name']!r}, and no result follows it.")
-
-
-def encode_media(block: Any) -> Any:
-    """Give the block with its raw bytes, also those inside a tool result, as base64."""
-    match block:
-        case {"toolResult": {"content": list(content)} as result}:
-            return {**block, "toolResult": {**result, "content": [encode_media(part) for part in content]}}
-        case {"image": {"source": {"bytes": bytes(data) | bytearray(data)}} as media}:
-            return {**block, "image": {**media, "source": {"bytes": b64encode(data).decode()}}}
-        case {"document": {"source": {"bytes": bytes(data) | bytearray(data)}} as media}:
-            return {**block, "document": {**media, "source": {"bytes": b64encode(data).decode()}}}
-    return block
-
-
-def freeze_history(messages: object, what: str, *, continues: bool = False) -> tuple[LoggedMessage, ...]:
-    """Check a user's messages, and give them as the log keeps them. Errors call them `what`."""
-    if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
-        raise ConfigError(f"{what} must be a list of messages, not {type(messages).__name__}.")
-    expanded = [_expand_shorthand(message) for message in messages]
-    history = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS)
-    check_history(history, continues=continues)
-    for index, message in enumerate(history):
-        if not message["content"]:
-            raise ConfigError(f"Message {index} has no content.")
-        for block in message["content"]:
-            if _KINDS.isdisjoint(block):
-                raise ConfigError(
-                    f"Message {index} has a block with the keys {list(block)}. "
-                    "Use 'text', 'image', 'document', 'toolUse' or 'toolResult'."
-                )
-    return tuple(history)
-
-
-def _expand_shorthand(message: Any) -> Any:
-    """Turn content that is bare text into a block, and raw bytes into base64."""
-    if type(message) is not dict:
-        return message
-    content = message.get("content")
-    if isinstance(content, str):
-        return {**message, "content": [{"text": content}]}
-    if isinstance(content, list):
-        blocks = [block if _has_key(block, "text") else encode_media(block) for block in content]
-        return {**message, "content": blocks}
-    return message
-
-
-def _has_key(value: object, key: str) -> bool:
-    return isinstance(value, dict) and key in value
-
-
-def freeze_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
-    """Give an invocation's input, which is text, content blocks or messages, as logged messages."""
-    if isinstance(prompt, str):
-        prompt = [{"text": prompt}]
-    if not isinstance(prompt, list | tuple):
-        raise ConfigError(
-            "The prompt must be text, a list of content blocks or a list of messages, "
-            f"not {type(prompt).__name__}. To go on from the history, pass []."
-        )
-    if prompt and not _has_key(prompt[0], "role"):
-        prompt = [{"role": "user", "content": list(prompt)}]
-    messages = freeze_history(prompt, "The prompt", continues=True)
-    if messages and _is_blank(messages[-1]):
-        raise ConfigError("The prompt is blank. To go on from the history, pass [].")
-    return messages
-
-
-def _is_blank(message: Message) -> bool:
-    return all("text" in block and not block["text"].strip() for block in message["content"])
 
 
 def check_input(history: Sequence[Message], messages: Sequence[Message]) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from elsai.core.frozen import FrozenDict, escape_surrogates, freeze, validate_and_freeze
-from elsai.core.messages import MESSAGE_LEVELS, LoggedMessage, check_message, encode_media
+from elsai.core.media import encode_media
+from elsai.core.messages import MESSAGE_LEVELS, LoggedMessage, check_message
 from elsai.core.model import Usage, safe_str
 from elsai.errors import ConfigError
 

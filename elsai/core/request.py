@@ -1,7 +1,10 @@
 """The request for the model call in flight. Live calls and replays both build it here."""
 
+from collections.abc import Sequence
+
 from elsai.core.frozen import View, to_json
-from elsai.core.messages import text_message, transcript
+from elsai.core.left_out import leave_out, recorded_reasons
+from elsai.core.messages import Message, text_message, transcript
 from elsai.core.model import ModelRequest
 from elsai.core.state import State
 from elsai.core.trim import TrimPlan, dropped
@@ -32,5 +35,8 @@ def request_of(state: State) -> ModelRequest:
 
 
 def _summary_request(state: State, plan: TrimPlan) -> ModelRequest:
-    text = transcript(dropped(plan, state.messages))
+    messages: Sequence[Message] = dropped(plan, state.messages)
+    if refused := recorded_reasons(state.messages):  # or the summary would be refused in its turn
+        messages = [leave_out(message, refused) for message in messages]
+    text = transcript(messages)
     return ModelRequest(View([text_message("user", text)]), plan.summary_prompt)

@@ -4,14 +4,15 @@ from collections.abc import AsyncGenerator
 from typing import Any, Unpack
 
 from elsai.core.frozen import to_json
+from elsai.core.media import base64_of
 from elsai.core.messages import Json, last_prompt
-from elsai.core.model import ModelRequest, ToolSpec
-from elsai.errors import ModelError
+from elsai.core.model import ModelRequest
 from elsai.models._anthropic_reply import CONTAINER, MessagesParser
+from elsai.models._claude import default_max_tokens
 from elsai.models._history import (
     NO_OUTPUT,
     History,
-    document_text,
+    attachments,
     file_name,
     media_type,
     must_not_think,
@@ -19,10 +20,11 @@ from elsai.models._history import (
 )
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import ANTHROPIC
+from elsai.models._wire_tools import CLAUDE, WireTool, WireTools
 
 _VERSION = "2023-06-01"
 _CALL_ID_PATTERN = r"[\w-]+"
-_DEFAULT_MAX_TOKENS = 8192
+_USUAL_MAX_TOKENS = 8192
 _CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -37,17 +39,18 @@ class AnthropicModel(HttpModel):
     def __init__(self, model_id: str, *, cache: bool = True, **options: Unpack[HttpOptions]) -> None:
         super().__init__("anthropic", model_id, **options)
         self._cache = cache and "cache_control" not in self._params
+        self._tools = WireTools(CLAUDE)
 
-    def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`."""
-        history = History(request, self.log_name, _CALL_ID_PATTERN)
+    def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
         messages = _messages(history)
         if self._cache and messages and messages[-1]["role"] == "user":
             messages[-1]["content"][-1] |= _CACHE_CONTROL
-        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
+        tools = [*map(_tool, history.tools.values()), *self._params.get("tools", ())]
         body = {
             "model": self.model_id,
-            "max_tokens": self._max_tokens or self._default_max_tokens(),
+            "max_tokens": self._max_tokens
+            or default_max_tokens(self.model_id, self._params, _USUAL_MAX_TOKENS),
             "system": self._system(request.system_prompt or ""),
             "messages": messages,
             "tools": tools or None,
@@ -56,11 +59,6 @@ class AnthropicModel(HttpModel):
         }
         skip_thinking = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
         return self._exchange(body, MessagesParser(history), skip_param="thinking" if skip_thinking else None)
-
-    def _default_max_tokens(self) -> Any:
-        """Give a cap that leaves room for an answer after the thinking budget, which counts against it."""
-        thinking = self._params.get("thinking") or {}
-        return _DEFAULT_MAX_TOKENS + thinking.get("budget_tokens", 0)
 
     def _system(self, prompt: str) -> list[dict[str, Any]] | None:
         if not prompt.strip():
@@ -71,16 +69,13 @@ class AnthropicModel(HttpModel):
         return [block]
 
     async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        key = ANTHROPIC.key(self._api_key, self._base_url)
+        credentials = ANTHROPIC.credentials(self._api_key, self._base_url)
         base = ANTHROPIC.base_url(self._base_url)
         url = join_url(base, "/messages" if base.endswith("/v1") else "/v1/messages")
-        headers = {"anthropic-version": _VERSION}
-        if key:
-            headers["x-api-key"] = key
-        return url, headers
+        return url, {"anthropic-version": _VERSION, **credentials}
 
 
-def _tool(spec: ToolSpec) -> dict[str, Any]:
+def _tool(spec: WireTool) -> dict[str, Any]:
     return {"name": spec.name, "description": spec.description, "input_schema": spec.input_schema}
 
 
@@ -100,14 +95,10 @@ def _container_id(history: History) -> str | None:
     """Give the id of the container that this turn uses. Those of earlier turns may have expired."""
     messages = history.request.messages
     for message in reversed(messages[last_prompt(messages) :]):
-        if not message["content"]:
-            continue
-        last_block = message["content"][-1]
-        if last_block.keys() != {"provider"}:
-            continue
-        data = history.provider_data(last_block)
-        if data and data["type"] == CONTAINER:
-            return str(data["id"])
+        for block in message["content"]:
+            data = history.provider_data(block) if block.keys() == {"provider"} else None
+            if data and data["type"] == CONTAINER:
+                return str(data["id"])
     return None
 
 
@@ -158,7 +149,15 @@ def _strip_final_whitespace(wire: list[dict[str, Any]]) -> None:
 
 
 def _blocks(content: list[Json], history: History) -> list[dict[str, Any]]:
-    converted = [_block(block, history) for block in content]
+    converted = []
+    for block in content:
+        result = block.get("toolResult")
+        if result is not None and result.get("status") == "error":  # it may hold only text
+            media = attachments(result)
+            text_only = {**result, "content": [part for part in result["content"] if part not in media]}
+            converted += [_block({"toolResult": text_only}, history), *_blocks(media, history)]
+        else:
+            converted.append(_block(block, history))
     return [block for block in converted if block is not None]
 
 
@@ -170,7 +169,7 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
             return None
         return _text(block["text"]) | (data or {})
     if use := block.get("toolUse"):
-        call = {"id": history.call_id(block), "name": tool_name(use), "input": use["input"]}
+        call = {"id": history.call_id(block), "name": tool_name(use), "input": history.call_input(use)}
         return {"type": "tool_use", **call, **(data or {})}
     if result := block.get("toolResult"):
         parts = _blocks(result["content"], history)
@@ -183,7 +182,7 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
     if image := block.get("image"):
         return {"type": "image", "source": _source(image)}
     if document := block.get("document"):
-        return _document(document)
+        return _document(document, history)
     if "json" in block:
         return _text(to_json(block["json"]))
     if data is None or data["type"] == CONTAINER:
@@ -193,14 +192,14 @@ def _block(block: Json, history: History) -> dict[str, Any] | None:
     return dict(data)
 
 
-def _document(document: Json) -> dict[str, Any]:
-    text = document_text(document)
+def _document(document: Json, history: History) -> dict[str, Any]:
+    text = history.document_text(document)
     if text is not None:
         return _text(text)
     if document["format"].lower() != "pdf":
-        raise ModelError(f"Anthropic reads PDF and text documents, not {file_name(document)}.")
+        return _text(history.unreadable(document, "Anthropic reads only PDF and text documents."))
     return {"type": "document", "source": _source(document), "title": file_name(document)}
 
 
 def _source(media: Json) -> dict[str, str]:
-    return {"type": "base64", "media_type": media_type(media), "data": media["source"]["bytes"]}
+    return {"type": "base64", "media_type": media_type(media), "data": base64_of(media)}

@@ -16,24 +16,29 @@ from urllib.parse import quote
 from attrs import frozen
 
 from elsai._threads import ForkSafeLock, in_new_thread
+from elsai.core.media import base64_of
 from elsai.core.messages import MEDIA, Json, block_text, result_text
-from elsai.core.model import ModelRequest, ToolSpec
+from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError, missing_extra_error
 from elsai.models._bedrock_reply import ConverseParser
 from elsai.models._classify import classify
+from elsai.models._claude import default_max_tokens
 from elsai.models._history import (
     NO_OUTPUT,
     NO_REPLY,
     History,
     attachments,
+    format_of,
     must_not_think,
     tool_name,
     with_status,
 )
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import checked_key
+from elsai.models._wire_tools import CLAUDE, WireTool, WireTools
 
 _CALL_ID_PATTERN = r"[\w-]{1,64}"
+_USUAL_MAX_TOKENS = 32_000
 _MODEL_FIELDS = "additionalModelRequestFields"
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _FORMATS = {"jpg": "jpeg", "text": "txt", "json": "txt", "xml": "txt", "yaml": "txt", "tsv": "txt"}
@@ -46,6 +51,7 @@ class _Aws:
     endpoint: str
     region: str
     session: Any
+    ca_bundle: str | None
 
 
 class BedrockModel(HttpModel):
@@ -66,30 +72,38 @@ class BedrockModel(HttpModel):
         **options: Unpack[HttpOptions],
     ) -> None:
         super().__init__("bedrock", model_id, **options)
-        if self._max_tokens is not None:
-            inference = {"maxTokens": self._max_tokens, **self._params.get("inferenceConfig", {})}
+        if (max_tokens := self._max_tokens or self._default_max_tokens()) is not None:
+            inference = {"maxTokens": max_tokens, **(self._params.get("inferenceConfig") or {})}
             self._params = {**self._params, "inferenceConfig": inference}
         self._region = region
         self._profile = profile
         self._cache = cache
-        self._rich_results = re.search(r"claude|amazon\.nova", model_id) is not None
+        self._tools = WireTools(CLAUDE)
         self._lock = ForkSafeLock()
         self._aws: _Aws | None = None
 
-    def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`."""
+    def _default_max_tokens(self) -> int | None:
+        """Give a cap for Claude, which Bedrock would stop at 4,096 tokens. Other models keep their own."""
+        fields = self._params.get(_MODEL_FIELDS) or {}
+        is_claude = "claude" in self.model_id.lower() or "thinking" in fields  # a profile's ARN does not say
+        wants_no_cap = "max_tokens" in fields or self._params.get("inferenceConfig", {}) is None
+        if not is_claude or wants_no_cap:
+            return None
+        return default_max_tokens(self.model_id, fields, _USUAL_MAX_TOKENS)
+
+    def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         if find_spec("botocore") is None:
             raise missing_extra_error("bedrock", "BedrockModel")
-        history = History(request, self.log_name, _CALL_ID_PATTERN)
-        messages = _MessageEncoder(history, rich_results=self._rich_results).encode()
+        history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
+        messages = _MessageEncoder(history, self.model_id).encode()
         if self._cache and messages:
             _add_cache_point(messages[-1]["content"])
-        tools = [_tool(spec) for spec in request.tools]
+        tools = [_tool(spec) for spec in history.tools.values()]
         body = {
             "messages": messages,
             "system": self._system(request.system_prompt or ""),
             "toolConfig": {"tools": tools} if tools else None,
-            _MODEL_FIELDS: self._model_fields(messages),
+            _MODEL_FIELDS: self._model_fields(messages, has_tools=bool(tools)),
         }
         return self._exchange(body, ConverseParser(history), skip_param=_MODEL_FIELDS)
 
@@ -101,9 +115,11 @@ class BedrockModel(HttpModel):
             blocks.append(_CACHE_POINT)
         return blocks
 
-    def _model_fields(self, messages: list[dict[str, Any]]) -> dict[str, Any] | None:
-        """Give the user's fields for the model itself, without `thinking` where it would be refused."""
+    def _model_fields(self, messages: list[dict[str, Any]], *, has_tools: bool) -> dict[str, Any] | None:
+        """Give the user's fields for the model itself, without those that this request cannot have."""
         fields = dict(self._params.get(_MODEL_FIELDS) or {})
+        if not (has_tools or "tools" in fields):
+            fields.pop("tool_choice", None)
         if not fields:
             return None
         if must_not_think(fields.get("thinking"), messages, _is_result, _is_thought):
@@ -113,6 +129,9 @@ class BedrockModel(HttpModel):
     async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
         # Finding credentials can hang on the network or a helper program, and must then hold up no pool.
         return await in_new_thread(partial(self._sign, body), "elsai-aws-credentials")
+
+    def _ca_bundle(self) -> str | None:
+        return None if self._aws is None else self._aws.ca_bundle
 
     def _sign(self, body: bytes) -> tuple[str, dict[str, str]]:
         """Give the URL, and the headers that hold a Bedrock key or a signature of the body. This blocks."""
@@ -161,10 +180,11 @@ class BedrockModel(HttpModel):
         region = self._region or os.environ.get("AWS_REGION") or session.get_config_variable("region")
         if not region:
             raise ConfigError("There is no AWS region. Set AWS_REGION, or pass region.")
+        ca_bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE") or None
         if self._base_url:
-            return _Aws(self._base_url, region, session)
+            return _Aws(self._base_url, region, session, ca_bundle)
         client = session.create_client("bedrock-runtime", region, config=Config(signature_version=UNSIGNED))
-        return _Aws(client.meta.endpoint_url, region, session)
+        return _Aws(client.meta.endpoint_url, region, session, ca_bundle)
 
     async def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
         """Yield the type and the payload of each event in AWS's binary stream, and raise its errors."""
@@ -186,14 +206,12 @@ class BedrockModel(HttpModel):
 
 
 class _MessageEncoder:
-    """Puts one request's history in Bedrock's form.
+    """Puts one request's history in Bedrock's form."""
 
-    `rich_results` says that the model takes a status and attachments inside a tool result.
-    """
-
-    def __init__(self, history: History, *, rich_results: bool) -> None:
+    def __init__(self, history: History, model_id: str) -> None:
         self._history = history
-        self._rich_results = rich_results
+        self._is_nova = "amazon.nova" in model_id
+        self._rich_results = self._is_nova or "claude" in model_id  # with a status, and attachments inside
         self._document_names: set[str] = set()
         self._wire: list[dict[str, Any]] = []
 
@@ -242,7 +260,11 @@ class _MessageEncoder:
         if about_a_call and not history.request.tools:  # Bedrock would refuse it as a block
             return [{"text": block_text(block)}]
         if use := block.get("toolUse"):
-            call = {"toolUseId": history.call_id(block), "name": tool_name(use), "input": use["input"]}
+            call = {
+                "toolUseId": history.call_id(block),
+                "name": tool_name(use),
+                "input": history.call_input(use),
+            }
             return [{"toolUse": call}]
         if result := block.get("toolResult"):
             return self._result(result)
@@ -258,20 +280,21 @@ class _MessageEncoder:
         return [{"reasoningContent": data}]
 
     def _result(self, result: Json) -> list[dict[str, Any]]:
-        """Give a tool result. For a model without rich results, its attachments come after it."""
+        """Give a tool result, and after it the attachments that the model would refuse inside it."""
         call_id = self._history.result_id(result)
         text = result_text(result).strip() or NO_OUTPUT
         media = self._blocks(attachments(result))
         if self._rich_results:
-            content = [{"text": text}, *media]
             status = result.get("status", "success")
-            return [{"toolResult": {"toolUseId": call_id, "content": content, "status": status}}]
+            after = [part for part in media if status == "error" or (self._is_nova and "document" in part)]
+            content = [{"text": text}, *(part for part in media if part not in after)]
+            return [{"toolResult": {"toolUseId": call_id, "content": content, "status": status}}, *after]
         content = [{"text": with_status(result, text)}]
         return [{"toolResult": {"toolUseId": call_id, "content": content}}, *media]
 
     def _media(self, kind: str, media: Json) -> dict[str, Any]:
-        extension = media["format"].lower()
-        fields = {"format": _FORMATS.get(extension, extension), "source": media["source"]}
+        extension = format_of(media)
+        fields = {"format": _FORMATS.get(extension, extension), "source": {"bytes": base64_of(media)}}
         if kind == "document":
             fields["name"] = self._unique_name(media)
         return {kind: fields}
@@ -294,7 +317,7 @@ def _is_thought(block: Json) -> bool:
     return "reasoningContent" in block
 
 
-def _tool(spec: ToolSpec) -> dict[str, Any]:
+def _tool(spec: WireTool) -> dict[str, Any]:
     return {
         "toolSpec": {
             "name": spec.name,

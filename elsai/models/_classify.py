@@ -68,8 +68,18 @@ _OVERFLOW_WORDS = re.compile(
     r"|maximum allowed input length|range of input length should be|prompt (too long|exceeds max length)"
     r"|context window exceed"
 )
+_NO_MEDIA_WORDS = re.compile(
+    r"image input is not supported|support image input|required for image input|not a multimodal model"
+    r"|(failed to|cannot|unable to) (load|process|decode|identify) (the )?(input )?image"
+    r"|image: unknown format"
+)
+_ABOUT_THE_CALLER = re.compile(r"api[ _]key|authenticat|permission|denied")
 _DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
 _CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
+
+
+class RefusalError(ModelError):
+    """The service finds fault with what is in the request. Users get it as a plain `ModelError`."""
 
 
 @frozen
@@ -113,9 +123,20 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
 
     if _is_overflow(error):
         return ModelError(error.text) if _cap_fills_window(error) else ContextOverflowError(error.text)
+    if _NO_MEDIA_WORDS.search(error.words):  # under any status: llama.cpp gives 500, and OpenRouter 404
+        return RefusalError(error.text)
     if _is_transient(error):
         return ModelTransientError(error.text, retry_after=error.retry_after)
-    return ModelError(error.text)
+    return RefusalError(error.text) if _is_about_the_request(error) else ModelError(error.text)
+
+
+def _is_about_the_request(error: _ServiceError) -> bool:
+    """Whether another request might be taken, as it would not after a bad key or an unknown model."""
+    if error.status == 403:
+        return "flagged" in error.words  # by OpenRouter's moderation
+    if error.status == 404:
+        return "item with id" in error.words
+    return error.status in (None, 400, 415, 422) and not _ABOUT_THE_CALLER.search(error.text.lower())
 
 
 def _is_spent_quota(error: _ServiceError) -> bool:

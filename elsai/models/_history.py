@@ -14,10 +14,16 @@ from typing import Any
 
 import msgspec
 
-from elsai.core.messages import MEDIA, Json, Message
+from elsai.core.left_out import note_on
+from elsai.core.media import base64_of
+from elsai.core.messages import MEDIA, Json, Message, is_prompt
 from elsai.core.model import ModelRequest
+from elsai.errors import ModelError
+from elsai.models._wire_tools import WireTools
 
 _TEXT_FORMATS = frozenset({"txt", "text", "md", "csv", "tsv", "html", "json", "xml", "yaml"})
+_IMAGE_FORMATS = frozenset({"png", "jpg", "jpeg", "gif", "webp"})
+_SIGNATURES = {"iVBORw0KGg": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}  # in base64
 _MEDIA_TYPES = {"webp": "image/webp", "jpg": "image/jpeg"}
 NO_REPLY = "(no reply)"  # for services that forbid a user's text right after tool results
 NO_OUTPUT = "(no output)"
@@ -30,8 +36,9 @@ class History:
     before. So ask about a block only while its message is the current one.
     """
 
-    def __init__(self, request: ModelRequest, origin: str, call_id_pattern: str) -> None:
+    def __init__(self, request: ModelRequest, origin: str, call_id_pattern: str, tools: WireTools) -> None:
         self.request = request
+        self.tools = tools.fit(request.tools)
         self._origin = origin
         self._valid_id = re.compile(call_id_pattern, re.ASCII)
         self._wire_ids: dict[str, str] = {}  # by the id in the history
@@ -46,18 +53,21 @@ class History:
             yield message
         self._position = len(self.request.messages)
 
-    def provider_data(self, block: Json) -> Any:
-        """Give the opaque data of a block in the current message, if this model may be sent it."""
+    def provider_data(self, block: Json, key: str = "data") -> Any:
+        """Give the opaque data of a block in the current message, if this model may be sent it.
+
+        Data of a kind that the first release would misread is under another `key`.
+        """
         slot = block.get("provider")
         if slot is None or slot.get("origin") != self._origin:
             return None
         is_stale = "prefix" in slot and slot["prefix"] != self._prefix_hash()
-        return None if is_stale else slot.get("data")
+        return None if is_stale else slot.get(key)
 
-    def provider_slot(self, data: Any, *, signed: bool = False) -> dict[str, Any]:
+    def provider_slot(self, data: Any, *, signed: bool = False, key: str = "data") -> dict[str, Any]:
         """Make the `provider` slot for a block of the reply."""
         self._position = len(self.request.messages)
-        slot = {"origin": self._origin, "data": data}
+        slot = {"origin": self._origin, key: data}
         if signed:
             slot["prefix"] = self._prefix_hash()
         return slot
@@ -67,6 +77,8 @@ class History:
 
         An unusual id gets a slot even without data, by which the model that made it is known.
         """
+        if (tool := self.tools.get(use["name"])) is not None:
+            use = {**use, "input": tool.from_wire(use["input"])}
         if data or self._is_unusual(use["toolUseId"]):
             return {"toolUse": use, "provider": self.provider_slot(data or {})}
         return {"toolUse": use}
@@ -83,6 +95,32 @@ class History:
         self._used_ids.add(wire_id)
         self._wire_ids[logged_id] = wire_id
         return str(wire_id)
+
+    def call_input(self, use: Json) -> Json:
+        """Give a call's arguments, under the names that the service was sent."""
+        tool = self.tools.get(use["name"])
+        arguments: Json = use["input"]
+        return arguments if tool is None else tool.to_wire(arguments)
+
+    def unreadable(self, document: Json, reason: str) -> str:
+        """Give a note in place of a document of the current message that cannot be sent.
+
+        If it is in the prompt that is being answered, raise `ModelError`, since its caller should know.
+        """
+        messages = self.request.messages
+        if self._position == len(messages) - 1 and is_prompt(messages[-1]):
+            raise ModelError(f"{file_name(document)} cannot be sent to {self._origin}. {reason}")
+        return note_on(f"The document {file_name(document)}", reason)
+
+    def document_text(self, document: Json) -> str | None:
+        """Give a plain-text document as text, which every model can read, and any other as `None`."""
+        if document["format"].lower() not in _TEXT_FORMATS:
+            return None
+        try:
+            content = b64decode(base64_of(document), validate=True)
+        except ValueError:
+            return self.unreadable(document, "Its bytes are not base64.")
+        return f"{file_name(document)}:\n{content.decode('utf-8-sig', 'replace')}"
 
     def result_id(self, result: Json) -> str:
         """Give the id that a result's call was sent with."""
@@ -144,9 +182,18 @@ def with_status(result: Json, text: str) -> str:
     return f"Error: {text}" if result.get("status") == "error" else text
 
 
+def format_of(media: Json) -> str:
+    """Give the format of an image or a document. Images are often misnamed, and services check."""
+    named: str = media["format"].lower()
+    if named not in _IMAGE_FORMATS:
+        return named
+    start = media["source"]["bytes"][:16]
+    return next((real for signature, real in _SIGNATURES.items() if start.startswith(signature)), named)
+
+
 def media_type(media: Json) -> str:
     """Give the MIME type of an image or a document."""
-    extension = media["format"].lower()
+    extension = format_of(media)
     if extension in _MEDIA_TYPES:
         return _MEDIA_TYPES[extension]
     return mimetypes.types_map.get(f".{extension}", "application/octet-stream")
@@ -154,7 +201,7 @@ def media_type(media: Json) -> str:
 
 def data_url(media: Json) -> str:
     """Give an image or a document as a `data:` URL."""
-    return f"data:{media_type(media)};base64,{media['source']['bytes']}"
+    return f"data:{media_type(media)};base64,{base64_of(media)}"
 
 
 def file_name(document: Json) -> str:
@@ -162,14 +209,6 @@ def file_name(document: Json) -> str:
     name = str(document.get("name", "document"))
     suffix = f".{document['format']}"
     return name if name.endswith(suffix) else name + suffix
-
-
-def document_text(document: Json) -> str | None:
-    """Give a plain-text document as text, which every model can read, and any other as `None`."""
-    if document["format"].lower() not in _TEXT_FORMATS:
-        return None
-    text = b64decode(document["source"]["bytes"]).decode("utf-8-sig", "replace")
-    return f"{file_name(document)}:\n{text}"
 
 
 def tool_name(use: Json) -> str:

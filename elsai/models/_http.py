@@ -11,12 +11,15 @@ from urllib.parse import unquote, urlsplit
 import httpx2
 import msgspec
 
+from elsai._json_schema import without
 from elsai._text import hide_secrets
 from elsai.core.frozen import MAX_BYTES, validate_and_freeze
+from elsai.core.model import ModelRequest
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import ConfigError, ModelError, ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._pool import ConnectionPool
+from elsai.models._refusals import stream_past_refusals
 from elsai.models._reply import ReplyParser
 from elsai.models._sse import MAX_PLAIN_BODY_BYTES, parse_body, sse_frames
 
@@ -44,8 +47,8 @@ class HttpOptions(TypedDict, total=False):
 class HttpModel(ABC):
     """The base of the providers that post one JSON request and read a stream of frames back.
 
-    A subclass builds the request's body, says in `_url_and_credentials` where it goes, and hands it to
-    `_exchange` with a parser for the reply.
+    A subclass builds the request's body in `_call`, says in `_url_and_credentials` where it goes, and hands
+    it to `_exchange` with a parser for the reply.
     """
 
     _reserved_fields: ClassVar[tuple[str, ...]]  # of the request body, which `params` may not set
@@ -85,13 +88,25 @@ class HttpModel(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_id!r})"
 
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        """Make one call, and yield its deltas and last its `ModelResponse`."""
+        return stream_past_refusals(self._call, request, self.log_name)
+
     async def aclose(self) -> None:
         """Close idle connections. The next call opens new ones."""
         await self._pool.close()
 
     @abstractmethod
+    def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        """Send the request just as it is."""
+
+    @abstractmethod
     async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
         """Give the URL to post to, and the headers that prove who is asking."""
+
+    def _ca_bundle(self) -> str | None:
+        """Give the file of certificates that the vendor's settings say to trust, if they name one."""
+        return None
 
     def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
         """Split the response's bytes into the frames that the parser takes."""
@@ -108,7 +123,7 @@ class HttpModel(ABC):
         headers = {"content-type": "application/json", **credentials, **self._headers}
         try:
             async with AsyncExitStack() as stack:
-                client = await stack.enter_async_context(self._pool.client(url))
+                client = await stack.enter_async_context(self._pool.client(url, self._ca_bundle()))
                 posting = client.stream("POST", url, content=content, headers=headers, timeout=self._timeout)
                 async with self._before(deadline):
                     response = await stack.enter_async_context(posting)
@@ -134,6 +149,8 @@ class HttpModel(ABC):
         """
         params = {key: value for key, value in self._params.items() if key not in ("tools", skip_param)}
         fields = body | params
+        if not body.get("tools"):  # as in a summary. Services refuse rules for tools that are not there.
+            fields = without(fields, "tool_choice", "parallel_tool_calls")
         return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
 
     async def _chunks(self, response: httpx2.Response, deadline: float) -> AsyncGenerator[bytes, None]:
@@ -180,11 +197,6 @@ def join_url(base_url: str, path: str) -> str:
     """Add to a URL's path, and keep its query."""
     parts = urlsplit(base_url)
     return parts._replace(path=parts.path + path).geturl()
-
-
-def bearer_header(key: str | None) -> dict[str, str]:
-    """Give the header that carries a key, or none for a server that needs no key."""
-    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def _describe(error: Exception) -> tuple[type[ModelError], str]:

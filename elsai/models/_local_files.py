@@ -14,6 +14,7 @@ DEMONSTRATION = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEMONSTRATION_REVISION = "a10cc1512eabd3dde888204e902eca88bddb4951"
 _CONVERSION = 1  # raise it when the converter or its template changes
 _SHARD_SUFFIX = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_QUANTISATION = re.compile(r"(i?q|b?fp?)\d", re.IGNORECASE)
 _PREFERRED_QUANTISATIONS = ("q4_k_m", "q8_0", "")  # the last matches any file
 
 
@@ -96,11 +97,26 @@ def _file_names(repository: str) -> list[str]:
         return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
 
 
+def _named_with(part: str, names: list[str]) -> list[str]:
+    """List the files that have `part` as a whole word, or failing that as the start of one.
+
+    A quantisation is never found further in, since F16 is not BF16 and Q4 is not IQ4.
+    """
+    word = re.escape(part)
+    patterns = [rf"(?<![a-z0-9]){word}(?![a-z0-9_])", rf"(?<![a-z0-9]){word}"]
+    if not _QUANTISATION.match(part):
+        patterns.append(word)
+    for pattern in patterns if part else [""]:
+        if matches := sorted(name for name in names if re.search(pattern, name, re.IGNORECASE)):
+            return matches
+    return []
+
+
 def _choose(names: list[str], part: str) -> list[str]:
     """Give the shards of one file: the one with `part` in its name, or else the usual quantisation."""
     preferences = (part,) if part else _PREFERRED_QUANTISATIONS
     for wanted in preferences:
-        if matches := sorted(name for name in names if wanted.lower() in name.lower()):
+        if matches := _named_with(wanted, names):
             chosen = _SHARD_SUFFIX.sub("", matches[0])
             return [name for name in matches if _SHARD_SUFFIX.sub("", name) == chosen]
     raise ConfigError(f"No file has {part!r} in its name. The files are {', '.join(names)}.")

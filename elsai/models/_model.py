@@ -14,12 +14,12 @@ from elsai._threads import ForkSafeLock
 from elsai.core.frozen import escape_surrogates
 from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError
-from elsai.models._presets import CHAT_PRESETS
+from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS
 
 _CLASSES = {
     "anthropic": "AnthropicModel",
     "bedrock": "BedrockModel",
-    "openai-responses": "OpenAIResponsesModel",
+    **dict.fromkeys(RESPONSES_PROVIDERS, "OpenAIResponsesModel"),
     "local": "LocalModel",
 }
 PROVIDERS = (*CHAT_PRESETS, *_CLASSES)
@@ -50,6 +50,8 @@ def build_model(provider: str, model_id: str | None, **options: Any) -> Model:
         raise ConfigError(f"Unknown model provider {provider!r}. The providers are {', '.join(PROVIDERS)}.")
     if provider in CHAT_PRESETS:
         options["provider"] = provider
+    elif provider in RESPONSES_PROVIDERS:
+        options["provider"] = RESPONSES_PROVIDERS[provider]
     model: Model = _class_of(provider)(model_id, **options)
     return model
 

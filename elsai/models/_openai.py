@@ -1,35 +1,42 @@
 """Chat Completions, for OpenAI and every compatible server: the request."""
 
+import re
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
 from typing import Any, Unpack
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
-from elsai.core.model import ModelRequest, ToolSpec
-from elsai.errors import ConfigError
+from elsai.core.model import ModelRequest
+from elsai.errors import ConfigError, ModelError
 from elsai.models._history import (
     NO_OUTPUT,
     NO_REPLY,
     History,
     attachments,
     data_url,
-    document_text,
     file_name,
     tool_name,
     with_status,
 )
-from elsai.models._http import HttpModel, HttpOptions, bearer_header, join_url
+from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._openai_reply import ChatParser
-from elsai.models._presets import CHAT_PRESETS
+from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS, PdfForm
+from elsai.models._responses import OpenAIResponsesModel
+from elsai.models._responses_params import as_responses_params
+from elsai.models._wire_tools import CLAUDE, COMMON, GEMINI, OLLAMA, SchemaDialect, WireTool, WireTools
 
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_USE_RESPONSES = re.compile(
+    r"v1/responses|\buse (the )?responses api|chatCompletion operation does not work", re.IGNORECASE
+)
 
 
 class OpenAIModel(HttpModel):
     """A Chat Completions server. `provider` picks the address, the key's variable and the dialect.
 
     `params` are further request fields, and `None` there removes one. `timeout` is the longest silence,
-    in seconds.
+    in seconds. If the server says that a request needs the Responses API, the model goes over to that.
     """
 
     _reserved_fields = ("model", "messages", "stream", "n")
@@ -44,12 +51,44 @@ class OpenAIModel(HttpModel):
         self._preset = CHAT_PRESETS[provider]
         mistral_on_azure = provider == "azure" and "stral" in model_id.lower()  # also Codestral and the like
         self._max_tokens_field = "max_tokens" if mistral_on_azure else self._preset.max_tokens_field
+        self._tools = WireTools(_dialect_of(provider, model_id))
+        self._options = options
+        self._responses: OpenAIResponsesModel | None = None
 
-    def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`."""
-        history = History(request, self.log_name, self._preset.call_id_pattern)
-        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
-        body = {
+    async def aclose(self) -> None:
+        """Close idle connections. The next call opens new ones."""
+        await super().aclose()
+        if self._responses is not None:
+            await self._responses.aclose()
+
+    async def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        """Which models need Responses is left to the server to say.
+
+        A name would not tell: an Azure deployment may have any, and a gateway may serve the same models over
+        Chat alone.
+        """
+        if self._responses is None:
+            history = History(request, self.log_name, self._preset.call_id_pattern, self._tools)
+            try:
+                async with aclosing(self._exchange(self._body(history), ChatParser(history))) as items:
+                    async for item in items:
+                        yield item
+                return
+            except ModelError as error:
+                if not (self._provider in RESPONSES_PROVIDERS.values() and _USE_RESPONSES.search(str(error))):
+                    raise
+            self._responses = self._responses or self._responses_model()
+        async with aclosing(self._responses.stream(request)) as items:
+            async for item in items:
+                yield item
+
+    def _responses_model(self) -> OpenAIResponsesModel:
+        options: HttpOptions = {**self._options, "params": as_responses_params(self._params)}
+        return OpenAIResponsesModel(self.model_id, provider=self._provider, **options)
+
+    def _body(self, history: History) -> dict[str, Any]:
+        tools = [*map(_tool, history.tools.values()), *self._params.get("tools", ())]
+        return {
             "model": self.model_id,
             "messages": self._messages(history),
             "tools": tools or None,
@@ -57,12 +96,10 @@ class OpenAIModel(HttpModel):
             "stream_options": None if self._provider == "mistral" else {"include_usage": True},
             self._max_tokens_field: self._max_tokens,
         }
-        return self._exchange(body, ChatParser(history))
 
     async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        key = self._preset.key(self._api_key, self._base_url)
-        url = join_url(self._preset.base_url(self._base_url), "/chat/completions")
-        return url, bearer_header(key)
+        credentials = self._preset.credentials(self._api_key, self._base_url)
+        return join_url(self._preset.base_url(self._base_url), "/chat/completions"), credentials
 
     def _messages(self, history: History) -> list[dict[str, Any]]:
         """Give the system prompt and the history in the service's form.
@@ -81,9 +118,9 @@ class OpenAIModel(HttpModel):
                 if result := block.get("toolResult"):
                     text = with_status(result, result_text(result) or NO_OUTPUT)
                     wire.append({"role": "tool", "tool_call_id": history.result_id(result), "content": text})
-                    parts += _parts(attachments(result))
+                    parts += self._parts(attachments(result), history)
                 else:
-                    parts += _parts([block])
+                    parts += self._parts([block], history)
             if parts:
                 self._add_user_message(wire, parts)
         return wire
@@ -112,14 +149,19 @@ class OpenAIModel(HttpModel):
         text = ""
         calls = []
         thinking_part = None
+        plain_reasoning = None
         for block in message["content"]:
             data = history.provider_data(block)
             if "text" in block:
                 text += block["text"]
             elif use := block.get("toolUse"):
-                function = {"name": tool_name(use), "arguments": to_json(use["input"])}
+                function = {"name": tool_name(use), "arguments": to_json(history.call_input(use))}
                 call = {"id": history.call_id(block), "type": "function", "function": function}
                 calls.append(call | (data or {}))
+            elif history.provider_data(block, "field") == "reasoning":
+                plain_reasoning = block["reasoning"]
+            elif thinking_blocks := history.provider_data(block, "thinking_blocks"):
+                wire["thinking_blocks"] = thinking_blocks
             elif data == "reasoning_content":
                 wire["reasoning_content"] = block["reasoning"]
             elif data == "thinking":
@@ -135,35 +177,55 @@ class OpenAIModel(HttpModel):
             wire["content"] = None if calls else NO_REPLY
         if calls:
             wire["tool_calls"] = calls
+            if plain_reasoning:  # these models need it only to go on from their calls
+                wire["reasoning"] = plain_reasoning
             if self._provider == "gemini":  # both refuse another model's calls without these
                 calls[0].setdefault("extra_content", _GEMINI_UNSIGNED)
             elif self._provider == "deepseek":
                 wire.setdefault("reasoning_content", "")
         return wire
 
+    def _parts(self, blocks: Iterable[Json], history: History) -> Iterable[dict[str, Any]]:
+        """Yield the text, images and documents among some blocks, as the parts of a user message."""
+        for block in blocks:
+            if "text" in block:
+                yield _text(block["text"])
+            elif image := block.get("image"):
+                yield {"type": "image_url", "image_url": {"url": data_url(image)}}
+            elif document := block.get("document"):
+                yield self._document(document, history)
 
-def _parts(blocks: Iterable[Json]) -> Iterable[dict[str, Any]]:
-    """Yield the text, images and documents among some blocks, as the parts of a user message."""
-    for block in blocks:
-        if "text" in block:
-            yield _text(block["text"])
-        elif image := block.get("image"):
-            yield {"type": "image_url", "image_url": {"url": data_url(image)}}
-        elif document := block.get("document"):
-            yield _document(document)
+    def _document(self, document: Json, history: History) -> dict[str, Any]:
+        text = history.document_text(document)
+        if text is not None:
+            return _text(text)
+        url = data_url(document)
+        match self._preset.pdf_form:
+            case PdfForm.FILE:
+                return {"type": "file", "file": {"filename": file_name(document), "file_data": url}}
+            case PdfForm.IMAGE_URL:
+                return {"type": "image_url", "image_url": {"url": url}}
+            case PdfForm.DOCUMENT_URL:
+                return {"type": "document_url", "document_url": url, "document_name": file_name(document)}
+        advice = " azure-responses: takes PDFs." if self._provider == "azure" else ""
+        return _text(
+            history.unreadable(document, f"This service reads only text documents, and no PDF.{advice}")
+        )
+
+
+def _dialect_of(provider: str, model_id: str) -> SchemaDialect:
+    """A gateway passes a schema on to the model's own vendor."""
+    if provider == "ollama":
+        return OLLAMA
+    if provider == "gemini" or "gemini" in model_id.lower():
+        return GEMINI
+    return CLAUDE if "claude" in model_id.lower() else COMMON
 
 
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _document(document: Json) -> dict[str, Any]:
-    text = document_text(document)
-    if text is not None:
-        return _text(text)
-    return {"type": "file", "file": {"filename": file_name(document), "file_data": data_url(document)}}
-
-
-def _tool(spec: ToolSpec) -> dict[str, Any]:
+def _tool(spec: WireTool) -> dict[str, Any]:
     function = {"name": spec.name, "description": spec.description, "parameters": spec.input_schema}
     return {"type": "function", "function": function}

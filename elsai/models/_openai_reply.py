@@ -21,6 +21,7 @@ class ChatParser(ReplyParser):
         self._reasoning: list[str] = []
         self._reasoning_field = ""  # where the server put its reasoning, and so where it goes back
         self._reasoning_details: list[dict[str, Any]] = []
+        self._thinking_blocks: list[dict[str, Any]] = []  # Claude's own, as LiteLLM passes them on
         self._calls = CallAssembler()
         self._usage: dict[str, Any] = {}
         self._finish_reason = ""
@@ -69,10 +70,26 @@ class ChatParser(ReplyParser):
         if thought:
             yield self._add_thought(thought, field)
         for detail in delta.get("reasoning_details") or ():
-            self._add_detail(detail)
+            _merge_piece(self._reasoning_details, detail)
             text = detail.get("text") or detail.get("summary")
             if text and not thought:
                 yield self._add_thought(text, "reasoning")
+        for piece in delta.get("thinking_blocks") or ():
+            text = self._add_thinking_piece(piece)
+            if text and not thought:
+                yield self._add_thought(text, "reasoning_content")
+
+    def _add_thinking_piece(self, piece: dict[str, Any]) -> str | None:
+        """Take in a piece of `thinking_blocks`, and give its new text.
+
+        Some versions of LiteLLM repeat a block's whole text along with its signature.
+        """
+        last = self._thinking_blocks[-1] if self._thinking_blocks else {}
+        closes_the_last = piece.get("signature") and not last.get("signature")
+        if closes_the_last and piece.get("thinking") == last.get("thinking"):
+            piece = {**piece, "thinking": ""}
+        _merge_piece(self._thinking_blocks, piece)
+        return piece.get("thinking")
 
     def _add_content(self, delta: dict[str, Any]) -> Iterator[object]:
         """Read a delta's content, which is text, a refusal, or a list of parts with text or thinking."""
@@ -104,24 +121,6 @@ class ChatParser(ReplyParser):
         self._reasoning_field = field
         return ReasoningDelta(text)
 
-    def _add_detail(self, detail: dict[str, Any]) -> None:
-        """Merge a piece of `reasoning_details` into the last entry, or start an entry with it.
-
-        Opaque data is never merged, and a signature closes its entry.
-        """
-        last = self._reasoning_details[-1] if self._reasoning_details else {}
-        is_same_entry = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if not is_same_entry or "data" in detail or last.get("signature"):
-            self._reasoning_details.append(dict(detail))
-            return
-        for key, value in detail.items():
-            if not value:
-                continue
-            if key in ("text", "summary"):
-                last[key] = (last.get(key) or "") + value
-            else:
-                last[key] = value
-
     def finish(self) -> ModelResponse:
         """Give the whole reply. It is whole with a finish reason, or with content and the end marker."""
         content = self._content()
@@ -136,7 +135,7 @@ class ChatParser(ReplyParser):
 
     def _content(self) -> list[dict[str, Any]]:
         content = []
-        if self._reasoning or self._reasoning_details:
+        if self._reasoning or self._reasoning_details or self._thinking_blocks:
             content.append(self._reasoning_block())
         if self._text:
             content.append({"text": join_pieces(self._text)})
@@ -145,15 +144,16 @@ class ChatParser(ReplyParser):
         return content
 
     def _reasoning_block(self) -> dict[str, Any]:
-        """Give the reasoning. Its slot holds the details, or names the field that the text goes back in.
-
-        Text from the plain "reasoning" field never goes back, and so has no slot.
-        """
+        """Give the reasoning. Its slot holds what is signed, or names the field that it goes back in."""
         block: dict[str, Any] = {"reasoning": join_pieces(self._reasoning)}
         if details := self._reasoning_details:
             by_anthropic = any("anthropic" in str(detail.get("format")) for detail in details)
             block["provider"] = self._history.provider_slot(details, signed=by_anthropic)
-        elif self._reasoning_field != "reasoning":
+        elif signed := [each for each in self._thinking_blocks if each.get("signature") or "data" in each]:
+            block["provider"] = self._history.provider_slot(signed, signed=True, key="thinking_blocks")
+        elif self._reasoning_field == "reasoning":
+            block["provider"] = self._history.provider_slot("reasoning", key="field")
+        elif self._reasoning_field:
             block["provider"] = self._history.provider_slot(self._reasoning_field)
         return block
 
@@ -169,3 +169,22 @@ class ChatParser(ReplyParser):
             cache_reads=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
             cache_writes=details.get("cache_write_tokens"),
         )
+
+
+def _merge_piece(entries: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """Merge a streamed piece of reasoning into the last entry, or start an entry with it.
+
+    Opaque data is never merged, and a signature closes its entry.
+    """
+    last = entries[-1] if entries else {}
+    is_same_entry = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if not is_same_entry or "data" in piece or last.get("signature"):
+        entries.append(dict(piece))
+        return
+    for key, value in piece.items():
+        if not value:
+            continue
+        if key in ("text", "summary", "thinking"):
+            last[key] = (last.get(key) or "") + value
+        else:
+            last[key] = value

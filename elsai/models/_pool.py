@@ -5,6 +5,7 @@ httpx2 pool caps its connections and scans them all on every request.
 """
 
 import asyncio
+import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 from attrs import frozen
+
+from elsai.errors import ModelError
 
 _MAX_IDLE = 1024
 _LIMITS = httpx2.Limits(max_connections=1, keepalive_expiry=30)
@@ -37,7 +40,7 @@ class ConnectionPool:
         self._by_loop: _ClientsByLoop = {}
 
     @asynccontextmanager
-    async def client(self, url: str) -> AsyncIterator[httpx2.AsyncClient]:
+    async def client(self, url: str, ca_bundle: str | None) -> AsyncIterator[httpx2.AsyncClient]:
         """Lend a client for one request. It is kept for the next one only if the block ends cleanly."""
         loop = asyncio.get_running_loop()
         if loop not in self._by_loop:
@@ -45,7 +48,7 @@ class ConnectionPool:
             self._by_loop[loop] = _LoopClients([], finalizer)
             await anext(finalizer)
         clients = self._by_loop[loop]
-        client = clients.idle.pop() if clients.idle else _new_client(url)
+        client = clients.idle.pop() if clients.idle else _new_client(url, ca_bundle)
         reusable = False
         try:
             yield client
@@ -86,14 +89,21 @@ async def _close(clients: _LoopClients) -> None:
     await clients.finalizer.aclose()
 
 
-def _new_client(url: str) -> httpx2.AsyncClient:
+def _new_client(url: str, ca_bundle: str | None) -> httpx2.AsyncClient:
     may_use_proxy = urlsplit(url).hostname not in _LOOPBACK
     return httpx2.AsyncClient(
-        verify=_tls_context(), limits=_LIMITS, trust_env=may_use_proxy, follow_redirects=False
+        verify=_tls_context(ca_bundle), limits=_LIMITS, trust_env=may_use_proxy, follow_redirects=False
     )
 
 
 @cache
-def _tls_context() -> ssl.SSLContext:
+def _tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     """Give the context that all clients share, since loading the certificates is slow."""
-    return httpx2.create_ssl_context()
+    if ca_bundle is None:
+        return httpx2.create_ssl_context()
+    try:
+        if os.path.isdir(ca_bundle):
+            return ssl.create_default_context(capath=ca_bundle)
+        return ssl.create_default_context(cafile=ca_bundle)
+    except OSError as error:
+        raise ModelError(f"The CA bundle {ca_bundle} cannot be read: {error}.") from None

@@ -8,45 +8,58 @@ import attrs
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
-from elsai.core.model import ModelRequest, ToolSpec
-from elsai.errors import ModelError
+from elsai.core.model import ModelRequest
+from elsai.errors import ConfigError, ModelError
 from elsai.models._history import (
     NO_OUTPUT,
     History,
     attachments,
     data_url,
-    document_text,
     file_name,
     tool_name,
     with_status,
 )
-from elsai.models._http import HttpModel, HttpOptions, bearer_header, join_url
-from elsai.models._presets import CHAT_PRESETS
+from elsai.models._http import HttpModel, HttpOptions, join_url
+from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS
 from elsai.models._responses_reply import ResponsesParser
+from elsai.models._wire_tools import COMMON, WireTool, WireTools
 
 _CALL_ID_PATTERN = r"[\w-]{1,64}"
 _LOST_CURSOR_WORDS = ("previous_response_not_found", "previous_response_id", "previous response with id")
 
 
 class OpenAIResponsesModel(HttpModel):
-    """The Responses API. With `stateful`, the server keeps the history and is sent only what is new."""
+    """The Responses API, of the `provider` "openai" or "azure".
+
+    With `stateful`, the server keeps the history and is sent only what is new.
+    """
 
     _reserved_fields = ("model", "input", "stream", "instructions", "previous_response_id", "conversation")
 
-    def __init__(self, model_id: str, *, stateful: bool = False, **options: Unpack[HttpOptions]) -> None:
-        super().__init__("openai-responses", model_id, **options)
+    def __init__(
+        self,
+        model_id: str,
+        *,
+        provider: str = "openai",
+        stateful: bool = False,
+        **options: Unpack[HttpOptions],
+    ) -> None:
+        if provider not in RESPONSES_PROVIDERS.values():
+            raise ConfigError(f"Unknown provider {provider!r}. Use openai or azure, or pass base_url.")
+        super().__init__(f"{provider}-responses", model_id, **options)
         self.stateful = stateful
+        self._preset = CHAT_PRESETS[provider]
+        self._tools = WireTools(COMMON)
 
-    async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`.
-
-        If the server has forgotten the cursor, it is asked again with the full history.
-        """
+    async def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
+        """If the server has forgotten the cursor, it is asked again with the full history."""
         cursors: list[str | None] = [None]
         if self.stateful and request.cursor is not None:
             cursors = [request.cursor, None]
         for cursor in cursors:
-            history = History(attrs.evolve(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN)
+            history = History(
+                attrs.evolve(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN, self._tools
+            )
             body = self._body(history)
             max_tokens = self._params.get("max_output_tokens", self._max_tokens)
             parser = ResponsesParser(history, max_tokens, stateful=self.stateful)
@@ -60,14 +73,12 @@ class OpenAIResponsesModel(HttpModel):
                     raise
 
     async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        preset = CHAT_PRESETS["openai"]
-        key = preset.key(self._api_key, self._base_url)
-        url = join_url(preset.base_url(self._base_url), "/responses")
-        return url, bearer_header(key)
+        credentials = self._preset.credentials(self._api_key, self._base_url)
+        return join_url(self._preset.base_url(self._base_url), "/responses"), credentials
 
     def _body(self, history: History) -> dict[str, Any]:
         request = history.request
-        tools = [*map(_tool, request.tools), *self._params.get("tools", ())]
+        tools = [*map(_tool, history.tools.values()), *self._params.get("tools", ())]
         return {
             "model": self.model_id,
             "instructions": request.system_prompt,
@@ -85,7 +96,7 @@ def _is_lost_cursor(error: ModelError) -> bool:
     return any(words in message for words in _LOST_CURSOR_WORDS)
 
 
-def _tool(spec: ToolSpec) -> dict[str, Any]:
+def _tool(spec: WireTool) -> dict[str, Any]:
     return {
         "type": "function",
         "name": spec.name,
@@ -112,16 +123,17 @@ def _user_items(message: Message, history: History) -> Iterator[dict[str, Any]]:
     """Yield an item for each tool result, and then one for the rest of the message."""
     for block in message["content"]:
         if result := block.get("toolResult"):
-            output = _output(result)
+            output = _output(result, history)
             yield {"type": "function_call_output", "call_id": history.result_id(result), "output": output}
-    if parts := list(_parts(message["content"])):
+    if parts := list(_parts(message["content"], history)):
         yield {"type": "message", "role": "user", "content": parts}
 
 
-def _output(result: Json) -> str | list[dict[str, Any]]:
+def _output(result: Json, history: History) -> str | list[dict[str, Any]]:
     """Give a tool result as text, or as a list of parts if it has attachments."""
     if attachments(result):
-        return list(_parts(result["content"]))
+        status = [{"text": with_status(result, "")}] if result.get("status") == "error" else []
+        return list(_parts([*status, *result["content"]], history))
     return with_status(result, result_text(result) or NO_OUTPUT)
 
 
@@ -175,7 +187,7 @@ def _text_item(text: str, *, has_id: bool) -> dict[str, Any]:
     return {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
 
 
-def _parts(blocks: Iterable[Json]) -> Iterator[dict[str, Any]]:
+def _parts(blocks: Iterable[Json], history: History) -> Iterator[dict[str, Any]]:
     """Yield the text, images and documents among some blocks, as parts of the input."""
     for block in blocks:
         if "text" in block:
@@ -183,11 +195,11 @@ def _parts(blocks: Iterable[Json]) -> Iterator[dict[str, Any]]:
         elif image := block.get("image"):
             yield {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
         elif document := block.get("document"):
-            yield _document(document)
+            yield _document(document, history)
 
 
-def _document(document: Json) -> dict[str, Any]:
-    text = document_text(document)
+def _document(document: Json, history: History) -> dict[str, Any]:
+    text = history.document_text(document)
     if text is not None:
         return {"type": "input_text", "text": text}
     return {"type": "input_file", "filename": file_name(document), "file_data": data_url(document)}

@@ -1,7 +1,7 @@
 """Where two runs differ, apart from chance.
 
 Chance is times, jitter, generated ids, the order in which parallel calls finish, resumes, and the
-attempts that a crash or a suspension abandoned.
+attempts that a crash or a suspension abandoned. Schemas are compared by what they mean.
 """
 
 import json
@@ -14,6 +14,7 @@ import attrs
 import msgspec
 from attrs import frozen
 
+from elsai._json_schema import meaning_of
 from elsai.core import events as e
 from elsai.core.header import HEADER
 from elsai.replay._read import Log, events_of
@@ -101,6 +102,11 @@ def comparable(event: e.Event) -> dict[str, Any]:
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
     if isinstance(event, e.StateChangedEvent):
         data["deleted"] = sorted(event.deleted)
+    elif isinstance(event, e.BeforeInvocationEvent) and event.output_schema is not None:
+        data["output_schema"] = meaning_of(event.output_schema)
+    elif isinstance(event, e.BeforeModelCallEvent) and event.settings is not None:
+        for tool in data["settings"].get("tools", ()):
+            tool["input_schema"] = meaning_of(tool["input_schema"])
     return data
 
 

@@ -72,6 +72,10 @@ def _read_line(line: str, place: str) -> Iterator[PlacedEvent | TornLine]:
 
 
 def _read_broken_line(line: str, place: str, error: Exception) -> Iterator[PlacedEvent | TornLine]:
+    if "\0" in line[:4] and line[:4].strip("\0"):
+        raise LogFormatError(
+            "The file is UTF-16, as PowerShell's > writes it. Export with --output FILE, or save it as UTF-8."
+        )
     is_last = not line.endswith("\n")
     cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
     if is_last and line.lstrip().startswith("{"):

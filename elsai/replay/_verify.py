@@ -19,6 +19,7 @@ from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import STARTED, ToolCall
 from elsai.core.machine import TABLE
+from elsai.core.messages import result_text
 from elsai.core.model import ANSWERED, Settings
 from elsai.errors import ConfigError, LogFormatError
 from elsai.models._model import model_name
@@ -27,6 +28,20 @@ from elsai.replay._read import Log, events_of
 from elsai.runtime import CUT_OFF, AgentDefinition, Rehearsal, Rehearsed
 
 _STATE_FIELDS = {"changes", "deleted"}
+_READ_OTHERWISE = (
+    "The log agrees with the agent as the first release read it. Today a tool or the output type has a "
+    "fuller schema, description or refusal, which was not tried on the model."
+)
+_CORRECTED = (
+    "The first release would have done as the log did. It passed over Pydantic's defaults, bounds and "
+    "validators, refused null for a default of None, and could take a draft for a typed answer or miss a "
+    "fenced one. That is corrected, so record the log again."
+)
+_RESULT_CORRECTED = (
+    "The first release took some error results for successes, and dropped an MCP result's structured "
+    "content. If it wrote this log, record the log again."
+)
+_SERVER_CHANGED = "An MCP server changed its tools during the log. These are taken as recorded: {}."
 
 
 @frozen
@@ -99,6 +114,8 @@ class _Verifier:
         self._ignore = ignore | _STATE_FIELDS if "state" in ignore else ignore
         self._unmet_ignore = ignore - {"state", "verdicts", *_field_names()}
         self._met_fields: set[str] = set()
+        self._agreed_settings: Settings | None = None
+        self._findings: dict[str, None] = {}  # notes, in the order that they were first made
         self._last_fork = max((event.seq for event in events if isinstance(event, e.ForkedEvent)), default=0)
 
     async def run(self) -> Verification:
@@ -134,15 +151,46 @@ class _Verifier:
         if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
             return difference
         call = self._state.batch.open_call(getattr(event, "call", None))
+        if call is not None and self._rehearsal.knows_only_the_spec_of(call):
+            return None
         if call is not None and call.stage is STARTED:
             return await self._check_result(event, call)
-        return self._compare(event, self._todays_event(event, call))
+        if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
+            return self._check_model_call(event)
+        return self._check_step(event, call)
+
+    def _check_model_call(self, event: e.BeforeModelCallEvent) -> Difference | None:
+        if event.settings is not None and self._agreed_settings is not None:
+            brought = self._rehearsal.follow_servers(self._agreed_settings.tools, event.settings.tools)
+            if brought:
+                self._findings[_SERVER_CHANGED.format(", ".join(brought))] = None
+        difference = self._check_step(event, None)
+        self._agreed_settings = event.settings or self._state.settings
+        return difference
+
+    def _check_step(self, event: e.Event, call: ToolCall | None) -> Difference | None:
+        """Compare an event with today's. The first release's wording of the same step will do as well."""
+        today = self._todays_event(self._rehearsal, event, call)
+        difference = self._compare(event, today)
+        if difference is None:
+            return None
+        if self._compare(event, self._todays_event(self._rehearsal.as_first_released(), event, call)):
+            return difference
+        is_the_same_step = _step_of(today) == _step_of(event)
+        self._findings[_READ_OTHERWISE if is_the_same_step else _CORRECTED] = None
+        return None if is_the_same_step else difference
 
     def _check_output_schema(self, event: e.BeforeInvocationEvent) -> Difference | None:
         if "output_type" in event.per_call:
             return None
         output = self._definition.output
-        return self._compare(event, attrs.evolve(event, output_schema=output.schema if output else None))
+        difference = self._compare(
+            event, attrs.evolve(event, output_schema=output.schema if output else None)
+        )
+        if difference is not None and output is not None and output.was_logged_as(event.output_schema):
+            self._findings[_READ_OTHERWISE] = None
+            return None
+        return difference
 
     async def _check_hooks(self, event: e.Event) -> Difference | None:
         """`event` is the first since the one that hooks were shown: their verdict, if they gave one."""
@@ -170,11 +218,13 @@ class _Verifier:
         if today is None:
             return None
         difference = self._compare(event, today.events[-1])
+        if difference is not None and _has_a_corrected_result(event, today.events[-1]):
+            self._findings[_RESULT_CORRECTED] = None
         return difference or self._compare_writes(event, self._writes_of(event), today)
 
-    def _todays_event(self, recorded: e.Event, call: ToolCall | None) -> e.Event | None:
+    def _todays_event(self, agent: Rehearsal, recorded: e.Event, call: ToolCall | None) -> e.Event | None:
         """Give what today's agent would append in place of a recorded event, or `None` for nothing."""
-        step = self._rehearsal.next_step(call, self._model_of(recorded))
+        step = agent.next_step(call, self._model_of(recorded))
         has_own_type = "output_type" in self._state.current.opening.per_call
         if has_own_type and _is_about_a_typed_answer(step, recorded):
             return recorded  # only the call's own type can say what it accepts
@@ -182,16 +232,22 @@ class _Verifier:
         match step:
             case effects.StartCall(index) | effects.CheckCall(index):
                 call = self._state.batch.calls[index]
-                if isinstance(step, effects.StartCall) and self._rehearsal.has_tool(call):
+                if isinstance(step, effects.StartCall) and agent.has_tool(call):
                     return e.ToolStartedEvent(call=index, tool_use=call.tool_use, idempotency_key="")
-                return _with_usage_of(recorded, self._rehearsal.check_call(call, recorded))
+                return _with_usage_of(recorded, agent.check_call(call, recorded))
             case effects.CallModel() | e.AfterModelCallEvent() if isinstance(recorded, e.AfterModelCallEvent):
                 return recorded  # the reply, or the text until a cancel
+            case e.BeforeModelCallEvent() if self._keeps_agreed_settings(recorded):
+                return attrs.evolve(step, settings=None)  # since comparing them again takes long
             case effects.PlanRetry():
                 return e.BeforeRetryEvent(attempt=step.failed_attempts, delay=0)
             case effects.Sleep():
                 return e.AfterRetryEvent()
         return _with_usage_of(recorded, step) if isinstance(step, e.Event) else None
+
+    def _keeps_agreed_settings(self, event: e.Event) -> bool:
+        keeps_settings = isinstance(event, e.BeforeModelCallEvent) and event.settings is None
+        return keeps_settings and self._state.settings is self._agreed_settings
 
     def _model_of(self, event: e.Event) -> str | None:
         if not isinstance(event, e.BeforeModelCallEvent):
@@ -243,7 +299,7 @@ class _Verifier:
     # Notes
 
     def _notes(self) -> tuple[str, ...]:
-        return (*self._model_notes(), *self._ignore_notes())
+        return (*self._findings, *self._model_notes(), *self._ignore_notes())
 
     def _model_notes(self) -> Iterator[str]:
         """Say so if the log's replies came from another model than the agent's."""
@@ -300,11 +356,24 @@ def _showing_the_exception(difference: Difference, recorded: e.Event, today: e.V
     )
 
 
+def _step_of(event: e.Event | None) -> tuple[object, ...]:
+    """Give what an event does, apart from any wording."""
+    return type(event), getattr(event, "stop_reason", None), getattr(event, "output", None)
+
+
 def _with_usage_of(recorded: e.Event, today: e.Event) -> e.Event:
     """Take as recorded the tokens of a sub-agent that was ended along with its call."""
     if isinstance(recorded, e.AfterToolCallEvent) and isinstance(today, e.AfterToolCallEvent):
         return attrs.evolve(today, usage=recorded.usage)
     return today
+
+
+def _has_a_corrected_result(recorded: e.AfterToolCallEvent, today: e.Event) -> bool:
+    """Whether the log has an error as a success, or lacks the data that followed an MCP result's text."""
+    assert isinstance(today, e.AfterToolCallEvent), "a call's result is its last event"
+    if recorded.result.get("status") != today.result.get("status"):
+        return '"status":"error"' in result_text(recorded.result)
+    return bool(today.result["content"][:-1] == recorded.result["content"])
 
 
 def _without_values(writes: e.Event, keys: set[str]) -> e.Event:

@@ -9,16 +9,17 @@ from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
 from elsai.core.limits import Limits, merge_limits
 from elsai.core.machine import DONE, TABLE
-from elsai.core.messages import LoggedMessage, check_input, freeze_prompt
+from elsai.core.messages import LoggedMessage, check_input
 from elsai.core.options import freeze_metadata, optional_dict
+from elsai.core.prompts import freeze_prompt
 from elsai.core.state import State
 from elsai.core.verdicts import Answer, Deny, Replace, Respond
 from elsai.errors import ConfigError, UnfinishedError
 from elsai.hooks._registry import HookTable
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.tool_inputs import ToolInputs
+from elsai.tools._output import OutputShape
 from elsai.tools._results import to_result
-from elsai.tools._shape import OutputShape
 
 _GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
 
@@ -64,7 +65,7 @@ class Invoke(_Conditions):
         output = definition.output
         if output_type is not None:
             per_call.append("output_type")
-            output = OutputShape(output_type)
+            output = OutputShape.of(output_type)
         return cls(
             messages=messages,
             limits=all_limits,
@@ -92,7 +93,7 @@ class Resume(_Conditions):
         return cls(
             answers=dict(optional_dict("answers", answers)),
             metadata=freeze_metadata(metadata),
-            output=None if output_type is None else OutputShape(output_type),
+            output=None if output_type is None else OutputShape.of(output_type),
             force=force,
         )
 
@@ -139,9 +140,9 @@ def output_of(command: Command, definition: AgentDefinition, state: State) -> Ou
         return None
     if command.output is not None:
         return command.output
-    if definition.output is not None and definition.output.schema == schema:
+    if definition.output is not None and definition.output.was_logged_as(schema):
         return definition.output
-    return None if state.phase is DONE else OutputShape(schema)  # a finished answer has had its check
+    return None if state.phase is DONE else OutputShape.of(schema)  # a finished answer has had its check
 
 
 def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:

@@ -13,7 +13,7 @@ from elsai.core.trim import ConversationManager
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook
 from elsai.models._model import Model, ModelChoice, model_name
-from elsai.tools._shape import OutputShape
+from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, Toolset, tools_of
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
@@ -38,6 +38,11 @@ class AgentDefinition:
         if summary and self.summary_model is not None:
             return self.summary_model.get()
         return self.model.get()
+
+    @property
+    def has_toolsets(self) -> bool:
+        """Whether some of its tools come from servers, and so can change."""
+        return any(isinstance(entry, Toolset) for entry in self.tools)
 
     def own_tools(self) -> dict[str, BaseTool]:
         """Give the tools that are known without connecting to anything, by name."""

@@ -11,7 +11,8 @@ from elsai._loops import is_being_cancelled
 from elsai.core import events as e
 from elsai.core.frozen import FrozenList, validate_and_freeze
 from elsai.core.machine import TABLE
-from elsai.core.messages import check_input, freeze_prompt, text_message
+from elsai.core.messages import check_input, text_message
+from elsai.core.prompts import freeze_prompt
 from elsai.core.reply import freeze_reply
 from elsai.core.state import State
 from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Ruling, Stop, Verdict

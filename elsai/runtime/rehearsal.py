@@ -5,7 +5,8 @@ It uses the very code of a live run: `decide`, `ToolInputs`, `HookRunner` and `P
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import attrs
@@ -15,11 +16,12 @@ from elsai.core import effects
 from elsai.core import events as e
 from elsai.core.decide import decide
 from elsai.core.evolve import evolve
+from elsai.core.frozen import FrozenDict
 from elsai.core.limits import merge_limits
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.tools import decide_for_call
-from elsai.core.model import Failure
+from elsai.core.model import Failure, ToolSpec
 from elsai.core.policy import Policy
 from elsai.core.state import State
 from elsai.core.verdicts import Replace, Ruling
@@ -32,6 +34,7 @@ from elsai.runtime.running_call import PlainCall, RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.tool_inputs import ToolInputs
+from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, RunnableTool
 
 
@@ -41,6 +44,13 @@ class Rehearsed:
 
     events: list[e.Event]
     updated_keys: set[str]
+
+
+class _RecordedTool(BaseTool):
+    """Stands in for a tool that a server offered in the log, and does not offer now."""
+
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        return arguments
 
 
 class Rehearsal:
@@ -59,7 +69,10 @@ class Rehearsal:
         self.state = state
         self._definition = definition
         self._hooks = hooks
+        self._connected_tools = tools
         self._tools = tools
+        self._first_release_tools: Mapping[str, BaseTool] | None = None
+        self._output: OutputShape | None = None
         self._context = context
         self._stop = StopSignal()
 
@@ -71,8 +84,48 @@ class Rehearsal:
         own_limits = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
         evolve(self.state, attrs.evolve(event, limits=merge_limits(self._definition.limits, own_limits)))
         has_own_type = "output_type" in event.per_call
-        output = None if has_own_type else output_of(Resume(), self._definition, self.state)
-        self._policy = self._definition.policy(self._tools, output, needs_model=False)
+        self._output = None if has_own_type else output_of(Resume(), self._definition, self.state)
+        self._policy = self._definition.policy(self._tools, self._output, needs_model=False)
+
+    def as_first_released(self) -> "Rehearsal":
+        """Give the agent at this point, with its tools and output type as the first release read them."""
+        if self._first_release_tools is None:
+            self._first_release_tools = {name: tool.as_first_released() for name, tool in self._tools.items()}
+        tools = self._first_release_tools
+        output = None if self._output is None else self._output.as_first_released()
+        earlier = copy(self)
+        earlier.use(tools, output)
+        return earlier
+
+    def follow_servers(self, before: Sequence[ToolSpec], after: Sequence[ToolSpec]) -> list[str]:
+        """Take as recorded a change in the tools of MCP servers. Give the names of those that it brings.
+
+        Such a change comes of calls that are not made again here.
+        """
+        own = self._definition.own_tools()
+        served = [spec for spec in after if spec.name not in own]
+        if not self._definition.has_toolsets or served == [spec for spec in before if spec.name not in own]:
+            return []
+        tools = {spec.name: self._tool_for(spec, own) for spec in after} | own
+        self.use(tools, self._output)
+        return [name for name, tool in tools.items() if isinstance(tool, _RecordedTool)]
+
+    def _tool_for(self, spec: ToolSpec, own: Mapping[str, BaseTool]) -> BaseTool:
+        today = self._connected_tools.get(spec.name)
+        if today is not None and (spec.name in own or today.spec == spec):
+            return today
+        return _RecordedTool(spec.name, spec.description, spec.input_schema)
+
+    def use(self, tools: Mapping[str, BaseTool], output: OutputShape | None) -> None:
+        """Go on with these tools and this output type."""
+        self._tools = tools
+        self._first_release_tools = None
+        self._output = output
+        self._policy = self._definition.policy(tools, output, needs_model=False)
+
+    def knows_only_the_spec_of(self, call: ToolCall) -> bool:
+        """Whether a call is to a tool that `follow_servers` brought, so that its rules are not known."""
+        return isinstance(self._tools.get(call.tool_use["name"]), _RecordedTool)
 
     def next_step(self, call: ToolCall | None, model: str | None) -> effects.Step:
         """Give what `decide` would, as if the agent's model had this name.

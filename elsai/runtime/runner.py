@@ -27,8 +27,9 @@ from elsai.core.policy import Policy
 from elsai.core.request import request_of
 from elsai.core.result import AgentResult, result_of
 from elsai.core.retry import backoff
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, ElsaiError
 from elsai.hooks._registry import HookContext, HookTable
+from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.child_logs import require_child_logs
 from elsai.runtime.children import Children, OpenChild
 from elsai.runtime.commands import (
@@ -92,6 +93,8 @@ class Runner:
         self._output = output_of(command, definition, state)
         is_over_already = isinstance(command, Resume) and state.phase is DONE
         self._only_ends_or_reports = is_over_already or isinstance(command, CancelIdle)
+        self._has_toolsets = definition.has_toolsets
+        self._tools_may_have_changed = False
         self._is_returning = False  # to the caller, with the invocation unfinished
         self._last_error: Exception | None = None  # the live exception behind the latest logged failure
 
@@ -128,6 +131,9 @@ class Runner:
         while state.phase is not DONE and not self._is_returning:
             if self._stop.request and not self._has_stopped_everything():
                 await self._act_on_stop_request()
+                continue
+            if self._tools_may_have_changed and not state.pending_tool_uses:
+                await self._follow_toolsets()
                 continue
 
             try:
@@ -211,6 +217,17 @@ class Runner:
         with self._stop.scope(StopRequest.CALLER_GONE):
             self._inputs.tools = await self._definition.connect_tools()
 
+    async def _follow_toolsets(self) -> None:
+        """Take up the tools that servers have now, which a batch of calls may have changed."""
+        self._tools_may_have_changed = False
+        before = self._inputs.tools
+        try:
+            await self._connect_tools()
+        except ElsaiError as error:  # such as a new tool whose name is taken
+            logger.warning("Log %r goes on with the tools that it had. %s", self._state.session_id, error)
+        if self._inputs.tools != before:
+            self._policy = self._definition.policy(self._inputs.tools, self._output, needs_model=True)
+
     async def _start_or_resume(self) -> None:
         command = self._command
         if isinstance(command, Invoke):
@@ -265,6 +282,8 @@ class Runner:
         if self._stop.request:
             return
 
+        for observer in CALL_OBSERVERS:
+            observer.before_model_call(self._state)
         is_summary = self._state.phase is TRIMMING
         stream = None if is_summary else self._stream
         call = ModelCall(self._definition.model_for(summary=is_summary), self._stop, stream)
@@ -320,6 +339,7 @@ class Runner:
             if self._stop.request >= StopRequest.CALLER_GONE:
                 return
             tool_runner.launch_prepared()
+            self._tools_may_have_changed = self._has_toolsets
             with self._stop.scope(StopRequest.CALLER_GONE):
                 await tool_runner.wait()
         await self._record_finished_calls()

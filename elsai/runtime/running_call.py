@@ -21,6 +21,7 @@ from elsai.core.messages import ToolResult, error_result
 from elsai.core.model import safe_str
 from elsai.core.state import State
 from elsai.core.user_state import AgentState
+from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.model_call import milliseconds_since
 from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
@@ -99,6 +100,8 @@ class RunningCall(ABC):
         )
 
     async def _run_to_its_end(self) -> None:
+        for observer in CALL_OBSERVERS:
+            observer.in_tool_task(self._run.state, self.call)
         try:
             value = await self._call_tool()
         except asyncio.CancelledError:

@@ -1,5 +1,6 @@
 """An agent file's data, checked against its shape. A mistake names its key, and the nearest right one."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from functools import cache
@@ -12,6 +13,7 @@ import cattrs
 from elsai.core.codec import strict_converter
 from elsai.errors import ConfigError
 from elsai.spec._shape import AgentFile
+from elsai.spec._variables import VARIABLE, Variables
 
 _MAX_FAULTS = 10
 _CHOICES: tuple[Any, ...] = (Union, UnionType, Literal)
@@ -78,6 +80,11 @@ def _structure_choice(value: Any, kind: Any) -> Any:
         return None
     if type(value) is float and value.is_integer():
         value = int(value)
+    if isinstance(value, str) and re.fullmatch(VARIABLE, value):
+        written_as = [_written_as(option) for option in options]
+        scalars: list[type] = [kind for kind in (bool, int, float) if kind in written_as]
+        if scalars and str not in written_as:
+            return Variables().scalar(value, scalars)
 
     fitting = [option for option in options if _written_as(option) in _types_fitting(value)]
     if not fitting:

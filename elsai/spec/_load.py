@@ -14,7 +14,7 @@ from elsai import models, subscribers, tools
 from elsai.agent import Agent, AgentConfig, ModelRetryStrategy
 from elsai.agent import conversation_manager as managers
 from elsai.core.limits import merge_limits
-from elsai.core.messages import freeze_history
+from elsai.core.prompts import freeze_history
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build_model, option_names
@@ -22,14 +22,14 @@ from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
 from elsai.spec._imports import resolve
+from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
-from elsai.tools._shape import OutputShape
+from elsai.tools._output import OutputShape
 from elsai.tools._tool import Tool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 MAX_FILES = 100  # agent files that one may include, all told
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _CONFIG = tuple(attrs.fields_dict(AgentConfig))
 _ARGUMENTS = tuple(name for name in inspect.signature(Agent.__init__).parameters if name != "self")
 _MANAGERS: dict[str | None, Any] = {
@@ -70,22 +70,22 @@ class Loader:
         self.path = path
         self.within = within
         self.loaded_paths: list[Path] = within.loaded_paths if within else []
+        self.warnings: list[str] = within.warnings if within else []
         self._models = models
         self._folder = path.expanduser().absolute().parent
-        self._secrets: dict[str, str] = {}  # each value taken from the environment, and how it was written
+        self._variables = Variables()
 
     def load(self, overrides: dict[str, Any], defaults: dict[str, Any] | None = None) -> Agent[Any]:
         """Build the agent. `overrides` replace the file's keys, and `defaults` fill in what it leaves out."""
         try:
             self._check_inclusion()
             file = check(read_document(self.path.expanduser()))
+            self._warn_of_variables(attrs.asdict(file))
             return self._agent(_keys_in_effect(file, overrides), overrides, defaults or {})
         except ConfigError as error:
             message = "\n".join(f"{self.path}: {line}" for line in str(error).splitlines())
-            for secret in sorted(self._secrets, key=len, reverse=True):
-                message = message.replace(secret, self._secrets[secret])
-            cause = None if self._secrets else error.__cause__  # which could show a secret
-            raise ConfigError(message) from cause
+            cause = None if self._variables.has_secrets else error.__cause__  # which could show a secret
+            raise ConfigError(self._variables.hide(message)) from cause
 
     def _agent(self, keys: dict[str, Any], overrides: dict[str, Any], defaults: dict[str, Any]) -> Agent[Any]:
         if overrides.get("model") is not None:
@@ -102,6 +102,9 @@ class Loader:
         config = {key: arguments.pop(key) for key in _CONFIG if key in arguments}
         arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
         return Agent(**arguments)
+
+    def _warn_of_variables(self, keys: dict[str, Any]) -> None:
+        self.warnings += [f"{self.path}: {warning}" for warning in unexpanded(keys)]
 
     def _check_inclusion(self) -> None:
         """Refuse a file that includes itself, or is one too many."""
@@ -143,7 +146,9 @@ class Loader:
                 self._model = self._model_of(value)
                 return self._model
             case "system_prompt", shape.InFile(file=name):
-                return read_text(self._beside(name)).strip()
+                prompt = read_text(self._beside(name)).strip()
+                self._warn_of_variables({key: prompt})
+                return prompt
             case "conversation_manager", _:
                 return self._manager(value)
             case "limits", _:
@@ -168,11 +173,11 @@ class Loader:
             value = resolve(value, self._folder)
         elif isinstance(value, str):
             value = read_document(self._beside(value))
-        OutputShape(value)  # so that a bad one is refused here, with its key
+        OutputShape.of(value)  # so that a bad one is refused here, with its key
         return value
 
     def _store_place(self, value: str) -> str | Path:
-        where: str = self._expand(value)
+        where: str = self._variables.expand(value)
         if is_postgres_url(where) or where in ("", ":memory:"):
             return where
         path = self._beside(where)
@@ -187,15 +192,15 @@ class Loader:
         if isinstance(entry, str) and ".py:" in entry:
             entry = shape.Custom(use=entry)
         if isinstance(entry, shape.Custom):
-            return as_model(self._custom(attrs.evolve(entry, options=self._expand(entry.options))))
+            return as_model(self._custom(attrs.evolve(entry, options=self._variables.expand(entry.options))))
         if isinstance(entry, shape.Fallbacks):
             return models.FallbackModel(*map(self._model_of, entry.fallback or ()))
         if isinstance(entry, shape.Provider):
-            options = self._expand(_options(entry))
+            options = self._variables.expand(_options(entry))
             provider = options.pop("provider")
             model_id = options.pop("model_id", None)
             return self._built_in_model(provider, model_id, options)
-        text = self._expand(entry)
+        text = self._variables.expand(entry)
         provider, colon, model_id = text.partition(":")
         return self._built_in_model(provider, model_id, {}) if colon else as_model(text)
 
@@ -217,7 +222,7 @@ class Loader:
         if not isinstance(entry, str):
             return None
         try:
-            provider, _, model_id = self._expand(entry).strip().partition(":")
+            provider, _, model_id = self._variables.expand(entry).strip().partition(":")
         except ConfigError:  # a variable is not set
             return None
         if provider == "local":
@@ -246,7 +251,7 @@ class Loader:
 
     def _mcp_server(self, beside: dict[str, Any]) -> Toolset:
         """Make a server of the options inside an entry's `mcp`, and those beside it."""
-        inside = self._expand(_options(beside.pop("mcp", shape.McpServer())))
+        inside = self._variables.expand(_options(beside.pop("mcp", shape.McpServer())))
         if twice := inside.keys() & beside:
             raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
         options = inside | beside
@@ -297,28 +302,6 @@ class Loader:
         if "\0" in name:
             raise ConfigError("A path cannot hold a NUL character.")
         return self._folder / os.path.expanduser(name)
-
-    def _expand(self, value: Any) -> Any:
-        """Fill in the environment variables in a value, at any depth."""
-        if isinstance(value, dict):
-            return {key: self._expand(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._expand(item) for item in value]
-        return _VARIABLE.sub(self._variable, value) if isinstance(value, str) else value
-
-    def _variable(self, match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if name is None:  # the escape "$${"
-            return "${"
-        value = os.environ.get(name)
-        if value is None and default is None:
-            raise ConfigError(f"The variable {name} is not set. Set it, or write ${{{name}:-default}}.")
-        if not value:
-            return default or ""
-        for secret in (value, *value.split(":", 1)):
-            if len(secret) > 3:
-                self._secrets.setdefault(secret, f"${{{name}}}")
-        return value
 
 
 def _keys_in_effect(file: shape.AgentFile, overrides: dict[str, Any]) -> dict[str, Any]:

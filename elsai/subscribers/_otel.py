@@ -1,6 +1,6 @@
 """Events as OpenTelemetry spans and metrics, in the GenAI semantic conventions.
 
-Everything is taken from the events, times included, so replaying an old log gives its original trace.
+Spans are made from the events, times included, so replaying an old log gives its original trace.
 """
 
 from collections import OrderedDict
@@ -12,14 +12,21 @@ from attrs import define, field
 
 from elsai._threads import ForkSafeLock
 from elsai.core import events as e
+from elsai.core.evolve import evolve
 from elsai.core.frozen import to_json
-from elsai.core.messages import Json, Message, result_text, tool_uses
-from elsai.errors import missing_extra_error
+from elsai.core.loop.batch import ToolCall
+from elsai.core.messages import Json, result_text, tool_uses
+from elsai.core.model import ModelRequest
+from elsai.core.request import request_of
+from elsai.core.state import State
+from elsai.errors import LogFormatError, missing_extra_error
 from elsai.replay._walk import Moment, Walker
+from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.stores._rows import to_micros
+from elsai.subscribers._otel_content import input_messages, output_messages, request_attributes
 
 try:
-    from opentelemetry import metrics, trace
+    from opentelemetry import context, metrics, trace
 except ImportError:
     raise missing_extra_error("otel", "OpenTelemetrySubscriber") from None
 
@@ -29,6 +36,7 @@ if TYPE_CHECKING:
 _MAX_LOGS = 10_000  # whose model and agent names are remembered
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "azure-responses": "azure.ai.openai",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
@@ -38,7 +46,7 @@ _USAGE = {
     "inputTokens": "gen_ai.usage.input_tokens",
     "outputTokens": "gen_ai.usage.output_tokens",
     "cacheReadInputTokens": "gen_ai.usage.cache_read.input_tokens",
-    "cacheWriteInputTokens": "gen_ai.usage.cache_creation.input_tokens",
+    "cacheWriteInputTokens": "gen_ai.usage.cache_write.input_tokens",
 }
 _MARKED_ON_ROOT = (
     e.BeforeRetryEvent,
@@ -48,6 +56,37 @@ _MARKED_ON_ROOT = (
     e.CancelRequestedEvent,
 )
 _tool_spans: "WeakValueDictionary[e.Parent, Span]" = WeakValueDictionary()  # where sub-agents' spans belong
+_TOKEN_BUCKETS = [4**power for power in range(14)]
+_SECONDS_BUCKETS = [0.01 * 2**power for power in range(14)]
+
+
+@define(eq=False)
+class _ModelInput:
+    """What an open model call was sent, once a live run has said."""
+
+    request: ModelRequest | None = None
+
+
+class _LiveCalls:
+    """Joins the calls of live runs to what subscribers have made of the events that announced them."""
+
+    def __init__(self) -> None:
+        self.inputs: WeakValueDictionary[tuple[str, datetime], _ModelInput] = WeakValueDictionary()
+        self.spans: WeakValueDictionary[tuple[str, str | None], Span] = WeakValueDictionary()
+
+    def before_model_call(self, state: State) -> None:
+        opening = state.current.model_call
+        awaited = None if opening is None else self.inputs.get((state.session_id, opening.time))
+        if awaited is not None:
+            awaited.request = request_of(state)
+
+    def in_tool_task(self, state: State, call: ToolCall) -> None:
+        if (span := self.spans.get((state.session_id, call.idempotency_key))) is not None:
+            context.attach(trace.set_span_in_context(span))
+
+
+_live_calls = _LiveCalls()
+CALL_OBSERVERS.append(_live_calls)
 
 
 @define
@@ -62,6 +101,31 @@ class _Trace:
     tool_spans: "dict[int, Span]" = field(factory=dict)
     busy_calls: set[int] = field(factory=set)  # those with neither a result nor a question
     has_asked: bool = False
+    model_input: _ModelInput | None = None
+    state: State | None = None
+    """The log so far. It is kept only for content, and only while no live run says what the model is sent."""
+
+    def fold(self, event: e.Event) -> None:
+        """Keep `state` up with the log, if that has been seen from its start."""
+        if event.seq == 1:
+            self.state = State()
+        if self.state is None:
+            return
+        try:
+            evolve(self.state, event)
+        except LogFormatError:  # some events went to no subscriber here
+            self.state = None
+
+    def take_request(self) -> ModelRequest | None:
+        """Give what the open model call was sent, if that is known."""
+        live = None if self.model_input is None else self.model_input.request
+        self.model_input = None
+        if live is not None:
+            self.state = None
+            return live
+        if self.state is None or self.state.current.model_call is None:
+            return None
+        return request_of(self.state)
 
     @property
     def is_paused(self) -> bool:
@@ -89,9 +153,17 @@ class OpenTelemetrySubscriber:
         self._tracer = trace.get_tracer("elsai", tracer_provider=tracer_provider)
         self._with_content = content
         meter = metrics.get_meter("elsai", meter_provider=meter_provider)
-        self._tokens = meter.create_histogram("gen_ai.client.token.usage", "{token}", "Tokens used")
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Tokens used",
+            explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+        )
         self._seconds = meter.create_histogram(
-            "gen_ai.client.operation.duration", "s", "Time of a model call"
+            "gen_ai.client.operation.duration",
+            "s",
+            "Time of a model call",
+            explicit_bucket_boundaries_advisory=_SECONDS_BUCKETS,
         )
         self._traces: OrderedDict[str, _Trace] = OrderedDict()
         self._lock = ForkSafeLock()
@@ -111,6 +183,8 @@ class OpenTelemetrySubscriber:
                 self._root_of(run, event)
             run.last_time = event.time
             self._take(run, run.walker.step(event))
+            if self._with_content:
+                run.fold(event)
             if isinstance(event, e.AfterInvocationEvent) or run.is_paused:
                 run.end_open_spans()
 
@@ -141,14 +215,15 @@ class OpenTelemetrySubscriber:
         match event:
             case e.MessageAddedEvent():
                 self._on_message(run, event)
-            case e.BeforeModelCallEvent(settings=settings, summary=None) if settings is not None:
-                run.model = settings.model
+            case e.BeforeModelCallEvent():
+                self._before_model_call(run, event)
             case e.AfterModelCallEvent() if isinstance(opening, e.BeforeModelCallEvent):
                 self._on_model_call(run, opening, event)
             case e.ToolStartedEvent():
                 span = self._start_tool_span(run, event)
                 run.tool_spans[event.call] = span
                 _tool_spans[e.Parent(event.session_id, event.seq)] = span
+                _live_calls.spans[event.session_id, event.idempotency_key] = span
             case e.AfterToolCallEvent():
                 self._on_result(run, event)
             case e.InterruptEvent():
@@ -167,8 +242,14 @@ class OpenTelemetrySubscriber:
     def _on_message(self, run: _Trace, event: e.MessageAddedEvent) -> None:
         run.busy_calls = set(range(len(tool_uses(event.message))))
         if self._with_content and run.root is not None and event.message["role"] == "user":
-            attributes = {"gen_ai.input.messages": _message_json(event.message)}
+            attributes = {"gen_ai.input.messages": input_messages([event.message])}
             run.root.add_event("message", attributes, _nanoseconds(event.time))
+
+    def _before_model_call(self, run: _Trace, event: e.BeforeModelCallEvent) -> None:
+        if event.settings is not None and event.summary is None:
+            run.model = event.settings.model
+        if self._with_content:
+            run.model_input = _live_calls.inputs.setdefault((event.session_id, event.time), _ModelInput())
 
     def _on_model_call(
         self, run: _Trace, before: e.BeforeModelCallEvent, after: e.AfterModelCallEvent
@@ -186,9 +267,9 @@ class OpenTelemetrySubscriber:
         attributes: dict[str, Any] = {name: after.usage.get(key) for key, name in _USAGE.items()}
         attributes["gen_ai.response.finish_reasons"] = [after.stop_reason]
         if self._with_content and after.message is not None:
-            attributes["gen_ai.output.messages"] = _message_json(
-                after.message, finish_reason=after.stop_reason
-            )
+            attributes["gen_ai.output.messages"] = output_messages(after.message, after.stop_reason)
+        if (request := run.take_request()) is not None:
+            attributes |= request_attributes(request)
         span = self._start_span("chat", model, self._root_of(run, before), before, identity | attributes)
         self._end_span(span, after, after.error.type if after.error else None, str(after.error))
 
@@ -245,20 +326,3 @@ class OpenTelemetrySubscriber:
 
 def _nanoseconds(time: datetime) -> int:
     return to_micros(time) * 1000
-
-
-def _message_json(message: Message, **extra: str) -> str:
-    """Write a message in the form that the conventions give. Images and documents are left out."""
-    parts = [part for block in message["content"] if (part := _part_of(block)) is not None]
-    return to_json([{"role": message["role"], "parts": parts, **extra}])
-
-
-def _part_of(block: Json) -> dict[str, Any] | None:
-    if use := block.get("toolUse"):
-        return {"type": "tool_call", "id": use["toolUseId"], "name": use["name"], "arguments": use["input"]}
-    if result := block.get("toolResult"):
-        return {"type": "tool_call_response", "id": result["toolUseId"], "response": result_text(result)}
-    for kind in ("text", "reasoning"):
-        if kind in block:
-            return {"type": kind, "content": block[kind]}
-    return None

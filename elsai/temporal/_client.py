@@ -16,8 +16,9 @@ from elsai._threads import ForkSafeLock, in_io_thread
 from elsai.core.events import Event
 from elsai.core.frozen import validate_and_freeze
 from elsai.core.limits import merge_limits
-from elsai.core.messages import Json, freeze_prompt
+from elsai.core.messages import Json
 from elsai.core.options import freeze_metadata
+from elsai.core.prompts import freeze_prompt
 from elsai.core.result import AgentResult, result_of
 from elsai.core.verdicts import Answer
 from elsai.errors import ConfigError, ElsaiError

@@ -8,6 +8,7 @@ is no value, and stays out.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from elsai._json_schema import properties_of, subschemas, target_of
 from elsai.core.frozen import FrozenDict, FrozenList
 
 _MAX_INDIRECTIONS = 16  # a schema may refer to itself
@@ -67,8 +68,7 @@ class Defaults:
     def _properties(self, schema: object) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for part in self._parts(schema):
-            if isinstance(part.get("properties"), dict):
-                found = part["properties"] | found
+            found = properties_of(part) | found
         return found
 
     def _keyword(self, schema: object, keyword: str) -> Any:
@@ -86,27 +86,14 @@ class Defaults:
                 waiting += self._included_by(part)
 
     def _included_by(self, schema: Mapping[str, Any]) -> list[object]:
-        included = _subschemas(schema, "allOf")
-        choices = _subschemas(schema, "anyOf") + _subschemas(schema, "oneOf")
+        included = subschemas(schema, "allOf")
+        choices = subschemas(schema, "anyOf", "oneOf")
         choices = [choice for choice in choices if choice != {"type": "null"}]
         if len(choices) == 1:  # an optional value
             included += choices
-        if isinstance(schema.get("$ref"), str):
-            included.append(self._resolve(schema["$ref"]))
+        if (target := target_of(schema, self._root)) is not None:
+            included.append(target)
         return included
-
-    def _resolve(self, reference: str) -> object:
-        """Follow a reference such as `#/$defs/Order`. One that leads outside the schema gives `None`."""
-        document, *path = reference.split("/")
-        target: object = self._root if document == "#" else None
-        for step in path:
-            target = target.get(step) if isinstance(target, dict) else None
-        return target
-
-
-def _subschemas(schema: Mapping[str, Any], keyword: str) -> list[object]:
-    listed = schema.get(keyword)
-    return list(listed) if isinstance(listed, list) else []
 
 
 def _is_the_default(value: object, default: object) -> bool:

@@ -3,21 +3,21 @@
 import copy
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
-from typing import Annotated, Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from types import MethodType
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
-import msgspec
-
-from elsai._signatures import annotation_of, innermost
+from elsai._signatures import innermost
 from elsai._threads import in_new_thread
-from elsai.core.frozen import FrozenDict, freeze
+from elsai.core.frozen import FrozenDict
 from elsai.core.policy import OnCrash
 from elsai.errors import ConfigError
+from elsai.tools import _first_release
 from elsai.tools._defaults import Defaults
 from elsai.tools._docstring import read_docstring
-from elsai.tools._shape import TypeShape, to_plain
-from elsai.tools._tool import RunnableTool, ToolContext
+from elsai.tools._parameters import Parameters, Signature
+from elsai.tools._tool import BaseTool, RunnableTool, ToolContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,6 +44,8 @@ class FunctionTool(RunnableTool, Generic[P, R]):
     """A tool that can still be called as the function it was made from."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
+        is_a_classmethod = isinstance(function, classmethod)
+        function = function.__func__ if isinstance(function, classmethod) else function
         if not callable(function):
             raise ConfigError(f"A tool is a function, not {function!r:.60}.")
         inner = innermost(function)
@@ -52,10 +54,12 @@ class FunctionTool(RunnableTool, Generic[P, R]):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {name} is a generator. A tool returns one result.")
 
-        summary, notes = read_docstring(inspect.getdoc(inner) or "")
         self.function: Callable[..., Any] = function
         self._is_async = inspect.iscoroutinefunction(function)
-        self._parameters = _Parameters(function, name, notes)
+        self._receiver = _Receiver.CLASS if is_a_classmethod else _receiver_of(function)
+        self._signature = Signature(function, skips_first=self._receiver is not _Receiver.NONE)
+        summary, notes = read_docstring(_docstring_of(inner), self._signature)
+        self._parameters = Parameters(self._signature, name, notes)
         super().__init__(
             name,
             self.options.get("description") or summary,
@@ -76,11 +80,20 @@ class FunctionTool(RunnableTool, Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """Bind a method that was decorated in its class."""
-        if instance is None or "self" not in inspect.signature(self.function).parameters:
+        receiver = owner if self._receiver is _Receiver.CLASS else instance
+        if receiver is None or self._receiver is _Receiver.NONE or inspect.ismethod(self.function):
             return self
         bound = copy.copy(self)
-        bound.function = self.function.__get__(instance, owner)
+        bound.function = MethodType(self.function, receiver)
         return bound
+
+    def as_first_released(self) -> BaseTool:
+        """Give the tool that the first release made of the function, or this one if it made none."""
+        description = self.options.get("description")
+        try:
+            return _first_release.FunctionTool(self, self.function, self._signature, description)
+        except ConfigError:
+            return self
 
     def with_options(self, options: Options) -> "FunctionTool[P, R]":
         """Give a tool for the same function, with these options over its own."""
@@ -88,8 +101,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""
-        understood: FrozenDict = self._parameters.shape.normalise(arguments)
-        return understood
+        return self._parameters.normalise(arguments)
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Call the function: an async one on the event loop, and any other in a thread of its own."""
@@ -107,67 +119,50 @@ class FunctionTool(RunnableTool, Generic[P, R]):
         return await result if inspect.isawaitable(result) else result
 
 
-class _Parameters:
-    """A function's parameters: their schema for the model, and the call that a model's arguments make."""
+class _Receiver(Enum):
+    """What the first parameter of a method gets, if it was decorated in its class and is not yet bound."""
 
-    def __init__(self, function: Callable[..., Any], tool_name: str, notes: dict[str, str]) -> None:
-        parameters = _open_parameters(function)
-        self._positional_defaults = {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_ONLY}
-        self._context_names: list[str] = []
-        fields: list[Any] = []
-        defaults = {}
-        for parameter in parameters:
-            kind = annotation_of(function, parameter, {"ToolContext": ToolContext})
-            if ToolContext in (kind, *get_args(kind)):
-                self._context_names.append(parameter.name)
-                continue
-            kind = _described(kind, notes.get(parameter.name))
-            if parameter.default is parameter.empty:
-                fields.append((parameter.name, kind))
-                continue
-            fields.append((parameter.name, kind, msgspec.field(default_factory=lambda: msgspec.UNSET)))
-            with suppress(TypeError, ValueError):  # a default that is not JSON goes unmentioned
-                defaults[parameter.name] = freeze(to_plain(parameter.default))
-
-        self._names = [field[0] for field in fields]
-        arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-        self.shape = TypeShape(arguments, f"The arguments of {tool_name}")
-        self.schema = {key: value for key, value in self.shape.schema.items() if key != "title"}
-        for name, default in defaults.items():
-            self.schema["properties"][name]["default"] = default
-
-    def bind(self, arguments: FrozenDict, context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
-        """Give the positional and the named arguments to call the function with."""
-        parsed = self.shape.read(arguments)
-        named = {name: getattr(parsed, name) for name in self._names if name in arguments}
-        for name in self._context_names:
-            named[name] = context
-        positional = []
-        for name, default in self._positional_defaults.items():
-            positional.append(named.pop(name, default))
-        return positional, named
+    NONE = auto()
+    INSTANCE = auto()
+    CLASS = auto()
 
 
-def _open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """List the parameters that a call can give a value by name or by place."""
-    parameters = list(inspect.signature(function).parameters.values())
-    if parameters and parameters[0].name in ("self", "cls"):  # decorated in a class; __get__ binds it
-        del parameters[0]
-    preset = function.keywords if isinstance(function, partial) else {}
-    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in preset]
+def _receiver_of(function: Callable[..., Any]) -> _Receiver:
+    """Tell a method's `self` or `cls` from an ordinary parameter of that name."""
+    inner = innermost(function)
+    is_bound = inspect.ismethod(function) or isinstance(function, partial | staticmethod)
+    if is_bound or not inspect.isfunction(inner):
+        return _Receiver.NONE
+    first = next(iter(inspect.signature(function).parameters.values()), None)
+    if first is None:
+        return _Receiver.NONE
+    scope = inner.__qualname__.rpartition(".")[0]
+    is_in_a_class = scope != "" and not scope.endswith("<locals>")
+    is_untyped = first.annotation is first.empty
+    if first.name == "self" and (is_in_a_class or is_untyped):
+        return _Receiver.INSTANCE
+    if first.name == "cls" and is_in_a_class and (is_untyped or "type" in str(first.annotation).lower()):
+        return _Receiver.CLASS
+    return _Receiver.NONE
 
 
-def _described(kind: Any, docstring_note: str | None) -> Any:
-    """Attach a description to a type. Text in its own `Annotated` comes before the docstring's."""
-    own_notes = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
-    note = own_notes[0] if own_notes else docstring_note
-    return Annotated[kind, msgspec.Meta(description=note)] if note else kind
+def _docstring_of(inner: Any) -> str:
+    """Give a function's docstring. For a class or a callable object, add that of the method called."""
+    method_name = "__init__" if isinstance(inner, type) else "__call__"
+    method = inspect.getattr_static(inner, method_name, None)
+    of_method = method.__doc__ if inspect.isfunction(method) else None
+    return f"{inspect.getdoc(inner) or ''}\n\n{inspect.cleandoc(of_method or '')}".strip()
 
 
 def _inherited_options(function: Any) -> Options:
     """A partial of a tool, or a decorator around one, must not shed its need for approval."""
     while function is not None and not isinstance(function, FunctionTool):
-        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        else:
+            function = getattr(function, "__wrapped__", None)
     return {} if function is None else function.options
 
 

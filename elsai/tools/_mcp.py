@@ -1,28 +1,32 @@
 """An MCP server's tools."""
 
+import hashlib
 import os
 import re
 import weakref
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from elsai._threads import ForkSafeLock
-from elsai.core.frozen import FrozenDict, thaw, to_json
+from elsai.core.frozen import FrozenDict, thaw
 from elsai.core.loop.tools import OUTCOME_UNKNOWN
 from elsai.core.options import check_seconds
 from elsai.core.policy import OnCrash
 from elsai.errors import ConfigError, ElsaiError, missing_extra_error
 from elsai.tools._defaults import Defaults
-from elsai.tools._mcp_connection import Connection, Endpoint, RetiredError
+from elsai.tools._mcp_connection import Connection, RetiredError
+from elsai.tools._mcp_endpoint import Endpoint
+from elsai.tools._mcp_results import blocks_of
 from elsai.tools._shape import SchemaShape
 from elsai.tools._tool import BaseTool, RunnableTool, ToolContext, Toolset
 
 if TYPE_CHECKING:
     from mcp import types
 
-_READABLE_MEDIA = ("png", "jpeg", "gif", "webp", "pdf")
+_MAX_NAME = 64
 _NOT_IN_A_NAME = re.compile(r"^(?=[0-9-])|[^A-Za-z0-9_-]")
 
 
@@ -71,7 +75,7 @@ class MCPServer(Toolset):
         self._prefix = prefix if not prefix or prefix.endswith(("_", "-")) else f"{prefix}_"
         self._lock = ForkSafeLock()
         self._connection: Connection | None = None
-        self._tools: list[BaseTool] | None = None
+        self._known: _Known | None = None
 
     def __repr__(self) -> str:
         return f"MCPServer({self._endpoint.label!r})"
@@ -81,7 +85,7 @@ class MCPServer(Toolset):
         with self._lock:
             connection = self._connection
             self._connection = None
-            self._tools = None
+            self._known = None
         if connection is not None:
             connection.close()
 
@@ -93,28 +97,61 @@ class MCPServer(Toolset):
             return self._connection
 
     async def _connect(self) -> Sequence[BaseTool]:
-        """Give the server's tools, which are listed only once."""
-        if self._tools is not None:
-            return self._tools
-        offered = {listed.name: listed for listed in await self._usable_connection().list_tools()}
-        needing_approval = () if isinstance(self._approval, bool) else self._approval
-        if missing := {*(self._include or ()), *needing_approval} - offered.keys():
-            raise ConfigError(
-                f"{self!r} has no tool {min(missing)!r}. It has {', '.join(offered) or 'none'}."
-            )
-        self._tools = [
+        """Give the server's tools. Once they are known, a server that is down is not started for this."""
+        known = self._known
+        if known is None:
+            listing = await self._usable_connection().list_tools()
+            self._check_names({listed.name for listed in listing})
+        else:
+            connection = self._connection
+            latest = None if connection is None else await connection.latest_tools()
+            if latest is None or latest is known.listing:
+                return known.tools
+            listing = latest
+        known = self._known = _Known(listing, self._tools_of(listing))
+        return known.tools
+
+    def _check_names(self, offered: set[str]) -> None:
+        """Refuse a name in `include` or `approval` that the server lacks, which is likely a typo."""
+        if missing := {*(self._include or ()), *self._names_needing_approval()} - offered:
+            has = ", ".join(sorted(offered)) or "none"
+            raise ConfigError(f"{self!r} has no tool {min(missing)!r}. It has {has}.")
+
+    def _names_needing_approval(self) -> Collection[str]:
+        return () if isinstance(self._approval, bool) else self._approval
+
+    def _tools_of(self, listing: "list[types.Tool]") -> list[BaseTool]:
+        chosen = {each.name: each for each in listing if self._include is None or each.name in self._include}
+        names = _names_for(chosen, self._prefix)
+        return [
             _McpTool(
                 listed,
                 self._usable_connection,
-                name=_NOT_IN_A_NAME.sub("_", self._prefix + name)[:64],
+                name=names[name],
                 timeout=self._timeout,
-                approval=self._approval is True or name in needing_approval,
+                approval=self._approval is True or name in self._names_needing_approval(),
                 on_crash=self._on_crash,
             )
-            for name, listed in offered.items()
-            if self._include is None or name in self._include
+            for name, listed in chosen.items()
         ]
-        return self._tools
+
+
+class _Known(NamedTuple):
+    """A server's list of tools, and what was made of it."""
+
+    listing: "list[types.Tool]"
+    tools: list[BaseTool]
+
+
+def _names_for(on_server: Collection[str], prefix: str) -> dict[str, str]:
+    """Give each tool a name that every service takes. Those that would then be alike end in a hash."""
+    names = {name: _NOT_IN_A_NAME.sub("_", prefix + name)[:_MAX_NAME] or "_" for name in on_server}
+    uses = Counter(names.values())
+    for name, shared in names.items():
+        if uses[shared] > 1 and shared != prefix + name:
+            suffix = f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+            names[name] = shared[: _MAX_NAME - len(suffix)] + suffix
+    return names
 
 
 class _McpTool(RunnableTool):
@@ -144,24 +181,9 @@ class _McpTool(RunnableTool):
             return {"status": "error", "content": [{"text": f"{error} {OUTCOME_UNKNOWN}"}]}
         except ElsaiError as error:
             return {"status": "error", "content": [{"text": str(error)}]}
-        structured = "" if result.structured_content is None else to_json(result.structured_content)
-        content = [_block_of(part) for part in result.content] or [{"text": structured}]
-        return {"status": "error" if result.is_error else "success", "content": content}
+        return {"status": "error" if result.is_error else "success", "content": blocks_of(result)}
 
     async def _call(self, arguments: dict[str, Any]) -> "types.CallToolResult":
         while True:
             with suppress(RetiredError):
                 return await self._connect().call(self._name_on_server, arguments)
-
-
-def _block_of(part: Any) -> dict[str, Any]:
-    """Give one part of an MCP result as a content block. What no model reads is only named."""
-    inner = getattr(part, "resource", part)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return {"text": text}
-    mime_type, _, subtype = (getattr(inner, "mime_type", None) or "").partition("/")
-    data = getattr(inner, "data", None) or getattr(inner, "blob", None)
-    if data and subtype in _READABLE_MEDIA:
-        kind = "image" if mime_type == "image" else "document"
-        return {kind: {"format": subtype, "source": {"bytes": data}}}
-    return {"text": f"[{part.type} {getattr(inner, 'uri', None) or inner.mime_type}]"}

@@ -6,57 +6,27 @@ process however they end.
 
 import asyncio
 import atexit
+import logging
 import os
 import subprocess
 import sys
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
-
-from attrs import frozen
 
 from elsai._loops import LoopThread
-from elsai._text import hide_secrets
 from elsai._threads import in_io_thread
 from elsai.errors import ElsaiError
+from elsai.tools._mcp_endpoint import Endpoint
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client, types
 
 _PROBE_SECONDS = 2
-_SHORTEST_SECRET = 8  # any argument or variable may be one, and shorter ones are mostly ordinary words
+_RELISTEN_SECONDS = 30
 
-
-@frozen(repr=False)
-class Endpoint:
-    """Where a server is: a command to start, or a URL."""
-
-    command: str | None
-    args: list[str]
-    env: dict[str, str]
-    cwd: str | os.PathLike[str] | None
-    url: str | None
-    headers: dict[str, str]
-    connect_timeout: float
-
-    @property
-    def label(self) -> str:
-        """The command's name or the URL's host, which hold no secret."""
-        return os.path.basename(self.command or "") or urlsplit(self.url or "").netloc.rpartition("@")[2]
-
-    def explain(self, what: str, error: BaseException) -> str:
-        """Put an error in words, without anything in the settings that may be a secret."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
-        cause = hide_secrets(cause, self._secrets(), shortest=_SHORTEST_SECRET)
-        return f"The MCP server {self.label!r} {what}: {cause.rstrip('.')}."
-
-    def _secrets(self) -> list[str]:
-        url = urlsplit(self.url or "")
-        header_words = [word for value in self.headers.values() for word in (value, *value.split())]
-        return [self.url or "", url.query, url.password or "", *header_words, *self.env.values(), *self.args]
+logger = logging.getLogger("elsai")
 
 
 class RetiredError(Exception):
@@ -73,6 +43,9 @@ class Connection:
         self._client: Future[Client] = Future()
         self._client.set_running_or_notify_cancel()  # so that no one caller's cancel spoils it for the rest
         self._tools: list[types.Tool] = []
+        self._tools_have_changed = False  # by the server's word, since they were listed
+        self._relisting = asyncio.Lock()
+        self._refusal_status: int | None = None  # if the latest HTTP request was refused for its credentials
         self._is_retired = False  # it takes no more calls
         self._is_stopping = False  # and it does not wait for those that it has
         self._probe: asyncio.Task[None] | None = None
@@ -89,6 +62,21 @@ class Connection:
     async def list_tools(self) -> "list[types.Tool]":
         """Wait until it is connected, and give the server's tools."""
         await asyncio.wrap_future(self._client)
+        return self._tools
+
+    async def latest_tools(self) -> "list[types.Tool] | None":
+        """Give the tools, listed again if the server has said that they changed. It is the same list if not.
+
+        Give `None` unless it is connected.
+        """
+        if not (self.is_usable and self._client.done()):
+            return None
+        if self._tools_have_changed or self._relisting.locked():
+            relisting = self._list_again(self._client.result())
+            try:
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(relisting, self._thread.loop))
+            except RuntimeError:  # its loop has just closed
+                relisting.close()
         return self._tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
@@ -136,7 +124,7 @@ class Connection:
         self._is_stopping = True
         atexit.unregister(self.close)
         if not self._client.done():
-            self._client.set_exception(ElsaiError(self._endpoint.explain("could not be reached", failure)))
+            self._client.set_exception(ElsaiError(self._explain("could not be reached", failure)))
         self._thread.stop()
 
     async def _close_previous(self) -> None:
@@ -154,13 +142,64 @@ class Connection:
             async with AsyncExitStack() as stack:
                 if self._is_stopping:
                     return
-                client = await stack.enter_async_context(Client(await self._transport(stack)))
+                transport = await self._transport(stack)
+                # A result that strays from its output schema is still the result of a call that ran.
+                client = Client(transport, message_handler=self._on_message, validate_tool_results=False)
+                await stack.enter_async_context(client)
                 self._tools = await _list_all_tools(client)
                 self._cancel_scope.deadline = float("inf")
                 self._client.set_result(client)
+                await self._listen_for_changes(client)
                 await anyio.sleep_forever()
         if not self._is_stopping:
             raise TimeoutError
+
+    async def _on_message(self, message: object) -> None:
+        if getattr(message, "method", None) == "notifications/tools/list_changed":
+            self._tools_have_changed = True
+
+    async def _listen_for_changes(self, client: "Client") -> None:
+        """Since the protocol of July 2026, a server tells of changes only while it is asked to."""
+        from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+        from mcp.shared.exceptions import MCPError
+
+        offer = client.server_capabilities.tools
+        if offer is None or not offer.list_changed:
+            return
+        with suppress(ListenNotSupportedError, MCPError):
+            while True:
+                with suppress(SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self._tools_have_changed = True  # for all we know, while nobody was listening
+                        async for _ in changes:
+                            self._tools_have_changed = True
+                await asyncio.sleep(_RELISTEN_SECONDS)
+
+    async def _list_again(self, client: "Client") -> None:
+        """If the server fails to list its tools, those that it had stay."""
+        async with self._relisting:
+            if not self._tools_have_changed:
+                return
+            self._tools_have_changed = False
+            try:
+                async with asyncio.timeout(self._endpoint.connect_timeout):
+                    self._tools = await _list_all_tools(client)
+            except Exception as error:
+                logger.warning(self._explain("did not list its tools again", error))
+            except asyncio.CancelledError:
+                self._tools_have_changed = True
+                if not self._is_stopping:
+                    raise
+
+    async def _note_status(self, response: "httpx2.Response") -> None:
+        """The MCP client does not pass an HTTP status on."""
+        if response.request.method == "POST":
+            self._refusal_status = response.status_code if response.status_code in (401, 403) else None
+
+    def _explain(self, what: str, error: BaseException) -> str:
+        if self._refusal_status is not None:
+            return self._endpoint.explain_status(self._refusal_status)
+        return self._endpoint.explain(what, error)
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         """Make the HTTP or stdio transport."""
@@ -171,9 +210,9 @@ class Connection:
         endpoint = self._endpoint
         if endpoint.url is not None:
             timeout = httpx2.Timeout(None, connect=endpoint.connect_timeout)
-            http = await stack.enter_async_context(
-                httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout)
-            )
+            http = httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout)
+            http.event_hooks["response"].append(self._note_status)
+            await stack.enter_async_context(http)
             return streamable_http_client(endpoint.url, http_client=http, keep_open_on_network_error=True)
         command = sys.executable if endpoint.command == "python" else str(endpoint.command)
         cwd = None if endpoint.cwd is None else os.fspath(endpoint.cwd)
@@ -206,7 +245,7 @@ class Connection:
         if isinstance(error, ConnectionClosedError | SessionNotFoundError | OSError | ClosedResourceError):
             self._stop()
         elif isinstance(error, MCPError):
-            return ElsaiError(self._endpoint.explain("refused the call", error))
+            return ElsaiError(self._explain("refused the call", error))
         return ConnectionError(self._endpoint.explain("failed", error))
 
     async def _wait_for_probe(self) -> None:
@@ -241,7 +280,7 @@ class Connection:
 
 
 async def _list_all_tools(client: "Client") -> "list[types.Tool]":
-    page = await client.list_tools()
+    page = await client.list_tools(cache_mode="bypass")
     tools = list(page.tools)
     while page.next_cursor:
         page = await client.list_tools(cursor=page.next_cursor)

@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from elsai.core.frozen import FrozenDict, escape_surrogates, freeze, to_json, validate_and_freeze
-from elsai.core.messages import MEDIA, Json, ToolResult, ToolUse, check_block, encode_media, result_of
+from elsai.core.media import check_base64, encode_media
+from elsai.core.messages import MEDIA, Json, ToolResult, ToolUse, check_block, result_of
 from elsai.errors import ConfigError
-from elsai.tools._shape import to_json_hook, to_plain
+from elsai.tools._plain import to_json_hook, to_plain
 
 MAX_RESULT_BYTES = 16 * 2**20
 _SURELY_SMALL = MAX_RESULT_BYTES // 8  # characters; JSON spends at most six bytes on one
@@ -21,10 +22,11 @@ def to_result(use: ToolUse, value: Any) -> ToolResult:
         return result_of(use, "success", [FrozenDict(text=escape_surrogates(value))])
 
     status = "success"
-    if _looks_like_a_result(value):
+    if _reports_an_error(value):
+        status = "error"
+        blocks = _blocks_of_an_error(value)
+    elif _reports_success(value):
         blocks = _as_blocks(value.get("content"))
-        if blocks is not None:
-            status = value["status"]
     elif isinstance(value, dict) and not value.keys().isdisjoint(MEDIA):
         blocks = _as_blocks([value])
     else:
@@ -34,10 +36,27 @@ def to_result(use: ToolUse, value: Any) -> ToolResult:
     return result_of(use, status, validate_and_freeze(blocks, "The result", MAX_RESULT_BYTES))
 
 
-def _looks_like_a_result(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return _RESULT_KEYS.issuperset(value) and value.get("status") in ("success", "error")
+def _reports_an_error(value: object) -> bool:
+    """Without `content`, a dict with that status may well be data, such as a job that was looked up."""
+    return isinstance(value, dict) and "content" in value and _has_status(value, "error")
+
+
+def _reports_success(value: object) -> bool:
+    return isinstance(value, dict) and _RESULT_KEYS.issuperset(value) and _has_status(value, "success")
+
+
+def _has_status(value: dict[Any, Any], status: str) -> bool:
+    return isinstance(value.get("status"), str) and value["status"] == status
+
+
+def _blocks_of_an_error(error: dict[Any, Any]) -> list[Json] | None:
+    """Give an error's content as blocks, followed by whatever other keys it has."""
+    content = error["content"]
+    blocks = _as_blocks([{"text": content}] if isinstance(content, str) else content)
+    others = {key: value for key, value in error.items() if key not in _RESULT_KEYS}
+    if blocks is not None and others:
+        blocks.append({"text": _json_text(others)})
+    return blocks
 
 
 def _as_blocks(value: object) -> list[Json] | None:
@@ -54,6 +73,8 @@ def _as_blocks(value: object) -> list[Json] | None:
         except ConfigError:
             return None
         blocks.append(block)
+    for block in blocks:
+        check_base64(block)
     return blocks
 
 

@@ -1,74 +1,119 @@
-"""Python types as JSON Schema, and JSON as those types."""
+"""What JSON must look like: its schema for the model, and the Python value that it stands for."""
 
 import copy
-import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
+from elsai._json_schema import Schema
 from elsai.core.frozen import freeze, thaw, validate_and_freeze
 from elsai.errors import ConfigError
+from elsai.tools._annotations import Field
 from elsai.tools._patterns import bounded_matching, check_patterns, with_bounded_patterns
+from elsai.tools._plain import to_plain
 
 
-class TypeShape:
-    """A type that msgspec knows, a path, or a Pydantic model."""
+class Shape(ABC):
+    """A JSON Schema, and the reading of data that fits it."""
 
-    def __init__(self, kind: Any, what: str) -> None:
-        self._kind = kind
-        definitions: dict[str, Any] = {}
+    schema: Schema
 
-        def describe(custom: Any) -> dict[str, Any]:
-            if PurePath in custom.__mro__:
-                return {"type": "string"}
-            if not hasattr(custom, "model_json_schema"):
-                raise TypeError(f"{custom.__name__} has no JSON form")
-            schema: dict[str, Any] = custom.model_json_schema()
-            definitions.update(schema.pop("$defs", {}))
-            return schema
-
-        try:
-            schema = msgspec.json.schema(kind, schema_hook=describe)
-        except (TypeError, NameError, ValueError) as error:
-            raise ConfigError(f"{what} cannot be described in JSON Schema: {error}.") from None
-        definitions |= schema.pop("$defs", {})
-        if reference := schema.get("$ref"):  # providers want an object at the top, not a reference
-            name = reference.rpartition("/")[2]
-            is_recursive = f"'{reference}'" in repr(definitions)
-            schema = copy.deepcopy(definitions[name]) if is_recursive else definitions.pop(name)
-        self.schema: dict[str, Any] = schema | {"$defs": definitions} if definitions else schema
-        has_patterns = "'pattern'" in repr(self.schema)
-        self._type_with_patterns = msgspec.inspect.type_info(kind) if has_patterns else None
-
+    @abstractmethod
     def read(self, data: Any) -> Any:
         """Give the value that JSON data stands for, sharing nothing with it, or raise `ValueError`."""
-        if self._type_with_patterns is not None:
-            with bounded_matching():
-                check_patterns(self._type_with_patterns, data)
-        return msgspec.convert(thaw(data), self._kind, strict=False, dec_hook=_from_json)
 
     def normalise(self, data: Any) -> Any:
         """Give the data as it is understood: 5 for "5", where an `int` is due."""
         value = self.read(data)
         plain = to_plain(value)
-        if plain == data:
+        if self._is_unchanged(data, plain):
             return data
         plain = freeze(plain)
-        try:  # a validator or a secret may not survive the round trip
-            return plain if self.read(plain) == value else data
-        except ValueError:
-            return data
+        return plain if self._reads_as(plain, value) else data
+
+    def _is_unchanged(self, data: Any, plain: Any) -> bool:
+        """Python holds 1 and `True` to be equal, and a guard that asks `is True` does not."""
+        return plain == data and not (self._has_booleans and _count_booleans(plain) != _count_booleans(data))
+
+    @cached_property
+    def _has_booleans(self) -> bool:
+        return "'boolean'" in repr(self.schema)
+
+    def _reads_as(self, data: Any, value: Any) -> bool:
+        """Check a round trip, which a validator or a secret may not survive."""
+        with suppress(ValueError):
+            return bool(self.read(data) == value)
+        return False
 
 
-class SchemaShape:
+class MsgspecShape(Shape):
+    """A type that msgspec knows, in which there may be paths and Pydantic models."""
+
+    def __init__(self, kind: Any) -> None:
+        """Raise `TypeError`, `NameError` or `ValueError` for any other type."""
+        self._kind = kind
+        self.has_clashing_names = False
+        """Whether two types share a definition's name, so that the schema describes only one of them."""
+        self._definitions: Schema = {}
+        schema = msgspec.json.schema(kind, schema_hook=self._describe)
+        self._define(schema.pop("$defs", {}))
+        self.schema = with_definitions(schema, self._definitions)
+        has_patterns = "'pattern'" in repr(self.schema)
+        self._type_with_patterns = msgspec.inspect.type_info(kind) if has_patterns else None
+
+    def read(self, data: Any) -> Any:
+        """Give the value that JSON data stands for, or raise `ValueError`."""
+        if self._type_with_patterns is not None:
+            with bounded_matching():
+                check_patterns(self._type_with_patterns, data)
+        return msgspec.convert(thaw(data), self._kind, strict=False, dec_hook=_from_json)
+
+    def _describe(self, custom: Any) -> Schema:
+        if PurePath in custom.__mro__:
+            return {"type": "string"}
+        if not hasattr(custom, "model_json_schema"):
+            raise TypeError(f"{custom.__name__} has no JSON form")
+        schema: Schema = custom.model_json_schema()
+        self._define(schema.pop("$defs", {}))
+        return schema
+
+    def _define(self, definitions: Schema) -> None:
+        for name, definition in definitions.items():
+            if self._definitions.get(name, definition) != definition:
+                self.has_clashing_names = True
+            self._definitions[name] = definition
+
+
+class MsgspecArguments(MsgspecShape):
+    """An object with these fields and no others. It is read as a `msgspec.Struct`."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        unset = msgspec.field(default_factory=lambda: msgspec.UNSET)
+        members: list[Any] = [
+            (field.name, field.kind) if field.is_required else (field.name, field.kind, unset)
+            for field in fields
+        ]
+        super().__init__(msgspec.defstruct("Arguments", members, kw_only=True, forbid_unknown_fields=True))
+
+    def read(self, data: Any) -> dict[str, Any]:
+        """Give the values of the fields that the data has, or raise `ValueError`."""
+        parsed = super().read(data)
+        return {name: getattr(parsed, name) for name in parsed.__struct_fields__ if name in data}
+
+
+class SchemaShape(Shape):
     """A JSON Schema. Its references are resolved within itself, and never fetched."""
 
     def __init__(self, schema: Any, what: str) -> None:
         import jsonschema  # slow to load, and seldom needed
         from referencing import Registry
 
-        self.schema: dict[str, Any] = thaw(validate_and_freeze(schema, what))
+        self.schema = thaw(validate_and_freeze(schema, what))
         validator = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
         try:
             validator.check_schema(self.schema)
@@ -93,50 +138,19 @@ class SchemaShape:
         return thaw(data)
 
 
-class OutputShape:
-    """What a typed answer must be."""
-
-    _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
-
-    def __init__(self, output_type: Any) -> None:
-        shape = SchemaShape if isinstance(output_type, dict) else TypeShape
-        self._shape = shape(output_type, "output_type")
-        self.schema = validate_and_freeze(self._shape.schema, "The schema of output_type")
-
-    def check(self, answer: str) -> str:
-        """Give the JSON text of a valid answer, or raise `ValueError`. It may be in a code fence."""
-        text = answer.strip()
-        is_bare_json = text.startswith(("{", "[", '"'))
-        if not is_bare_json and len(fenced := self._FENCED.findall(answer)) == 1:
-            text = fenced[0].strip()
-        self.decode(text)
-        return text
-
-    def decode(self, text: str) -> Any:
-        """Give the value of an answer's JSON text, or raise `ValueError`."""
-        try:
-            return self._shape.read(freeze(msgspec.json.decode(text)))
-        except RecursionError:
-            raise ValueError("the JSON is nested too deeply") from None
+def with_definitions(schema: Schema, definitions: Schema) -> Schema:
+    """Join a schema and its definitions. Services want an object at the top, and not a reference to one."""
+    if reference := schema.get("$ref"):
+        name = reference.rpartition("/")[2]
+        is_recursive = f"'{reference}'" in repr(definitions)
+        schema = copy.deepcopy(definitions[name]) if is_recursive else definitions.pop(name)
+    return schema | {"$defs": definitions} if definitions else schema
 
 
-def to_plain(value: Any) -> Any:
-    """Give any value that has a JSON form as plain dicts, lists and scalars."""
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=to_json_hook)
-
-
-def to_json_hook(value: Any) -> Any:
-    """Give the JSON form of the types that msgspec does not know, or raise `TypeError`."""
-    if isinstance(value, PurePath):
-        return str(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return value.tolist()
-    for builtin in (str, int, float):
-        if isinstance(value, builtin):
-            return builtin(value)
-    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+def _count_booleans(value: object) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_count_booleans, value.values() if isinstance(value, dict) else value))
+    return 1 if isinstance(value, bool) else 0
 
 
 def _from_json(kind: Any, data: Any) -> Any:

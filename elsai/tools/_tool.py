@@ -85,6 +85,10 @@ class BaseTool(Tool, ABC):
         """Give its options as `decide` needs them."""
         return ToolRules(needs_approval=self.approval, on_crash=self.on_crash)
 
+    def as_first_released(self) -> "BaseTool":
+        """Give the tool as the first release described and checked it, for verifying that release's logs."""
+        return self
+
     async def aclose(self) -> None:
         """Let go of whatever the tool keeps open. Most keep nothing."""
 

@@ -92,3 +92,15 @@ def test_a_repositorys_file_is_chosen_by_its_quantisation():
     assert _local_files._choose(names, "q8") == [names[2], names[1]]
     with pytest.raises(ConfigError, match="m-F16"):
         _local_files._choose(names, "Q2")
+
+
+@pytest.mark.parametrize("wanted", ["F16", "BF16", "Q4_K", "Q6_K", "q4_k_m", "IQ4_XS", "Q4_0"])
+def test_a_quantisation_is_not_taken_for_one_whose_name_holds_it(wanted):
+    kinds = ["BF16", "F16", "IQ4_XS", "IQ4_K", "Q4_K_M", "Q4_K", "Q6_K_L", "Q6_K", "Q4_0_4_4", "Q4_0"]
+    names = [f"m-{kind}-00001-of-00001.gguf" for kind in kinds]
+    assert _local_files._choose(names, wanted) == [f"m-{wanted.upper()}-00001-of-00001.gguf"]
+
+
+def test_a_quantisation_that_is_missing_is_an_error_though_another_holds_its_name():
+    with pytest.raises(ConfigError, match="BF16"):
+        _local_files._choose(["m-BF16.gguf"], "F16")

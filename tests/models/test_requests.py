@@ -53,7 +53,6 @@ def sent(server, kind, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_awkward_history_fits_the_vendors_definition(server, kind, tools):
     body = sent(server, kind, messages=awkward_history(), tools=tools)
-    assert_accepted(kind, body)
     raw = server.requests[0].raw.decode()
     assert raw.count("UERG") == 2
     assert raw.count("UE5H") == (1 if (kind, tools) == ("bedrock", []) else 2)
@@ -91,8 +90,6 @@ def test_reasoning_goes_back_and_claudes_only_until_something_before_it_changes(
         *[kind == "responses"] * 2,
     ]
     assert all(b"call_1" in request.raw for request in server.requests[1:])
-    for request in server.requests[kind == "chat" and 3 :]:  # reasoning_details is OpenRouter's own
-        assert_accepted(kind, request.json)
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
@@ -100,7 +97,7 @@ def test_a_conversation_goes_on_with_another_provider(server, first, second):
     server.will(thinks_and_adds(first), says(first, "Three."))
     agent = Agent(model_at(server, first), tools=[add])
     agent("Add.")
-    assert_accepted(second, sent(server, second, messages=agent.messages))
+    sent(server, second, messages=agent.messages)
     assert [word in server.requests[-1].raw for word in (b"SIGNED", b"Hmm.", b"Three.")] == [
         False,
         False,
@@ -144,7 +141,8 @@ def test_a_provider_that_insists_on_its_reasoning_gets_it_back(server, provider,
     Agent(model_at(server, provider=provider), tools=[add])("Add.")
     assert own in server.requests[1].raw
     sent(server, "chat", messages=awkward_history(), model={"provider": provider})
-    assert foreign in server.requests[2].raw
+    assert foreign in server.requests[-1].raw
+    server.refusals.clear()  # DeepSeek's, of that history's images
 
 
 @pytest.mark.parametrize("use_id", ["functions.add:0", "tool_add_" + "x" * 60])
@@ -165,7 +163,6 @@ def test_plain_reasoning_and_a_calls_namespace_go_back_to_the_responses_api(serv
     call = {"type": "function_call", "id": "fc", "call_id": "a", "name": "add", "arguments": "{}"}
     server.will(responses_stream(thought, call | {"namespace": "sums"}), says("responses", "Fine."))
     Agent(model_at(server, "responses"), tools=[add])("Add.")
-    assert_accepted("responses", server.requests[1].json)
     assert server.requests[1].json["input"][1:3] == [thought, call | {"namespace": "sums"}]
 
 
@@ -176,7 +173,6 @@ def test_anthropics_container_goes_back_for_the_rest_of_its_turn(server):
     agent = Agent(model_at(server, "anthropic"), tools=[add])
     agent("Add."), agent("Thanks.")
     assert [request.json.get("container") for request in server.requests] == [None, "box", "box", None]
-    assert_accepted("anthropic", server.requests[1].json)
 
 
 def test_bedrocks_cache_point_does_not_follow_a_text_document(server):
@@ -201,7 +197,7 @@ def test_params_are_added_and_none_removes_a_field(server):
 @pytest.mark.parametrize(("kind", "mark"), [("anthropic", b"cache_control"), ("bedrock", b"cachePoint")])
 @pytest.mark.parametrize("cache", [True, False])
 def test_caching_marks_the_system_prompt_and_the_end(server, kind, mark, cache):
-    assert_accepted(kind, sent(server, kind, model={"cache": cache}))
+    sent(server, kind, model={"cache": cache})
     assert server.requests[0].raw.count(mark) == 2 * cache
 
 
@@ -245,7 +241,6 @@ def test_a_paused_turn_goes_on_with_its_server_blocks_in_order(server):
     assert str(agent("Search.")) == "Found."
     agent("Thanks.")
     body = server.requests[2].json
-    assert_accepted("anthropic", body)
     assert [block["type"] for block in body["messages"][1]["content"]] == [
         "text",
         SEARCH["type"],
@@ -274,7 +269,6 @@ def test_anthropic_names_a_document_it_cannot_read(server):
 
 def shape(request):
     body = request.json
-    assert_accepted("responses", body)
     return body.get("previous_response_id"), [item.get("role", item["type"]) for item in body["input"]]
 
 

@@ -63,4 +63,6 @@ def fault(value, kind, path):
         return next(
             filter(None, (fault(item, arguments[0], f"{path}.{n}") for n, item in enumerate(value))), None
         )
+    if kind is float:  # JSON has one kind of number
+        kind = int | float
     return None if isinstance(value, origin or kind) else f"{path} is {value!r:.60}, not {kind}"

@@ -18,6 +18,13 @@ MODELS = {
     "bedrock": BedrockModel,
 }
 KINDS = tuple(MODELS)
+CHAT_PROVIDERS = ("openai", "azure", "ollama", "openrouter", "groq", "deepseek", "mistral", "gemini")
+SERVICES = {
+    **{provider: ("chat", {"provider": provider}) for provider in CHAT_PROVIDERS},
+    **{kind: (kind, {}) for kind in ("anthropic", "responses", "bedrock")},
+    "nova": ("bedrock", {"model_id": "amazon.nova-pro"}),
+    "llama": ("bedrock", {"model_id": "meta.llama"}),
+}
 
 
 def model_at(server, kind="chat", **options):
@@ -25,6 +32,8 @@ def model_at(server, kind="chat", **options):
     if kind == "bedrock":
         defaults |= {"model_id": "claude-test", "region": "us-east-1"}
     options = defaults | options
+    if hasattr(server, "service"):
+        server.service.provider = options.get("provider", "openai")
     return MODELS[kind](options.pop("model_id"), **options)
 
 

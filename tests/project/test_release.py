@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.replay import read_log, verify
+from elsai.testing import ScriptedModel
 from tests.release_program import approve_all, manager
+from tests.signatures import SIGNATURES, Filter
 from tests.support import ROOT, assert_is_its_log, of_type, unavailable, wait_until
 from tests.worker import clerk, ledger
 
@@ -100,6 +103,50 @@ def assert_all_verify(place):
         agent = manager(place, "s") if info.session_id == "s" else clerk(place, info.session_id)
         assert verify(agent.log, agent).divergence is None
         assert_is_its_log(agent)
+
+
+RECORD_SIGNATURES = """
+from elsai import Agent, tool
+from elsai.errors import ConfigError
+from elsai.testing import ScriptedModel, tool_call
+from tests.signatures import SIGNATURES, Filter
+
+for name, signature in SIGNATURES.items():
+    wrong = tool_call(name, **signature.arguments, unheard_of=1)
+    script = ScriptedModel([wrong, tool_call(name, **signature.arguments), "Done."])
+    try:
+        Agent(script, tools=[signature.function], store="log.db", session_id=name)("Go.")
+    except ConfigError:
+        pass
+Agent(ScriptedModel(["[]", '{"field": "a"}']), output_type=Filter, store="log.db", session_id="typed")("Go.")
+paused = ScriptedModel([tool_call("f", path="a")])
+tools = [tool(SIGNATURES["field_defaults"].function, name="f", approval=True)]
+Agent(paused, tools=tools, output_type=Filter, store="log.db", session_id="paused")("Go.")
+too_many = ScriptedModel([tool_call("bounds", seats=500, share=0.5), "Done."])
+Agent(too_many, tools=[SIGNATURES["bounds"].function], store="log.db", session_id="too many")("Go.")
+"""
+
+
+def test_logs_of_real_signatures_verify_unless_they_recorded_a_wrong_result(installed_release, folder):
+    environment = os.environ | {"PYTHONPATH": f"{installed_release}{os.pathsep}{ROOT}"}
+    subprocess.run([sys.executable, "-c", RECORD_SIGNATURES], env=environment, check=True)
+    logs = {info.session_id: read_log("log.db", info.session_id) for info in clerk("log.db").store.logs()}
+    outcomes = {
+        name: verify(logs[name], Agent(tools=[SIGNATURES[name].function]))
+        for name in SIGNATURES.keys() & logs
+    }
+    outcomes["typed"] = verify(logs["typed"], Agent(output_type=Filter))
+    outcomes["too many"] = verify(logs["too many"], Agent(tools=[SIGNATURES["bounds"].function]))
+    diverged = {name for name, outcome in outcomes.items() if not outcome.ok}
+    assert diverged == {"too many", "bounds", "aliases", "implicit_optionals", "implicit_optional_field"}
+    assert all("The first release would have done as the log did" in str(outcomes[name]) for name in diverged)
+    assert not outcomes["choices"].notes and "fuller schema" in str(outcomes["field_defaults"])
+
+    tools = [tool(SIGNATURES["field_defaults"].function, name="f", approval=True)]
+    model = ScriptedModel(['{"field": "a", "limit": 7}', '{"field": "a"}'])
+    agent = Agent(model, tools=tools, output_type=Filter, store="log.db", session_id="paused")
+    assert approve_all(agent).output == {"field": "a"}
+    assert verify(agent.log, agent)
 
 
 def test_the_release_is_what_runs(installed_release, folder):

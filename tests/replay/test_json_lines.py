@@ -58,3 +58,13 @@ def test_import_takes_the_sound_logs_and_names_the_torn_one(folder):
     assert done.stdout.split() == ["sound"]
     assert "line 6" in done.stderr
     assert list(read_log("log.db", "sound")) == sound
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_an_export_saved_by_powershell_is_refused_with_the_cause_and_the_cure(tmp_path, encoding):
+    path = tmp_path / "events.jsonl"
+    scripted("Hi.", subscribers=[JsonLinesSubscriber(path)])[0]("Go.")
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    with pytest.raises(LogFormatError, match=r"UTF-16.*--output"):
+        read_log(path)
+    assert "UTF-16" in elsai("show", path, code=2).stderr

@@ -1,6 +1,10 @@
 """OpenTelemetry spans and metrics, live and from a replay."""
 
+import asyncio
+import json
+
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -9,11 +13,12 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from elsai import tool
 from elsai.errors import ModelThrottledError
+from elsai.hooks import BeforeModelCallEvent, Configure
 from elsai.replay import replay
 from elsai.subscribers import OpenTelemetrySubscriber
 from elsai.testing import tool_call
 from tests.simulation import simulate
-from tests.support import ADD, add, scripted
+from tests.support import ADD, add, reply, scripted
 
 SCRIPT = [ModelThrottledError("private"), [ADD, tool_call("add", a="private")], "private"]
 
@@ -91,3 +96,60 @@ def test_every_simulated_call_gets_a_span(caplog):
         for record in caplog.records
         if "Subscriber" in record.message or "opentelemetry" in record.name
     ]
+
+
+def inputs_of(spans):
+    names = ("gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.tool.definitions")
+    chats = [span for span in spans() if span.name.startswith("chat")]
+    return [[json.loads(span.attributes[name]) for name in names] for span in chats]
+
+
+def test_a_chat_span_has_all_that_the_model_was_sent_live_after_a_restart_and_in_a_replay(tmp_path):
+    def be_kind(event: BeforeModelCallEvent):
+        return Configure(system_prompt="Be kind.")
+
+    stored = {"store": tmp_path / "db", "session_id": "s", "hooks": [be_kind]}
+    scripted("Hello.", **stored)[0]("Hi.")
+    subscriber, spans, _ = telemetry(content=True)
+    agent, _ = scripted(ADD, "Three.", subscribers=[subscriber], **stored)
+    agent("Add.")
+    instructions, messages, tools = inputs_of(spans)[-1]
+    assert instructions == [{"type": "text", "content": "Be kind."}]
+    assert [message["role"] for message in messages] == ["user", "assistant", "user", "assistant", "tool"]
+    assert messages[-1]["parts"][0]["response"] == "3"
+    assert [each["name"] for each in tools] == ["add"]
+
+    later, replayed, _ = telemetry(content=True)
+    replay(agent.log, subscribers=[later])
+    assert inputs_of(replayed)[1:] == inputs_of(spans)
+
+
+def test_each_tools_own_spans_are_under_its_call():
+    subscriber, _, _ = telemetry()
+    current = {}
+
+    def in_a_thread():
+        current["in_a_thread"] = trace.get_current_span()
+
+    async def on_the_loop():
+        await asyncio.sleep(0)
+        current["on_the_loop"] = trace.get_current_span()
+
+    calls = [tool_call("in_a_thread"), tool_call("on_the_loop")]
+    scripted(calls, ".", tools=[in_a_thread, on_the_loop], subscribers=[subscriber])[0]("Go.")
+    assert {name: span.name for name, span in current.items()} == {
+        "in_a_thread": "execute_tool in_a_thread",
+        "on_the_loop": "execute_tool on_the_loop",
+    }
+    assert not trace.get_current_span().is_recording()
+
+
+def test_buckets_and_cache_attributes_are_those_of_the_conventions():
+    subscriber, spans, reader = telemetry()
+    scripted(reply("Hi.", usage={"inputTokens": 9, "cacheWriteInputTokens": 4}), subscribers=[subscriber])[0](
+        "Go."
+    )
+    assert spans()[0].attributes["gen_ai.usage.cache_write.input_tokens"] == 4
+    seconds, tokens = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    assert seconds.data.data_points[0].explicit_bounds[::13] == (0.01, 81.92)
+    assert tokens.data.data_points[0].explicit_bounds[::13] == (1, 67108864)

@@ -52,7 +52,7 @@ def test_the_schema_comes_from_annotations_and_the_docstring():
     assert spec.input_schema["properties"] == {
         "city": {"type": "string", "description": "Where to go."},
         "seats": {"type": "integer", "description": "How many."},
-        "kind": {"enum": ["a", "b"], "default": "a"},
+        "kind": {"type": "string", "enum": ["a", "b"], "default": "a"},
     }
 
 

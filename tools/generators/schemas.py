@@ -16,6 +16,7 @@ from elsai.core.header import HEADER
 from elsai.core.machine import TABLE
 from elsai.core.verdicts import Verdict
 from elsai.spec._shape import AgentFile
+from elsai.spec._variables import VARIABLE
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 PAYLOADS = {
@@ -53,6 +54,8 @@ class Walker:
         origin, arguments = get_origin(kind), get_args(kind)
         if kind is Any:
             return {}
+        if self.closed and kind in (int, float, bool):  # in an agent file, a variable may stand for one
+            return {"type": [SCALARS[kind], "string"], "pattern": f"^{VARIABLE}$"}
         if kind in SCALARS:
             return {"type": SCALARS[kind]}
         if origin in (Union, UnionType):

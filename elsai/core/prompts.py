@@ -1,0 +1,77 @@
+"""Prompts and histories as users give them, made fit for the log."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from elsai.core.frozen import validate_and_freeze
+from elsai.core.media import check_base64, encode_media
+from elsai.core.messages import MESSAGE_LEVELS, Json, LoggedMessage, Message, check_history
+from elsai.core.strands import from_strands
+from elsai.errors import ConfigError
+
+_KINDS = frozenset({"text", "image", "document", "toolUse", "toolResult", "reasoning", "provider"})
+
+
+def freeze_history(messages: object, what: str, *, continues: bool = False) -> tuple[LoggedMessage, ...]:
+    """Check a user's messages, and give them as the log keeps them. Errors call them `what`."""
+    if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
+        raise ConfigError(f"{what} must be a list of messages, not {type(messages).__name__}.")
+    expanded = [_expand_shorthand(from_strands(message)) for message in messages]
+    history = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS)
+    check_history(history, continues=continues)
+    for index, message in enumerate(history):
+        if not message["content"]:
+            raise ConfigError(f"Message {index} has no content.")
+        for block in message["content"]:
+            _check_new_block(block, index)
+    return tuple(history)
+
+
+def _check_new_block(block: Json, message_index: int) -> None:
+    if _KINDS.isdisjoint(block):
+        raise ConfigError(
+            f"Message {message_index} has a block with the keys {list(block)}. "
+            "Use 'text', 'image', 'document', 'toolUse' or 'toolResult'."
+        )
+    try:
+        check_base64(block)
+    except ConfigError as error:
+        raise ConfigError(f"Message {message_index}: {error}") from None
+
+
+def _expand_shorthand(message: Any) -> Any:
+    """Turn content that is bare text into a block, and raw bytes into base64."""
+    if type(message) is not dict:
+        return message
+    content = message.get("content")
+    if isinstance(content, str):
+        return {**message, "content": [{"text": content}]}
+    if isinstance(content, list):
+        blocks = [block if _has_key(block, "text") else encode_media(block) for block in content]
+        return {**message, "content": blocks}
+    return message
+
+
+def _has_key(value: object, key: str) -> bool:
+    return isinstance(value, dict) and key in value
+
+
+def freeze_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
+    """Give an invocation's input, which is text, content blocks or messages, as logged messages."""
+    if isinstance(prompt, str):
+        prompt = [{"text": prompt}]
+    if not isinstance(prompt, list | tuple):
+        raise ConfigError(
+            "The prompt must be text, a list of content blocks or a list of messages, "
+            f"not {type(prompt).__name__}. To go on from the history, pass []."
+        )
+    if prompt and not _has_key(prompt[0], "role"):
+        prompt = [{"role": "user", "content": list(prompt)}]
+    messages = freeze_history(prompt, "The prompt", continues=True)
+    if messages and _is_blank(messages[-1]):
+        raise ConfigError("The prompt is blank. To go on from the history, pass [].")
+    return messages
+
+
+def _is_blank(message: Message) -> bool:
+    return all("text" in block and not block["text"].strip() for block in message["content"])

@@ -1,0 +1,35 @@
+"""How long a reply to allow Claude, when the user has not said.
+
+Thinking counts against the cap, so one that is too low can leave no answer. One that is too high is refused,
+and on Bedrock the whole cap is held against the account's quota while a call runs.
+"""
+
+import re
+
+from elsai.core.messages import Json
+
+_WHILE_THINKING = 64_000
+_ALWAYS_THINKS = r"claude-(fable|mythos)"
+_VERSION = r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)"
+# The most that older models can write. The first pattern that matches counts.
+_LIMITS = (
+    (r"claude-(instant|v\d|2|3-[a-z]|3-5-sonnet-20240620)", 4096),
+    (r"claude-3[-.]5", 8192),
+    (r"claude-(opus-4([-.][01])?|4-opus)(?![-.]\d(?!\d))(?!\d)", 32_000),
+    (r"claude-(3[-.]7|4-|[a-z]+-4(?![-.][6-9](?!\d)))", 64_000),
+)
+
+
+def default_max_tokens(model_id: str, fields: Json, usual: int) -> int:
+    """Give the cap for a model. `fields` may have `thinking`, and `usual` is the room for an answer alone."""
+    name = model_id.lower()
+    thinking = fields.get("thinking") or {}
+    is_adaptive = thinking.get("type") == "adaptive" if thinking else _thinks_by_default(name)
+    wanted: int = _WHILE_THINKING if is_adaptive else usual + thinking.get("budget_tokens", 0)
+    limit = next((most for pattern, most in _LIMITS if re.search(pattern, name)), wanted)
+    return min(wanted, limit)
+
+
+def _thinks_by_default(name: str) -> bool:
+    version = re.search(_VERSION, name)
+    return re.search(_ALWAYS_THINKS, name) is not None or (version is not None and int(version[1]) >= 5)

@@ -1,0 +1,61 @@
+"""Where an MCP server is, and how errors speak of it without giving away a secret."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from attrs import frozen
+
+from elsai._text import hide_secrets
+
+_SHORTEST_SECRET = 8  # any argument or variable may be one, and shorter ones are mostly ordinary words
+_LAUNCHER = r"(python[\d.]*|node|deno|bun|bunx|npx|uv|uvx|pipx)(\.exe|\.cmd)?"
+_BEFORE_THE_PROGRAM = ("run", "tool", "-m", "-u", "-y", "--yes", "-q", "--quiet")
+_PROGRAM = r"[\w@.~/\\][\w@.~/\\ -]*|[A-Za-z]:[\w.~/\\ -]*"
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts")
+
+
+@frozen(repr=False)
+class Endpoint:
+    """Where a server is: a command to start, or a URL."""
+
+    command: str | None
+    args: list[str]
+    env: dict[str, str]
+    cwd: str | os.PathLike[str] | None
+    url: str | None
+    headers: dict[str, str]
+    connect_timeout: float
+
+    @property
+    def label(self) -> str:
+        """The URL's host, or the command's name and the script or package that it runs."""
+        if self.url:
+            return urlsplit(self.url).netloc.rpartition("@")[2]
+        name = os.path.basename(self.command or "")
+        program = self._program() if re.fullmatch(_LAUNCHER, name) else None
+        return name if program is None else f"{name} {program}"
+
+    def _program(self) -> str | None:
+        """After an option that is not known, an argument may be that option's secret value."""
+        first = next((arg for arg in self.args if arg not in _BEFORE_THE_PROGRAM), "")
+        scripts = [arg for arg in self.args if arg.endswith(_SCRIPT_SUFFIXES)]
+        return next((arg for arg in (first, *scripts) if re.fullmatch(_PROGRAM, arg)), None)
+
+    def explain(self, what: str, error: BaseException) -> str:
+        """Put an error in words, without anything in the settings that may be a secret."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
+        cause = hide_secrets(cause, self._secrets(), shortest=_SHORTEST_SECRET)
+        return f"The MCP server {self.label!r} {what}: {cause.rstrip('.')}."
+
+    def explain_status(self, status: int) -> str:
+        """Say what an HTTP 401 or 403 means."""
+        fault = "a missing, wrong or expired token" if status == 401 else "a token that lacks a permission"
+        return f"The MCP server {self.label!r} refused access (HTTP {status}). Check its headers for {fault}."
+
+    def _secrets(self) -> list[str]:
+        url = urlsplit(self.url or "")
+        header_words = [word for value in self.headers.values() for word in (value, *value.split())]
+        return [self.url or "", url.query, url.password or "", *header_words, *self.env.values(), *self.args]

@@ -1,0 +1,60 @@
+"""Typed answers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from elsai._json_schema import meaning_of
+from elsai.core.frozen import freeze, validate_and_freeze
+from elsai.errors import ConfigError
+from elsai.tools import _first_release
+from elsai.tools._answer import json_in
+from elsai.tools._nulls import allowing_null_defaults
+from elsai.tools._shape import SchemaShape, Shape
+from elsai.tools._types import shape_of_type
+
+
+class OutputShape:
+    """What a typed answer must be. `find_json` takes the JSON text out of a reply."""
+
+    def __init__(self, output_type: Any, shape: Shape, find_json: Callable[[str], str]) -> None:
+        self.schema = validate_and_freeze(shape.schema, "The schema of output_type")
+        self._output_type = output_type
+        self._shape = shape
+        self._find_json = find_json
+
+    @classmethod
+    def of(cls, output_type: Any) -> "OutputShape":
+        """Make the shape of a type or a JSON Schema, or raise `ConfigError`."""
+        if isinstance(output_type, dict):
+            return cls(output_type, SchemaShape(output_type, "output_type"), json_in)
+        return cls(output_type, allowing_null_defaults(shape_of_type(output_type, "output_type")), json_in)
+
+    def as_first_released(self) -> "OutputShape":
+        """Give what the first release made of the same type, or this very shape if it refused the type."""
+        try:
+            is_a_schema = isinstance(self._output_type, dict)
+            shape = self._shape if is_a_schema else _first_release.shape_of_type(self._output_type)
+        except ConfigError:
+            return self
+        return OutputShape(self._output_type, shape, _first_release.json_in)
+
+    def was_logged_as(self, schema: Any) -> bool:
+        """Whether a logged schema is this type's, as any release would have written it."""
+        if schema == self.schema:
+            return True
+        return meaning_of(schema) in (meaning_of(self.schema), meaning_of(self.as_first_released().schema))
+
+    def check(self, answer: str) -> str:
+        """Give the JSON text of a valid answer, or raise `ValueError`."""
+        text = self._find_json(answer)
+        self.decode(text)
+        return text
+
+    def decode(self, text: str) -> Any:
+        """Give the value of an answer's JSON text, or raise `ValueError`."""
+        try:
+            return self._shape.read(freeze(msgspec.json.decode(text)))
+        except RecursionError:
+            raise ValueError("the JSON is nested too deeply") from None

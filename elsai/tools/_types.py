@@ -1,0 +1,58 @@
+"""Choosing the library that judges a type.
+
+msgspec does, since it loads fast. Pydantic takes over where a type uses it, and for the types that only it
+can read, such as a union of two dataclasses.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from elsai.errors import ConfigError
+from elsai.tools._annotations import Field, has_pydantic_rules, is_pydantic_field
+from elsai.tools._shape import MsgspecArguments, MsgspecShape, Shape
+
+_NO_JSON_FORM = (TypeError, NameError, ValueError)
+
+
+def shape_of_type(kind: Any, what: str) -> Shape:
+    """Give the shape of a type, or raise a `ConfigError` that calls it `what`."""
+    with describing(what):
+        shape = None if has_pydantic_rules(kind) else _try_msgspec(lambda: MsgspecShape(kind))
+        if shape is None:
+            from elsai.tools._pydantic import PydanticShape
+
+            return PydanticShape(kind)
+        return shape
+
+
+def shape_of_fields(fields: Sequence[Field], what: str) -> Shape:
+    """Give the shape of an object with these fields, which is read as a dict of their values."""
+    with describing(what):
+        shape = None if uses_pydantic(fields) else _try_msgspec(lambda: MsgspecArguments(fields))
+        if shape is None:
+            from elsai.tools._pydantic import PydanticArguments
+
+            return PydanticArguments(fields)
+        return shape
+
+
+def uses_pydantic(fields: Sequence[Field]) -> bool:
+    """Whether any of these fields has a rule that only Pydantic understands."""
+    return any(is_pydantic_field(field.default) or has_pydantic_rules(field.kind) for field in fields)
+
+
+def _try_msgspec(make: Callable[[], MsgspecShape]) -> MsgspecShape | None:
+    with suppress(*_NO_JSON_FORM):
+        shape = make()
+        return None if shape.has_clashing_names else shape
+    return None
+
+
+@contextmanager
+def describing(what: str) -> Iterator[None]:
+    """Turn a library's refusal of a type into a `ConfigError`."""
+    try:
+        yield
+    except _NO_JSON_FORM as error:
+        raise ConfigError(f"{what} cannot be described in JSON Schema: {error}.") from None

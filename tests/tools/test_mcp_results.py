@@ -1,0 +1,42 @@
+"""What the model gets of an MCP call's result."""
+
+import base64
+
+import pytest
+from mcp.types import CallToolResult
+
+from elsai.tools._mcp_results import blocks_of
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def blob(data, uri="file:///a", **fields):
+    return {"type": "resource", "resource": {"uri": uri, "blob": base64.b64encode(data).decode(), **fields}}
+
+
+@pytest.mark.parametrize(
+    ("content", "data", "texts"),
+    [
+        ([text("Found 1 order.")], {"id": 7}, ["Found 1 order.", '{"id":7}']),
+        ([], {"id": 7}, ['{"id":7}']),
+        ([text("Found."), text('{\n "id": 7\n}')], {"id": 7}, ["Found.", '{\n "id": 7\n}']),
+        ([text("Hi.")], {"result": "Hi."}, ["Hi."]),
+        ([text("1"), text("a")], {"result": [1, "a"]}, ["1", "a"]),
+        ([text("1")], {"result": [1, 2]}, ["1", '{"result":[1,2]}']),
+        ([], {"result": []}, ['{"result":[]}']),
+        ([blob("Zoë,1".encode(), mimeType="text/csv; charset=utf-8")], None, ["Zoë,1"]),
+        ([blob(b"{}", mimeType="application/ld+json"), blob(b"# Hi", "file:///a.md")], None, ["{}", "# Hi"]),
+        ([blob(b"PK\0\1", mimeType="application/zip")], None, ["[resource file:///a]"]),
+        ([{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}], None, ["[audio audio/wav]"]),
+        (
+            [{"type": "resource_link", "uri": "file:///a", "name": "a", "description": "The plan."}],
+            None,
+            ['{"name":"a","uri":"file:///a","description":"The plan.","type":"resource_link"}'],
+        ),
+    ],
+)
+def test_the_model_gets_the_data_once(content, data, texts):
+    result = CallToolResult.model_validate({"content": content, "structuredContent": data})
+    assert [block["text"] for block in blocks_of(result)] == texts
