@@ -34,8 +34,8 @@ _READ_OTHERWISE = (
 )
 _CORRECTED = (
     "The first release would have done as the log did. It passed over Pydantic's defaults, bounds and "
-    "validators, refused null for a default of None, and could take a draft for a typed answer or miss a "
-    "fenced one. That is corrected, so record the log again."
+    "validators, refused null for a default of None, lost an argument named cls, and could take a draft for "
+    "a typed answer or miss a fenced one. That is corrected, so record the log again."
 )
 _RESULT_CORRECTED = (
     "The first release took some error results for successes, and dropped an MCP result's structured "
