@@ -41,6 +41,18 @@ def _map_subschemas(schema: Schema, change: Callable[[Any], Any]) -> Schema:
     return mapped
 
 
+def holds(schema: Any, test: Callable[[Schema], bool]) -> bool:
+    """Whether a schema, or any within it, passes a test."""
+    outcomes = set()
+
+    def note(part: Schema) -> Schema:
+        outcomes.add(test(part))
+        return part
+
+    rewrite(schema, note)
+    return True in outcomes
+
+
 def subschemas(schema: Mapping[str, Any], *keywords: str) -> list[Any]:
     """List what a schema has under keywords such as `anyOf`."""
     return [part for keyword in keywords if isinstance(schema.get(keyword), list) for part in schema[keyword]]
@@ -150,12 +162,23 @@ def inline_references(schema: Schema) -> Schema:
     return inlined
 
 
+def is_recursive(schema: Schema) -> bool:
+    """Whether `inline_references` would lose part of a schema, or could not write it out."""
+    inliner = _Inliner(schema)
+    try:
+        inliner.inline(schema, (schema,))
+    except (_TooLargeError, RecursionError):
+        return True
+    return inliner.has_met_a_cycle
+
+
 class _Inliner:
     """Writes out the references of one schema, and counts how much that has come to."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._inlined = 0
+        self.has_met_a_cycle = False
 
     def inline(self, schema: Any, enclosing: tuple[Schema, ...]) -> Any:
         """`enclosing` are the root, and the definitions that are being written out around this place."""
@@ -172,6 +195,7 @@ class _Inliner:
             return own
         del own["$ref"]
         if any(target is outer for outer in enclosing):
+            self.has_met_a_cycle = True
             name = target.get("title") or schema["$ref"].rpartition("/")[2]
             return {"type": target.get("type", "object"), "description": f"Another {name}."} | own
         definition = self.inline(target, (*enclosing, target))

@@ -7,10 +7,22 @@ import dataclasses
 import datetime as dt
 import decimal
 import enum
+import math
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, Optional, TypedDict
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    NotRequired,
+    Optional,
+    TypedDict,
+    TypeVar,
+)
 
 import annotated_types
 import attrs
@@ -123,6 +135,29 @@ class Checkout:
 class Span(NamedTuple):
     start: int
     end: int
+
+
+class Plane(msgspec.Struct):
+    x: int
+    y: int
+
+
+Item = TypeVar("Item")
+
+
+class Box(TypedDict, Generic[Item]):
+    item: Item
+    count: Annotated[int, Field(le=6)]
+
+
+class Tree(TypedDict):
+    size: Annotated[int, Field(le=6)]
+    below: list["Tree"]
+
+
+class Chunk(NamedTuple):
+    data: bytes
+    count: Annotated[int, Field(le=6)]
 
 
 Quantity = NewType("Quantity", Annotated[int, Field(ge=1)])
@@ -324,6 +359,52 @@ def both_libraries(
     at: Point, data: bytes, n: Annotated[int, msgspec.Meta(ge=1)], page: Page, k: int = Field(3)
 ):
     return at, data, n, page, k
+
+
+@case({"box": {"item": 1, "count": 6}}, {"item": 1, "count": 6}, {"box": {"item": 1, "count": 7}})
+def generic_record(box: Box[int]):
+    return box
+
+
+@case({"root": {"size": 1, "below": [{"size": 6, "below": []}]}}, 1, {"root": {"size": 7, "below": []}})
+def recursive_typed_dict(root: Tree):
+    return root["size"]
+
+
+@case({"chunk": ["aGk=", 6]}, Chunk(b"hi", 6), {"chunk": ["aGk=", 7]})
+def named_tuple_with_bounds(chunk: Chunk):
+    return chunk
+
+
+@case({"at": {"x": 1, "y": 2}}, Plane(1, 2))
+def union_of_structs(at: Point | Plane):
+    return at
+
+
+@case({"amount": 9}, (9, 10, math.inf), {"amt": 900}, {"hidden": "a"}, {"most": "NaN"})
+def hidden_and_second_names(
+    amount: int = Field(5, validation_alias=pydantic.AliasChoices("amount", "amt")),
+    hidden: pydantic.json_schema.SkipJsonSchema[str | None] = None,
+    limit: Annotated[int, Field(default=5)] = 10,
+    most: float = Field(math.inf, gt=0),
+):
+    return amount, limit, most
+
+
+@case({"data": "aGk="}, b"hi")
+def encoded(data: pydantic.Base64Bytes):
+    return data
+
+
+@case({"data": "aGk=", "day": "2026-01-02"}, (b"hi", dt.date(2026, 1, 2), 1))
+@pydantic.validate_call(config={"strict": True})
+def strict_call(data: bytes, day: dt.date, n: int = Field(1)):
+    return data, day, n
+
+
+@case({"to": {"number": "4", "bank": "N"}, "n": "2"}, (Card("4"), 2))
+def only_described(to: Card, n: Annotated[Literal[1, 2], Field(description="One or two.")]):
+    return to, n
 
 
 @case({"query": "a"}, ("a", 5))

@@ -4,6 +4,7 @@ Whatever enters a log passes through `freeze`, so it cannot change afterwards an
 store exactly as it went in. Copies and pickles are ordinary dicts and lists.
 """
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -188,6 +189,11 @@ def validate_and_freeze(value: Any, what: str, max_bytes: int = MAX_BYTES, *, ex
 def json_size(value: object) -> int:
     """Count the bytes that a value takes as JSON."""
     return len(msgspec.json.encode(value))
+
+
+def fingerprint(value: object) -> str:
+    """Give a short name that equal JSON values share, and that others all but never do."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
 def to_json(value: object) -> str:

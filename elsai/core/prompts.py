@@ -17,22 +17,30 @@ def freeze_history(messages: object, what: str, *, continues: bool = False) -> t
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
         raise ConfigError(f"{what} must be a list of messages, not {type(messages).__name__}.")
     expanded = [_expand_shorthand(from_strands(message)) for message in messages]
+    for index, message in enumerate(expanded):
+        _check_kinds(message, index)
     history = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS)
     check_history(history, continues=continues)
     for index, message in enumerate(history):
         if not message["content"]:
             raise ConfigError(f"Message {index} has no content.")
         for block in message["content"]:
-            _check_new_block(block, index)
+            _check_bytes(block, index)
     return tuple(history)
 
 
-def _check_new_block(block: Json, message_index: int) -> None:
-    if _KINDS.isdisjoint(block):
-        raise ConfigError(
-            f"Message {message_index} has a block with the keys {list(block)}. "
-            "Use 'text', 'image', 'document', 'toolUse' or 'toolResult'."
-        )
+def _check_kinds(message: Any, index: int) -> None:
+    """Refuse a block such as a video by its name, before its bytes are refused for not being JSON."""
+    content = message.get("content") if isinstance(message, dict) else None
+    for block in content if isinstance(content, list | tuple) else ():
+        if isinstance(block, dict) and _KINDS.isdisjoint(block):
+            raise ConfigError(
+                f"Message {index} has a block with the keys {list(block)}. "
+                "Use 'text', 'image', 'document', 'toolUse' or 'toolResult'."
+            )
+
+
+def _check_bytes(block: Json, message_index: int) -> None:
     try:
         check_base64(block)
     except ConfigError as error:

@@ -1,10 +1,8 @@
 """The request for the model call in flight. Live calls and replays both build it here."""
 
-from collections.abc import Sequence
-
 from elsai.core.frozen import View, to_json
-from elsai.core.left_out import leave_out, recorded_reasons
-from elsai.core.messages import Message, text_message, transcript
+from elsai.core.left_out import leave_out
+from elsai.core.messages import text_message, transcript
 from elsai.core.model import ModelRequest
 from elsai.core.state import State
 from elsai.core.trim import TrimPlan, dropped
@@ -35,8 +33,6 @@ def request_of(state: State) -> ModelRequest:
 
 
 def _summary_request(state: State, plan: TrimPlan) -> ModelRequest:
-    messages: Sequence[Message] = dropped(plan, state.messages)
-    if refused := recorded_reasons(state.messages):  # or the summary would be refused in its turn
-        messages = [leave_out(message, refused) for message in messages]
-    text = transcript(messages)
+    without_refused = leave_out(state.messages, origin=None)  # or the summary would be refused in its turn
+    text = transcript(dropped(plan, without_refused))
     return ModelRequest(View([text_message("user", text)]), plan.summary_prompt)

@@ -85,7 +85,8 @@ class BedrockModel(HttpModel):
     def _default_max_tokens(self) -> int | None:
         """Give a cap for Claude, which Bedrock would stop at 4,096 tokens. Other models keep their own."""
         fields = self._params.get(_MODEL_FIELDS) or {}
-        is_claude = "claude" in self.model_id.lower() or "thinking" in fields  # a profile's ARN does not say
+        hides_its_model = "application-inference-profile" in self.model_id
+        is_claude = "claude" in self.model_id.lower() or (hides_its_model and "thinking" in fields)
         wants_no_cap = "max_tokens" in fields or self._params.get("inferenceConfig", {}) is None
         if not is_claude or wants_no_cap:
             return None

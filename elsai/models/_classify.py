@@ -70,8 +70,7 @@ _OVERFLOW_WORDS = re.compile(
 )
 _NO_MEDIA_WORDS = re.compile(
     r"image input is not supported|support image input|required for image input|not a multimodal model"
-    r"|(failed to|cannot|unable to) (load|process|decode|identify) (the )?(input )?image"
-    r"|image: unknown format"
+    r"|(failed to|cannot|unable to) (load|decode|identify) (the )?image|image: unknown format"
 )
 _ABOUT_THE_CALLER = re.compile(r"api[ _]key|authenticat|permission|denied")
 _DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
@@ -123,7 +122,7 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
 
     if _is_overflow(error):
         return ModelError(error.text) if _cap_fills_window(error) else ContextOverflowError(error.text)
-    if _NO_MEDIA_WORDS.search(error.words):  # under any status: llama.cpp gives 500, and OpenRouter 404
+    if error.status in (404, 500) and _NO_MEDIA_WORDS.search(error.words):  # from OpenRouter, and llama.cpp
         return RefusalError(error.text)
     if _is_transient(error):
         return ModelTransientError(error.text, retry_after=error.retry_after)

@@ -23,11 +23,12 @@ _LIMITS = (
 def default_max_tokens(model_id: str, fields: Json, usual: int) -> int:
     """Give the cap for a model. `fields` may have `thinking`, and `usual` is the room for an answer alone."""
     name = model_id.lower()
-    thinking = fields.get("thinking") or {}
+    thinking = fields["thinking"] if isinstance(fields.get("thinking"), dict) else {}
+    budget: int = thinking.get("budget_tokens", 0)
     is_adaptive = thinking.get("type") == "adaptive" if thinking else _thinks_by_default(name)
-    wanted: int = _WHILE_THINKING if is_adaptive else usual + thinking.get("budget_tokens", 0)
+    wanted = _WHILE_THINKING if is_adaptive else usual + budget
     limit = next((most for pattern, most in _LIMITS if re.search(pattern, name)), wanted)
-    return min(wanted, limit)
+    return wanted if budget >= limit else min(wanted, limit)  # a beta header can raise the limit
 
 
 def _thinks_by_default(name: str) -> bool:

@@ -1,12 +1,16 @@
 """The next model, when one is down."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from elsai.core.model import Failure, Fallback, ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ContextOverflowError, ModelError
+from elsai.models._classify import RefusalError
+from elsai.models._history import WholeRequest
+from elsai.models._http import HttpModel
+from elsai.models._local import LocalModel
 from elsai.models._model import Model, as_model, close_model, ended_early, model_name, read_stream
 
 
@@ -32,9 +36,10 @@ class FallbackModel:
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         """Stream the reply of the first model that gives one, and a `Fallback` for each that failed."""
         errors: list[Exception] = []
-        for model in self._models:
+        refusers: list[Model] = []
+        for model, asked in self._attempts(request, errors, refusers):
             try:
-                async with read_stream(model, request) as items:
+                async with read_stream(model, asked) as items:
                     async for item in items:
                         if isinstance(item, ModelResponse):
                             yield attrs.evolve(item, model_id=item.model_id or model_name(model))
@@ -43,10 +48,27 @@ class FallbackModel:
                 raise ended_early(model)
             except ContextOverflowError:
                 raise
+            except RefusalError as error:
+                refusers.append(model)
+                errors.append(ModelError(str(error)))
             except (ModelError, TimeoutError, ConnectionError) as error:
                 errors.append(error)
-                yield Fallback(model_name(model), Failure.of(error))
+            yield Fallback(model_name(model), Failure.of(errors[-1]))
         raise min(reversed(errors), key=_seconds_until_retry)  # of equals, the latest
+
+    def _attempts(
+        self, request: ModelRequest, errors: list[Exception], refusers: list[Model]
+    ) -> Iterator[tuple[Model, ModelRequest]]:
+        """Offer each model the whole history. Only if none will ever take it may one leave a part out.
+
+        `errors` and `refusers` fill up as the attempts are made.
+        """
+        whole = WholeRequest(**attrs.asdict(request, recurse=False))
+        for model in self._models:
+            yield model, whole if isinstance(model, HttpModel | LocalModel) else request
+        if all(Failure.of(error).kind == "fatal" for error in errors):
+            for model in list(refusers):
+                yield model, request
 
     async def aclose(self) -> None:
         """Close every model."""

@@ -19,6 +19,7 @@ from elsai.core.media import base64_of
 from elsai.core.messages import MEDIA, Json, Message, is_prompt
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
+from elsai.models._classify import RefusalError
 from elsai.models._wire_tools import WireTools
 
 _TEXT_FORMATS = frozenset({"txt", "text", "md", "csv", "tsv", "html", "json", "xml", "yaml"})
@@ -27,6 +28,13 @@ _SIGNATURES = {"iVBORw0KGg": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "w
 _MEDIA_TYPES = {"webp": "image/webp", "jpg": "image/jpeg"}
 NO_REPLY = "(no reply)"  # for services that forbid a user's text right after tool results
 NO_OUTPUT = "(no output)"
+
+
+class WholeRequest(ModelRequest):
+    """A request of which nothing more may be left out, since another model may take it all.
+
+    A built-in model that cannot raises `RefusalError`.
+    """
 
 
 class History:
@@ -107,9 +115,12 @@ class History:
 
         If it is in the prompt that is being answered, raise `ModelError`, since its caller should know.
         """
+        complaint = f"{file_name(document)} cannot be sent to {self._origin}. {reason}"
         messages = self.request.messages
         if self._position == len(messages) - 1 and is_prompt(messages[-1]):
-            raise ModelError(f"{file_name(document)} cannot be sent to {self._origin}. {reason}")
+            raise ModelError(complaint)
+        if isinstance(self.request, WholeRequest):
+            raise RefusalError(complaint)
         return note_on(f"The document {file_name(document)}", reason)
 
     def document_text(self, document: Json) -> str | None:
@@ -159,7 +170,7 @@ def must_not_think(
 
     With a thinking budget, Claude refuses to go on with a tool turn that does not open with a thought.
     """
-    if not thinking or thinking.get("type") != "enabled":
+    if not isinstance(thinking, dict) or thinking.get("type") != "enabled":
         return False
 
     def is_within_turn(message: Json) -> bool:

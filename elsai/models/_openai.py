@@ -27,6 +27,7 @@ from elsai.models._responses_params import as_responses_params
 from elsai.models._wire_tools import CLAUDE, COMMON, GEMINI, OLLAMA, SchemaDialect, WireTool, WireTools
 
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_NO_SUCH_API = re.compile(r"\(HTTP (404|405|501)\b")
 _USE_RESPONSES = re.compile(
     r"v1/responses|\buse (the )?responses api|chatCompletion operation does not work", re.IGNORECASE
 )
@@ -54,6 +55,7 @@ class OpenAIModel(HttpModel):
         self._tools = WireTools(_dialect_of(provider, model_id))
         self._options = options
         self._responses: OpenAIResponsesModel | None = None
+        self._needs_responses = False
 
     async def aclose(self) -> None:
         """Close idle connections. The next call opens new ones."""
@@ -67,7 +69,8 @@ class OpenAIModel(HttpModel):
         A name would not tell: an Azure deployment may have any, and a gateway may serve the same models over
         Chat alone.
         """
-        if self._responses is None:
+        advice = None
+        if not self._needs_responses:
             history = History(request, self.log_name, self._preset.call_id_pattern, self._tools)
             try:
                 async with aclosing(self._exchange(self._body(history), ChatParser(history))) as items:
@@ -77,10 +80,19 @@ class OpenAIModel(HttpModel):
             except ModelError as error:
                 if not (self._provider in RESPONSES_PROVIDERS.values() and _USE_RESPONSES.search(str(error))):
                     raise
-            self._responses = self._responses or self._responses_model()
-        async with aclosing(self._responses.stream(request)) as items:
-            async for item in items:
-                yield item
+                advice = error
+
+        self._responses = self._responses or self._responses_model()
+        try:
+            # That model looks past its own refusals, and then raises a plain error, so none is tried twice.
+            async with aclosing(self._responses.stream(request)) as items:
+                async for item in items:
+                    self._needs_responses = True
+                    yield item
+        except ModelError as error:
+            if advice is not None and _NO_SUCH_API.search(str(error)):
+                raise ModelError(f"{advice} But that failed too: {error}") from None
+            raise
 
     def _responses_model(self) -> OpenAIResponsesModel:
         options: HttpOptions = {**self._options, "params": as_responses_params(self._params)}

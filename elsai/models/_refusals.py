@@ -1,25 +1,26 @@
 """Going on when a service refuses a request because of something in the history.
 
 That thing would be sent with every later prompt, and so end the session for good. Services seldom say where
-it is. So the request is tried again with likely parts left out, the fewest and newest first, which is cheap
-since a refusal costs no tokens. The prompt that is being answered is never touched, so its caller
-gets the error.
+it is. So the request is tried again with likely parts left out, the fewest and newest first. That is cheap,
+since a request that is refused before its reply begins costs no tokens. The prompt that is being answered is
+never touched, so its caller gets the error.
 """
 
 import logging
 import math
 import re
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, TypeAlias
 
 import attrs
 
-from elsai.core.left_out import fingerprint, leave_out, parts_of, record_block, recorded_reasons
-from elsai.core.messages import MEDIA, Message, is_prompt
+from elsai.core.left_out import leave_out, parts_of, record_block
+from elsai.core.messages import MEDIA, last_prompt
 from elsai.core.model import Failure, Fallback, ModelRequest, ModelResponse
 from elsai.errors import ModelError
 from elsai.models._classify import RefusalError
+from elsai.models._history import WholeRequest
 
 Call: TypeAlias = Callable[[ModelRequest], AsyncGenerator[Any, None]]
 
@@ -27,9 +28,9 @@ _OPAQUE = ("provider",)
 _TEXT = ("text", "json", "toolUse")
 _GROUPS = 4
 _MAX_REASON = 400
-_ABOUT_MEDIA = r"image|vision|multimodal|pdf|document|\bfile|media|mime|base64"
+_ABOUT_MEDIA = r"(?<![a-z])(image|vision|multimodal|pdf|document|file|media|mime|base64)s?(?![a-z])"
 _ABOUT_TOO_MANY = r"too many|many-image|more than \d+|at most \d+|up to \d+|maximum (of|number)"
-_ABOUT_OPAQUE = r"signature|thinking|reasoning|encrypted|container"
+_ABOUT_OPAQUE = r"signature|thinking|reasoning|encrypted|container|item with id"
 _ABOUT_TEXT = (
     r"\b(messages?|contents?|input|prompt|text|string|output|arguments|tool_?result|tool_?use)\b"
     r"|filter|policy|safety|flagged|moderation|inappropriate"
@@ -40,112 +41,131 @@ logger = logging.getLogger("elsai")
 
 async def stream_past_refusals(call: Call, request: ModelRequest, origin: str) -> AsyncGenerator[Any, None]:
     """Make a call to the model named `origin`, without the parts of the history that it refuses."""
-    known = recorded_reasons(request.messages, origin)
+    has_begun = False
     try:
-        async with aclosing(call(_without(request, known))) as items:
+        async with aclosing(call(_request_without(request, origin, {}))) as items:
             async for item in items:
+                has_begun = True
                 yield item
         return
     except RefusalError as error:
+        if isinstance(request, WholeRequest) and not has_begun:
+            raise
         refusal = ModelError(str(error))
-
-    search = _Search(call, request, known, str(refusal))
-    async with aclosing(search.suspects()) as all_suspects:
-        async for suspects, reason in all_suspects:
-            with suppress(RefusalError):
-                async with aclosing(call(search.request_without(suspects, reason))) as items:
-                    first = await anext(items)
-                    logger.warning("%d part(s) of the history are left out. %s", len(suspects), refusal)
-                    yield Fallback(origin, Failure.of(refusal))
-                    record = record_block(origin, suspects, reason)
-                    yield _with_record(first, record)
-                    async for item in items:
-                        yield _with_record(item, record)
-                return
-    raise refusal
+    if has_begun:  # so the request was taken, and the fault is in the reply
+        raise refusal
+    async with aclosing(_Search(call, request, origin, refusal).stream()) as items:
+        async for item in items:
+            yield item
 
 
-def _with_record(item: object, record: dict[str, Any]) -> object:
-    if not isinstance(item, ModelResponse):
-        return item
-    return attrs.evolve(item, message={**item.message, "content": [*item.message["content"], record]})
-
-
-def _without(request: ModelRequest, reasons: dict[str, str]) -> ModelRequest:
-    if not reasons:
-        return request
-    history = _before_the_prompt(request.messages)
-    prompt = request.messages[len(history) :]
-    return attrs.evolve(request, messages=[*(leave_out(message, reasons) for message in history), *prompt])
-
-
-def _before_the_prompt(messages: Sequence[Message]) -> Sequence[Message]:
-    return messages[:-1] if messages and is_prompt(messages[-1]) else messages
+def _request_without(request: ModelRequest, origin: str, reasons: dict[str, str]) -> ModelRequest:
+    messages = leave_out(request.messages, origin, reasons)
+    return request if messages is request.messages else attrs.evolve(request, messages=messages)
 
 
 class _Search:
-    """Says what to leave out next, going by the words of the refusal."""
+    """Looks for a request that the service takes, going by the words of its refusal."""
 
-    def __init__(self, call: Call, request: ModelRequest, known: dict[str, str], refusal: str) -> None:
+    def __init__(self, call: Call, request: ModelRequest, origin: str, refusal: ModelError) -> None:
         self._call = call
         self._request = request
-        self._known = known
+        self._origin = origin
         self._refusal = refusal
-        history = _before_the_prompt(request.messages)
-        replies = [index for index, message in enumerate(history) if message["role"] == "assistant"]
-        last_reply = replies[-1] if replies else 0
-        self._older = history[:last_reply]  # which some model has taken before
-        self._newer = history[last_reply:]
+        self._words = str(refusal).partition(": ")[2]  # after the model's name and address
 
-    def request_without(self, suspects: Collection[str], reason: str) -> ModelRequest:
-        """Give the request without these parts, and without those that were left out before."""
-        return _without(self._request, self._known | dict.fromkeys(suspects, reason))
+        sent = leave_out(request.messages, origin)
+        prompt = last_prompt(sent)
+        last_reply = max((index for index, each in enumerate(sent) if each["role"] == "assistant"), default=0)
+        self._older: list[tuple[str, str]] = []  # the parts that some model has taken before
+        self._newer: list[tuple[str, str]] = []
+        for index, message in enumerate(sent):
+            if index != prompt:
+                (self._older if index < last_reply else self._newer).extend(parts_of(message))
 
-    async def suspects(self) -> AsyncGenerator[tuple[list[str], str], None]:
-        """Yield sets of fingerprints, each with the reason that the model is to be given."""
-        quoted = f"The service refused it: {self._refusal.partition(': ')[2][:_MAX_REASON]}"
-        for suspects in _distinct(self._without_text()):
+    async def stream(self) -> AsyncGenerator[Any, None]:
+        """Yield the reply to the first request that is taken, or raise the refusal."""
+        async with aclosing(self._tries()) as tries:
+            async for suspects, reason in tries:
+                async with aclosing(self._call_without(suspects, reason)) as items:
+                    try:
+                        first = await anext(items)
+                    except RefusalError:
+                        continue
+                    yield Fallback(self._origin, Failure.of(self._refusal))
+                    yield self._recording(first, suspects, reason)
+                    try:
+                        async for item in items:
+                            yield self._recording(item, suspects, reason)
+                    except RefusalError as error:
+                        raise ModelError(str(error)) from None
+                    return
+        raise self._refusal
+
+    def _call_without(self, suspects: list[str], reason: str) -> AsyncGenerator[Any, None]:
+        return self._call(_request_without(self._request, self._origin, dict.fromkeys(suspects, reason)))
+
+    def _recording(self, item: object, suspects: list[str], reason: str) -> object:
+        """Have the reply say what was left out."""
+        if not (suspects and isinstance(item, ModelResponse)):
+            return item
+        logger.warning("%d part(s) of the history are left out. %s", len(suspects), self._refusal)
+        content = [*item.message["content"], record_block(self._origin, suspects, reason)]
+        return attrs.evolve(item, message={**item.message, "content": content})
+
+    async def _tries(self) -> AsyncGenerator[tuple[list[str], str], None]:
+        """Yield the fingerprints to leave out in each try, with the reason that the model is to be given."""
+        likely = _distinct(self._likely_suspects())
+        others = [each for each in _distinct(self._other_suspects()) if each not in likely]
+        quoted = f"The service refused it: {self._words[:_MAX_REASON]}"
+        if others and not likely:
+            yield [], quoted  # a refusal that points at nothing may pass by itself
+        for suspects in [*likely, *others]:
             yield suspects, quoted
 
         # A refusal may quote the very text that it is about, so the model is not shown this one.
         unquoted = "The service refused a request that held it."
-        everything = self._parts((*MEDIA, *_OPAQUE, *_TEXT), self._older, self._newer)
-        if self._says(_ABOUT_TEXT) and everything and await self._is_accepted_without(everything, unquoted):
+        everything = _of_kinds(self._older + self._newer, (*MEDIA, *_OPAQUE, *_TEXT))
+        if self._says(_ABOUT_TEXT) and everything and await self._is_taken_without(everything, unquoted):
             for suspects in _distinct([*self._narrowest_first(_TEXT), everything]):
                 yield suspects, unquoted
 
-    def _without_text(self) -> list[list[str]]:
-        """List the tries that lose none of the conversation's words."""
-        opaque = self._parts(_OPAQUE, self._older, self._newer)
-        media = self._parts(MEDIA, self._older, self._newer)
-        tries = [opaque] if self._says(_ABOUT_OPAQUE) else []
+    def _likely_suspects(self) -> list[list[str]]:
+        """List the tries that the refusal points at, other than text."""
+        tries = []
+        if self._says(_ABOUT_OPAQUE):
+            tries.append(_of_kinds(self._older + self._newer, _OPAQUE))
         if self._says(_ABOUT_MEDIA):
             if self._says(_ABOUT_TOO_MANY):
-                tries.append(self._parts(MEDIA, self._older))
+                tries.append(_of_kinds(self._older, MEDIA))
             tries += self._narrowest_first(MEDIA)
-        return [*tries, opaque, self._parts(MEDIA, self._newer), media, media + opaque]
+        return tries
 
-    def _narrowest_first(self, keys: Sequence[str]) -> list[list[str]]:
-        newer = self._parts(keys, self._newer)
-        older = self._parts(keys, self._older)
-        return [*_groups(newer), newer, *_groups(older), self._parts(keys, self._older, self._newer)]
+    def _other_suspects(self) -> list[list[str]]:
+        """List a few broad tries, for a refusal whose words mislead or say nothing. The mildest is first."""
+        opaque = _of_kinds(self._older + self._newer, _OPAQUE)
+        media = _of_kinds(self._older + self._newer, MEDIA)
+        return [opaque, _of_kinds(self._newer, MEDIA), media, media + opaque]
 
-    def _parts(self, keys: Sequence[str], *stretches: Sequence[Message]) -> list[str]:
-        """List the fingerprints of the parts of some kinds that are still sent, oldest first."""
-        parts = [part for stretch in stretches for message in stretch for part in parts_of(message)]
-        fingerprints = dict.fromkeys(fingerprint(value) for key, value in parts if key in keys)
-        return [each for each in fingerprints if each not in self._known]
+    def _narrowest_first(self, kinds: Sequence[str]) -> list[list[str]]:
+        newer = _of_kinds(self._newer, kinds)
+        older = _of_kinds(self._older, kinds)
+        return [*_groups(newer), newer, *_groups(older), _of_kinds(self._older + self._newer, kinds)]
 
     def _says(self, words: str) -> bool:
-        return re.search(words, self._refusal.partition(": ")[2], re.IGNORECASE) is not None
+        return re.search(words, self._words, re.IGNORECASE) is not None
 
-    async def _is_accepted_without(self, everything: list[str], reason: str) -> bool:
-        """Find out whether the history is to blame at all. This short call is dropped once accepted."""
+    async def _is_taken_without(self, everything: list[str], reason: str) -> bool:
+        """Find out whether the history is to blame at all. This short call is dropped once it is taken."""
         with suppress(RefusalError):
-            async with aclosing(self._call(self.request_without(everything, reason))) as items:
+            async with aclosing(self._call_without(everything, reason)) as items:
                 await anext(items)
             return True
         return False
+
+
+def _of_kinds(parts: list[tuple[str, str]], kinds: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(fingerprint for kind, fingerprint in parts if kind in kinds))
 
 
 def _groups(fingerprints: list[str]) -> list[list[str]]:

@@ -14,6 +14,7 @@ from attrs import frozen
 from elsai._json_schema import (
     Schema,
     any_of,
+    holds,
     inline_references,
     properties_of,
     rewrite,
@@ -22,8 +23,7 @@ from elsai._json_schema import (
     target_of,
     without,
 )
-from elsai.core.frozen import to_json
-from elsai.core.left_out import fingerprint
+from elsai.core.frozen import fingerprint, to_json
 from elsai.core.messages import Json
 from elsai.core.model import ToolSpec
 
@@ -101,7 +101,7 @@ class WireTools:
 
 def _wire_tool(spec: ToolSpec, dialect: SchemaDialect) -> WireTool:
     schema: Schema = spec.input_schema
-    if dialect.no_references:
+    if dialect.no_references or (_moves_its_parts(schema, dialect) and holds(schema, _refers_to_a_place)):
         schema = without(inline_references(schema), "$schema")
     schema = spell_out(_as_one_object(schema))
     if dialect.only_text_enums:
@@ -111,8 +111,22 @@ def _wire_tool(spec: ToolSpec, dialect: SchemaDialect) -> WireTool:
     wire_names = _plain_names(schema) if dialect.only_plain_names else {}
     if wire_names:
         required = [wire_names.get(name, name) for name in _required(schema)]
-        schema |= {"properties": _renamed(properties_of(schema), wire_names), "required": required}
+        properties = {
+            name: _saying(part, {"name": name}) if name in wire_names and isinstance(part, dict) else part
+            for name, part in properties_of(schema).items()
+        }
+        schema |= {"properties": _renamed(properties, wire_names), "required": required}
     return WireTool(spec.name, spec.description, schema, wire_names)
+
+
+def _moves_its_parts(root: Schema, dialect: SchemaDialect) -> bool:
+    is_merged = not root.keys().isdisjoint(_REFUSED_AT_THE_ROOT)
+    return is_merged or (dialect.only_plain_names and bool(_plain_names(root)))
+
+
+def _refers_to_a_place(schema: Schema) -> bool:
+    """Whether it has a reference such as `#/anyOf/0`, which holds only while nothing is moved."""
+    return "$ref" in schema and not str(schema["$ref"]).startswith(("#/$defs/", "#/definitions/"))
 
 
 def _as_one_object(root: Schema) -> Schema:

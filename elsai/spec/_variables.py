@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,8 +14,10 @@ VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
 
 _REFERENCE = re.compile(rf"\$\$\{{|{VARIABLE}|(?P<other>\$\{{[^}}$]*+\}}+)")
 _OF_AN_EDITOR = re.compile(r"\$\{(\w+):([A-Za-z_][^}]*)\}")  # as in the MCP files of VS Code and Cursor
-_NEVER_LITERAL = ("headers", "env", "url", "base_url", "api_key")  # arguments may be meant for a shell
-_NUMERIC_PARAM = re.compile(r"temperature|top_?[pk]|min_p|seed|.*penalty|.*tokens", re.IGNORECASE)
+_NEVER_LITERAL = ("headers", "url", "base_url", "api_key")  # `args` and `env` may be meant for a shell
+_NUMERIC_PARAM = re.compile(
+    r"temperature|top_?[pk]|min_p|seed|.*penalty|(max|min|budget).*tokens", re.IGNORECASE
+)
 _EXPANDING_KEYS = ("model", "mcp", "store")
 _WHERE_THEY_COUNT = "Variables are filled in only in model, mcp and store, and for numbers."
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false"}
@@ -54,10 +57,8 @@ class Variables:
         """Give the number or the truth value that a variable holds, as the first of `kinds` that fits."""
         text = self.expand(written).strip()
         for kind in kinds:
-            try:
-                return msgspec.convert(text, kind, strict=False)
-            except msgspec.ValidationError:
-                continue
+            with suppress(ValueError):
+                return msgspec.convert(text, bool, strict=False) if kind is bool else kind(text)
         raise ConfigError(f"The variable in {written} must hold {_WORDS[kinds[-1]]}.")
 
     def _replacement(self, match: re.Match[str], keys: tuple[object, ...]) -> str:

@@ -3,10 +3,14 @@
 A draft must never pass for the answer. So where there is doubt, the model is asked again.
 """
 
+import json
 import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
-_TAG = "think|thinking|thought|reasoning|scratchpad"
+_TAG = "think|thinking|thought|reasoning|scratchpad|analysis"
 _STRING = r'(?<!\\)"(?:[^"\\\n]|\\.)*+"'
 _PIECE = rf"""
       (?P<thinking> <(?P<tag>{_TAG})> .*? (?: </(?P=tag)> | \Z ) | \[THINK\] .*? (?: \[/THINK\] | \Z ) )
@@ -16,10 +20,9 @@ _PIECE = rf"""
     | {_STRING}
 """
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5")
-_LOOKS_LIKE_JSON = r"""
-      \{ \s*+ "  # an object anywhere, or another value on a line of its own
-    | ^ [ \t]*+ (?: \[ | \[ [^()\n]* \] | -?\d+ (?:\.\d+)? | "[^"\n]*" | true | false ) [ \t\r]*+ $
-"""
+_CONTAINER = r'\{(?=\s*+")|\['
+_SCALAR = r'(?<![\w.])(?:-?\d|"|true\b|false\b)'
+_MAX_RIVALS = 200
 
 
 class _Piece(NamedTuple):
@@ -27,16 +30,36 @@ class _Piece(NamedTuple):
     is_fenced: bool = False
 
 
-def json_in(reply: str) -> str:
+def json_in(reply: str, is_an_answer: Callable[[str], bool]) -> str:
     """Give the text that should be the answer's JSON, or raise `ValueError` if there is a choice of them."""
     pieces = _said_aloud(reply)
-    fenced = [piece.text.strip() for piece in pieces if piece.is_fenced]
-    prose = "".join(piece.text for piece in pieces if not piece.is_fenced).strip()
-    if not fenced:
-        return prose
-    if len(fenced) > 1 or re.search(_LOOKS_LIKE_JSON, prose, re.MULTILINE | re.VERBOSE):
+    fences = [index for index, piece in enumerate(pieces) if piece.is_fenced]
+    if not fences:
+        return _joined(pieces)
+    fence = fences[0]
+    answer = pieces[fence].text.strip()
+    # A number or a word before the fence is only prose. After it, it may well be a correction.
+    before = _values_in(_joined(pieces[:fence]), _CONTAINER)
+    after = _values_in(_joined(pieces[fence + 1 :]), _CONTAINER if answer.startswith(("{", "[")) else _SCALAR)
+    has_a_rival = any(text != answer and is_an_answer(text) for text in chain(before, after))
+    if has_a_rival or len(fences) > 1 or "```json" in pieces[-1].text.lower():
         raise ValueError("it holds more than one piece of JSON")
-    return fenced[0]
+    return answer
+
+
+def _joined(pieces: list[_Piece]) -> str:
+    return "\n".join(piece.text for piece in pieces).strip()
+
+
+def _values_in(prose: str, start: str) -> Iterator[str]:
+    """Yield the JSON values in some prose that begin with the pattern `start`."""
+    decoder = json.JSONDecoder()
+    end = 0
+    for match in islice(re.finditer(start, prose), _MAX_RIVALS):
+        if match.start() >= end:
+            with suppress(ValueError, RecursionError):
+                _, end = decoder.raw_decode(prose, match.start())
+                yield prose[match.start() : end]
 
 
 def _said_aloud(reply: str) -> list[_Piece]:
@@ -53,7 +76,7 @@ def _said_aloud(reply: str) -> list[_Piece]:
         elif match["thinking"]:
             pieces.append(_Piece(reply[position : match.start()]))
         elif is_json:
-            pieces += [_Piece(reply[position : match.start()] + "\n"), _Piece(match["code"], is_fenced=True)]
+            pieces += [_Piece(reply[position : match.start()]), _Piece(match["code"], is_fenced=True)]
         else:
             continue
         position = match.end()

@@ -33,6 +33,10 @@ _STYLES = (
     ),
     _Style("REST", r"^()(:(?:param|parameter|arg|argument|keyword) .*(?:\n[ \t]+.*)*\n?)", "\n{entry}"),
 )
+_TYPE_WORDS = frozenset(
+    {"optional", "none", "any", "of", "or", "obj", "class", "union", "typing", "sequence", "array", "tuple"}
+    | {"str", "string", "int", "integer", "float", "number", "bool", "boolean", "list", "dict", "object"}
+)
 _ENTRY = r"^.*\S.*\n?(?:[ \t]+.*\n?|\n)*"  # its first line, and the indented ones that follow
 
 
@@ -49,8 +53,8 @@ class _Reader:
 
     def __init__(self, signature: Signature) -> None:
         self.notes: dict[str, str] = {}
-        self._names = {*(field.name for field in signature.fields), *signature.hidden_names}
-        self._untyped = {field.name for field in signature.fields if field.kind is Any}
+        self._names = {*(member.name for member in signature.members), *signature.hidden_names}
+        self._kinds = {member.name: member.kind for member in signature.members}
 
     def take_entries(self, style: _Style, section: re.Match[str]) -> str:
         """Take the notes out of a section, and give what is left of it."""
@@ -65,6 +69,7 @@ class _Reader:
         """Keep an entry as a note, and say whether it is one."""
         import docstring_parser  # most docstrings have no such section
 
+        entry = _with_a_plain_type(entry)
         alone = style.template.format(entry=entry, one_line=" ".join(entry.split()))
         try:
             [parameter] = docstring_parser.parse(alone, docstring_parser.DocstringStyle[style.name]).params
@@ -74,10 +79,26 @@ class _Reader:
         if not self._names.issuperset(names):
             return False
 
-        written_type = parameter.type_name or ""
-        lists_choices = not set(written_type).isdisjoint("{'\"")
         for name in names:
-            shows_type = written_type and (lists_choices or name in self._untyped)
-            pieces = [self.notes.get(name), parameter.description, shows_type and f"({written_type})"]
+            pieces = [self.notes.get(name), parameter.description]
+            written_type = parameter.type_name or ""
+            if self._says_more_than_the_annotation(written_type, name):
+                pieces.append(f"({written_type})" if parameter.description else written_type)
             self.notes[name] = " ".join(" ".join(piece for piece in pieces if piece).split())
         return True
+
+    def _says_more_than_the_annotation(self, written_type: str, name: str) -> bool:
+        """People also put a unit, a range or the choices where the type goes."""
+        kind = self._kinds.get(name, Any)
+        known = set() if kind is Any else _TYPE_WORDS | _words_in(str(kind))
+        return not _words_in(written_type) <= known
+
+
+def _words_in(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _with_a_plain_type(entry: str) -> str:
+    """Take out of an entry's type what the library would end it at: a colon, or in Sphinx a space."""
+    entry = re.sub(r"\A\w+ ?\(.*?\)(?=:)", lambda head: head[0].replace(":", " "), entry, flags=re.DOTALL)
+    return re.sub(r"\A:[^:\n]+", lambda head: re.sub(r" ?([,|]) ?", r"\1", head[0]), entry)

@@ -15,7 +15,7 @@ import msgspec
 from elsai._json_schema import without
 from elsai._signatures import innermost
 from elsai.core.frozen import FrozenDict
-from elsai.tools._annotations import Field
+from elsai.tools._annotations import Member
 from elsai.tools._parameters import Signature, add_default
 from elsai.tools._shape import MsgspecArguments, MsgspecShape, Shape
 from elsai.tools._tool import BaseTool, Tool
@@ -39,14 +39,14 @@ class FunctionTool(BaseTool):
         self, today: Tool, function: Callable[..., Any], signature: Signature, description: str | None
     ) -> None:
         summary, notes = _read_docstring(inspect.getdoc(innermost(function)) or "")
-        fields = [_described(field, notes.get(field.name)) for field in signature.fields]
-        if fields and fields[0].name in ("self", "cls"):
-            del fields[0]
+        members = [_described(member, notes.get(member.name)) for member in signature.members]
+        if members and members[0].name in ("self", "cls"):
+            del members[0]
         with describing(today.name):
-            self._shape = _Arguments(fields)
+            self._shape = _Arguments(members)
         schema = without(self._shape.schema, "title")
-        for field in fields:
-            add_default(schema["properties"][field.name], field)
+        for member in members:
+            add_default(schema["properties"][member.name], member)
         super().__init__(
             today.name, description or summary, schema, approval=today.approval, on_crash=today.on_crash
         )
@@ -63,7 +63,7 @@ def shape_of_type(kind: Any) -> Shape:
         return MsgspecShape(kind)
 
 
-def json_in(reply: str) -> str:
+def json_in(reply: str, _: Callable[[str], bool]) -> str:
     """Give a reply, or what is in its one code fence."""
     fenced: list[str] = re.findall(_FENCED, reply)
     is_bare_json = reply.lstrip().startswith(("{", "[", '"'))
@@ -78,7 +78,7 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     return description, {name: " ".join(note.split()) for name, note in entries}
 
 
-def _described(field: Field, docstring_note: str | None) -> Field:
-    own_notes = [note for note in getattr(field.kind, "__metadata__", ()) if isinstance(note, str)]
+def _described(member: Member, docstring_note: str | None) -> Member:
+    own_notes = [note for note in getattr(member.kind, "__metadata__", ()) if isinstance(note, str)]
     note = own_notes[0] if own_notes else docstring_note
-    return field._replace(kind=Annotated[field.kind, msgspec.Meta(description=note)]) if note else field
+    return member._replace(kind=Annotated[member.kind, msgspec.Meta(description=note)]) if note else member

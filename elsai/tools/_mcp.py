@@ -1,6 +1,5 @@
 """An MCP server's tools."""
 
-import hashlib
 import os
 import re
 import weakref
@@ -11,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from elsai._threads import ForkSafeLock
-from elsai.core.frozen import FrozenDict, thaw
+from elsai.core.frozen import FrozenDict, fingerprint, thaw
 from elsai.core.loop.tools import OUTCOME_UNKNOWN
 from elsai.core.options import check_seconds
 from elsai.core.policy import OnCrash
@@ -76,6 +75,7 @@ class MCPServer(Toolset):
         self._lock = ForkSafeLock()
         self._connection: Connection | None = None
         self._known: _Known | None = None
+        self._names: dict[str, str] = {}  # by the names on the server
 
     def __repr__(self) -> str:
         return f"MCPServer({self._endpoint.label!r})"
@@ -122,7 +122,7 @@ class MCPServer(Toolset):
 
     def _tools_of(self, listing: "list[types.Tool]") -> list[BaseTool]:
         chosen = {each.name: each for each in listing if self._include is None or each.name in self._include}
-        names = _names_for(chosen, self._prefix)
+        names = self._names = _names_for(chosen, self._prefix, self._names)
         return [
             _McpTool(
                 listed,
@@ -143,15 +143,21 @@ class _Known(NamedTuple):
     tools: list[BaseTool]
 
 
-def _names_for(on_server: Collection[str], prefix: str) -> dict[str, str]:
-    """Give each tool a name that every service takes. Those that would then be alike end in a hash."""
-    names = {name: _NOT_IN_A_NAME.sub("_", prefix + name)[:_MAX_NAME] or "_" for name in on_server}
+def _names_for(on_server: Collection[str], prefix: str, given: dict[str, str]) -> dict[str, str]:
+    """Give each tool a name that every service takes. Those that would then be alike end in a hash.
+
+    A name that was `given` before stays with its tool, since a guard may go by it.
+    """
+    new = [name for name in on_server if name not in given]
+    names = {name: _NOT_IN_A_NAME.sub("_", prefix + name)[:_MAX_NAME] or "_" for name in new}
     uses = Counter(names.values())
+    taken = set(given.values())
     for name, shared in names.items():
-        if uses[shared] > 1 and shared != prefix + name:
-            suffix = f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        is_its_own = shared == prefix + name
+        if shared in taken or (uses[shared] > 1 and not is_its_own):
+            suffix = f"_{fingerprint(name)[:6]}"
             names[name] = shared[: _MAX_NAME - len(suffix)] + suffix
-    return names
+    return given | names
 
 
 class _McpTool(RunnableTool):

@@ -185,6 +185,9 @@ class Connection:
                 async with asyncio.timeout(self._endpoint.connect_timeout):
                     self._tools = await _list_all_tools(client)
             except Exception as error:
+                self._tools_have_changed = not isinstance(
+                    error, TimeoutError
+                )  # a hung one is not waited for again
                 logger.warning(self._explain("did not list its tools again", error))
             except asyncio.CancelledError:
                 self._tools_have_changed = True

@@ -11,8 +11,9 @@ from elsai._text import hide_secrets
 _SHORTEST_SECRET = 8  # any argument or variable may be one, and shorter ones are mostly ordinary words
 _LAUNCHER = r"(python[\d.]*|node|deno|bun|bunx|npx|uv|uvx|pipx)(\.exe|\.cmd)?"
 _BEFORE_THE_PROGRAM = ("run", "tool", "-m", "-u", "-y", "--yes", "-q", "--quiet")
-_PROGRAM = r"[\w@.~/\\][\w@.~/\\ -]*|[A-Za-z]:[\w.~/\\ -]*"
-_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts")
+_TAKE_A_VALUE = ("--directory", "--project", "--from", "--with", "--python", "--package", "-p", "-X", "-W")
+_PROGRAM = r"(?!-)([A-Za-z]:(?=[/\\]))?[^:=?\n]+"  # no option and no URL
+_PLAIN_PATH = r"(/[a-z][a-z_-]{0,19}\d?)+"  # a key in a path is longer, or has capitals or digits
 
 
 @frozen(repr=False)
@@ -29,18 +30,24 @@ class Endpoint:
 
     @property
     def label(self) -> str:
-        """The URL's host, or the command's name and the script or package that it runs."""
+        """The URL's host and plain path, or the command's name and the script or package that it runs."""
         if self.url:
-            return urlsplit(self.url).netloc.rpartition("@")[2]
+            url = urlsplit(self.url)
+            path = url.path.rstrip("/").removesuffix("/mcp")
+            return url.netloc.rpartition("@")[2] + (path if re.fullmatch(_PLAIN_PATH, path) else "")
         name = os.path.basename(self.command or "")
         program = self._program() if re.fullmatch(_LAUNCHER, name) else None
         return name if program is None else f"{name} {program}"
 
     def _program(self) -> str | None:
-        """After an option that is not known, an argument may be that option's secret value."""
-        first = next((arg for arg in self.args if arg not in _BEFORE_THE_PROGRAM), "")
-        scripts = [arg for arg in self.args if arg.endswith(_SCRIPT_SUFFIXES)]
-        return next((arg for arg in (first, *scripts) if re.fullmatch(_PROGRAM, arg)), None)
+        """Give the first argument past the options that are known. After any other, one may be a secret."""
+        arguments = iter(self.args)
+        for argument in arguments:
+            if argument in _TAKE_A_VALUE:
+                next(arguments, None)
+            elif argument not in _BEFORE_THE_PROGRAM:
+                return argument if re.fullmatch(_PROGRAM, argument) else None
+        return None
 
     def explain(self, what: str, error: BaseException) -> str:
         """Put an error in words, without anything in the settings that may be a secret."""

@@ -8,33 +8,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from elsai._json_schema import Schema, properties_of, rewrite, subschemas, target_of, without
-from elsai.core.frozen import freeze
-from elsai.tools._shape import Shape
 
 _ABOUT_THE_FIELD = ("title", "description", "default")
 
 
-def allowing_null_defaults(shape: Shape) -> Shape:
-    """Give a shape that also takes null for every field, at any depth, whose default it is."""
-    if "'default': None" not in repr(shape.schema):
-        return shape
-    allowing = _NullAsDefault(shape)
-    return shape if allowing.schema == shape.schema else allowing
+class NullDefaults:
+    """The fields of a schema, at any depth, that refuse their own default of null."""
 
+    def __init__(self, schema: Schema) -> None:
+        self._root = schema
+        self.schema: Schema = rewrite(schema, self._advertise)
+        """The schema in which they take it."""
 
-class _NullAsDefault(Shape):
-    def __init__(self, inner: Shape) -> None:
-        self._inner = inner
-        self.schema = rewrite(inner.schema, self._advertise)
-
-    def read(self, data: Any) -> Any:
-        return self._inner.read(self._drop_nulls(data, [self._inner.schema]))
-
-    def normalise(self, data: Any) -> Any:
-        """The nulls that were given stay, so that guards see the call as the model made it."""
-        trimmed = self._drop_nulls(data, [self._inner.schema])
-        understood = self._inner.normalise(trimmed)
-        return data if understood is trimmed else freeze({**data, **understood})
+    def drop(self, data: Any) -> Any:
+        """Give data without the nulls that were given for those fields."""
+        return self._drop_nulls(data, [self._root])
 
     def _advertise(self, schema: Schema) -> Schema:
         if not self._refuses_its_null_default(schema):
@@ -79,7 +67,7 @@ class _NullAsDefault(Shape):
             if not isinstance(schema, dict) or id(schema) in seen:
                 continue
             seen.add(id(schema))
-            if (target := target_of(schema, self._inner.schema)) is not None:
+            if (target := target_of(schema, self._root)) is not None:
                 waiting.append(target)
             elif members := subschemas(schema, "anyOf", "oneOf", "allOf"):
                 waiting += members

@@ -1,7 +1,7 @@
 """Typed answers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -10,15 +10,17 @@ from elsai.core.frozen import freeze, validate_and_freeze
 from elsai.errors import ConfigError
 from elsai.tools import _first_release
 from elsai.tools._answer import json_in
-from elsai.tools._nulls import allowing_null_defaults
 from elsai.tools._shape import SchemaShape, Shape
 from elsai.tools._types import shape_of_type
 
+FindJson: TypeAlias = Callable[[str, Callable[[str], bool]], str]
+"""Takes the JSON text out of a reply, given a test of whether some text is a valid answer."""
+
 
 class OutputShape:
-    """What a typed answer must be. `find_json` takes the JSON text out of a reply."""
+    """What a typed answer must be."""
 
-    def __init__(self, output_type: Any, shape: Shape, find_json: Callable[[str], str]) -> None:
+    def __init__(self, output_type: Any, shape: Shape, find_json: FindJson) -> None:
         self.schema = validate_and_freeze(shape.schema, "The schema of output_type")
         self._output_type = output_type
         self._shape = shape
@@ -29,7 +31,9 @@ class OutputShape:
         """Make the shape of a type or a JSON Schema, or raise `ConfigError`."""
         if isinstance(output_type, dict):
             return cls(output_type, SchemaShape(output_type, "output_type"), json_in)
-        return cls(output_type, allowing_null_defaults(shape_of_type(output_type, "output_type")), json_in)
+        shape = shape_of_type(output_type, "output_type")
+        shape.allow_null_defaults()
+        return cls(output_type, shape, json_in)
 
     def as_first_released(self) -> "OutputShape":
         """Give what the first release made of the same type, or this very shape if it refused the type."""
@@ -48,9 +52,16 @@ class OutputShape:
 
     def check(self, answer: str) -> str:
         """Give the JSON text of a valid answer, or raise `ValueError`."""
-        text = self._find_json(answer)
+        text = self._find_json(answer, self._is_valid)
         self.decode(text)
         return text
+
+    def _is_valid(self, text: str) -> bool:
+        try:
+            self.decode(text)
+        except Exception:  # a user's validator may raise anything
+            return False
+        return True
 
     def decode(self, text: str) -> Any:
         """Give the value of an answer's JSON text, or raise `ValueError`."""

@@ -8,30 +8,29 @@ from typing import Any, get_args
 
 import msgspec
 
-from elsai._json_schema import Schema, spell_out, without
+from elsai._json_schema import Schema, properties_of, spell_out, without
 from elsai._signatures import annotation_of
 from elsai.core.frozen import FrozenDict, freeze, thaw
-from elsai.tools._annotations import NO_DEFAULT, Field, is_pydantic_field
-from elsai.tools._nulls import allowing_null_defaults
+from elsai.tools._annotations import NO_DEFAULT, Member, has_validators, is_pydantic_field
 from elsai.tools._plain import to_plain
 from elsai.tools._tool import ToolContext
-from elsai.tools._types import shape_of_fields, uses_pydantic
+from elsai.tools._types import shape_of_members
 
 
 class Signature:
     """The parameters that a call can give a value by name or by place.
 
-    `fields` are those that the model fills. `skips_first` leaves out a method's `self` or `cls`.
+    `members` are those that the model fills. `skips_first` leaves out a method's `self` or `cls`.
     """
 
     def __init__(self, function: Callable[..., Any], *, skips_first: bool) -> None:
         parameters = list(inspect.signature(function).parameters.values())
-        self.fields: list[Field] = []
+        self.members: list[Member] = []
         self.context_names: list[str] = []
         self.positional_defaults: dict[str, Any] = {}
         preset = function.keywords if isinstance(function, partial) else {}
         self.hidden_names = {*preset, "self", "cls"}
-        """The parameters that the model does not see, unless they are among the fields."""
+        """The parameters that the model does not see, unless they are among the members."""
         self.is_validated_by_pydantic = hasattr(function, "raw_function")  # the mark of `@validate_call`
 
         for parameter in parameters[1:] if skips_first else parameters:
@@ -46,8 +45,8 @@ class Signature:
             self.context_names.append(parameter.name)
             self.hidden_names.add(parameter.name)
         else:
-            self.fields.append(
-                Field(parameter.name, kind, parameter.default is NO_DEFAULT, parameter.default)
+            self.members.append(
+                Member(parameter.name, kind, parameter.default is NO_DEFAULT, parameter.default)
             )
 
 
@@ -56,13 +55,13 @@ class Parameters:
 
     def __init__(self, signature: Signature, tool_name: str, notes: Mapping[str, str]) -> None:
         self._signature = signature
-        self._passes_json = signature.is_validated_by_pydantic and uses_pydantic(signature.fields)
-        shape = shape_of_fields(signature.fields, f"The arguments of {tool_name}")
-        shape.schema = without(shape.schema, "title")
-        # The schema lists the fields in order, though perhaps under aliases.
-        for field, schema in zip(signature.fields, shape.schema["properties"].values(), strict=False):
-            _annotate(schema, field, notes.get(field.name))
-        self._shape = allowing_null_defaults(shape)
+        self._shape = shape_of_members(signature.members, f"The arguments of {tool_name}")
+        self._shape.schema = without(self._shape.schema, "title")
+        for member in signature.members:
+            schema = properties_of(self._shape.schema).get(self._shape.key_of(member.name))
+            if schema is not None:
+                _annotate(schema, member, notes.get(member.name))
+        self._shape.allow_null_defaults()
         self.schema = spell_out(self._shape.schema)
 
     def normalise(self, arguments: FrozenDict) -> FrozenDict:
@@ -73,10 +72,8 @@ class Parameters:
     def bind(self, arguments: FrozenDict, context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """Give the positional and the named arguments to call the function with."""
         named = self._shape.read(arguments)
-        if self._passes_json:  # or its validators would be applied to their own results
-            named = {
-                key: thaw(value) for key, value in arguments.items() if value is not None or key in named
-            }
+        if self._signature.is_validated_by_pydantic:
+            named = self._for_validate_call(named, arguments)
         for name in self._signature.context_names:
             named[name] = context
         positional = [
@@ -84,25 +81,34 @@ class Parameters:
         ]
         return positional, named
 
+    def _for_validate_call(self, values: dict[str, Any], arguments: FrozenDict) -> dict[str, Any]:
+        """`@validate_call` goes by aliases, and must not be given what its validators have changed."""
+        named = {}
+        for member in self._signature.members:
+            key = self._shape.key_of(member.name)
+            if key in arguments and member.name in values:
+                named[key] = thaw(arguments[key]) if has_validators(member.kind) else values[member.name]
+        return named
 
-def _annotate(schema: Schema, field: Field, docstring_note: str | None) -> None:
+
+def _annotate(schema: Schema, member: Member, docstring_note: str | None) -> None:
     """Add a parameter's description and its default to its schema.
 
     A description in its `Annotated` or its `Field` comes before the docstring's.
     """
-    notes = [*getattr(field.kind, "__metadata__", ()), field.default]
+    notes = [*getattr(member.kind, "__metadata__", ()), member.default]
     descriptions = [getattr(note, "description", None) for note in notes if _may_describe(note)]
     descriptions += [note for note in notes[:-1] if isinstance(note, str)]
     if description := next(filter(None, [*descriptions, docstring_note]), None):
         schema["description"] = description
-    add_default(schema, field)
+    add_default(schema, member)
 
 
-def add_default(schema: Schema, field: Field) -> None:
+def add_default(schema: Schema, member: Member) -> None:
     """Put a parameter's plain default in its schema."""
-    if field.default is not NO_DEFAULT and not is_pydantic_field(field.default):
+    if member.has_plain_default:
         with suppress(TypeError, ValueError):  # a default that is not JSON goes unmentioned
-            schema["default"] = thaw(freeze(to_plain(field.default)))
+            schema["default"] = thaw(freeze(to_plain(member.default)))
 
 
 def _may_describe(note: object) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from elsai._json_schema import Schema
+from elsai._json_schema import Schema, holds
 from elsai.core.frozen import freeze, thaw, validate_and_freeze
 from elsai.errors import ConfigError
-from elsai.tools._annotations import Field
+from elsai.tools._annotations import Member
+from elsai.tools._nulls import NullDefaults
 from elsai.tools._patterns import bounded_matching, check_patterns, with_bounded_patterns
 from elsai.tools._plain import to_plain
 
@@ -22,10 +23,25 @@ class Shape(ABC):
     """A JSON Schema, and the reading of data that fits it."""
 
     schema: Schema
+    _null_defaults: NullDefaults | None = None
 
-    @abstractmethod
     def read(self, data: Any) -> Any:
         """Give the value that JSON data stands for, sharing nothing with it, or raise `ValueError`."""
+        return self._read(data if self._null_defaults is None else self._null_defaults.drop(data))
+
+    @abstractmethod
+    def _read(self, data: Any) -> Any: ...
+
+    def allow_null_defaults(self) -> None:
+        """Also take null for every field, at any depth, whose default it is."""
+        null_defaults = NullDefaults(self.schema)
+        if null_defaults.schema != self.schema:
+            self._null_defaults = null_defaults
+            self.schema = null_defaults.schema
+
+    def key_of(self, name: str) -> str:
+        """Give the key that a member of the object has in JSON."""
+        return name
 
     def normalise(self, data: Any) -> Any:
         """Give the data as it is understood: 5 for "5", where an `int` is due."""
@@ -42,11 +58,11 @@ class Shape(ABC):
 
     @cached_property
     def _has_booleans(self) -> bool:
-        return "'boolean'" in repr(self.schema)
+        return holds(self.schema, lambda part: part.get("type") == "boolean")
 
     def _reads_as(self, data: Any, value: Any) -> bool:
-        """Check a round trip, which a validator or a secret may not survive."""
-        with suppress(ValueError):
+        """Check a round trip, which a secret may not survive. A validator may raise anything."""
+        with suppress(Exception):
             return bool(self.read(data) == value)
         return False
 
@@ -63,11 +79,10 @@ class MsgspecShape(Shape):
         schema = msgspec.json.schema(kind, schema_hook=self._describe)
         self._define(schema.pop("$defs", {}))
         self.schema = with_definitions(schema, self._definitions)
-        has_patterns = "'pattern'" in repr(self.schema)
+        has_patterns = holds(self.schema, lambda part: "pattern" in part)
         self._type_with_patterns = msgspec.inspect.type_info(kind) if has_patterns else None
 
-    def read(self, data: Any) -> Any:
-        """Give the value that JSON data stands for, or raise `ValueError`."""
+    def _read(self, data: Any) -> Any:
         if self._type_with_patterns is not None:
             with bounded_matching():
                 check_patterns(self._type_with_patterns, data)
@@ -90,9 +105,9 @@ class MsgspecShape(Shape):
 
 
 class MsgspecArguments(MsgspecShape):
-    """An object with these fields and no others. It is read as a `msgspec.Struct`."""
+    """An object with these members and no others. It is read as a dict of those that it has."""
 
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(self, fields: Sequence[Member]) -> None:
         unset = msgspec.field(default_factory=lambda: msgspec.UNSET)
         members: list[Any] = [
             (field.name, field.kind) if field.is_required else (field.name, field.kind, unset)
@@ -100,9 +115,8 @@ class MsgspecArguments(MsgspecShape):
         ]
         super().__init__(msgspec.defstruct("Arguments", members, kw_only=True, forbid_unknown_fields=True))
 
-    def read(self, data: Any) -> dict[str, Any]:
-        """Give the values of the fields that the data has, or raise `ValueError`."""
-        parsed = super().read(data)
+    def _read(self, data: Any) -> dict[str, Any]:
+        parsed = super()._read(data)
         return {name: getattr(parsed, name) for name in parsed.__struct_fields__ if name in data}
 
 
@@ -123,8 +137,7 @@ class SchemaShape(Shape):
         anonymous = {keyword: value for keyword, value in self.schema.items() if keyword != "$schema"}
         self._validator = with_bounded_patterns(validator)(anonymous, registry=Registry())
 
-    def read(self, data: Any) -> Any:
-        """Give a copy of data that fits the schema, or raise `ValueError`."""
+    def _read(self, data: Any) -> Any:
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from elsai.errors import ConfigError
-from elsai.tools._annotations import Field, has_pydantic_rules, is_pydantic_field
+from elsai.tools._annotations import Member, has_pydantic_rules, is_pydantic_field
 from elsai.tools._shape import MsgspecArguments, MsgspecShape, Shape
 
 _NO_JSON_FORM = (TypeError, NameError, ValueError)
@@ -26,20 +26,20 @@ def shape_of_type(kind: Any, what: str) -> Shape:
         return shape
 
 
-def shape_of_fields(fields: Sequence[Field], what: str) -> Shape:
-    """Give the shape of an object with these fields, which is read as a dict of their values."""
+def shape_of_members(members: Sequence[Member], what: str) -> Shape:
+    """Give the shape of an object with these members, which is read as a dict of their values."""
     with describing(what):
-        shape = None if uses_pydantic(fields) else _try_msgspec(lambda: MsgspecArguments(fields))
+        shape = None if _uses_pydantic(members) else _try_msgspec(lambda: MsgspecArguments(members))
         if shape is None:
             from elsai.tools._pydantic import PydanticArguments
 
-            return PydanticArguments(fields)
+            return PydanticArguments(members)
         return shape
 
 
-def uses_pydantic(fields: Sequence[Field]) -> bool:
-    """Whether any of these fields has a rule that only Pydantic understands."""
-    return any(is_pydantic_field(field.default) or has_pydantic_rules(field.kind) for field in fields)
+def _uses_pydantic(members: Sequence[Member]) -> bool:
+    """Whether any of these members has a rule that only Pydantic understands."""
+    return any(is_pydantic_field(member.default) or has_pydantic_rules(member.kind) for member in members)
 
 
 def _try_msgspec(make: Callable[[], MsgspecShape]) -> MsgspecShape | None:

@@ -49,6 +49,11 @@ def test_a_history_from_strands_loads_and_goes_on():
     ]
 
 
+def test_a_video_is_refused_by_name():
+    with pytest.raises(ConfigError, match=r"Message 0 .*'video'"):
+        Agent(messages=[{"role": "user", "content": [{"video": {"source": {"bytes": b"MP4"}}}]}])
+
+
 def test_any_other_key_of_a_message_is_refused_by_name():
     with pytest.raises(ConfigError, match=r"Message 1: .*'tool_calls'"):
         Agent(messages=[user("Hi."), assistant("Yes.") | {"tool_calls": []}])

@@ -1,6 +1,5 @@
 """What only some services need: another API, a cap, a schema's spelling, or their reasoning back."""
 
-import json
 
 import pytest
 
@@ -86,10 +85,12 @@ def test_azure_responses_has_a_name(server, monkeypatch):
     assert "openai-organization" not in server.requests[0].headers
 
 
-def test_an_error_from_responses_after_the_move_is_raised(server):
-    server.will(failure(404, {"error": {"message": "No such route."}}))
-    with pytest.raises(ModelError, match="No such route"):
-        Agent(model_at(server, model_id="gpt-6-sol"), tools=[add])("Add.")
+def test_a_gateway_without_responses_gives_both_errors_and_stays_on_chat(server):
+    server.will(failure(404, {"error": {"message": "No such route."}}), chat_text("Hi."))
+    model = model_at(server, model_id="gpt-6-sol")
+    with pytest.raises(ModelError, match=r"reasoning_effort.*No such route"):
+        Agent(model, tools=[add])("Add.")
+    assert str(Agent(model)("With no tools.")) == "Hi."
     server.refusals.clear()
 
 
@@ -110,9 +111,10 @@ BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 10_000}}
         ("claude-haiku-4-5-20251001", BUDGET, 18_192, 42_000),
         ("claude-opus-4-1-20250805", BUDGET, 18_192, 32_000),
         ("claude-opus-4-20250514", BUDGET, 18_192, 32_000),
+        ("claude-3-7-sonnet", {"thinking": {"type": "enabled", "budget_tokens": 90_000}}, 98_192, 122_000),
         ("claude-3-5-haiku-20241022", {}, 8192, 8192),
         ("claude-3-haiku-20240307", {}, 4096, 4096),
-        ("another-vendors-model", {}, 8192, None),
+        ("another-vendors-model", {"thinking": {"type": "disabled"}}, 8192, None),
     ],
 )
 def test_the_default_cap_leaves_room_to_think_and_is_within_the_models_limit(
@@ -217,7 +219,18 @@ def test_an_argument_whose_name_claude_refuses_goes_by_another_on_the_wire(serve
     agent("Go.")
     assert results(agent) == [("success", "2")]
     assert agent.messages[1]["content"][0]["toolUse"]["input"] == {"größe": 2}
-    assert "größe" not in json.dumps(server.requests[1].json, ensure_ascii=False)
+    assert server.requests[1].json["messages"][1]["content"][0]["input"] == {"gr__e": 2}
+
+
+def test_a_reference_to_a_place_that_is_moved_is_written_out(server):
+    branches = [
+        {"properties": {"text": TEXT}},
+        {"properties": {"url": {"$ref": "#/anyOf/0/properties/text"}}},
+    ]
+    server.will(says("anthropic", "Fine."))
+    request = ModelRequest([user("Hi.")], tools=(ToolSpec("attach", "", freeze({"anyOf": branches})),))
+    exchange(model_at(server, "anthropic"), request)
+    assert server.requests[0].json["tools"][0]["input_schema"]["properties"] == {"text": TEXT, "url": TEXT}
 
 
 # Reasoning

@@ -10,11 +10,12 @@ from elsai.agent.conversation_manager import SummarizingConversationManager
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
 from elsai.hooks import AfterModelCallEvent
+from elsai.models import FallbackModel
 from elsai.replay import verify
-from tests.loopback import failure
+from tests.loopback import chunk, failure, sse
 from tests.models.services import require
 from tests.models.wire import KINDS, SERVICES, exchange, model_at, says, thinks_and_adds
-from tests.support import add, assistant, chat, of_type, user
+from tests.support import add, assistant, chat, of_type, scripted, user
 
 JPEG = b"\xff\xd8\xff\xe0\0\x10JFIF\0"
 PDF = {"document": {"format": "pdf", "name": "terms", "source": {"bytes": b"%PDF-1"}}}
@@ -164,8 +165,8 @@ def test_reasoning_whose_signature_is_refused_is_no_longer_sent(server, kind):
     [
         (failure(401, {"error": {"message": "Invalid image of a key."}}), 1),
         (failure(400, {"error": {"message": "Your credit balance is too low."}}), 1),
-        (failure(400, {"error": {"message": "Unsupported value: 'temperature'."}}), 2),
-        (failure(400, {"error": {"message": "messages: something else is wrong."}}), 3),
+        (failure(400, {"error": {"message": "Unsupported value: 'temperature'."}}), 3),
+        (failure(400, {"error": {"message": "messages: something else is wrong."}}), 4),
     ],
 )
 def test_a_fault_that_is_not_in_the_history_is_raised_after_few_requests(server, answer, requests):
@@ -196,3 +197,41 @@ def test_a_logged_document_that_was_never_base64_is_named_and_left_out(server):
     document = {"document": {"format": "txt", "name": "note", "source": {"bytes": "Dear Zoë"}}}
     exchange(model_at(server), ModelRequest([{"role": "user", "content": [document]}, user("Hello?")]))
     assert b"note.txt was left out here. Its bytes are not base64." in server.requests[0].raw
+
+
+@pytest.mark.parametrize("attachment", [image(png()), PDF], ids=["image", "pdf"])
+def test_a_fallback_that_takes_the_whole_history_comes_before_leaving_a_part_out(server, attachment):
+    server.will(*[thinks_and_adds("chat"), says("chat", "Blind.")] * 2)
+    blind = model_at(server, provider="deepseek")
+    _, sighted = scripted("Seen.")
+    assert str(Agent(FallbackModel(blind, sighted), tools=[returning(attachment)])("Look.")) == "Seen."
+    server.answers.popleft()
+    agent = Agent(FallbackModel(blind, blind), tools=[returning(attachment)])
+    assert str(agent("Look.")) == "Blind."
+    assert {each.error.type for each in of_type(agent, AfterModelCallEvent)[1].fallbacks} == {"ModelError"}
+    take_refusals(server)
+
+
+def test_what_was_left_out_does_not_hide_a_later_copy_or_the_prompt(server):
+    refusing(server, b'"image"', "Invalid image.")
+    server.will(*[thinks_and_adds("anthropic"), says("anthropic", "Fine.")] * 2)
+    agent = Agent(model_at(server, "anthropic"), tools=[returning(image(png()))])
+    agent("Look.")
+    server.service.also.clear()
+    agent([image(png())])
+    assert server.requests[-1].raw.count(base64.b64encode(png())) == 2
+    assert take_refusals(server) == 1
+
+
+def test_a_refusal_that_passes_by_itself_or_comes_in_mid_reply_costs_no_history(server):
+    filtered = sse(chunk(content="So"), {"error": {"code": "content_filter", "message": "Output filtered."}})
+    server.will(
+        failure(400, {"error": {"message": "Provider returned error"}}), says("chat", "Fine."), filtered
+    )
+    agent = Agent(
+        model_at(server), messages=[{"role": "user", "content": [image(png())]}, assistant("Seen.")]
+    )
+    agent("And?")
+    with pytest.raises(ModelError, match="Output filtered"):
+        agent("More?")
+    assert [was_sent(png(), request) for request in server.requests] == [True] * 3

@@ -138,7 +138,14 @@ def test_logs_of_real_signatures_verify_unless_they_recorded_a_wrong_result(inst
     outcomes["typed"] = verify(logs["typed"], Agent(output_type=Filter))
     outcomes["too many"] = verify(logs["too many"], Agent(tools=[SIGNATURES["bounds"].function]))
     diverged = {name for name, outcome in outcomes.items() if not outcome.ok}
-    assert diverged == {"too many", "bounds", "book", "aliases", "implicit_optionals", "implicit_optional_field"}
+    assert diverged == {
+        "too many",
+        "bounds",
+        "book",
+        "aliases",
+        "implicit_optionals",
+        "implicit_optional_field",
+    }
     assert all("The first release would have done as the log did" in str(outcomes[name]) for name in diverged)
     assert not outcomes["choices"].notes and "fuller schema" in str(outcomes["field_defaults"])
 

@@ -33,6 +33,7 @@ def answer_to(reply):
         fenced(REAL, end=""),
         fenced(REAL, language="", end=" "),
         fenced(REAL, language="JSON"),
+        f'You asked for {{"text": str}}:\n{fenced(REAL)}\nSee:\n[1]',
         f"````json\n{REAL}\n````",
         f'A 5" nail {{as asked}} [1]:\n{fenced(REAL)}',
         f"{fenced('print(1)', 'python')}\ngives\n{fenced(REAL)}",
@@ -59,7 +60,7 @@ def test_fences_and_tags_inside_a_string_are_only_text(reply):
         f"{fenced(DRAFT)}\nOr rather: {REAL}",
         f"{REAL}\nI first had:\n{fenced(DRAFT)}",
         f"{fenced(DRAFT)}\nOr rather:\n```json\n{REAL}",
-        f"<analysis>{fenced(DRAFT)}</analysis>{REAL}",
+        f"<draft>{fenced(DRAFT)}</draft>{REAL}",
     ],
 )
 def test_when_in_doubt_the_model_is_asked_again(reply):
@@ -69,5 +70,10 @@ def test_when_in_doubt_the_model_is_asked_again(reply):
 @pytest.mark.parametrize(("kind", "reply"), [(int, "4"), (list[int], "[4]"), (str, '"four"'), (bool, "true")])
 def test_a_fenced_draft_does_not_beat_a_bare_value_of_any_type(kind, reply):
     draft = {int: "3", list[int]: "[3]", str: '"three"', bool: "false"}[kind]
-    agent, _ = scripted(f"{fenced(draft)}\nNo, it is:\n{reply}", reply)
+    agent, _ = scripted(f"{fenced(draft)}\nNo, it is {reply}.", reply)
     assert agent("Go.", output_type=kind).output == json.loads(reply)
+
+
+def test_text_on_both_sides_of_thinking_is_not_run_together():
+    agent, _ = scripted("1<think>No.</think>2", "2")
+    assert agent("Go.", output_type=int).output == 2

@@ -21,7 +21,7 @@ GOOGLE = """Search.
         query (dict[str, list[
             int]], optional): What to find: any
             words.
-        limit: How many.
+        limit (:obj:`int`): How many.
         context: Not for the model.
 
     Returns:
@@ -44,7 +44,7 @@ NUMPY = """Search.
     """
 SPHINX = """Search.
 
-    :param str query: What to find: any
+    :param Dict[str, int] query: What to find: any
         words.
     :param limit: How many.
     :returns: The hits.
@@ -74,6 +74,8 @@ def test_each_style_gives_its_notes_and_keeps_its_other_sections(docstring, rest
         "Search.\n\nArgs:\n    query - KEPT1\n\nNote: KEPT2\n\nKEPT3\n\nExample:\n    >>> KEPT4",
         "Args:\n    query: KEPT1\n    query: KEPT2\nKEPT3\nArgs:\n    limit: KEPT4",
         "Search.\n\nParameters\n---\nquery, limit : {'KEPT1', 'KEPT2'}\n    KEPT3\n\nKEPT4, in prose.",
+        "Search.\n\nParameters\n---\nquery: KEPT1 KEPT2\nlimit : int from KEPT3\n    KEPT4",
+        "Search.\n\nArgs:\n    query (in KEPT1): KEPT2\n    limit (Literal['KEPT3:a']): KEPT4",
         "Search.\n\n:param query KEPT1\n:param a b c d: KEPT2\n:param limit: KEPT3\nKEPT4",
     ],
 )

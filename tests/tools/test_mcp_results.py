@@ -25,6 +25,8 @@ def blob(data, uri="file:///a", **fields):
         ([text("Hi.")], {"result": "Hi."}, ["Hi."]),
         ([text("1"), text("a")], {"result": [1, "a"]}, ["1", "a"]),
         ([text("1")], {"result": [1, 2]}, ["1", '{"result":[1,2]}']),
+        ([text('["a"]')], {"entities": ["a"]}, ['["a"]']),
+        ([blob("Zoë".encode("utf-16"), mimeType="text/csv; charset=utf-16")], None, ["Zoë"]),
         ([], {"result": []}, ['{"result":[]}']),
         ([blob("Zoë,1".encode(), mimeType="text/csv; charset=utf-8")], None, ["Zoë,1"]),
         ([blob(b"{}", mimeType="application/ld+json"), blob(b"# Hi", "file:///a.md")], None, ["{}", "# Hi"]),
@@ -40,3 +42,13 @@ def blob(data, uri="file:///a", **fields):
 def test_the_model_gets_the_data_once(content, data, texts):
     result = CallToolResult.model_validate({"content": content, "structuredContent": data})
     assert [block["text"] for block in blocks_of(result)] == texts
+
+
+@pytest.mark.parametrize("more", [{}, {"size": 3}])
+def test_an_image_that_the_data_repeats_is_not_sent_as_text_too(more):
+    picture = {"type": "image", "mimeType": "image/png", "data": "UE5H" * 100}
+    result = CallToolResult.model_validate(
+        {"content": [picture], "structuredContent": {"content": [picture], **more}}
+    )
+    first, *rest = blocks_of(result)
+    assert ("image" in first, len(rest), "UE5H" in str(rest)) == (True, len(more), False)

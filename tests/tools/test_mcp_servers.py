@@ -79,6 +79,13 @@ def test_names_that_would_collide_each_reach_their_own_tool(replaying):
     assert [text for _, text in results(agent)] == names
 
 
+def test_a_name_stays_with_its_tool_when_a_new_one_would_have_it(replaying):
+    server = replaying("db.drop", later=[{"name": "db_drop"}, {"name": "db.drop"}])
+    with scripted(tool_call("db_drop"), tool_call("db_drop"), ".", tools=[server])[0] as agent:
+        agent("Go.")
+    assert results(agent) == [("success", "db.drop")] * 2
+
+
 def test_a_result_that_strays_from_its_output_schema_reaches_the_model(replaying):
     tools = [{"name": "make", "outputSchema": {"type": "object", "properties": {"id": {"type": "integer"}}}}]
     result = {"content": [{"type": "text", "text": "Made."}], "structuredContent": {"id": "A7"}}
@@ -109,6 +116,8 @@ def test_the_server_that_is_down_is_named(replaying, tmp_path):
         ("python -m shop.server dummy-secret", "python shop.server"),
         ("npx -y @acme/server@1.2 dummy-secret", "npx @acme/server@1.2"),
         ("uv --directory dummy-secret run a/main.py", "uv a/main.py"),
+        ("uvx --from package serve", "uvx serve"),
+        ("python -c x --token dummy-secret.ts", "python"),
         ("uvx --token dummy-secret tool", "uvx"),
         ("npx https://user:dummy-secret@host/a.js", "npx"),
         ("bin/server dummy-secret", "server"),

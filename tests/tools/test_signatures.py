@@ -24,7 +24,7 @@ each_signature = pytest.mark.parametrize("signature", SIGNATURES.values(), ids=S
 PROBES = [None, True, 0, 1, -1, 7, 500, 0.5, "", "a", "5", "red", "2026-01-02", [], [1], [1, 2], ["a", 1], {}]
 PROBES += [{"number": "4"}, {"iban": 4}, {"kind": "cat"}, {"name": "a"}, [{}], [None]]
 # JSON Schema has no keyword for these, or none that the validator checks.
-BEYOND_THE_SCHEMA = {"price", "url", "data"}
+BEYOND_THE_SCHEMA = {"price", "url", "data", "chunk"}
 
 
 def called_with(function, arguments):
@@ -113,6 +113,52 @@ def test_a_guard_sees_pydantics_defaults_and_converted_values_beside_a_validator
     assert results(agent) == [("success", "[200,3,1000]")]
 
 
+def seen_and_got(function, **arguments):
+    agent, _ = scripted(tool_call("it", **arguments), ".", tools=[tool(function, name="it")])
+    agent("Go.")
+    return of_type(agent, BeforeToolCallEvent)[0].tool_use["input"], results(agent)[0][1]
+
+
+def test_a_guard_sees_a_default_as_its_validator_leaves_it():
+    def find(code: Annotated[str, AfterValidator(str.upper), Field(validate_default=True)] = "abc"):
+        return code
+
+    assert seen_and_got(find) == ({"code": "ABC"}, "ABC")
+
+
+def test_a_guard_sees_converted_values_beside_a_null_default():
+    class Order(pydantic.BaseModel):
+        amount: int
+        note: str = None
+
+    def place(order: Order):
+        return order.amount
+
+    assert seen_and_got(place, order={"amount": "900"})[0]["order"]["amount"] == 900
+
+
+def test_a_validator_need_not_take_its_own_result():
+    def tag(tags: Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split(","))]):
+        return tags
+
+    assert seen_and_got(tag, tags="a,b") == ({"tags": "a,b"}, '["a","b"]')
+
+
+def test_a_bound_holds_at_any_depth_of_a_recursive_record():
+    root = {"size": 1, "below": [{"size": 1, "below": [{"size": 7, "below": []}]}]}
+    assert "less than or equal to 6" in called_with(
+        SIGNATURES["recursive_typed_dict"].function, {"root": root}
+    )
+
+
+def test_a_pattern_that_pydantic_cannot_compile_is_a_config_error():
+    def sign_up(name: Annotated[str, Field(pattern="^(?!admin)")]):
+        pass
+
+    with pytest.raises(ConfigError, match="look-around"):
+        tool(sign_up)
+
+
 def test_a_guard_sees_true_where_the_tool_will():
     def delete(force: bool):
         pass
@@ -128,10 +174,11 @@ def test_a_validator_can_refuse_and_can_read_earlier_arguments():
             raise ValueError("It ends before it starts.")
         return end
 
-    def trip(start: int, end: Annotated[int, AfterValidator(after_start)]):
+    def trip(start: int = 0, end: Annotated[int, AfterValidator(after_start)] = 9):
         return end - start
 
     assert called_with(trip, {"start": 1, "end": 3}) == 2
+    assert called_with(trip, {"end": 3}) == 3
     assert "It ends before it starts. - at `$.end`" in called_with(trip, {"start": 3, "end": 1})
 
 
