@@ -137,6 +137,14 @@ class Span(NamedTuple):
     end: int
 
 
+class Opened(TypedDict):
+    kind: Literal["open"]
+
+
+class Closed(TypedDict):
+    kind: Literal["close"]
+
+
 class Plane(msgspec.Struct):
     x: int
     y: int
@@ -405,6 +413,16 @@ def strict_call(data: bytes, day: dt.date, n: int = Field(1)):
 @case({"to": {"number": "4", "bank": "N"}, "n": "2"}, (Card("4"), 2))
 def only_described(to: Card, n: Annotated[Literal[1, 2], Field(description="One or two.")]):
     return to, n
+
+
+@case({"share": 0.5}, 0.5, {"share": "NaN"}, {"share": "inf"})
+def described_number(share: Annotated[float, Field(description="Of the whole.")]):
+    return share
+
+
+@case({"event": {"kind": "open"}}, {"kind": "open"}, {"event": {"kind": "lost"}})
+def tagged_typed_dicts(event: Annotated[Opened | Closed, Field(discriminator="kind")]):
+    return event
 
 
 @case({"query": "a"}, ("a", 5))

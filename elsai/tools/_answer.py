@@ -22,6 +22,7 @@ _PIECE = rf"""
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5")
 _CONTAINER = r'\{(?=\s*+")|\['
 _SCALAR = r'(?<![\w.])(?:-?\d|"|true\b|false\b)'
+_BOTCHED_CORRECTION = r"(?i)```json|\{\s*+'?\w++'?\s*+:"  # an open fence, or an object that is nearly JSON
 _MAX_RIVALS = 200
 
 
@@ -42,7 +43,7 @@ def json_in(reply: str, is_an_answer: Callable[[str], bool]) -> str:
     before = _values_in(_joined(pieces[:fence]), _CONTAINER)
     after = _values_in(_joined(pieces[fence + 1 :]), _CONTAINER if answer.startswith(("{", "[")) else _SCALAR)
     has_a_rival = any(text != answer and is_an_answer(text) for text in chain(before, after))
-    if has_a_rival or len(fences) > 1 or "```json" in pieces[-1].text.lower():
+    if has_a_rival or len(fences) > 1 or re.search(_BOTCHED_CORRECTION, pieces[-1].text):
         raise ValueError("it holds more than one piece of JSON")
     return answer
 

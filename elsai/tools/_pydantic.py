@@ -98,11 +98,14 @@ class PydanticArguments(PydanticShape):
         understood = data
         for key in dict.fromkeys([*data, *self._with_validated_defaults]):
             name = self._names.get(key, key)
+            try:
+                plain = msgspec.to_builtins(values[name], str_keys=True, enc_hook=_to_json)
+            except (KeyError, TypeError, ValueError):  # it is a null that was dropped, or has no JSON form
+                continue
+            trial = FrozenDict({**understood, key: freeze(plain)})  # this refuses NaN, which passes any guard
+            if key in data and msgspec.json.encode(plain) == msgspec.json.encode(data[key]):
+                continue
             with suppress(Exception):  # from a user's validator, which did not expect its own result
-                plain = freeze(msgspec.to_builtins(values[name], str_keys=True, enc_hook=_to_json))
-                if key in data and msgspec.json.encode(plain) == msgspec.json.encode(data[key]):
-                    continue
-                trial = FrozenDict({**understood, key: plain})
                 if self.read(trial)[name] == values[name]:
                     understood = trial
         return understood

@@ -12,7 +12,7 @@ import typing
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, NotRequired, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Union, get_args, get_origin
 
 import attrs
 import msgspec
@@ -69,15 +69,14 @@ class Translator:
             )
             hints[member.name] = NotRequired[kind] if has_a_factory else kind
         make: Any = TypedDict
-        made = make(name, hints)
-        made.__pydantic_config__ = pydantic.ConfigDict(allow_inf_nan=False)  # "NaN" would pass any guard
-        return made
+        return make(name, hints)
 
     def _member_type(self, kind: Any) -> Any:
         """Leave a member to msgspec if Pydantic only describes it, names it or gives its default."""
         inner, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
         has_models = any(hasattr(part, "model_json_schema") for part in parts_of(inner))
-        if all(map(_is_no_rule, notes)) and not (has_models or has_pydantic_rules(inner)):
+        may_tag_a_union = bool(self._enclosing) and get_origin(inner) is Literal
+        if all(map(_is_no_rule, notes)) and not (has_models or may_tag_a_union or has_pydantic_rules(inner)):
             with suppress(TypeError, NameError, ValueError):  # such as a union that only Pydantic reads
                 shape = MsgspecShape(inner)
                 if not is_recursive(shape.schema):
@@ -110,7 +109,7 @@ class Translator:
             as_tuple = types.GenericAlias(tuple, positions)
             return Annotated[as_tuple, pydantic.AfterValidator(lambda values: record(*values))]
         as_dict = inside.typed_dict(record.__name__, members)
-        as_dict.__pydantic_config__ |= getattr(record, "__pydantic_config__", {})
+        as_dict.__pydantic_config__ = getattr(record, "__pydantic_config__", {})
         if not (record.__doc__ or "").startswith(f"{record.__name__}("):  # as a dataclass writes for itself
             as_dict.__doc__ = record.__doc__
         return Annotated[as_dict, pydantic.AfterValidator(partial(_build, record))]

@@ -1,6 +1,5 @@
 """What only some services need: another API, a cap, a schema's spelling, or their reasoning back."""
 
-
 import pytest
 
 from elsai import Agent

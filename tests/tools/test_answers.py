@@ -58,6 +58,7 @@ def test_fences_and_tags_inside_a_string_are_only_text(reply):
         f"<think>{fenced(DRAFT)}",
         f"{fenced(DRAFT)}\nOr rather:\n{fenced(REAL)}",
         f"{fenced(DRAFT)}\nOr rather: {REAL}",
+        f"{fenced(DRAFT)}\nOr rather: {{'text': 'real'}}",
         f"{REAL}\nI first had:\n{fenced(DRAFT)}",
         f"{fenced(DRAFT)}\nOr rather:\n```json\n{REAL}",
         f"<draft>{fenced(DRAFT)}</draft>{REAL}",
