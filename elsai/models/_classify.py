@@ -49,14 +49,14 @@ _OVERFLOW_CODES = {
 # A malformed call is the luck of one sample, so it is worth another.
 _TRANSIENT_CODES = {"modelstreamerrorexception", "output_parse_failed", "overloaded_error", "tool_use_failed"}
 # After HTTP 200 there is no status to go by, and a fault is transient unless it has one of these in a code.
-_FATAL_CODE = re.compile(
+_FATAL_CODE = (
     "invalid|auth|permission|denied|not_?found|validation|policy|filter|bad_?request|unsupported|image"
 )
-_QUOTA_WORDS = re.compile(
+_QUOTA_WORDS = (
     r"credit balance is too low|insufficient balance|specified api usage limits|free-models-per-day"
     r"|\blimit: 0\b(?!\.\d)"
 )
-_OVERFLOW_WORDS = re.compile(
+_OVERFLOW_WORDS = (
     r"(maximum|max|exceeds? the|longer than the|greater than the) context (length|window)"
     r"|exceeds? (the available )?context (size|limit)|context size has been exceeded"
     r"|input tokens exceed|exceeds the max_model_len|exceeds the maximum number of tokens"
@@ -68,13 +68,13 @@ _OVERFLOW_WORDS = re.compile(
     r"|maximum allowed input length|range of input length should be|prompt (too long|exceeds max length)"
     r"|context window exceed"
 )
-_NO_MEDIA_WORDS = re.compile(
+_NO_MEDIA_WORDS = (
     r"image input is not supported|support image input|required for image input|not a multimodal model"
     r"|(failed to|cannot|unable to) (load|decode|identify) (the )?image|image: unknown format"
 )
-_ABOUT_THE_CALLER = re.compile(r"api[ _]key|authenticat|permission|denied")
-_DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
-_CAP_AND_WINDOW = re.compile(r"is too large: (\d+)\. this model's maximum context length is (\d+)")
+_ABOUT_THE_CALLER = r"api[ _]key|authenticat|permission|denied"
+_DAILY_QUOTA = r'"quotaId": "[^"]*PerDay'
+_CAP_AND_WINDOW = r"is too large: (\d+)\. this model's maximum context length is (\d+)"
 
 
 class RefusalError(ModelError):
@@ -122,7 +122,9 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
 
     if _is_overflow(error):
         return ModelError(error.text) if _cap_fills_window(error) else ContextOverflowError(error.text)
-    if error.status in (404, 500) and _NO_MEDIA_WORDS.search(error.words):  # from OpenRouter, and llama.cpp
+    if error.status in (404, 500) and re.search(
+        _NO_MEDIA_WORDS, error.words
+    ):  # from OpenRouter, and llama.cpp
         return RefusalError(error.text)
     if _is_transient(error):
         return ModelTransientError(error.text, retry_after=error.retry_after)
@@ -135,7 +137,7 @@ def _is_about_the_request(error: _ServiceError) -> bool:
         return "flagged" in error.words  # by OpenRouter's moderation
     if error.status == 404:
         return "item with id" in error.words
-    return error.status in (None, 400, 415, 422) and not _ABOUT_THE_CALLER.search(error.text.lower())
+    return error.status in (None, 400, 415, 422) and not re.search(_ABOUT_THE_CALLER, error.text.lower())
 
 
 def _is_spent_quota(error: _ServiceError) -> bool:
@@ -144,7 +146,7 @@ def _is_spent_quota(error: _ServiceError) -> bool:
     if "#token-limit" in error.words:
         # DashScope calls its limit for a minute a quota, and only this link tells.
         quota_codes.discard("insufficient_quota")
-    if quota_codes or _QUOTA_WORDS.search(error.words) or _DAILY_QUOTA.search(error.details):
+    if quota_codes or re.search(_QUOTA_WORDS, error.words) or re.search(_DAILY_QUOTA, error.details):
         return True
     throttled_for_the_day = "throttlingexception" in error.codes and "per day" in error.words
     needs_payment = error.status == 402 and error.retry_after is None
@@ -160,12 +162,12 @@ def _is_throttled(error: _ServiceError) -> bool:
 def _is_overflow(error: _ServiceError) -> bool:
     if error.status == 413 or _OVERFLOW_CODES.intersection(error.codes):
         return True
-    return _OVERFLOW_WORDS.search(error.words) is not None
+    return re.search(_OVERFLOW_WORDS, error.words) is not None
 
 
 def _cap_fills_window(error: _ServiceError) -> bool:
     """Whether `max_tokens` alone fills the context window, so that no history is short enough."""
-    sizes = _CAP_AND_WINDOW.search(error.words)
+    sizes = re.search(_CAP_AND_WINDOW, error.words)
     if sizes is None:
         return False
     cap, window = sizes.groups()
@@ -179,7 +181,7 @@ def _is_transient(error: _ServiceError) -> bool:
     if error.should_retry is None and _TRANSIENT_CODES.intersection(error.codes):
         return True
     if error.status is None:
-        return not any(_FATAL_CODE.search(code) for code in error.codes)
+        return not any(re.search(_FATAL_CODE, code) for code in error.codes)
     return error.status in (408, 409) or error.status >= 500
 
 

@@ -22,15 +22,11 @@ from elsai.models._history import (
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._openai_reply import ChatParser
 from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS, PdfForm
-from elsai.models._responses import OpenAIResponsesModel
-from elsai.models._responses_params import as_responses_params
 from elsai.models._wire_tools import CLAUDE, COMMON, GEMINI, OLLAMA, SchemaDialect, WireTool, WireTools
 
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_NO_SUCH_API = re.compile(r"\(HTTP (404|405|501)\b")
-_USE_RESPONSES = re.compile(
-    r"v1/responses|\buse (the )?responses api|chatCompletion operation does not work", re.IGNORECASE
-)
+_NO_SUCH_API = r"\(HTTP (404|405|501)\b"
+_USE_RESPONSES = r"(?i)v1/responses|\buse (the )?responses api|chatCompletion operation does not work"
 
 
 class OpenAIModel(HttpModel):
@@ -54,7 +50,7 @@ class OpenAIModel(HttpModel):
         self._max_tokens_field = "max_tokens" if mistral_on_azure else self._preset.max_tokens_field
         self._tools = WireTools(_dialect_of(provider, model_id))
         self._options = options
-        self._responses: OpenAIResponsesModel | None = None
+        self._responses: HttpModel | None = None
         self._needs_responses = False
 
     async def aclose(self) -> None:
@@ -78,7 +74,9 @@ class OpenAIModel(HttpModel):
                         yield item
                 return
             except ModelError as error:
-                if not (self._provider in RESPONSES_PROVIDERS.values() and _USE_RESPONSES.search(str(error))):
+                if not (
+                    self._provider in RESPONSES_PROVIDERS.values() and re.search(_USE_RESPONSES, str(error))
+                ):
                     raise
                 advice = error
 
@@ -90,11 +88,14 @@ class OpenAIModel(HttpModel):
                     self._needs_responses = True
                     yield item
         except ModelError as error:
-            if advice is not None and _NO_SUCH_API.search(str(error)):
+            if advice is not None and re.search(_NO_SUCH_API, str(error)):
                 raise ModelError(f"{advice} But that failed too: {error}") from None
             raise
 
-    def _responses_model(self) -> OpenAIResponsesModel:
+    def _responses_model(self) -> HttpModel:
+        from elsai.models._responses import OpenAIResponsesModel  # most servers never ask for it
+        from elsai.models._responses_params import as_responses_params
+
         options: HttpOptions = {**self._options, "params": as_responses_params(self._params)}
         return OpenAIResponsesModel(self.model_id, provider=self._provider, **options)
 

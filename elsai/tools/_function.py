@@ -13,7 +13,6 @@ from elsai._threads import in_new_thread
 from elsai.core.frozen import FrozenDict
 from elsai.core.policy import OnCrash
 from elsai.errors import ConfigError
-from elsai.tools import _first_release
 from elsai.tools._defaults import Defaults
 from elsai.tools._docstring import read_docstring
 from elsai.tools._parameters import Parameters, Signature
@@ -89,6 +88,8 @@ class FunctionTool(RunnableTool, Generic[P, R]):
 
     def as_first_released(self) -> BaseTool:
         """Give the tool that the first release made of the function, or this one if it made none."""
+        from elsai.tools import _first_release  # only `verify` needs it
+
         description = self.options.get("description")
         try:
             return _first_release.FunctionTool(self, self.function, self._signature, description)

@@ -8,7 +8,6 @@ import msgspec
 from elsai._json_schema import meaning_of
 from elsai.core.frozen import freeze, validate_and_freeze
 from elsai.errors import ConfigError
-from elsai.tools import _first_release
 from elsai.tools._answer import json_in
 from elsai.tools._shape import SchemaShape, Shape
 from elsai.tools._types import shape_of_type
@@ -37,6 +36,8 @@ class OutputShape:
 
     def as_first_released(self) -> "OutputShape":
         """Give what the first release made of the same type, or this very shape if it refused the type."""
+        from elsai.tools import _first_release  # only old logs need it
+
         try:
             is_a_schema = isinstance(self._output_type, dict)
             shape = self._shape if is_a_schema else _first_release.shape_of_type(self._output_type)
