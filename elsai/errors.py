@@ -46,6 +46,7 @@ class LogFormatError(ElsaiError):
     """
 
     events: Sequence[Any] = ()
+    _needs_upgrade = False
 
 
 class StoreError(ElsaiError):
@@ -77,6 +78,18 @@ class ModelTransientError(ModelError):
 
 class ContextOverflowError(ModelError):
     """The request is too long for the model."""
+
+
+def newer_format_error(message: str) -> LogFormatError:
+    """The error for a log that is sound, but in a format that only a newer release reads."""
+    error = LogFormatError(message)
+    error._needs_upgrade = True  # noqa: SLF001
+    return error
+
+
+def needs_upgrade(error: LogFormatError) -> bool:
+    """Whether a newer release could read the log."""
+    return error._needs_upgrade  # noqa: SLF001
 
 
 def missing_extra_error(extra: str, feature: str) -> ConfigError:

@@ -1,7 +1,8 @@
 """A seeded world for an agent to run in, and what must be true afterwards.
 
 One seed gives one run, with parallel tools that finish in a shuffled order, failures, overflows, trims,
-verdicts, pauses and cancels. A schedule is that run with a fault at one append, and perhaps more later.
+verdicts, pauses, cancels, budgets and sent messages. A schedule is that run with a fault at one append, and
+perhaps more later.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 
 from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
-from elsai.agent import AgentConfig, ModelRetryStrategy
+from elsai.agent import AgentConfig, ModelRetryStrategy, Price
 from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
 from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, OutputError, StoreError
 from elsai.models import ModelResponse, TextDelta
@@ -38,8 +39,10 @@ class FaultyStore(Store):
         self.inner = inner
         self.faults = faults
         self.appends = 0
+        self.before_append = lambda: None
 
     def append(self, claim, events, status):
+        self.before_append()
         self.appends += 1
         fault = self.faults.get(self.appends)
         for _ in range({"before": 0, "repeat": 2}.get(fault, 1)):
@@ -94,8 +97,56 @@ def guard_reply(event: h.AfterModelCallEvent):
     return next((verdict for word, verdict in verdicts.items() if word in text), None)
 
 
+def guard_sent(event: h.MessageReceivedEvent):
+    text = event.message["content"][0]["text"]
+    if "spam" in text:
+        return h.Deny("No.")
+    return h.Replace(text.replace("SECRET", "plain")) if "SECRET" in text else None
+
+
 def configure(event: h.BeforeModelCallEvent):
     return h.Configure(system_prompt="Hurry.", tools=TOOLS[:3]) if event.attempt == 2 else None
+
+
+class Sender:
+    """Sends messages at any point of a run: to the mailbox, or for one seed in three as if there were none."""
+
+    def __init__(self, seed, world):
+        self.random = random.Random(f"sender {seed}")
+        self.world = world
+        self.has_mailbox = seed % 3 != 2
+        self.sent = []
+        self.in_doubt = set()
+        if self.has_mailbox:
+            world.store.before_append = self.perhaps_send
+
+    def perhaps_send(self):
+        if len(self.sent) >= 6 or self.random.random() > 0.05:
+            return
+        store = self.world.store.inner if self.has_mailbox else self.world.store
+        number = f"Sent {len(self.sent)}"
+        self.sent.append(f"{number} {self.random.choice(['plain', 'plain', 'spam', 'SECRET'])}")
+        try:
+            Agent(store=store, session_id=self.world.agent.session_id).send(self.sent[-1])
+        except StoreError:
+            self.in_doubt.add(number)
+
+    def check(self):
+        """Each message has joined the history or still waits: once, in order, and as the guard left it."""
+        world = self.world
+        is_guarded = bool(world.hooks)
+        waiting = Agent(store=world.store.inner, session_id=world.session_id).queued
+        added = [event.message for event in of_type(world.agent, h.MessageAddedEvent)]
+        texts = [message["content"][0].get("text", "") for message in added]
+        arrived = [text for text in texts if text.startswith("Sent ")]
+        assert not (is_guarded and ("spam" in str(arrived) or "SECRET" in str(arrived)))
+        arrived += [message["content"][0]["text"] for message in waiting]
+
+        def numbers(texts):
+            return [text.rpartition(" ")[0] for text in texts if not (is_guarded and "spam" in text)]
+
+        lost = self.in_doubt.difference(numbers(arrived))
+        assert numbers(arrived) == [number for number in numbers(self.sent) if number not in lost]
 
 
 class World:
@@ -112,7 +163,9 @@ class World:
         self.calls = 0
         self.agent = None
         self.violations = []
-        self.hooks = [guard_call, guard_result, guard_reply, configure] if chance.random() < 0.7 else []
+        guards = [guard_call, guard_result, guard_reply, guard_sent, configure]
+        self.hooks = guards if chance.random() < 0.7 else []
+        self.sender = Sender(seed, self)
         self.manager = chance.choice(
             [
                 SlidingWindowConversationManager(chance.randint(1, 8)),
@@ -125,7 +178,8 @@ class World:
             tool_executor=chance.choice(
                 [ConcurrentToolExecutor(), ConcurrentToolExecutor(2), SequentialToolExecutor()]
             ),
-            limits={"turns": chance.choice([2, 6])},
+            limits={"turns": chance.choice([2, 6]), "cost": 0.002 if seed % 4 == 3 else None},
+            prices={self.model_id: Price(input=10, output=50)},
         )
         self.tools = [
             tool(self.act, name="pay"),
@@ -221,6 +275,8 @@ class World:
         return None
 
     async def perhaps_stop(self):
+        with self.checking():
+            self.sender.perhaps_send()
         roll = self.random.random()
         if roll < 0.04:
             self.agent.cancel() if roll < 0.02 else self.agent.suspend()
@@ -234,6 +290,7 @@ class World:
         """Each step is a new agent, as if in a new process."""
         for _ in range(300):
             agent = self.new_agent()
+            self.sender.perhaps_send()
             try:
                 if agent.phase is not Phase.DONE:
                     answers = {
@@ -273,6 +330,10 @@ class World:
         for seq, sent in self.requests.items():
             request = request_at(log, seq)
             assert (request.messages, request.system_prompt, request.tools) == sent
+        self.sender.check()
+        calls = of_type(log, h.AfterModelCallEvent)
+        costs = [call.cost for call in calls]
+        assert self.agent.metrics.cost == (None if None in costs else round(sum(costs), 10))
         outcome = verify(log, self.agent)
         assert outcome.ok, str(outcome)
 

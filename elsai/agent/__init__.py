@@ -2,11 +2,12 @@
 
 from elsai.agent._agent import Agent
 from elsai.agent._config import AgentConfig
-from elsai.core.metrics import Metrics, ToolMetrics
+from elsai.core.metrics import Metrics, ModelMetrics, ToolMetrics
+from elsai.core.prices import Price
 from elsai.core.result import AgentResult, Interrupt
 from elsai.core.retry import ModelRetryStrategy
 from elsai.core.user_state import AgentState
-from elsai.runtime import Subscription
+from elsai.runtime import Run, Subscription
 
 __all__ = [
     "Agent",
@@ -15,7 +16,10 @@ __all__ = [
     "AgentState",
     "Interrupt",
     "Metrics",
+    "ModelMetrics",
     "ModelRetryStrategy",
+    "Price",
+    "Run",
     "Subscription",
     "ToolMetrics",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import attrs
 
-from elsai._loops import run_sync
+from elsai._loops import run_sync, running_loop
 from elsai._threads import in_io_thread
 from elsai.agent._assembly import define_agent
 from elsai.agent._calls import Calls
@@ -25,7 +25,15 @@ from elsai.core.user_state import AgentState
 from elsai.errors import ConfigError
 from elsai.hooks._registry import EventTypes, HookContext, HookProvider, HookTable, describe, hook_table_of
 from elsai.models import Model
-from elsai.runtime import AgentDefinition, AgentTool, Session, SessionState, Subscription, fork_log
+from elsai.runtime import (
+    AgentDefinition,
+    AgentTool,
+    BackgroundRuns,
+    Session,
+    SessionState,
+    Subscription,
+    fork_log,
+)
 from elsai.stores import Store
 from elsai.stores._open import open_store
 from elsai.stores._store import check_session_id
@@ -60,6 +68,7 @@ class Agent(Calls[Output]):
         self._config = AgentConfig() if config is None else config
         self._conversation_manager = conversation_manager
         self._borrowed: tuple[Store, AgentDefinition] | None = None  # from the agent that it was made from
+        self._background = BackgroundRuns()
         definition = define_agent(
             model=model,
             tools=tools,
@@ -122,6 +131,11 @@ class Agent(Calls[Output]):
         return interrupts_of(self._state())
 
     @property
+    def queued(self) -> list[dict[str, Any]]:
+        """The sent messages that wait for their turn, read from the store."""
+        return FrozenList(self._session.queued())
+
+    @property
     def log(self) -> Sequence[Event]:
         """The committed events, read from the store."""
         self._write_seed()
@@ -175,13 +189,14 @@ class Agent(Calls[Output]):
         """Give this agent as a tool that takes a `prompt`. Each call has a log in the caller's store."""
         options["name"] = options.get("name") or self.name
         options["description"] = options.get("description") or self.description
-        return AgentTool(self._open_instance, self.aclose, **options)
+        return AgentTool(self._session.definition, self._open_instance, self.aclose, **options)
 
     def _on(self, session: Session) -> Self:
         """Give this very agent, but on another session."""
         other = copy.copy(self)
         other._session = session  # noqa: SLF001 (another of this very class)
         other._borrowed = (self.store, self._session.definition)  # noqa: SLF001
+        other._background = BackgroundRuns(self._background)  # noqa: SLF001
         return other
 
     def _open_instance(
@@ -205,12 +220,20 @@ class Agent(Calls[Output]):
     # Closing
 
     def close(self) -> None:
-        """Let go of connections and child processes, except those shared with the agent that it came from."""
-        cannot_wait_for_run = self._session.is_running_on_this_loop
+        """Let go of connections and child processes, except those shared with the agent that it came from.
+
+        The runs that it and its siblings began with `start_async` are suspended first.
+        """
+        self._background.suspend()
+        cannot_wait_for_run = self._session.is_running_on_this_loop or self._background.has_any_on(
+            running_loop()
+        )
         run_sync(self._close_resources if cannot_wait_for_run else self.aclose)
 
     async def aclose(self) -> None:
         """Close it from async code."""
+        self._background.suspend()
+        await self._background.wait()
         await self._session.wait_until_idle()
         await self._close_resources()
 

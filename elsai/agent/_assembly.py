@@ -46,6 +46,7 @@ def define_agent(
         retry=config.retry_strategy,
         executor=config.tool_executor,
         limits=merge_limits(config.limits),
+        prices=config.prices or {},
         output=None if output_type is None else OutputShape.of(output_type),
         subscribers=tuple(describe(each, None) for each in optional_list("subscribers", subscribers)),
     )

@@ -4,15 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
+from elsai._threads import in_io_thread
 from elsai.core.messages import Json
+from elsai.core.options import check_count
+from elsai.core.prompts import freeze_sent
 from elsai.core.result import AgentResult, Output
 from elsai.core.verdicts import Answer
 from elsai.errors import ConfigError
 from elsai.hooks import HookContext
-from elsai.runtime import Command, Invoke, Resume, Session, StopRequest
+from elsai.runtime import BackgroundRuns, Command, Invoke, Resume, Run, Session, StopRequest
 
 T = TypeVar("T")
 Prompt: TypeAlias = str | Sequence[Json]
+Limits: TypeAlias = Mapping[str, float | None] | None
 Answers: TypeAlias = Mapping[str, Answer] | None
 
 
@@ -26,13 +30,20 @@ class _Options(TypedDict, total=False):
 class _CallOptions(_Options, total=False):
     """The keywords of a new invocation."""
 
-    limits: Mapping[str, int | None] | None
+    limits: Limits
 
 
-class _ResumeOptions(_Options, total=False):
+class _ResumeOptions(_CallOptions, total=False):
     """The keywords of a resume."""
 
     force: bool
+    retry: bool
+
+
+class _StartOptions(_ResumeOptions, total=False):
+    """The keywords of a call that begins or resumes."""
+
+    answers: Answers
 
 
 class Calls(ABC, Generic[Output]):
@@ -40,6 +51,7 @@ class Calls(ABC, Generic[Output]):
 
     name: str | None
     _session: Session
+    _background: BackgroundRuns
 
     @overload
     def __call__(
@@ -57,7 +69,7 @@ class Calls(ABC, Generic[Output]):
         self,
         prompt: Prompt,
         *,
-        limits: Mapping[str, int | None] | None = None,
+        limits: Limits = None,
         output_type: Any = None,
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
@@ -82,7 +94,7 @@ class Calls(ABC, Generic[Output]):
         self,
         prompt: Prompt,
         *,
-        limits: Mapping[str, int | None] | None = None,
+        limits: Limits = None,
         output_type: Any = None,
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
@@ -108,12 +120,20 @@ class Calls(ABC, Generic[Output]):
         answers: Answers = None,
         *,
         force: bool = False,
+        retry: bool = False,
+        limits: Limits = None,
         output_type: Any = None,
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        """Go on after a pause or a crash. On a finished log, return its last result."""
-        command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        """Go on after a pause or a crash. On a finished log, return its last result.
+
+        With `retry`, an invocation that failed, was cancelled or hit a limit is followed by another that
+        goes on from there, under the same limits or with `limits` laid over them.
+        """
+        command = Resume.of(
+            answers, force=force, retry=retry, limits=limits, output_type=output_type, metadata=metadata
+        )
         return self._session.call(command, self._context(invocation_state))
 
     @overload
@@ -133,12 +153,16 @@ class Calls(ABC, Generic[Output]):
         answers: Answers = None,
         *,
         force: bool = False,
+        retry: bool = False,
+        limits: Limits = None,
         output_type: Any = None,
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
         """Go on as `resume` does, on the caller's event loop."""
-        command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        command = Resume.of(
+            answers, force=force, retry=retry, limits=limits, output_type=output_type, metadata=metadata
+        )
         return await self._session.run(command, self._context(invocation_state))
 
     def stream_async(
@@ -148,20 +172,73 @@ class Calls(ABC, Generic[Output]):
         *,
         answers: Answers = None,
         force: bool = False,
-        limits: Mapping[str, int | None] | None = None,
+        retry: bool = False,
+        limits: Limits = None,
         output_type: Any = None,
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AsyncGenerator[dict[str, Any], None]:
         """Yield one-key dicts as the run goes, and last its result. Give `answers`, even `{}`, to resume."""
-        if answers is not None and (prompt is not None or limits is not None):
-            raise ConfigError("A resume keeps its prompt and limits: give either those or answers.")
-        command: Command
-        if answers is None:
-            command = self._invoke_command(prompt, limits, output_type, metadata)
-        else:
-            command = Resume.of(answers, force=force, output_type=output_type, metadata=metadata)
+        command = self._command(prompt, answers, force, retry, limits, output_type, metadata)
         return self._session.stream(command, self._context(invocation_state), with_events=events)
+
+    @overload
+    async def start_async(
+        self, prompt: Prompt | None = None, *, output_type: None = None, **options: Unpack[_StartOptions]
+    ) -> Run[Output]: ...
+    @overload
+    async def start_async(
+        self, prompt: Prompt | None = None, *, output_type: type[T], **options: Unpack[_StartOptions]
+    ) -> Run[T]: ...
+    @overload
+    async def start_async(
+        self, prompt: Prompt | None = None, *, output_type: object, **options: Unpack[_StartOptions]
+    ) -> Run[Any]: ...
+    async def start_async(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        answers: Answers = None,
+        force: bool = False,
+        retry: bool = False,
+        limits: Limits = None,
+        output_type: Any = None,
+        invocation_state: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> Run[Any]:
+        """Begin a run, or with `answers` resume one, and return once that is committed.
+
+        The run belongs to the agent, and closing the agent suspends it.
+        """
+        command = self._command(prompt, answers, force, retry, limits, output_type, metadata)
+        handle = await self._session.start_and_open(
+            command, self._context(invocation_state), self._background.add
+        )
+        return Run(handle)
+
+    def watch(self, after: int | None = None) -> AsyncGenerator[dict[str, Any], None]:
+        """Yield what `stream_async(events=True)` does, for a run that anyone began, in any process.
+
+        It begins past the event numbered `after`, or else with the latest invocation. It ends with a result
+        when the log is done, is paused or has no live writer. The run never waits for a watcher.
+        """
+        if after is not None:
+            check_count("after", after, least=0)
+        return self._session.watch(after)
+
+    def send(self, message: Prompt) -> bool:
+        """Add text or content blocks to the conversation before its next model call, from anywhere.
+
+        It is durable on return. Say whether a run is under way: if not, it waits in `queued` for the next.
+        """
+        return self._session.send(freeze_sent(message))
+
+    async def send_async(self, message: Prompt) -> bool:
+        """Send as `send` does, without blocking the event loop."""
+        sent = freeze_sent(message)
+        if self._session.store.blocking:
+            return await in_io_thread(self._session.send, sent)
+        return self._session.send(sent)
 
     def cancel(self) -> None:
         """End the invocation now, wherever it is running, and keep what it has finished."""
@@ -170,6 +247,25 @@ class Calls(ABC, Generic[Output]):
     def suspend(self) -> None:
         """Let running tools finish and then return, leaving the log to be resumed."""
         self._session.request_stop(StopRequest.SUSPEND)
+
+    def _command(
+        self,
+        prompt: object,
+        answers: Answers,
+        force: bool,
+        retry: bool,
+        limits: Limits,
+        output_type: Any,
+        metadata: object,
+    ) -> Command:
+        """Give the command of a call that takes either a prompt or the arguments of a resume."""
+        if answers is None and not retry:
+            return self._invoke_command(prompt, limits, output_type, metadata)
+        if prompt is not None or (limits is not None and not retry):
+            raise ConfigError("A resume keeps its prompt and limits: give either those or answers.")
+        return Resume.of(
+            answers, force=force, retry=retry, limits=limits, output_type=output_type, metadata=metadata
+        )
 
     def _invoke_command(self, prompt: object, limits: Any, output_type: Any, metadata: object) -> Invoke:
         definition = self._session.definition

@@ -4,23 +4,42 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
+from elsai.core.frozen import FrozenDict
 from elsai.core.limits import merge_limits
+from elsai.core.prices import Price
 from elsai.core.retry import ModelRetryStrategy
 from elsai.errors import ConfigError
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 
-def _checked(limits: Mapping[str, int | None] | None) -> Mapping[str, int | None] | None:
+def _checked(limits: Mapping[str, float | None] | None) -> Mapping[str, float | None] | None:
     return None if limits is None else merge_limits(limits)
+
+
+def _checked_prices(prices: Mapping[str, Price] | None) -> Mapping[str, Price] | None:
+    if prices is None:
+        return None
+    if not isinstance(prices, Mapping):
+        raise ConfigError(f"prices must be a dict from model ids to Price(...), not {type(prices).__name__}.")
+    for model_id, price in prices.items():
+        if not (isinstance(model_id, str) and isinstance(price, Price)):
+            raise ConfigError(
+                f"The price of {model_id!r} must be Price(input=..., output=...), not {price!r:.60}."
+            )
+    return FrozenDict(prices)
 
 
 @frozen(kw_only=True)
 class AgentConfig:
-    """`retry_strategy=None` turns retries off. `limits` caps turns, total_tokens and output_tokens."""
+    """`retry_strategy=None` turns retries off. `prices` are by model id, and hold for sub-agents too.
+
+    `limits` caps turns, total_tokens, output_tokens, cost (in dollars) and seconds.
+    """
 
     retry_strategy: ModelRetryStrategy | None = ModelRetryStrategy()
     tool_executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
-    limits: Mapping[str, int | None] | None = field(default=None, converter=_checked)
+    limits: Mapping[str, float | None] | None = field(default=None, converter=_checked)
+    prices: Mapping[str, Price] | None = field(default=None, converter=_checked_prices)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.retry_strategy, ModelRetryStrategy | None):

@@ -48,6 +48,13 @@ ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, 
 Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
 Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
 Reason = Annotated[str, typer.Option(help="What the model is told about a denial.")]
+Retry = Annotated[
+    bool, typer.Option("--retry", help="Go on from a run that failed, was cancelled or hit a limit.")
+]
+RetryLimits = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="NAME=VALUE", help="A limit for the retry, or NAME=none."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
 
 

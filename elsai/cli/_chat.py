@@ -9,10 +9,12 @@ from elsai.cli._app import Exit, note
 from elsai.cli._terminal import TerminalAgent
 from elsai.core.events import Phase
 from elsai.core.messages import text_of
+from elsai.core.model import ANSWERED
+from elsai.core.result import AgentResult
 from elsai.errors import ConcurrencyError, ConfigError
 
 _RECALLED_MESSAGES = 6
-_HELP = "Ctrl-C stops a turn; Ctrl-D or /exit leaves."
+_HELP = "Type during a turn to steer it. Ctrl-C stops a turn; Ctrl-D or /exit leaves."
 
 
 def converse(terminal: TerminalAgent) -> Exit:
@@ -22,10 +24,10 @@ def converse(terminal: TerminalAgent) -> Exit:
     note(f"{'Continuing' if agent.messages else 'New'} log {agent.session_id}. {_HELP}")
     _recall(agent.messages)
     if agent.phase is not Phase.DONE:
-        terminal.finish(terminal.resume({}))
+        _finish_turn(terminal, terminal.resume({}))
 
     while agent.phase is Phase.DONE:
-        prompt = _read_line()
+        prompt = terminal.typing.held.popleft() if terminal.typing.held else _read_line()
         if prompt in ("/exit", "/quit"):
             if agent.messages:
                 note(f"To pick this up again:\n  {terminal.command_line('chat', as_option=True)}")
@@ -34,10 +36,20 @@ def converse(terminal: TerminalAgent) -> Exit:
             if prompt == "/help":
                 note(_HELP)
             elif prompt:
-                terminal.finish(terminal.begin(prompt))
+                _finish_turn(terminal, terminal.begin(prompt))
         except (ConcurrencyError, ConfigError) as error:
             note(f"Error: {error}")
     return Exit.PAUSED
+
+
+def _finish_turn(terminal: TerminalAgent, result: AgentResult[Any]) -> None:
+    """Report a turn, and have the agent answer what was sent just too late for it."""
+    terminal.finish(result)
+    while result.stop_reason in ANSWERED and terminal.agent.queued:
+        result = terminal.begin(None)
+        terminal.finish(result)
+    if terminal.agent.queued:
+        note("(What you typed meanwhile is kept, and goes ahead of your next prompt.)")
 
 
 def _enable_line_editing() -> None:

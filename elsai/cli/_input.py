@@ -2,6 +2,8 @@
 
 import sys
 
+import msgspec
+
 from elsai.cli._app import note
 from elsai.core.frozen import MAX_BYTES
 from elsai.core.result import Interrupt
@@ -16,6 +18,24 @@ def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -
         raise ConfigError(f"{min(both)} cannot be both approved and denied.")
     refusal: Answer = Deny(reason) if reason else False
     return {**dict.fromkeys(approve or (), True), **dict.fromkeys(deny or (), refusal)}
+
+
+def limits_of(options: list[str] | None, *, retry: bool) -> dict[str, float | None] | None:
+    """Give the limits that `--limit` sets."""
+    if not options:
+        return None
+    if not retry:
+        raise ConfigError("--limit goes with --retry.")
+    limits = {}
+    for option in options:
+        name, _, value = option.partition("=")
+        try:
+            limits[name] = None if value == "none" else msgspec.convert(value, int | float, strict=False)
+        except msgspec.ValidationError:
+            raise ConfigError(
+                f"--limit takes a name and a number, such as cost=0.5, not {option!r}."
+            ) from None
+    return limits
 
 
 def read_prompt(argument: str | None) -> str:

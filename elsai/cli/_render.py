@@ -19,7 +19,7 @@ from elsai.core.result import AgentResult, has_output
 from elsai.errors import ConfigError
 from elsai.replay import Difference, Snapshot, replay
 from elsai.replay._compare import excerpts, headline
-from elsai.replay._describe import Tone, call_text, duration, line, tone
+from elsai.replay._describe import Tone, call_text, cost_text, duration, line, tone
 from elsai.subscribers._files import in_colour
 from elsai.tools._plain import to_plain
 
@@ -147,8 +147,10 @@ def _ending(snapshot: Snapshot) -> str:
 def _account(metrics: Metrics) -> str:
     usage = metrics.accumulated_usage
     calls = sum(tool.calls for tool in metrics.tools.values())
+    cost = cost_text(metrics)
     return (
         f"Turns {metrics.turns}, tool calls {calls}, retries {metrics.retries}, "
         f"tokens {usage['inputTokens']} in and {usage['outputTokens']} out, "
         f"model time {duration(metrics.accumulated_metrics['latencyMs'])}"
+        + (f", cost {cost}" if cost else "")
     )

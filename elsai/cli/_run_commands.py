@@ -13,6 +13,8 @@ from elsai.cli._app import (
     ModelName,
     Quiet,
     Reason,
+    Retry,
+    RetryLimits,
     Session,
     StoredLogName,
     Where,
@@ -53,27 +55,30 @@ def resume(
     deny: Deny = None,
     reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
+    retry: Retry = False,
+    limit: RetryLimits = None,
     model: ModelName = None,
     store: Where = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> Exit:
-    """Go on after a pause or a crash."""
+    """Go on after a pause or a crash, or with --retry after a failure."""
     from elsai.cli._find import count_paused_runs
-    from elsai.cli._input import answers_of
+    from elsai.cli._input import answers_of, limits_of
     from elsai.cli._terminal import TerminalAgent
 
     answers = answers_of(approve, deny, reason)
+    limits = limits_of(limit, retry=retry)
     with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json) as terminal:
         if answers and log == "last" and count_paused_runs(terminal.agent.store) > 1:
             raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         terminal.open(log)
-        return terminal.finish(terminal.resume(answers, force=force))
+        return terminal.finish(terminal.resume(answers, force=force, retry=retry, limits=limits))
 
 
 @command()
 def chat(file: File, session: Session = None, model: ModelName = None, store: Where = None) -> Exit:
-    """Talk to an agent. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    """Talk to an agent. Type during a turn to steer it. Ctrl-C stops a turn, and Ctrl-D leaves."""
     from elsai.cli._chat import converse
     from elsai.cli._terminal import TerminalAgent
 
@@ -109,6 +114,36 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
     else:
         more = f" MCP servers: {servers}." if servers else ""
         say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.{more}")
+
+
+@command()
+def send(
+    log: StoredLogName,
+    text: Annotated[
+        str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
+    ] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a message to a conversation, before its next model call."""
+    from elsai.cli._find import session_in, store_at
+    from elsai.cli._input import read_prompt
+    from elsai.core.prompts import freeze_sent
+    from elsai.runtime import UNGUARDED, guards_only_prompts
+    from elsai.runtime import Session as LogSession
+
+    message = freeze_sent(read_prompt(text))
+    logs = store_at(store)
+    session = LogSession(logs, session_in(logs, log, to_change=True))
+    if guards_only_prompts(session.state()):
+        note(f"Warning: the message will be refused, unless the agent has changed. {UNGUARDED}")
+    is_running = session.send(message)
+    if as_json:
+        emit({"session_id": session.session_id, "running": is_running})
+    elif is_running:
+        say(f"Sent to log {session.session_id}.")
+    else:
+        say(f"Log {session.session_id} is not running, so the message waits for its next run.")
 
 
 @command()

@@ -31,14 +31,16 @@ if TYPE_CHECKING:
 @command()
 def ls(store: Where = None, as_json: AsJson = False) -> None:
     """List the logs, newest first."""
+    from elsai.cli._costs import known_costs
     from elsai.cli._find import store_at
 
     opened = store_at(store)
     logs = opened.logs()
+    costs = known_costs(opened, logs)
     if as_json:
-        emit([_listing_data(info) for info in logs])
+        emit([_listing_data(info) | {"cost": costs.get(info.session_id)} for info in logs])
     elif logs:
-        say(_listing_table(logs))
+        say(_listing_table(logs, costs))
     else:
         note(f"There are no logs in {opened}.")
 
@@ -48,14 +50,22 @@ def _listing_data(info: "LogInfo") -> dict[str, object]:
     return {"session_id": info.session_id, "seq": info.seq, "status": info.status, "updated": updated}
 
 
-def _listing_table(logs: "Sequence[LogInfo]") -> str:
-    rows = [("UPDATED", "STATUS", "EVENTS", "LOG")]
+def _listing_table(logs: "Sequence[LogInfo]", costs: dict[str, float]) -> str:
+    """Lay out a listing. It has a column of costs only if some log has cost anything."""
+    from elsai.replay._describe import dollars
+
+    rows = [("UPDATED", "STATUS", "EVENTS", "COST", "LOG")]
     for info in logs:
         name = info.session_id if info.session_id.isprintable() else ascii(info.session_id)
         updated = f"{info.updated.astimezone():%Y-%m-%d %H:%M:%S}"
-        rows.append((updated, brief(info.status), str(info.seq), name))
-    width = max(len(status) for _, status, _, _ in rows)
-    lines = [f"{updated:<19}  {status:<{width}}  {count:>6}  {name}" for updated, status, count, name in rows]
+        cost = dollars(costs[info.session_id]) if info.session_id in costs else "-"
+        rows.append((updated, brief(info.status), str(info.seq), cost, name))
+    width = max(len(status) for _, status, *_ in rows)
+    shows_costs = any(costs.values())
+    lines = []
+    for updated, status, count, cost, name in rows:
+        cost_column = f"{cost:>9}  " if shows_costs else ""
+        lines.append(f"{updated:<19}  {status:<{width}}  {count:>6}  {cost_column}{name}")
     return "\n".join(lines)
 
 

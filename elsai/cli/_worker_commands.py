@@ -11,6 +11,8 @@ from elsai.cli._app import (
     Deny,
     Exit,
     Reason,
+    Retry,
+    RetryLimits,
     Session,
     Where,
     command,
@@ -77,26 +79,33 @@ def submit(
     approve: Approve = None,
     deny: Deny = None,
     reason: Reason = "",
+    retry: Retry = False,
+    limit: RetryLimits = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Hand the workers a prompt, or answers for a paused log."""
+    """Hand the workers a prompt, answers for a paused log, or a retry."""
     import asyncio
     import shlex
 
-    from elsai.cli._input import answers_of, read_prompt
+    from elsai.cli._input import answers_of, limits_of, read_prompt
     from elsai.cli._render import report_result
     from elsai.temporal import Client
 
     answers = answers_of(approve, deny, reason)
     if answers and (session is None or prompt is not None):
         raise ConfigError("Answers go with --session, and without a prompt.")
-    text = "" if answers else read_prompt(prompt)
+    if retry and (session is None or prompt is not None or answers):
+        raise ConfigError("--retry goes with --session, and without a prompt or answers.")
+    limits = limits_of(limit, retry=retry)
+    text = "" if answers or retry else read_prompt(prompt)
 
     async def send() -> Exit:
         client = await Client.connect(temporal, store or DEFAULT_STORE)
         if answers:
             sent = await client.answer(str(session), answers, command_id=command_id)
+        elif retry:
+            sent = await client.retry(str(session), command_id=command_id, limits=limits)
         else:
             sent = await client.submit(name, text, session_id=session, command_id=command_id)
         if not wait:

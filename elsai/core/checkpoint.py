@@ -14,7 +14,7 @@ from elsai.core.codec import log_converter
 from elsai.core.machine import TABLE
 from elsai.core.state import State
 
-_REVISION = 2  # raise it whenever `evolve` comes to give another state for the same events
+_REVISION = 3  # raise it whenever `evolve` comes to give another state for the same events
 
 
 def _field_names(cls: type) -> Iterator[str]:

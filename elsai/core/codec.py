@@ -17,7 +17,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from elsai.core.frozen import FrozenDict, freeze_logged, thaw
 from elsai.core.header import HEADER, Header, Phase, assign_header
-from elsai.core.limits import LIMIT_NAMES, Limits
+from elsai.core.limits import COUNT_NAMES, LIMIT_NAMES, Limits, is_valid_cap
 from elsai.core.messages import (
     LoggedMessage,
     ToolResult,
@@ -223,9 +223,9 @@ def _check_object(value: object) -> None:
 def _check_limits(limits: Any) -> None:
     _check_object(limits)
     for name, cap in limits.items():
-        is_count = type(cap) is int and cap >= 1
-        if name in LIMIT_NAMES and not is_count:
-            raise ValueError(f"the limit {name!r} must be a positive integer, not {cap!r:.40}")
+        if name in LIMIT_NAMES and not is_valid_cap(name, cap):
+            wanted = "integer" if name in COUNT_NAMES else "number"
+            raise ValueError(f"the limit {name!r} must be a positive {wanted}, not {cap!r:.40}")
 
 
 def _read_time(text: str, _: object) -> datetime:

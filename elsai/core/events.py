@@ -16,7 +16,7 @@ from elsai.core.header import Header
 from elsai.core.header import Phase as Phase
 from elsai.core.limits import NO_LIMITS, Limits
 from elsai.core.messages import LoggedMessage, ToolResult, ToolUse
-from elsai.core.model import NO_USAGE, Failure, Fallback, Settings, Usage
+from elsai.core.model import NO_USAGE, Failure, Fallback, ModelSpend, Settings, Usage
 from elsai.core.trim import TrimPlan, TrimReason
 from elsai.core.verdicts import Answer, Ruling
 
@@ -70,7 +70,8 @@ class BeforeInvocationEvent(Event):
     """A call begins, with `messages` as its input.
 
     `per_call` names the limits, and the `output_type`, that the call set for itself. `guarded` names the
-    events whose hooks stand guard, so that an agent without those hooks cannot wave one through.
+    events whose hooks stand guard, so that an agent without those hooks cannot wave one through. `budget`
+    has the limits on cost and seconds. With `goes_on`, it takes up the work of the invocation before it.
     """
 
     messages: tuple[LoggedMessage, ...]
@@ -81,15 +82,21 @@ class BeforeInvocationEvent(Event):
     per_call: tuple[str, ...] = ()
     guarded: tuple[str, ...] = ()
     parent: Parent | None = None
+    budget: Limits = NO_LIMITS
+    goes_on: bool = False
 
 
 @frozen(kw_only=True, eq=False, repr=False)
 class AfterInvocationEvent(Event):
-    """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer."""
+    """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
+
+    With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
+    """
 
     stop_reason: str
     error: Failure | None = None
     output: str | None = None
+    shared_limit: bool = False
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -97,6 +104,21 @@ class MessageAddedEvent(Event):
     """A message joins the history."""
 
     message: LoggedMessage
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class MessageReceivedEvent(Event):
+    """A message from `send` waits in the queue. Its hooks run when it is taken."""
+
+    message: LoggedMessage
+    id: str
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class MessageTakenEvent(Event):
+    """The message of the event numbered `received` leaves the queue, to be judged and join the history."""
+
+    received: int
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -110,7 +132,10 @@ class BeforeModelCallEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class AfterModelCallEvent(Event):
-    """A model call ended, with a reply or an `error`. `fallbacks` are the models that failed on the way."""
+    """A model call ended, with a reply or an `error`. `fallbacks` are the models that failed on the way.
+
+    `cost` is in dollars. When it is unknown, a cost limit is charged `estimate`.
+    """
 
     stop_reason: str
     message: LoggedMessage | None = None
@@ -120,6 +145,8 @@ class AfterModelCallEvent(Event):
     error: Failure | None = None
     cursor: str | None = None
     fallbacks: tuple[Fallback, ...] = ()
+    cost: float | None = None
+    estimate: float | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -152,7 +179,10 @@ class ToolStartedEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class AfterToolCallEvent(Event):
-    """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens."""
+    """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens.
+
+    `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
+    """
 
     call: int
     tool_use: ToolUse
@@ -161,6 +191,8 @@ class AfterToolCallEvent(Event):
     duration_ms: float = 0.0
     child: str | None = None
     usage: Usage = NO_USAGE
+    spend: tuple[ModelSpend, ...] = ()
+    charged: float = 0.0
 
 
 @frozen(kw_only=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from elsai.core import events as e
-from elsai.core.loop import invocation, model, newer, retry, tools, trim, verdicts
+from elsai.core.loop import invocation, model, newer, queue, retry, tools, trim, verdicts
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
 from elsai.errors import LogFormatError
@@ -22,6 +22,8 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.HistoryReplacedEvent: invocation.on_history_replaced,
     e.StateChangedEvent: invocation.on_state_changed,
     e.MessageAddedEvent: model.on_message_added,
+    e.MessageReceivedEvent: queue.on_message_received,
+    e.MessageTakenEvent: queue.on_message_taken,
     e.BeforeModelCallEvent: model.on_before_model_call,
     e.AfterModelCallEvent: model.on_after_model_call,
     e.BeforeToolsEvent: tools.on_before_tools,
@@ -69,7 +71,8 @@ def evolve(state: State, event: e.Event) -> None:
 
         _APPLY[kind](state, event)  # it sees the old phase
         if not TABLE[kind].is_aside:
-            state.awaiting_verdict = event if verdicts.is_open_to_verdicts(state, event) else None
+            state.awaiting_verdict = verdicts.subject_after(state, event)
+            state.current.stepped_at = event.time
     except _BROKEN_RULE as error:
         _refuse_or_salvage(state, event, error)
 

@@ -1,15 +1,24 @@
-"""Caps on one invocation."""
+"""Caps on one invocation.
+
+The first release cannot open a log with a limit that it does not know. So `cost` and `seconds` are logged
+apart from the other three, as an invocation's `budget`.
+"""
 
 from collections.abc import Mapping
 from typing import NewType
 
 from elsai.core.frozen import FrozenDict, validate_and_freeze
-from elsai.core.metrics import Tally
+from elsai.core.metrics import DOLLAR_DIGITS, Tally
 from elsai.errors import ConfigError
 
 Limits = NewType("Limits", FrozenDict)
 NO_LIMITS = Limits(FrozenDict())
-LIMIT_NAMES = ("turns", "total_tokens", "output_tokens")
+COUNT_NAMES = ("turns", "total_tokens", "output_tokens")
+BUDGET_NAMES = ("cost", "seconds")
+LIMIT_NAMES = (*COUNT_NAMES, *BUDGET_NAMES)
+"""In order of priority."""
+
+_LARGEST_AMOUNT = 1e15
 
 
 def merge_limits(*layers: object) -> Limits:
@@ -30,24 +39,41 @@ def merge_limits(*layers: object) -> Limits:
 def _check_limit(name: object, cap: object) -> None:
     if name not in LIMIT_NAMES:
         raise ConfigError(f"Unknown limit {name!r}. The limits are {', '.join(LIMIT_NAMES)}.")
-    is_count = type(cap) is int and cap >= 1
-    if cap is not None and not is_count:
-        raise ConfigError(f"The limit {name!r} must be a positive integer or None, not {cap!r}.")
+    if cap is not None and not is_valid_cap(name, cap):
+        wanted = "number" if name in BUDGET_NAMES else "integer"
+        raise ConfigError(f"The limit {name!r} must be a positive {wanted} or None, not {cap!r:.60}.")
 
 
-def remaining(limits: Limits, tally: Tally) -> dict[str, int]:
-    """Give what is left under each cap, in order of priority."""
-    used = {
-        "turns": tally.turns,
+def is_valid_cap(name: object, cap: object) -> bool:
+    """Whether a value can be the cap of this limit."""
+    if name in COUNT_NAMES:
+        return type(cap) is int and cap >= 1
+    return isinstance(cap, int | float) and not isinstance(cap, bool) and 0 < cap < _LARGEST_AMOUNT
+
+
+def only(limits: Limits, names: tuple[str, ...]) -> Limits:
+    """Give those of some limits that have these names."""
+    chosen = {name: cap for name, cap in limits.items() if name in names}
+    return Limits(FrozenDict(chosen)) if chosen else NO_LIMITS
+
+
+def spent_by(tally: Tally) -> dict[str, float]:
+    """Give what an account counts against the limits that sub-agents share and add to."""
+    return {
         "total_tokens": tally.usage["totalTokens"],
         "output_tokens": tally.usage["outputTokens"],
+        "cost": tally.charged,
     }
-    return {name: limits[name] - spent for name, spent in used.items() if name in limits}
 
 
-def limit_reached(limits: Limits, tally: Tally) -> str | None:
-    """Give the stop reason of the first cap that is used up."""
-    for name, left in remaining(limits, tally).items():
-        if left <= 0:
-            return f"limit_{name}"
-    return None
+def remaining(limits: Limits, tally: Tally, seconds: float) -> dict[str, float]:
+    """Give what is left under each cap, in order of priority."""
+    used = {"turns": tally.turns, **spent_by(tally), "seconds": seconds}
+    return {
+        name: round(limits[name] - spent, DOLLAR_DIGITS) for name, spent in used.items() if name in limits
+    }
+
+
+def first_used_up(left: Mapping[str, float]) -> str | None:
+    """Give the stop reason of the first cap that has nothing left."""
+    return next((f"limit_{name}" for name, amount in left.items() if amount <= 0), None)

@@ -101,6 +101,7 @@ TABLE: dict[type[Event], Row] = {
     e.AnswerEvent: Row((EXECUTING_TOOLS,), STAYS),
     # The history, and what hooks decided
     e.MessageAddedEvent: Row((AWAITING_MODEL,), STAYS),
+    e.MessageTakenEvent: Row((AWAITING_MODEL,), STAYS),
     e.HistoryReplacedEvent: Row((DONE,), STAYS, from_outside=True),
     e.VerdictEvent: Row(RUNNING, STAYS),
     # Asides
@@ -108,6 +109,10 @@ TABLE: dict[type[Event], Row] = {
     e.ResumedEvent: Row(RUNNING, STAYS, is_aside=True, from_outside=True),
     e.StateChangedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.ForkedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
+    # Its hooks run later, when it is taken from the queue: see `loop/queue.py`.
+    e.MessageReceivedEvent: Row(
+        ANY_PHASE, STAYS, (Replace, Deny), guarded=True, is_aside=True, from_outside=True
+    ),
 }
 
 MACHINE = Machine(

@@ -80,13 +80,27 @@ class ToolUseDelta:
 
 @frozen
 class ModelResponse:
-    """The whole reply, which ends a stream. A call's `input` may be a dict or the JSON text of one."""
+    """The whole reply, which ends a stream. A call's `input` may be a dict or the JSON text of one.
+
+    `cost` is the service's own figure, in dollars, if it gives one.
+    """
 
     message: Message
     stop_reason: str = "end_turn"
     usage: Mapping[str, int] = field(factory=dict)
     model_id: str | None = None
     cursor: str | None = None
+    cost: float | None = None
+
+
+@frozen
+class ModelSpend:
+    """What a sub-agent spent on one model. `cost` is in dollars, and `None` if any of it is unknown."""
+
+    model_id: str
+    calls: int
+    usage: Usage
+    cost: float | None
 
 
 @frozen

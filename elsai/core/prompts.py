@@ -81,5 +81,18 @@ def freeze_prompt(prompt: object) -> tuple[LoggedMessage, ...]:
     return messages
 
 
+def freeze_sent(message: object) -> LoggedMessage:
+    """Give what `send` takes, which is text or content blocks, as one logged message."""
+    blocks = [{"text": message}] if isinstance(message, str) else message
+    if not isinstance(blocks, list | tuple) or any(_has_key(block, "role") for block in blocks):
+        raise ConfigError(f"A message to send is text or a list of content blocks, not {message!r:.60}.")
+    if not blocks or any(_has_key(block, "toolResult") for block in blocks):
+        raise ConfigError("A message to send must have content, and no tool result.")
+    [sent] = freeze_history([{"role": "user", "content": list(blocks)}], "The message")
+    if _is_blank(sent):
+        raise ConfigError("The message is blank.")
+    return sent
+
+
 def _is_blank(message: Message) -> bool:
     return all("text" in block and not block["text"].strip() for block in message["content"])

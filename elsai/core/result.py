@@ -98,3 +98,13 @@ def status_of(state: State) -> str:
     if state.phase is DONE:
         return state.ending.stop_reason or "idle"
     return "paused" if state.batch.has_questions else "unfinished"
+
+
+def can_be_retried(stop_reason: str) -> bool:
+    """Whether an invocation that ended so has failed, was cancelled or hit a limit."""
+    return stop_reason in ("error", "cancelled") or stop_reason.startswith("limit_")
+
+
+def has_fallen_short(state: State) -> bool:
+    """Whether the latest invocation is over, and can be retried."""
+    return state.phase is DONE and can_be_retried(state.ending.stop_reason or "")

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, Union, get_args, get_origin
 from attrs import frozen
 
 from elsai._signatures import annotation_of, name_of
-from elsai.core.events import Event
+from elsai.core.events import Event, MessageReceivedEvent
 from elsai.core.machine import TABLE
 from elsai.core.options import optional_list
 from elsai.core.user_state import AgentState
@@ -48,6 +48,16 @@ class HookTable(dict[type[Event], tuple[Hook, ...]]):
             if issubclass(kind, hook.types):
                 others = self.get(kind, ())
                 self[kind] = (hook, *others) if row.hooks_reversed else (*others, hook)
+
+    def guard(self, kind: type[Event]) -> bool:
+        """Whether hooks stand guard over this type of event.
+
+        A hook on every event may be from before `send`, and check only prompts. So for a sent message, only
+        one that asks for it by name counts.
+        """
+        if kind is MessageReceivedEvent:
+            return any(kind in hook.types for hook in self.get(kind, ()))
+        return kind in self
 
 
 class HookRegistry:

@@ -11,10 +11,19 @@ from elsai.models._classify import RefusalError
 from elsai.models._history import WholeRequest
 from elsai.models._http import HttpModel
 from elsai.models._local import LocalModel
-from elsai.models._model import Model, as_model, close_model, ended_early, model_name, read_stream
+from elsai.models._model import (
+    Composite,
+    MemberResponse,
+    Model,
+    as_model,
+    close_model,
+    ended_early,
+    model_name,
+    read_stream,
+)
 
 
-class FallbackModel:
+class FallbackModel(Composite):
     """Tries its models in order on every call. Each failure is logged in the reply's `fallbacks`.
 
     An overflow goes to the conversation manager instead. When all fail, the call is retried if any of
@@ -27,7 +36,7 @@ class FallbackModel:
             given = models[0]
         if not given:
             raise ConfigError("FallbackModel needs at least one model.")
-        self._models = [as_model(model) for model in given]
+        super().__init__([as_model(model) for model in given])
         self.log_name = " or ".join(map(model_name, self._models))
 
     def __repr__(self) -> str:
@@ -42,7 +51,7 @@ class FallbackModel:
                 async with read_stream(model, asked) as items:
                     async for item in items:
                         if isinstance(item, ModelResponse):
-                            yield attrs.evolve(item, model_id=item.model_id or model_name(model))
+                            yield MemberResponse.of(item, model)
                             return
                         yield item
                 raise ended_early(model)

@@ -10,9 +10,12 @@ from importlib.util import find_spec
 from types import AsyncGeneratorType
 from typing import Any, Protocol
 
+import attrs
+from attrs import field, frozen
+
 from elsai._threads import ForkSafeLock
 from elsai.core.frozen import escape_surrogates
-from elsai.core.model import ModelRequest
+from elsai.core.model import ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ModelTransientError
 from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS
 
@@ -28,11 +31,28 @@ PROVIDERS = (*CHAT_PRESETS, *_CLASSES)
 class Model(Protocol):
     """Yields deltas, and last a `ModelResponse`.
 
-    It may also have a `model_id` for the log, a `close` method, and `stateful = True`.
+    It may also have a `model_id` for the log, a `close` method, `stateful = True`, and `reports_cost = True`
+    if its replies say what they cost.
     """
 
     def stream(self, request: ModelRequest) -> AsyncIterator[Any]:
         """Make one model call."""
+
+
+@frozen(kw_only=True)
+class MemberResponse(ModelResponse):
+    """The reply of a model that has others answer for it. `member` is the one that did."""
+
+    member: Model = field(repr=False, eq=False)
+
+    @classmethod
+    def of(cls, response: ModelResponse, member: Model) -> "MemberResponse":
+        """Give a member's reply as its own, unless it is that of a member of the member."""
+        if isinstance(response, MemberResponse):
+            return response
+        fields = attrs.asdict(response, recurse=False)
+        fields["model_id"] = response.model_id or model_name(member)
+        return cls(**fields, member=member)
 
 
 def model_name(model: object) -> str:
@@ -42,6 +62,21 @@ def model_name(model: object) -> str:
     """
     name = getattr(model, "log_name", None) or getattr(model, "model_id", None)
     return escape_surrogates(name) if isinstance(name, str) else type(model).__name__
+
+
+class Composite:
+    """A model that has others answer for it."""
+
+    def __init__(self, members: list[Model]) -> None:
+        self._models = members
+
+
+def members_of(model: object) -> list[object]:
+    """List the models that may answer for one, at any depth. Most answer for themselves."""
+    if not isinstance(model, Composite):
+        return [model]
+    # A function, so that the public class gains no name.
+    return [each for member in model._models for each in members_of(member)]  # noqa: SLF001
 
 
 def build_model(provider: str, model_id: str | None, **options: Any) -> Model:

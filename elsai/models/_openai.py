@@ -44,6 +44,7 @@ class OpenAIModel(HttpModel):
                 f"Unknown provider {provider!r}. Use {', '.join(CHAT_PRESETS)}, or pass base_url."
             )
         super().__init__(provider, model_id, **options)
+        self.reports_cost = provider == "openrouter"
         self._provider = provider
         self._preset = CHAT_PRESETS[provider]
         mistral_on_azure = provider == "azure" and "stral" in model_id.lower()  # also Codestral and the like

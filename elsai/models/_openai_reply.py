@@ -5,6 +5,7 @@ from typing import Any
 
 from elsai.core.frozen import to_json
 from elsai.core.model import ModelResponse, ReasoningDelta, TextDelta
+from elsai.core.prices import is_an_amount
 from elsai.errors import ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._history import History
@@ -131,7 +132,9 @@ class ChatParser(ReplyParser):
             raise ModelTransientError("The reply says that it calls a tool, and holds no call.")
         stop_reason = stop_reason_of("refusal" if self._refused else self._finish_reason, content)
         message = {"role": "assistant", "content": content}
-        return ModelResponse(message, stop_reason, self._total_usage(), self._model or None)
+        return ModelResponse(
+            message, stop_reason, self._total_usage(), self._model or None, cost=self._cost()
+        )
 
     def _content(self) -> list[dict[str, Any]]:
         content = []
@@ -156,6 +159,15 @@ class ChatParser(ReplyParser):
         elif self._reasoning_field:
             block["provider"] = self._history.provider_slot(self._reasoning_field)
         return block
+
+    def _cost(self) -> float | None:
+        """Give OpenRouter's own figure. With a key of the user's own, the vendor bills its part apart."""
+        cost: Any = self._usage.get("cost")
+        upstream: Any = (self._usage.get("cost_details") or {}).get("upstream_inference_cost")
+        if not is_an_amount(cost):
+            return None
+        dollars: float = cost + upstream if self._usage.get("is_byok") and is_an_amount(upstream) else cost
+        return dollars
 
     def _total_usage(self) -> dict[str, int]:
         usage = self._usage

@@ -1,6 +1,6 @@
 """Where two runs differ, apart from chance.
 
-Chance is times, jitter, generated ids, the order in which parallel calls finish, resumes, and the
+Chance is times, prices, jitter, generated ids, the order in which parallel calls finish, resumes, and the
 attempts that a crash or a suspension abandoned. Schemas are compared by what they mean.
 """
 
@@ -25,6 +25,7 @@ _VOLATILE_FIELDS = frozenset(
         *HEADER,
         *("v", "latency_ms", "duration_ms", "delay", "retry_after", "cursor", "subject", "guarded"),
         *("id", "idempotency_key", "toolUseId", "child", "child_interrupt", "parent", "provider"),
+        *("cost", "estimate", "spend", "charged", "received"),
     }
 )
 _USER_DATA_FIELDS = frozenset({"input", "metadata", "changes", "input_schema", "output_schema"})
@@ -100,6 +101,8 @@ def comparable(event: e.Event) -> dict[str, Any]:
     if isinstance(event, e.VerdictEvent):  # renaming a hook changes nothing
         verdicts = [ruling["verdict"] for ruling in data["rulings"]]
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
+    if isinstance(event, e.BeforeInvocationEvent):
+        data["budget"] = dict(event.budget)  # whose `cost` is a limit, and no outcome
     if isinstance(event, e.StateChangedEvent):
         data["deleted"] = sorted(event.deleted)
     elif isinstance(event, e.BeforeInvocationEvent) and event.output_schema is not None:
@@ -209,6 +212,8 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
             is_abandoned = event.seq in abandoned_calls
         match event:
             case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
+                continue
+            case e.MessageReceivedEvent():  # when it came is chance, and when it joined the history is not
                 continue
             case e.ToolStartedEvent(idempotency_key=key):
                 if key in started_keys:

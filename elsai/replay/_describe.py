@@ -1,5 +1,6 @@
 """An event in a few words, for the terminal and the viewer."""
 
+import math
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
@@ -10,6 +11,7 @@ from elsai._text import brief, printable
 from elsai.core import events as e
 from elsai.core.frozen import to_json
 from elsai.core.messages import result_text, transcript
+from elsai.core.metrics import Metrics
 
 
 class Tone(StrEnum):
@@ -25,7 +27,7 @@ class Tone(StrEnum):
 _ANSI_STYLES = {Tone.ERROR: "31", Tone.WARNING: "33", Tone.TRANSITION: "36", Tone.QUIET: "2"}
 _TRANSITIONS = (e.BeforeInvocationEvent, e.AfterInvocationEvent, e.BeforeToolsEvent, e.AfterToolsEvent)
 _WARNINGS = (e.BeforeRetryEvent, e.AfterTrimEvent, e.InterruptEvent, e.CancelRequestedEvent, e.ResumedEvent)
-_REPEATS = (e.MessageAddedEvent, e.BeforeToolCallEvent, e.VerdictEvent)
+_REPEATS = (e.MessageAddedEvent, e.MessageTakenEvent, e.BeforeToolCallEvent, e.VerdictEvent)
 _ERROR_WIDTH = 300  # an error gets at least this much room
 
 
@@ -73,6 +75,17 @@ def duration(milliseconds: float) -> str:
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
 
 
+def dollars(amount: float) -> str:
+    """Write a cost, with enough digits to tell a small one from none."""
+    digits = 2 if amount == 0 or amount >= 1 else max(4, 1 - math.floor(math.log10(amount)))
+    return f"${amount:,.{digits}f}"
+
+
+def cost_text(metrics: Metrics) -> str | None:
+    """Write what an account has cost, if it has had a model call and that is known."""
+    return dollars(metrics.cost) if metrics.by_model and metrics.cost is not None else None
+
+
 def _is_a_failed_call(event: e.Event) -> bool:
     return isinstance(event, e.AfterToolCallEvent) and event.result.get("status") == "error"
 
@@ -82,11 +95,15 @@ def _words(event: e.Event) -> str:
     match event:
         case e.BeforeInvocationEvent(messages=messages, parent=parent):
             origin = f"(from log {parent.session_id}) " if parent else ""
-            return origin + transcript(messages[-1:])
+            return ("(going on) " if event.goes_on else origin) + transcript(messages[-1:])
+        case e.AfterInvocationEvent(shared_limit=True):
+            return f"{event.stop_reason}, shared with its caller"
         case e.AfterInvocationEvent():
             return str(event.error or event.stop_reason)
-        case e.MessageAddedEvent():
+        case e.MessageAddedEvent() | e.MessageReceivedEvent():
             return transcript([event.message])
+        case e.MessageTakenEvent():
+            return f"the message of event {event.received}"
         case e.BeforeModelCallEvent():
             return _request_words(event)
         case e.AfterModelCallEvent():
@@ -142,6 +159,10 @@ def _reply_words(event: e.AfterModelCallEvent) -> str:
     parts.append(str(event.error or event.stop_reason))
     if usage := event.usage:
         parts.append(f"{usage.get('inputTokens', 0)} in, {usage.get('outputTokens', 0)} out")
+    if event.cost:
+        parts.append(dollars(event.cost))
+    elif event.estimate is not None:
+        parts.append(f"about {dollars(event.estimate)}")
     parts.append(duration(event.latency_ms))
     return ", ".join(parts)
 

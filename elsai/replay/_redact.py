@@ -31,6 +31,7 @@ _STRUCTURAL_FIELDS = (
     *_HEADER_FIELDS,
     *("call", "id", "child_interrupt", "idempotency_key", "subject", "kind", "outcome", "stop_reason"),
     *("guarded", "per_call", "limits", "usage", "attempt", "delay", "latency_ms", "duration_ms"),
+    *("budget", "goes_on", "shared_limit", "received", "cost", "estimate", "charged"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -78,6 +79,7 @@ class Redactor:
             "output": self._json_text,
             "error": self._failure,
             "fallbacks": self._each(lambda fallback: self._fields(fallback, {"error": self._failure})),
+            "spend": self._each(lambda spend: self._fields(spend, keep=["calls", "usage", "cost"])),
             "parent": lambda parent: self._fields(parent, keep=["seq"]),
         }
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
@@ -180,7 +182,7 @@ class Redactor:
         """Redact the value of a `Replace` as what its subject holds. In an answer, that is a tool's input."""
         if self._subject_type == "BeforeInvocationEvent":
             return self._each(self._message)(value)
-        if self._subject_type == "AfterModelCallEvent":
+        if self._subject_type in ("AfterModelCallEvent", "MessageReceivedEvent"):
             return self._message(value)
         if self._subject_type == "AfterToolCallEvent":
             return self._result(value)

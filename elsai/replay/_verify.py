@@ -229,6 +229,9 @@ class _Verifier:
         if has_own_type and _is_about_a_typed_answer(step, recorded):
             return recorded  # only the call's own type can say what it accepts
 
+        if _is_ended_by_a_caller(step, recorded):
+            return recorded  # what the others spent is a fact from outside this log
+
         match step:
             case effects.StartCall(index) | effects.CheckCall(index):
                 call = self._state.batch.calls[index]
@@ -362,9 +365,9 @@ def _step_of(event: e.Event | None) -> tuple[object, ...]:
 
 
 def _with_usage_of(recorded: e.Event, today: e.Event) -> e.Event:
-    """Take as recorded the tokens of a sub-agent that was ended along with its call."""
+    """Take as recorded the spending of a sub-agent that was ended along with its call."""
     if isinstance(recorded, e.AfterToolCallEvent) and isinstance(today, e.AfterToolCallEvent):
-        return attrs.evolve(today, usage=recorded.usage)
+        return attrs.evolve(today, usage=recorded.usage, spend=recorded.spend, charged=recorded.charged)
     return today
 
 
@@ -380,6 +383,12 @@ def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
     assert isinstance(writes, e.StateChangedEvent)
     changes = {key: None if key in keys else value for key, value in writes.changes.items()}
     return attrs.evolve(writes, changes=FrozenDict(changes))
+
+
+def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event) -> bool:
+    """Whether a sub-agent would call the model, where the log says that a shared limit was used up."""
+    was_ended = isinstance(recorded, e.AfterInvocationEvent) and recorded.shared_limit
+    return was_ended and isinstance(step, e.BeforeModelCallEvent)
 
 
 def _is_about_a_typed_answer(step: effects.Step, recorded: e.Event) -> bool:

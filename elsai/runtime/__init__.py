@@ -4,12 +4,13 @@ The rest of the package uses only the names below. To read it, start with `sessi
 """
 
 from elsai.core.loop.stopping import StopRequest
+from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.child_logs import child_logs_named_in, delete_with_children, open_child_logs, parent_log_of
 from elsai.runtime.children import AgentTool
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.forks import copy_log, fork_log
-from elsai.runtime.hook_runner import CUT_OFF
+from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
 from elsai.runtime.log_writer import log_exists_error
 from elsai.runtime.rehearsal import Rehearsal, Rehearsed
 from elsai.runtime.session import Session
@@ -18,14 +19,17 @@ from elsai.runtime.subscriptions import Subscribers, Subscription
 
 __all__ = [
     "CUT_OFF",
+    "UNGUARDED",
     "AgentDefinition",
     "AgentTool",
+    "BackgroundRuns",
     "CancelIdle",
     "Command",
     "Invoke",
     "Rehearsal",
     "Rehearsed",
     "Resume",
+    "Run",
     "Session",
     "SessionState",
     "StopRequest",
@@ -35,6 +39,7 @@ __all__ = [
     "copy_log",
     "delete_with_children",
     "fork_log",
+    "guards_only_prompts",
     "log_exists_error",
     "open_child_logs",
     "parent_log_of",

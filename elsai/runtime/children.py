@@ -2,14 +2,12 @@
 
 Each call has a log of its own, which the parent's `ToolStartedEvent` names. So running the call again,
 after a crash or an answer, finds that log and resumes it. The child's questions become the parent's, its
-tokens count against the parent's budget, and it never outlives its call.
+spending counts against the parent's budget, and it never outlives its call.
 """
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeAlias, Unpack
 
 import attrs
@@ -17,23 +15,26 @@ import attrs
 from elsai._threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
-from elsai.core.limits import remaining
+from elsai.core.limits import first_used_up
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.loop.tools import interrupt_id
 from elsai.core.machine import DONE
 from elsai.core.messages import ToolUse
 from elsai.core.metrics import Tally
-from elsai.core.model import ANSWERED
+from elsai.core.model import ANSWERED, ModelSpend, Usage
 from elsai.core.policy import ToolRules
-from elsai.core.reply import freeze_usage
+from elsai.core.prices import Price
 from elsai.core.result import AgentResult, Interrupt, interrupts_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, StoreError
-from elsai.hooks._registry import Hook, HookContext, describe
+from elsai.hooks._registry import HookContext
+from elsai.models._pricing import Pricing
+from elsai.runtime.budget import Caller, SharedBudget
 from elsai.runtime.child_logs import child_log_of
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.items import Item
 from elsai.runtime.running_call import RunContext, RunningCall
 from elsai.stores import Store
 from elsai.tools._function import Options, check_options
@@ -50,8 +51,12 @@ _SCHEMA = {
     "required": ["prompt"],
     "additionalProperties": False,
 }
-_ENCLOSING_CALL: "ContextVar[ChildCall | None]" = ContextVar("elsai_enclosing_call", default=None)
-"""The call whose sub-agent is running in this context."""
+_BUDGET_NOUNS = {
+    "limit_total_tokens": "token",
+    "limit_output_tokens": "token",
+    "limit_cost": "cost",
+    "limit_seconds": "time",
+}
 
 logger = logging.getLogger("elsai")
 
@@ -68,9 +73,6 @@ class ChildSession(Protocol):
     def state(self) -> State:
         """Give the state. This may block."""
 
-    def subscribe(self, subscriber: Hook) -> object:
-        """Add a subscriber."""
-
     async def run(self, command: Command, context: HookContext) -> AgentResult[Any]:
         """Run a command."""
 
@@ -86,7 +88,11 @@ class AgentTool(BaseTool):
     """What `Agent.as_tool` gives: a tool that takes a `prompt`."""
 
     def __init__(
-        self, open_child: OpenChild, close_agent: Callable[[], Awaitable[None]], **options: Unpack[Options]
+        self,
+        definition: AgentDefinition,
+        open_child: OpenChild,
+        close_agent: Callable[[], Awaitable[None]],
+        **options: Unpack[Options],
     ) -> None:
         check_options(options)
         name = options.get("name")
@@ -100,6 +106,7 @@ class AgentTool(BaseTool):
             approval=options.get("approval", False),
             on_crash=options.get("on_crash", "rerun"),
         )
+        self.definition = definition
         self.open_child = open_child
         self._close_agent = close_agent
 
@@ -119,52 +126,38 @@ class AgentTool(BaseTool):
         await self._close_agent()
 
 
-class SharedBudget:
-    """A run's token limits, as its running sub-agents draw on them together."""
-
-    def __init__(self, state: State) -> None:
-        self.unlogged_usage: Counter[str] = Counter()
-        """What they have used, which the parent's log counts only when their calls end."""
-        self._state = state
-
-    def tokens_left(self) -> dict[str, int]:
-        """Give what the parent's log leaves under each token limit."""
-        return self._left_after(self._state.current.tally)
-
-    def is_spent(self) -> bool:
-        """Whether a limit is used up, counting the running sub-agents too."""
-        tally = Tally()
-        tally.spend(self._state.current.tally.usage)
-        tally.spend(self.unlogged_usage)
-        return _any_used_up(self._left_after(tally))
-
-    def _left_after(self, tally: Tally) -> dict[str, int]:
-        left = remaining(self._state.current.opening.limits, tally)
-        left.pop("turns", None)
-        return left
-
-
-def _any_used_up(tokens_left: Mapping[str, int]) -> bool:
-    return any(left <= 0 for left in tokens_left.values())
+def require_prices(definition: AgentDefinition, inherited: Mapping[str, Price]) -> None:
+    """Refuse an agent that has a model with no price, or has a sub-agent that does. This can block."""
+    prices = {**inherited, **definition.prices}
+    Pricing(prices).require_prices(definition.model_for(summary=summary) for summary in (False, True))
+    for tool in definition.tools:
+        if isinstance(tool, AgentTool):
+            require_prices(tool.definition, prices)
 
 
 class ChildCall(RunningCall):
     """A call that runs a sub-agent, or resumes it."""
 
     def __init__(
-        self, call: ToolCall, run: RunContext, tool: AgentTool, store: Store, budget: SharedBudget, key: str
+        self,
+        call: ToolCall,
+        run: RunContext,
+        tool: AgentTool,
+        store: Store,
+        budget: SharedBudget,
+        prices: Mapping[str, Price],
+        key: str,
     ) -> None:
         super().__init__(call, run, tool.timeout)
         state = run.state
         self.log = child_log_of(call, state.session_id) if call.was_started else key
-        self.budget = budget
-        self.usage: Counter[str] = Counter()
-        enclosing = _ENCLOSING_CALL.get()
-        self.enclosing = enclosing if enclosing is not None and enclosing.log == state.session_id else None
+        self._budget = budget
+        self._caller = Caller(budget, call.index, prices, self._forward)
+        self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool
         self._store = store
         self._parent = e.Parent(state.session_id, state.seq + 1)
-        self._tokens_left = budget.tokens_left()
+        self._left = budget.left_by_the_log()
         self._child: ChildSession | None = None
         self._questions: tuple[Interrupt, ...] = ()
         self._should_suspend = False
@@ -184,8 +177,7 @@ class ChildCall(RunningCall):
                 self._child.request_stop(StopRequest.SUSPEND)
 
     def events(self) -> list[e.Event]:
-        """Give the sub-agent's questions, or the call's result with the tokens that it used."""
-        self.budget.unlogged_usage.subtract(self.usage)
+        """Give the sub-agent's questions, or the call's result with what it has spent."""
         if self._is_suspended and self.outcome == "ran":
             return []  # the call stays started, so a resume takes it up
         if self._questions and self.outcome == "ran":
@@ -193,28 +185,20 @@ class ChildCall(RunningCall):
             return [self._ask_for_child(asked, seq) for seq, asked in enumerate(self._questions, first_seq)]
         if self._child is None:
             return [self._result_event()]
-        return [attrs.evolve(self._result_event(), child=self.log, usage=freeze_usage(dict(self.usage)))]
-
-    def count(self, usage: Mapping[str, int]) -> None:
-        """Add to the tokens that the sub-agent has used."""
-        self.usage.update(usage)
-        self.budget.unlogged_usage.update(usage)
+        return [_with_spending(self._result_event(), self.log, self._tally)]
 
     async def _call_tool(self) -> object:
         """Start or resume the sub-agent on its own log, and give the call's result."""
         child, context = self._tool.open_child(self._store, self.log, self._run.invocation_state)
         state = await in_io_thread(child.state)
-        if not state.invocation and _any_used_up(self._tokens_left):
-            return _error("The token budget is spent, so the agent did not run.")
+        if not state.invocation and (used_up := first_used_up(self._left)) is not None:
+            return _error(f"The {_BUDGET_NOUNS[used_up]} budget is spent, so the agent did not run.")
         if self._should_suspend:
             self._is_suspended = True
             return ""
 
         self._child = child
-        self._take_usage_from(state)
-        _ENCLOSING_CALL.set(self)
-        if self._tokens_left:
-            child.subscribe(describe(self._share_budget, e.BeforeModelCallEvent | e.AfterModelCallEvent))
+        self._tally = state.current.tally
         try:
             result = await child.run(self._command_for(child, state, context), context)
         except ConfigError as error:
@@ -225,7 +209,7 @@ class ChildCall(RunningCall):
             return ""
         finally:
             if child.loaded_state is not None:
-                self._take_usage_from(child.loaded_state)
+                self._tally = child.loaded_state.current.tally
         return self._value_of(result, child.state())
 
     def _command_for(self, child: ChildSession, state: State, context: HookContext) -> Command:
@@ -233,12 +217,12 @@ class ChildCall(RunningCall):
         if state.invocation:
             open_ids = {asked.id for asked in state.batch.interrupts()}
             answers = {key: answer for key, answer in self.call.child_answers if key in open_ids}
-            return Resume(answers=answers, force=True)
+            return Resume(answers=answers, force=True, caller=self._caller)
         own_limits = child.definition.limits
-        limits = {name: min(left, own_limits.get(name, left)) for name, left in self._tokens_left.items()}
+        limits = {name: min(left, own_limits.get(name, left)) for name, left in self._left.items()}
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
-        return attrs.evolve(invoke, parent=self._parent, force=True)
+        return attrs.evolve(invoke, parent=self._parent, force=True, caller=self._caller)
 
     def _value_of(self, result: AgentResult[Any], state: State) -> object:
         """Give what the parent's model is to see of the child's result, if that is its last."""
@@ -250,8 +234,9 @@ class ChildCall(RunningCall):
             return ""
         if result.error is not None:
             return _error(str(result.error))
-        if result.stop_reason == "cancelled" and self._a_budget_is_spent():
-            return _error(f"The agent stopped early, because the token budget is spent. {result}".strip())
+        if result.stop_reason == self._budget.used_up():
+            why = f"the {_BUDGET_NOUNS[result.stop_reason]} budget is spent"
+            return _error(f"The agent stopped early ({result.stop_reason}): {why}. {result}".strip())
         if result.stop_reason not in (*ANSWERED, "stopped"):
             return _error(f"The agent stopped early ({result.stop_reason}). {result}".strip())
         return state.ending.output or str(result)
@@ -267,29 +252,10 @@ class ChildCall(RunningCall):
             child_interrupt=asked.id,
         )
 
-    def _take_usage_from(self, state: State) -> None:
-        """Set the count to what the child's log says."""
-        difference = Counter(state.current.tally.usage)
-        difference.subtract(self.usage)
-        self.count(difference)
-
-    def _share_budget(self, event: e.Event) -> None:
-        """Cancel the child before a model call too many. Its own limits cannot know what others spend."""
-        if isinstance(event, e.AfterModelCallEvent):
-            for call in self._chain():
-                call.count(event.usage)
-        elif self._child is not None and self._a_budget_is_spent():
-            self._child.request_stop(StopRequest.CANCEL)
-
-    def _a_budget_is_spent(self) -> bool:
-        return any(call.budget.is_spent() for call in self._chain())
-
-    def _chain(self) -> Iterator["ChildCall"]:
-        """Give this call, and those that led to it."""
-        call: ChildCall | None = self
-        while call is not None:
-            yield call
-            call = call.enclosing
+    def _forward(self, item: Item) -> None:
+        if self.result is None:
+            about = {"toolUseId": self.call.tool_use["toolUseId"], "session_id": self.log}
+            self._run.outlet.put([{"child": about | {"item": item}}])
 
     def _is_a_crash(self, error: BaseException) -> bool:
         """A child whose store fails has crashed, and a resume of the parent takes it up."""
@@ -300,6 +266,16 @@ class ChildCall(RunningCall):
         if self._child is not None:
             self._child.request_stop(StopRequest.CANCEL)
         super()._cancel_tool()
+
+
+def _with_spending(event: e.AfterToolCallEvent, log: str, tally: Tally) -> e.AfterToolCallEvent:
+    """Add a sub-agent's log, and what it has spent, to the result of its call."""
+    spend = [
+        ModelSpend(model_id, model.calls, Usage(FrozenDict(model.usage)), model.cost)
+        for model_id, model in tally.models.items()
+    ]
+    usage = Usage(FrozenDict(tally.usage))
+    return attrs.evolve(event, child=log, usage=usage, spend=tuple(spend), charged=tally.charged)
 
 
 def _error(text: str) -> dict[str, Any]:
@@ -313,17 +289,24 @@ class Children:
     """
 
     def __init__(
-        self, run: RunContext, store: Store, definition: AgentDefinition, open_unknown: OpenChild
+        self,
+        run: RunContext,
+        store: Store,
+        definition: AgentDefinition,
+        open_unknown: OpenChild,
+        budget: SharedBudget,
+        prices: Mapping[str, Price],
     ) -> None:
         self._run = run
         self._store = store
         self._definition = definition
         self._open_unknown = open_unknown
-        self._budget = SharedBudget(run.state)
+        self._budget = budget
+        self._prices = prices
 
     def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
         """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
-        return ChildCall(call, self._run, tool, self._store, self._budget, key)
+        return ChildCall(call, self._run, tool, self._store, self._budget, self._prices, key)
 
     def may_have_child(self, call: ToolCall) -> bool:
         """Whether a call may have started a sub-agent. Logs of the first release do not say."""
@@ -333,11 +316,11 @@ class Children:
         return call.child is not None or tool is None or isinstance(tool, AgentTool)
 
     async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
-        """Cancel the sub-agent that a call leaves paused or cut off, and add its tokens to the event."""
+        """Cancel the sub-agent that a call leaves paused or cut off, and add its spending to the event."""
         state = await self.cancel_child(self._run.state.batch.calls[event.call])
         if state is None or not state.invocation:
             return event
-        return attrs.evolve(event, child=state.session_id, usage=freeze_usage(state.current.tally.usage))
+        return _with_spending(event, state.session_id, state.current.tally)
 
     async def cancel_child(self, call: ToolCall) -> State | None:
         """Cancel a call's sub-agent, which is not running, and give its state if that could be read."""

@@ -1,5 +1,6 @@
 """What a session can be asked to run, and the events that each command begins with."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -7,21 +8,27 @@ from attrs import frozen
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
-from elsai.core.limits import Limits, merge_limits
+from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES, LIMIT_NAMES, Limits, merge_limits, only
+from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.machine import DONE, TABLE
-from elsai.core.messages import LoggedMessage, check_input
+from elsai.core.messages import LoggedMessage, text_message
 from elsai.core.options import freeze_metadata, optional_dict
 from elsai.core.prompts import freeze_prompt
+from elsai.core.result import has_fallen_short
 from elsai.core.state import State
 from elsai.core.verdicts import Answer, Deny, Replace, Respond
 from elsai.errors import ConfigError, UnfinishedError
 from elsai.hooks._registry import HookTable
+from elsai.runtime.budget import Caller
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.tool_inputs import ToolInputs
 from elsai.tools._output import OutputShape
 from elsai.tools._results import to_result
 
 _GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
+_GO_ON = "Go on from where you stopped."
+
+logger = logging.getLogger("elsai")
 
 
 @frozen(kw_only=True)
@@ -32,6 +39,8 @@ class _Conditions:
     """Whether to take it from a writer that lives."""
     expected_seq: int | None = None
     """Act only if the log still ends at this event."""
+    caller: Caller | None = None
+    """The run whose sub-agent this is."""
 
 
 @frozen(kw_only=True)
@@ -46,6 +55,7 @@ class Invoke(_Conditions):
     """The options that this call set itself, and that are therefore not the agent's to answer for."""
     agent_name: str | None
     parent: e.Parent | None = None
+    goes_on: bool = False
 
     @classmethod
     def of(
@@ -84,13 +94,29 @@ class Resume(_Conditions):
     metadata: FrozenDict = FrozenDict()
     output: OutputShape | None = None
     """The type that this call asks for the answer in, if it names one."""
+    retry: bool = False
+    """Whether to begin another invocation, if the last one failed, was cancelled or hit a limit."""
+    limits: Mapping[str, float | None] = FrozenDict()
+    """What that invocation has in place of the last one's."""
 
     @classmethod
     def of(
-        cls, answers: object = None, *, force: bool = False, output_type: Any = None, metadata: object = None
+        cls,
+        answers: object = None,
+        *,
+        force: bool = False,
+        output_type: Any = None,
+        metadata: object = None,
+        retry: bool = False,
+        limits: Any = None,
     ) -> "Resume":
         """Check the arguments of a resume, as far as that can be done without the log."""
+        merge_limits(limits)
+        if limits is not None and not retry:
+            raise ConfigError("A resume keeps its limits. To give others, pass retry=True.")
         return cls(
+            retry=retry,
+            limits=dict(limits or {}),
             answers=dict(optional_dict("answers", answers)),
             metadata=freeze_metadata(metadata),
             output=None if output_type is None else OutputShape.of(output_type),
@@ -118,17 +144,62 @@ def require_done(state: State) -> None:
 def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeInvocationEvent:
     """Give the first event of a new invocation, if the log can take it."""
     require_done(state)
-    check_input(state.messages, command.messages)
+    check_something_to_answer(state, command.messages)
     return e.BeforeInvocationEvent(
         messages=command.messages,
-        limits=command.limits,
+        limits=only(command.limits, COUNT_NAMES),
+        budget=only(command.limits, BUDGET_NAMES),
+        goes_on=command.goes_on,
         metadata=command.metadata,
         agent_name=command.agent_name,
         output_schema=None if command.output is None else command.output.schema,
         per_call=command.per_call,
-        guarded=tuple(kind.__name__ for kind in _GUARDED_TYPES if kind in hooks),
+        guarded=tuple(kind.__name__ for kind in _GUARDED_TYPES if hooks.guard(kind)),
         parent=command.parent,
     )
+
+
+def as_retry(command: Resume, definition: AgentDefinition, state: State) -> Command:
+    """Give the invocation that goes on from the last one, or a plain resume if there is nothing to retry."""
+    if not has_fallen_short(state) or command.answers:
+        if command.limits and state.phase is not DONE:
+            logger.warning(
+                "Log %r is unfinished, so it goes on under the limits that it has.", state.session_id
+            )
+        return command
+
+    last = state.current
+    limits = merge_limits(last.limits, command.limits)
+    per_call = [name for name in LIMIT_NAMES if limits.get(name) != definition.limits.get(name)]
+    output = command.output or _logged_output(definition, last.opening.output_schema)
+    if output is not definition.output:
+        per_call.append("output_type")
+    return Invoke(
+        messages=_input_of_retry(state),
+        goes_on=not last.prompt_was_withheld,
+        limits=limits,
+        metadata=FrozenDict(last.opening.metadata | command.metadata),
+        output=output,
+        per_call=tuple(per_call),
+        agent_name=last.opening.agent_name,
+        parent=last.opening.parent,
+    )
+
+
+def _input_of_retry(state: State) -> tuple[LoggedMessage, ...]:
+    if state.current.prompt_was_withheld and state.current.opening.messages:
+        return state.current.opening.messages
+    has_more_to_answer = state.queue or (state.messages and state.messages[-1]["role"] == "user")
+    return () if has_more_to_answer else (text_message("user", _GO_ON),)
+
+
+def _logged_output(definition: AgentDefinition, schema: FrozenDict | None) -> OutputShape | None:
+    """Give the agent's own output type if it is the logged one, and else the bare schema."""
+    if schema is None:
+        return None
+    if definition.output is not None and definition.output.was_logged_as(schema):
+        return definition.output
+    return OutputShape.of(schema)
 
 
 def output_of(command: Command, definition: AgentDefinition, state: State) -> OutputShape | None:
@@ -140,9 +211,9 @@ def output_of(command: Command, definition: AgentDefinition, state: State) -> Ou
         return None
     if command.output is not None:
         return command.output
-    if definition.output is not None and definition.output.was_logged_as(schema):
-        return definition.output
-    return None if state.phase is DONE else OutputShape.of(schema)  # a finished answer has had its check
+    output = _logged_output(definition, schema)
+    has_had_its_check = state.phase is DONE and output is not definition.output
+    return None if has_had_its_check else output
 
 
 def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:

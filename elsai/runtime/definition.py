@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from attrs import field, frozen
 
 from elsai._threads import in_io_thread
+from elsai.core.frozen import FrozenDict
 from elsai.core.limits import NO_LIMITS, Limits
 from elsai.core.model import Settings
 from elsai.core.policy import Policy
+from elsai.core.prices import Price
 from elsai.core.retry import ModelRetryStrategy
 from elsai.core.trim import ConversationManager
 from elsai.errors import ConfigError
@@ -30,6 +32,7 @@ class AgentDefinition:
     retry: ModelRetryStrategy | None = None
     executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Limits = NO_LIMITS
+    prices: Mapping[str, Price] = FrozenDict()
     output: OutputShape | None = None
     subscribers: tuple[Hook, ...] = ()
 

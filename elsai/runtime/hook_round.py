@@ -12,7 +12,7 @@ from elsai.core import events as e
 from elsai.core.frozen import FrozenList, validate_and_freeze
 from elsai.core.machine import TABLE
 from elsai.core.messages import check_input, text_message
-from elsai.core.prompts import freeze_prompt
+from elsai.core.prompts import freeze_prompt, freeze_sent
 from elsai.core.reply import freeze_reply
 from elsai.core.state import State
 from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Ruling, Stop, Verdict
@@ -116,6 +116,12 @@ class HookRound:
             check_input(self._state.messages, messages)
             self._event = attrs.evolve(event, messages=messages)
             return FrozenList(messages)
+        if isinstance(event, e.MessageReceivedEvent):
+            message = freeze_sent(
+                value["content"] if isinstance(value, dict) and "content" in value else value
+            )
+            self._event = attrs.evolve(event, message=message)
+            return message
         if isinstance(event, e.AfterModelCallEvent):
             message = freeze_reply(text_message("assistant", value) if isinstance(value, str) else value)
             self._event = attrs.evolve(event, message=message)

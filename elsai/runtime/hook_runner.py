@@ -7,10 +7,14 @@ Guards fail closed. A hook that raises, is cut off, or returns anything but a ve
 an error on the `VerdictEvent`, and the fold then keeps the content out of the history.
 """
 
+import logging
+
 from elsai.core import events as e
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action, weakest_request_that_cancels
 from elsai.core.model import Failure
+from elsai.core.state import State
 from elsai.core.user_state import AgentState
+from elsai.core.verdicts import Deny, Ruling
 from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.guard_round import GuardRound
 from elsai.runtime.hook_round import HookRound, call_hook
@@ -21,6 +25,13 @@ from elsai.runtime.tool_inputs import ToolInputs
 
 GRACE_SECONDS = 1  # for a hook that begins when the run is already ending
 CUT_OFF = Failure("CancelledError", "The run was cancelled before the hooks finished.")
+_INPUT_EVENTS = {e.BeforeInvocationEvent.__name__, e.MessageReceivedEvent.__name__}
+UNGUARDED = (
+    "This agent has hooks on its prompts and none on MessageReceivedEvent, so a sent message would get past "
+    "them. Add a hook on MessageReceivedEvent."
+)
+
+logger = logging.getLogger("elsai")
 
 
 class HooksLeftUnfinished(Exception):
@@ -52,7 +63,10 @@ class HookRunner:
     @property
     def has_pending_hooks(self) -> bool:
         """Whether the log's last step is one that this agent's hooks may still rule on."""
-        return type(self._state.awaiting_verdict) in self._hooks
+        event = self._state.awaiting_verdict
+        if isinstance(event, e.MessageReceivedEvent):
+            return self._hooks.guard(type(event)) or self._refuses_messages()
+        return type(event) in self._hooks
 
     @property
     def lacks_a_guard(self) -> bool:
@@ -61,12 +75,19 @@ class HookRunner:
         A fork is where hooks are changed on purpose, so it is not held to those of its source.
         """
         event = self._state.awaiting_verdict
+        if event is None:
+            return False
         was_guarded = type(event).__name__ in self._state.current.opening.guarded
-        was_forked_since = event is not None and event.seq < self._state.current.forked_at
-        return was_guarded and not was_forked_since and not self.has_pending_hooks
+        was_forked_since = event.seq < self._state.current.forked_at
+        return was_guarded and not was_forked_since and not self._hooks.guard(type(event))
 
     async def run(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks of a committed event."""
+        if isinstance(event, e.MessageReceivedEvent) and self._refuses_messages():
+            logger.warning(
+                "The message of event %d in log %r is refused. %s", event.seq, event.session_id, UNGUARDED
+            )
+            return [e.VerdictEvent(subject=event.seq, rulings=(Ruling("elsai", Deny(UNGUARDED)),))]
         if event is self._state.awaiting_verdict:
             return await self._ask_for_verdicts(event, inputs)
         return await self._let_observe(event)
@@ -77,6 +98,14 @@ class HookRunner:
         assert subject is not None, "only an event that awaits a verdict can be withheld"
         verdict = e.VerdictEvent(subject=subject.seq, failed_hook=failed_hook, error=CUT_OFF)
         return [verdict] if self._state.ending.cancelled else [e.CancelRequestedEvent(), verdict]
+
+    def _refuses_messages(self) -> bool:
+        """Whether a sent message would get past a guard: this agent's, or one that the run began with."""
+        current = self._state.current
+        began_guarded = not current.forked_at and not _INPUT_EVENTS.isdisjoint(current.opening.guarded)
+        return leaves_messages_unguarded(self._hooks) or (
+            began_guarded and not self._hooks.guard(e.MessageReceivedEvent)
+        )
 
     async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks that may steer, and give the events that record what came of it."""
@@ -122,6 +151,16 @@ class HookRunner:
 
     def _context_with(self, writes: PendingWrites) -> HookContext:
         return HookContext(self._context.agent, AgentState(writes), self._context.invocation_state)
+
+
+def leaves_messages_unguarded(hooks: HookTable) -> bool:
+    """Whether these hooks guard prompts, and not the messages that `send` adds."""
+    return hooks.guard(e.BeforeInvocationEvent) and not hooks.guard(e.MessageReceivedEvent)
+
+
+def guards_only_prompts(state: State) -> bool:
+    """Whether the latest invocation began with hooks that `leaves_messages_unguarded` is true of."""
+    return _INPUT_EVENTS.intersection(state.current.opening.guarded) == {e.BeforeInvocationEvent.__name__}
 
 
 async def notify_hooks(hooks: HookTable, event: e.Event, context: HookContext) -> None:

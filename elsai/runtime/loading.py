@@ -45,16 +45,20 @@ class StateLoader:
         seq = self.load().seq
         return self._was_replaced() or next(self.store.read(self.session_id, seq), None) is not None
 
-    def refresh(self, last_invocation: float = inf) -> State:
-        """Catch up with other writers, as far as the end of an invocation. Nobody may be running it here."""
+    def refresh(self, last_invocation: float = inf, last_seq: float = inf) -> State:
+        """Catch up with other writers, up to an invocation's end or an event. Nobody may be running it."""
+
+        def is_too_far(state: State) -> bool:
+            return state.invocation > last_invocation or state.seq > last_seq
+
         state = self._take()
         generation = extras_of(self.store).generation(self.session_id)
-        if state is None or state.invocation > last_invocation or generation != self._generation:
+        if state is None or is_too_far(state) or generation != self._generation:
             state = self._checkpoint_or_start()
-        if state.invocation > last_invocation:
+        if is_too_far(state):
             state = State(self.session_id)
         self._generation = generation
-        self.loaded = self._fold_the_rest(state, last_invocation)
+        self.loaded = self._fold_the_rest(state, last_invocation, last_seq)
         return self.loaded
 
     def catch_up_with(self, claim: Claim) -> State:
@@ -114,9 +118,9 @@ class StateLoader:
             return last_folded.time == state.time
         return state.seq == claim.seq and state.time == claim.updated
 
-    def _fold_the_rest(self, state: State, last_invocation: float = inf) -> State:
+    def _fold_the_rest(self, state: State, last_invocation: float = inf, last_seq: float = inf) -> State:
         for event in self.store.read(self.session_id, state.seq):
-            if event.invocation > last_invocation:
+            if event.invocation > last_invocation or event.seq > last_seq:
                 break
             try:
                 evolve(state, event)

@@ -1,20 +1,23 @@
 """The one way that an event gets into a log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from elsai.core.events import Event
+from elsai.core.events import AfterInvocationEvent, Event
 from elsai.core.evolve import evolve, invocation_of
 from elsai.core.header import assign_header
 from elsai.core.machine import next_phase
+from elsai.core.metrics import add_costs
 from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError, LogFormatError, StoreError
 from elsai.runtime.loading import StateLoader
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Claim
+from elsai.stores._mail import Mail, MailWaiting
+from elsai.stores._store import LoggedCost, TrackedClaim
 
 
 class LogWriter:
@@ -30,9 +33,13 @@ class LogWriter:
     def __init__(self, loader: StateLoader) -> None:
         self.store = loader.store
         self.uncommitted: list[Event] = []
+        self.has_mailbox = False
+        self.mail: Sequence[Mail] = ()
+        """What was waiting in the store's mailbox when the log was opened."""
         self._loader = loader
         self._session_id = loader.session_id
         self._is_open = False
+        self._has_committed = False
 
     def open(self, on_cancel: Callable[[], None] = lambda: None, *, force: bool = False) -> None:
         """Claim the log, and catch up with it. Call `close` even if this raises.
@@ -42,6 +49,9 @@ class LogWriter:
         """
         self._claim = self.store.claim(self._session_id, on_cancel, force=force)
         self._is_open = True
+        if isinstance(self._claim, TrackedClaim):
+            self.has_mailbox = self._claim.has_mailbox
+            self.mail = self._claim.mail
         self.state = self._loader.catch_up_with(self._claim)
         if (newer := self.state.newer) is not None:
             raise LogFormatError(
@@ -59,12 +69,16 @@ class LogWriter:
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
+        self._add(event)
+        evolve(self.state, event)
+
+    def _add(self, event: Event) -> None:
         state = self.state
         kind = type(event)
         phase = next_phase(state.phase, kind) or state.phase  # `evolve` refuses what the table does
         now = datetime.now(UTC)
         assign_header(event, state.seq + 1, now, phase, self._session_id, invocation_of(state, kind))
-        self.append_copy(event)
+        self.uncommitted.append(event)
 
     def append_copy(self, event: Event) -> None:
         """Append an event that has its number and time already, as in an import or a fork."""
@@ -80,15 +94,37 @@ class LogWriter:
                 self._raise_as_store_error(error)
         return self._take_committed()
 
-    async def commit_async(self, stop: StopSignal) -> list[Event]:
-        """Commit without blocking the event loop. No request to stop cuts it short."""
-        if not self.store.blocking:
-            return self.commit()
+    async def commit_async(self, stop: StopSignal, unless_mail: Event | None = None) -> list[Event]:
+        """Commit without blocking the event loop. No request to stop cuts it short.
+
+        `unless_mail` is a last event to commit with the rest. If the mailbox has mail, this raises
+        `MailWaiting` and changes nothing. That is why it is folded in only once it is stored.
+        """
+        claim = self._claim
+        if unless_mail is None:
+            status = status_of(self.state)
+        else:
+            assert isinstance(claim, TrackedClaim), "only such a claim has a mailbox"
+            status = (
+                unless_mail.stop_reason if isinstance(unless_mail, AfterInvocationEvent) else "unfinished"
+            )
+            claim.gives_way_to_mail = True
+            self._add(unless_mail)
         try:
-            storing = self.store.append_async(self._claim, self.uncommitted, status_of(self.state))
-            await stop.await_shielded(storing)
+            if self.store.blocking:
+                await stop.await_shielded(self.store.append_async(claim, self.uncommitted, status))
+            else:
+                self.store.append(claim, self.uncommitted, status)
+        except MailWaiting:
+            self.uncommitted.pop()
+            raise
         except Exception as error:
             self._raise_as_store_error(error)
+        finally:
+            if isinstance(claim, TrackedClaim):
+                claim.gives_way_to_mail = False
+        if unless_mail is not None:
+            evolve(self.state, unless_mail)
         return self._take_committed()
 
     def close(self) -> None:
@@ -99,14 +135,25 @@ class LogWriter:
         try:
             if self.uncommitted:
                 self._loader.forget()
+            self._offer_cost()
             self._loader.offer_checkpoint(self._claim)
         finally:
             with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
                 self.store.release(self._claim)
 
+    def _offer_cost(self) -> None:
+        """Let the store note what the log has cost, so that a listing need not read it."""
+        claim = self._claim
+        if self._has_committed and not self.uncommitted and isinstance(claim, TrackedClaim):
+            state = self.state
+            cost = add_costs(state.past_totals.cost, state.current.tally.cost)
+            claim.logged_cost = None if cost is None else LoggedCost(state.seq, cost)
+
     def _take_committed(self) -> list[Event]:
         events = self.uncommitted
         self.uncommitted = []
+        if events:
+            self._has_committed = True
         return events
 
     def _raise_as_store_error(self, error: Exception) -> NoReturn:

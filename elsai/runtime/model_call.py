@@ -1,10 +1,12 @@
 """One try of one model call."""
 
 from time import perf_counter
+from typing import NamedTuple
 
 from elsai.core.events import AfterModelCallEvent
 from elsai.core.frozen import escape_surrogates, validate_and_freeze
 from elsai.core.messages import text_message
+from elsai.core.metrics import DOLLAR_DIGITS
 from elsai.core.model import (
     Failure,
     Fallback,
@@ -13,12 +15,16 @@ from elsai.core.model import (
     ReasoningDelta,
     TextDelta,
     ToolUseDelta,
+    Usage,
 )
+from elsai.core.prices import is_an_amount
 from elsai.core.reply import freeze_reply, freeze_usage
 from elsai.errors import ConfigError, ModelError
-from elsai.models._model import Model, ended_early, model_name, read_stream
+from elsai.models._model import MemberResponse, Model, ended_early, model_name, read_stream
+from elsai.models._pricing import Pricing, guess_usage
+from elsai.runtime.outlet import Outlet
 from elsai.runtime.stop import StopSignal
-from elsai.runtime.stream import MAX_BUFFERED_ITEMS, Stream
+from elsai.runtime.stream import MAX_BUFFERED_ITEMS
 
 # What a result or a listing says of a run that did not finish. From a model, it would be taken for that.
 _RESERVED_STOP_REASONS = frozenset(
@@ -34,25 +40,39 @@ def milliseconds_since(start: float) -> float:
 class ModelCall:
     """Reads a model's stream, passes its deltas on, and gives the event that says how it went."""
 
-    def __init__(self, model: Model, stop: StopSignal, stream: Stream | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        request: ModelRequest,
+        stop: StopSignal,
+        outlet: Outlet,
+        pricing: Pricing,
+        *,
+        needs_estimate: bool,
+    ) -> None:
         self._model = model
+        self._request = request
         self._stop = stop
-        self._stream = stream
+        self._outlet = outlet
+        self._pricing = pricing
+        self._needs_estimate = needs_estimate
         self._response: ModelResponse | None = None
         self._text: list[str] = []
+        self._other_characters = 0  # of reasoning and arguments, from the model that is streaming
+        self._wasted_characters: list[int] = []  # from each model that gave output, and then failed
         self._fallbacks: tuple[Fallback, ...] = ()
         self._started = perf_counter()
 
-    async def run(self, request: ModelRequest) -> None:
+    async def run(self) -> None:
         """Read the model's stream to its end, or until the run is asked to stop."""
         stop = self._stop
-        stream = self._stream
-        async with read_stream(self._model, request) as items:
+        outlet = self._outlet
+        stream = outlet.stream
+        async with read_stream(self._model, self._request) as items:
             async for item in items:
                 if type(item) is TextDelta and isinstance(item.text, str):
                     self._text.append(item.text)
-                    if stream is not None:
-                        stream.put_delta({"data": item.text})
+                    outlet.put_text(item.text)
                 else:
                     self._take(item)
                 if stream is not None and len(stream.items) >= MAX_BUFFERED_ITEMS:
@@ -77,6 +97,7 @@ class ModelCall:
         except ConfigError as error:
             raise ModelError(f"{name} gave a malformed reply: {error}") from None
         has_cursor = response.cursor and getattr(self._model, "stateful", False)
+        bill = self._bill(usage)
         return AfterModelCallEvent(
             message=message,
             stop_reason=escape_surrogates(response.stop_reason),
@@ -85,27 +106,35 @@ class ModelCall:
             model_id=escape_surrogates(response.model_id) if response.model_id else name,
             cursor=validate_and_freeze(response.cursor, "The cursor") if has_cursor else None,
             fallbacks=self._fallbacks,
+            cost=bill.cost,
+            estimate=bill.estimate,
         )
 
     def failure_event(self, error: Exception) -> AfterModelCallEvent:
         """Give the event of a call that failed."""
+        bill = self._bill(None)
         return AfterModelCallEvent(
             stop_reason="error",
             latency_ms=milliseconds_since(self._started),
             model_id=model_name(self._model),
             error=Failure.of(error),
             fallbacks=self._fallbacks,
+            cost=bill.cost,
+            estimate=bill.estimate,
         )
 
     def cancelled_event(self) -> AfterModelCallEvent:
         """Give the event of a call that was cancelled, which keeps the text so far."""
         text = "".join(self._text)
+        bill = self._bill(None)
         return AfterModelCallEvent(
             message=text_message("assistant", text) if text.strip() else None,
             stop_reason="cancelled",
             latency_ms=milliseconds_since(self._started),
             model_id=model_name(self._model),
             fallbacks=self._fallbacks,
+            cost=bill.cost,
+            estimate=bill.estimate,
         )
 
     def _take(self, item: object) -> None:
@@ -114,29 +143,70 @@ class ModelCall:
             self._response = item
         elif isinstance(item, Fallback):
             self._fallbacks += (item,)
+            if characters := self._output_characters():
+                self._wasted_characters.append(characters)
             self._text.clear()
-            if self._stream is not None:
-                self._stream.reset()
+            self._other_characters = 0
+            self._outlet.reset()
         elif isinstance(item, ReasoningDelta):
-            self._pass_on({"reasoning": item.text})
+            self._other_characters += len(str(item.text))
+            self._outlet.put_piece({"reasoning": item.text})
         elif isinstance(item, ToolUseDelta):
             tool_use = {"toolUseId": item.tool_use_id, "name": item.name, "input": item.input}
-            self._pass_on({"current_tool_use": tool_use})
+            self._other_characters += len(str(item.input)) or 1
+            self._outlet.put_piece({"current_tool_use": tool_use})
         elif type(item) is TextDelta:
             raise ModelError(f"{model_name(self._model)} yielded a TextDelta that is not text.")
         else:
             name = model_name(self._model)
             raise ModelError(f"{name} yielded {item!r:.60}, not a delta or a ModelResponse.")
 
-    def _pass_on(self, delta: dict[str, object]) -> None:
-        if self._stream is not None:
-            self._stream.put_delta(delta)
+    def _output_characters(self) -> int:
+        return sum(map(len, self._text)) + self._other_characters
+
+    def _bill(self, usage: Usage | None) -> "_Bill":
+        """Price the call. `usage` is that of its reply, or `None` if it has no reply that counts."""
+        unpriced = list(self._wasted_characters)
+        known: float | None = 0.0
+        response = self._response
+        if response is not None and usage is not None:
+            known = self._cost_of(response, usage)
+        elif response is not None or self._output_characters():
+            unpriced.append(self._output_characters())
+        if known is not None and (not unpriced or self._pricing.is_free(self._model)):
+            return _Bill(known, None)
+        if not self._needs_estimate:
+            return _Bill(None, None)
+
+        guesses = [guess_usage(self._request, characters) for characters in unpriced]
+        if known is None and response is not None:
+            has_counts = usage is not None and usage.get("totalTokens")
+            guesses.append(
+                dict(usage or {}) if has_counts else guess_usage(self._request, len(str(response.message)))
+            )
+        estimates = [self._pricing.estimate(self._model, guess) for guess in guesses]
+        return _Bill(None, round((known or 0) + sum(estimates), DOLLAR_DIGITS))
+
+    def _cost_of(self, response: ModelResponse, usage: Usage) -> float | None:
+        if response.cost is not None:
+            return float(response.cost)
+        answerer = response.member if isinstance(response, MemberResponse) else self._model
+        return self._pricing.cost(answerer, usage, response.model_id)
+
+
+class _Bill(NamedTuple):
+    """A call's cost, and if that is unknown, what a cost limit is to be charged."""
+
+    cost: float | None
+    estimate: float | None
 
 
 def _check_labels(response: ModelResponse) -> None:
     for label in (response.stop_reason, response.model_id or "", response.cursor or ""):
         if not isinstance(label, str):
             raise ConfigError("stop_reason, model_id and cursor must be text")
+    if response.cost is not None and not is_an_amount(response.cost):
+        raise ConfigError(f"cost must be a number of dollars, not {response.cost!r:.40}")
     if response.stop_reason in _RESERVED_STOP_REASONS:
         raise ConfigError(
             f"stop_reason cannot be {response.stop_reason!r}, which only the loop may say of a run. "

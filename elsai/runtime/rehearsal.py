@@ -17,7 +17,7 @@ from elsai.core import events as e
 from elsai.core.decide import decide
 from elsai.core.evolve import evolve
 from elsai.core.frozen import FrozenDict
-from elsai.core.limits import merge_limits
+from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES, merge_limits, only
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.tools import decide_for_call
@@ -30,6 +30,7 @@ from elsai.runtime.commands import Resume, output_of
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.guard_round import FirstReleaseGuardRound, GuardRound
 from elsai.runtime.hook_runner import HookRunner
+from elsai.runtime.outlet import outlet_to_nowhere
 from elsai.runtime.running_call import PlainCall, RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
@@ -81,8 +82,13 @@ class Rehearsal:
         if not isinstance(event, e.BeforeInvocationEvent):
             evolve(self.state, event)
             return
-        own_limits = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
-        evolve(self.state, attrs.evolve(event, limits=merge_limits(self._definition.limits, own_limits)))
+        logged = event.limits | event.budget
+        own_limits = {name: logged.get(name) for name in event.per_call if name != "output_type"}
+        limits = merge_limits(self._definition.limits, own_limits)
+        evolve(
+            self.state,
+            attrs.evolve(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
+        )
         has_own_type = "output_type" in event.per_call
         self._output = None if has_own_type else output_of(Resume(), self._definition, self.state)
         self._policy = self._definition.policy(self._tools, self._output, needs_model=False)
@@ -152,7 +158,8 @@ class Rehearsal:
     async def run_hooks(self, recorded: e.Event) -> Rehearsed:
         """Run the hooks of the event that awaits a verdict. `recorded` is what the log has next."""
         subject = self.state.awaiting_verdict
-        if subject is None or type(subject) not in self._hooks:
+        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop)
+        if subject is None or not runner.has_pending_hooks:
             return Rehearsed([], set())
         rehearsed = await self._run_hooks(subject, recorded, GuardRound)
         was_replaced_twice = len(_replaced_inputs(recorded)) > 1
@@ -165,7 +172,13 @@ class Rehearsal:
         tool = self._tools[call.tool_use["name"]]
         if not isinstance(tool, RunnableTool):
             return None
-        run = RunContext(self.state, SharedValues(self.state), self._context.invocation_state, self._stop)
+        run = RunContext(
+            self.state,
+            SharedValues(self.state),
+            self._context.invocation_state,
+            self._stop,
+            outlet_to_nowhere(),
+        )
         arguments = ToolInputs(self.state, self._tools).arguments_for(call)
         running = PlainCall(call, run, tool, arguments, key=f"verify-{os.urandom(12).hex()}")
         ended = asyncio.Event()

@@ -24,6 +24,11 @@ class RunHandle:
         self.task.add_done_callback(lambda _: self._end())  # in case it is cancelled before it begins
         self.stop.task = self.task
 
+    @property
+    def is_going(self) -> bool:
+        """Whether the run has yet to end, and its event loop may still get it there."""
+        return not self.task.done() and self.stop.loop.is_running()
+
     async def wait(self) -> AgentResult[Any]:
         """Wait for the result. If the wait is cancelled, stop the run, and let it close its log first."""
         try:

@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ClassVar
 
+from elsai._threads import in_io_thread
 from elsai.core import effects
 from elsai.core import events as e
 from elsai.core.decide import decide
@@ -29,9 +30,11 @@ from elsai.core.result import AgentResult, result_of
 from elsai.core.retry import backoff
 from elsai.errors import ConfigError, ElsaiError
 from elsai.hooks._registry import HookContext, HookTable
+from elsai.models._pricing import Pricing, load_table
+from elsai.runtime.budget import SharedBudget
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.child_logs import require_child_logs
-from elsai.runtime.children import Children, OpenChild
+from elsai.runtime.children import Children, OpenChild, require_prices
 from elsai.runtime.commands import (
     CancelIdle,
     Command,
@@ -41,15 +44,15 @@ from elsai.runtime.commands import (
     opening_event,
     output_of,
 )
+from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.hook_runner import HookRunner, HooksLeftUnfinished
 from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.model_call import ModelCall
+from elsai.runtime.outlet import Outlet, outlet_to_nowhere
 from elsai.runtime.running_call import RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
-from elsai.runtime.stream import Stream
-from elsai.runtime.subscriptions import Subscribers
 from elsai.runtime.tool_inputs import ToolInputs
 from elsai.runtime.tool_runner import ToolRunner
 
@@ -68,10 +71,10 @@ class Runner:
         definition: AgentDefinition,
         writer: LogWriter,
         hooks: HookTable,
-        subscribers: Subscribers,
+        committer: Committer,
         context: HookContext,
         stop: StopSignal,
-        stream: Stream | None,
+        outlet: Outlet,
         open_unknown_child: OpenChild,
     ) -> None:
         state = writer.state
@@ -80,14 +83,20 @@ class Runner:
         self._writer = writer
         self._state = state
         self._hooks = hooks
-        self._subscribers = subscribers
+        self._committer = committer
         self._stop = stop
-        self._stream = stream
+        self._outlet = outlet
+        caller = command.caller
+        self._prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
+        self._pricing = Pricing(self._prices)
+        self._budget = SharedBudget(state, caller)
 
-        run = RunContext(state, SharedValues(state), context.invocation_state, stop)
+        run = RunContext(state, SharedValues(state), context.invocation_state, stop, outlet)
         self._hook_runner = HookRunner(hooks, context, run.values, stop)
         self._inputs = ToolInputs(state, {})  # the tools come with `_connect_tools`
-        self._children = Children(run, writer.store, definition, open_unknown_child)
+        self._children = Children(
+            run, writer.store, definition, open_unknown_child, self._budget, self._prices
+        )
         self._tool_runner = ToolRunner(run, self._inputs, self._children)
 
         self._output = output_of(command, definition, state)
@@ -102,7 +111,10 @@ class Runner:
         """Go on until the invocation ends, pauses or is suspended. `seed` is what a new log starts with."""
         if seed is not None:
             await self._record(seed)
-            await self._commit()
+            await self._committer.commit()
+        if not self._only_ends_or_reports:
+            await self._prepare_budget()
+            await self._committer.receive(self._writer.mail)
         if self._hook_runner.has_pending_hooks or not self._only_ends_or_reports:
             await self._connect_tools()
         needs_model = not self._only_ends_or_reports
@@ -111,7 +123,7 @@ class Runner:
             with suppress(HooksLeftUnfinished):
                 await self._start_or_resume()
                 await self._loop()
-            await self._commit()
+            await self._committer.commit()
         finally:
             self._tool_runner.abandon()
 
@@ -121,9 +133,18 @@ class Runner:
         if self._state.phase is DONE and failure is not None and not self._only_ends_or_reports:
             raise self._exception_behind(failure)
         try:
-            return result_of(self._state, self._output.decode) if self._output else result_of(self._state)
+            return self._logged_result()
         except ValueError as error:
             raise ConfigError(f"The logged answer does not fit this output_type: {error}") from None
+
+    def result_for_watchers(self) -> AgentResult[Any] | None:
+        """Give the result of `run`, in which a failure is not raised, or `None` if it cannot be read."""
+        with suppress(Exception):  # from the output type, and `result` raises that
+            return self._logged_result()
+        return None
+
+    def _logged_result(self) -> AgentResult[Any]:
+        return result_of(self._state, self._output.decode) if self._output else result_of(self._state)
 
     async def _loop(self) -> None:
         """Take one step at a time. A request to stop comes before any other step."""
@@ -144,8 +165,8 @@ class Runner:
 
             if not isinstance(step, e.Event):
                 await self._PERFORM[type(step)](self, step)
-            elif type(step) is e.AfterToolCallEvent:
-                await self._close_call(step)
+            elif type(step) in self._RECORD:
+                await self._RECORD[type(step)](self, step)
             elif type(step) in self._hooks:
                 await self._record(step)
             else:
@@ -164,29 +185,28 @@ class Runner:
             await self._commit_and_run_hooks(events)
 
     async def _commit_and_run_hooks(self, events: Sequence[e.Event]) -> None:
-        await self._commit()
+        await self._committer.commit()
         for event in events:
             if type(event) in self._hooks and (outcome := await self._hook_runner.run(event, self._inputs)):
                 await self._record(*outcome)
 
-    async def _commit(self) -> None:
-        """Store the appended events, and only then show them to subscribers and to the stream's reader."""
-        if not self._writer.uncommitted:
-            return
-        events = await self._writer.commit_async(self._stop)
-        self._subscribers.publish(events)
-        if self._stream is not None:
-            self._stream.publish(events)
-        if self._subscribers.are_working:
-            with self._stop.scope(StopRequest.SUSPEND):
-                await self._subscribers.drain(only_full_queues=True)
+    async def _record_unless_mail(self, event: e.BeforeModelCallEvent | e.AfterInvocationEvent) -> None:
+        """Record a step that a sent message must come before. If there is one, `decide` is asked again."""
+        if (stop_reason := self._budget.used_up_by_callers()) and type(event) is e.BeforeModelCallEvent:
+            event = e.AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
+        if await self._committer.commit_unless_mail(event) and type(event) in self._hooks:
+            await self._commit_and_run_hooks([event])
 
-    async def _commit_before_effect(self) -> None:
-        """Commit, and let the stream's reader see it, who may well answer with a request to stop."""
-        await self._commit()
-        if self._stream is not None:
-            with self._stop.scope(StopRequest.SUSPEND):
-                await self._stream.wait_for_reader()
+    async def _take_message(self, event: e.MessageTakenEvent) -> None:
+        await self._record(event)
+        if self._hook_runner.has_pending_hooks:
+            await self._run_pending_hooks()
+
+    async def _run_pending_hooks(self) -> None:
+        event = self._state.awaiting_verdict
+        assert event is not None, "hooks are pending"
+        await self._committer.commit()
+        await self._record(*await self._hook_runner.run(event, self._inputs))
 
     async def _rerun_pending_hooks(self) -> None:
         """After a crash, give hooks the event that was neither ruled nor acted on, or else withhold it."""
@@ -201,8 +221,10 @@ class Runner:
                 type(event).__name__,
             )
             await self._record(*self._hook_runner.withhold())
+        elif self._hook_runner.has_pending_hooks:
+            await self._run_pending_hooks()
         else:
-            await self._commit_and_run_hooks([event])
+            await self._committer.commit()
 
     async def _note_that_hooks_finished(self) -> None:
         """Log an empty verdict, where no later event will show a resume that it need not repeat them."""
@@ -211,6 +233,15 @@ class Runner:
             await self._record(e.VerdictEvent(subject=event.seq))
 
     # Beginning
+
+    async def _prepare_budget(self) -> None:
+        """Refuse a cost limit that could not be kept, and recall what sub-agents have spent."""
+        command = self._command
+        limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
+        if "cost" in limits:
+            await self._stop.await_shielded(in_io_thread(require_prices, self._definition, self._prices))
+        if self._state.phase is not DONE and limits.keys() - {"turns"}:
+            await self._stop.call_store(self._writer.store, partial(self._budget.recall, self._writer.store))
 
     async def _connect_tools(self) -> None:
         """If a request to stop cuts this short, the run goes no further than its cancelling."""
@@ -266,7 +297,7 @@ class Runner:
         as_it_was = copy(call)
         await self._record(answer)
         if self._children.may_have_child(as_it_was) and not call.was_started:
-            await self._commit()
+            await self._committer.commit()
             await self._children.cancel_child(as_it_was)
 
     def _only_waits_for_answers(self) -> bool:
@@ -278,36 +309,44 @@ class Runner:
 
     async def _call_model(self, _: effects.CallModel) -> None:
         """Make one try, and record its reply, its failure or its cancelling. A suspended try logs nothing."""
-        await self._commit_before_effect()
+        await self._committer.commit_before_effect()
         if self._stop.request:
             return
 
         for observer in CALL_OBSERVERS:
             observer.before_model_call(self._state)
         is_summary = self._state.phase is TRIMMING
-        stream = None if is_summary else self._stream
-        call = ModelCall(self._definition.model_for(summary=is_summary), self._stop, stream)
+        outlet = outlet_to_nowhere() if is_summary else self._outlet
+        model = self._definition.model_for(summary=is_summary)
+        if self._pricing.must_load_the_table(model):
+            await self._stop.await_shielded(in_io_thread(load_table))
+        has_cost_limit = "cost" in self._state.current.limits
+        request = request_of(self._state)
+        call = ModelCall(model, request, self._stop, outlet, self._pricing, needs_estimate=has_cost_limit)
         try:
             with self._stop.scope(StopRequest.SUSPEND):
-                await call.run(request_of(self._state))
+                await call.run()
             event = call.reply_event()
         except Exception as error:
             self._last_error = error
             event = call.failure_event(error)
 
         if event is not None:
+            self._budget.count_own_call(event)
             await self._record(event)
         elif stop_action(self._stop.request, self._state) is not StopAction.SUSPEND:
-            await self._record(e.CancelRequestedEvent(), call.cancelled_event())
-        elif stream is not None:
-            stream.reset()
+            event = call.cancelled_event()
+            self._budget.count_own_call(event)
+            await self._record(e.CancelRequestedEvent(), event)
+        else:
+            outlet.reset()
 
     async def _plan_retry(self, step: effects.PlanRetry) -> None:
         delay = backoff(step.strategy, step.failure, step.failed_attempts, random.random())
         await self._record(e.BeforeRetryEvent(attempt=step.failed_attempts, delay=delay))
 
     async def _sleep(self, step: effects.Sleep) -> None:
-        await self._commit_before_effect()
+        await self._committer.commit_before_effect()
         if self._stop.request:
             return
         with self._stop.scope(StopRequest.SUSPEND) as scope:
@@ -335,7 +374,7 @@ class Runner:
         if self._state.ending.error is not None:
             tool_runner.skip_prepared(GiveUp.FAILED)
         if not tool_runner.finished:
-            await self._commit_before_effect()
+            await self._committer.commit_before_effect()
             if self._stop.request >= StopRequest.CALLER_GONE:
                 return
             tool_runner.launch_prepared()
@@ -359,14 +398,26 @@ class Runner:
 
     async def _record_finished_calls(self) -> None:
         while self._tool_runner.finished:
-            await self._record(*await self._tool_runner.take_events())
+            events = await self._tool_runner.take_events()
+            if events and type(events[-1]) is e.AfterToolCallEvent:
+                self._budget.hand_over_to_the_log(events[-1].call)
+            await self._record(*events)
 
     async def _close_call(self, event: e.AfterToolCallEvent) -> None:
         """Record the result of a call that is not running, and first end the sub-agent that it may have."""
         if self._children.may_have_child(self._state.batch.calls[event.call]):
-            await self._commit()
+            await self._committer.commit()
             event = await self._children.end_child(event)
+        self._budget.hand_over_to_the_log(event.call)
         await self._record(event)
+
+    _RECORD: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
+        e.AfterToolCallEvent: _close_call,
+        e.BeforeModelCallEvent: _record_unless_mail,
+        e.AfterInvocationEvent: _record_unless_mail,
+        e.MessageTakenEvent: _take_message,
+    }
+    """The events that take more than `_record`."""
 
     # Stopping
 

@@ -23,6 +23,8 @@ from elsai.core.state import State
 from elsai.core.user_state import AgentState
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.model_call import milliseconds_since
+from elsai.runtime.outlet import Outlet
+from elsai.runtime.progress import ProgressRelay
 from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
@@ -41,6 +43,7 @@ class RunContext:
     values: SharedValues
     invocation_state: dict[str, Any]
     stop: StopSignal
+    outlet: Outlet
 
 
 class RunningCall(ABC):
@@ -165,10 +168,18 @@ class PlainCall(RunningCall):
         self.writes = PendingWrites(run.values, call.index)
         self._tool = tool
         self._arguments = arguments
-        self._context = ToolContext(key, run.state.session_id, AgentState(self.writes), run.invocation_state)
+        self._progress = ProgressRelay(call.tool_use, run.outlet, run.stop.loop)
+        self._context = ToolContext(
+            key,
+            run.state.session_id,
+            AgentState(self.writes),
+            run.invocation_state,
+            report=self._progress.report,
+        )
 
     def events(self) -> list[e.Event]:
         """Give its result, after its writes to the state if it ran to its end."""
+        self._progress.close()
         if self.outcome == "ran":
             return [*self.writes.take_events(), self._result_event()]
         self.writes.discard()

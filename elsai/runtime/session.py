@@ -12,26 +12,32 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from typing import Any
 
 from elsai._loops import ctrl_c_deferred, run_sync, running_loop
-from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
+from elsai.core.events import AnswerEvent, BeforeInvocationEvent, Event, HistoryReplacedEvent, ResumedEvent
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.messages import LoggedMessage
 from elsai.core.result import AgentResult
 from elsai.core.state import State
 from elsai.core.user_state import AgentState
-from elsai.errors import ConcurrencyError
-from elsai.hooks._registry import Hook, HookContext, HookTable
+from elsai.errors import ConcurrencyError, ConfigError
+from elsai.hooks._registry import Hook, HookContext, HookTable, describe
+from elsai.runtime import sending
 from elsai.runtime.child_logs import last_progress
-from elsai.runtime.commands import CancelIdle, Command, Resume, answer_events, require_done
+from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, answer_events, as_retry, require_done
+from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
-from elsai.runtime.hook_runner import notify_hooks
+from elsai.runtime.feed import Feed
+from elsai.runtime.hook_runner import UNGUARDED, leaves_messages_unguarded, notify_hooks
+from elsai.runtime.items import Item
+from elsai.runtime.live_log import LiveLog, LiveRun, live_log_of
 from elsai.runtime.loading import StateLoader
 from elsai.runtime.log_writer import LogWriter
+from elsai.runtime.outlet import Outlet
 from elsai.runtime.rehearsal import Rehearsal
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
@@ -39,6 +45,7 @@ from elsai.runtime.state_writes import PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.stream import Stream
 from elsai.runtime.subscriptions import Missed, Subscribers, Subscription
+from elsai.runtime.watch import Watcher
 from elsai.stores import Store
 
 _CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
@@ -79,6 +86,11 @@ class Session:
         self._write_turn = threading.Lock()
         self._after_write: list[Callable[[], None]] | None = None
         self._process_id = os.getpid()
+        self._feeds_to_close: list[Feed] = []
+
+    @cached_property
+    def _live_log(self) -> LiveLog:
+        return live_log_of(self.store, self.session_id)
 
     def sibling(self, session_id: str) -> "Session":
         """Give a session on another log, with the same definition and hooks."""
@@ -122,6 +134,16 @@ class Session:
             return self._subscribers.add(subscriber)
         return self._subscribers.follow(subscriber, after, self.read)
 
+    def watch(self, after: int | None) -> AsyncGenerator[Item, None]:
+        """Yield the log's items past a `seq`, whoever runs it, and last a result."""
+        return Watcher(self._live_log, after, self.definition.output).items()
+
+    def queued(self) -> list[LoggedMessage]:
+        """List the sent messages that wait for their turn. This blocks."""
+        if (rehearsed := self._rehearsed_state()) is not None:
+            return [event.message for event in rehearsed.queue]
+        return sending.queued(self._live_log)
+
     def check_answers(self, command: Resume) -> list[AnswerEvent]:
         """Give the events of a resume's answers, checked as far as can be done without the agent's tools."""
         return answer_events(command, self.state(), None)
@@ -153,6 +175,34 @@ class Session:
         """Run a command until its invocation ends, pauses or is suspended."""
         handle = await self.start(command, context)
         return await handle.wait()
+
+    async def start_and_open(
+        self, command: Command, context: HookContext, adopt: Callable[[RunHandle], None]
+    ) -> RunHandle:
+        """Begin a command, and give a handle once its opening is committed, or raise what prevented that.
+
+        `adopt` gets the handle at once, so that the run is never without an owner.
+        """
+        opened = asyncio.get_running_loop().create_future()
+
+        def on_opening(_: object) -> None:
+            if not opened.done():
+                opened.set_result(None)
+
+        subscription = self.subscribe(describe(on_opening, BeforeInvocationEvent | ResumedEvent))
+        try:
+            handle = await self.start(command, context)
+            adopt(handle)
+            try:
+                await asyncio.wait([opened, handle.task], return_when=asyncio.FIRST_COMPLETED)
+            except asyncio.CancelledError:
+                await handle.leave()
+                raise
+        finally:
+            subscription.close()
+        if not opened.done():
+            handle.result()
+        return handle
 
     def call(self, command: Command, context: HookContext) -> AgentResult[Any]:
         """Run a command from sync code."""
@@ -218,27 +268,53 @@ class Session:
         self, command: Command, context: HookContext, stream: Stream | None, stop: StopSignal
     ) -> Runner:
         """Claim the log, have a runner carry out the command, and let go of the log."""
+        live = self._live_log
         writer = LogWriter(self._loader)
+        live.claimants.add(writer)
+        run = None
         try:
             missed = await stop.call_store(self.store, partial(self._open_for, command, writer, stop))
             self._subscribers.publish_missed(missed)
+            if isinstance(command, Resume) and command.retry:
+                command = as_retry(command, self.definition, writer.state)
+            feed = Feed(writer.state)
+            outlet = Outlet(feed, stream, None if command.caller is None else command.caller.forward)
+            committer = Committer(writer, self._subscribers, outlet, stop)
             runner = Runner(
                 command,
                 definition=self.definition,
                 writer=writer,
                 hooks=self.hooks,
-                subscribers=self._subscribers,
+                committer=committer,
                 context=context,
                 stop=stop,
-                stream=stream,
+                outlet=outlet,
                 open_unknown_child=_open_without_agent,
             )
+            if isinstance(command, Invoke):
+                feed.start = feed.seq
+            run = live.run = LiveRun(writer.state, feed, committer)
             await runner.run(self._seed_event(writer.state))
+            if feed.watchers:
+                feed.result = runner.result_for_watchers()
         finally:
-            await stop.call_store(self.store, writer.close)
-            if self._subscribers.are_working:
-                await self._wait_for_subscribers(stop)
+            await self._let_go(writer, run, stop)
         return runner
+
+    async def _let_go(self, writer: LogWriter, run: LiveRun | None, stop: StopSignal) -> None:
+        live = self._live_log
+        try:
+            if run is not None:
+                run.committer.close()
+            await stop.call_store(self.store, writer.close)
+        finally:
+            if live.run is run:
+                live.run = None
+            live.claimants.discard(writer)
+            if run is not None:
+                self._feeds_to_close.append(run.feed)
+        if self._subscribers.are_working:
+            await self._wait_for_subscribers(stop)
 
     async def _wait_for_subscribers(self, stop: StopSignal) -> None:
         """Let async subscribers finish. A run that was asked to stop does not wait for one that is stuck."""
@@ -248,6 +324,7 @@ class Session:
             await stop.await_shielded(asyncio.ensure_future(self._subscribers.drain_unless_stuck()))
 
     def _open_for(self, command: Command, writer: LogWriter, stop: StopSignal) -> Missed:
+        self._live_log.wait_for_sender()
         writer.open(stop.cancel, force=command.force)
         if command.expected_seq not in (None, writer.state.seq):
             raise ConcurrencyError(
@@ -258,6 +335,8 @@ class Session:
     def _end_run(self) -> None:
         self.current_run = None
         self._in_use.release()
+        while self._feeds_to_close:  # only now, so that a watcher who has the result can begin another run
+            self._feeds_to_close.pop().close()
 
     # Stopping
 
@@ -304,6 +383,14 @@ class Session:
                     run_sync(partial(notify_hooks, self.hooks, event, context))
         for call in deferred:
             call()
+
+    def send(self, message: LoggedMessage) -> bool:
+        """Leave a message for the log's run, durably, and say whether one is under way. This blocks."""
+        if leaves_messages_unguarded(self.hooks):
+            raise ConfigError(UNGUARDED)
+        if (rehearsed := self._rehearsed_state()) is not None:
+            return rehearsed.phase is not DONE
+        return sending.send(self._live_log, message, self._seed_event, self._subscribers.publish)
 
     def replace_history(self, messages: tuple[LoggedMessage, ...], context: HookContext) -> None:
         """Swap the whole history, between invocations."""

@@ -7,10 +7,8 @@ waits for the reader before each effect, so a reader who cancels on seeing a cal
 import asyncio
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
 
-from elsai.core import events as e
-from elsai.core.verdicts import Replace, Retry, Stop
+from elsai.runtime.items import Entry, Item, Itemiser
 
 MAX_BUFFERED_ITEMS = 128
 
@@ -19,36 +17,25 @@ class Stream:
     """The items that a reader has yet to take. With `with_events`, the log's events are among them."""
 
     def __init__(self, *, with_events: bool) -> None:
-        self.items: deque[dict[str, Any]] = deque()
-        self._with_events = with_events
-        self._has_open_reply = False  # deltas have been sent whose reply is not yet in the history
+        self.items: deque[Item] = deque()
+        self._itemiser = Itemiser(with_events=with_events)
         self._is_closed = False
         self._waiting_reader: asyncio.Future[None] | None = None
         self._waiting_run: asyncio.Future[None] | None = None
 
-    def put_delta(self, item: dict[str, Any]) -> None:
-        """Add a piece of a reply that may yet be taken back."""
-        self._has_open_reply = True
-        self.items.append(item)
+    def put_text(self, text: str) -> None:
+        """Add a piece of the reply's text. This is `put`, made fast for the commonest entry."""
+        self._itemiser.has_open_reply = True
+        self.items.append({"data": text})
         if self._waiting_reader is not None:
             self._wake_reader()
 
-    def reset(self) -> None:
-        """Tell the reader to drop the deltas since the last message, if there are any."""
-        if self._has_open_reply:
-            self._has_open_reply = False
-            self._put({"reset": True})
-
-    def publish(self, events: Iterable[e.Event]) -> None:
-        """Add the items that the events of a commit stand for."""
-        for event in events:
-            if self._with_events:
-                self._put({"event": event})
-            if isinstance(event, e.MessageAddedEvent):
-                self._has_open_reply = False
-                self._put({"message": event.message})
-            elif _takes_back_the_reply(event):
-                self.reset()
+    def put(self, entries: Iterable[Entry]) -> None:
+        """Add the items that these entries stand for."""
+        for entry in entries:
+            self.items += self._itemiser.items_of(entry)
+        if self.items:
+            self._wake_reader()
 
     async def wait_for_reader(self) -> None:
         """Wait until the reader has taken everything and asks for more."""
@@ -69,10 +56,6 @@ class Stream:
         self._is_closed = True
         self._wake_reader()
 
-    def _put(self, item: dict[str, Any]) -> None:
-        self.items.append(item)
-        self._wake_reader()
-
     def _wake_reader(self) -> None:
         _wake(self._waiting_reader)
         self._waiting_reader = None
@@ -81,12 +64,3 @@ class Stream:
 def _wake(waiting: asyncio.Future[None] | None) -> None:
     if waiting is not None and not waiting.done():
         waiting.set_result(None)
-
-
-def _takes_back_the_reply(event: e.Event) -> bool:
-    if isinstance(event, e.AfterModelCallEvent):
-        return event.error is not None
-    if isinstance(event, e.VerdictEvent):
-        is_overruled = any(isinstance(ruling.verdict, Replace | Retry | Stop) for ruling in event.rulings)
-        return is_overruled or event.error is not None
-    return False

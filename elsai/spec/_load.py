@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from elsai import models, subscribers, tools
-from elsai.agent import Agent, AgentConfig, ModelRetryStrategy
+from elsai.agent import Agent, AgentConfig, ModelRetryStrategy, Price
 from elsai.agent import conversation_manager as managers
 from elsai.core.limits import merge_limits
 from elsai.core.prompts import freeze_history
@@ -153,6 +153,8 @@ class Loader:
                 return self._manager(value)
             case "limits", _:
                 return merge_limits(_options(value))
+            case "prices", _:
+                return {model_id: self._price(model_id, entry) for model_id, entry in value.items()}
             case "retry_strategy", bool():
                 return ModelRetryStrategy() if value else None
             case "retry_strategy", _:
@@ -167,6 +169,10 @@ class Loader:
             case "store", _:
                 return self._store_place(value)
         return value
+
+    def _price(self, model_id: str, entry: shape.Price) -> Price:
+        with self._at(f"[{model_id!r}]"):
+            return Price(**attrs.asdict(entry))
 
     def _output_type(self, key: str, value: Any) -> Any:
         if key == "output_type":

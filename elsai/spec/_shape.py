@@ -132,11 +132,23 @@ class NoTrimming:
 
 @frozen(kw_only=True)
 class Limits:
-    """Caps on one invocation."""
+    """Caps on one invocation. `cost` is in dollars."""
 
     turns: int | None = None
     total_tokens: int | None = None
     output_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+
+@frozen(kw_only=True)
+class Price:
+    """Dollars for a million tokens. A cache price that is left out is the input price."""
+
+    input: float | None
+    output: float | None
+    cache_read: float | None = None
+    cache_write: float | None = None
 
 
 @frozen(kw_only=True)
@@ -212,6 +224,7 @@ class AgentFile:
         | None
     ) = None
     limits: Limits | None = None
+    prices: dict[str, Price] | None = None
     retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
     tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None
     hooks: list[str | Custom] | None = None

@@ -12,10 +12,17 @@ from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
-from elsai.stores._database import Database, Query, stored_name
+from elsai.stores._database import Database, Query
+from elsai.stores._mail_table import MailTable
 from elsai.stores._store import UNFINISHED_STATUSES, busy_error
 from elsai.stores._tables import Head, LogTables, SqlClaim
 from elsai.stores._writer import Job, Writer
+
+_IS_EMPTY = "WHERE id = ? AND epoch = ? AND seq = 0"
+_NOTE_COST = (
+    "INSERT INTO elsai_costs (log, seq, cost) SELECT id, ?, ? FROM elsai_logs WHERE id = ? "
+    "ON CONFLICT (log) DO UPDATE SET seq = excluded.seq, cost = excluded.cost"
+)
 
 
 class Claims:
@@ -41,10 +48,13 @@ class Claims:
 
         def work(query: Query) -> bool:
             self._own_token = self.database.own_token()
-            head = self._locked_head(query, session_id)
+            head = LogTables(self.database, query, session_id).locked_head()
             if not force and self.has_writer(query, head):
                 raise busy_error(session_id)
             claim = SqlClaim.following(head, session_id, on_cancel)
+            if self.database.has_mailbox:
+                claim.has_mailbox = True
+                claim.mail = MailTable(query, head.log).waiting()
             made.append(claim)
             cancel_is_pending = bool(head.cancel) and head.status in UNFINISHED_STATUSES
             sql = "UPDATE elsai_logs SET epoch = ?, writer = ?, cancel = ? WHERE id = ?"
@@ -105,19 +115,21 @@ class Claims:
         self.writer.stop()
         self.database.disconnect_readers()
 
-    def _locked_head(self, query: Query, session_id: str) -> Head:
-        tables = LogTables(self.database, query, session_id)
-        while (head := tables.head(locked=True)) is None:
-            query(
-                "INSERT INTO elsai_logs (name) VALUES (?) ON CONFLICT DO NOTHING", [stored_name(session_id)]
-            )
-        return head
-
     def _release(self, claim: SqlClaim, query: Query) -> None:
         self._forget(claim)
         this_claim = [claim.generation, claim.epoch]
-        query("DELETE FROM elsai_logs WHERE id = ? AND epoch = ? AND seq = 0", this_claim)
+        if not claim.seq:
+            self._delete_if_unused(claim, query)
+        if claim.has_mailbox and claim.logged_cost is not None:
+            query(_NOTE_COST, [*claim.logged_cost, claim.generation])
         query("UPDATE elsai_logs SET writer = NULL WHERE id = ? AND epoch = ?", this_claim)
+
+    def _delete_if_unused(self, claim: SqlClaim, query: Query) -> None:
+        """Remove the row of a log that got no event, unless mail waits for its first."""
+        this_claim = [claim.generation, claim.epoch]
+        is_empty = query(f"SELECT 1 FROM elsai_logs {_IS_EMPTY}{self.database.row_lock}", this_claim)
+        if is_empty and not (claim.has_mailbox and MailTable(query, claim.generation).count()):
+            query(f"DELETE FROM elsai_logs {_IS_EMPTY}", this_claim)
 
     def _release_later(self, claim: SqlClaim) -> None:
         """Other processes think that the claim is still held, so `_tick` keeps trying to release it."""

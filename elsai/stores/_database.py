@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from elsai.errors import ElsaiError, StoreError
@@ -31,6 +32,10 @@ class Database(ABC):
 
     place: str
     """Names the database in errors."""
+    identity: str
+    """Tells the database from any other. It may hold a password."""
+    has_mailbox = True
+    """Whether the writer may use `elsai_mail` and `elsai_costs`. It is known once a transaction has begun."""
 
     @abstractmethod
     def query(self, sql: str, values: Sequence[Any]) -> list[Any]:
@@ -47,6 +52,10 @@ class Database(ABC):
     @abstractmethod
     def newest_cursor(self) -> str | None:
         """The cursor that only rows yet to come follow."""
+
+    @abstractmethod
+    def change_mark(self) -> object:
+        """A value that changes whenever a transaction has written anything."""
 
     @abstractmethod
     def own_token(self) -> str:
@@ -79,6 +88,10 @@ class Database(ABC):
     @abstractmethod
     def after_fork(self, *, in_child: bool) -> None:
         """Go on after `os.fork`. A child shares no connection and no token with its parent."""
+
+    def liveness_check(self) -> Callable[[str | None], bool]:
+        """Make a test of whether a log's `writer` lives, which asks only once about each."""
+        return cache(lambda token: token is not None and self.is_alive(self.query, token))
 
     def poll(self, sql: str, values: Sequence[Any]) -> list[Any]:
         """Read, as the store's thread does several times a second while it holds claims."""

@@ -3,17 +3,20 @@
 import heapq
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
 from attrs import define, field
 
 from elsai._threads import ForkSafeLock
 from elsai.core.events import Event
+from elsai.stores._mail import Mail, MailWaiting, ids_received_in, queue_full_error
 from elsai.stores._store import (
+    UNFINISHED_STATUSES,
     Claim,
     Commit,
     LogInfo,
+    Pulse,
     Store,
     StoreExtras,
     TrackedClaim,
@@ -38,6 +41,7 @@ class _Log:
     status: str = "idle"
     writer: Claim | None = None
     writer_process: int = 0
+    mail: dict[str, Mail] = field(factory=dict)
 
     @property
     def live_writer(self) -> Claim | None:
@@ -53,10 +57,29 @@ class _Log:
 
 
 class _MemoryExtras(StoreExtras):
-    """Memory needs no checkpoints, and has only generations to offer."""
+    """Memory needs no checkpoints or other caches."""
 
-    def __init__(self, logs: dict[str, _Log]) -> None:
+    def __init__(self, logs: dict[str, _Log], lock: ForkSafeLock, log_named: Callable[[str], _Log]) -> None:
         self._logs = logs
+        self._lock = lock
+        self._log_named = log_named
+
+    def post(self, session_id: str, mail: Mail, room: int) -> bool:
+        with self._lock:
+            log = self._log_named(session_id)
+            if len(log.mail) >= room:
+                raise queue_full_error(session_id)
+            log.mail[mail.id] = mail
+            return log.live_writer is not None and log.status in UNFINISHED_STATUSES
+
+    def mail(self, session_id: str) -> list[Mail]:
+        with self._lock:
+            return list(self._logs[session_id].mail.values()) if session_id in self._logs else []
+
+    def pulses(self, session_ids: Collection[str]) -> dict[str, Pulse]:
+        with self._lock:
+            logs = {name: self._logs[name] for name in session_ids if name in self._logs}
+            return {name: Pulse(len(log.events), log.live_writer is not None) for name, log in logs.items()}
 
     def generation(self, session_id: str) -> int | None:
         log = self._logs.get(session_id)
@@ -72,7 +95,7 @@ class MemoryStore(Store):
         self._logs: dict[str, _Log] = {}
         self._lock = ForkSafeLock()
         self._clock = 0  # numbers both commits and claims
-        self._offer_extras(_MemoryExtras(self._logs))
+        self._offer_extras(_MemoryExtras(self._logs, self._lock, self._log_named))
 
     def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
         log = self._logs.get(session_id)
@@ -92,15 +115,20 @@ class MemoryStore(Store):
 
     def claim(self, session_id: str, on_cancel: Callable[[], None], *, force: bool = False) -> Claim:
         with self._lock:
-            if session_id not in self._logs:
-                self._logs[session_id] = _Log(generation=self._clock)
-            log = self._logs[session_id]
+            log = self._log_named(session_id)
             if log.live_writer is not None and not force:
                 raise busy_error(session_id)
             self._clock += 1
             updated = log.events[-1].time if log.events else None
             log.writer = TrackedClaim(
-                session_id, self._clock, len(log.events), updated, on_cancel, log.generation
+                session_id,
+                self._clock,
+                len(log.events),
+                updated,
+                on_cancel,
+                log.generation,
+                True,
+                [*log.mail.values()],
             )
             log.writer_process = os.getpid()
             return log.writer
@@ -117,6 +145,11 @@ class MemoryStore(Store):
                 if is_repeat:
                     return
                 raise out_of_step_error(claim.session_id, first, last)
+            if log.mail:
+                if isinstance(claim, TrackedClaim) and claim.gives_way_to_mail:
+                    raise MailWaiting([*log.mail.values()])
+                for mail_id in ids_received_in(events):
+                    log.mail.pop(mail_id, None)
             self._clock += 1
             log.events += events
             log.commit_numbers.append(self._clock)
@@ -128,7 +161,7 @@ class MemoryStore(Store):
             log = self._logs.get(claim.session_id)
             if log is not None and log.writer is claim:
                 log.writer = None
-                if not log.events:
+                if not (log.events or log.mail):
                     del self._logs[claim.session_id]
 
     def request_cancel(self, session_id: str) -> bool:
@@ -144,6 +177,12 @@ class MemoryStore(Store):
             if session_id in self._logs and self._logs[session_id].live_writer is not None:
                 raise busy_error(session_id)
             self._logs.pop(session_id, None)
+
+    def _log_named(self, session_id: str) -> _Log:
+        if session_id not in self._logs:
+            self._clock += 1
+            self._logs[session_id] = _Log(generation=self._clock)
+        return self._logs[session_id]
 
     def _info(self, session_id: str) -> LogInfo:
         log = self._logs[session_id]

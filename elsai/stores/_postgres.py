@@ -70,6 +70,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: PostgresUrl, readers: int, patience: float) -> None:
         self.place = url.shown
+        self.identity = url.text
         self._url = url
         self._readers = readers
         self._patience = patience
@@ -119,6 +120,9 @@ class PostgresDatabase(Database):
 
     def newest_cursor(self) -> str:
         return self._order.newest_cursor()
+
+    def change_mark(self) -> object:
+        return self.query("SELECT pg_current_snapshot()::text", ())
 
     def own_token(self) -> str:
         return str(self._lock_key)
@@ -205,6 +209,7 @@ class PostgresDatabase(Database):
                 create_tables(query)
             with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
                 create_additions(query)
+            self.has_mailbox = self.has_table(query, "elsai_mail") and self.has_table(query, "elsai_costs")
             query("SELECT pg_advisory_lock_shared(?)", [self._lock_key])
         return connection
 

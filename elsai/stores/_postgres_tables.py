@@ -41,6 +41,16 @@ _ADDITIONS = {
     "elsai_eras": (
         "CREATE TABLE elsai_eras (first_id bigint NOT NULL, xid xid8 NOT NULL DEFAULT pg_current_xact_id())"
     ),
+    "elsai_mail": (
+        "CREATE TABLE elsai_mail (number bigint GENERATED ALWAYS AS IDENTITY, log bigint NOT NULL, "
+        "id text NOT NULL, message bytea, PRIMARY KEY (log, id))"
+    ),
+    "elsai_mail_waiting": (
+        "CREATE INDEX elsai_mail_waiting ON elsai_mail (log, number) WHERE message IS NOT NULL"
+    ),
+    "elsai_costs": (
+        "CREATE TABLE elsai_costs (log bigint PRIMARY KEY, seq bigint NOT NULL, cost float8 NOT NULL)"
+    ),
     "elsai_inbox_in_order": "CREATE INDEX elsai_inbox_in_order ON elsai_inbox (sha256(name), id)",
     "elsai_inbox_pending": (
         "CREATE INDEX elsai_inbox_pending ON elsai_inbox (sha256(name), kind, id) WHERE payload IS NOT NULL"

@@ -23,7 +23,7 @@ from elsai.core.frozen import AlreadyRead, FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.messages import tool_uses
 from elsai.core.verdicts import Replace, Respond
-from elsai.errors import LogFormatError
+from elsai.errors import LogFormatError, newer_format_error
 
 EVENTS_PER_ROW = 256  # an import or a fork appends a whole log at once
 
@@ -185,7 +185,7 @@ class RowReader:
         if tuple(map(type, row)) != _ROW_TYPES:
             raise self.damaged("its row was edited")
         if row.version > VERSION:  # its checksum may be made another way
-            raise LogFormatError(
+            raise newer_format_error(
                 f"Log {self._session_id!r} in {self._place} is in format {row.version} from event "
                 f"{row.first} on, and this release reads formats up to {VERSION}. Upgrade elsai to open it."
             )

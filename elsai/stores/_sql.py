@@ -1,8 +1,7 @@
 """A store on a SQL database. SQLite and PostgreSQL differ only in their `Database`."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from elsai.core.checkpoint import to_checkpoint
@@ -10,13 +9,18 @@ from elsai.core.events import Event
 from elsai.core.frozen import MAX_BYTES
 from elsai.core.state import State
 from elsai.stores._claims import Claims
-from elsai.stores._database import Database, Query
+from elsai.stores._database import Database, Query, stored_name
 from elsai.stores._feed import CommitFeed
+from elsai.stores._mail import Mail, queue_full_error
+from elsai.stores._mail_table import MailTable
 from elsai.stores._rows import from_micros
 from elsai.stores._store import (
+    UNFINISHED_STATUSES,
     Claim,
     Commit,
+    LoggedCost,
     LogInfo,
+    Pulse,
     Store,
     StoreExtras,
     busy_error,
@@ -25,6 +29,8 @@ from elsai.stores._store import (
 )
 from elsai.stores._tables import Head, LogTables, SqlClaim
 from elsai.stores._writer import Job
+
+_NAMES_PER_QUERY = 500
 
 
 class SqlExtras(StoreExtras):
@@ -69,6 +75,52 @@ class SqlExtras(StoreExtras):
     def newest_cursor(self) -> str | None:
         return self.database.newest_cursor()
 
+    def identity(self) -> str:
+        return self.database.identity
+
+    def post(self, session_id: str, mail: Mail, room: int) -> bool | None:
+        def work(query: Query) -> bool | None:
+            if not self.database.has_mailbox:
+                return None
+            head = LogTables(self.database, query, session_id).locked_head()
+            table = MailTable(query, head.log)
+            if not table.has(mail):
+                if table.count() >= room:
+                    raise queue_full_error(session_id)
+                table.add(mail)
+            return head.status in UNFINISHED_STATUSES and self._claims.has_writer(query, head)
+
+        is_running: bool | None = self._claims.writer.run(Job(f"send to log {session_id!r}", work))
+        return is_running
+
+    def mail(self, session_id: str) -> list[Mail]:
+        query = self.database.query
+        head = self.head(session_id)
+        if head is None or not self.database.has_table(query, "elsai_mail"):
+            return []
+        return MailTable(query, head.log).waiting()
+
+    def pulses(self, session_ids: Collection[str]) -> dict[str, Pulse]:
+        is_alive = self.database.liveness_check()
+        names = [stored_name(session_id) for session_id in session_ids]
+        pulses = {}
+        for start in range(0, len(names), _NAMES_PER_QUERY):
+            some = names[start : start + _NAMES_PER_QUERY]
+            sql = f"SELECT name, seq, writer FROM elsai_logs WHERE name IN ({', '.join('?' * len(some))})"
+            for name, seq, writer in self.database.query(sql, some):
+                pulses[name.decode()] = Pulse(seq, is_alive(writer))
+        return pulses
+
+    def change_mark(self) -> object:
+        return self.database.change_mark()
+
+    def logged_costs(self) -> dict[str, LoggedCost]:
+        query = self.database.query
+        if not self.database.has_table(query, "elsai_costs"):
+            return {}
+        sql = "SELECT name, c.seq, cost FROM elsai_costs c JOIN elsai_logs l ON l.id = log AND c.seq <= l.seq"
+        return {name.decode(): LoggedCost(seq, cost) for name, seq, cost in query(sql, ())}
+
     def _tables(self, session_id: str) -> LogTables:
         return LogTables(self.database, self.database.query, session_id)
 
@@ -97,11 +149,7 @@ class SqlStore(Store):
 
     def logs(self) -> list[LogInfo]:
         query = self._database.query
-
-        @cache
-        def is_alive(token: str | None) -> bool:
-            return token is not None and self._database.is_alive(query, token)
-
+        is_alive = self._database.liveness_check()
         sql = (
             "SELECT name, seq, status, updated, writer FROM elsai_logs "
             "WHERE seq > 0 ORDER BY updated DESC, id DESC"
@@ -142,6 +190,7 @@ class SqlStore(Store):
                 if self._claims.has_writer(query, head):
                     raise busy_error(session_id)
                 tables.delete(head)
+            tables.delete_orphaned_mail()
             self._database.finish_deleting(query, session_id)
             tables.note_deletion()
 

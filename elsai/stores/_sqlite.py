@@ -43,6 +43,7 @@ class SQLiteDatabase(Database):
 
     def __init__(self, path: Path) -> None:
         self.place = str(path)
+        self.identity = str(path)
         self._path = path
         self._reader = FileConnection(path)
         self._writer = FileConnection(path)
@@ -82,6 +83,9 @@ class SQLiteDatabase(Database):
     def newest_cursor(self) -> str | None:
         found = self.query("SELECT seq FROM sqlite_sequence WHERE name = 'elsai_commits'", ())
         return str(found[0][0]) if found else None
+
+    def change_mark(self) -> object:
+        return self.query("PRAGMA data_version", ())
 
     def own_token(self) -> str:
         if self._lease is None:

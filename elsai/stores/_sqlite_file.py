@@ -38,6 +38,15 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_LAYOUT}",
 )
+# Older releases can do without these, so they take no new layout, which would lock those releases out.
+_ADDITIONS = (
+    """CREATE TABLE IF NOT EXISTS elsai_mail (
+        number INTEGER PRIMARY KEY, log INTEGER NOT NULL, id TEXT NOT NULL, message BLOB,
+        UNIQUE (log, id))""",
+    "CREATE INDEX IF NOT EXISTS elsai_mail_waiting ON elsai_mail (log, number) WHERE message IS NOT NULL",
+    """CREATE TABLE IF NOT EXISTS elsai_costs (
+        log INTEGER PRIMARY KEY, seq INTEGER NOT NULL, cost REAL NOT NULL)""",
+)
 
 
 class FileConnection:
@@ -140,6 +149,13 @@ class FileConnection:
                 _create_tables(connection, self._path)
             _has_tables(connection, self._path)  # a read, which opens a WAL that was just turned on
             self._keep(connection, locks)
+        try:
+            if not _has_additions(connection):
+                with locks.write_turn():
+                    _create_tables(connection, self._path)
+        except BaseException:
+            self.close()
+            raise
         return connection, locks
 
     @contextmanager
@@ -213,7 +229,14 @@ def _create_tables(connection: sqlite3.Connection, path: Path) -> None:
     if not _has_tables(connection, path):  # another process may have been quicker
         for statement in _TABLES:
             connection.execute(statement)
+    for statement in _ADDITIONS:
+        connection.execute(statement)
     connection.execute("COMMIT")
+
+
+def _has_additions(connection: sqlite3.Connection) -> bool:
+    """They are made in one transaction, so the last stands for all."""
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'elsai_costs'").fetchall())
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from datetime import datetime
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from attrs import define, frozen
 
@@ -12,6 +12,7 @@ from elsai._threads import in_io_thread
 from elsai.core.events import Event
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError, ConflictError, LogFormatError
+from elsai.stores._mail import Mail
 
 POLL_SECONDS = 0.1
 MAX_SESSION_ID = 1024
@@ -33,9 +34,30 @@ class Claim:
 
 @define(eq=False)
 class TrackedClaim(Claim):
-    """A claim that also says which log of that name it is for. See `StoreExtras.generation`."""
+    """A claim of a built-in store. `generation` says which log of that name it is for."""
 
     generation: int
+    has_mailbox: bool = False
+    mail: Sequence[Mail] = ()
+    """What was waiting in the mailbox when the log was claimed."""
+    gives_way_to_mail: bool = False
+    """Set by the writer, to have an append raise `MailWaiting` if there is any."""
+    logged_cost: "LoggedCost | None" = None
+    """Set by the writer before it lets go, for `StoreExtras.logged_costs`."""
+
+
+class LoggedCost(NamedTuple):
+    """The dollars that a log's first `seq` events cost."""
+
+    seq: int
+    cost: float
+
+
+class Pulse(NamedTuple):
+    """Where a log ends, and whether a writer that lives may add to it."""
+
+    seq: int
+    has_writer: bool
 
 
 @frozen
@@ -85,6 +107,33 @@ class StoreExtras:
     def newest_cursor(self) -> str | None:
         """The cursor from which `commits` gives only what is yet to come."""
         return None
+
+    def identity(self) -> str | None:
+        """What tells the store from any other, if several objects can stand for it."""
+        return None
+
+    def post(self, session_id: str, mail: Mail, room: int) -> bool | None:
+        """Put mail in a log's mailbox, durably, unless that holds `room` messages already.
+
+        Say whether a run is under way. Give `None`, having done nothing, if there is no mailbox.
+        """
+        return None
+
+    def mail(self, session_id: str) -> list[Mail]:
+        """What waits in a log's mailbox."""
+        return []
+
+    def pulses(self, session_ids: Collection[str]) -> dict[str, Pulse] | None:
+        """The pulses of those of these logs that exist, if they can be had without listing every log."""
+        return None
+
+    def change_mark(self) -> object | None:
+        """A value that changes whenever anything is written, if the store can give one very cheaply."""
+        return None
+
+    def logged_costs(self) -> dict[str, LoggedCost]:
+        """What writers have noted of their logs' costs. It is only a cache."""
+        return {}
 
 
 class Store(ABC):

@@ -15,10 +15,17 @@ from elsai.core.events import Event
 from elsai.core.state import State
 from elsai.errors import LogFormatError
 from elsai.stores._database import ROW_COLUMNS, Database, Query, stored_name
+from elsai.stores._mail import MailWaiting, ids_received_in
+from elsai.stores._mail_table import WAITING, MailTable
 from elsai.stores._rows import Row, RowReader, RowWriter, from_micros, to_micros
 from elsai.stores._store import TrackedClaim, out_of_step_error, taken_over_error
 
 _ROWS_AFTER = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
+_MOVE_HEAD = (
+    "UPDATE elsai_logs SET seq = ?, base = ?, checksum = ?, updated = ?, status = ? "
+    "WHERE id = ? AND epoch = ? AND seq = ? AND checksum = ?"
+)
+_MOVE_HEAD_UNLESS_MAIL = f"{_MOVE_HEAD} AND NOT EXISTS (SELECT 1 {WAITING})"
 _ROWS_PER_READ = 256
 _HEAD_COLUMNS = "id, epoch, seq, base, checksum, updated, status, writer, cancel"
 _HEAD_TYPES = (int, int, int, int, bytes, int, str)
@@ -76,6 +83,13 @@ class LogTables:
             )
         return Head(*found[0])
 
+    def locked_head(self) -> Head:
+        """The log's own row, which is made if there is none. Nobody else changes it in this transaction."""
+        while (head := self.head(locked=True)) is None:
+            sql = "INSERT INTO elsai_logs (name) VALUES (?) ON CONFLICT DO NOTHING"
+            self._query(sql, [stored_name(self._session_id)])
+        return head
+
     def events(self, head: Head, after: int) -> Iterator[Event]:
         """The events past that `seq`, up to the head."""
         if after >= head.seq:
@@ -90,7 +104,7 @@ class LogTables:
         """Add events. If the transaction then fails, the caller must forget `claim.row_writer`."""
         writer = claim.row_writer
         claim.row_writer = None
-        if writer is not None and self._insert(claim, writer, events, status):
+        if writer is not None and self._insert(claim, writer, events, status, claim.gives_way_to_mail):
             claim.row_writer = writer
             return
 
@@ -103,9 +117,11 @@ class LogTables:
             if is_repeat:
                 return
             raise out_of_step_error(self._session_id, first, head.seq)
+        if claim.gives_way_to_mail and (mail := MailTable(self._query, head.log).waiting()):
+            raise MailWaiting(mail)
         open_turn = self.events(head, head.base - 1)
         writer = RowWriter(self._session_id, head.checksum, head.base, open_turn)
-        if not self._insert(claim, writer, events, status):
+        if not self._insert(claim, writer, events, status, unless_mail=False):
             raise taken_over_error(self._session_id)
         claim.row_writer = writer
 
@@ -114,6 +130,15 @@ class LogTables:
         self._query("DELETE FROM elsai_commits WHERE log = ?", [head.log])
         self._query("DELETE FROM elsai_checkpoints WHERE log = ?", [head.log])
         self._query("DELETE FROM elsai_logs WHERE id = ?", [head.log])
+        if self._database.has_mailbox:
+            self._query("DELETE FROM elsai_costs WHERE log = ?", [head.log])
+            self._query("DELETE FROM elsai_mail WHERE log = ?", [head.log])
+
+    def delete_orphaned_mail(self) -> None:
+        """Remove the waiting messages of logs that the first release has deleted, not knowing of them."""
+        if self._database.has_mailbox:
+            is_orphaned = "NOT EXISTS (SELECT 1 FROM elsai_logs WHERE elsai_logs.id = elsai_mail.log)"
+            self._query(f"DELETE FROM elsai_mail WHERE message IS NOT NULL AND {is_orphaned}", ())
 
     def note_deletion(self) -> None:
         """Keep a hash of the log's name, so that the name is never taken for the start of another's."""
@@ -203,21 +228,24 @@ class LogTables:
             return None
         return checksum
 
-    def _insert(self, claim: SqlClaim, writer: RowWriter, events: Sequence[Event], status: str) -> bool:
+    def _insert(
+        self, claim: SqlClaim, writer: RowWriter, events: Sequence[Event], status: str, unless_mail: bool
+    ) -> bool:
         """Add the events' rows, if the head is still where `writer` and the claim expect it."""
         rows = writer.rows(events)
         new_head = [events[-1].seq, writer.base, writer.checksum, to_micros(events[-1].time), status]
         expected_head = [claim.generation, claim.epoch, rows[0].first - 1, rows[0].previous]
-        [(moved,)] = self._query(
-            "UPDATE elsai_logs SET seq = ?, base = ?, checksum = ?, updated = ?, status = ? "
-            "WHERE id = ? AND epoch = ? AND seq = ? AND checksum = ?",
-            new_head + expected_head,
-        )
+        if unless_mail:
+            [(moved,)] = self._query(_MOVE_HEAD_UNLESS_MAIL, [*new_head, *expected_head, claim.generation])
+        else:
+            [(moved,)] = self._query(_MOVE_HEAD, new_head + expected_head)
         if not moved:
             return False
         for row in rows:
             sql = f"INSERT INTO elsai_commits (log, {ROW_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             self._query(sql, [claim.generation, *row])
+        if claim.has_mailbox and (received := ids_received_in(events)):
+            MailTable(self._query, claim.generation).mark_logged(received)
         return True
 
 

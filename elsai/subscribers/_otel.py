@@ -54,6 +54,7 @@ _MARKED_ON_ROOT = (
     e.InterruptEvent,
     e.AnswerEvent,
     e.CancelRequestedEvent,
+    e.MessageReceivedEvent,
 )
 _tool_spans: "WeakValueDictionary[e.Parent, Span]" = WeakValueDictionary()  # where sub-agents' spans belong
 _TOKEN_BUCKETS = [4**power for power in range(14)]
@@ -266,6 +267,7 @@ class OpenTelemetrySubscriber:
         }
         attributes: dict[str, Any] = {name: after.usage.get(key) for key, name in _USAGE.items()}
         attributes["gen_ai.response.finish_reasons"] = [after.stop_reason]
+        attributes["elsai.cost"] = after.cost
         if self._with_content and after.message is not None:
             attributes["gen_ai.output.messages"] = output_messages(after.message, after.stop_reason)
         if (request := run.take_request()) is not None:

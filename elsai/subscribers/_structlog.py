@@ -10,6 +10,7 @@ _PLAIN_FIELDS = (
     "attempt",
     "call",
     "child",
+    "cost",
     "delay",
     "duration_ms",
     "latency_ms",

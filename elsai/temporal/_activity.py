@@ -18,8 +18,17 @@ from elsai._threads import in_io_thread
 from elsai.agent._agent import Agent, context_of, session_of
 from elsai.core import events as e
 from elsai.core.machine import DONE
+from elsai.core.result import has_fallen_short
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiError, LogFormatError, StoreError
+from elsai.errors import (
+    ConcurrencyError,
+    ConfigError,
+    ConflictError,
+    ElsaiError,
+    LogFormatError,
+    StoreError,
+    needs_upgrade,
+)
 from elsai.hooks._registry import HookTable
 from elsai.runtime import CancelIdle, Command, Invoke, Resume
 from elsai.temporal._inbox import COMMAND_KEY, Entry, Inbox, Kind
@@ -33,6 +42,7 @@ _MAX_PROMPTS = 10  # then the workflow gets a turn, in which it can shed the sig
 _POLL_SECONDS = 0.5
 _AT_ONCE = 0
 _AFTER_THE_OTHER_WRITER = 1
+_AFTER_AN_UPGRADE = 30
 
 logger = logging.getLogger("elsai")
 
@@ -88,8 +98,12 @@ class RunActivity:
             try:
                 state = await in_io_thread(self._session.refresh)
             except LogFormatError as error:
+                if needs_upgrade(error):
+                    return self._leave_for_a_newer_worker()
                 await self._refuse_all(error)
                 return None
+            if state.newer is not None:
+                return self._leave_for_a_newer_worker()
 
             if await self._deal_with_urgent_entry(state):
                 continue
@@ -109,6 +123,13 @@ class RunActivity:
             else:
                 await self._take_over(state)
         return _AT_ONCE
+
+    def _leave_for_a_newer_worker(self) -> float:
+        logger.warning(
+            "Log %r is from a newer release, so its commands wait for a worker that is upgraded.",
+            self._session.session_id,
+        )
+        return _AFTER_AN_UPGRADE
 
     async def _deal_with_urgent_entry(self, state: State) -> bool:
         """Deal with an entry that does not wait for the invocation to end, and say whether there was one."""
@@ -134,16 +155,11 @@ class RunActivity:
     async def _begin(self, prompt: Entry, state: State) -> None:
         """Run a queued prompt, or refuse it if it cannot begin."""
         self._prompts_begun += 1
-        payload = prompt.payload
+        if prompt.payload.get("retry") and not has_fallen_short(state):
+            await self._settle(prompt, state.invocation)
+            return
         try:
-            command = Invoke.of(
-                self._session.definition,
-                self._agent.name,
-                payload["messages"],
-                limits=payload["limits"],
-                metadata=payload["metadata"] | {COMMAND_KEY: payload["id"]},
-            )
-            await self._run(attrs.evolve(command, expected_seq=state.seq))
+            await self._run(attrs.evolve(self._command_of(prompt.payload), expected_seq=state.seq))
         except (StoreError, ConcurrencyError):
             raise
         except ElsaiError as error:
@@ -151,6 +167,15 @@ class RunActivity:
             if may_pass:
                 raise
             await self._settle(prompt, None, str(error))
+
+    def _command_of(self, payload: dict[str, Any]) -> Invoke | Resume:
+        options = {
+            "limits": payload["limits"],
+            "metadata": payload["metadata"] | {COMMAND_KEY: payload["id"]},
+        }
+        if payload.get("retry"):
+            return Resume.of(retry=True, **options)
+        return Invoke.of(self._session.definition, self._agent.name, payload["messages"], **options)
 
     async def _take_over(self, state: State) -> None:
         """Resume the log, unless it has only ever brought its workers down."""

@@ -18,7 +18,7 @@ from elsai.core.frozen import validate_and_freeze
 from elsai.core.limits import merge_limits
 from elsai.core.messages import Json
 from elsai.core.options import freeze_metadata
-from elsai.core.prompts import freeze_prompt
+from elsai.core.prompts import freeze_prompt, freeze_sent
 from elsai.core.result import AgentResult, result_of
 from elsai.core.verdicts import Answer
 from elsai.errors import ConfigError, ElsaiError
@@ -67,7 +67,7 @@ class Client:
         *,
         session_id: str | None = None,
         command_id: str | None = None,
-        limits: Mapping[str, int | None] | None = None,
+        limits: Mapping[str, float | None] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> Submission:
         """Queue a prompt for the agent of that name. By default the log is named after the command."""
@@ -98,6 +98,32 @@ class Client:
         payload = await in_io_thread(self._answer_payload, submission, Resume.of(answers, metadata=metadata))
         agent = await in_io_thread(self._agent_of, session_id)
         return await self._send(submission, agent, Kind.ANSWER, payload)
+
+    async def retry(
+        self,
+        session_id: str,
+        *,
+        command_id: str | None = None,
+        limits: Mapping[str, float | None] | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> Submission:
+        """Queue a `resume(retry=True)`, behind the prompts that wait."""
+        submission = Submission(check_session_id(session_id), _given_or_new(command_id))
+        merge_limits(limits)
+        payload = {
+            "retry": True,
+            "messages": [],
+            "limits": validate_and_freeze(limits, "limits"),
+            "metadata": freeze_metadata(metadata),
+        }
+        agent = await in_io_thread(self._agent_of, session_id)
+        return await self._send(submission, agent, Kind.PROMPT, payload)
+
+    async def send(self, session_id: str, message: str | Sequence[Json]) -> bool:
+        """Send a message as `Agent.send` does, and say whether a worker is running the log just now."""
+        sent = freeze_sent(message)
+        await in_io_thread(self._agent_of, check_session_id(session_id))  # so that a mistyped id is refused
+        return await in_io_thread(Session(self._inbox.store, session_id).send, sent)
 
     async def cancel(self, session_id: str, *, command_id: str | None = None) -> Submission:
         """End the log's invocation, and drop the prompts that are queued for it."""

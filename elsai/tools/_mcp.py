@@ -182,14 +182,17 @@ class _McpTool(RunnableTool):
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         try:
-            result = await self._call(thaw(arguments))
+            result = await self._call(thaw(arguments), context)
         except ConnectionError as error:
             return {"status": "error", "content": [{"text": f"{error} {OUTCOME_UNKNOWN}"}]}
         except ElsaiError as error:
             return {"status": "error", "content": [{"text": str(error)}]}
         return {"status": "error" if result.is_error else "success", "content": blocks_of(result)}
 
-    async def _call(self, arguments: dict[str, Any]) -> "types.CallToolResult":
+    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> "types.CallToolResult":
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            context.progress(message or "", progress, total)
+
         while True:
             with suppress(RetiredError):
-                return await self._connect().call(self._name_on_server, arguments)
+                return await self._connect().call(self._name_on_server, arguments, on_progress)

@@ -22,6 +22,7 @@ from elsai.tools._mcp_endpoint import Endpoint
 if TYPE_CHECKING:
     import httpx2
     from mcp import Client, types
+    from mcp.shared.dispatcher import ProgressFnT
 
 _PROBE_SECONDS = 2
 _RELISTEN_SECONDS = 30
@@ -79,10 +80,12 @@ class Connection:
                 relisting.close()
         return self._tools
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+    async def call(
+        self, name: str, arguments: dict[str, Any], on_progress: "ProgressFnT"
+    ) -> "types.CallToolResult":
         """Call a tool. Raise `ConnectionError` if the call may have been received, and else `ElsaiError`."""
         client = await asyncio.wrap_future(self._client)
-        calling = self._call(client, name, arguments)
+        calling = self._call(client, name, arguments, on_progress)
         try:
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, self._thread.loop))
         except RuntimeError:
@@ -223,12 +226,14 @@ class Connection:
         error_log: Any = sys.__stderr__ or subprocess.DEVNULL
         return stdio_client(parameters, error_log)
 
-    async def _call(self, client: "Client", name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+    async def _call(
+        self, client: "Client", name: str, arguments: dict[str, Any], on_progress: "ProgressFnT"
+    ) -> "types.CallToolResult":
         """Call a tool. A call that is given up on has the server probed, in case it hangs."""
         await self._wait_for_probe()
         self.calls_in_flight += 1
         try:
-            return await client.call_tool(name, arguments)
+            return await client.call_tool(name, arguments, progress_callback=on_progress)
         except asyncio.CancelledError:
             if self._is_stopping:
                 raise ConnectionError(f"The MCP server {self._endpoint.label!r} was closed.") from None

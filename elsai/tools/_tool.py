@@ -4,12 +4,14 @@
 name to the public surface.
 """
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any, get_args
 
-from attrs import define
+from attrs import define, field
 
 from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
 from elsai.core.model import ToolSpec
@@ -35,6 +37,25 @@ class ToolContext:
     state: AgentState
     invocation_state: dict[str, Any]
     cancelled: bool = False
+    _report: Callable[[dict[str, Any]], None] | None = field(default=None, kw_only=True, repr=False)
+
+    def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
+        """Tell those who stream or watch the run how far the call has got. It is not logged."""
+        counts = [count for count in (done, total) if count is not None]
+        are_numbers = all(isinstance(count, Real) and math.isfinite(count) for count in counts)
+        if not (isinstance(message, str) and are_numbers):
+            raise ConfigError("progress takes a message as text, and done and total as numbers.")
+        if self._report is not None:
+            self._report(
+                {"message": escape_surrogates(message), "done": _plain(done), "total": _plain(total)}
+            )
+
+
+def _plain(count: float | None) -> float | None:
+    """NumPy's numbers are not JSON."""
+    if count is None:
+        return None
+    return int(count) if isinstance(count, Integral) else float(count)
 
 
 class Tool:

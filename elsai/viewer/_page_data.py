@@ -18,7 +18,7 @@ from elsai.core.request import request_of
 from elsai.core.result import status_of, total_metrics
 from elsai.core.state import State
 from elsai.core.trim import dropped, survivors
-from elsai.replay._describe import Tone, summary, tone
+from elsai.replay._describe import Tone, cost_text, summary, tone
 from elsai.replay._walk import Moment, Span, walk
 
 _IDLE_SECONDS = 0.005  # what the waterfall gives to a gap in which nothing ran, such as a pause of days
@@ -48,6 +48,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "began": began.isoformat(),
         "status": status_of(state),
         "totals": _totals(state),
+        "cost": cost_text(total_metrics(state)),
         "events": rows,
         "messages": list(history.in_order()),
         "values": values.all,

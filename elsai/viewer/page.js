@@ -59,6 +59,7 @@ function openLog(log) {
   Object.assign(byId("status"), { textContent: log.status, className: `badge ${tone}` });
   Object.assign(byId("fault"), { textContent: log.fault, hidden: !log.fault });
   const totals = Object.entries(log.totals).map(([name, count]) => el("span", {}, `${name} `, el("b", {}, number(count))));
+  if (log.cost) totals.push(el("span", {}, "cost ", el("b", {}, log.cost)));
   byId("totals").replaceChildren(...totals, el("span", {}, new Date(log.began).toLocaleString()));
   const errors = log.events.filter(FILTERS.Errors).length;
   Object.assign(byId("next-error"), { textContent: `Next error (${errors})`, hidden: !errors });
@@ -111,7 +112,7 @@ function drawRow(event) {
 }
 
 function drawCard(event) {
-  const { child, idempotency_key: key, parent, subject } = event.fields;
+  const { child, idempotency_key: key, parent, subject, received } = event.fields;
   const logLink = (id, seq, text) => {
     const log = DATA.logs.find((other) => other.id === id);
     return log && el("a", { href: hashOf(seq, log) }, text);
@@ -124,6 +125,7 @@ function drawCard(event) {
       el("span", {}, `+${duration(event.seconds)}`),
       el("span", {}, `invocation ${event.invocation}`),
       subject && el("span", {}, "on ", linkTo(subject)),
+      received && el("span", {}, "received at ", linkTo(received)),
       logLink(child ?? key, 1, "Open the sub-agent's log"),
       parent && logLink(parent.session_id, parent.seq, "Back to the caller"),
     ),

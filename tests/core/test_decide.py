@@ -578,7 +578,7 @@ def test_a_cancel_leads_to_the_end_through_events_alone(where):
 
 
 def test_a_cancel_closes_an_announced_model_call_unmade():
-    assert step_after(*CALLING, CANCEL) == e.AfterModelCallEvent(stop_reason="cancelled")
+    assert step_after(*CALLING, CANCEL) == e.AfterModelCallEvent(stop_reason="cancelled", cost=0.0)
 
 
 @pytest.mark.parametrize("stage", OPEN_STAGES)

@@ -31,10 +31,10 @@ ROWS = {
     **dict.fromkeys(
         ["BeforeToolCall", "ToolStarted", "AfterToolCall", "Interrupt", "Answer"], ([TOOLS], None)
     ),
-    "MessageAdded": ([MODEL], None),
+    **dict.fromkeys(["MessageAdded", "MessageTaken"], ([MODEL], None)),
     "HistoryReplaced": ([DONE], None),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
-    **dict.fromkeys(["StateChanged", "Forked"], (list(Phase), None)),
+    **dict.fromkeys(["StateChanged", "Forked", "MessageReceived"], (list(Phase), None)),
 }
 LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
 _ENTERS = (
@@ -82,7 +82,11 @@ def _variations(world, source, event):
     world.agent = broken = source.fork(at=event.seq, hooks=[lambda event: 1 / 0])
     with suppress(ZeroDivisionError):
         broken.resume()
-    return [cancelled.log, broken.log]
+    world.agent = steered = source.fork(at=event.seq)
+    steered.send("Also this.")
+    with suppress(Exception):
+        steered([]) if steered.phase is DONE else steered.resume()
+    return [cancelled.log, broken.log, steered.log]
 
 
 def test_every_type_of_event_has_a_row():

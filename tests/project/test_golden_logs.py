@@ -24,7 +24,9 @@ def test_a_golden_log_opens_whole_and_goes_on(golden, tmp_path):
         assert log == read_log(golden / "everything.jsonl")
         assert all(read_log(store, info.session_id) for info in store.logs())
         snapshot = json.loads(json.dumps(attrs.asdict(replay(log))))
-        assert json.loads((golden / "snapshot.json").read_bytes()).items() <= snapshot.items()
+        recorded = json.loads((golden / "snapshot.json").read_bytes())
+        assert recorded.pop("metrics").items() <= snapshot["metrics"].items()
+        assert recorded.items() <= snapshot.items()
         agent, _ = scripted("Still here.", store=store, session_id="everything")
         assert_is_its_log(agent)  # if only this fails, raise the revision in core/checkpoint.py
         assert str(agent("Hello?")) == "Still here."

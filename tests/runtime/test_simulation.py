@@ -8,7 +8,7 @@ import pytest
 from elsai import Phase
 from elsai.core.machine import TABLE
 from elsai.errors import ElsaiError
-from elsai.hooks import CancelRequestedEvent, ResumedEvent, StateChangedEvent
+from elsai.hooks import CancelRequestedEvent, MessageReceivedEvent, ResumedEvent, StateChangedEvent
 from elsai.replay import verify
 from elsai.stores import SQLiteStore
 from tests.simulation import HookError, World, schedules, simulate
@@ -33,7 +33,7 @@ def test_a_run_survives_faults_on_sqlite(tmp_path):
 def test_the_simulated_runs_reach_every_event_of_a_run():
     seen = {type(event) for seed in range(60) for event in simulate(seed).agent.log}
     assert {kind for kind, row in TABLE.items() if not row.from_outside} <= seen
-    assert {CancelRequestedEvent, ResumedEvent, StateChangedEvent} <= seen
+    assert {CancelRequestedEvent, MessageReceivedEvent, ResumedEvent, StateChangedEvent} <= seen
 
 
 @pytest.mark.parametrize("seed", range(6))

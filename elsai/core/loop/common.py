@@ -9,11 +9,13 @@ from attrs import define, field, frozen
 from elsai.core import events as e
 from elsai.core.effects import CallModel, Step
 from elsai.core.header import Phase
+from elsai.core.limits import NO_LIMITS, Limits, first_used_up, remaining
 from elsai.core.messages import LoggedMessage, ToolUse
 from elsai.core.metrics import Tally
 from elsai.core.model import Failure, Settings
 
 _CALL_MODEL = CallModel()
+_UNNAMED_MODEL = "unknown"
 
 
 @define
@@ -36,6 +38,34 @@ class Invocation:
     """When it has been resumed since then."""
     forked_at: int = 0
     """The `seq` of its latest fork, if it has been forked."""
+    prompt_was_withheld: bool = False
+    """Whether its input never joined the history, because hooks did not finish judging it."""
+
+    taken: e.MessageReceivedEvent | None = None
+    """The sent message that has left the queue, and is yet to join the history."""
+    taken_message: LoggedMessage | None = None
+    """That message, as hooks have left it."""
+
+    limits: Limits = NO_LIMITS
+    """The opening's `limits` and `budget`, together."""
+    running_since: datetime | None = None
+    """When it began, or was last resumed."""
+    stepped_at: datetime | None = None
+    """The time of its last event, other than an aside, which may be written while nobody runs it."""
+    seconds_before: float = 0.0
+    """How long it had run before `running_since`."""
+
+    def seconds_at(self, time: datetime | None) -> float:
+        """Say how long it has run by this time, without its pauses and the time that it was down."""
+        if time is None or self.running_since is None:
+            return self.seconds_before
+        return self.seconds_before + max((time - self.running_since).total_seconds(), 0)
+
+    def limit_reached(self) -> str | None:
+        """Give the stop reason of the first of its limits that is used up."""
+        if not self.limits:
+            return None
+        return first_used_up(remaining(self.limits, self.tally, self.seconds_at(self.stepped_at)))
 
     def mark_progress(self, time: datetime) -> None:
         """Note that the invocation has gained something that no crash can take away."""
@@ -89,6 +119,8 @@ class CommonState:
     """A stateful model's handle on the first `cursor_covers` messages, which its server holds."""
     cursor_covers: int = 0
 
+    queue: deque[e.MessageReceivedEvent] = field(factory=deque)
+    """The sent messages that wait for their turn."""
     user_state: dict[str, Any] = field(factory=dict)
     """The values behind `agent.state`."""
     past_totals: Tally = field(factory=Tally)
@@ -115,7 +147,21 @@ class CommonState:
 
 def finish_model_call(state: CommonState) -> Step:
     """Make the model call that was announced, or close it unmade if the invocation is cancelled."""
-    return e.AfterModelCallEvent(stop_reason="cancelled") if state.ending.cancelled else _CALL_MODEL
+    return e.AfterModelCallEvent(stop_reason="cancelled", cost=0.0) if state.ending.cancelled else _CALL_MODEL
+
+
+def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallEvent) -> None:
+    """Add what a model call, or a sub-agent, has spent."""
+    if isinstance(event, e.AfterModelCallEvent):
+        if event.model_id is not None or event.usage:  # else the call was closed before it was made
+            tally.spend(event.model_id or _UNNAMED_MODEL, 1, event.usage, event.cost)
+            tally.charge(event.estimate if event.cost is None else event.cost)
+    elif event.spend:
+        for spend in event.spend:
+            tally.spend(spend.model_id, spend.calls, spend.usage, spend.cost)
+        tally.charge(event.charged)
+    elif event.usage and any(event.usage.values()):  # the first release logged only a sub-agent's tokens
+        tally.spend(_UNNAMED_MODEL, 0, event.usage, None)
 
 
 def end_broken_off(state: CommonState) -> e.AfterInvocationEvent:

@@ -1,11 +1,13 @@
 """The fold, for the events that belong to no one phase: an invocation's two ends, and the asides."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import msgspec
 
 from elsai.core import events as e
-from elsai.core.frozen import freeze
+from elsai.core.frozen import FrozenDict, freeze
+from elsai.core.limits import Limits
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import Ending, Invocation
 from elsai.core.loop.model import ModelProgress
@@ -13,22 +15,32 @@ from elsai.core.loop.retry import RetryProgress
 from elsai.core.loop.tools import inherit_calls, lose_started_calls
 from elsai.core.loop.trim import TrimProgress
 from elsai.core.machine import DONE
-from elsai.core.messages import check_history, check_input, last_prompt
+from elsai.core.messages import Message, check_history, check_input, last_prompt
 from elsai.core.state import State
 
 
 def on_before_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
     """Check an invocation's input, and begin it."""
     check_history(event.messages, continues=True, shapes=False)
-    check_input(state.messages, event.messages)
+    check_something_to_answer(state, event.messages)
     begin_invocation(state, event)
+
+
+def check_something_to_answer(state: State, messages: Sequence[Message]) -> None:
+    """Refuse an input that leaves the model nothing to answer. A queued message will do."""
+    if messages or not state.queue:
+        check_input(state.messages, messages)
 
 
 def begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
     """Close the account of the last invocation, and start every phase's progress afresh."""
     state.past_totals.add(state.current.tally)
     state.current = Invocation(
-        event, pending_messages=deque(event.messages), prompt_index=last_prompt(state.messages)
+        event,
+        pending_messages=deque(event.messages),
+        prompt_index=state.current.prompt_index if event.goes_on else last_prompt(state.messages),
+        limits=Limits(FrozenDict(event.limits | event.budget)) if event.budget else event.limits,
+        running_since=event.time,
     )
     state.ending = Ending()
     state.model = ModelProgress()
@@ -57,7 +69,11 @@ def on_resumed(state: State, event: e.ResumedEvent | e.ForkedEvent) -> None:
     if state.current.model_call is not None:
         state.current.model_call = None
         state.awaiting_verdict = None
-    state.current.resumed_at.append(event.time)
+    current = state.current
+    current.resumed_at.append(event.time)
+    current.seconds_before = current.seconds_at(current.stepped_at)
+    current.running_since = event.time
+    current.stepped_at = event.time
     lose_started_calls(state)
 
 
@@ -88,6 +104,7 @@ def on_history_replaced(state: State, event: e.HistoryReplacedEvent) -> None:
     if messages[held_by_server] != state.messages[held_by_server]:
         state.drop_cursor()
     state.messages = messages
+    state.current.prompt_index = last_prompt(messages)
     state.input_tokens = 0
 
 

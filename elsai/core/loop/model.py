@@ -9,8 +9,8 @@ from attrs import define, field
 from elsai.core import events as e
 from elsai.core.effects import Step
 from elsai.core.frozen import escape_surrogates
-from elsai.core.limits import limit_reached
-from elsai.core.loop.common import end_broken_off, end_with_failure, finish_model_call
+from elsai.core.loop.common import count_spending, end_broken_off, end_with_failure, finish_model_call
+from elsai.core.loop.queue import drop_taken, take_next
 from elsai.core.loop.retry import retry_or_fail
 from elsai.core.loop.trim import TrimState, on_summary_ended, on_summary_requested, plan_for
 from elsai.core.machine import TRIMMING
@@ -65,6 +65,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     current = state.current
     message = event.message
     opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
+    was_sent = current.taken is not None
     due = _take_due_message(state, message)
 
     state.messages.append(message)
@@ -73,7 +74,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
 
     reply = state.model.reply
     if message["role"] == "user":
-        if reply is None and is_prompt(message):
+        if reply is None and is_prompt(message) and not (was_sent or current.opening.goes_on):
             current.prompt_index = len(state.messages) - 1
         return
 
@@ -88,6 +89,10 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
 
 def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
     """Give the message that was due. Feedback on a typed answer is the only one that needs no notice."""
+    if state.current.taken is not None:
+        drop_taken(state)
+        state.ending.stop_reason = None  # if the model had ended its turn, it now has more to answer
+        return added
     if state.current.pending_messages:
         return state.current.pending_messages.popleft()
     has_typed_answer = (
@@ -103,7 +108,7 @@ def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
 def on_before_model_call(state: ModelState, event: e.BeforeModelCallEvent) -> None:
     """Open a model call."""
     state.require_results()
-    if state.current.model_call is not None or state.current.pending_messages:
+    if state.current.model_call is not None or state.current.pending_messages or state.current.taken:
         raise ValueError("a model call is open or a message is due")
     if (event.summary is not None) != (state.phase is TRIMMING):
         raise ValueError("summaries, and only summaries, are made while trimming")
@@ -129,7 +134,7 @@ def on_after_model_call(state: ModelState, event: e.AfterModelCallEvent) -> None
         raise ValueError("no model call is open")
     current.model_call = None
     current.mark_progress(event.time)
-    current.tally.spend(event.usage)
+    count_spending(current.tally, event)
     current.tally.latency_ms += event.latency_ms
 
     if state.phase is TRIMMING:
@@ -176,8 +181,13 @@ def retract_reply(state: ModelState) -> None:
 
 def decide(state: ModelState, policy: Policy) -> Step:
     """Finish what is under way, then end the invocation if it is over, and else call the model."""
-    if state.current.pending_messages:
-        return e.MessageAddedEvent(message=state.current.pending_messages[0])
+    current = state.current
+    if current.taken_message is not None:
+        return e.MessageAddedEvent(message=current.taken_message)
+    if state.queue and _is_a_sent_message_next(state):
+        return take_next(state)
+    if current.pending_messages:
+        return e.MessageAddedEvent(message=current.pending_messages[0])
     if state.pending_tool_uses:
         return e.BeforeToolsEvent()
     if state.current.model_call is not None:
@@ -189,6 +199,19 @@ def decide(state: ModelState, policy: Policy) -> Step:
     if isinstance(step, e.AfterInvocationEvent) and _wants_trim(state, policy, "end"):
         return e.BeforeTrimEvent(reason="end")
     return step
+
+
+def _is_a_sent_message_next(state: ModelState) -> bool:
+    """Whether the history can take one now, and the model would then be called."""
+    current = state.current
+    if state.ending.is_broken_off or state.ending.stop_reason not in (None, *ANSWERED):
+        return False
+    if state.pending_tool_uses or current.model_call is not None or state.retry.last_failure is not None:
+        return False
+    was_waiting_for_the_prompt = state.queue[0].seq < current.opening.seq
+    if was_waiting_for_the_prompt and state.model.reply is None:
+        return True
+    return not current.pending_messages and current.limit_reached() is None
 
 
 def _end_or_recover(state: ModelState, policy: Policy) -> Step | None:
@@ -203,10 +226,10 @@ def _end_or_recover(state: ModelState, policy: Policy) -> Step | None:
         out_of_rounds = state.trim.overflow_rounds >= MAX_OVERFLOW_ROUNDS
         if out_of_rounds or plan_for(state, policy, "overflow") is None:
             return end_with_failure(state.trim.overflow)
-    if limits := state.current.opening.limits:
-        stop_reason = limit_reached(limits, state.current.tally)
-        if stop_reason is not None:
-            return e.AfterInvocationEvent(stop_reason=stop_reason)
+    if (stop_reason := state.current.limit_reached()) is not None:
+        return e.AfterInvocationEvent(stop_reason=stop_reason)
+    if state.model.reply is None and not (state.messages and state.messages[-1]["role"] == "user"):
+        return e.AfterInvocationEvent(stop_reason="stopped")  # hooks denied all that there was to answer
     return None
 
 

@@ -8,9 +8,9 @@ what it understands and passes over the rest: the log can be inspected, but not 
 from typing import get_args
 
 from elsai.core import events as e
-from elsai.core.limits import LIMIT_NAMES
+from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES
 from elsai.core.loop.batch import Batch
-from elsai.core.loop.common import Ending, NewerPart
+from elsai.core.loop.common import Ending, NewerPart, count_spending
 from elsai.core.loop.invocation import begin_invocation
 from elsai.core.messages import tool_uses
 from elsai.core.model import FailureKind
@@ -54,9 +54,8 @@ def _describe_unknown_part(event: e.Event) -> str | None:
         if event.outcome not in _OUTCOMES:
             return f"the outcome {event.outcome!r:.60}"
     elif isinstance(event, e.BeforeInvocationEvent):
-        for name in event.limits:
-            if name not in LIMIT_NAMES:
-                return f"the limit {name!r:.60}"
+        if unknown := (event.limits.keys() - COUNT_NAMES) | (event.budget.keys() - BUDGET_NAMES):
+            return f"the limit {min(unknown)!r:.60}"
     elif isinstance(event, e.VerdictEvent):
         for ruling in event.rulings:
             if isinstance(ruling.verdict, UnknownVerdict):
@@ -92,7 +91,7 @@ def salvage(state: State, event: e.Event) -> None:
             if state.settings is not None:
                 state.current.model_call = event
         case e.AfterModelCallEvent() | e.AfterToolCallEvent():
-            state.current.tally.spend(event.usage)
+            count_spending(state.current.tally, event)
         case e.AfterToolsEvent():
             state.batch = Batch()
         case e.AfterInvocationEvent():

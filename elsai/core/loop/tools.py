@@ -17,7 +17,7 @@ from elsai.core import events as e
 from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import LOST, NEW, STAGE_TABLE, STARTED, WAITING, Batch, ToolCall
-from elsai.core.loop.common import CommonState
+from elsai.core.loop.common import CommonState, count_spending
 from elsai.core.messages import (
     ToolResult,
     check_tool_result,
@@ -89,7 +89,7 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     current.mark_progress(event.time)
     errors = 1 if event.result.get("status") == "error" else 0
     current.tally.count_calls(call.tool_use["name"], 1, errors, event.duration_ms)
-    current.tally.spend(event.usage)
+    count_spending(current.tally, event)
 
 
 def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:

@@ -11,6 +11,7 @@ import attrs
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.model import accept_reply, retract_reply
+from elsai.core.loop.queue import check_sent, drop_taken, put_back_taken
 from elsai.core.loop.tools import deny, replace_input, respond
 from elsai.core.machine import DONE, TABLE, TRIMMING
 from elsai.core.messages import (
@@ -30,22 +31,24 @@ WITHHELD = "The call ran, but its result was withheld because a check on it did 
 _STRENGTH: dict[type[Verdict], int] = {Replace: 0, Configure: 0, Respond: 1, Ask: 2, Deny: 3}
 
 
-def is_open_to_verdicts(state: State, event: e.Event) -> bool:
-    """Whether hooks may rule on the event that was just folded in, or only observe it.
+def subject_after(state: State, event: e.Event) -> e.Event | None:
+    """Give the event that hooks may rule on, once this one is folded in. It is nearly always that very one.
 
     They only observe verdicts, summaries, failed model calls, and the closing of an invocation.
     """
     kind = type(event)
     if event.phase is DONE or kind is e.VerdictEvent:
-        return False
+        return None
+    if kind is e.MessageTakenEvent:
+        return state.current.taken
     if state.ending.is_broken_off:  # what still reaches the history needs guarding all the same
         is_real_result = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
         is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
-        return is_real_result or is_partial_reply
+        return event if is_real_result or is_partial_reply else None
     if kind is e.AfterModelCallEvent:
-        return event is state.model.reply
+        return event if event is state.model.reply else None
     is_summary_request = kind is e.BeforeModelCallEvent and event.phase is TRIMMING
-    return not is_summary_request
+    return None if is_summary_request else event
 
 
 def on_verdict(state: State, event: e.VerdictEvent) -> None:
@@ -84,6 +87,12 @@ def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
             _stop(state, subject, text)
         case e.BeforeInvocationEvent(), Replace(messages):
             _replace_prompt(state, messages)
+        case e.MessageReceivedEvent(), Replace(message):
+            check_message(message)
+            check_sent(message)
+            state.current.taken_message = message
+        case e.MessageReceivedEvent(), Deny():
+            drop_taken(state)
         case e.BeforeModelCallEvent(), Configure() as configure:
             _configure(state, configure)
         case e.AfterModelCallEvent(stop_reason=stop_reason), Replace(message):
@@ -151,6 +160,11 @@ def _withhold(state: State, subject: e.Event) -> None:
     match subject:
         case e.BeforeInvocationEvent():
             state.current.pending_messages.clear()
+            state.current.prompt_was_withheld = True
+        case e.MessageReceivedEvent() if state.ending.cancelled:
+            put_back_taken(state)
+        case e.MessageReceivedEvent():  # a hook has failed on it, and would fail every later invocation too
+            drop_taken(state)
         case e.BeforeModelCallEvent():
             state.current.model_call = None
         case e.AfterModelCallEvent():

@@ -1,0 +1,108 @@
+"""One budget for an agent and its sub-agents, at any depth.
+
+A log counts a sub-agent's spending only when its call ends. Until then it is kept here, where every sub-agent
+asks before each model call. So a tree overshoots its limit by no more than the calls in flight. They all
+run on one event loop, which is why nothing here is locked.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from attrs import frozen
+
+from elsai.core.events import AfterModelCallEvent
+from elsai.core.limits import first_used_up, remaining, spent_by
+from elsai.core.loop.common import count_spending
+from elsai.core.metrics import DOLLAR_DIGITS, Tally
+from elsai.core.prices import Price
+from elsai.core.state import State
+from elsai.errors import LogFormatError
+from elsai.runtime.child_logs import child_log_of
+from elsai.runtime.items import Item
+from elsai.runtime.loading import StateLoader
+from elsai.stores import Store
+
+Amounts: TypeAlias = Mapping[str, float]
+"""Tokens and dollars, by the names of their limits."""
+
+
+class SharedBudget:
+    """A run's limits, which its sub-agents draw on together. It has a `caller` if it is a sub-agent too."""
+
+    def __init__(self, state: State, caller: "Caller | None") -> None:
+        self._state = state
+        self._caller = caller
+        self._unlogged: dict[int, dict[str, float]] = {}  # by the call's place in the batch
+        self._unlogged_total: dict[str, float] = {}
+
+    def left_by_the_log(self) -> dict[str, float]:
+        """Give what the log alone leaves under each limit that is shared, which all but `turns` are."""
+        current = self._state.current
+        left = remaining(current.limits, current.tally, current.seconds_at(datetime.now(UTC)))
+        left.pop("turns", None)
+        return left
+
+    def used_up(self) -> str | None:
+        """Give the stop reason of a limit that is used up, of this run or of any that led to it."""
+        left = {
+            name: round(amount - self._unlogged_total.get(name, 0), DOLLAR_DIGITS)
+            for name, amount in self.left_by_the_log().items()
+        }
+        return first_used_up(left) or self.used_up_by_callers()
+
+    def used_up_by_callers(self) -> str | None:
+        """Give the stop reason of a limit that is used up, of the runs that led to this one."""
+        return None if self._caller is None else self._caller.budget.used_up()
+
+    def count_own_call(self, event: AfterModelCallEvent) -> None:
+        """Tell the runs that led to this one what its model call has cost."""
+        if self._caller is not None:
+            tally = Tally()
+            count_spending(tally, event)
+            self._caller.budget.count_child(self._caller.call, spent_by(tally))
+
+    def count_child(self, call: int, amounts: Amounts) -> None:
+        """Add to what a call's sub-agent has spent, here and in the runs that led to this one."""
+        self._add(call, amounts)
+        if self._caller is not None:
+            self._caller.budget.count_child(self._caller.call, amounts)
+
+    def hand_over_to_the_log(self, call: int) -> None:
+        """Forget what a call has spent, as the event that counts it is about to be appended."""
+        for name, amount in self._unlogged.pop(call, {}).items():
+            self._unlogged_total[name] -= amount
+
+    def recall(self, store: Store) -> None:
+        """Read what the open calls' sub-agents had spent before this run, paused ones too. This blocks."""
+        for call, amounts in _spent_by_open_calls(self._state, store).items():
+            self._add(call, amounts)
+
+    def _add(self, call: int, amounts: Amounts) -> None:
+        spent = self._unlogged.setdefault(call, {})
+        for name, amount in amounts.items():
+            spent[name] = spent.get(name, 0) + amount
+            self._unlogged_total[name] = self._unlogged_total.get(name, 0) + amount
+
+
+@frozen
+class Caller:
+    """What a sub-agent's run has of the run that called it. `call` is that call's place in its batch."""
+
+    budget: SharedBudget
+    call: int
+    prices: Mapping[str, Price]
+    forward: Callable[[Item], None]
+
+
+def _spent_by_open_calls(state: State, store: Store) -> dict[int, Amounts]:
+    spent: dict[int, Amounts] = {}
+    for call in state.batch.open_calls():
+        if not call.was_started:
+            continue
+        with suppress(LogFormatError):  # then the sub-agent cannot go on either
+            child = StateLoader(store, child_log_of(call, state.session_id)).load()
+            parts = [spent_by(child.current.tally), *_spent_by_open_calls(child, store).values()]
+            spent[call.index] = {name: sum(part[name] for part in parts) for name in parts[0]}
+    return spent

@@ -1,0 +1,134 @@
+"""Committing a run's events, and only then showing them. Sent messages come in here, between two commits."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+from elsai._loops import running_loop
+from elsai.core import events as e
+from elsai.core.loop.queue import MAX_QUEUED
+from elsai.core.loop.stopping import StopRequest
+from elsai.core.machine import DONE
+from elsai.errors import ConcurrencyError
+from elsai.runtime.log_writer import LogWriter
+from elsai.runtime.outlet import Outlet
+from elsai.runtime.stop import StopSignal
+from elsai.runtime.subscriptions import Subscribers
+from elsai.stores._mail import Mail, MailWaiting, queue_full_error
+
+_HAND_OVER_SECONDS = 30
+
+
+class Committer:
+    """Stores what one run has appended, and then gives it to subscribers and to the outlet."""
+
+    def __init__(self, writer: LogWriter, subscribers: Subscribers, outlet: Outlet, stop: StopSignal) -> None:
+        self._writer = writer
+        self._subscribers = subscribers
+        self._outlet = outlet
+        self._stop = stop
+        self._unpublished: list[e.Event] = []  # committed from outside the run's own task
+        self._is_committing = False
+        self._is_closed = False
+        self._has_just_received = False
+
+    async def commit(self) -> None:
+        """Commit whatever has been appended."""
+        if self._writer.uncommitted:
+            await self._commit(unless_mail=None)
+
+    async def commit_before_effect(self) -> None:
+        """Commit, and let the stream's reader see it, who may well answer with a request to stop."""
+        if self._writer.uncommitted:
+            await self._commit(unless_mail=None)
+        if self._outlet.stream is not None:
+            with self._stop.scope(StopRequest.SUSPEND):
+                await self._outlet.stream.wait_for_reader()
+
+    async def commit_unless_mail(self, event: e.Event) -> bool:
+        """Append and commit an event that a sent message must come before. Say whether it was.
+
+        If mail is waiting, that is logged in its place. The next such event then goes through in any case,
+        or a steady sender could hold the run up for ever.
+        """
+        if self._has_just_received or not self._writer.has_mailbox:
+            self._has_just_received = False
+            self._writer.append(event)
+            await self._commit(unless_mail=None)
+            return True
+        try:
+            await self._commit(unless_mail=event)
+        except MailWaiting as waiting:
+            self._has_just_received = True
+            await self.receive(waiting.mail)
+            return False
+        return True
+
+    async def receive(self, mail: Sequence[Mail]) -> None:
+        """Log mail from the mailbox, which takes it out of there."""
+        for each in mail:
+            self._writer.append(e.MessageReceivedEvent(message=each.message, id=each.id))
+        await self.commit()
+
+    def hand_over(self, mail: Mail) -> bool | None:
+        """Log mail for a sender in this process, when the store has no mailbox. Any thread may call this.
+
+        Say whether the invocation is still under way. Give `None`, having done nothing, if it cannot be now.
+        """
+        if running_loop() is self._stop.loop:
+            return self._receive_now(mail)
+        outcome: Future[bool | None] = Future()
+
+        def on_the_loop() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(self._receive_now(mail))
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        with suppress(RuntimeError):  # the loop has closed
+            self._stop.loop.call_soon_threadsafe(on_the_loop)
+        for _ in range(_HAND_OVER_SECONDS * 100):  # in steps, since the loop may end without getting to it
+            with suppress(TimeoutError):
+                return outcome.result(0.01)
+            if self._is_closed and outcome.cancel():
+                return None
+        if outcome.cancel():
+            raise ConcurrencyError("The run's event loop is blocked, so the message was not sent.")
+        return outcome.result()
+
+    def close(self) -> None:
+        """Take no more mail from `hand_over`."""
+        self._is_closed = True
+        self._publish([])
+
+    def _receive_now(self, mail: Mail) -> bool | None:
+        """This blocks the loop for one commit, since the run's own task may append at any `await`."""
+        state = self._writer.state
+        if self._is_committing or self._is_closed:
+            return None
+        if len(state.queue) >= MAX_QUEUED:
+            raise queue_full_error(state.session_id)
+        self._writer.append(e.MessageReceivedEvent(message=mail.message, id=mail.id))
+        self._unpublished += self._writer.commit()
+        self._stop.loop.call_soon(self._publish, [])  # not now, as the sender may be a subscriber
+        return state.phase is not DONE
+
+    async def _commit(self, unless_mail: e.Event | None) -> None:
+        self._is_committing = True
+        try:
+            events = await self._writer.commit_async(self._stop, unless_mail)
+        finally:
+            self._is_committing = False
+        self._publish(events)
+        if self._subscribers.are_working:
+            with self._stop.scope(StopRequest.SUSPEND):
+                await self._subscribers.drain(only_full_queues=True)
+
+    def _publish(self, events: list[e.Event]) -> None:
+        if self._unpublished:
+            events = self._unpublished + events
+            self._unpublished = []
+        if events:
+            self._subscribers.publish(events)
+            self._outlet.put(events)

@@ -1,0 +1,67 @@
+"""The one way out of a run: to its watchers, to the reader of its stream, and to the agent that called it."""
+
+from collections.abc import Callable, Sequence
+
+from elsai.core.state import State
+from elsai.runtime.feed import Feed
+from elsai.runtime.items import RESET, Entry, Item, Itemiser
+from elsai.runtime.stream import Stream
+
+_MAX_UNREAD_ITEMS = 10_000  # past which a stream's reader misses progress, which nothing can make wait
+
+
+class Outlet:
+    """Passes on what a run produces. `forward` takes the items of a sub-agent, for its caller's outlet."""
+
+    def __init__(self, feed: Feed, stream: Stream | None, forward: Callable[[Item], None] | None) -> None:
+        self.stream = stream
+        self._feed = feed
+        self._forward = forward
+        self._forwarded = None if forward is None else Itemiser(with_events=False)
+
+    def put_text(self, text: str) -> None:
+        """Pass on a piece of the reply's text."""
+        self._feed.add_piece(text)
+        if self.stream is not None:
+            self.stream.put_text(text)
+        if self._forward is not None:
+            self._tell_caller([text])
+
+    def put_piece(self, piece: Item) -> None:
+        """Pass on another piece of the reply: its reasoning, or a call's arguments."""
+        self._feed.add_piece(piece)
+        self._tell_readers([piece])
+
+    def put(self, entries: Sequence[Entry]) -> None:
+        """Pass on the events of a commit, or a sub-agent's item."""
+        self._feed.add(entries)
+        if self.stream is not None or self._forward is not None:
+            self._tell_readers(entries)
+
+    def put_progress(self, progress: Item) -> None:
+        """Pass on a tool's word of how far it has got."""
+        entries = [{"progress": progress}]
+        self._feed.add(entries)
+        if self.stream is None or len(self.stream.items) < _MAX_UNREAD_ITEMS:
+            self._tell_readers(entries)
+
+    def reset(self) -> None:
+        """Have readers drop the pieces since the last message, if there are any."""
+        self.put([RESET])
+
+    def _tell_readers(self, entries: Sequence[Entry]) -> None:
+        if self.stream is not None:
+            self.stream.put(entries)
+        self._tell_caller(entries)
+
+    def _tell_caller(self, entries: Sequence[Entry]) -> None:
+        if self._forward is None or self._forwarded is None:
+            return
+        for entry in entries:
+            for item in self._forwarded.items_of(entry):
+                self._forward(item)
+
+
+def outlet_to_nowhere() -> Outlet:
+    """Give an outlet for what nobody is to see, such as the pieces of a summary."""
+    return Outlet(Feed(State()), None, None)

@@ -1,0 +1,146 @@
+"""Following logs that other processes are writing.
+
+One thread looks at a store for all the logs that are watched in it, and reads each new commit once, however
+many watchers its log has.
+"""
+
+import threading
+import time
+from collections.abc import Collection
+
+from elsai._threads import ForkSafeLock, after_fork_in_child
+from elsai.core import events as e
+from elsai.core.machine import DONE
+from elsai.runtime.feed import Feed
+from elsai.runtime.live_log import LiveLog
+from elsai.stores import Store
+from elsai.stores._store import POLL_SECONDS, Pulse, extras_of
+
+_GLANCE_SECONDS = 0.02  # between looks at whether anything at all was written
+_LIVENESS_SECONDS = 1  # between looks at every log, since a writer that dies writes nothing
+_REST_PER_WORK = 4  # in a busy store, the thread rests this many times as long as it has worked
+_NO_LOG = Pulse(0, has_writer=False)
+
+
+class _Followed:
+    """A log that is watched, and the feed that its watchers read."""
+
+    def __init__(self, live: LiveLog) -> None:
+        with live.lock:
+            state = live.reader.refresh()
+            self.feed = Feed(state)
+            self._has_been_under_way = state.phase is not DONE
+        self._live = live
+
+    def catch_up(self, pulse: Pulse) -> None:
+        """Read what is new, and close the feed where the invocation ends, pauses or loses its writer."""
+        feed = self.feed
+        events = []
+        is_over = not pulse.has_writer
+        for event in self._live.store.read(self._live.session_id, feed.seq) if pulse.seq > feed.seq else ():
+            if isinstance(event, e.BeforeInvocationEvent) and self._has_been_under_way:
+                is_over = True
+                break
+            self._has_been_under_way |= event.phase is not DONE
+            events.append(event)
+        if events:
+            feed.add(events)
+        if is_over:
+            feed.close()
+
+
+class _Poller:
+    """The watched logs of one store. Its thread ends when there are none."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.followed: dict[str, _Followed] = {}
+        self.has_newcomer = False
+
+    def serve(self) -> None:
+        """Look at the store until no log in it is watched."""
+        last_mark = None
+        next_look = 0.0
+        while followed := self._still_watched():
+            began = time.monotonic()
+            mark = None
+            try:
+                mark = extras_of(self.store).change_mark()
+                if mark is None or mark != last_mark or self.has_newcomer or began > next_look:
+                    last_mark = mark
+                    next_look = began + _LIVENESS_SECONDS
+                    self.has_newcomer = False
+                    self._look_at(followed)
+            except Exception as error:
+                for each in followed.values():
+                    _fail(each.feed, error)
+            pause = POLL_SECONDS if mark is None else _GLANCE_SECONDS
+            time.sleep(max(pause, min(_REST_PER_WORK * (time.monotonic() - began), _LIVENESS_SECONDS)))
+
+    def _look_at(self, followed: dict[str, _Followed]) -> None:
+        pulses = pulses_of(self.store, followed)
+        for session_id, each in followed.items():
+            try:
+                each.catch_up(pulses.get(session_id, _NO_LOG))
+            except Exception as error:  # one log's damage is no concern of the others' watchers
+                _fail(each.feed, error)
+
+    def _still_watched(self) -> dict[str, _Followed]:
+        with _lock:
+            self.followed = {
+                session_id: each
+                for session_id, each in self.followed.items()
+                if each.feed.watchers and not each.feed.is_closed
+            }
+            if not self.followed:
+                del _pollers[id(self.store)]
+            return dict(self.followed)
+
+
+_pollers: dict[int, _Poller] = {}
+_lock = ForkSafeLock()
+after_fork_in_child(_pollers.clear)
+
+
+def join_stored_feed(live: LiveLog, watcher: object) -> Feed:
+    """Add a watcher to a feed of what the store has and will have, and give that feed. This blocks."""
+    if (feed := _join_existing(live, watcher)) is not None:
+        return feed
+    new = _Followed(live)
+    new.catch_up(pulses_of(live.store, [live.session_id]).get(live.session_id, _NO_LOG))
+    new.feed.watchers.add(watcher)
+    if new.feed.is_closed:
+        return new.feed
+    with _lock:
+        if (feed := _join_existing(live, watcher)) is not None:
+            return feed
+        poller = _pollers.get(id(live.store))
+        if poller is None:
+            poller = _pollers[id(live.store)] = _Poller(live.store)
+            threading.Thread(target=poller.serve, name="elsai-watch", daemon=True).start()
+        poller.followed[live.session_id] = new
+        poller.has_newcomer = True
+        return new.feed
+
+
+def _join_existing(live: LiveLog, watcher: object) -> Feed | None:
+    with _lock:
+        poller = _pollers.get(id(live.store))
+        followed = None if poller is None else poller.followed.get(live.session_id)
+        if followed is None or followed.feed.is_closed:
+            return None
+        followed.feed.watchers.add(watcher)
+        return followed.feed
+
+
+def pulses_of(store: Store, session_ids: Collection[str]) -> dict[str, Pulse]:
+    """Give the pulses of some logs. For a user's own store, that takes a listing."""
+    pulses = extras_of(store).pulses(session_ids)
+    if pulses is not None:
+        return pulses
+    return {info.session_id: Pulse(info.seq, info.status == "running") for info in store.logs()}
+
+
+def _fail(feed: Feed, error: Exception) -> None:
+    feed.error = error
+    feed.close()

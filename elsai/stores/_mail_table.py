@@ -1,0 +1,60 @@
+"""One log's mail, in the table `elsai_mail`.
+
+A row belongs to a log's id, which is never used again, and not to its name. Once its message is logged, the
+row stays without it. So a `post` that is repeated, after a commit of unknown fate, cannot send it twice.
+"""
+
+import logging
+
+import msgspec
+
+from elsai.core.frozen import freeze_logged
+from elsai.core.loop.queue import check_sent
+from elsai.core.messages import check_message
+from elsai.stores._database import Query
+from elsai.stores._mail import Mail
+
+WAITING = "FROM elsai_mail WHERE log = ? AND message IS NOT NULL"
+
+logger = logging.getLogger("elsai")
+
+
+class MailTable:
+    """The mail of the log whose id is `log`. The methods that write need the query of a transaction."""
+
+    def __init__(self, query: Query, log: int) -> None:
+        self._query = query
+        self._log = log
+
+    def waiting(self) -> list[Mail]:
+        """List the mail, oldest first. A row that was damaged is passed over, or it would block the log."""
+        mail = []
+        for mail_id, data in self._query(f"SELECT id, message {WAITING} ORDER BY number", [self._log]):
+            try:
+                message = freeze_logged(msgspec.json.decode(data))
+                check_message(message)
+                check_sent(message)
+            except (ValueError, TypeError, RecursionError) as error:
+                logger.error("The sent message %s is damaged, and was passed over: %s", mail_id, error)
+            else:
+                mail.append(Mail(mail_id, message))
+        return mail
+
+    def count(self) -> int:
+        """Count the mail that waits."""
+        [(count,)] = self._query(f"SELECT count(*) {WAITING}", [self._log])
+        return int(count)
+
+    def has(self, mail: Mail) -> bool:
+        """Whether this very mail was posted before."""
+        return bool(self._query("SELECT 1 FROM elsai_mail WHERE log = ? AND id = ?", [self._log, mail.id]))
+
+    def add(self, mail: Mail) -> None:
+        """Add mail. The caller has locked the log's own row, so that numbers are in the order of commits."""
+        values = [self._log, mail.id, msgspec.json.encode(mail.message)]
+        self._query("INSERT INTO elsai_mail (log, id, message) VALUES (?, ?, ?)", values)
+
+    def mark_logged(self, ids: list[str]) -> None:
+        """Take out the messages that this transaction logs."""
+        for mail_id in ids:
+            self._query("UPDATE elsai_mail SET message = NULL WHERE log = ? AND id = ?", [self._log, mail_id])
