@@ -52,6 +52,13 @@ async def unlock(context: Context) -> str:
 
 
 @server.tool()
+async def count(context: Context) -> str:
+    for number in (1, 2):
+        await context.report_progress(number, 2, f"Counted {number}.")
+    return "Counted."
+
+
+@server.tool()
 def die() -> None:
     os._exit(1)
 

@@ -109,7 +109,7 @@ def configure(event: h.BeforeModelCallEvent):
 
 
 class Sender:
-    """Sends messages at any point of a run: to the mailbox, or for one seed in three as if there were none."""
+    """Sends messages at any point of a run: to the mailbox, or for one seed in three without it."""
 
     def __init__(self, seed, world):
         self.random = random.Random(f"sender {seed}")

@@ -41,9 +41,11 @@ class Committer:
         """Commit, and let the stream's reader see it, who may well answer with a request to stop."""
         if self._writer.uncommitted:
             await self._commit(unless_mail=None)
-        if self._outlet.stream is not None:
+        if (stream := self._outlet.stream) is not None:
             with self._stop.scope(StopRequest.SUSPEND):
-                await self._outlet.stream.wait_for_reader()
+                await stream.wait_for_reader()
+            if stream.is_abandoned:
+                self._outlet.stream = None
 
     async def commit_unless_mail(self, event: e.Event) -> bool:
         """Append and commit an event that a sent message must come before. Say whether it was.

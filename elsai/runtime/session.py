@@ -168,6 +168,7 @@ class Session:
             await self.wait_until_idle()
         if not self._in_use.acquire(blocking=False):
             raise self._busy_error()
+        self._live_log.claimants.add(self)  # until the run's task begins, so that a watcher waits for it
         self.current_run = RunHandle(partial(self._run, command, context, stream), self._end_run)
         return self.current_run
 
@@ -181,9 +182,12 @@ class Session:
     ) -> RunHandle:
         """Begin a command, and give a handle once its opening is committed, or raise what prevented that.
 
-        `adopt` gets the handle at once, so that the run is never without an owner.
+        `adopt` gets the handle at once, so that the run is never without an owner. The run then waits for the
+        caller as for a stream's reader, so that a watcher whom the caller begins at once misses no piece.
         """
-        opened = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        opened = loop.create_future()
+        stream = Stream(with_events=False)
 
         def on_opening(_: object) -> None:
             if not opened.done():
@@ -191,7 +195,7 @@ class Session:
 
         subscription = self.subscribe(describe(on_opening, BeforeInvocationEvent | ResumedEvent))
         try:
-            handle = await self.start(command, context)
+            handle = await self.start(command, context, stream)
             adopt(handle)
             try:
                 await asyncio.wait([opened, handle.task], return_when=asyncio.FIRST_COMPLETED)
@@ -200,6 +204,7 @@ class Session:
                 raise
         finally:
             subscription.close()
+            loop.call_soon(stream.abandon)
         if not opened.done():
             handle.result()
         return handle
@@ -271,6 +276,7 @@ class Session:
         live = self._live_log
         writer = LogWriter(self._loader)
         live.claimants.add(writer)
+        live.claimants.discard(self)
         run = None
         try:
             missed = await stop.call_store(self.store, partial(self._open_for, command, writer, stop))
@@ -333,6 +339,7 @@ class Session:
         return self._subscribers.read_missed(self.read, writer.state)
 
     def _end_run(self) -> None:
+        self._live_log.claimants.discard(self)
         self.current_run = None
         self._in_use.release()
         while self._feeds_to_close:  # only now, so that a watcher who has the result can begin another run

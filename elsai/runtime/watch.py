@@ -38,7 +38,6 @@ class Watcher:
 
     async def items(self) -> AsyncGenerator[Item, None]:
         """Yield items until the invocation ends, pauses or has no writer, and last its result."""
-        await asyncio.sleep(0)  # a run whose task has only just been made gets to begin
         feed = await self._join()
         try:
             self._seq = feed.start if self._after is None else self._after
@@ -53,6 +52,8 @@ class Watcher:
 
     async def _join(self) -> Feed:
         live = self._live
+        if live.run is None:
+            await asyncio.sleep(0)  # a call whose task has only just been made gets to begin
         while (run := live.run) is None and live.claimants:
             await asyncio.sleep(_POLL_SECONDS)
         if run is not None:

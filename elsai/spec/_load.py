@@ -154,7 +154,7 @@ class Loader:
             case "limits", _:
                 return merge_limits(_options(value))
             case "prices", _:
-                return {model_id: self._price(model_id, entry) for model_id, entry in value.items()}
+                return {model_id: self._price(model_id, entry) for model_id, entry in value.items() if entry}
             case "retry_strategy", bool():
                 return ModelRetryStrategy() if value else None
             case "retry_strategy", _:

@@ -224,7 +224,7 @@ class AgentFile:
         | None
     ) = None
     limits: Limits | None = None
-    prices: dict[str, Price] | None = None
+    prices: dict[str, Price | None] | None = None
     retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
     tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None
     hooks: list[str | Custom] | None = None

@@ -11,12 +11,13 @@ import pytest
 
 from elsai import Agent, tool
 from elsai import hooks as h
+from elsai.agent import AgentConfig, Price
 from elsai.replay import read_log, verify
-from elsai.testing import ScriptedModel
+from elsai.testing import ScriptedModel, tool_call
 from tests.release_program import approve_all, manager
 from tests.signatures import SIGNATURES, Filter
-from tests.support import ROOT, assert_is_its_log, of_type, unavailable, wait_until
-from tests.worker import clerk, ledger
+from tests.support import ROOT, add, assert_is_its_log, of_type, unavailable, wait_until
+from tests.worker import clerk, ledger, pay
 
 RELEASE_OF_FORMAT_1 = "b83be5a"
 
@@ -252,3 +253,53 @@ def test_both_versions_create_and_write_one_store_at_once(release, today, sql_pl
     assert effects() == {"a": 80, "b": 80}
     events = sum(len(read_log(store, info.session_id)) for info in store.logs())
     assert [version.do("follow", "s") for version in (release, today)] == [str(events)] * 2
+
+
+def test_mail_waits_while_the_release_has_the_log_and_goes_when_it_deletes_it(release, sql_place):
+    running = release.start("run", "s", "a slow")
+    wait_for_slow_call(sql_place, stored_results=1)
+    agent = clerk(sql_place, "s")
+    agent.send("b")
+    Path("go").touch()
+    assert output_of(running) == "end_turn"
+    assert str(agent([])) == "success"
+    assert release.do("status", "s") == "end_turn"
+
+    agent.send("c")
+    release.do("delete", "s")
+    assert release.do("run", "s", "d") == "end_turn"
+    assert agent.queued == []
+    assert effects() == {"a": 1, "slow": 1, "b": 1, "d": 1}
+
+
+def test_the_release_resumes_a_log_with_costs_and_a_budget(release, sql_place):
+    config = AgentConfig(limits={"cost": 5, "seconds": 600}, prices={"scripted": Price(1, 1)})
+    model = ScriptedModel([tool_call("refund", name="refund")])
+    tools = [tool(pay, name="refund", approval=True)]
+    assert Agent(model, tools=tools, config=config, store=sql_place, session_id="s")("Go.").interrupts
+    assert release.do("resume", "s") == "end_turn"
+    assert clerk(sql_place, "s").metrics.cost is None
+
+
+RECORD_A_SPENT_BUDGET = """
+from elsai import Agent
+from elsai.testing import ScriptedModel, tool_call
+
+def add(a: int, b: int) -> int:
+    "Add two numbers."
+    return a + b
+
+child = Agent(ScriptedModel([tool_call("add", a=1, b=2)] * 99), tools=[add], name="child")
+model = ScriptedModel([[tool_call("child", prompt="Go.")] * 2])
+Agent(model, tools=[child.as_tool()], store="log.db")("Go.", limits={"total_tokens": 100})
+"""
+
+
+def test_sub_agents_that_the_release_cancelled_for_their_budget_still_verify(installed_release, folder):
+    environment = os.environ | {"PYTHONPATH": f"{installed_release}{os.pathsep}{ROOT}"}
+    subprocess.run([sys.executable, "-c", RECORD_A_SPENT_BUDGET], env=environment, check=True)
+    child = Agent(tools=[add], name="child")
+    agents = {None: Agent(tools=[child.as_tool()]), "child": child}
+    logs = [read_log("log.db", info.session_id) for info in clerk("log.db").store.logs()]
+    assert "cancelled" in [log[-1].stop_reason for log in logs]
+    assert all(verify(log, agents[log[0].agent_name]).ok for log in logs)

@@ -206,3 +206,29 @@ def test_the_schema_accepts_the_examples_and_refuses_a_typo():
         jsonschema.validate(yaml.safe_load(text), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"tools": [{"use": "a:b", "aproval": True}]}, schema)
+
+
+def test_prices_and_the_limits_on_cost_and_time(tmp_path):
+    path = tmp_path / "a.yaml"
+    path.write_text("limits: {cost: 0.5, seconds: 120}\nprices:\n  scripted: {input: 30000, output: 0.0}\n")
+    agent = load_agent(path, model=ScriptedModel([tool_call("missing")] * 9))
+    result = agent("Go.")
+    assert (result.stop_reason, result.metrics.cost) == ("limit_cost", 0.6)
+    assert agent.log[0].budget == {"cost": 0.5, "seconds": 120}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("limits: {cost: $5}", "limits.cost: Expected a number, not text"),
+        ("limits: {seconds: 0}", "limits: The limit 'seconds' must be a positive number"),
+        ("prices: {m: {input: 1}}", r"prices\['m'\].output: This key is missing"),
+        ("prices: {m: {input: 1, output: -1}}", r"prices\['m'\]: The output price must be"),
+        ("prices: {m: {input: 1, output: 1, cache_red: 1}}", "Did you mean 'cache_read'"),
+        ("prices: {m: 3}", r"prices\['m'\]: Expected a mapping"),
+    ],
+)
+def test_a_bad_price_or_limit_is_named(tmp_path, text, complaint):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=complaint):
+        load_agent(tmp_path / "a.yaml")

@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from elsai import tool
+from elsai.agent import AgentConfig, Price
 from elsai.errors import ModelThrottledError
 from elsai.hooks import BeforeModelCallEvent, Configure
 from elsai.replay import replay
@@ -153,3 +154,15 @@ def test_buckets_and_cache_attributes_are_those_of_the_conventions():
     seconds, tokens = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
     assert seconds.data.data_points[0].explicit_bounds[::13] == (0.01, 81.92)
     assert tokens.data.data_points[0].explicit_bounds[::13] == (1, 67108864)
+
+
+def test_a_model_calls_span_has_its_cost_and_a_sent_message_is_marked_without_its_text():
+    subscriber, spans, _ = telemetry()
+    config = AgentConfig(prices={"scripted": Price(1000, 2000)})
+    agent, _ = scripted(
+        lambda _: agent.send("private") and ADD, "Done.", subscribers=[subscriber], config=config
+    )
+    agent("Go.")
+    assert [span.attributes.get("elsai.cost") for span in spans()] == [0.02, None, 0.02, None]
+    assert [event.name for event in spans()[-1].events] == ["MessageReceivedEvent"]
+    assert "private" not in spans()[-1].to_json()

@@ -25,7 +25,7 @@ from elsai.stores._store import extras_of
 from elsai.temporal import Client, serve
 from elsai.testing import ScriptedModel
 from elsai.tools import MCPServer
-from tests.support import ROOT, elsai, of_type, wait_until
+from tests.support import ROOT, elsai, of_type, sql, wait_until
 from tests.worker import clerk, ledger
 
 pytestmark = pytest.mark.xdist_group("temporal")
@@ -311,3 +311,46 @@ def test_a_prompt_that_can_never_begin_is_refused(fleet):
 def test_workers_need_postgres(folder):
     Path("a.yaml").write_text("name: a")
     assert "postgresql://" in elsai("worker", "a.yaml", "--temporal", "127.0.0.1:1", code=2).stderr
+
+
+def test_a_message_reaches_a_workers_run_or_waits_for_the_next(fleet):
+    with pytest.raises(ConfigError, match="no log 'mistyped'"):
+        fleet.do(fleet.client.send("mistyped", "b"))
+    fleet.hire()
+    fleet.submit("slow")
+    fleet.caught_in("slow")
+    assert fleet.do(fleet.client.send("s", "b")) is True
+    Path("go").touch()
+    assert fleet.wait().metrics.turns == 3
+    assert fleet.do(fleet.client.send("s", "c")) is False
+    fleet.wait(fleet.submit([]))
+    assert [name for name, _, _ in ledger()] == ["slow", "b", "c"]
+
+
+def test_a_retry_counts_once_and_on_a_finished_log_gives_its_result(fleet):
+    fleet.hire()
+    assert fleet.wait(fleet.submit("a", limits={"turns": 1, "seconds": 99.5})).stop_reason == "limit_turns"
+    retry = ["submit", fleet.name, "--retry", "--session", "s", "--wait", "--limit", "turns=5"]
+    for command_id in "112":
+        where = ["--temporal", fleet.address, "--store", fleet.database]
+        assert elsai(*retry, *where, "--command-id", command_id).stdout == "success\n"
+    openings = of_type(read_log(fleet.database, "s"), h.BeforeInvocationEvent)
+    assert [(event.limits["turns"], event.budget["seconds"]) for event in openings] == [(1, 99.5), (5, 99.5)]
+
+
+@pytest.mark.parametrize("what", ["an event", "a format"])
+def test_a_worker_leaves_the_prompts_of_a_newer_releases_log_queued(fleet, what, capfd):
+    with clerk(fleet.database, "s") as agent:
+        agent("a")
+        last = agent.log[-1]
+        claim = agent.store.claim("s", lambda: None)
+        unknown = h.Event.from_dict(last.to_dict() | {"type": "FutureEvent", "seq": last.seq + 1})
+        agent.store.append(claim, [unknown], "end_turn")
+        agent.store.release(claim)
+    if what == "a format":
+        sql(fleet.database, "UPDATE elsai_commits SET version = 2")
+    fleet.submit("b", command_id="1")
+    fleet.hire()
+    wait_until(lambda: "wait for a worker that is upgraded" in capfd.readouterr().err)
+    assert sql(fleet.database, "SELECT payload IS NOT NULL, refusal FROM elsai_inbox") == [(True, None)]
+    sql(fleet.database, "UPDATE elsai_commits SET version = 1")

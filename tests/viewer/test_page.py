@@ -41,6 +41,15 @@ def visit(tmp_path):
     assert not complaints
 
 
+def test_the_page_shows_the_cost_and_leads_from_a_taken_message_to_its_arrival(visit):
+    page = visit(render(read_log(GOLDEN / "steered.jsonl")), "#15")
+    expect(page.locator("#totals")).to_contain_text("cost $0.1000")
+    page.click("#card .lead a")
+    expect(page.locator("#card")).to_contain_text("Leave order 7 alone.")
+    page = visit(render(read_log(GOLDEN / "everything.jsonl")))
+    expect(page.locator("#totals")).not_to_contain_text("cost")
+
+
 def test_stepping_lights_the_state_and_the_edge_and_errors_are_a_click_away(visit):
     page = visit(render(read_log(GOLDEN / "everything.jsonl")), "#5")
     page.keyboard.press("ArrowDown")
