@@ -5,9 +5,11 @@ rejects can be neither appended nor replayed. It changes the state in place and 
 """
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 from elsai.core import events as e
+from elsai.core.header import assign_header
 from elsai.core.loop import invocation, model, newer, queue, retry, tools, trim, verdicts
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
@@ -52,23 +54,15 @@ def fold(events: Iterable[e.Event]) -> State:
     return state
 
 
-def evolve(state: State, event: e.Event) -> None:
-    """Fold the next event into the state. Raise `LogFormatError` if it breaks a rule."""
+def evolve(state: State, event: e.Event, is_stamped: bool = False) -> None:
+    """Fold the next event into the state. Raise `LogFormatError` if it breaks a rule.
+
+    The header of an event that `stamp` has just given one needs no check.
+    """
     kind = type(event)
-    if event.seq != state.seq + 1:
-        raise _illegal(event, f"event {state.seq + 1} was expected here")
-    if kind in newer.MAY_BE_NEWER:
-        newer.notice(state, event)
-
     try:
-        phase = next_phase(state.phase, kind)
-        if phase is None:
-            raise ValueError(f"it cannot happen in {state.phase}")
-        if phase is not event.phase:
-            raise ValueError(f"it leads to {phase}, not to {event.phase}")
-        if event.invocation != invocation_of(state, kind):
-            raise ValueError(f"it is not part of invocation {event.invocation}")
-
+        if not is_stamped:
+            _check_header(state, event)
         _APPLY[kind](state, event)  # it sees the old phase
         if not TABLE[kind].is_aside:
             state.awaiting_verdict = verdicts.subject_after(state, event)
@@ -83,9 +77,30 @@ def evolve(state: State, event: e.Event) -> None:
     state.invocation = event.invocation
 
 
-def invocation_of(state: State, kind: type[e.Event]) -> int:
-    """Give the number of the invocation that the next event belongs to, if it is of this kind."""
-    return state.invocation + 1 if kind is e.BeforeInvocationEvent else state.invocation
+def stamp(state: State, event: e.Event, time: datetime) -> None:
+    """Give a new event the header that makes it the log's next. Raise `LogFormatError` if it cannot be."""
+    kind = type(event)
+    phase = next_phase(state.phase, kind)
+    invocation = state.invocation + 1 if kind is e.BeforeInvocationEvent else state.invocation
+    assign_header(event, state.seq + 1, time, phase or state.phase, state.session_id, invocation)
+    if phase is None:
+        raise _illegal(event, f"it cannot happen in {state.phase}")
+
+
+def _check_header(state: State, event: e.Event) -> None:
+    kind = type(event)
+    if event.seq != state.seq + 1:
+        raise _illegal(event, f"event {state.seq + 1} was expected here")
+    if kind in newer.MAY_BE_NEWER:
+        newer.notice(state, event)
+    phase = next_phase(state.phase, kind)
+    if phase is None:
+        raise ValueError(f"it cannot happen in {state.phase}")
+    if phase is not event.phase:
+        raise ValueError(f"it leads to {phase}, not to {event.phase}")
+    invocation = state.invocation + 1 if kind is e.BeforeInvocationEvent else state.invocation
+    if event.invocation != invocation:
+        raise ValueError(f"it is not part of invocation {event.invocation}")
 
 
 def _refuse_or_salvage(state: State, event: e.Event, broken_rule: Exception) -> None:

@@ -101,6 +101,7 @@ def escape_surrogates(text: str) -> str:
 
 
 _put = dict.__setitem__
+_SMALL = 2**30
 
 
 def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
@@ -117,7 +118,9 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
                 return FrozenDict({_plain_key(key): freeze(item, levels - 1) for key, item in value.items()})
-            if type(item) is not str or not item.isascii():  # most items are plain text, and not worth a call
+            # Most items are plain text or small numbers, and not worth a call.
+            is_plain = item.isascii() if type(item) is str else type(item) is int and -_SMALL < item < _SMALL
+            if not is_plain:
                 _put(frozen, key, freeze(item, levels - 1))
         return frozen
     if kind is int:

@@ -59,9 +59,10 @@ def only(limits: Limits, names: tuple[str, ...]) -> Limits:
 
 def spent_by(tally: Tally) -> dict[str, float]:
     """Give what an account counts against the limits that sub-agents share and add to."""
+    usage = tally.usage
     return {
-        "total_tokens": tally.usage["totalTokens"],
-        "output_tokens": tally.usage["outputTokens"],
+        "total_tokens": usage["totalTokens"],
+        "output_tokens": usage["outputTokens"],
         "cost": tally.charged,
     }
 

@@ -66,7 +66,6 @@ class ModelTally:
 class Tally:
     """The running totals behind `Metrics`."""
 
-    usage: dict[str, int] = field(factory=lambda: dict.fromkeys(USAGE_KEYS, 0))
     latency_ms: float = 0.0
     turns: int = 0
     retries: int = 0
@@ -83,13 +82,20 @@ class Tally:
         model.calls += calls
         model.cost = add_costs(model.cost, cost)
         for key, count in usage.items():
-            self.usage[key] = self.usage.get(key, 0) + count
             model.usage[key] = model.usage.get(key, 0) + count
 
-    def charge(self, dollars: float | None) -> None:
+    def charge(self, dollars: float) -> None:
         """Count dollars against a cost limit."""
-        if dollars:
-            self.charged = round(self.charged + dollars, DOLLAR_DIGITS)
+        self.charged = round(self.charged + dollars, DOLLAR_DIGITS)
+
+    @property
+    def usage(self) -> dict[str, int]:
+        """The tokens of all the calls."""
+        total = dict.fromkeys(USAGE_KEYS, 0)
+        for model in self.models.copy().values():
+            for key, count in model.usage.copy().items():
+                total[key] = total.get(key, 0) + count
+        return total
 
     @property
     def cost(self) -> float | None:

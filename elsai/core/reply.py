@@ -78,7 +78,7 @@ def freeze_usage(usage: Any) -> Usage:
     for key, count in usage.items():
         if count >= _MAX_TOKENS:
             raise ConfigError(f"the usage {key!r} is too large to be a count of tokens")
-        counts[escape_surrogates(key)] = count
+        counts[key if key.isascii() else escape_surrogates(key)] = count
     if counts and "totalTokens" not in counts:
         counts["totalTokens"] = counts.get("inputTokens", 0) + counts.get("outputTokens", 0)
     return Usage(FrozenDict(counts))

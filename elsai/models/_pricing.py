@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import transcript
@@ -31,22 +31,35 @@ _TABLE_PROVIDERS = {
 }
 
 
+class _Listing(NamedTuple):
+    """Where a model is in the table."""
+
+    provider: str | None
+    name: str
+
+
 class Pricing:
-    """Prices calls, with the user's `prices` by model id."""
+    """Prices one run's calls, with the user's `prices` by model id."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._prices = prices
+        self._rates: dict[tuple[int, str | None], Price | _Listing | None] = {}  # by `id(model)`
 
     def cost(self, model: object, usage: Mapping[str, int], served_as: str | None = None) -> float | None:
         """Give the dollars for one model's tokens, or `None` if they are unknown.
 
         `served_as` is the service's name for the model, which says more than a deployment's does.
         """
-        price = self._price_of(model, served_as)
+        key = (id(model), served_as)
+        if key not in self._rates:
+            self._rates[key] = self._price_of(model, served_as) or _listing_of(model, served_as)
+        rate = self._rates[key]
+        if rate is None:
+            return None
         has_no_counts = not (usage.get("inputTokens") or usage.get("outputTokens"))
         if has_no_counts:  # no call takes no tokens, so the service did not say
-            return 0.0 if price is not None and price.input == price.output == 0 else None
-        return _cost_from_table(model, usage, served_as) if price is None else cost_of(usage, price)
+            return 0.0 if isinstance(rate, Price) and rate.input == rate.output == 0 else None
+        return cost_of(usage, rate) if isinstance(rate, Price) else _cost_from_table(rate, usage)
 
     def estimate(self, model: object, usage: Mapping[str, int]) -> float:
         """Give a cost for guessed tokens, by the dearest of a fallback's members."""
@@ -59,9 +72,9 @@ class Pricing:
 
     def must_load_the_table(self, model: object) -> bool:
         """Whether pricing a call would load the table. Then `load_table` should come first, off the loop."""
-        if not has_table() or load_table.cache_info().currsize:
+        if self._rates or load_table.cache_info().currsize:
             return False
-        return any(_model_id_of(each) and self._price_of(each, None) is None for each in members_of(model))
+        return any(_may_be_listed(each) and self._price_of(each, None) is None for each in members_of(model))
 
     def require_prices(self, models: Iterable[object]) -> None:
         """Refuse models whose calls a cost limit could not count."""
@@ -120,25 +133,32 @@ def load_table() -> Any:
     return genai_prices
 
 
-def _cost_from_table(model: object, usage: Mapping[str, int], served_as: str | None) -> float | None:
-    model_id = _model_id_of(model)
-    if model_id is None or not has_table():
+def _may_be_listed(model: object) -> bool:
+    return _model_id_of(model) not in (None, "scripted") and has_table()
+
+
+def _listing_of(model: object, served_as: str | None) -> _Listing | None:
+    if not _may_be_listed(model):
         return None
-    table = load_table()
     provider = model_name(model).partition(":")[0] if hasattr(model, "log_name") else None
     provider = _TABLE_PROVIDERS.get(provider or "", provider)
-    tokens = table.Usage(
-        input_tokens=usage.get("inputTokens", 0),
-        output_tokens=usage.get("outputTokens", 0),
-        cache_read_tokens=usage.get("cacheReadInputTokens"),
-        cache_write_tokens=usage.get("cacheWriteInputTokens"),
-    )
-    for name in dict.fromkeys([served_as or model_id, model_id]):
-        if _is_in_table(provider, name):
-            with suppress(ValueError):  # the counts do not add up
-                price = table.calc_price(tokens, name, provider_id=provider)
-                return round(float(price.total_price), DOLLAR_DIGITS)
-    return None
+    names = filter(None, [served_as, _model_id_of(model)])
+    return next((_Listing(provider, name) for name in names if _is_in_table(provider, name)), None)
+
+
+def _cost_from_table(listing: _Listing, usage: Mapping[str, int]) -> float | None:
+    table = load_table()
+    try:
+        tokens = table.Usage(
+            input_tokens=usage.get("inputTokens", 0),
+            output_tokens=usage.get("outputTokens", 0),
+            cache_read_tokens=usage.get("cacheReadInputTokens"),
+            cache_write_tokens=usage.get("cacheWriteInputTokens"),
+        )
+        price = table.calc_price(tokens, listing.name, provider_id=listing.provider)
+    except ValueError:  # the counts do not add up
+        return None
+    return round(float(price.total_price), DOLLAR_DIGITS)
 
 
 @lru_cache(maxsize=256)

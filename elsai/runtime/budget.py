@@ -71,8 +71,9 @@ class SharedBudget:
 
     def hand_over_to_the_log(self, call: int) -> None:
         """Forget what a call has spent, as the event that counts it is about to be appended."""
-        for name, amount in self._unlogged.pop(call, {}).items():
-            self._unlogged_total[name] -= amount
+        if call in self._unlogged:
+            for name, amount in self._unlogged.pop(call).items():
+                self._unlogged_total[name] -= amount
 
     def recall(self, store: Store) -> None:
         """Read what the open calls' sub-agents had spent before this run, paused ones too. This blocks."""
@@ -86,7 +87,7 @@ class SharedBudget:
             self._unlogged_total[name] = self._unlogged_total.get(name, 0) + amount
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Caller:
     """What a sub-agent's run has of the run that called it. `call` is that call's place in its batch."""
 

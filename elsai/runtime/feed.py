@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from elsai._loops import running_loop
 from elsai.core import events as e
@@ -18,13 +18,6 @@ from elsai.runtime.items import Entry, ends_the_reply
 
 _KEPT_ENTRIES = 2048  # for watchers that are behind, besides the reply in flight
 _FEW_ENTRIES = 64  # while there is no watcher
-
-
-class Place(NamedTuple):
-    """An entry's number in a feed, and the `seq` of the last event before that entry."""
-
-    number: int
-    seq: int
 
 
 _Waiter: TypeAlias = tuple[asyncio.AbstractEventLoop, asyncio.Future[None]]
@@ -37,8 +30,11 @@ class Feed:
         self.seq = state.seq
         self.start = max(state.current.opening.seq - 1, 0)
         """The `seq` just before the latest invocation."""
-        self.entry_point = Place(0, state.seq)
-        """Where a watcher joins: before the first piece of the reply in flight, or else at the end."""
+        self.entry_point = (0, state.seq)
+        """Where a watcher joins: before the first piece of the reply in flight, or else at the end.
+
+        It is that entry's number, and the `seq` of the last event before it.
+        """
         self.watchers: set[object] = set()
         self.is_closed = False
         self.result: AgentResult[Any] | None = None
@@ -71,7 +67,10 @@ class Feed:
             self._has_open_reply = False
         self._entries += entries
         if not self._has_open_reply:
-            self._move_entry_point()
+            first, _ = self._window
+            self.entry_point = (first + len(self._entries), self.seq)
+            if len(self._entries) > (2 * _KEPT_ENTRIES if self.watchers else _FEW_ENTRIES):
+                self._drop_old_entries()
         if self._waiters:
             self._wake()
 
@@ -86,13 +85,10 @@ class Feed:
                 self.start = entry.seq - 1
                 self._invocation = entry.invocation
 
-    def _move_entry_point(self) -> None:
-        first, entries = self._window
-        self.entry_point = Place(first + len(entries), self.seq)
-        if len(entries) > (2 * _KEPT_ENTRIES if self.watchers else _FEW_ENTRIES):
-            kept = entries[-_KEPT_ENTRIES:] if self.watchers else []
-            self._entries = kept
-            self._window = (self.entry_point.number - len(kept), kept)
+    def _drop_old_entries(self) -> None:
+        end, _ = self.entry_point
+        self._entries = self._entries[-_KEPT_ENTRIES:] if self.watchers else []
+        self._window = (end - len(self._entries), self._entries)
 
     def _wake(self) -> None:
         here = running_loop()

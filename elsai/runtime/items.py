@@ -46,9 +46,9 @@ class Itemiser:
 
 def ends_the_reply(entry: Entry) -> bool:
     """Whether the pieces before this entry have now joined the history, or never will."""
-    if isinstance(entry, e.AfterModelCallEvent):
+    if type(entry) is e.AfterModelCallEvent:
         return entry.error is not None
-    if isinstance(entry, e.VerdictEvent):
+    if type(entry) is e.VerdictEvent:
         is_overruled = any(isinstance(ruling.verdict, Replace | Retry | Stop) for ruling in entry.rulings)
         return is_overruled or entry.error is not None
-    return entry is RESET or isinstance(entry, e.MessageAddedEvent)
+    return entry is RESET or type(entry) is e.MessageAddedEvent

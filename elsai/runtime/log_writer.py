@@ -6,9 +6,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from elsai.core.events import AfterInvocationEvent, Event
-from elsai.core.evolve import evolve, invocation_of
-from elsai.core.header import assign_header
-from elsai.core.machine import next_phase
+from elsai.core.evolve import evolve, stamp
 from elsai.core.metrics import add_costs
 from elsai.core.result import status_of
 from elsai.core.state import State
@@ -69,16 +67,9 @@ class LogWriter:
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
-        self._add(event)
-        evolve(self.state, event)
-
-    def _add(self, event: Event) -> None:
-        state = self.state
-        kind = type(event)
-        phase = next_phase(state.phase, kind) or state.phase  # `evolve` refuses what the table does
-        now = datetime.now(UTC)
-        assign_header(event, state.seq + 1, now, phase, self._session_id, invocation_of(state, kind))
+        stamp(self.state, event, datetime.now(UTC))
         self.uncommitted.append(event)
+        evolve(self.state, event, is_stamped=True)
 
     def append_copy(self, event: Event) -> None:
         """Append an event that has its number and time already, as in an import or a fork."""
@@ -109,7 +100,8 @@ class LogWriter:
                 unless_mail.stop_reason if isinstance(unless_mail, AfterInvocationEvent) else "unfinished"
             )
             claim.gives_way_to_mail = True
-            self._add(unless_mail)
+            stamp(self.state, unless_mail, datetime.now(UTC))
+            self.uncommitted.append(unless_mail)
         try:
             if self.store.blocking:
                 await stop.await_shielded(self.store.append_async(claim, self.uncommitted, status))
@@ -121,10 +113,10 @@ class LogWriter:
         except Exception as error:
             self._raise_as_store_error(error)
         finally:
-            if isinstance(claim, TrackedClaim):
+            if unless_mail is not None and isinstance(claim, TrackedClaim):
                 claim.gives_way_to_mail = False
         if unless_mail is not None:
-            evolve(self.state, unless_mail)
+            evolve(self.state, unless_mail, is_stamped=True)
         return self._take_committed()
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """One try of one model call."""
 
 from time import perf_counter
-from typing import NamedTuple
 
 from elsai.core.events import AfterModelCallEvent
 from elsai.core.frozen import escape_surrogates, validate_and_freeze
@@ -97,7 +96,7 @@ class ModelCall:
         except ConfigError as error:
             raise ModelError(f"{name} gave a malformed reply: {error}") from None
         has_cursor = response.cursor and getattr(self._model, "stateful", False)
-        bill = self._bill(usage)
+        cost, estimate = self._bill(usage)
         return AfterModelCallEvent(
             message=message,
             stop_reason=escape_surrogates(response.stop_reason),
@@ -106,35 +105,35 @@ class ModelCall:
             model_id=escape_surrogates(response.model_id) if response.model_id else name,
             cursor=validate_and_freeze(response.cursor, "The cursor") if has_cursor else None,
             fallbacks=self._fallbacks,
-            cost=bill.cost,
-            estimate=bill.estimate,
+            cost=cost,
+            estimate=estimate,
         )
 
     def failure_event(self, error: Exception) -> AfterModelCallEvent:
         """Give the event of a call that failed."""
-        bill = self._bill(None)
+        cost, estimate = self._bill(None)
         return AfterModelCallEvent(
             stop_reason="error",
             latency_ms=milliseconds_since(self._started),
             model_id=model_name(self._model),
             error=Failure.of(error),
             fallbacks=self._fallbacks,
-            cost=bill.cost,
-            estimate=bill.estimate,
+            cost=cost,
+            estimate=estimate,
         )
 
     def cancelled_event(self) -> AfterModelCallEvent:
         """Give the event of a call that was cancelled, which keeps the text so far."""
         text = "".join(self._text)
-        bill = self._bill(None)
+        cost, estimate = self._bill(None)
         return AfterModelCallEvent(
             message=text_message("assistant", text) if text.strip() else None,
             stop_reason="cancelled",
             latency_ms=milliseconds_since(self._started),
             model_id=model_name(self._model),
             fallbacks=self._fallbacks,
-            cost=bill.cost,
-            estimate=bill.estimate,
+            cost=cost,
+            estimate=estimate,
         )
 
     def _take(self, item: object) -> None:
@@ -164,19 +163,29 @@ class ModelCall:
     def _output_characters(self) -> int:
         return sum(map(len, self._text)) + self._other_characters
 
-    def _bill(self, usage: Usage | None) -> "_Bill":
-        """Price the call. `usage` is that of its reply, or `None` if it has no reply that counts."""
+    def _bill(self, usage: Usage | None) -> tuple[float | None, float | None]:
+        """Give the call's cost, and if that is unknown, the estimate that a cost limit is to be charged.
+
+        `usage` is that of its reply, or `None` if it has no reply that counts.
+        """
+        response = self._response
+        if (
+            response is not None
+            and usage is not None
+            and not (self._wasted_characters or self._needs_estimate)
+        ):
+            return self._cost_of(response, usage), None
+
         unpriced = list(self._wasted_characters)
         known: float | None = 0.0
-        response = self._response
         if response is not None and usage is not None:
             known = self._cost_of(response, usage)
         elif response is not None or self._output_characters():
             unpriced.append(self._output_characters())
         if known is not None and (not unpriced or self._pricing.is_free(self._model)):
-            return _Bill(known, None)
+            return known, None
         if not self._needs_estimate:
-            return _Bill(None, None)
+            return None, None
 
         guesses = [guess_usage(self._request, characters) for characters in unpriced]
         if known is None and response is not None:
@@ -185,20 +194,13 @@ class ModelCall:
                 dict(usage or {}) if has_counts else guess_usage(self._request, len(str(response.message)))
             )
         estimates = [self._pricing.estimate(self._model, guess) for guess in guesses]
-        return _Bill(None, round((known or 0) + sum(estimates), DOLLAR_DIGITS))
+        return None, round((known or 0) + sum(estimates), DOLLAR_DIGITS)
 
     def _cost_of(self, response: ModelResponse, usage: Usage) -> float | None:
         if response.cost is not None:
             return float(response.cost)
         answerer = response.member if isinstance(response, MemberResponse) else self._model
         return self._pricing.cost(answerer, usage, response.model_id)
-
-
-class _Bill(NamedTuple):
-    """A call's cost, and if that is unknown, what a cost limit is to be charged."""
-
-    cost: float | None
-    estimate: float | None
 
 
 def _check_labels(response: ModelResponse) -> None:

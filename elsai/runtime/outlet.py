@@ -30,7 +30,8 @@ class Outlet:
     def put_piece(self, piece: Item) -> None:
         """Pass on another piece of the reply: its reasoning, or a call's arguments."""
         self._feed.add_piece(piece)
-        self._tell_readers([piece])
+        if self.stream is not None or self._forward is not None:
+            self._tell_readers([piece])
 
     def put(self, entries: Sequence[Entry]) -> None:
         """Pass on the events of a commit, or a sub-agent's item."""

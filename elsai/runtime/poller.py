@@ -18,7 +18,7 @@ from elsai.stores._store import POLL_SECONDS, Pulse, extras_of
 
 _GLANCE_SECONDS = 0.02  # between looks at whether anything at all was written
 _LIVENESS_SECONDS = 1  # between looks at every log, since a writer that dies writes nothing
-_REST_PER_WORK = 4  # in a busy store, the thread rests this many times as long as it has worked
+_REST_PER_WORK = 30  # in a busy store, the thread rests this many times as long as a look has taken it
 _NO_LOG = Pulse(0, has_writer=False)
 
 
@@ -59,34 +59,41 @@ class _Poller:
 
     def serve(self) -> None:
         """Look at the store until no log in it is watched."""
-        last_mark = None
-        next_look = 0.0
         while followed := self._still_watched():
-            began = time.monotonic()
-            mark = None
             try:
                 mark = extras_of(self.store).change_mark()
-                if mark is None or mark != last_mark or self.has_newcomer or began > next_look:
-                    last_mark = mark
-                    next_look = began + _LIVENESS_SECONDS
-                    self.has_newcomer = False
-                    self._look_at(followed)
+                time.sleep(self._look_at(followed))
+                self._wait_for_change(mark)
             except Exception as error:
                 for each in followed.values():
                     _fail(each.feed, error)
-            pause = POLL_SECONDS if mark is None else _GLANCE_SECONDS
-            time.sleep(max(pause, min(_REST_PER_WORK * (time.monotonic() - began), _LIVENESS_SECONDS)))
 
-    def _look_at(self, followed: dict[str, _Followed]) -> None:
+    def _look_at(self, followed: dict[str, _Followed]) -> float:
+        """Catch up with each log, and give the seconds to rest, which grow with the number of logs."""
+        began = time.thread_time()
         pulses = pulses_of(self.store, followed)
-        for session_id, each in followed.items():
+        moved = [name for name, each in followed.items() if pulses.get(name) != (each.feed.seq, True)]
+        rest = _REST_PER_WORK * (time.thread_time() - began)
+        for session_id in moved:
             try:
-                each.catch_up(pulses.get(session_id, _NO_LOG))
+                followed[session_id].catch_up(pulses.get(session_id, _NO_LOG))
             except Exception as error:  # one log's damage is no concern of the others' watchers
-                _fail(each.feed, error)
+                _fail(followed[session_id].feed, error)
+        return min(max(rest, _GLANCE_SECONDS), _LIVENESS_SECONDS)
+
+    def _wait_for_change(self, mark: object) -> None:
+        if mark is None:
+            time.sleep(POLL_SECONDS)
+            return
+        deadline = time.monotonic() + _LIVENESS_SECONDS
+        while not self.has_newcomer and time.monotonic() < deadline:
+            if extras_of(self.store).change_mark() != mark:
+                return
+            time.sleep(_GLANCE_SECONDS)
 
     def _still_watched(self) -> dict[str, _Followed]:
         with _lock:
+            self.has_newcomer = False
             self.followed = {
                 session_id: each
                 for session_id, each in self.followed.items()

@@ -163,6 +163,8 @@ class Runner:
                 self._last_error = error
                 step = end_with_failure(Failure.of(error))
 
+            if type(step) is effects.CheckCall or type(step) is effects.StartCall:
+                step = self._check_or_prepare(step)
             if not isinstance(step, e.Event):
                 await self._PERFORM[type(step)](self, step)
             elif type(step) in self._RECORD:
@@ -354,20 +356,12 @@ class Runner:
         if not scope.was_interrupted:
             await self._record(e.AfterRetryEvent())
 
-    async def _check_call(self, step: effects.CheckCall) -> None:
-        event = self._inputs.check(self._state.batch.calls[step.call])
-        if isinstance(event, e.AfterToolCallEvent):
-            await self._close_call(event)
-            await asyncio.sleep(0)  # refusing an input can take a while, and other sessions share the loop
-        else:
-            await self._record(event)
-
-    async def _start_call(self, step: effects.StartCall) -> None:
+    def _check_or_prepare(self, step: effects.CheckCall | effects.StartCall) -> e.Event:
+        """Give a call's next event. If the agent that has resumed it lacks its tool, a check says so."""
         call = self._state.batch.calls[step.call]
-        if call.tool_use["name"] in self._inputs.tools:
-            await self._record(self._tool_runner.prepare(call))
-        else:  # it was resumed by an agent that lacks the tool, and checking it says so
-            await self._check_call(effects.CheckCall(step.call))
+        if type(step) is effects.StartCall and call.tool_use["name"] in self._inputs.tools:
+            return self._tool_runner.prepare(call)
+        return self._inputs.check(call)
 
     async def _await_calls(self, _: effects.AwaitCalls) -> None:
         tool_runner = self._tool_runner
@@ -390,8 +384,6 @@ class Runner:
         effects.CallModel: _call_model,
         effects.PlanRetry: _plan_retry,
         effects.Sleep: _sleep,
-        effects.CheckCall: _check_call,
-        effects.StartCall: _start_call,
         effects.AwaitCalls: _await_calls,
         effects.Pause: _pause,
     }
@@ -410,6 +402,8 @@ class Runner:
             event = await self._children.end_child(event)
         self._budget.hand_over_to_the_log(event.call)
         await self._record(event)
+        if event.outcome == "invalid":
+            await asyncio.sleep(0)  # refusing an input can take a while, and other sessions share the loop
 
     _RECORD: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
         e.AfterToolCallEvent: _close_call,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from attrs import frozen
+from attrs import Factory, field, frozen
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
@@ -35,7 +35,7 @@ _MAX_ERROR_CHARACTERS = 100_000
 logger = logging.getLogger("elsai")
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class RunContext:
     """What the calls of one run have in common."""
 
@@ -44,6 +44,9 @@ class RunContext:
     invocation_state: dict[str, Any]
     stop: StopSignal
     outlet: Outlet
+    progress: ProgressRelay = field(
+        init=False, default=Factory(lambda run: ProgressRelay(run.outlet, run.stop.loop), takes_self=True)
+    )
 
 
 class RunningCall(ABC):
@@ -168,18 +171,20 @@ class PlainCall(RunningCall):
         self.writes = PendingWrites(run.values, call.index)
         self._tool = tool
         self._arguments = arguments
-        self._progress = ProgressRelay(call.tool_use, run.outlet, run.stop.loop)
+        self.is_logged = False
         self._context = ToolContext(
             key,
             run.state.session_id,
             AgentState(self.writes),
             run.invocation_state,
-            report=self._progress.report,
+            report=self._report,
         )
 
     def events(self) -> list[e.Event]:
         """Give its result, after its writes to the state if it ran to its end."""
-        self._progress.close()
+        if self._run.progress.waiting:  # so that none of it follows the result
+            self._run.progress.pass_on()
+        self.is_logged = True
         if self.outcome == "ran":
             return [*self.writes.take_events(), self._result_event()]
         self.writes.discard()
@@ -192,6 +197,10 @@ class PlainCall(RunningCall):
         finally:
             if not self._context.cancelled:
                 self.writes.publish()
+
+    def _report(self, progress: dict[str, Any]) -> None:
+        use = self.call.tool_use
+        self._run.progress.report(self, {"toolUseId": use["toolUseId"], "name": use["name"], **progress})
 
     def _time_out(self) -> None:
         super()._time_out()

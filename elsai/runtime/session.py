@@ -45,7 +45,6 @@ from elsai.runtime.state_writes import PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.stream import Stream
 from elsai.runtime.subscriptions import Missed, Subscribers, Subscription
-from elsai.runtime.watch import Watcher
 from elsai.stores import Store
 
 _CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
@@ -136,6 +135,8 @@ class Session:
 
     def watch(self, after: int | None) -> AsyncGenerator[Item, None]:
         """Yield the log's items past a `seq`, whoever runs it, and last a result."""
+        from elsai.runtime.watch import Watcher
+
         return Watcher(self._live_log, after, self.definition.output).items()
 
     def queued(self) -> list[LoggedMessage]:

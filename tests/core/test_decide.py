@@ -8,7 +8,7 @@ import pytest
 from elsai.core import events as e
 from elsai.core.decide import decide
 from elsai.core.effects import AwaitCalls, CallModel, CheckCall, Pause, PlanRetry, Sleep, StartCall
-from elsai.core.evolve import evolve, invocation_of
+from elsai.core.evolve import evolve
 from elsai.core.frozen import freeze
 from elsai.core.header import Phase
 from elsai.core.loop.batch import MAX_RERUNS, STAGE_TABLE, Stage
@@ -48,7 +48,8 @@ def state_after(events):
         if kind is e.VerdictEvent:
             event = attrs.evolve(event, subject=state.seq)
         phase = next_phase(state.phase, kind) or state.phase
-        header = {"seq": state.seq + 1, "time": NOW, "phase": phase, "invocation": invocation_of(state, kind)}
+        invocation = state.invocation + (kind is e.BeforeInvocationEvent)
+        header = {"seq": state.seq + 1, "time": NOW, "phase": phase, "invocation": invocation}
         evolve(state, attrs.evolve(event, **header))
     return state
 

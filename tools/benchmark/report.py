@@ -24,6 +24,14 @@ ROWS = [
     ("Process start to agent built (ms)", "start", "wall_ms", False),
     ("Client CPU per HTTP request, 200 messages (µs)", "request", "cpu_us", False),
 ]
+WATCHING_ROWS = [
+    ("From a commit to a watcher in the same process, median (ms)", "same_process", "median"),
+    ("The same, 95th percentile (ms)", "same_process", "p95"),
+    ("From a commit to a watcher in another process, median (ms)", "other_process", "median"),
+    ("The same, 95th percentile (ms)", "other_process", "p95"),
+    ("1,000 idle watchers of 1,000 logs (% of a core)", "idle", "percent"),
+    ("The same, while other logs are being written (% of a core)", "idle_in_a_busy_store", "percent"),
+]
 
 
 def figure(value):
@@ -75,7 +83,13 @@ def render(results):
         [title, *(f"{size:,}: {figure(value)}" for size, value in pair)]
         for title, pair in results.get("scaling", {}).items()
     ]
+    watching = [
+        [title, *(figure(figures[key]) for figures in results["watching"][workload].values())]
+        for title, workload, key in WATCHING_ROWS
+        if "watching" in results
+    ]
     return {
+        "watching": table(["Watchers", "SQLite", "PostgreSQL"], watching),
         "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
         "stores": table(
             ["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores

@@ -155,7 +155,8 @@ def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallE
     if isinstance(event, e.AfterModelCallEvent):
         if event.model_id is not None or event.usage:  # else the call was closed before it was made
             tally.spend(event.model_id or _UNNAMED_MODEL, 1, event.usage, event.cost)
-            tally.charge(event.estimate if event.cost is None else event.cost)
+            if dollars := event.cost or event.estimate:
+                tally.charge(dollars)
     elif event.spend:
         for spend in event.spend:
             tally.spend(spend.model_id, spend.calls, spend.usage, spend.cost)

@@ -235,7 +235,7 @@ def decide(state: ToolsState, policy: Policy) -> Step:
 
     first_ready = None
     for call in calls:
-        step = decide_for_call(state, policy, call)
+        step = _next_step_of(state, policy, call)
         if isinstance(step, (CheckCall, e.Event)):  # all of these come before any call starts
             return step
         if first_ready is None and isinstance(step, StartCall):
@@ -252,6 +252,10 @@ def decide_for_call(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     """Give the next step for one open call, as if it were alone in its batch."""
     if state.ending.is_broken_off:
         return _give_up_on_first(state, [call])
+    return _next_step_of(state, policy, call)
+
+
+def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     if call.stage is NEW:
         return CheckCall(call.index)
     if call.stage is STARTED:

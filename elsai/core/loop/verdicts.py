@@ -29,6 +29,15 @@ WITHHELD = "The call ran, but its result was withheld because a check on it did 
 
 # Within one event, verdicts apply in this order, so that the stronger one has the last word.
 _STRENGTH: dict[type[Verdict], int] = {Replace: 0, Configure: 0, Respond: 1, Ask: 2, Deny: 3}
+_ALWAYS_OPEN = frozenset(TABLE) - {
+    e.AfterInvocationEvent,
+    e.HistoryReplacedEvent,
+    e.VerdictEvent,
+    e.MessageTakenEvent,
+    e.BeforeModelCallEvent,
+    e.AfterModelCallEvent,
+}
+"""The events that hooks may rule on in any invocation that is going well."""
 
 
 def subject_after(state: State, event: e.Event) -> e.Event | None:
@@ -37,11 +46,14 @@ def subject_after(state: State, event: e.Event) -> e.Event | None:
     They only observe verdicts, summaries, failed model calls, and the closing of an invocation.
     """
     kind = type(event)
+    ending = state.ending
+    if kind in _ALWAYS_OPEN and not ending.cancelled and ending.error is None:
+        return event
     if event.phase is DONE or kind is e.VerdictEvent:
         return None
     if kind is e.MessageTakenEvent:
         return state.current.taken
-    if state.ending.is_broken_off:  # what still reaches the history needs guarding all the same
+    if ending.is_broken_off:  # what still reaches the history needs guarding all the same
         is_real_result = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
         is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
         return event if is_real_result or is_partial_reply else None
