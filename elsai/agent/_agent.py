@@ -225,10 +225,10 @@ class Agent(Calls[Output]):
         The runs that it and its siblings began with `start_async` are suspended first.
         """
         self._background.suspend()
-        cannot_wait_for_run = self._session.is_running_on_this_loop or self._background.has_any_on(
-            running_loop()
-        )
-        run_sync(self._close_resources if cannot_wait_for_run else self.aclose)
+        if self._background.has_any_on(running_loop()):  # they need this very loop, so it cannot wait here
+            self._background.when_ended(self.aclose)
+        else:
+            run_sync(self._close_resources if self._session.is_running_on_this_loop else self.aclose)
 
     async def aclose(self) -> None:
         """Close it from async code."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from elsai.core.events import AfterModelCallEvent, AfterToolCallEvent
+from elsai.core.events import AfterModelCallEvent, AfterToolCallEvent, AnswerEvent
 from elsai.core.loop.common import count_spending
 from elsai.core.metrics import Tally, add_costs
 from elsai.errors import LogFormatError
@@ -33,7 +33,7 @@ def known_costs(store: Store, logs: Iterable[LogInfo]) -> dict[str, float]:
 def _cost_since(noted: LoggedCost, store: Store, info: LogInfo) -> float | None:
     tally = Tally()
     for event in store.read(info.session_id, noted.seq) if noted.seq < info.seq else ():
-        if isinstance(event, AfterModelCallEvent | AfterToolCallEvent):
+        if isinstance(event, AfterModelCallEvent | AfterToolCallEvent | AnswerEvent):
             count_spending(tally, event)
             if tally.cost is None:
                 return None

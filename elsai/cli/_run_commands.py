@@ -90,6 +90,7 @@ def chat(file: File, session: Session = None, model: ModelName = None, store: Wh
 def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
     """Check an agent file. No model or server is contacted."""
     from elsai.agent._agent import session_of
+    from elsai.runtime import require_prices
     from elsai.spec._load import Loader
     from elsai.tools._tool import Tool
 
@@ -98,7 +99,10 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
         agent = loader.load({"store": store} if store else {})
     for warning in loader.warnings:
         note(f"Warning: {warning}")
-    entries = session_of(agent).definition.tools
+    definition = session_of(agent).definition
+    if definition.model.chosen is not None:
+        require_prices(definition, {}, is_limited="cost" in definition.limits)
+    entries = definition.tools
     tools = [entry.name for entry in entries if isinstance(entry, Tool)]
     servers = len(entries) - len(tools)
     if as_json:

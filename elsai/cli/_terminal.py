@@ -100,7 +100,8 @@ class TerminalAgent:
             totals = [f"{result.metrics.turns} turns", f"{tokens} tokens", cost_text(result.metrics)]
             note(f"Log {session_id}: {', '.join(filter(None, totals))}.")
             if can_be_retried(result.stop_reason):
-                note(f"To go on from there:\n  {self.command_line('resume', '--retry')}")
+                how = " (--limit NAME=VALUE changes a limit)" if code is Exit.LIMIT else ""
+                note(f"To go on from there{how}:\n  {self.command_line('resume', '--retry')}")
         return code
 
     def command_line(self, verb: str, *more: str, as_option: bool = False) -> str:

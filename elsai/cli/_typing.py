@@ -13,7 +13,8 @@ from elsai.agent import Agent
 from elsai.cli._app import note
 from elsai.errors import ElsaiError
 
-COMMANDS = ("/exit", "/quit", "/help")
+_LEAVING = ("/exit", "/quit")
+_COMMANDS = (*_LEAVING, "/help")
 
 # A tool or a hook may be asking the person something, and this is its time to read the answer first.
 _LOOK_SECONDS = 0.05
@@ -37,7 +38,7 @@ class Typing:
                 listening.cancel()
 
     async def _listen(self, agent: Agent[Any]) -> None:
-        while "/exit" not in self.held:
+        while set(self.held).isdisjoint(_LEAVING):
             was_waiting = _is_a_line_waiting()
             await asyncio.sleep(_LOOK_SECONDS)
             if was_waiting and (text := _read_waiting_lines()):
@@ -45,7 +46,7 @@ class Typing:
 
     def _send(self, agent: Agent[Any], text: str) -> None:
         """This blocks for one commit, so that the turn cannot end with the line neither sent nor held."""
-        if text in COMMANDS:
+        if text in _COMMANDS:
             self.held.append(text)
             return
         try:

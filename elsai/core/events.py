@@ -210,13 +210,15 @@ class InterruptEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class AnswerEvent(Event):
-    """A person answered the interrupt `id`."""
+    """A person answered the interrupt `id`. If that drops a sub-agent, `spend` and `charged` are its."""
 
     call: int
     tool_use: ToolUse
     id: str
     answer: Answer
     metadata: FrozenDict = FrozenDict()
+    spend: tuple[ModelSpend, ...] = ()
+    charged: float = 0.0
 
 
 @frozen(kw_only=True, eq=False, repr=False)

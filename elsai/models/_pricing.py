@@ -44,6 +44,7 @@ class Pricing:
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._prices = prices
         self._rates: dict[tuple[int, str | None], Price | _Listing | None] = {}  # by `id(model)`
+        self._models_seen: set[int] = set()
 
     def cost(self, model: object, usage: Mapping[str, int], served_as: str | None = None) -> float | None:
         """Give the dollars for one model's tokens, or `None` if they are unknown.
@@ -72,7 +73,10 @@ class Pricing:
 
     def must_load_the_table(self, model: object) -> bool:
         """Whether pricing a call would load the table. Then `load_table` should come first, off the loop."""
-        if self._rates or load_table.cache_info().currsize:
+        if id(model) in self._models_seen:
+            return False
+        self._models_seen.add(id(model))
+        if load_table.cache_info().currsize:
             return False
         return any(_may_be_listed(each) and self._price_of(each, None) is None for each in members_of(model))
 
@@ -108,7 +112,7 @@ def _no_price_error(model: object) -> ConfigError:
     extra = "" if has_table() else ", or install the 'prices' extra"
     return ConfigError(
         f"A cost limit needs a price for {model_name(model)}. "
-        f"Pass AgentConfig(prices={{{key!r}: Price(input=..., output=...)}}){extra}."
+        f"Pass AgentConfig(prices={{{key!r}: Price(input=..., output=...)}}), or `prices` in a file{extra}."
     )
 
 

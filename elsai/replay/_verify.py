@@ -388,7 +388,7 @@ def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
 def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event) -> bool:
     """Whether a sub-agent would call the model, where the log says that a shared limit was used up."""
     was_ended = isinstance(recorded, e.AfterInvocationEvent) and recorded.shared_limit
-    return was_ended and isinstance(step, e.BeforeModelCallEvent)
+    return was_ended and isinstance(step, e.BeforeModelCallEvent | effects.CallModel)
 
 
 def _is_about_a_typed_answer(step: effects.Step, recorded: e.Event) -> bool:

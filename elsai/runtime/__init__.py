@@ -6,7 +6,7 @@ The rest of the package uses only the names below. To read it, start with `sessi
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.child_logs import child_logs_named_in, delete_with_children, open_child_logs, parent_log_of
-from elsai.runtime.children import AgentTool
+from elsai.runtime.children import AgentTool, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.forks import copy_log, fork_log
@@ -43,4 +43,5 @@ __all__ = [
     "log_exists_error",
     "open_child_logs",
     "parent_log_of",
+    "require_prices",
 ]

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import Context
 from typing import Any, Generic
 
 from elsai.core.loop.stopping import StopRequest
@@ -36,6 +37,7 @@ class BackgroundRuns:
     def __init__(self, owner: "BackgroundRuns | None" = None) -> None:
         self._owner = owner
         self._handles: set[RunHandle] = set()
+        self._last_task: asyncio.Task[None] | None = None  # an event loop keeps only a weak reference
 
     def add(self, handle: RunHandle) -> None:
         """Keep a run until it ends."""
@@ -55,6 +57,15 @@ class BackgroundRuns:
         """Wait for the runs to end, on any loop. From a run's own tool or hook, that would be for ever."""
         while CURRENT_WRITES.get() is None and any(handle.is_going for handle in self._handles.copy()):
             await asyncio.sleep(_POLL_SECONDS)
+
+    def when_ended(self, then: Callable[[], Awaitable[None]]) -> None:
+        """Have the running event loop call something, once the runs have ended."""
+
+        async def wait_and_call() -> None:
+            await self.wait()
+            await then()
+
+        self._last_task = asyncio.create_task(wait_and_call(), context=Context())
 
     def has_any_on(self, loop: asyncio.AbstractEventLoop | None) -> bool:
         """Whether a run needs this event loop to end."""

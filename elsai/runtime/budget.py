@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from elsai.core.events import AfterModelCallEvent
+from elsai.core.events import AfterInvocationEvent, AfterModelCallEvent
 from elsai.core.limits import first_used_up, remaining, spent_by
+from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.prices import Price
@@ -50,11 +51,13 @@ class SharedBudget:
             name: round(amount - self._unlogged_total.get(name, 0), DOLLAR_DIGITS)
             for name, amount in self.left_by_the_log().items()
         }
-        return first_used_up(left) or self.used_up_by_callers()
+        return first_used_up(left) or (None if self._caller is None else self._caller.budget.used_up())
 
-    def used_up_by_callers(self) -> str | None:
-        """Give the stop reason of a limit that is used up, of the runs that led to this one."""
-        return None if self._caller is None else self._caller.budget.used_up()
+    def ending_for_callers(self) -> AfterInvocationEvent | None:
+        """Give the event that ends this run, if a limit of those that led to it is used up."""
+        if self._caller is None or (stop_reason := self._caller.budget.used_up()) is None:
+            return None
+        return AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
 
     def count_own_call(self, event: AfterModelCallEvent) -> None:
         """Tell the runs that led to this one what its model call has cost."""
@@ -77,8 +80,8 @@ class SharedBudget:
 
     def recall(self, store: Store) -> None:
         """Read what the open calls' sub-agents had spent before this run, paused ones too. This blocks."""
-        for call, amounts in _spent_by_open_calls(self._state, store).items():
-            self._add(call, amounts)
+        for call in self._state.batch.open_calls():
+            self._add(call.index, spent_by(spending_so_far(call, self._state, store)))
 
     def _add(self, call: int, amounts: Amounts) -> None:
         spent = self._unlogged.setdefault(call, {})
@@ -97,13 +100,13 @@ class Caller:
     forward: Callable[[Item], None]
 
 
-def _spent_by_open_calls(state: State, store: Store) -> dict[int, Amounts]:
-    spent: dict[int, Amounts] = {}
-    for call in state.batch.open_calls():
-        if not call.was_started:
-            continue
+def spending_so_far(call: ToolCall, state: State, store: Store) -> Tally:
+    """Read what an open call's sub-agent has spent, with its own open calls. This blocks."""
+    total = Tally()
+    if call.was_started:
         with suppress(LogFormatError):  # then the sub-agent cannot go on either
             child = StateLoader(store, child_log_of(call, state.session_id)).load()
-            parts = [spent_by(child.current.tally), *_spent_by_open_calls(child, store).values()]
-            spent[call.index] = {name: sum(part[name] for part in parts) for name in parts[0]}
-    return spent
+            total.add(child.current.tally)
+            for inner in child.batch.open_calls():
+                total.add(spending_so_far(inner, child, store))
+    return total

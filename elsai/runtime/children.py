@@ -27,10 +27,11 @@ from elsai.core.policy import ToolRules
 from elsai.core.prices import Price
 from elsai.core.result import AgentResult, Interrupt, interrupts_of
 from elsai.core.state import State
+from elsai.core.verdicts import Replace
 from elsai.errors import ConfigError, StoreError
 from elsai.hooks._registry import HookContext
 from elsai.models._pricing import Pricing
-from elsai.runtime.budget import Caller, SharedBudget
+from elsai.runtime.budget import Caller, SharedBudget, spending_so_far
 from elsai.runtime.child_logs import child_log_of
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
@@ -126,13 +127,23 @@ class AgentTool(BaseTool):
         await self._close_agent()
 
 
-def require_prices(definition: AgentDefinition, inherited: Mapping[str, Price]) -> None:
-    """Refuse an agent that has a model with no price, or has a sub-agent that does. This can block."""
+def require_prices(definition: AgentDefinition, inherited: Mapping[str, Price], *, is_limited: bool) -> None:
+    """Refuse a model with no price under any cost limit, the agent's or a sub-agent's. This can block."""
     prices = {**inherited, **definition.prices}
-    Pricing(prices).require_prices(definition.model_for(summary=summary) for summary in (False, True))
-    for tool in definition.tools:
-        if isinstance(tool, AgentTool):
-            require_prices(tool.definition, prices)
+    if is_limited:
+        Pricing(prices).require_prices(definition.model_for(summary=summary) for summary in (False, True))
+    for child in _sub_agents_of(definition):
+        require_prices(child, prices, is_limited=is_limited or "cost" in child.limits)
+
+
+def has_a_sub_agent_with_a_cost_limit(definition: AgentDefinition) -> bool:
+    """Whether one, at any depth, has such a limit of its own."""
+    children = _sub_agents_of(definition)
+    return any("cost" in child.limits or has_a_sub_agent_with_a_cost_limit(child) for child in children)
+
+
+def _sub_agents_of(definition: AgentDefinition) -> list[AgentDefinition]:
+    return [tool.definition for tool in definition.tools if isinstance(tool, AgentTool)]
 
 
 class ChildCall(RunningCall):
@@ -270,12 +281,15 @@ class ChildCall(RunningCall):
 
 def _with_spending(event: e.AfterToolCallEvent, log: str, tally: Tally) -> e.AfterToolCallEvent:
     """Add a sub-agent's log, and what it has spent, to the result of its call."""
-    spend = [
+    usage = Usage(FrozenDict(tally.usage))
+    return attrs.evolve(event, child=log, usage=usage, spend=_spend_of(tally), charged=tally.charged)
+
+
+def _spend_of(tally: Tally) -> tuple[ModelSpend, ...]:
+    return tuple(
         ModelSpend(model_id, model.calls, Usage(FrozenDict(model.usage)), model.cost)
         for model_id, model in tally.models.items()
-    ]
-    usage = Usage(FrozenDict(tally.usage))
-    return attrs.evolve(event, child=log, usage=usage, spend=tuple(spend), charged=tally.charged)
+    )
 
 
 def _error(text: str) -> dict[str, Any]:
@@ -321,6 +335,19 @@ class Children:
         if state is None or not state.invocation:
             return event
         return _with_spending(event, state.session_id, state.current.tally)
+
+    async def with_dropped_spending(self, answer: e.AnswerEvent) -> e.AnswerEvent:
+        """If an answer starts a sub-agent's call over, add what the first one has spent."""
+        state = self._run.state
+        call = state.batch.calls[answer.call]
+        is_for_the_child = any(asked.id == answer.id and asked.child_interrupt for asked in call.interrupts)
+        if is_for_the_child or not (isinstance(answer.answer, Replace) and self.may_have_child(call)):
+            return answer
+        tally = await self._run.stop.call_store(
+            self._store, lambda: spending_so_far(call, state, self._store)
+        )
+        self._budget.hand_over_to_the_log(call.index)
+        return attrs.evolve(answer, spend=_spend_of(tally), charged=tally.charged)
 
     async def cancel_child(self, call: ToolCall) -> State | None:
         """Cancel a call's sub-agent, which is not running, and give its state if that could be read."""

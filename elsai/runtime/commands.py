@@ -1,7 +1,7 @@
 """What a session can be asked to run, and the events that each command begins with."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -41,6 +41,8 @@ class _Conditions:
     """Act only if the log still ends at this event."""
     caller: Caller | None = None
     """The run whose sub-agent this is."""
+    on_opened: Callable[[], Awaitable[None]] | None = None
+    """Awaited once the prompt, or the resume with its answers, is committed."""
 
 
 @frozen(kw_only=True)
@@ -159,7 +161,9 @@ def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeIn
     )
 
 
-def as_retry(command: Resume, definition: AgentDefinition, state: State) -> Command:
+def as_retry(
+    command: Resume, definition: AgentDefinition, hooks: HookTable, state: State, *, has_mail: bool
+) -> Command:
     """Give the invocation that goes on from the last one, or a plain resume if there is nothing to retry."""
     if not has_fallen_short(state) or command.answers:
         if command.limits and state.phase is not DONE:
@@ -169,13 +173,19 @@ def as_retry(command: Resume, definition: AgentDefinition, state: State) -> Comm
         return command
 
     last = state.current
+    was_guarded = e.BeforeInvocationEvent.__name__ in last.opening.guarded and not last.forked_at
+    if last.prompt_was_withheld and was_guarded and not hooks.guard(e.BeforeInvocationEvent):
+        raise ConfigError(
+            f"The last prompt of log {state.session_id!r} was never judged by its hooks, and this agent has "
+            "none on BeforeInvocationEvent. Is it the right agent?"
+        )
     limits = merge_limits(last.limits, command.limits)
     per_call = [name for name in LIMIT_NAMES if limits.get(name) != definition.limits.get(name)]
     output = command.output or _logged_output(definition, last.opening.output_schema)
     if output is not definition.output:
         per_call.append("output_type")
     return Invoke(
-        messages=_input_of_retry(state),
+        messages=_input_of_retry(state, has_mail=has_mail),
         goes_on=not last.prompt_was_withheld,
         limits=limits,
         metadata=FrozenDict(last.opening.metadata | command.metadata),
@@ -183,13 +193,15 @@ def as_retry(command: Resume, definition: AgentDefinition, state: State) -> Comm
         per_call=tuple(per_call),
         agent_name=last.opening.agent_name,
         parent=last.opening.parent,
+        caller=command.caller,
+        on_opened=command.on_opened,
     )
 
 
-def _input_of_retry(state: State) -> tuple[LoggedMessage, ...]:
+def _input_of_retry(state: State, *, has_mail: bool) -> tuple[LoggedMessage, ...]:
     if state.current.prompt_was_withheld and state.current.opening.messages:
         return state.current.opening.messages
-    has_more_to_answer = state.queue or (state.messages and state.messages[-1]["role"] == "user")
+    has_more_to_answer = has_mail or state.queue or (state.messages and state.messages[-1]["role"] == "user")
     return () if has_more_to_answer else (text_message("user", _GO_ON),)
 
 

@@ -17,6 +17,7 @@ from elsai.runtime.subscriptions import Subscribers
 from elsai.stores._mail import Mail, MailWaiting, queue_full_error
 
 _HAND_OVER_SECONDS = 30
+_MAX_TIMES_GIVEN_WAY = 8
 
 
 class Committer:
@@ -30,7 +31,7 @@ class Committer:
         self._unpublished: list[e.Event] = []  # committed from outside the run's own task
         self._is_committing = False
         self._is_closed = False
-        self._has_just_received = False
+        self._times_given_way = 0  # to mail, in a row
 
     async def commit(self) -> None:
         """Commit whatever has been appended."""
@@ -44,26 +45,23 @@ class Committer:
         if (stream := self._outlet.stream) is not None:
             with self._stop.scope(StopRequest.SUSPEND):
                 await stream.wait_for_reader()
-            if stream.is_abandoned:
-                self._outlet.stream = None
 
     async def commit_unless_mail(self, event: e.Event) -> bool:
         """Append and commit an event that a sent message must come before. Say whether it was.
 
-        If mail is waiting, that is logged in its place. The next such event then goes through in any case,
-        or a steady sender could hold the run up for ever.
+        If mail is waiting, that is logged in its place, but only so many times in a row. Else a steady
+        sender could hold the run up for ever.
         """
-        if self._has_just_received or not self._writer.has_mailbox:
-            self._has_just_received = False
+        gives_way = self._writer.has_mailbox and self._times_given_way < _MAX_TIMES_GIVEN_WAY
+        if not gives_way:
             self._writer.append(event)
-            await self._commit(unless_mail=None)
-            return True
         try:
-            await self._commit(unless_mail=event)
+            await self._commit(unless_mail=event if gives_way else None)
         except MailWaiting as waiting:
-            self._has_just_received = True
+            self._times_given_way += 1
             await self.receive(waiting.mail)
             return False
+        self._times_given_way = 0
         return True
 
     async def receive(self, mail: Sequence[Mail]) -> None:

@@ -5,10 +5,9 @@ finds its entries gone, and reads the log.
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from elsai._loops import running_loop
 from elsai.core import events as e
@@ -20,9 +19,6 @@ _KEPT_ENTRIES = 2048  # for watchers that are behind, besides the reply in fligh
 _FEW_ENTRIES = 64  # while there is no watcher
 
 
-_Waiter: TypeAlias = tuple[asyncio.AbstractEventLoop, asyncio.Future[None]]
-
-
 class Feed:
     """The entries of one run, which goes on from this state."""
 
@@ -30,6 +26,8 @@ class Feed:
         self.seq = state.seq
         self.start = max(state.current.opening.seq - 1, 0)
         """The `seq` just before the latest invocation."""
+        self.may_be_about_to_open = False
+        """Whether another process has claimed the log, and has yet to show if it begins an invocation."""
         self.entry_point = (0, state.seq)
         """Where a watcher joins: before the first piece of the reply in flight, or else at the end.
 
@@ -45,7 +43,7 @@ class Feed:
         self._entries: list[Entry] = []
         self._window = (0, self._entries)  # the number of the first entry, and the entries, read as one
         self._has_open_reply = False
-        self._waiters: deque[_Waiter] = deque()
+        self._waiters: dict[asyncio.Future[None], asyncio.AbstractEventLoop] = {}
 
     # For the run
 
@@ -83,6 +81,7 @@ class Feed:
         for entry in entries:
             if isinstance(entry, e.BeforeInvocationEvent):
                 self.start = entry.seq - 1
+                self.may_be_about_to_open = False
                 self._invocation = entry.invocation
 
     def _drop_old_entries(self) -> None:
@@ -92,8 +91,8 @@ class Feed:
 
     def _wake(self) -> None:
         here = running_loop()
-        for _ in range(len(self._waiters)):
-            loop, waiter = self._waiters.popleft()
+        for waiter, loop in self._waiters.copy().items():
+            self._waiters.pop(waiter, None)
             if loop is here:
                 _resolve(waiter)
             else:
@@ -107,14 +106,25 @@ class Feed:
         first, entries = self._window
         return None if index < first else entries[index - first :]
 
+    async def wait_for_opening(self) -> None:
+        """Wait until `start` is known to be that of the invocation which this feed has."""
+        while True:
+            end, _ = self.entry_point
+            if self.is_closed or not self.may_be_about_to_open:
+                return
+            await self.wait_for(end)
+
     async def wait_for(self, index: int) -> None:
         """Wait until there is an entry of this number, or there never will be."""
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[None] = loop.create_future()
-        self._waiters.append((loop, waiter))  # before looking, so that the run cannot slip in between
+        self._waiters[waiter] = loop  # before looking, so that the run cannot slip in between
         first, entries = self._window
-        if index >= first + len(entries) and not self.is_closed:
-            await waiter
+        try:
+            if index >= first + len(entries) and not self.is_closed:
+                await waiter
+        finally:
+            self._waiters.pop(waiter, None)
 
 
 def _resolve(waiter: asyncio.Future[None]) -> None:

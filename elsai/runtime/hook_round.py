@@ -10,8 +10,9 @@ import attrs
 from elsai._loops import is_being_cancelled
 from elsai.core import events as e
 from elsai.core.frozen import FrozenList, validate_and_freeze
+from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.machine import TABLE
-from elsai.core.messages import check_input, text_message
+from elsai.core.messages import text_message
 from elsai.core.prompts import freeze_prompt, freeze_sent
 from elsai.core.reply import freeze_reply
 from elsai.core.state import State
@@ -113,7 +114,7 @@ class HookRound:
         event = self._event
         if isinstance(event, e.BeforeInvocationEvent):
             messages = freeze_prompt(value)
-            check_input(self._state.messages, messages)
+            check_something_to_answer(self._state, messages)
             self._event = attrs.evolve(event, messages=messages)
             return FrozenList(messages)
         if isinstance(event, e.MessageReceivedEvent):

@@ -23,50 +23,60 @@ class LiveRun(NamedTuple):
     committer: Committer
 
 
-class LiveLog:
-    """One log's run in this process, if it has one, and a reader that its watchers and senders share."""
+class Activity:
+    """Who is running one log in this process, through whichever object for its store."""
 
-    def __init__(self, store: Store, session_id: str) -> None:
-        self.store = store
-        self.session_id = session_id
+    def __init__(self) -> None:
         self.run: LiveRun | None = None
         self.claimants: set[object] = set()
-        """The runs that are about to claim the log, hold it, or are letting go of it."""
-        self.lock = ForkSafeLock()
-        """Held to use `reader`."""
+        """A token for each run that is about to claim the log, holds it, or is letting go of it."""
         self.sender_lock = ForkSafeLock()
         """Held by a sender that has claimed the log for a moment, and looked at `claimants` first."""
-        self.reader = StateLoader(store, session_id)
 
     def wait_for_sender(self) -> None:
         """As one of the `claimants`, wait for a sender that came first. No later one will claim the log."""
         with self.sender_lock:
             return
 
-    def forget_runs(self) -> None:
-        """Drop the runs that `os.fork` has left behind."""
-        self.run = None
-        self.claimants = set()
-        self.reader.forget()
+
+class LiveLog:
+    """A log as one store object reaches it: its activity, and a reader that watchers and senders share."""
+
+    def __init__(self, store: Store, session_id: str, activity: Activity) -> None:
+        self.store = store
+        self.session_id = session_id
+        self.activity = activity
+        self.lock = ForkSafeLock()
+        """Held to use `reader`."""
+        self.reader = StateLoader(store, session_id)
 
 
-_live_logs: WeakValueDictionary[tuple[object, str], LiveLog] = WeakValueDictionary()
+_activities: WeakValueDictionary[tuple[object, str], Activity] = WeakValueDictionary()
+_live_logs: WeakValueDictionary[tuple[int, str], LiveLog] = WeakValueDictionary()
 _lock = ForkSafeLock()
 
 
+def identity_of(store: Store) -> object:
+    """Give what is the same for all the objects that stand for one store."""
+    return extras_of(store).identity() or id(store)
+
+
 def live_log_of(store: Store, session_id: str) -> LiveLog:
-    """Give the one `LiveLog` of a log. It lasts for as long as anyone holds it."""
-    key = (extras_of(store).identity() or id(store), session_id)
+    """Give the one `LiveLog` of a log in this store object. It lasts for as long as anyone holds it."""
     with _lock:
-        live = _live_logs.get(key)
+        live = _live_logs.get((id(store), session_id))
         if live is None:
-            live = _live_logs[key] = LiveLog(store, session_id)
+            activity = _activities.setdefault((identity_of(store), session_id), Activity())
+            live = _live_logs[id(store), session_id] = LiveLog(store, session_id, activity)
         return live
 
 
 def _forget_parents_runs() -> None:
+    """Drop the runs that `os.fork` has left behind."""
     for live in list(_live_logs.values()):
-        live.forget_runs()
+        live.activity.run = None
+        live.activity.claimants = set()
+        live.reader.forget()
 
 
 after_fork_in_child(_forget_parents_runs)

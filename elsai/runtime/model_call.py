@@ -169,32 +169,25 @@ class ModelCall:
         `usage` is that of its reply, or `None` if it has no reply that counts.
         """
         response = self._response
-        if (
-            response is not None
-            and usage is not None
-            and not (self._wasted_characters or self._needs_estimate)
-        ):
-            return self._cost_of(response, usage), None
+        is_answered = response is not None and usage is not None
+        of_the_answer = self._cost_of(response, usage) if response is not None and usage is not None else 0.0
+        uncounted = self._wasted_characters
+        if not is_answered and (response is not None or self._output_characters()):
+            uncounted = [*uncounted, self._output_characters()]
 
-        unpriced = list(self._wasted_characters)
-        known: float | None = 0.0
-        if response is not None and usage is not None:
-            known = self._cost_of(response, usage)
-        elif response is not None or self._output_characters():
-            unpriced.append(self._output_characters())
-        if known is not None and (not unpriced or self._pricing.is_free(self._model)):
-            return known, None
-        if not self._needs_estimate:
-            return None, None
+        if of_the_answer is not None and (not uncounted or self._pricing.is_free(self._model)):
+            return of_the_answer, None
+        return None, self._estimate(of_the_answer, usage, uncounted) if self._needs_estimate else None
 
-        guesses = [guess_usage(self._request, characters) for characters in unpriced]
-        if known is None and response is not None:
-            has_counts = usage is not None and usage.get("totalTokens")
-            guesses.append(
-                dict(usage or {}) if has_counts else guess_usage(self._request, len(str(response.message)))
-            )
+    def _estimate(self, of_the_answer: float | None, usage: Usage | None, uncounted: list[int]) -> float:
+        """Guess a cost. `uncounted` has the characters of each output that came with no usage."""
+        guesses = [guess_usage(self._request, characters) for characters in uncounted]
+        if of_the_answer is None and usage is not None and usage.get("totalTokens"):
+            guesses.append(dict(usage))
+        elif of_the_answer is None and self._response is not None:
+            guesses.append(guess_usage(self._request, len(str(self._response.message))))
         estimates = [self._pricing.estimate(self._model, guess) for guess in guesses]
-        return None, round((known or 0) + sum(estimates), DOLLAR_DIGITS)
+        return round((of_the_answer or 0) + sum(estimates), DOLLAR_DIGITS)
 
     def _cost_of(self, response: ModelResponse, usage: Usage) -> float | None:
         if response.cost is not None:

@@ -12,7 +12,7 @@ from elsai._threads import ForkSafeLock, after_fork_in_child
 from elsai.core import events as e
 from elsai.core.machine import DONE
 from elsai.runtime.feed import Feed
-from elsai.runtime.live_log import LiveLog
+from elsai.runtime.live_log import LiveLog, identity_of
 from elsai.stores import Store
 from elsai.stores._store import POLL_SECONDS, Pulse, extras_of
 
@@ -30,10 +30,18 @@ class _Followed:
             state = live.reader.refresh()
             self.feed = Feed(state)
             self._has_been_under_way = state.phase is not DONE
+        self.feed.may_be_about_to_open = not self._has_been_under_way
         self._live = live
+        self._lock = ForkSafeLock()
 
     def catch_up(self, pulse: Pulse) -> None:
         """Read what is new, and close the feed where the invocation ends, pauses or loses its writer."""
+        with self._lock:
+            is_outdated = 0 < pulse.seq < self.feed.seq
+            if not (self.feed.is_closed or is_outdated):
+                self._catch_up(pulse)
+
+    def _catch_up(self, pulse: Pulse) -> None:
         feed = self.feed
         events = []
         is_over = not pulse.has_writer
@@ -56,6 +64,15 @@ class _Poller:
         self.store = store
         self.followed: dict[str, _Followed] = {}
         self.has_newcomer = False
+
+    def adopt(self, session_id: str, new: _Followed) -> _Followed:
+        """Follow a log, unless another watcher has just had the same done. Give what is followed."""
+        known = self.followed.get(session_id)
+        if known is not None and not known.feed.is_closed:
+            return known
+        self.followed[session_id] = new
+        self.has_newcomer = True
+        return new
 
     def serve(self) -> None:
         """Look at the store until no log in it is watched."""
@@ -100,44 +117,46 @@ class _Poller:
                 if each.feed.watchers and not each.feed.is_closed
             }
             if not self.followed:
-                del _pollers[id(self.store)]
+                del _pollers[identity_of(self.store)]
             return dict(self.followed)
 
 
-_pollers: dict[int, _Poller] = {}
+_pollers: dict[object, _Poller] = {}
 _lock = ForkSafeLock()
 after_fork_in_child(_pollers.clear)
 
 
 def join_stored_feed(live: LiveLog, watcher: object) -> Feed:
     """Add a watcher to a feed of what the store has and will have, and give that feed. This blocks."""
-    if (feed := _join_existing(live, watcher)) is not None:
-        return feed
-    new = _Followed(live)
-    new.catch_up(pulses_of(live.store, [live.session_id]).get(live.session_id, _NO_LOG))
-    new.feed.watchers.add(watcher)
-    if new.feed.is_closed:
-        return new.feed
+    followed = _followed_already(live)
+    if followed is not None:
+        followed.catch_up(_pulse_of(live))  # its invocation may have ended since the last poll
+    if followed is None or followed.feed.is_closed:
+        followed = _Followed(live)
+        followed.catch_up(_pulse_of(live))
     with _lock:
-        if (feed := _join_existing(live, watcher)) is not None:
-            return feed
-        poller = _pollers.get(id(live.store))
-        if poller is None:
-            poller = _pollers[id(live.store)] = _Poller(live.store)
-            threading.Thread(target=poller.serve, name="elsai-watch", daemon=True).start()
-        poller.followed[live.session_id] = new
-        poller.has_newcomer = True
-        return new.feed
-
-
-def _join_existing(live: LiveLog, watcher: object) -> Feed | None:
-    with _lock:
-        poller = _pollers.get(id(live.store))
-        followed = None if poller is None else poller.followed.get(live.session_id)
-        if followed is None or followed.feed.is_closed:
-            return None
+        if not followed.feed.is_closed:
+            followed = _poller_of(live.store).adopt(live.session_id, followed)
         followed.feed.watchers.add(watcher)
-        return followed.feed
+    return followed.feed
+
+
+def _followed_already(live: LiveLog) -> _Followed | None:
+    with _lock:
+        poller = _pollers.get(identity_of(live.store))
+        return None if poller is None else poller.followed.get(live.session_id)
+
+
+def _poller_of(store: Store) -> _Poller:
+    poller = _pollers.get(identity_of(store))
+    if poller is None:
+        poller = _pollers[identity_of(store)] = _Poller(store)
+        threading.Thread(target=poller.serve, name="elsai-watch", daemon=True).start()
+    return poller
+
+
+def _pulse_of(live: LiveLog) -> Pulse:
+    return pulses_of(live.store, [live.session_id]).get(live.session_id, _NO_LOG)
 
 
 def pulses_of(store: Store, session_ids: Collection[str]) -> dict[str, Pulse]:

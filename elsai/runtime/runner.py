@@ -34,7 +34,7 @@ from elsai.models._pricing import Pricing, load_table
 from elsai.runtime.budget import SharedBudget
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.child_logs import require_child_logs
-from elsai.runtime.children import Children, OpenChild, require_prices
+from elsai.runtime.children import Children, OpenChild, has_a_sub_agent_with_a_cost_limit, require_prices
 from elsai.runtime.commands import (
     CancelIdle,
     Command,
@@ -55,6 +55,8 @@ from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.tool_inputs import ToolInputs
 from elsai.runtime.tool_runner import ToolRunner
+
+_JUST_PAST_SECONDS = 0.01
 
 logger = logging.getLogger("elsai")
 
@@ -194,8 +196,8 @@ class Runner:
 
     async def _record_unless_mail(self, event: e.BeforeModelCallEvent | e.AfterInvocationEvent) -> None:
         """Record a step that a sent message must come before. If there is one, `decide` is asked again."""
-        if (stop_reason := self._budget.used_up_by_callers()) and type(event) is e.BeforeModelCallEvent:
-            event = e.AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
+        if type(event) is e.BeforeModelCallEvent and (ending := self._budget.ending_for_callers()):
+            event = ending
         if await self._committer.commit_unless_mail(event) and type(event) in self._hooks:
             await self._commit_and_run_hooks([event])
 
@@ -240,8 +242,9 @@ class Runner:
         """Refuse a cost limit that could not be kept, and recall what sub-agents have spent."""
         command = self._command
         limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
-        if "cost" in limits:
-            await self._stop.await_shielded(in_io_thread(require_prices, self._definition, self._prices))
+        if "cost" in limits or has_a_sub_agent_with_a_cost_limit(self._definition):
+            check = partial(require_prices, self._definition, self._prices, is_limited="cost" in limits)
+            await self._stop.await_shielded(in_io_thread(check))
         if self._state.phase is not DONE and limits.keys() - {"turns"}:
             await self._stop.call_store(self._writer.store, partial(self._budget.recall, self._writer.store))
 
@@ -264,7 +267,11 @@ class Runner:
     async def _start_or_resume(self) -> None:
         command = self._command
         if isinstance(command, Invoke):
-            await self._record(opening_event(command, self._state, self._hooks))
+            opening = opening_event(command, self._state, self._hooks)
+            self._writer.append(opening)
+            await self._say_that_it_has_opened()
+            if type(opening) in self._hooks:
+                await self._commit_and_run_hooks([opening])
             return
 
         is_unfinished = self._state.phase is not DONE
@@ -292,11 +299,19 @@ class Runner:
         await self._rerun_pending_hooks()
         for answer in answers:
             await self._record_answer(answer)
+        await self._say_that_it_has_opened()
+
+    async def _say_that_it_has_opened(self) -> None:
+        if self._command.on_opened is not None:
+            await self._committer.commit()
+            with self._stop.scope(StopRequest.SUSPEND):
+                await self._command.on_opened()
 
     async def _record_answer(self, answer: e.AnswerEvent) -> None:
         """Record an answer. One that edits a call starts it over, so the sub-agent that it had is ended."""
         call = self._state.batch.calls[answer.call]
         as_it_was = copy(call)
+        answer = await self._children.with_dropped_spending(answer)
         await self._record(answer)
         if self._children.may_have_child(as_it_was) and not call.was_started:
             await self._committer.commit()
@@ -315,13 +330,17 @@ class Runner:
         if self._stop.request:
             return
 
-        for observer in CALL_OBSERVERS:
-            observer.before_model_call(self._state)
         is_summary = self._state.phase is TRIMMING
         outlet = outlet_to_nowhere() if is_summary else self._outlet
         model = self._definition.model_for(summary=is_summary)
         if self._pricing.must_load_the_table(model):
             await self._stop.await_shielded(in_io_thread(load_table))
+        if ending := self._budget.ending_for_callers():  # others may have spent it while hooks ran
+            await self._record(ending)
+            return
+
+        for observer in CALL_OBSERVERS:
+            observer.before_model_call(self._state)
         has_cost_limit = "cost" in self._state.current.limits
         request = request_of(self._state)
         call = ModelCall(model, request, self._stop, outlet, self._pricing, needs_estimate=has_cost_limit)
@@ -351,8 +370,10 @@ class Runner:
         await self._committer.commit_before_effect()
         if self._stop.request:
             return
+        wait = (step.until - datetime.now(UTC)).total_seconds()
+        time_left = self._budget.left_by_the_log().get("seconds", wait)
         with self._stop.scope(StopRequest.SUSPEND) as scope:
-            await asyncio.sleep((step.until - datetime.now(UTC)).total_seconds())
+            await asyncio.sleep(min(wait, time_left + _JUST_PAST_SECONDS))
         if not scope.was_interrupted:
             await self._record(e.AfterRetryEvent())
 

@@ -47,7 +47,9 @@ def send(
         _PATIENCE_SECONDS if running_loop() is None else _PATIENCE_ON_A_LOOP_SECONDS
     )
     while time.monotonic() < deadline:
-        if (run := live.run) is not None and (is_running := run.committer.hand_over(mail)) is not None:
+        if (run := live.activity.run) is not None and (
+            is_running := run.committer.hand_over(mail)
+        ) is not None:
             return is_running
         if (events := _append_if_idle(live, mail, seed_of)) is not None:
             publish(events)
@@ -67,7 +69,7 @@ def queued(live: LiveLog) -> list[LoggedMessage]:
 
 
 def _logged_queue(live: LiveLog) -> list[MessageReceivedEvent]:
-    if (run := live.run) is not None:
+    if (run := live.activity.run) is not None:
         return list(run.state.queue.copy())
     with live.lock:
         return list(live.reader.refresh().queue)
@@ -76,8 +78,8 @@ def _logged_queue(live: LiveLog) -> list[MessageReceivedEvent]:
 def _append_if_idle(
     live: LiveLog, mail: Mail, seed_of: Callable[[State], Event | None]
 ) -> list[Event] | None:
-    with live.sender_lock, live.lock, ctrl_c_deferred():
-        if live.claimants:
+    with live.activity.sender_lock, live.lock, ctrl_c_deferred():
+        if live.activity.claimants:
             return None
         writer = LogWriter(live.reader)
         try:

@@ -16,8 +16,10 @@ from functools import cached_property, partial
 from math import inf
 from typing import Any
 
+import attrs
+
 from elsai._loops import ctrl_c_deferred, run_sync, running_loop
-from elsai.core.events import AnswerEvent, BeforeInvocationEvent, Event, HistoryReplacedEvent, ResumedEvent
+from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.messages import LoggedMessage
@@ -25,7 +27,7 @@ from elsai.core.result import AgentResult
 from elsai.core.state import State
 from elsai.core.user_state import AgentState
 from elsai.errors import ConcurrencyError, ConfigError
-from elsai.hooks._registry import Hook, HookContext, HookTable, describe
+from elsai.hooks._registry import Hook, HookContext, HookTable
 from elsai.runtime import sending
 from elsai.runtime.child_logs import last_progress
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, answer_events, as_retry, require_done
@@ -169,7 +171,9 @@ class Session:
             await self.wait_until_idle()
         if not self._in_use.acquire(blocking=False):
             raise self._busy_error()
-        self._live_log.claimants.add(self)  # until the run's task begins, so that a watcher waits for it
+        self._live_log.activity.claimants.add(
+            self
+        )  # until the run's task begins, so that a watcher waits for it
         self.current_run = RunHandle(partial(self._run, command, context, stream), self._end_run)
         return self.current_run
 
@@ -183,29 +187,26 @@ class Session:
     ) -> RunHandle:
         """Begin a command, and give a handle once its opening is committed, or raise what prevented that.
 
-        `adopt` gets the handle at once, so that the run is never without an owner. The run then waits for the
-        caller as for a stream's reader, so that a watcher whom the caller begins at once misses no piece.
+        `adopt` gets the handle at once, so that the run is never without an owner.
         """
         loop = asyncio.get_running_loop()
         opened = loop.create_future()
-        stream = Stream(with_events=False)
+        caller_has_gone_on = asyncio.Event()
 
-        def on_opening(_: object) -> None:
-            if not opened.done():
-                opened.set_result(None)
+        async def on_opened() -> None:
+            """Let the caller go first, so that a watcher whom it begins at once misses no piece."""
+            opened.set_result(None)
+            await caller_has_gone_on.wait()
 
-        subscription = self.subscribe(describe(on_opening, BeforeInvocationEvent | ResumedEvent))
+        handle = await self.start(attrs.evolve(command, on_opened=on_opened), context)
+        adopt(handle)
         try:
-            handle = await self.start(command, context, stream)
-            adopt(handle)
-            try:
-                await asyncio.wait([opened, handle.task], return_when=asyncio.FIRST_COMPLETED)
-            except asyncio.CancelledError:
-                await handle.leave()
-                raise
+            await asyncio.wait([opened, handle.task], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await handle.leave()
+            raise
         finally:
-            subscription.close()
-            loop.call_soon(stream.abandon)
+            loop.call_soon(caller_has_gone_on.set)
         if not opened.done():
             handle.result()
         return handle
@@ -276,14 +277,16 @@ class Session:
         """Claim the log, have a runner carry out the command, and let go of the log."""
         live = self._live_log
         writer = LogWriter(self._loader)
-        live.claimants.add(writer)
-        live.claimants.discard(self)
+        live.activity.claimants.add(writer)
+        live.activity.claimants.discard(self)
         run = None
         try:
             missed = await stop.call_store(self.store, partial(self._open_for, command, writer, stop))
             self._subscribers.publish_missed(missed)
             if isinstance(command, Resume) and command.retry:
-                command = as_retry(command, self.definition, writer.state)
+                command = as_retry(
+                    command, self.definition, self.hooks, writer.state, has_mail=bool(writer.mail)
+                )
             feed = Feed(writer.state)
             outlet = Outlet(feed, stream, None if command.caller is None else command.caller.forward)
             committer = Committer(writer, self._subscribers, outlet, stop)
@@ -300,7 +303,7 @@ class Session:
             )
             if isinstance(command, Invoke):
                 feed.start = feed.seq
-            run = live.run = LiveRun(writer.state, feed, committer)
+            run = live.activity.run = LiveRun(writer.state, feed, committer)
             await runner.run(self._seed_event(writer.state))
             if feed.watchers:
                 feed.result = runner.result_for_watchers()
@@ -315,12 +318,13 @@ class Session:
                 run.committer.close()
             await stop.call_store(self.store, writer.close)
         finally:
-            if live.run is run:
-                live.run = None
-            live.claimants.discard(writer)
+            if live.activity.run is run:
+                live.activity.run = None
+            live.activity.claimants.discard(writer)
             if run is not None:
                 self._feeds_to_close.append(run.feed)
         if self._subscribers.are_working:
+            self._close_feeds()  # a subscriber may itself be watching
             await self._wait_for_subscribers(stop)
 
     async def _wait_for_subscribers(self, stop: StopSignal) -> None:
@@ -331,7 +335,7 @@ class Session:
             await stop.await_shielded(asyncio.ensure_future(self._subscribers.drain_unless_stuck()))
 
     def _open_for(self, command: Command, writer: LogWriter, stop: StopSignal) -> Missed:
-        self._live_log.wait_for_sender()
+        self._live_log.activity.wait_for_sender()
         writer.open(stop.cancel, force=command.force)
         if command.expected_seq not in (None, writer.state.seq):
             raise ConcurrencyError(
@@ -340,10 +344,13 @@ class Session:
         return self._subscribers.read_missed(self.read, writer.state)
 
     def _end_run(self) -> None:
-        self._live_log.claimants.discard(self)
+        self._live_log.activity.claimants.discard(self)
         self.current_run = None
         self._in_use.release()
-        while self._feeds_to_close:  # only now, so that a watcher who has the result can begin another run
+        self._close_feeds()  # only now, so that a watcher who has the result can begin another run
+
+    def _close_feeds(self) -> None:
+        while self._feeds_to_close:
             self._feeds_to_close.pop().close()
 
     # Stopping

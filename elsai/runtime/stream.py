@@ -20,7 +20,6 @@ class Stream:
         self.items: deque[Item] = deque()
         self._itemiser = Itemiser(with_events=with_events)
         self._is_closed = False
-        self.is_abandoned = False
         self._waiting_reader: asyncio.Future[None] | None = None
         self._waiting_run: asyncio.Future[None] | None = None
 
@@ -56,12 +55,6 @@ class Stream:
         """Tell the reader that the run has ended."""
         self._is_closed = True
         self._wake_reader()
-
-    def abandon(self) -> None:
-        """Tell the run to go on without a reader."""
-        self.is_abandoned = True
-        self.close()
-        _wake(self._waiting_run)
 
     def _wake_reader(self) -> None:
         _wake(self._waiting_reader)

@@ -40,6 +40,8 @@ class Watcher:
         """Yield items until the invocation ends, pauses or has no writer, and last its result."""
         feed = await self._join()
         try:
+            if self._after is None:
+                await feed.wait_for_opening()
             self._seq = feed.start if self._after is None else self._after
             async with aclosing(self._follow(feed)) as items:
                 async for item in items:
@@ -52,9 +54,9 @@ class Watcher:
 
     async def _join(self) -> Feed:
         live = self._live
-        if live.run is None:
+        if live.activity.run is None:
             await asyncio.sleep(0)  # a call whose task has only just been made gets to begin
-        while (run := live.run) is None and live.claimants:
+        while (run := live.activity.run) is None and live.activity.claimants:
             await asyncio.sleep(_POLL_SECONDS)
         if run is not None:
             run.feed.watchers.add(self)

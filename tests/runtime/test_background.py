@@ -102,3 +102,31 @@ def test_a_run_that_nothing_refers_to_is_not_collected():
         return [item async for item in agent.session("s").watch()]
 
     assert str(asyncio.run(main())[-1]["result"]) == "Done."
+
+
+def test_answers_are_stored_when_it_returns(any_store):
+    async def main():
+        agent, _ = scripted(ADD, "Done.", tools=[tool(add, approval=True)], store=any_store)
+        [asked] = (await agent.invoke_async("Go.")).interrupts
+        run = await agent.start_async(answers={asked.id: True})
+        assert isinstance(agent.log[-1], h.AnswerEvent)
+        await run
+
+    asyncio.run(main())
+
+
+def test_a_sync_close_on_the_runs_own_loop_lets_go_only_once_the_run_has():
+    class Model(Stalls):
+        async def aclose(self):
+            closed.set_result(agent.store.logs()[0].status)
+
+    async def main():
+        nonlocal closed
+        closed = asyncio.get_running_loop().create_future()
+        await agent.start_async("Go.")
+        agent.close()
+        return await closed
+
+    closed = None
+    agent = Agent(Model())
+    assert asyncio.run(main()) == "abandoned"

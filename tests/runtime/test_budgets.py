@@ -11,7 +11,7 @@ from elsai import Agent, Phase, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, Price
 from elsai.agent.conversation_manager import SummarizingConversationManager
-from elsai.errors import ConfigError, StoreError
+from elsai.errors import ConfigError, ModelThrottledError, StoreError
 from elsai.models import ModelResponse
 from elsai.replay import read_log, verify
 from elsai.runtime import copy_log
@@ -221,3 +221,49 @@ def test_a_sub_agent_shares_its_callers_time():
     log = read_log(agent.store, ended.child)
     assert log[-1].stop_reason == "limit_seconds"
     assert verify(log, child).ok
+
+
+def test_sub_agents_that_queue_in_a_hook_begin_no_call_once_the_budget_is_spent():
+    async def take_turns(event: h.BeforeModelCallEvent):
+        for _ in range(next(delays)):
+            await asyncio.sleep(0.001)
+
+    delays = iter(range(20, 1000, 20))
+    child = Agent(ScriptedModel(["Done."] * 10), name="child", hooks=[take_turns])
+    agent, _ = scripted([tool_call("child", prompt="Go.")] * 10, tools=[child.as_tool()], config=PRICED)
+    assert agent("Go.", limits={"cost": 0.3}).metrics.cost == 0.3
+    assert all(
+        verify(read_log(agent.store, ended.child), child) for ended in of_type(agent, h.AfterToolCallEvent)
+    )
+
+
+def test_a_sub_agent_that_an_edit_drops_is_still_paid_for():
+    def crash() -> None:
+        child_agent.suspend()
+
+    def remember(event: h.BeforeInvocationEvent, context):
+        nonlocal child_agent
+        child_agent = context.agent
+
+    child_agent = None
+    child = Agent(ScriptedModel([tool_call("crash"), "Done."]), name="child", tools=[crash], hooks=[remember])
+    tools = [child.as_tool(on_crash="ask")]
+    agent, _ = scripted(tool_call("child", prompt="One."), "Done.", tools=tools, config=PRICED)
+    assert agent("Go.", limits={"cost": 5}).stop_reason == "suspended"
+    [asked] = agent.resume().interrupts
+    assert agent.resume({asked.id: h.Replace({"prompt": "Two."})}).metrics.cost == 0.4
+    assert verify(agent.log, agent).ok
+
+
+def test_a_backoff_ends_when_the_time_is_up():
+    agent, _ = scripted(ModelThrottledError("Wait.", retry_after=200))
+    assert agent("Go.", limits={"seconds": 0.05}).stop_reason == "limit_seconds"
+    assert verify(agent.log, agent).ok
+
+
+def test_a_sub_agents_own_cost_limit_needs_a_price_before_anything_is_logged():
+    child = Agent(ScriptedModel([]), name="child", config=AgentConfig(limits={"cost": 1}))
+    agent, _ = scripted(tools=[child.as_tool()])
+    with pytest.raises(ConfigError, match="needs a price"):
+        agent("Go.")
+    assert agent.log == []

@@ -102,3 +102,25 @@ def test_bad_limits_are_refused_before_anything_is_logged(options, complaint):
     with pytest.raises(ConfigError, match=complaint):
         agent.resume(**options)
     assert agent.log == before
+
+
+def test_a_withheld_prompt_is_not_submitted_by_an_agent_that_lacks_its_hooks():
+    guarded, _ = scripted()
+    guarded.add_hook(lambda event: 1 / 0, h.BeforeInvocationEvent)
+    with pytest.raises(ZeroDivisionError):
+        guarded("A SECRET.")
+    bare, model = scripted("Done.", store=guarded.store, session_id=guarded.session_id)
+    with pytest.raises(ConfigError, match="never judged"):
+        bare.resume(retry=True)
+    assert model.requests == []
+    assert str(bare.fork().resume(retry=True)) == "Done."
+
+
+def test_a_waiting_message_takes_the_place_of_the_request_to_go_on():
+    model = Stalls(on_stall=lambda: agent.cancel())
+    agent = Agent(model)
+    agent("Write.")
+    agent.send("Stop, and draw.")
+    model.then = "Drawn."
+    agent.resume(retry=True)
+    assert agent.messages[2:-1] == [user("Stop, and draw.")]

@@ -369,3 +369,33 @@ def test_messages_are_redacted_in_an_export_that_still_opens(tmp_path):
     assert "text of" not in exported.read_text()
     assert len(read_log(exported)) == len(agent.log)
     agent.close()
+
+
+def test_a_message_that_comes_while_another_is_judged_reaches_the_same_model_call():
+    def guard(event: h.MessageReceivedEvent):
+        if event.message == user("One."):
+            agent.send("Two.")
+
+    agent, model = scripted(sends(lambda: agent, "One.", "Hi."), "Both.", hooks=[guard])
+    agent("Go.")
+    assert said(model.requests[1].messages) == ["Go.", "One.", "Two."]
+
+
+def test_a_prompt_guard_may_replace_an_empty_prompt_with_itself():
+    agent, _ = scripted("Read.")
+    agent.add_hook(lambda event: h.Replace(list(event.messages)), h.BeforeInvocationEvent)
+    agent.add_hook(lambda event: None, h.MessageReceivedEvent)
+    agent.send("Hello.")
+    assert str(agent([])) == "Read."
+
+
+def test_a_sender_uses_its_own_store_and_reopens_no_other(tmp_path):
+    first, _ = scripted("Hi.", store=tmp_path / "log.db", session_id="s")
+    with first:
+        first("Go.")
+    before = {thread for thread in threading.enumerate() if thread.name == "elsai-store"}
+    with Agent(store=tmp_path / "log.db", session_id="s") as second:
+        second.send("Later.")
+    wait_until(
+        lambda: {thread for thread in threading.enumerate() if thread.name == "elsai-store"} <= before, 2
+    )

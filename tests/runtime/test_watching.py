@@ -14,6 +14,7 @@ from elsai import hooks as h
 from elsai.errors import ConfigError, ModelError, ModelThrottledError
 from elsai.models import TextDelta
 from elsai.replay import diff
+from elsai.runtime import copy_log
 from elsai.stores import MemoryStore
 from elsai.stores._sql import SqlExtras
 from elsai.testing import tool_call
@@ -297,3 +298,55 @@ def test_a_watch_ends_when_the_writer_dies(sql_place, other_process):
 
     with clerk(sql_place, "s") as agent:
         assert asyncio.run(main(agent)).stop_reason == "suspended"
+
+
+def test_a_subscriber_may_watch_its_own_run():
+    endings = []
+
+    async def follow(event: h.BeforeInvocationEvent):
+        endings.append(str((await watched(agent))[-1]["result"]))
+
+    async def slowly(request):
+        await asyncio.sleep(0.01)
+        return "Done."
+
+    agent, _ = scripted(slowly, subscribers=[follow])
+    agent("Go.")
+    assert endings == ["Done."]
+
+
+def test_a_watcher_from_elsewhere_gets_the_latest_invocation_alone_though_another_watches_the_one_before():
+    async def main():
+        inner = MemoryStore()
+        may_answer = asyncio.Queue()
+        agent, _ = scripted(*[lambda request: may_answer.get()] * 2, store=inner)
+        elsewhere = Agent(store=FaultyStore(inner, {}), session_id=agent.session_id)
+        run = await agent.start_async("One.")
+        first = elsewhere.watch()
+        await anext(first)
+        may_answer.put_nowait("First.")
+        await run
+        await agent.start_async("Two.")
+        second = elsewhere.watch()
+        assert (await anext(second))["event"].invocation == 2
+        may_answer.put_nowait("Second.")
+        for watcher, answer in [(first, "First."), (second, "Second.")]:
+            assert str([item async for item in watcher][-1]["result"]) == answer
+
+    asyncio.run(main())
+
+
+def test_a_watcher_from_elsewhere_waits_for_a_writer_that_has_yet_to_open_its_invocation(any_store):
+    async def main():
+        source, _ = scripted("First.", "Second.", session_id="s")
+        source("One.")
+        copy_log(source.log, any_store, "s")
+        source("Two.")
+        claim = any_store.claim("s", lambda: None)
+        watcher = asyncio.create_task(watched(Agent(store=any_store, session_id="s")))
+        await asyncio.sleep(0.1)
+        any_store.append(claim, source.log[claim.seq :], "end_turn")
+        any_store.release(claim)
+        return {item["event"].invocation for item in await watcher if "event" in item}
+
+    assert asyncio.run(main()) == {2}

@@ -150,7 +150,7 @@ def finish_model_call(state: CommonState) -> Step:
     return e.AfterModelCallEvent(stop_reason="cancelled", cost=0.0) if state.ending.cancelled else _CALL_MODEL
 
 
-def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallEvent) -> None:
+def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallEvent | e.AnswerEvent) -> None:
     """Add what a model call, or a sub-agent, has spent."""
     if isinstance(event, e.AfterModelCallEvent):
         if event.model_id is not None or event.usage:  # else the call was closed before it was made
@@ -161,8 +161,10 @@ def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallE
         for spend in event.spend:
             tally.spend(spend.model_id, spend.calls, spend.usage, spend.cost)
         tally.charge(event.charged)
-    elif event.usage and any(event.usage.values()):  # the first release logged only a sub-agent's tokens
-        tally.spend(_UNNAMED_MODEL, 0, event.usage, None)
+    elif isinstance(event, e.AfterToolCallEvent) and event.usage and any(event.usage.values()):
+        tally.spend(
+            _UNNAMED_MODEL, 0, event.usage, None
+        )  # the first release logged only a sub-agent's tokens
 
 
 def end_broken_off(state: CommonState) -> e.AfterInvocationEvent:

@@ -54,6 +54,7 @@ def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
     state.require_results()
     if event.output is not None:
         freeze(msgspec.json.decode(event.output))  # so that reading the result cannot fail
+    state.current.model_call = None  # a sub-agent's, announced just before a shared limit was used up
     state.ending.stop_reason = event.stop_reason
     state.ending.error = event.error
     state.ending.output = event.output
@@ -79,10 +80,10 @@ def on_resumed(state: State, event: e.ResumedEvent | e.ForkedEvent) -> None:
 
 def on_forked(state: State, event: e.ForkedEvent) -> None:
     """Go on as after a crash, but without the source's cancel, backoff or unspent answers."""
+    state.current.forked_at = event.seq
     if state.phase is DONE:
         return
     on_resumed(state, event)
-    state.current.forked_at = event.seq
     inherit_calls(state)
     state.ending.cancelled = False
     state.retry.retry_at = None

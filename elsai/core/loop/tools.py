@@ -108,6 +108,7 @@ def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
         raise ValueError(f"call {event.call} has no open interrupt {event.id!r}")
 
     state.current.mark_progress(event.time)
+    count_spending(state.current.tally, event)
     call.before_answer = call.before_answer or copy(call)
     call.interrupts = tuple(other for other in call.interrupts if other is not asked)
     if not call.interrupts:

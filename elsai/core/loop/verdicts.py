@@ -10,13 +10,13 @@ import attrs
 
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.loop.model import accept_reply, retract_reply
 from elsai.core.loop.queue import check_sent, drop_taken, put_back_taken
 from elsai.core.loop.tools import deny, replace_input, respond
 from elsai.core.machine import DONE, TABLE, TRIMMING
 from elsai.core.messages import (
     check_history,
-    check_input,
     check_message,
     check_tool_result,
     error_result,
@@ -138,7 +138,7 @@ def _replace_prompt(state: State, messages: object) -> None:
     if not isinstance(messages, list):
         raise ValueError("the input must be replaced by a list of messages")
     check_history(messages, continues=True)
-    check_input(state.messages, messages)
+    check_something_to_answer(state, messages)
     state.current.pending_messages = deque(messages)
 
 
