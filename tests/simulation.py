@@ -10,6 +10,8 @@ import random
 from collections import Counter
 from contextlib import contextmanager
 
+import attrs
+
 from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelRetryStrategy, Price
@@ -18,6 +20,7 @@ from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, 
 from elsai.models import ModelResponse, TextDelta
 from elsai.replay import request_at, verify
 from elsai.stores import MemoryStore, Store
+from elsai.testing import tool_call
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 from tests.support import assert_is_its_log, assert_valid_request, of_type
 
@@ -74,6 +77,8 @@ class FaultyStore(Store):
 
 def guard_call(event: h.BeforeToolCallEvent, context):
     arguments = event.tool_use["input"]
+    if "n" not in arguments:
+        return None
     context.state.set("last", arguments["n"])
     verdicts = {
         "denied": h.Deny("No."),
@@ -86,7 +91,7 @@ def guard_call(event: h.BeforeToolCallEvent, context):
 
 def guard_result(event: h.AfterToolCallEvent):
     text = str(event.result["content"])
-    if "upsets" in text and event.tool_use["input"]["n"] % 3 == 0:
+    if "upsets" in text and event.tool_use["input"].get("n", 1) % 3 == 0:
         raise HookError(text)
     return h.Replace("[hidden]") if "SECRET" in text else None
 
@@ -106,6 +111,54 @@ def guard_sent(event: h.MessageReceivedEvent):
 
 def configure(event: h.BeforeModelCallEvent):
     return h.Configure(system_prompt="Hurry.", tools=TOOLS[:3]) if event.attempt == 2 else None
+
+
+def keep_what_is_refused(event: h.AfterModelCallEvent):
+    text = str(event.message)
+    if "SECRET" in text:
+        return None
+    return h.Retry("Again.", keep=True) if "'cached'" in text and "'fails'" in text else None
+
+
+def add_the_time_of_day(event: h.BeforeModelCallEvent, context):
+    is_late = context.state.get("last", 0) > 5
+    return h.Configure(add_prompt="It is late." if is_late else "It is early.", hide_tools=["ship"] * is_late)
+
+
+class Context:
+    """For one seed in five, what shapes a request: labels, a written prompt, deferred tools, long results."""
+
+    def __init__(self, seed, world):
+        self.random = random.Random(f"context {seed}")
+        self.world = world
+        self.is_on = seed % 5 == 4
+
+    def options(self):
+        if not self.is_on:
+            return {}
+        world = self.world
+        return {
+            "labels": {"tenant": "acme"},
+            "system_prompt": lambda context: (
+                f"Serve {context.invocation_state['shop']}, {context.state.get('last')}."
+            ),
+            "invocation_state": lambda context: {"shop": context.labels["tenant"]},
+            "tools": [tool(each, defer=each.name == "fetch") for each in world.tools],
+            "hooks": [*world.hooks, keep_what_is_refused, add_the_time_of_day],
+            "config": attrs.evolve(world.config, max_result_chars=300),
+            "conversation_manager": world.manager and attrs.evolve(world.manager, keep_first=1),
+        }
+
+    def calls(self):
+        """Perhaps search for a tool, or read any result at all."""
+        if not self.is_on:
+            return []
+        seqs = [event.seq for event in of_type(self.world.agent, h.AfterToolCallEvent)]
+        calls = [
+            tool_call("search_tools", query="fetch"),
+            tool_call("read_result", seq=self.random.choice([1, *seqs])),
+        ]
+        return self.random.sample(calls, self.random.randint(0, 2))
 
 
 class Sender:
@@ -166,6 +219,7 @@ class World:
         guards = [guard_call, guard_result, guard_reply, guard_sent, configure]
         self.hooks = guards if chance.random() < 0.7 else []
         self.sender = Sender(seed, self)
+        self.context = Context(seed, self)
         self.manager = chance.choice(
             [
                 SlidingWindowConversationManager(chance.randint(1, 8)),
@@ -196,7 +250,7 @@ class World:
             "config": self.config,
         }
         options |= {"system_prompt": "Work.", "store": self.store, "session_id": self.session_id}
-        self.agent = Agent(self, **options | overrides)
+        self.agent = Agent(self, **options | self.context.options() | overrides)
         return self.agent
 
     @contextmanager
@@ -238,7 +292,7 @@ class World:
             )
             content = [{"text": chance.choice(words)}]
         else:
-            content = [self.call(index) for index in range(chance.randint(1, 4))]
+            content = [self.call(index) for index in range(chance.randint(1, 4))] + self.context.calls()
         usage = {"inputTokens": 10 * len(messages), "outputTokens": 5}
         yield ModelResponse(
             {"role": "assistant", "content": content}, "max_tokens" if roll > 0.97 else "end_turn", usage

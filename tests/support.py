@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import attrs
 import pytest
 
 from elsai import Agent
@@ -16,7 +17,9 @@ from elsai.agent import AgentConfig, ModelRetryStrategy
 from elsai.agent._agent import session_of
 from elsai.core.checkpoint import from_checkpoint, to_checkpoint
 from elsai.core.evolve import fold
+from elsai.hooks import BeforeModelCallEvent
 from elsai.models import ModelResponse, TextDelta
+from elsai.replay import request_at, verify
 from elsai.testing import ScriptedModel, tool_call
 
 ROOT = Path(__file__).parent.parent
@@ -162,3 +165,23 @@ def sql(place, statement, *values):
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def assert_requests_are_replayed(log, model, every=1):
+    """The log alone gives each request that a scripted model got."""
+    calls = of_type(log, BeforeModelCallEvent)
+    assert len(calls) == len(model.requests)
+    for call, sent in list(zip(calls, model.requests, strict=True))[::every]:
+        assert request_at(log, call.seq) == attrs.evolve(sent, messages=list(sent.messages))
+
+
+def assert_the_log_agrees(agent, model):
+    """`request`, `verify` and the fold all agree with what the model was sent."""
+    assert_requests_are_replayed(agent.log, model)
+    assert_is_its_log(agent)
+    outcome = verify(agent.log, agent)
+    assert outcome.ok, str(outcome)
+
+
+def offered(request):
+    return [spec.name for spec in request.tools]

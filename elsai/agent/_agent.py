@@ -2,8 +2,8 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias, TypeVar, Unpack
 
 import attrs
 
@@ -15,6 +15,7 @@ from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import ConversationManager
 from elsai.core.events import Event, Phase
 from elsai.core.frozen import FrozenList
+from elsai.core.labels import freeze_labels
 from elsai.core.messages import Message
 from elsai.core.metrics import Metrics
 from elsai.core.options import check_count, optional_dict, optional_text
@@ -38,9 +39,10 @@ from elsai.stores import Store
 from elsai.stores._open import open_store
 from elsai.stores._store import check_session_id
 from elsai.tools._function import Options
-from elsai.tools._tool import Tool, Toolset
+from elsai.tools._tool import SkillSource, Tool, Toolset
 
 F = TypeVar("F", bound=Callable[..., Any])
+_LiveObjects: TypeAlias = Mapping[str, Any]
 
 
 class Agent(Calls[Output]):
@@ -50,8 +52,8 @@ class Agent(Calls[Output]):
         self,
         model: Model | str | None = None,
         *,
-        tools: Iterable[Callable[..., Any] | Tool | Toolset] = (),
-        system_prompt: str | None = None,
+        tools: Iterable[Callable[..., Any] | Tool | Toolset | SkillSource] = (),
+        system_prompt: str | Callable[[HookContext], str | Awaitable[str]] | None = None,
         conversation_manager: ConversationManager | None = None,
         config: AgentConfig | None = None,
         hooks: Iterable[Callable[..., Any] | HookProvider] = (),
@@ -62,6 +64,8 @@ class Agent(Calls[Output]):
         description: str | None = None,
         store: Store | str | os.PathLike[str] | None = None,
         session_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        invocation_state: Callable[[HookContext], _LiveObjects | Awaitable[_LiveObjects]] | None = None,
     ) -> None:
         self.name = optional_text("name", name)
         self.description = optional_text("description", description)
@@ -77,6 +81,8 @@ class Agent(Calls[Output]):
             config=self._config,
             subscribers=subscribers,
             output_type=output_type,
+            invocation_state=invocation_state,
+            labels=labels,
         )
         hook_table = hook_table_of(hooks)
         seed = () if messages is None else freeze_history(messages, "messages")
@@ -138,8 +144,14 @@ class Agent(Calls[Output]):
     @property
     def log(self) -> Sequence[Event]:
         """The committed events, read from the store."""
+        self._session.require_own_labels()
         self._write_seed()
         return FrozenList(self._session.read())
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """The text by which the log is known, such as its tenant."""
+        return self._session.labels()
 
     @property
     def session_id(self) -> str:
@@ -153,9 +165,12 @@ class Agent(Calls[Output]):
 
     # Other conversations
 
-    def session(self, session_id: str | None = None) -> Self:
-        """Give a cheap sibling on another log, with the same model, tools, hooks and store."""
-        return self._on(self._session.sibling(_given_or_new(session_id)))
+    def session(self, session_id: str | None = None, *, labels: Mapping[str, str] | None = None) -> Self:
+        """Give a cheap sibling on another log, with the same model, tools, hooks and store.
+
+        Its `labels` go over those given to the constructor. A log that has other values for them is refused.
+        """
+        return self._on(self._session.sibling(_given_or_new(session_id), freeze_labels(labels)))
 
     def fork(self, at: int | None = None, **overrides: Any) -> "Agent[Any]":
         """Give an agent on a new log that holds this one's first `at` events.
@@ -177,12 +192,15 @@ class Agent(Calls[Output]):
             "description": self.description,
             "store": self.store,
             "session_id": None,
+            "invocation_state": mine.invocation_state,
         }
         if unknown := overrides.keys() - arguments.keys():
             raise ConfigError(f"fork cannot override {min(unknown)!r}. It takes {', '.join(arguments)}.")
         fork: Agent[Any] = Agent(**arguments | overrides)
         fork._inherit_from(self, overrides)
-        fork_log(self.log, at, fork.store, fork.session_id, self.store)
+        fork_log(
+            self.log, at, fork.store, fork.session_id, self.store, new_prompt="system_prompt" in overrides
+        )
         return fork
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
@@ -266,7 +284,7 @@ class Agent(Calls[Output]):
 
     def _state(self) -> State:
         self._write_seed()
-        return self._session.state()
+        return self._session.own_state()
 
     def _write_seed(self) -> None:
         """Store `messages=` on first use, since constructing an agent does no I/O."""
@@ -291,6 +309,8 @@ def context_of(agent: Agent[Any], invocation_state: object = None) -> HookContex
     return agent._context(invocation_state)  # noqa: SLF001
 
 
-def instance_of(template: Agent[Any], store: Store, session_id: str) -> Agent[Any]:
+def instance_of(
+    template: Agent[Any], store: Store, session_id: str, labels: Mapping[str, str] | None = None
+) -> Agent[Any]:
     """Give an agent on another log, with all of a template's hooks, subscribers and first messages."""
-    return template._on(session_of(template).instance(store, session_id))  # noqa: SLF001
+    return template._on(session_of(template).instance(store, session_id, freeze_labels(labels)))  # noqa: SLF001

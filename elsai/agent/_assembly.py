@@ -1,5 +1,6 @@
 """An agent's arguments, checked and turned into its definition."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from elsai.agent._config import AgentConfig
@@ -8,15 +9,16 @@ from elsai.agent.conversation_manager import (
     NullConversationManager,
     SlidingWindowConversationManager,
 )
+from elsai.core.labels import freeze_labels
 from elsai.core.limits import merge_limits
 from elsai.core.options import optional_list, optional_text
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.models._model import ModelChoice
-from elsai.runtime import AgentDefinition
+from elsai.runtime import AgentDefinition, FromContext, checked_function
 from elsai.tools._function import FunctionTool
 from elsai.tools._output import OutputShape
-from elsai.tools._tool import BaseTool, Toolset
+from elsai.tools._tool import BaseTool, SkillSource, Toolset
 
 _DEFAULT_MANAGER = SlidingWindowConversationManager(window_size=100, trim_to=60)
 
@@ -30,6 +32,8 @@ def define_agent(
     config: AgentConfig,
     subscribers: Any,
     output_type: Any,
+    invocation_state: Any,
+    labels: Any,
 ) -> AgentDefinition:
     """Check `Agent`'s arguments, and give the definition that they make. This does no I/O."""
     if not isinstance(config, AgentConfig):
@@ -40,8 +44,13 @@ def define_agent(
     definition = AgentDefinition(
         model=choice,
         summary_model=None if summary_model is None else ModelChoice(summary_model),
-        system_prompt=optional_text("system_prompt", system_prompt),
-        tools=tuple(_as_tool(entry) for entry in optional_list("tools", tools)),
+        system_prompt=_text_or_function(system_prompt),
+        invocation_state=None
+        if invocation_state is None
+        else checked_function("invocation_state", invocation_state),
+        labels=freeze_labels(labels),
+        max_result_chars=config.max_result_chars,
+        tools=_as_tools(optional_list("tools", tools)),
         manager=manager,
         retry=config.retry_strategy,
         executor=config.tool_executor,
@@ -65,6 +74,23 @@ def _manager_for(choice: ModelChoice, given: ConversationManager | None) -> Conv
     if choice.stateful:
         raise ConfigError("A stateful model keeps the history on its server. Leave out conversation_manager.")
     return None if type(given) is NullConversationManager else given
+
+
+def _text_or_function(system_prompt: Any) -> str | FromContext | None:
+    if callable(system_prompt):
+        return checked_function("system_prompt", system_prompt)
+    return optional_text("system_prompt", system_prompt)
+
+
+def _as_tools(entries: Iterable[Any]) -> tuple[BaseTool | Toolset, ...]:
+    """Make a tool of each entry. All the skills become one, which comes last."""
+    entries = list(entries)
+    tools = [_as_tool(entry) for entry in entries if not isinstance(entry, SkillSource)]
+    if sources := [entry for entry in entries if isinstance(entry, SkillSource)]:
+        from elsai.tools._skills import skills_tool  # which loads YAML
+
+        tools.append(skills_tool(sources))
+    return tuple(tools)
 
 
 def _as_tool(entry: Any) -> BaseTool | Toolset:

@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from elsai.core.frozen import FrozenDict
 from elsai.core.limits import merge_limits
+from elsai.core.options import check_count
 from elsai.core.prices import Price
 from elsai.core.retry import ModelRetryStrategy
 from elsai.errors import ConfigError
@@ -33,15 +34,19 @@ def _checked_prices(prices: Mapping[str, Price] | None) -> Mapping[str, Price] |
 class AgentConfig:
     """`retry_strategy=None` turns retries off. `prices` are by model id, and hold for sub-agents too.
 
-    `limits` caps turns, total_tokens, output_tokens, cost (in dollars) and seconds.
+    `limits` caps turns, total_tokens, output_tokens, cost (in dollars) and seconds. A result that is longer
+    than `max_result_chars` reaches the model as its start and end, and `read_result` gives the rest.
     """
 
     retry_strategy: ModelRetryStrategy | None = ModelRetryStrategy()
     tool_executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Mapping[str, float | None] | None = field(default=None, converter=_checked)
     prices: Mapping[str, Price] | None = field(default=None, converter=_checked_prices)
+    max_result_chars: int | None = None
 
     def __attrs_post_init__(self) -> None:
+        if self.max_result_chars is not None:
+            check_count("max_result_chars", self.max_result_chars)
         if not isinstance(self.retry_strategy, ModelRetryStrategy | None):
             raise ConfigError(
                 f"retry_strategy must be ModelRetryStrategy(...) or None, not {self.retry_strategy!r}."

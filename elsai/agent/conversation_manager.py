@@ -3,9 +3,10 @@
 A manager only returns a plan. The loop applies it and logs it, so a replay needs no manager.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from attrs import frozen
 
@@ -50,12 +51,15 @@ class SlidingWindowConversationManager:
 
     The running prompt and whole tool pairs are kept, so the smallest valid history may exceed a tiny
     window. A `trim_to` below the window cuts less often, which spares the provider's prompt cache.
+    The first `keep_first` prompts survive every trim.
     """
 
     window_size: int = 100
     trim_to: int | None = None
+    keep_first: int = 0
 
     def __attrs_post_init__(self) -> None:
+        check_count("keep_first", self.keep_first, least=0)
         check_count("window_size", self.window_size)
         if self.trim_to is not None:
             check_count("trim_to", self.trim_to)
@@ -68,11 +72,11 @@ class SlidingWindowConversationManager:
         if request.reason == "overflow":
             return (
                 _shorten(messages, only_if_dominant=True)
-                or _keep_last(request, len(messages) // 2)
+                or _keep_last(request, len(messages) // 2, self.keep_first)
                 or _shorten(messages, only_if_dominant=False)
             )
         if len(messages) > self.window_size:
-            return _keep_last(request, self.trim_to or self.window_size)
+            return _keep_last(request, self.trim_to or self.window_size, self.keep_first)
         return None
 
 
@@ -80,8 +84,9 @@ class SlidingWindowConversationManager:
 class SummarizingConversationManager:
     """Has a model summarise the oldest `summary_ratio` of the history.
 
-    It acts on overflow, or once a request has taken `max_input_tokens`. The running prompt and the last
-    `preserve_recent_messages` stay as they are. `model` defaults to the agent's.
+    It acts on overflow, or once a request has taken `max_input_tokens`. The running prompt, the first
+    `keep_first` prompts and the last `preserve_recent_messages` stay as they are. `model` defaults to the
+    agent's.
     """
 
     summary_ratio: float = 0.3
@@ -89,8 +94,10 @@ class SummarizingConversationManager:
     model: Model | str | None = None
     prompt: str = _SUMMARY_PROMPT
     max_input_tokens: int | None = None
+    keep_first: int = 0
 
     def __attrs_post_init__(self) -> None:
+        check_count("keep_first", self.keep_first, least=0)
         if not (isinstance(self.summary_ratio, int | float) and 0 < self.summary_ratio <= 1):
             raise ConfigError(f"summary_ratio must be above 0 and at most 1, not {self.summary_ratio!r}.")
         if not (isinstance(self.prompt, str) and self.prompt.strip()):
@@ -106,7 +113,7 @@ class SummarizingConversationManager:
                 _shorten(request.messages, only_if_dominant=True)
                 or self._summarise(request)
                 or _shorten(request.messages, only_if_dominant=False)
-                or _drop_oversized(request)
+                or _drop_oversized(request, self.keep_first)
             )
         is_full = self.max_input_tokens is not None and request.input_tokens >= self.max_input_tokens
         return self._summarise(request) if is_full and request.reason == "before_call" else None
@@ -118,9 +125,10 @@ class SummarizingConversationManager:
         wanted = int(len(messages) * self.summary_ratio) if too_many is None else too_many // 2
         last_cut = len(messages) - max(self.preserve_recent_messages, 1)
 
+        kept = _prompts_to_keep(request, self.keep_first)
         best_cut = None
         for cut in range(2, last_cut + 1):
-            count = cut - 1 if request.prompt < cut else cut
+            count = cut - bisect_left(kept, cut)
             splits_a_pair = bool(tool_results(messages[cut]))
             if splits_a_pair or count < 2 or (too_many is not None and count >= too_many):
                 continue
@@ -129,37 +137,49 @@ class SummarizingConversationManager:
                 break
         if best_cut is None:
             return None
-        return TrimPlan(drop=_all_but_the_prompt(best_cut, request.prompt), summary_prompt=self.prompt)
+        return TrimPlan(drop=_all_but(kept, best_cut), summary_prompt=self.prompt)
 
 
-def _all_but_the_prompt(cut: int, prompt: int) -> list[tuple[int, int]]:
-    """Give the ranges of everything before `cut`, except the running prompt."""
-    return [(0, cut)] if cut <= prompt else [(0, prompt), (prompt + 1, cut)]
+def _prompts_to_keep(request: TrimRequest, keep_first: int) -> list[int]:
+    """Give the indexes of the running prompt and the first ones, in order."""
+    not_prompts = set(request.not_prompts)
+    messages = enumerate(request.messages)
+    prompts = (index for index, message in messages if index not in not_prompts and is_prompt(message))
+    return sorted({*islice(prompts, keep_first), request.prompt})
 
 
-def _keep_last(request: TrimRequest, count: int) -> TrimPlan | None:
+def _all_but(kept: list[int], cut: int) -> list[tuple[int, int]]:
+    """Give the ranges of everything before `cut`, except the kept messages."""
+    edges = [-1, *(index for index in kept if index < cut), cut]
+    return [(before + 1, after) for before, after in pairwise(edges)]
+
+
+def _keep_last(request: TrimRequest, count: int, keep_first: int) -> TrimPlan | None:
     """Keep about `count` messages, so that the history still opens with a prompt and has whole pairs."""
     messages = request.messages
+    kept = _prompts_to_keep(request, keep_first)
     newest = len(messages) - 1
     cut = len(messages) - count
+    for index in kept:
+        if index < cut:  # it stays too, so one more goes
+            cut = min(cut + 1, newest)
     if cut <= request.prompt:
         while not is_prompt(messages[cut]):
             cut += 1
-    else:
-        cut = min(cut + 1, newest)  # one more, since the prompt stays too
-        if tool_results(messages[cut]):  # drop the whole pair, unless it is the newest
-            cut += 1 if cut < newest else -1
-    plan = TrimPlan(drop=_all_but_the_prompt(cut, request.prompt))
+    elif tool_results(messages[cut]):  # drop the whole pair, unless it is the newest
+        cut += 1 if cut < newest else -1
+    plan = TrimPlan(drop=_all_but(kept, cut))
     return plan if plan.drop else None
 
 
-def _drop_oversized(request: TrimRequest) -> TrimPlan | None:
+def _drop_oversized(request: TrimRequest, keep_first: int) -> TrimPlan | None:
     """Drop an earlier prompt that no summary call has room for, which would fail every later one."""
     messages = request.messages
     half = json_size(list(messages)) // 2
     prompts = [index for index in range(request.prompt + 1) if is_prompt(messages[index])]
+    kept = _prompts_to_keep(request, keep_first)
     for prompt, next_prompt in pairwise(prompts):
-        if json_size(messages[prompt]) > half:
+        if prompt not in kept and json_size(messages[prompt]) > half:
             return TrimPlan(drop=[(prompt, next_prompt)])
     return None
 

@@ -55,6 +55,10 @@ RetryLimits = Annotated[
     list[str] | None,
     typer.Option("--limit", metavar="NAME=VALUE", help="A limit for the retry, or NAME=none."),
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="A label for the log, which never changes."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
 
 

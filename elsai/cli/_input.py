@@ -5,7 +5,8 @@ import sys
 import msgspec
 
 from elsai.cli._app import note
-from elsai.core.frozen import MAX_BYTES
+from elsai.core.frozen import MAX_BYTES, FrozenDict
+from elsai.core.labels import freeze_labels
 from elsai.core.result import Interrupt
 from elsai.core.verdicts import Answer, Deny
 from elsai.errors import ConfigError
@@ -18,6 +19,18 @@ def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -
         raise ConfigError(f"{min(both)} cannot be both approved and denied.")
     refusal: Answer = Deny(reason) if reason else False
     return {**dict.fromkeys(approve or (), True), **dict.fromkeys(deny or (), refusal)}
+
+
+def labels_of(options: list[str] | None) -> FrozenDict:
+    """Give the labels that `--label` sets."""
+    labels: dict[str, str] = {}
+    for option in options or ():
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise ConfigError(f"--label takes a key and a value, such as tenant=acme, not {option!r:.60}.")
+        if labels.setdefault(key, value) != value:
+            raise ConfigError(f"--label gives {key!r} two values.")
+    return freeze_labels(labels)
 
 
 def limits_of(options: list[str] | None, *, retry: bool) -> dict[str, float | None] | None:

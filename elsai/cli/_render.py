@@ -116,7 +116,8 @@ def request_text(request: ModelRequest) -> str:
     ]
     system = f"system: {request.system_prompt}" if request.system_prompt else ""
     held = f"(The server held the first {request.cursor_covers} messages.)" if request.cursor else ""
-    return "\n\n".join(filter(None, [system, *tools, transcript(request.messages), held]))
+    choice = f"tool choice: {request.tool_choice}" if request.tool_choice else ""
+    return "\n\n".join(filter(None, [system, *tools, choice, transcript(request.messages), held]))
 
 
 def show_difference(difference: Difference, headings: tuple[str, str]) -> None:

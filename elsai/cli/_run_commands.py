@@ -10,6 +10,7 @@ from elsai.cli._app import (
     Deny,
     Exit,
     File,
+    Labels,
     ModelName,
     Quiet,
     Reason,
@@ -34,16 +35,18 @@ def run(
         str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
     ] = None,
     session: Session = None,
+    label: Labels = None,
     model: ModelName = None,
     store: Where = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> Exit:
     """Run an agent on a prompt."""
-    from elsai.cli._input import read_prompt
+    from elsai.cli._input import labels_of, read_prompt
     from elsai.cli._terminal import TerminalAgent
 
-    with TerminalAgent(file, store, session, model, quiet=quiet, as_json=as_json) as terminal:
+    labels = labels_of(label)
+    with TerminalAgent(file, store, session, model, quiet=quiet, as_json=as_json, labels=labels) as terminal:
         return terminal.finish(terminal.begin(read_prompt(prompt)))
 
 
@@ -77,12 +80,15 @@ def resume(
 
 
 @command()
-def chat(file: File, session: Session = None, model: ModelName = None, store: Where = None) -> Exit:
+def chat(
+    file: File, session: Session = None, label: Labels = None, model: ModelName = None, store: Where = None
+) -> Exit:
     """Talk to an agent. Type during a turn to steer it. Ctrl-C stops a turn, and Ctrl-D leaves."""
     from elsai.cli._chat import converse
+    from elsai.cli._input import labels_of
     from elsai.cli._terminal import TerminalAgent
 
-    with TerminalAgent(file, store, session, model, chat=True) as terminal:
+    with TerminalAgent(file, store, session, model, chat=True, labels=labels_of(label)) as terminal:
         return converse(terminal)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from elsai.agent._agent import Agent, session_of
+from elsai.agent._agent import Agent, instance_of, session_of
 from elsai.cli._app import DEFAULT_STORE, Exit, note, prints_to_stderr
 from elsai.cli._display import Display, Items
 from elsai.cli._find import session_in
@@ -37,6 +37,7 @@ class TerminalAgent:
         quiet: bool = False,
         as_json: bool = False,
         chat: bool = False,
+        labels: Mapping[str, str] | None = None,
         **overrides: Any,
     ) -> None:
         given = {"store": where, "session_id": session, "model": model and as_model(model), **overrides}
@@ -52,8 +53,11 @@ class TerminalAgent:
         self._display = Display(quiet=quiet, chat=chat, as_json=as_json)
         self.typing = Typing(is_on=chat and sys.stdin.isatty())
         self._loop = asyncio.Runner()
+        self._labels = labels
         if session == "last":
             self.open(session)
+        elif labels:
+            self.agent = instance_of(self.agent, self.agent.store, self.agent.session_id, labels)
 
     def __enter__(self) -> Self:
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -65,7 +69,9 @@ class TerminalAgent:
 
     def open(self, log: str) -> None:
         """Go on with a stored log."""
-        self.agent = self.agent.session(session_in(self.agent.store, log, to_change=True))
+        self.agent = self.agent.session(
+            session_in(self.agent.store, log, to_change=True), labels=self._labels
+        )
         written_by = session_of(self.agent).state().current.opening.agent_name
         if written_by not in (None, self.agent.name):
             note(f"Warning: this log was written by the agent {written_by!r}, and {self._file} is another.")

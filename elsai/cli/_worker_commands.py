@@ -10,6 +10,7 @@ from elsai.cli._app import (
     AsJson,
     Deny,
     Exit,
+    Labels,
     Reason,
     Retry,
     RetryLimits,
@@ -74,6 +75,7 @@ def submit(
         str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
     ] = None,
     session: Session = None,
+    label: Labels = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the result.")] = False,
     command_id: Annotated[str | None, typer.Option(metavar="ID", help="Makes it safe to send again.")] = None,
     approve: Approve = None,
@@ -88,7 +90,7 @@ def submit(
     import asyncio
     import shlex
 
-    from elsai.cli._input import answers_of, limits_of, read_prompt
+    from elsai.cli._input import answers_of, labels_of, limits_of, read_prompt
     from elsai.cli._render import report_result
     from elsai.temporal import Client
 
@@ -97,6 +99,9 @@ def submit(
         raise ConfigError("Answers go with --session, and without a prompt.")
     if retry and (session is None or prompt is not None or answers):
         raise ConfigError("--retry goes with --session, and without a prompt or answers.")
+    if label and (answers or retry):
+        raise ConfigError("--label goes with a prompt.")
+    labels = labels_of(label)
     limits = limits_of(limit, retry=retry)
     text = "" if answers or retry else read_prompt(prompt)
 
@@ -107,7 +112,7 @@ def submit(
         elif retry:
             sent = await client.retry(str(session), command_id=command_id, limits=limits)
         else:
-            sent = await client.submit(name, text, session_id=session, command_id=command_id)
+            sent = await client.submit(name, text, session_id=session, command_id=command_id, labels=labels)
         if not wait:
             if as_json:
                 emit({"session_id": sent.session_id, "command_id": sent.command_id})

@@ -16,6 +16,11 @@ class CallModel:
 
 
 @frozen
+class WritePrompt:
+    """Call the function that gives the invocation's system prompt."""
+
+
+@frozen
 class PlanRetry:
     """Draw the delay before the next try, which takes a random number."""
 
@@ -55,5 +60,5 @@ class Pause:
     """Return to the caller: nothing can happen until a person answers."""
 
 
-Effect: TypeAlias = CallModel | PlanRetry | Sleep | CheckCall | StartCall | AwaitCalls | Pause
+Effect: TypeAlias = CallModel | WritePrompt | PlanRetry | Sleep | CheckCall | StartCall | AwaitCalls | Pause
 Step: TypeAlias = Event | Effect

@@ -182,6 +182,7 @@ class AfterToolCallEvent(Event):
     """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens.
 
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
+    `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
     """
 
     call: int
@@ -193,6 +194,8 @@ class AfterToolCallEvent(Event):
     usage: Usage = NO_USAGE
     spend: tuple[ModelSpend, ...] = ()
     charged: float = 0.0
+    revealed: tuple[str, ...] = ()
+    keep_as: str | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -289,9 +292,20 @@ class StateChangedEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class ForkedEvent(Event):
-    """The events before this one were copied from the log `source`."""
+    """The events before this one were copied from the log `source`.
+
+    With `new_prompt`, the fork was given a system prompt of its own, which takes the place of the logged one.
+    """
 
     source: str
+    new_prompt: bool = False
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class LabelledEvent(Event):
+    """The log was given `labels`."""
+
+    labels: FrozenDict
 
 
 @frozen(kw_only=True, eq=False, repr=False)

@@ -23,6 +23,7 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.ForkedEvent: invocation.on_forked,
     e.HistoryReplacedEvent: invocation.on_history_replaced,
     e.StateChangedEvent: invocation.on_state_changed,
+    e.LabelledEvent: invocation.on_labelled,
     e.MessageAddedEvent: model.on_message_added,
     e.MessageReceivedEvent: queue.on_message_received,
     e.MessageTakenEvent: queue.on_message_taken,

@@ -17,6 +17,9 @@ FailureKind: TypeAlias = Literal["throttled", "transient", "overflow", "fatal"]
 ANSWERED = ("end_turn", "stop_sequence")
 """The stop reasons of a model that has said all that it wanted to."""
 
+GENERAL_CHOICES = ("required", "none")
+"""The values of `tool_choice` that name no tool."""
+
 _MAX_MESSAGE = 10_000
 _MAX_RETRY_AFTER = 1e9
 _ERRORS_BY_KIND = {
@@ -37,22 +40,34 @@ class ToolSpec:
 
 @frozen
 class Settings:
-    """All of a request but its messages."""
+    """All of a request but its messages.
+
+    `instructions` come with skills and servers, and follow the system prompt. `unavailable` names the
+    optional servers that were down.
+    """
 
     model: str
     system_prompt: str | None = None
     tools: tuple[ToolSpec, ...] = ()
+    instructions: str | None = None
+    unavailable: tuple[str, ...] = ()
 
 
 @frozen
 class ModelRequest:
-    """One model call. A stateful model's server already holds the first `cursor_covers` messages."""
+    """One model call. A stateful model's server already holds the first `cursor_covers` messages.
+
+    `output_schema` is that of a typed answer, which the system prompt also asks for. `tool_choice` is
+    "required", "none" or the name of one of the `tools`.
+    """
 
     messages: Sequence[Message]
     system_prompt: str | None = None
     tools: tuple[ToolSpec, ...] = ()
     cursor: str | None = None
     cursor_covers: int = 0
+    output_schema: FrozenDict | None = None
+    tool_choice: str | None = None
 
 
 @frozen

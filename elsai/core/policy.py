@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from elsai.core.model import Settings
+from elsai.core.frozen import FrozenDict
+from elsai.core.messages import Json
+from elsai.core.model import Settings, ToolSpec
 from elsai.core.retry import ModelRetryStrategy
 from elsai.core.trim import ConversationManager
 
@@ -20,6 +22,14 @@ class ToolRules:
     on_crash: OnCrash = "report"
     reruns_are_limited: bool = True
     """False for a tool that goes on where it stopped, so that running it again repeats nothing."""
+    approval_when: Callable[[Json], bool] | None = None
+    """Says which inputs need the approval, if not all do. It never raises."""
+    pages_itself: bool = False
+    """Whether it keeps its own results small, so that they are never shortened."""
+
+    def asks_about(self, arguments: Json) -> bool:
+        """Whether a call with this input needs a person."""
+        return self.needs_approval and (self.approval_when is None or self.approval_when(arguments))
 
 
 @frozen(kw_only=True)
@@ -27,6 +37,11 @@ class Policy:
     """The agent's configuration, as far as it bears on the next step."""
 
     settings: Settings
+    """Without the deferred tools."""
+    lacks_prompt: bool = False
+    """Whether the system prompt comes from a function, which has not been called."""
+    deferred: Mapping[str, ToolSpec] = FrozenDict()
+    max_result_chars: int | None = None
     summary_model: str = ""
     tools: Mapping[str, ToolRules]
     manager: ConversationManager | None = None
@@ -35,3 +50,7 @@ class Policy:
     max_concurrency: int | None = None
     check_output: Callable[[str], str] | None = None
     """Gives the JSON text of a valid typed answer, and raises `ValueError` with the fault in any other."""
+
+    def with_prompt(self, system_prompt: str | None) -> "Policy":
+        """Give the policy once the function for its system prompt has been called."""
+        return evolve(self, settings=evolve(self.settings, system_prompt=system_prompt), lacks_prompt=False)

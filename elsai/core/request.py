@@ -1,11 +1,12 @@
 """The request for the model call in flight. Live calls and replays both build it here."""
 
-from elsai.core.frozen import View, to_json
+from elsai.core.frozen import FrozenDict, View, to_json
 from elsai.core.left_out import leave_out
 from elsai.core.messages import text_message, transcript
-from elsai.core.model import ModelRequest
+from elsai.core.model import GENERAL_CHOICES, ModelRequest, ToolSpec
 from elsai.core.state import State
 from elsai.core.trim import TrimPlan, dropped
+from elsai.core.verdicts import Configure
 
 
 def request_of(state: State) -> ModelRequest:
@@ -17,19 +18,44 @@ def request_of(state: State) -> ModelRequest:
     settings = state.settings
     assert settings is not None, "evolve lets no model call open without settings"
     configure = state.model.configure
+    schema = state.current.opening.output_schema
 
     tools = settings.tools
-    if configure.tools is not None:
-        offered = set(configure.tools)
-        tools = tuple(tool for tool in tools if tool.name in offered)
+    if configure.tools is not None or configure.hide_tools:
+        tools = tuple(tool for tool in tools if allows(configure, tool.name))
 
     system_prompt = settings.system_prompt if configure.system_prompt is None else configure.system_prompt
-    schema = state.current.opening.output_schema
-    if schema is not None:
-        rule = f"Give your final answer as JSON alone, valid against this JSON Schema:\n{to_json(schema)}"
-        system_prompt = f"{system_prompt}\n\n{rule}" if system_prompt else rule
+    if settings.instructions or schema is not None or state.shown.kept or configure.add_prompt:
+        # What changes least comes first, for the prompt cache.
+        parts = [system_prompt, settings.instructions, _rule_for(schema), *_trimmed_skills(state)]
+        system_prompt = "\n\n".join(filter(None, [*parts, configure.add_prompt])) or system_prompt
 
-    return ModelRequest(View(state.messages), system_prompt, tools, state.cursor, state.cursor_covers)
+    choice = configure.tool_choice and _possible_choice(configure.tool_choice, tools)
+    messages = View(state.messages)
+    return ModelRequest(messages, system_prompt, tools, state.cursor, state.cursor_covers, schema, choice)
+
+
+def allows(configure: Configure, tool_name: str) -> bool:
+    """Whether hooks have left a tool to the model. Hiding wins."""
+    is_listed = configure.tools is None or tool_name in configure.tools
+    return is_listed and tool_name not in configure.hide_tools
+
+
+def _possible_choice(choice: str, tools: tuple[ToolSpec, ...]) -> str | None:
+    """Drop a choice of what is hidden, which a service would refuse."""
+    if choice in GENERAL_CHOICES:
+        return choice if tools else None
+    return choice if any(tool.name == choice for tool in tools) else None
+
+
+def _rule_for(schema: FrozenDict | None) -> str | None:
+    if schema is None:
+        return None
+    return f"Give your final answer as JSON alone, valid against this JSON Schema:\n{to_json(schema)}"
+
+
+def _trimmed_skills(state: State) -> list[str]:
+    return [f"You read {name} earlier:\n{text}" for name, text in state.shown.trimmed_texts().items()]
 
 
 def _summary_request(state: State, plan: TrimPlan) -> ModelRequest:

@@ -6,6 +6,7 @@ fields are declared in `loop`, beside the code that uses them:
     common.py   the history, `current` (the latest invocation) and `ending` (how that ends)
     model.py    `model`, the latest reply
     queue.py    `queue`, the sent messages that wait their turn
+    shown.py    `shown`, what requests have besides the history: revealed tools, skills, added text
     tools.py    `batch`, the tool calls of that reply
     trim.py     `trim`, a cut of the history that is under way
     retry.py    `retry`, a failed model call and its backoff

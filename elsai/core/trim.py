@@ -34,7 +34,7 @@ class TrimRequest:
 
     `prompt` is the index of the running invocation's prompt, and `input_tokens` the size of the last
     request (0 when the history was cut since). `too_many` is set when summarising that many messages
-    overflowed too.
+    overflowed too. `not_prompts` are the indexes of feedback, sent messages and summaries.
     """
 
     messages: Sequence[Message]
@@ -42,6 +42,7 @@ class TrimRequest:
     reason: TrimReason
     input_tokens: int = 0
     too_many: int | None = None
+    not_prompts: Sequence[int] = ()
 
 
 @frozen

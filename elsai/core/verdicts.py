@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
 
 @frozen
@@ -15,24 +15,37 @@ class Replace:
 
 @frozen
 class Stop:
-    """End the invocation, with `text` as the last assistant message."""
+    """End the invocation, with `text` as the last assistant message.
+
+    `keep` says whether the judged reply, or the refused prompt, stays in the history. Left out, a prompt does
+    and a reply does not.
+    """
 
     text: str = ""
+    keep: bool | None = field(default=None, kw_only=True)
 
 
 @frozen(kw_only=True)
 class Configure:
-    """Use another system prompt, or only the named tools, for this one model call."""
+    """Change this one model call: use another `system_prompt`, or only the named `tools`.
+
+    `add_prompt` goes after the system prompt, and `hide_tools` are taken away: both add up across hooks.
+    `tool_choice` is "required", "none" or a tool's name.
+    """
 
     system_prompt: str | None = None
     tools: Sequence[str] | None = None
+    add_prompt: str | None = None
+    hide_tools: Sequence[str] = ()
+    tool_choice: str | None = None
 
 
 @frozen
 class Retry:
-    """Discard the reply and ask again, with `feedback` as a user message."""
+    """Ask again, with `feedback` as a user message. With `keep`, the reply stays in the history."""
 
     feedback: str = ""
+    keep: bool | None = field(default=None, kw_only=True)
 
 
 @frozen
@@ -70,7 +83,12 @@ Answer: TypeAlias = bool | Deny | Replace | Respond
 
 @frozen
 class Ruling:
-    """A verdict, and the name of the hook that gave it."""
+    """A verdict, and the name of the hook that gave it.
+
+    An `add_prompt` that the log has had lately is left out of its verdict. `repeats` is then its number
+    among all the added texts that the log stores.
+    """
 
     hook: str
     verdict: Verdict
+    repeats: int | None = None

@@ -1,7 +1,7 @@
 """Which callback gets which event."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
 from typing import Any, Protocol, TypeAlias, Union, get_args, get_origin
 
@@ -9,6 +9,7 @@ from attrs import frozen
 
 from elsai._signatures import annotation_of, name_of
 from elsai.core.events import Event, MessageReceivedEvent
+from elsai.core.frozen import FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.options import optional_list
 from elsai.core.user_state import AgentState
@@ -19,11 +20,16 @@ EventTypes: TypeAlias = type[Event] | UnionType | tuple[type[Event], ...] | None
 
 @frozen
 class HookContext:
-    """A hook's optional second argument."""
+    """A hook's optional second argument.
+
+    `labels` are the log's, and `metadata` is that of the call that began the invocation.
+    """
 
     agent: Any
     state: AgentState
     invocation_state: dict[str, Any]
+    labels: Mapping[str, str] = FrozenDict()
+    metadata: Mapping[str, Any] = FrozenDict()
 
 
 _NAMES_IN_ANNOTATIONS = {kind.__name__: kind for kind in (Event, HookContext, *TABLE)}

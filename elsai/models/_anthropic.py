@@ -3,12 +3,13 @@
 from collections.abc import AsyncGenerator
 from typing import Any, Unpack
 
+from elsai._json_schema import without
 from elsai.core.frozen import to_json
 from elsai.core.media import base64_of
 from elsai.core.messages import Json, last_prompt
 from elsai.core.model import ModelRequest
 from elsai.models._anthropic_reply import CONTAINER, MessagesParser
-from elsai.models._claude import default_max_tokens
+from elsai.models._claude import default_max_tokens, forbids_forcing
 from elsai.models._history import (
     NO_OUTPUT,
     History,
@@ -20,6 +21,7 @@ from elsai.models._history import (
 )
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import ANTHROPIC
+from elsai.models._wire_output import CLAUDE_OUTPUT, strict_schema
 from elsai.models._wire_tools import CLAUDE, WireTool, WireTools
 
 _VERSION = "2023-06-01"
@@ -57,8 +59,27 @@ class AnthropicModel(HttpModel):
             "container": _container_id(history),
             "stream": True,
         }
-        skip_thinking = must_not_think(self._params.get("thinking"), messages, _is_result, _is_thought)
-        return self._exchange(body, MessagesParser(history), skip_param="thinking" if skip_thinking else None)
+        thinking = self._params.get("thinking")
+        skip_thinking = must_not_think(thinking, messages, _is_result, _is_thought) or forbids_forcing(
+            thinking, request
+        )
+        skip_param = "thinking" if skip_thinking else None
+        return self._exchange(
+            body, MessagesParser(history), skip_param=skip_param, own=self._own_fields(request)
+        )
+
+    def _own_fields(self, request: ModelRequest) -> dict[str, Any]:
+        """Give the call's choice of tool, and the form of its typed answer."""
+        fields: dict[str, Any] = {}
+        if request.tool_choice == "none":
+            fields["tool_choice"] = {"type": "none"}
+        elif (name := request.tool_choice) is not None:
+            choice = {"type": "any"} if name == "required" else {"type": "tool", "name": name}
+            fields["tool_choice"] = without(self._params.get("tool_choice") or {}, "type", "name") | choice
+        if (schema := strict_schema(self._output_schema_of(request), CLAUDE_OUTPUT)) is not None:
+            form = {"type": "json_schema", "schema": schema}
+            fields["output_config"] = {**(self._params.get("output_config") or {}), "format": form}
+        return fields
 
     def _system(self, prompt: str) -> list[dict[str, Any]] | None:
         if not prompt.strip():
@@ -68,8 +89,8 @@ class AnthropicModel(HttpModel):
             block |= _CACHE_CONTROL
         return [block]
 
-    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        credentials = ANTHROPIC.credentials(self._api_key, self._base_url)
+    async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
+        credentials = ANTHROPIC.credentials(key, self._base_url)
         base = ANTHROPIC.base_url(self._base_url)
         url = join_url(base, "/messages" if base.endswith("/v1") else "/v1/messages")
         return url, {"anthropic-version": _VERSION, **credentials}

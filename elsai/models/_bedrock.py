@@ -13,16 +13,18 @@ from importlib.util import find_spec
 from typing import Any, Unpack
 from urllib.parse import quote
 
+import attrs
 from attrs import frozen
 
 from elsai._threads import ForkSafeLock, in_new_thread
+from elsai.core.frozen import to_json
 from elsai.core.media import base64_of
 from elsai.core.messages import MEDIA, Json, block_text, result_text
 from elsai.core.model import ModelRequest
 from elsai.errors import ConfigError, ModelTransientError, missing_extra_error
 from elsai.models._bedrock_reply import ConverseParser
 from elsai.models._classify import classify
-from elsai.models._claude import default_max_tokens
+from elsai.models._claude import default_max_tokens, forbids_forcing
 from elsai.models._history import (
     NO_OUTPUT,
     NO_REPLY,
@@ -35,6 +37,7 @@ from elsai.models._history import (
 )
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import checked_key
+from elsai.models._wire_output import CLAUDE_OUTPUT, strict_schema
 from elsai.models._wire_tools import CLAUDE, WireTool, WireTools
 
 _CALL_ID_PATTERN = r"[\w-]{1,64}"
@@ -95,6 +98,8 @@ class BedrockModel(HttpModel):
     def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         if find_spec("botocore") is None:
             raise missing_extra_error("bedrock", "BedrockModel")
+        if request.tool_choice == "none":  # Bedrock has no such value
+            request = attrs.evolve(request, tools=(), tool_choice=None)
         history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
         messages = _MessageEncoder(history, self.model_id).encode()
         if self._cache and messages:
@@ -103,10 +108,21 @@ class BedrockModel(HttpModel):
         body = {
             "messages": messages,
             "system": self._system(request.system_prompt or ""),
-            "toolConfig": {"tools": tools} if tools else None,
-            _MODEL_FIELDS: self._model_fields(messages, has_tools=bool(tools)),
+            "toolConfig": {"tools": tools, **_tool_choice(request.tool_choice)} if tools else None,
+            _MODEL_FIELDS: self._model_fields(messages, request),
         }
-        return self._exchange(body, ConverseParser(history), skip_param=_MODEL_FIELDS)
+        own = self._output_config(request)
+        return self._exchange(body, ConverseParser(history), skip_param=_MODEL_FIELDS, own=own)
+
+    def _output_config(self, request: ModelRequest) -> dict[str, Any]:
+        schema = strict_schema(self._output_schema_of(request), CLAUDE_OUTPUT)
+        if schema is None:
+            return {}
+        form = {
+            "type": "json_schema",
+            "structure": {"jsonSchema": {"name": "answer", "schema": to_json(schema)}},
+        }
+        return {"outputConfig": {**(self._params.get("outputConfig") or {}), "textFormat": form}}
 
     def _system(self, prompt: str) -> list[dict[str, Any]] | None:
         if not prompt.strip():
@@ -116,32 +132,33 @@ class BedrockModel(HttpModel):
             blocks.append(_CACHE_POINT)
         return blocks
 
-    def _model_fields(self, messages: list[dict[str, Any]], *, has_tools: bool) -> dict[str, Any] | None:
+    def _model_fields(self, messages: list[dict[str, Any]], request: ModelRequest) -> dict[str, Any] | None:
         """Give the user's fields for the model itself, without those that this request cannot have."""
         fields = dict(self._params.get(_MODEL_FIELDS) or {})
-        if not (has_tools or "tools" in fields):
+        if request.tool_choice or not (request.tools or "tools" in fields):
             fields.pop("tool_choice", None)
         if not fields:
             return None
-        if must_not_think(fields.get("thinking"), messages, _is_result, _is_thought):
+        thinking = fields.get("thinking")
+        if must_not_think(thinking, messages, _is_result, _is_thought) or forbids_forcing(thinking, request):
             del fields["thinking"]
         return fields
 
-    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
+    async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
         # Finding credentials can hang on the network or a helper program, and must then hold up no pool.
-        return await in_new_thread(partial(self._sign, body), "elsai-aws-credentials")
+        return await in_new_thread(partial(self._sign, body, key), "elsai-aws-credentials")
 
     def _ca_bundle(self) -> str | None:
         return None if self._aws is None else self._aws.ca_bundle
 
-    def _sign(self, body: bytes) -> tuple[str, dict[str, str]]:
+    def _sign(self, body: bytes, given_key: str | None) -> tuple[str, dict[str, str]]:
         """Give the URL, and the headers that hold a Bedrock key or a signature of the body. This blocks."""
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
         from botocore.exceptions import ConnectionError as Unreachable
 
-        key = self._bedrock_key()
+        key = given_key or self._key_in_the_environment()
         try:
             with self._lock:
                 if self._aws is None:
@@ -165,10 +182,8 @@ class BedrockModel(HttpModel):
             raise ConfigError(f"AWS is not set up: {error}") from None
         return url, {name.lower(): value for name, value in request.headers.items()}
 
-    def _bedrock_key(self) -> str | None:
-        """Give the Bedrock key, if there is one. The environment's never goes to a `base_url`."""
-        if self._api_key:
-            return self._api_key
+    def _key_in_the_environment(self) -> str | None:
+        """Give the environment's Bedrock key, which never goes to a `base_url`."""
         return None if self._base_url else os.environ.get("AWS_BEARER_TOKEN_BEDROCK")
 
     def _find_aws(self) -> _Aws:
@@ -204,6 +219,12 @@ class BedrockModel(HttpModel):
                     yield headers.get(":event-type"), payload
         except ParserError as error:
             raise ModelTransientError(f"The stream is damaged: {error}") from None
+
+
+def _tool_choice(choice: str | None) -> dict[str, Any]:
+    if choice is None:
+        return {}
+    return {"toolChoice": {"any": {}} if choice == "required" else {"tool": {"name": choice}}}
 
 
 class _MessageEncoder:

@@ -1,12 +1,14 @@
-"""How long a reply to allow Claude, when the user has not said.
+"""What Claude needs on any service: how long a reply to allow, and when it may not think.
 
 Thinking counts against the cap, so one that is too low can leave no answer. One that is too high is refused,
 and on Bedrock the whole cap is held against the account's quota while a call runs.
 """
 
 import re
+from typing import Any
 
 from elsai.core.messages import Json
+from elsai.core.model import ModelRequest
 
 _WHILE_THINKING = 64_000
 _ALWAYS_THINKS = r"claude-(fable|mythos)"
@@ -34,3 +36,9 @@ def default_max_tokens(model_id: str, fields: Json, usual: int) -> int:
 def _thinks_by_default(name: str) -> bool:
     version = re.search(_VERSION, name)
     return re.search(_ALWAYS_THINKS, name) is not None or (version is not None and int(version[1]) >= 5)
+
+
+def forbids_forcing(thinking: Any, request: ModelRequest) -> bool:
+    """Whether the request makes the model call a tool, which Claude refuses beside a budget for thinking."""
+    has_a_budget = isinstance(thinking, dict) and thinking.get("type") == "enabled"
+    return has_a_budget and request.tool_choice not in (None, "none")

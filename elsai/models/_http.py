@@ -1,9 +1,10 @@
 """What the HTTP providers share: one streamed request, its limits, and errors that hold no key."""
 
 import asyncio
+import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, ClassVar, TypedDict, Unpack
 from urllib.parse import unquote, urlsplit
@@ -13,7 +14,9 @@ import msgspec
 
 from elsai._json_schema import without
 from elsai._text import hide_secrets
-from elsai.core.frozen import MAX_BYTES, validate_and_freeze
+from elsai._threads import in_new_thread
+from elsai.core.frozen import MAX_BYTES, FrozenDict, validate_and_freeze
+from elsai.core.messages import Json
 from elsai.core.model import ModelRequest
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import ConfigError, ModelError, ModelTransientError
@@ -35,7 +38,8 @@ class HttpOptions(TypedDict, total=False):
     """The options that every HTTP provider takes."""
 
     base_url: str | None
-    api_key: str | None
+    api_key: str | Callable[[], str | Awaitable[str]] | None
+    structured_output: bool
     max_tokens: int | None
     params: Mapping[str, Any] | None
     headers: Mapping[str, str] | None
@@ -68,8 +72,12 @@ class HttpModel(ABC):
         self._headers = _checked_headers(options.get("headers") or {})
         self._max_tokens = options.get("max_tokens")
         self._params = validate_and_freeze(options.get("params") or {}, "params")
-        if not isinstance(self._api_key, str | None) or not isinstance(self._params, dict):
-            raise ConfigError("api_key must be text, and params a dict.")
+        self._structured_output = options.get("structured_output", False)
+        is_a_key = isinstance(self._api_key, str | None) or callable(self._api_key)
+        if not (is_a_key and isinstance(self._params, dict)):
+            raise ConfigError("api_key must be text or a function, and params a dict.")
+        if not isinstance(self._structured_output, bool):
+            raise ConfigError("structured_output must be True or False.")
         if reserved := self._params.keys() & self._reserved_fields:
             raise ConfigError(f"params cannot set {min(reserved)!r}, which elsai fills in.")
         if self._max_tokens is not None:
@@ -101,8 +109,22 @@ class HttpModel(ABC):
         """Send the request just as it is."""
 
     @abstractmethod
-    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        """Give the URL to post to, and the headers that prove who is asking."""
+    async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
+        """Give the URL to post to, and the headers that prove who is asking. `key` is from `api_key`."""
+
+    async def _current_key(self) -> str | None:
+        """A function is called for each request, and in a thread, since it may well fetch a token."""
+        if not callable(self._api_key):
+            return self._api_key
+        made = await in_new_thread(self._api_key, "elsai-api-key")
+        key = await made if inspect.isawaitable(made) else made
+        if not (isinstance(key, str) and key.strip()):
+            raise ConfigError(f"The function for {self.log_name}'s api_key must return a key, as text.")
+        return key
+
+    def _output_schema_of(self, request: ModelRequest) -> Json | None:
+        """Give the schema that the service is to hold the answer to, if any."""
+        return request.output_schema if self._structured_output else None
 
     def _ca_bundle(self) -> str | None:
         """Give the file of certificates that the vendor's settings say to trust, if they name one."""
@@ -113,13 +135,21 @@ class HttpModel(ABC):
         return sse_frames(chunks)
 
     async def _exchange(
-        self, body: dict[str, Any], parser: ReplyParser, *, skip_param: str | None = None
+        self,
+        body: dict[str, Any],
+        parser: ReplyParser,
+        *,
+        skip_param: str | None = None,
+        own: Json = FrozenDict(),
     ) -> AsyncGenerator[Any, None]:
-        """Post a request, and yield the reply's deltas and last its `ModelResponse`."""
-        content = self._encode(body, skip_param)
+        """Post a request, and yield the reply's deltas and last its `ModelResponse`.
+
+        `own` are the fields that this very call has asked for, which go over the user's `params`.
+        """
+        content = self._encode(body, skip_param, own)
         deadline = asyncio.get_running_loop().time() + self._total_timeout
         async with self._before(deadline):
-            url, credentials = await self._url_and_credentials(content)
+            url, credentials = await self._url_and_credentials(content, await self._current_key())
         headers = {"content-type": "application/json", **credentials, **self._headers}
         try:
             async with AsyncExitStack() as stack:
@@ -142,13 +172,13 @@ class HttpModel(ABC):
             raise self._safe_error(error, url, headers) from None
         yield finished
 
-    def _encode(self, body: dict[str, Any], skip_param: str | None) -> bytes:
+    def _encode(self, body: dict[str, Any], skip_param: str | None, own: Json) -> bytes:
         """Lay the user's `params` over a body, and encode it without the fields that are `None`.
 
         "tools" and `skip_param` are passed over, because the subclass has dealt with them already.
         """
         params = {key: value for key, value in self._params.items() if key not in ("tools", skip_param)}
-        fields = body | params
+        fields = {**body, **params, **own}
         if not body.get("tools"):  # as in a summary. Services refuse rules for tools that are not there.
             fields = without(fields, "tool_choice", "parallel_tool_calls")
         return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})

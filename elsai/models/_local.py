@@ -11,7 +11,7 @@ import attrs
 
 from elsai._threads import ForkSafeLock, in_io_thread, in_new_thread
 from elsai.core.frozen import validate_and_freeze
-from elsai.core.model import ModelRequest, ModelResponse
+from elsai.core.model import GENERAL_CHOICES, ModelRequest, ModelResponse
 from elsai.core.options import check_count
 from elsai.errors import ConfigError, ModelError, missing_extra_error
 from elsai.models._openai import OpenAIModel
@@ -41,6 +41,7 @@ class LocalModel:
         context_size: int = 8192,
         max_tokens: int = 1024,
         params: Mapping[str, Any] | None = None,
+        structured_output: bool = False,
     ) -> None:
         check_count("context_size", context_size)
         check_count("max_tokens", max_tokens)
@@ -51,6 +52,7 @@ class LocalModel:
         self._context_size = context_size
         self._max_tokens = max_tokens
         self._params = {"temperature": 0, **validate_and_freeze(params or {}, "params")}
+        self._structured_output = structured_output
         self._lock = ForkSafeLock()
         self._loaded: _LoadedModel | None = None
 
@@ -64,7 +66,7 @@ class LocalModel:
         if loaded is None:
             # A download can take minutes, and must hold up neither a pool nor the process's exit.
             loaded = await in_new_thread(self._start, "elsai-local-model")
-        async with aclosing(loaded.client.stream(request)) as items:
+        async with aclosing(loaded.client.stream(_for_llama_cpp(request))) as items:
             async for item in items:
                 yield attrs.evolve(item, model_id=self.log_name) if isinstance(item, ModelResponse) else item
 
@@ -119,6 +121,17 @@ class LocalModel:
             api_key=key,
             max_tokens=self._max_tokens,
             params=self._params,
+            structured_output=self._structured_output,
             timeout=3600,  # on a CPU, a long prompt or a queue is slow but not stalled
         )
         return _LoadedModel(server, key, client)
+
+
+def _for_llama_cpp(request: ModelRequest) -> ModelRequest:
+    """It takes no tool's name as a choice, and under a schema for the answer it could call no tool."""
+    if request.tools and request.output_schema is not None:
+        request = attrs.evolve(request, output_schema=None)
+    if request.tool_choice is None or request.tool_choice in GENERAL_CHOICES:
+        return request
+    chosen = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
+    return attrs.evolve(request, tools=chosen, tool_choice="required")

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
-from elsai.core.model import ModelRequest
+from elsai.core.model import GENERAL_CHOICES, ModelRequest
 from elsai.errors import ConfigError, ModelError
 from elsai.models._history import (
     NO_OUTPUT,
@@ -22,6 +22,7 @@ from elsai.models._history import (
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._openai_reply import ChatParser
 from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS, PdfForm
+from elsai.models._wire_output import openai_format
 from elsai.models._wire_tools import CLAUDE, COMMON, GEMINI, OLLAMA, SchemaDialect, WireTool, WireTools
 
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -70,7 +71,10 @@ class OpenAIModel(HttpModel):
         if not self._needs_responses:
             history = History(request, self.log_name, self._preset.call_id_pattern, self._tools)
             try:
-                async with aclosing(self._exchange(self._body(history), ChatParser(history))) as items:
+                exchange = self._exchange(
+                    self._body(history), ChatParser(history), own=self._own_fields(request)
+                )
+                async with aclosing(exchange) as items:
                     async for item in items:
                         yield item
                 return
@@ -111,8 +115,25 @@ class OpenAIModel(HttpModel):
             self._max_tokens_field: self._max_tokens,
         }
 
-    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        credentials = self._preset.credentials(self._api_key, self._base_url)
+    def _own_fields(self, request: ModelRequest) -> dict[str, Any]:
+        """Give the call's choice of tool, and the form of its typed answer."""
+        fields: dict[str, Any] = {}
+        if (choice := request.tool_choice) in GENERAL_CHOICES:
+            fields["tool_choice"] = choice
+        elif choice is not None:
+            fields["tool_choice"] = {"type": "function", "function": {"name": choice}}
+
+        schema = self._output_schema_of(request)
+        if request.tools and not self._preset.constrains_beside_tools:
+            return fields
+        if self._provider == "deepseek" and schema is not None and schema.get("type") == "object":
+            fields["response_format"] = {"type": "json_object"}
+        elif (form := openai_format(schema)) is not None:
+            fields["response_format"] = {"type": "json_schema", "json_schema": form}
+        return fields
+
+    async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
+        credentials = self._preset.credentials(key, self._base_url)
         return join_url(self._preset.base_url(self._base_url), "/chat/completions"), credentials
 
     def _messages(self, history: History) -> list[dict[str, Any]]:

@@ -56,6 +56,7 @@ class Preset:
     max_tokens_field: str = "max_tokens"
     call_id_pattern: str = r"[\w-]{1,40}"
     pdf_form: PdfForm = PdfForm.NONE
+    constrains_beside_tools: bool = False  # elsewhere, a schema for the answer is refused, or stops all calls
     key_header: str | None = None  # where the key goes, if it is not a bearer token
     token_variable: str | None = None  # a bearer token, for when there is no key
     header_variables: Mapping[str, str] = {}
@@ -148,6 +149,7 @@ CHAT_PRESETS = {
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
         pdf_form=PdfForm.FILE,
+        constrains_beside_tools=True,
         header_variables={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
         max_tokens_field="max_completion_tokens",
     ),
@@ -156,6 +158,7 @@ CHAT_PRESETS = {
         "AZURE_OPENAI_API_KEY",
         "AZURE_OPENAI_ENDPOINT",
         token_variable="AZURE_OPENAI_AD_TOKEN",
+        constrains_beside_tools=True,
         path="/openai/v1",
         max_tokens_field="max_completion_tokens",
     ),

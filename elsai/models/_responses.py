@@ -8,7 +8,7 @@ import attrs
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
-from elsai.core.model import ModelRequest
+from elsai.core.model import GENERAL_CHOICES, ModelRequest
 from elsai.errors import ConfigError, ModelError
 from elsai.models._history import (
     NO_OUTPUT,
@@ -22,6 +22,7 @@ from elsai.models._history import (
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS
 from elsai.models._responses_reply import ResponsesParser
+from elsai.models._wire_output import openai_format
 from elsai.models._wire_tools import COMMON, WireTool, WireTools
 
 _CALL_ID_PATTERN = r"[\w-]{1,64}"
@@ -64,7 +65,7 @@ class OpenAIResponsesModel(HttpModel):
             max_tokens = self._params.get("max_output_tokens", self._max_tokens)
             parser = ResponsesParser(history, max_tokens, stateful=self.stateful)
             try:
-                async with aclosing(self._exchange(body, parser)) as items:
+                async with aclosing(self._exchange(body, parser, own=self._own_fields(request))) as items:
                     async for item in items:
                         yield item
                 return
@@ -72,9 +73,20 @@ class OpenAIResponsesModel(HttpModel):
                 if not (cursor and _is_lost_cursor(error)):
                     raise
 
-    async def _url_and_credentials(self, body: bytes) -> tuple[str, dict[str, str]]:
-        credentials = self._preset.credentials(self._api_key, self._base_url)
+    async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
+        credentials = self._preset.credentials(key, self._base_url)
         return join_url(self._preset.base_url(self._base_url), "/responses"), credentials
+
+    def _own_fields(self, request: ModelRequest) -> dict[str, Any]:
+        """Give the call's choice of tool, and the form of its typed answer."""
+        fields: dict[str, Any] = {}
+        if (choice := request.tool_choice) is not None:
+            fields["tool_choice"] = (
+                choice if choice in GENERAL_CHOICES else {"type": "function", "name": choice}
+            )
+        if (form := openai_format(self._output_schema_of(request))) is not None:
+            fields["text"] = {**(self._params.get("text") or {}), "format": {"type": "json_schema", **form}}
+        return fields
 
     def _body(self, history: History) -> dict[str, Any]:
         request = history.request

@@ -17,6 +17,8 @@ from attrs import frozen
 from elsai._json_schema import meaning_of
 from elsai.core import events as e
 from elsai.core.header import HEADER
+from elsai.core.loop.shown import AddedPrompts
+from elsai.core.verdicts import Ruling
 from elsai.replay._read import Log, events_of
 from elsai.replay._walk import SpanKind, walk
 
@@ -99,7 +101,7 @@ def comparable(event: e.Event) -> dict[str, Any]:
     """Give an event's data without what would differ in another run that did the same."""
     data: dict[str, Any] = _without_volatile_fields(event.to_dict())
     if isinstance(event, e.VerdictEvent):  # renaming a hook changes nothing
-        verdicts = [ruling["verdict"] for ruling in data["rulings"]]
+        verdicts = [_verdict_in(ruling) for ruling in data["rulings"]]
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
     if isinstance(event, e.BeforeInvocationEvent):
         data["budget"] = dict(event.budget)  # whose `cost` is a limit, and no outcome
@@ -111,6 +113,12 @@ def comparable(event: e.Event) -> dict[str, Any]:
         for tool in data["settings"].get("tools", ()):
             tool["input_schema"] = meaning_of(tool["input_schema"])
     return data
+
+
+def _verdict_in(ruling: dict[str, Any]) -> Any:
+    if ruling["repeats"] is None:
+        return ruling["verdict"]
+    return ruling["verdict"] | {"add_prompt": f"(the earlier text {ruling['repeats']})"}
 
 
 def headline(difference: Difference) -> str:
@@ -207,7 +215,7 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
     settings = None
     started_keys = set()
     is_abandoned = False
-    for event in events:
+    for event in _with_whole_verdicts(events):
         if not isinstance(event, e.VerdictEvent | e.StateChangedEvent):  # these go with the event before
             is_abandoned = event.seq in abandoned_calls
         match event:
@@ -225,6 +233,16 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
         if not is_abandoned:
             kept.append(event)
     return kept
+
+
+def _with_whole_verdicts(events: Sequence[e.Event]) -> Iterator[e.Event]:
+    """Put back the texts that were not stored again, since the call that had one first may not count."""
+    added_prompts = AddedPrompts()
+    for event in events:
+        if isinstance(event, e.VerdictEvent):
+            rulings = [Ruling("", verdict) for verdict in added_prompts.take(event.rulings)]
+            event = attrs.evolve(event, rulings=tuple(rulings))
+        yield event
 
 
 def _in_request_order(events: list[e.Event]) -> Iterator[e.Event]:

@@ -28,6 +28,9 @@ _ANSI_STYLES = {Tone.ERROR: "31", Tone.WARNING: "33", Tone.TRANSITION: "36", Ton
 _TRANSITIONS = (e.BeforeInvocationEvent, e.AfterInvocationEvent, e.BeforeToolsEvent, e.AfterToolsEvent)
 _WARNINGS = (e.BeforeRetryEvent, e.AfterTrimEvent, e.InterruptEvent, e.CancelRequestedEvent, e.ResumedEvent)
 _REPEATS = (e.MessageAddedEvent, e.MessageTakenEvent, e.BeforeToolCallEvent, e.VerdictEvent)
+_NOTHING: tuple[object, ...] = (None, "", (), [])
+_AS_BEFORE = ", with add_prompt as before"
+_BY_KEYWORD = ("keep", "add_prompt", "hide_tools", "tool_choice")
 _ERROR_WIDTH = 300  # an error gets at least this much room
 
 
@@ -102,6 +105,8 @@ def _words(event: e.Event) -> str:
             return str(event.error or event.stop_reason)
         case e.MessageAddedEvent() | e.MessageReceivedEvent():
             return transcript([event.message])
+        case e.LabelledEvent():
+            return ", ".join(f"{key}={value}" for key, value in event.labels.items())
         case e.MessageTakenEvent():
             return f"the message of event {event.received}"
         case e.BeforeModelCallEvent():
@@ -126,7 +131,10 @@ def _words(event: e.Event) -> str:
         case e.BeforeRetryEvent():
             return f"attempt {event.attempt} failed; waiting {duration(event.delay * 1000)}"
         case e.VerdictEvent(error=None):
-            rulings = [f"{ruling.hook}: {_verdict_words(ruling.verdict)}" for ruling in event.rulings]
+            rulings = [
+                f"{ruling.hook}: {_verdict_words(ruling.verdict)}{_AS_BEFORE if ruling.repeats else ''}"
+                for ruling in event.rulings
+            ]
             return f"on {event.subject}: {'; '.join(rulings) or 'no objection'}"
         case e.VerdictEvent():
             return f"on {event.subject}: {event.failed_hook or 'hooks'} failed: {event.error}"
@@ -185,5 +193,10 @@ def _trim_words(event: e.AfterTrimEvent) -> str:
 
 
 def _verdict_words(verdict: Any) -> str:
-    values = [to_json(value) for value in attrs.astuple(verdict, recurse=False) if value not in (None, "")]
-    return f"{type(verdict).__name__}({', '.join(values)})"
+    given = {
+        name: value for name, value in attrs.asdict(verdict, recurse=False).items() if value not in _NOTHING
+    }
+    words = [
+        f"{name}={to_json(value)}" if name in _BY_KEYWORD else to_json(value) for name, value in given.items()
+    ]
+    return f"{type(verdict).__name__}({', '.join(words)})"

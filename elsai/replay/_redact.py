@@ -32,6 +32,7 @@ _STRUCTURAL_FIELDS = (
     *("call", "id", "child_interrupt", "idempotency_key", "subject", "kind", "outcome", "stop_reason"),
     *("guarded", "per_call", "limits", "usage", "attempt", "delay", "latency_ms", "duration_ms"),
     *("budget", "goes_on", "shared_limit", "received", "cost", "estimate", "charged"),
+    *("revealed", "new_prompt"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -169,14 +170,14 @@ class Redactor:
         return self._fields(settings, {"tools": self._each(redact_tool)})
 
     def _ruling(self, ruling: dict[str, Any]) -> dict[str, Any]:
-        return self._fields(ruling, {"verdict": self._verdict})
+        return self._fields(ruling, {"verdict": self._verdict}, keep=["repeats"])
 
     def _answer(self, answer: Any) -> Any:
         return answer if isinstance(answer, bool) else self._verdict(answer)
 
     def _verdict(self, verdict: dict[str, Any]) -> dict[str, Any]:
         parts = {"value": self._replacement, "result": self._result}
-        return self._fields(verdict, parts, keep=["type", "tools"])
+        return self._fields(verdict, parts, keep=["type", "tools", "hide_tools", "tool_choice", "keep"])
 
     def _replacement(self, value: Any) -> Any:
         """Redact the value of a `Replace` as what its subject holds. In an answer, that is a tool's input."""

@@ -41,7 +41,9 @@ _RESULT_CORRECTED = (
     "The first release took some error results for successes, and dropped an MCP result's structured "
     "content. If it wrote this log, record the log again."
 )
-_SERVER_CHANGED = "An MCP server changed its tools during the log. These are taken as recorded: {}."
+_SERVER_CHANGED = (
+    "An MCP server changed its tools during the log, or is down. These are taken as recorded: {}."
+)
 
 
 @frozen
@@ -88,7 +90,7 @@ def verify(
     session = session_of(agent)
 
     async def run() -> Verification:
-        async with session.rehearse(context_of(agent, invocation_state)) as rehearsal:
+        async with session.rehearse(context_of(agent, invocation_state), events) as rehearsal:
             verifier = _Verifier(events, rehearsal, session.definition, live_tools, ignored)
             return await verifier.run()
 
@@ -114,7 +116,8 @@ class _Verifier:
         self._ignore = ignore | _STATE_FIELDS if "state" in ignore else ignore
         self._unmet_ignore = ignore - {"state", "verdicts", *_field_names()}
         self._met_fields: set[str] = set()
-        self._agreed_settings: Settings | None = None
+        self._agreed_settings: Settings | None = None  # the log's
+        self._todays_agreed_settings: Settings | None = None
         self._findings: dict[str, None] = {}  # notes, in the order that they were first made
         self._last_fork = max((event.seq for event in events if isinstance(event, e.ForkedEvent)), default=0)
 
@@ -127,7 +130,7 @@ class _Verifier:
             subject = self._to_check_before(event)
             if subject is not None and (difference := await self._check(subject)):
                 return Verification(difference, subject.seq - self._last_fork - 1, self._notes())
-            self._rehearsal.advance(event)
+            await self._rehearsal.advance(event)
         return Verification(None, len(self._events) - self._last_fork, self._notes())
 
     def _to_check_before(self, event: e.Event) -> e.Event | None:
@@ -150,6 +153,7 @@ class _Verifier:
         is_a_childs = isinstance(event, e.InterruptEvent) and event.child_interrupt is not None
         if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
             return difference
+        await self._rehearsal.write_prompt_if_due()
         call = self._state.batch.open_call(getattr(event, "call", None))
         if call is not None and self._rehearsal.knows_only_the_spec_of(call):
             return None
@@ -160,12 +164,14 @@ class _Verifier:
         return self._check_step(event, call)
 
     def _check_model_call(self, event: e.BeforeModelCallEvent) -> Difference | None:
-        if event.settings is not None and self._agreed_settings is not None:
-            brought = self._rehearsal.follow_servers(self._agreed_settings.tools, event.settings.tools)
+        settings = event.settings or self._state.settings
+        if settings is not None and settings is not self._agreed_settings:
+            brought = self._rehearsal.follow_servers(self._agreed_settings, settings)
             if brought:
                 self._findings[_SERVER_CHANGED.format(", ".join(brought))] = None
         difference = self._check_step(event, None)
-        self._agreed_settings = event.settings or self._state.settings
+        self._agreed_settings = settings
+        self._todays_agreed_settings = self._rehearsal.settings()
         return difference
 
     def _check_step(self, event: e.Event, call: ToolCall | None) -> Difference | None:
@@ -250,7 +256,8 @@ class _Verifier:
 
     def _keeps_agreed_settings(self, event: e.Event) -> bool:
         keeps_settings = isinstance(event, e.BeforeModelCallEvent) and event.settings is None
-        return keeps_settings and self._state.settings is self._agreed_settings
+        is_as_agreed = keeps_settings and self._state.settings is self._agreed_settings
+        return is_as_agreed and self._rehearsal.settings() == self._todays_agreed_settings
 
     def _model_of(self, event: e.Event) -> str | None:
         if not isinstance(event, e.BeforeModelCallEvent):

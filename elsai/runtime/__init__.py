@@ -10,6 +10,7 @@ from elsai.runtime.children import AgentTool, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.forks import copy_log, fork_log
+from elsai.runtime.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
 from elsai.runtime.log_writer import log_exists_error
 from elsai.runtime.rehearsal import Rehearsal, Rehearsed
@@ -25,6 +26,7 @@ __all__ = [
     "BackgroundRuns",
     "CancelIdle",
     "Command",
+    "FromContext",
     "Invoke",
     "Rehearsal",
     "Rehearsed",
@@ -35,6 +37,7 @@ __all__ = [
     "StopRequest",
     "Subscribers",
     "Subscription",
+    "checked_function",
     "child_logs_named_in",
     "copy_log",
     "delete_with_children",
@@ -44,4 +47,5 @@ __all__ = [
     "open_child_logs",
     "parent_log_of",
     "require_prices",
+    "write_prompt",
 ]

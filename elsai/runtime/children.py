@@ -106,6 +106,7 @@ class AgentTool(BaseTool):
             timeout=options.get("timeout"),
             approval=options.get("approval", False),
             on_crash=options.get("on_crash", "rerun"),
+            defer=options.get("defer", False),
         )
         self.definition = definition
         self.open_child = open_child
@@ -120,7 +121,7 @@ class AgentTool(BaseTool):
 
     def rules(self) -> ToolRules:
         """A sub-agent goes on where it stopped, so it may be run again any number of times."""
-        return ToolRules(needs_approval=self.approval, on_crash=self.on_crash, reruns_are_limited=False)
+        return attrs.evolve(super().rules(), reruns_are_limited=False)
 
     async def aclose(self) -> None:
         """Close the agent."""
@@ -233,7 +234,9 @@ class ChildCall(RunningCall):
         limits = {name: min(left, own_limits.get(name, left)) for name, left in self._left.items()}
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
-        return attrs.evolve(invoke, parent=self._parent, force=True, caller=self._caller)
+        return attrs.evolve(
+            invoke, parent=self._parent, labels=self._run.state.labels, force=True, caller=self._caller
+        )
 
     def _value_of(self, result: AgentResult[Any], state: State) -> object:
         """Give what the parent's model is to see of the child's result, if that is its last."""

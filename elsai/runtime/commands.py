@@ -8,6 +8,7 @@ from attrs import frozen
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
+from elsai.core.labels import NO_LABELS
 from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES, LIMIT_NAMES, Limits, merge_limits, only
 from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.machine import DONE, TABLE
@@ -58,6 +59,8 @@ class Invoke(_Conditions):
     agent_name: str | None
     parent: e.Parent | None = None
     goes_on: bool = False
+    labels: FrozenDict = NO_LABELS
+    """Those that the log is to have, over the session's own."""
 
     @classmethod
     def of(

@@ -31,7 +31,15 @@ def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Ev
             writer.close()
 
 
-def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: str, source: object) -> None:
+def fork_log(
+    events: Sequence[Event],
+    at: int | None,
+    store: Store,
+    session_id: str,
+    source: object,
+    *,
+    new_prompt: bool = False,
+) -> None:
     """Store the first `at` events as a new log, which can be resumed apart from the one that they are from.
 
     When `source` is a store, the logs of unfinished sub-agents are forked too, as they stand now.
@@ -42,7 +50,7 @@ def fork_log(events: Sequence[Event], at: int | None, store: Store, session_id: 
     state = fold(events[:at])
     if state.newer is not None:
         raise LogFormatError(f"Event {state.newer.seq} is from a newer release. Fork before it, or upgrade.")
-    copy_log(events[:at], store, session_id, then=ForkedEvent(source=state.session_id))
+    copy_log(events[:at], store, session_id, then=ForkedEvent(source=state.session_id, new_prompt=new_prompt))
 
     if not isinstance(source, Store):
         return

@@ -9,10 +9,12 @@ import attrs
 
 from elsai._loops import is_being_cancelled
 from elsai.core import events as e
-from elsai.core.frozen import FrozenList, validate_and_freeze
+from elsai.core.frozen import FrozenList, escape_surrogates, validate_and_freeze
 from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.machine import TABLE
 from elsai.core.messages import text_message
+from elsai.core.model import GENERAL_CHOICES
+from elsai.core.options import optional_list
 from elsai.core.prompts import freeze_prompt, freeze_sent
 from elsai.core.reply import freeze_reply
 from elsai.core.state import State
@@ -23,6 +25,8 @@ from elsai.runtime.tool_inputs import ToolInputs
 from elsai.tools._results import to_result
 
 MAX_REJECTIONS = 3
+
+_HAS_SOMETHING_TO_KEEP = (e.BeforeInvocationEvent, e.AfterModelCallEvent)
 
 
 async def call_hook(hook: Hook, event: e.Event, context: HookContext) -> object:
@@ -72,7 +76,8 @@ class HookRound:
 
     def _rule(self, verdict: Verdict) -> None:
         """Add the current hook's verdict to the rulings, as the log keeps it."""
-        ruling = Ruling(self.current_hook, self._blaming_the_hook(self._loggable, verdict))
+        loggable = self._blaming_the_hook(self._loggable, verdict)
+        ruling = self._state.shown.added_prompts.ruling_of(self.current_hook, loggable)
         is_repeat = ruling in self.rulings and not isinstance(verdict, Replace)
         if not is_repeat:
             self.rulings.append(ruling)
@@ -91,23 +96,58 @@ class HookRound:
                 return Replace(self._replace(value))
             case Respond(result), e.BeforeToolCallEvent(tool_use=tool_use):
                 return Respond(to_result(tool_use, result))
-            case Configure(system_prompt=str() | None as prompt, tools=None | [*_] as tools), _:
-                names = None if tools is None else tuple(map(self._tool_name, tools))
-                return Configure(system_prompt=validate_and_freeze(prompt, "The system prompt"), tools=names)
+            case Configure(system_prompt=str() | None, tools=None | [*_], add_prompt=str() | None), _:
+                return self._loggable_configure(verdict)
             case Retry(), _ if self._state.model.rejections >= MAX_REJECTIONS:
                 raise OutputError(
                     f"The hook {self.current_hook} still rejects the reply after three retries."
                 )
-            case Stop(str(text)) | Retry(str(text)) | Deny(str(text)) | Ask(str(text)), _:
+            case Stop(str(text), keep=bool() | None as keep) | Retry(
+                str(text), keep=bool() | None as keep
+            ), _:
+                self._check_keep(verdict)
+                ending: Verdict = type(verdict)(validate_and_freeze(text, "Its text"), keep=keep)
+                return ending
+            case Deny(str(text)) | Ask(str(text)), _:
                 loggable: Verdict = type(verdict)(validate_and_freeze(text, "Its text"))
                 return loggable
         raise ConfigError(f"{verdict!r:.80} holds a value of the wrong type.")
 
+    def _check_keep(self, verdict: Stop | Retry) -> None:
+        if verdict.keep is not None and not isinstance(self._event, _HAS_SOMETHING_TO_KEEP):
+            raise ConfigError(
+                f"keep is about a prompt or a reply, and {type(self._event).__name__} has neither."
+            )
+        if isinstance(verdict, Retry) and verdict.keep and not verdict.feedback.strip():
+            raise ConfigError(
+                "a reply that is kept needs feedback, or the model would have nothing to answer."
+            )
+
+    def _loggable_configure(self, verdict: Configure) -> Configure:
+        if isinstance(verdict.hide_tools, str):
+            raise ConfigError("hide_tools is a list of tools or their names, not text.")
+        hidden = tuple(map(self._tool_name, optional_list("hide_tools", verdict.hide_tools)))
+        return Configure(
+            system_prompt=validate_and_freeze(verdict.system_prompt, "The system prompt"),
+            tools=None if verdict.tools is None else tuple(map(self._tool_name, verdict.tools)),
+            add_prompt=validate_and_freeze(verdict.add_prompt or None, "add_prompt"),
+            hide_tools=tuple(sorted(hidden)),  # a set has no order that a replay would repeat
+            tool_choice=self._tool_choice(verdict.tool_choice),
+        )
+
+    def _tool_choice(self, choice: Any) -> str | None:
+        if choice is None or choice in GENERAL_CHOICES:
+            return None if choice is None else str(choice)
+        name = self._tool_name(choice)
+        if self._inputs.is_still_deferred(name):
+            raise ConfigError(f"the tool {name!r} is deferred, and the model has not found it.")
+        return name
+
     def _tool_name(self, tool: Any) -> str:
         name = tool if isinstance(tool, str) else getattr(tool, "name", getattr(tool, "__name__", None))
-        if name not in self._inputs.tools:
+        if not (isinstance(name, str) and (name in self._inputs.tools or self._inputs.lacks_a_server)):
             raise ConfigError(f"the agent has no tool named {name!r}.")
-        return str(name)
+        return escape_surrogates(str(name))
 
     def _replace(self, value: Any) -> Any:
         """Check new content for the event, have later hooks see it, and give it as the log keeps it."""

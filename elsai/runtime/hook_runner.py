@@ -140,7 +140,7 @@ class HookRunner:
     async def _let_observe(self, event: e.Event) -> list[e.Event]:
         """Run hooks whose answer changes nothing. They may write the state only once the run is over."""
         writes = PendingWrites(self._values) if isinstance(event, e.AfterInvocationEvent) else None
-        context = self._context if writes is None else self._context_with(writes)
+        context = context_at(self._state, self._context) if writes is None else self._context_with(writes)
         token = CURRENT_WRITES.set(writes)
         try:
             with self._stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS):
@@ -150,7 +150,14 @@ class HookRunner:
         return [] if writes is None else [*writes.take_events()]
 
     def _context_with(self, writes: PendingWrites) -> HookContext:
-        return HookContext(self._context.agent, AgentState(writes), self._context.invocation_state)
+        return context_at(self._state, self._context, AgentState(writes))
+
+
+def context_at(state: State, context: HookContext, values: AgentState | None = None) -> HookContext:
+    """Give a context with the labels and metadata that the log has now, and perhaps other `values`."""
+    metadata = state.current.opening.metadata
+    values = context.state if values is None else values
+    return HookContext(context.agent, values, context.invocation_state, state.labels, metadata)
 
 
 def leaves_messages_unguarded(hooks: HookTable) -> bool:

@@ -50,6 +50,13 @@ class LiveLog:
         """Held to use `reader`."""
         self.reader = StateLoader(store, session_id)
 
+    def latest_state(self) -> State:
+        """Give the state of the run that is under way here, or else the stored one. This may block."""
+        if (run := self.activity.run) is not None:
+            return run.state
+        with self.lock:
+            return self.reader.refresh()
+
 
 _activities: WeakValueDictionary[tuple[object, str], Activity] = WeakValueDictionary()
 _live_logs: WeakValueDictionary[tuple[int, str], LiveLog] = WeakValueDictionary()

@@ -5,7 +5,7 @@ It uses the very code of a live run: `decide`, `ToolInputs`, `HookRunner` and `P
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
@@ -20,21 +20,24 @@ from elsai.core.frozen import FrozenDict
 from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES, merge_limits, only
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import end_with_failure
+from elsai.core.loop.model import settings_for
 from elsai.core.loop.tools import decide_for_call
-from elsai.core.model import Failure, ToolSpec
+from elsai.core.model import Failure, Settings, ToolSpec
 from elsai.core.policy import Policy
 from elsai.core.state import State
 from elsai.core.verdicts import Replace, Ruling
 from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.commands import Resume, output_of
 from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.from_context import with_live_objects, write_prompt
 from elsai.runtime.guard_round import FirstReleaseGuardRound, GuardRound
-from elsai.runtime.hook_runner import HookRunner
+from elsai.runtime.hook_runner import HookRunner, context_at
 from elsai.runtime.outlet import outlet_to_nowhere
 from elsai.runtime.running_call import PlainCall, RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.tool_inputs import ToolInputs
+from elsai.runtime.toolbox import Toolbox
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, RunnableTool
 
@@ -64,24 +67,57 @@ class Rehearsal:
         state: State,
         definition: AgentDefinition,
         hooks: HookTable,
-        tools: Mapping[str, BaseTool],
+        toolbox: Toolbox,
         context: HookContext,
     ) -> None:
         self.state = state
         self._definition = definition
         self._hooks = hooks
-        self._connected_tools = tools
-        self._tools = tools
-        self._first_release_tools: Mapping[str, BaseTool] | None = None
+        self._connected = toolbox
+        self._toolbox = toolbox
+        self._first_release_toolbox: Toolbox | None = None
+        self._written_prompt: list[str | None] = []  # by the agent's function, for this invocation
+        self._prompt_failure: Failure | None = None
+        self._given_context = context
         self._output: OutputShape | None = None
         self._context = context
         self._stop = StopSignal()
 
-    def advance(self, event: e.Event) -> None:
-        """Fold in the next recorded event. An invocation is held to today's limits, under its call's own."""
-        if not isinstance(event, e.BeforeInvocationEvent):
+    @property
+    def _tools(self) -> Mapping[str, BaseTool]:
+        return self._toolbox.tools
+
+    async def advance(self, event: e.Event) -> None:
+        """Fold in the next recorded event. Where a run began, the agent builds its live objects."""
+        if isinstance(event, e.BeforeInvocationEvent):
+            self._begin(event)
+        else:
             evolve(self.state, event)
+        if isinstance(event, e.ForkedEvent) and event.new_prompt and self.state.invocation:
+            self._written_prompt = []
+            self.use(self._toolbox, self._output)
+        build = self._definition.invocation_state
+        if build is not None and isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
+            self._context = await with_live_objects(build, context_at(self.state, self._given_context))
+
+    async def write_prompt_if_due(self) -> None:
+        """Call the function for the system prompt, if a run would now."""
+        function = self._definition.system_prompt
+        if not callable(function) or self.state.current.has_settings:
             return
+        if isinstance(self.next_step(None, None), effects.WritePrompt):
+            try:
+                self._written_prompt = [await write_prompt(function, context_at(self.state, self._context))]
+            except Exception as error:
+                self._prompt_failure = Failure.of(error)
+            self.use(self._toolbox, self._output)
+
+    def settings(self) -> Settings:
+        """Give the settings that the agent would send now, apart from its model."""
+        return settings_for(self.state, self._policy)
+
+    def _begin(self, event: e.BeforeInvocationEvent) -> None:
+        """An invocation is held to today's limits, under its call's own."""
         logged = event.limits | event.budget
         own_limits = {name: logged.get(name) for name in event.per_call if name != "output_type"}
         limits = merge_limits(self._definition.limits, own_limits)
@@ -90,44 +126,67 @@ class Rehearsal:
             attrs.evolve(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
         )
         has_own_type = "output_type" in event.per_call
-        self._output = None if has_own_type else output_of(Resume(), self._definition, self.state)
-        self._policy = self._definition.policy(self._tools, self._output, needs_model=False)
+        self._written_prompt = []
+        self._prompt_failure = None
+        self.use(self._toolbox, None if has_own_type else output_of(Resume(), self._definition, self.state))
 
     def as_first_released(self) -> "Rehearsal":
         """Give the agent at this point, with its tools and output type as the first release read them."""
-        if self._first_release_tools is None:
-            self._first_release_tools = {name: tool.as_first_released() for name, tool in self._tools.items()}
-        tools = self._first_release_tools
+        if self._first_release_toolbox is None:
+            tools = {name: tool.as_first_released() for name, tool in self._tools.items()}
+            self._first_release_toolbox = attrs.evolve(self._toolbox, tools=tools)
         output = None if self._output is None else self._output.as_first_released()
         earlier = copy(self)
-        earlier.use(tools, output)
+        earlier.use(self._first_release_toolbox, output)
         return earlier
 
-    def follow_servers(self, before: Sequence[ToolSpec], after: Sequence[ToolSpec]) -> list[str]:
+    def follow_servers(self, before: Settings | None, after: Settings) -> list[str]:
         """Take as recorded a change in the tools of MCP servers. Give the names of those that it brings.
 
-        Such a change comes of calls that are not made again here.
+        Such a change comes of calls that are not made again here, or of an optional server that was down,
+        then or now.
         """
-        own = self._definition.own_tools()
-        served = [spec for spec in after if spec.name not in own]
-        if not self._definition.has_toolsets or served == [spec for spec in before if spec.name not in own]:
+        outages = self._connected.unavailable + after.unavailable + self._toolbox.unavailable
+        has_changed = before is not None and self._served_in(before) != self._served_in(after)
+        if not (self._definition.has_toolsets and (outages or has_changed)):
             return []
-        tools = {spec.name: self._tool_for(spec, own) for spec in after} | own
-        self.use(tools, self._output)
+        connected = self._connected
+        stay = {name: tool for name, tool in connected.tools.items() if name not in connected.served}
+        deferred = {name: tool for name, tool in connected.tools.items() if tool.defer}
+        for name in self.state.shown.revealed:
+            deferred.pop(name, None)
+        tools = {spec.name: stay.get(spec.name) or self._served_tool(spec) for spec in after.tools}
+        instructions = after.instructions if outages else connected.instructions
+        toolbox = Toolbox(tools | stay | deferred, instructions, connected.served, after.unavailable)
+        self.use(toolbox, self._output)
         return [name for name, tool in tools.items() if isinstance(tool, _RecordedTool)]
 
-    def _tool_for(self, spec: ToolSpec, own: Mapping[str, BaseTool]) -> BaseTool:
-        today = self._connected_tools.get(spec.name)
-        if today is not None and (spec.name in own or today.spec == spec):
-            return today
-        return _RecordedTool(spec.name, spec.description, spec.input_schema)
+    def _served_in(self, settings: Settings) -> list[ToolSpec]:
+        """List the tools that came from servers, apart from those that are deferred today."""
+        connected = self._connected
 
-    def use(self, tools: Mapping[str, BaseTool], output: OutputShape | None) -> None:
+        def is_served(spec: ToolSpec) -> bool:
+            today = connected.tools.get(spec.name)
+            return today is None or (spec.name in connected.served and not today.defer)
+
+        return list(filter(is_served, settings.tools))
+
+    def _served_tool(self, spec: ToolSpec) -> BaseTool:
+        today = self._connected.tools.get(spec.name)
+        if today is not None and today.spec == spec:
+            return today
+        was_revealed = spec.name in self.state.shown.revealed
+        return _RecordedTool(spec.name, spec.description, spec.input_schema, defer=was_revealed)
+
+    def use(self, toolbox: Toolbox, output: OutputShape | None) -> None:
         """Go on with these tools and this output type."""
-        self._tools = tools
-        self._first_release_tools = None
+        if toolbox is not self._toolbox:
+            self._first_release_toolbox = None
+        self._toolbox = toolbox
         self._output = output
-        self._policy = self._definition.policy(tools, output, needs_model=False)
+        self._policy = toolbox.policy(self._definition, output, needs_model=False)
+        for prompt in self._written_prompt:
+            self._policy = self._policy.with_prompt(prompt)
 
     def knows_only_the_spec_of(self, call: ToolCall) -> bool:
         """Whether a call is to a tool that `follow_servers` brought, so that its rules are not known."""
@@ -138,6 +197,8 @@ class Rehearsal:
 
         With a `call`, give the next step of that one, so that the order within a batch does not matter.
         """
+        if self._prompt_failure is not None:
+            return end_with_failure(self._prompt_failure)
         policy = self._policy
         if model is not None:
             settings = attrs.evolve(policy.settings, model=model)
@@ -193,7 +254,9 @@ class Rehearsal:
         self, subject: e.Event, recorded: e.Event, guard_round: type[GuardRound]
     ) -> Rehearsed:
         runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop, guard_round)
-        events = await runner.run(subject, self._inputs_as_recorded(subject, recorded))
+        inputs = self._inputs_as_recorded(subject, recorded)
+        inputs.lacks_a_server = bool(self._connected.unavailable or self._toolbox.unavailable)
+        events = await runner.run(subject, inputs)
         self._raise_if_stopped()
         return Rehearsed(events, runner.updated_keys)
 

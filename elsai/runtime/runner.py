@@ -46,7 +46,8 @@ from elsai.runtime.commands import (
 )
 from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
-from elsai.runtime.hook_runner import HookRunner, HooksLeftUnfinished
+from elsai.runtime.from_context import write_prompt
+from elsai.runtime.hook_runner import HookRunner, HooksLeftUnfinished, context_at
 from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.model_call import ModelCall
 from elsai.runtime.outlet import Outlet, outlet_to_nowhere
@@ -55,6 +56,7 @@ from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.tool_inputs import ToolInputs
 from elsai.runtime.tool_runner import ToolRunner
+from elsai.runtime.toolbox import ToolSource
 
 _JUST_PAST_SECONDS = 0.01
 
@@ -93,6 +95,8 @@ class Runner:
         self._pricing = Pricing(self._prices)
         self._budget = SharedBudget(state, caller)
 
+        self._context = context
+        self._tool_source = ToolSource(definition, state, partial(writer.store.read, state.session_id))
         run = RunContext(state, SharedValues(state), context.invocation_state, stop, outlet)
         self._hook_runner = HookRunner(hooks, context, run.values, stop)
         self._inputs = ToolInputs(state, {})  # the tools come with `_connect_tools`
@@ -109,18 +113,18 @@ class Runner:
         self._is_returning = False  # to the caller, with the invocation unfinished
         self._last_error: Exception | None = None  # the live exception behind the latest logged failure
 
-    async def run(self, seed: e.Event | None) -> None:
-        """Go on until the invocation ends, pauses or is suspended. `seed` is what a new log starts with."""
-        if seed is not None:
-            await self._record(seed)
-            await self._committer.commit()
+    async def run(self, seed: Sequence[e.Event]) -> None:
+        """Log the `seed`, and go on until the invocation ends, pauses or is suspended."""
         if not self._only_ends_or_reports:
             await self._prepare_budget()
+        for event in seed:
+            await self._record(event)
+        await self._committer.commit()
+        if not self._only_ends_or_reports:
             await self._committer.receive(self._writer.mail)
         if self._hook_runner.has_pending_hooks or not self._only_ends_or_reports:
             await self._connect_tools()
-        needs_model = not self._only_ends_or_reports
-        self._policy = self._definition.policy(self._inputs.tools, self._output, needs_model=needs_model)
+        self._make_policy()
         try:
             with suppress(HooksLeftUnfinished):
                 await self._start_or_resume()
@@ -251,18 +255,26 @@ class Runner:
     async def _connect_tools(self) -> None:
         """If a request to stop cuts this short, the run goes no further than its cancelling."""
         with self._stop.scope(StopRequest.CALLER_GONE):
-            self._inputs.tools = await self._definition.connect_tools()
+            toolbox = await self._tool_source.connect()
+            self._inputs.tools = toolbox.tools
+            self._inputs.lacks_a_server = bool(toolbox.unavailable)
+
+    def _make_policy(self) -> None:
+        needs_model = not self._only_ends_or_reports
+        self._policy = self._tool_source.latest.policy(
+            self._definition, self._output, needs_model=needs_model
+        )
 
     async def _follow_toolsets(self) -> None:
         """Take up the tools that servers have now, which a batch of calls may have changed."""
         self._tools_may_have_changed = False
-        before = self._inputs.tools
+        before = self._tool_source.latest
         try:
             await self._connect_tools()
         except ElsaiError as error:  # such as a new tool whose name is taken
             logger.warning("Log %r goes on with the tools that it had. %s", self._state.session_id, error)
-        if self._inputs.tools != before:
-            self._policy = self._definition.policy(self._inputs.tools, self._output, needs_model=True)
+        if self._tool_source.latest != before:
+            self._make_policy()
 
     async def _start_or_resume(self) -> None:
         command = self._command
@@ -362,6 +374,18 @@ class Runner:
         else:
             outlet.reset()
 
+    async def _write_prompt(self, _: effects.WritePrompt) -> None:
+        function = self._definition.system_prompt
+        assert callable(function), "only then does a policy lack its prompt"
+        await self._committer.commit_before_effect()
+        try:
+            with self._stop.scope(StopRequest.SUSPEND):
+                prompt = await write_prompt(function, context_at(self._state, self._context))
+                self._policy = self._policy.with_prompt(prompt)
+        except Exception as error:
+            self._last_error = error
+            await self._record(end_with_failure(Failure.of(error)))
+
     async def _plan_retry(self, step: effects.PlanRetry) -> None:
         delay = backoff(step.strategy, step.failure, step.failed_attempts, random.random())
         await self._record(e.BeforeRetryEvent(attempt=step.failed_attempts, delay=delay))
@@ -403,6 +427,7 @@ class Runner:
 
     _PERFORM: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
         effects.CallModel: _call_model,
+        effects.WritePrompt: _write_prompt,
         effects.PlanRetry: _plan_retry,
         effects.Sleep: _sleep,
         effects.AwaitCalls: _await_calls,

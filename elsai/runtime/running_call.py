@@ -11,6 +11,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+import attrs
 from attrs import Factory, field, frozen
 
 from elsai.core import events as e
@@ -28,7 +29,7 @@ from elsai.runtime.progress import ProgressRelay
 from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
-from elsai.tools._tool import RunnableTool, ToolContext
+from elsai.tools._tool import Marked, RunnableTool, ToolContext
 
 _MAX_ERROR_CHARACTERS = 100_000
 
@@ -172,11 +173,14 @@ class PlainCall(RunningCall):
         self._tool = tool
         self._arguments = arguments
         self.is_logged = False
+        self._marks: Marked | None = None
         self._context = ToolContext(
             key,
             run.state.session_id,
             AgentState(self.writes),
             run.invocation_state,
+            labels=run.state.labels,
+            metadata=run.state.current.opening.metadata,
             report=self._report,
         )
 
@@ -186,17 +190,24 @@ class PlainCall(RunningCall):
             self._run.progress.pass_on()
         self.is_logged = True
         if self.outcome == "ran":
-            return [*self.writes.take_events(), self._result_event()]
+            closing = self._result_event()
+            if self._marks is not None:
+                closing = attrs.evolve(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
+            return [*self.writes.take_events(), closing]
         self.writes.discard()
         return [self._result_event()]
 
     async def _call_tool(self) -> object:
         CURRENT_WRITES.set(self.writes)
         try:
-            return await self._tool.run(self._arguments, self._context, self.writes.publish)
+            value = await self._tool.run(self._arguments, self._context, self.writes.publish)
         finally:
             if not self._context.cancelled:
                 self.writes.publish()
+        if type(value) is not Marked:
+            return value
+        self._marks = value
+        return value.value
 
     def _report(self, progress: dict[str, Any]) -> None:
         use = self.call.tool_use

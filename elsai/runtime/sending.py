@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.001
 def send(
     live: LiveLog,
     message: LoggedMessage,
-    seed_of: Callable[[State], Event | None],
+    seed_of: Callable[[State], list[Event]],
     publish: Callable[[list[Event]], None],
 ) -> bool:
     """Store a message durably, and say whether a run is under way. This blocks.
@@ -75,16 +75,14 @@ def _logged_queue(live: LiveLog) -> list[MessageReceivedEvent]:
         return list(live.reader.refresh().queue)
 
 
-def _append_if_idle(
-    live: LiveLog, mail: Mail, seed_of: Callable[[State], Event | None]
-) -> list[Event] | None:
+def _append_if_idle(live: LiveLog, mail: Mail, seed_of: Callable[[State], list[Event]]) -> list[Event] | None:
     with live.activity.sender_lock, live.lock, ctrl_c_deferred():
         if live.activity.claimants:
             return None
         writer = LogWriter(live.reader)
         try:
             _open_or_explain(writer)
-            if (seed := seed_of(writer.state)) is not None:
+            for seed in seed_of(writer.state):
                 writer.append(seed)
             writer.append(MessageReceivedEvent(message=mail.message, id=mail.id))
             return writer.commit()

@@ -5,14 +5,16 @@ one run or write use the log at a time, from any thread.
 """
 
 import asyncio
+import logging
 import os
 import threading
 import time
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -20,6 +22,8 @@ import attrs
 
 from elsai._loops import ctrl_c_deferred, run_sync, running_loop
 from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
+from elsai.core.frozen import FrozenDict
+from elsai.core.labels import NO_LABELS
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.messages import LoggedMessage
@@ -34,7 +38,14 @@ from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, answer_e
 from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.feed import Feed
-from elsai.runtime.hook_runner import UNGUARDED, leaves_messages_unguarded, notify_hooks
+from elsai.runtime.from_context import with_live_objects
+from elsai.runtime.hook_runner import (
+    GRACE_SECONDS,
+    UNGUARDED,
+    context_at,
+    leaves_messages_unguarded,
+    notify_hooks,
+)
 from elsai.runtime.items import Item
 from elsai.runtime.live_log import LiveLog, LiveRun, live_log_of
 from elsai.runtime.loading import StateLoader
@@ -43,15 +54,19 @@ from elsai.runtime.outlet import Outlet
 from elsai.runtime.rehearsal import Rehearsal
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
+from elsai.runtime.seed import Seed
 from elsai.runtime.state_writes import PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.stream import Stream
 from elsai.runtime.subscriptions import Missed, Subscribers, Subscription
+from elsai.runtime.toolbox import ToolSource
 from elsai.stores import Store
 
 _CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
 _WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
 _POLL_SECONDS = 0.001
+
+logger = logging.getLogger("elsai")
 
 _REHEARSED: "ContextVar[tuple[Session, State] | None]" = ContextVar("elsai_rehearsed", default=None)
 """While a log is verified: the agent's session, and the state that its hooks see in place of the real."""
@@ -63,7 +78,7 @@ class Session:
     """Runs commands on one log, and gives what it adds up to.
 
     Whatever can run hooks takes the `HookContext` that they are to get. `seed` is the history that the log
-    starts with if it is new.
+    starts with if it is new, and `labels` go over those of the definition.
     """
 
     def __init__(
@@ -74,6 +89,7 @@ class Session:
         hooks: HookTable | None = None,
         subscribers: Subscribers | None = None,
         seed: tuple[LoggedMessage, ...] = (),
+        labels: FrozenDict = NO_LABELS,
     ) -> None:
         self.store = store
         self.session_id = session_id
@@ -81,7 +97,7 @@ class Session:
         self.hooks = HookTable() if hooks is None else hooks
         self.current_run: RunHandle | None = None
         self._subscribers = subscribers or Subscribers(self.definition.subscribers)
-        self._seed = seed
+        self._seed = Seed(seed, FrozenDict(self.definition.labels | labels))
         self._loader = StateLoader(store, session_id)
         self._in_use = threading.Lock()  # by a run or a write
         self._write_turn = threading.Lock()
@@ -93,20 +109,45 @@ class Session:
     def _live_log(self) -> LiveLog:
         return live_log_of(self.store, self.session_id)
 
-    def sibling(self, session_id: str) -> "Session":
+    def sibling(self, session_id: str, labels: FrozenDict = NO_LABELS) -> "Session":
         """Give a session on another log, with the same definition and hooks."""
-        return Session(self.store, session_id, self.definition, HookTable(self.hooks))
+        return Session(self.store, session_id, self.definition, HookTable(self.hooks), labels=labels)
 
-    def instance(self, store: Store, session_id: str) -> "Session":
+    def instance(self, store: Store, session_id: str, labels: FrozenDict) -> "Session":
         """Give a session for which this one is the template: it gets its subscribers and its seed too."""
         subscribers = self._subscribers.copy()
-        return Session(store, session_id, self.definition, HookTable(self.hooks), subscribers, self._seed)
+        return Session(
+            store,
+            session_id,
+            self.definition,
+            HookTable(self.hooks),
+            subscribers,
+            self._seed.messages,
+            labels,
+        )
 
     # Reading
 
     def state(self) -> State:
         """Give the state as it was last seen here. The first use reads the log, and blocks."""
         return self._rehearsed_state() or self._loader.load()
+
+    def own_state(self) -> State:
+        """Give the state as `state` does, unless the log has other labels than this session was given."""
+        state = self.state()
+        if self._rehearsed_state() is None:
+            self._seed.labels_of(state)
+        return state
+
+    def labels(self) -> FrozenDict:
+        """Give the log's labels, with those that it is yet to be given. Refuse a log that has others."""
+        rehearsed = self._rehearsed_state()
+        return self._seed.labels_of(self.state()) if rehearsed is None else rehearsed.labels
+
+    def require_own_labels(self) -> None:
+        """Refuse a log that has other labels than this session was given. This may block."""
+        if self._seed.labels and self._rehearsed_state() is None:
+            self._seed.labels_of(self._live_log.latest_state())
 
     @property
     def loaded_state(self) -> State | None:
@@ -139,12 +180,13 @@ class Session:
         """Yield the log's items past a `seq`, whoever runs it, and last a result."""
         from elsai.runtime.watch import Watcher
 
-        return Watcher(self._live_log, after, self.definition.output).items()
+        return Watcher(self._live_log, after, self.definition.output, self._seed.labels).items()
 
     def queued(self) -> list[LoggedMessage]:
         """List the sent messages that wait for their turn. This blocks."""
         if (rehearsed := self._rehearsed_state()) is not None:
             return [event.message for event in rehearsed.queue]
+        self.require_own_labels()
         return sending.queued(self._live_log)
 
     def check_answers(self, command: Resume) -> list[AnswerEvent]:
@@ -152,13 +194,13 @@ class Session:
         return answer_events(command, self.state(), None)
 
     @asynccontextmanager
-    async def rehearse(self, context: HookContext) -> AsyncIterator[Rehearsal]:
+    async def rehearse(self, context: HookContext, events: Sequence[Event]) -> AsyncIterator[Rehearsal]:
         """Put the agent at the start of a recorded log. Meanwhile its hooks cannot reach the real one."""
         state = State()
         token = _REHEARSED.set((self, state))
         try:
-            tools = await self.definition.connect_tools()
-            yield Rehearsal(state, self.definition, self.hooks, tools, context)
+            source = ToolSource(self.definition, state, lambda after: islice(events, after, state.seq))
+            yield Rehearsal(state, self.definition, self.hooks, await source.connect(), context)
         finally:
             _REHEARSED.reset(token)
 
@@ -287,6 +329,8 @@ class Session:
                 command = as_retry(
                     command, self.definition, self.hooks, writer.state, has_mail=bool(writer.mail)
                 )
+            seed = self._seed.under(command.labels) if isinstance(command, Invoke) else self._seed
+            context = await self._context_for(command, context, seed, writer.state, stop)
             feed = Feed(writer.state)
             outlet = Outlet(feed, stream, None if command.caller is None else command.caller.forward)
             committer = Committer(writer, self._subscribers, outlet, stop)
@@ -304,12 +348,30 @@ class Session:
             if isinstance(command, Invoke):
                 feed.start = feed.seq
             run = live.activity.run = LiveRun(writer.state, feed, committer)
-            await runner.run(self._seed_event(writer.state))
+            await runner.run(seed.events_for(writer.state))
             if feed.watchers:
                 feed.result = runner.result_for_watchers()
         finally:
             await self._let_go(writer, run, stop)
         return runner
+
+    async def _context_for(
+        self, command: Command, context: HookContext, seed: Seed, state: State, stop: StopSignal
+    ) -> HookContext:
+        """Add the live objects that the agent builds for each run. If that fails, a cancel goes ahead."""
+        labels = seed.labels_of(state)
+        build = self.definition.invocation_state
+        if build is None or (state.phase is DONE and not isinstance(command, Invoke)):
+            return context
+        metadata = command.metadata if isinstance(command, Invoke) else state.current.opening.metadata
+        try:
+            with stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS if stop.request else 0):
+                return await with_live_objects(build, attrs.evolve(context, labels=labels, metadata=metadata))
+        except Exception:
+            if not isinstance(command, CancelIdle):
+                raise
+            logger.exception("Log %r is cancelled without its invocation_state", self.session_id)
+        return context
 
     async def _let_go(self, writer: LogWriter, run: LiveRun | None, stop: StopSignal) -> None:
         live = self._live_log
@@ -363,6 +425,8 @@ class Session:
 
     def cancel(self, context: HookContext) -> None:
         """End the log's invocation, whether it is running here, running elsewhere, or not running."""
+        if self.current_run is None:
+            self.require_own_labels()
         while self.current_run is None and self._rehearsed_state() is None:
             if self._after_write is not None:  # from a subscriber of that write, which is using the log
                 self._after_write.append(partial(self.cancel, context))
@@ -395,7 +459,7 @@ class Session:
             self._subscribers.publish(events)
             for event in events:
                 if type(event) in self.hooks:
-                    run_sync(partial(notify_hooks, self.hooks, event, context))
+                    run_sync(partial(notify_hooks, self.hooks, event, context_at(self.state(), context)))
         for call in deferred:
             call()
 
@@ -405,7 +469,8 @@ class Session:
             raise ConfigError(UNGUARDED)
         if (rehearsed := self._rehearsed_state()) is not None:
             return rehearsed.phase is not DONE
-        return sending.send(self._live_log, message, self._seed_event, self._subscribers.publish)
+        self.require_own_labels()
+        return sending.send(self._live_log, message, self._seed.events_for, self._subscribers.publish)
 
     def replace_history(self, messages: tuple[LoggedMessage, ...], context: HookContext) -> None:
         """Swap the whole history, between invocations."""
@@ -420,7 +485,7 @@ class Session:
     @property
     def has_unwritten_seed(self) -> bool:
         """Whether the log is empty, though it is to start with a history. A write of nothing stores that."""
-        if not self._seed or self._rehearsed_state() is not None:
+        if not self._seed.messages or self._rehearsed_state() is not None:
             return False
         return not self.state().seq and not self._in_use.locked()
 
@@ -450,16 +515,13 @@ class Session:
         try:
             writer.open()
             self._subscribers.publish_missed(self._subscribers.read_missed(self.read, writer.state))
-            if (seed := self._seed_event(writer.state)) is not None:
+            for seed in self._seed.events_for(writer.state):
                 writer.append(seed)
             if (event := make_event(writer.state)) is not None:
                 writer.append(event)
             return writer.commit()
         finally:
             writer.close()
-
-    def _seed_event(self, state: State) -> Event | None:
-        return HistoryReplacedEvent(messages=self._seed) if self._seed and not state.seq else None
 
     def _rehearsed_state(self) -> State | None:
         rehearsed = _REHEARSED.get()

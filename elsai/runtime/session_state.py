@@ -27,13 +27,13 @@ class SessionState:
         """Give one value."""
         if (writes := self._pending_writes()) is not None:
             return writes.read(key)
-        return self._session.state().user_state.get(key, ABSENT)
+        return self._session.own_state().user_state.get(key, ABSENT)
 
     def read_all(self) -> Mapping[str, Any]:
         """Give every value that is set."""
         if (writes := self._pending_writes()) is not None:
             return writes.read_all()
-        return self._session.state().user_state
+        return self._session.own_state().user_state
 
     def write(self, key: str, value: Any) -> None:
         """Set one value."""

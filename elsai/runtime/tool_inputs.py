@@ -7,6 +7,7 @@ from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import ToolCall
 from elsai.core.messages import ToolUse, error_result, with_input
 from elsai.core.model import safe_str
+from elsai.core.request import allows
 from elsai.core.state import State
 from elsai.tools._tool import BaseTool
 
@@ -19,6 +20,8 @@ class ToolInputs:
 
     def __init__(self, state: State, tools: Mapping[str, BaseTool], *, fills_defaults: bool = True) -> None:
         self.tools = tools
+        self.lacks_a_server = False
+        """Whether an optional server is down, so that any name may be that of one of its tools."""
         self._state = state
         self._fills_defaults = fills_defaults
 
@@ -52,12 +55,23 @@ class ToolInputs:
         from_the_model = self._state.pending_tool_uses[call.index]["input"]
         return self.tools[call.tool_use["name"]].defaults.strip(arguments, from_the_model)
 
+    def is_still_deferred(self, name: str) -> bool:
+        """Whether the agent has a tool of this name that the model has yet to find."""
+        return name in self.tools and self.tools[name].defer and name not in self._state.shown.revealed
+
     def _why_it_cannot_run(self, tool_use: ToolUse) -> str | None:
         name = tool_use["name"]
-        offered = self._state.model.configure.tools
-        if name not in self.tools or (offered is not None and name not in offered):
-            available = ", ".join(self.tools if offered is None else offered) or "none"
-            return f"There is no tool named {name!r}. Available tools: {available}."
+        configure = self._state.model.configure
+        if name not in self.tools or not allows(configure, name):
+            listed = self.tools if configure.tools is None else configure.tools
+            available = [
+                each for each in listed if allows(configure, each) and not self.is_still_deferred(each)
+            ]
+            return f"There is no tool named {name!r}. Available tools: {', '.join(available) or 'none'}."
+        if self.is_still_deferred(name):
+            return f"The tool {name!r} is not loaded. Call search_tools with its name first."
+        if configure.tool_choice == "none":
+            return "No tool may be called in this reply."
         if "invalidInput" in tool_use:
             text = str(tool_use["invalidInput"])
             return f"The arguments are not a JSON object, so the call did not run: {text:.500}"

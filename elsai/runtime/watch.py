@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from elsai._threads import in_io_thread
 from elsai.core.events import Event
+from elsai.core.frozen import FrozenDict
+from elsai.core.labels import require_same_labels
 from elsai.core.result import AgentResult, result_of
 from elsai.errors import ConfigError, StoreError
 from elsai.runtime.feed import Feed
@@ -27,12 +29,18 @@ _POLL_SECONDS = 0.001
 
 
 class Watcher:
-    """One reader's place in a log. With no `after`, it begins where the latest invocation does."""
+    """One reader's place in a log. With no `after`, it begins where the latest invocation does.
 
-    def __init__(self, live: LiveLog, after: int | None, output: OutputShape | None) -> None:
+    A log that has other `labels` than these is refused.
+    """
+
+    def __init__(
+        self, live: LiveLog, after: int | None, output: OutputShape | None, labels: FrozenDict
+    ) -> None:
         self._live = live
         self._after = after
         self._output = output
+        self._labels = labels
         self._seq = 0  # of the last event that it has had
         self._itemiser = Itemiser(with_events=True)
 
@@ -40,6 +48,9 @@ class Watcher:
         """Yield items until the invocation ends, pauses or has no writer, and last its result."""
         feed = await self._join()
         try:
+            if self._labels:
+                state = await self._call_store(self._live.latest_state)
+                require_same_labels(self._labels, state.labels, self._live.session_id)
             if self._after is None:
                 await feed.wait_for_opening()
             self._seq = feed.start if self._after is None else self._after

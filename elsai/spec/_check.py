@@ -83,7 +83,7 @@ def _structure_choice(value: Any, kind: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(VARIABLE, value):
         written_as = [_written_as(option) for option in options]
         scalars: list[type] = [kind for kind in (bool, int, float) if kind in written_as]
-        if scalars and str not in written_as:
+        if scalars and str not in options:
             return Variables().scalar(value, scalars)
 
     fitting = [option for option in options if _written_as(option) in _types_fitting(value)]

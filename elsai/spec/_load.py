@@ -13,19 +13,23 @@ import attrs
 from elsai import models, subscribers, tools
 from elsai.agent import Agent, AgentConfig, ModelRetryStrategy, Price
 from elsai.agent import conversation_manager as managers
+from elsai.core.labels import freeze_labels
 from elsai.core.limits import merge_limits
+from elsai.core.options import check_count, optional_list
 from elsai.core.prompts import freeze_history
 from elsai.errors import ConfigError
+from elsai.hooks import HookContext
 from elsai.hooks._registry import describe
 from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build_model, option_names
+from elsai.runtime import FromContext, checked_function, write_prompt
 from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
-from elsai.spec._imports import resolve
+from elsai.spec._place import Place, options_of
+from elsai.spec._tools import ToolEntries
 from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
 from elsai.tools._output import OutputShape
-from elsai.tools._tool import Tool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 MAX_FILES = 100  # agent files that one may include, all told
@@ -72,8 +76,9 @@ class Loader:
         self.loaded_paths: list[Path] = within.loaded_paths if within else []
         self.warnings: list[str] = within.warnings if within else []
         self._models = models
-        self._folder = path.expanduser().absolute().parent
         self._variables = Variables()
+        self._place = Place(path.expanduser().absolute().parent, self._variables)
+        self._tools = ToolEntries(self._place, self._included_agent)
 
     def load(self, overrides: dict[str, Any], defaults: dict[str, Any] | None = None) -> Agent[Any]:
         """Build the agent. `overrides` replace the file's keys, and `defaults` fill in what it leaves out."""
@@ -97,7 +102,9 @@ class Loader:
             name = "output_type" if key == "output_schema" else key
             with self._at(key):
                 arguments[name] = self._build(key, value)
+        arguments["tools"] = [tool for built in arguments.get("tools", ()) for tool in built]
         arguments |= overrides
+        arguments["tools"] = [*optional_list("tools", arguments["tools"]), *arguments.pop("skills", ())]
 
         config = {key: arguments.pop(key) for key in _CONFIG if key in arguments}
         arguments["config"] = attrs.evolve(arguments.get("config") or AgentConfig(), **config)
@@ -131,7 +138,7 @@ class Loader:
     def _build(self, key: str, value: Any) -> Any:
         """Make the live value of one of the file's keys."""
         each: dict[str, Callable[[Any], Any]] = {
-            "tools": self._tool,
+            "tools": self._tools.build,
             "hooks": self._hook,
             "subscribers": self._subscriber,
         }
@@ -145,20 +152,27 @@ class Loader:
             case "model", _:
                 self._model = self._model_of(value)
                 return self._model
-            case "system_prompt", shape.InFile(file=name):
-                prompt = read_text(self._beside(name)).strip()
-                self._warn_of_variables({key: prompt})
-                return prompt
+            case "system_prompt", _:
+                return self._system_prompt(value)
+            case "invocation_state", _:
+                return checked_function("It", self._place.resolve(getattr(value, "use", value)))
+            case "labels", _:
+                return freeze_labels(value)
+            case "skills", _:
+                folders = [value] if isinstance(value, str) else value
+                return [tools.Skills(self._place.beside(folder)) for folder in folders]
+            case "max_result_chars", _:
+                check_count("It", value)
             case "conversation_manager", _:
                 return self._manager(value)
             case "limits", _:
-                return merge_limits(_options(value))
+                return merge_limits(options_of(value))
             case "prices", _:
                 return {model_id: self._price(model_id, entry) for model_id, entry in value.items() if entry}
             case "retry_strategy", bool():
                 return ModelRetryStrategy() if value else None
             case "retry_strategy", _:
-                return ModelRetryStrategy(**_options(value))
+                return ModelRetryStrategy(**options_of(value))
             case "tool_executor", _:
                 kind, options = _typed(value)
                 return SequentialToolExecutor() if kind == "sequential" else ConcurrentToolExecutor(**options)
@@ -170,15 +184,37 @@ class Loader:
                 return self._store_place(value)
         return value
 
+    def _system_prompt(self, value: Any) -> str | FromContext:
+        """Give the text, or if a part is a function, one that writes it all."""
+        if not isinstance(value, list):
+            return self._prompt_part(value)
+        parts: list[Any] = []
+        for index, part in enumerate(value):
+            with self._at(f"[{index}]"):
+                parts.append(self._prompt_part(part))
+
+        async def system_prompt(context: HookContext) -> str:
+            return _joined([await write_prompt(part, context) if callable(part) else part for part in parts])
+
+        return system_prompt if any(map(callable, parts)) else _joined(parts)
+
+    def _prompt_part(self, part: str | shape.InFile | shape.Function) -> str | FromContext:
+        if isinstance(part, shape.InFile):
+            prompt = read_text(self._place.beside(part.file)).strip()
+            self._warn_of_variables({"system_prompt": prompt})
+            return prompt
+        found = self._place.resolve(part.use) if isinstance(part, shape.Function) else part
+        return found if isinstance(found, str) else checked_function("It", found)
+
     def _price(self, model_id: str, entry: shape.Price) -> Price:
         with self._at(f"[{model_id!r}]"):
             return Price(**attrs.asdict(entry))
 
     def _output_type(self, key: str, value: Any) -> Any:
         if key == "output_type":
-            value = resolve(value, self._folder)
+            value = self._place.resolve(value)
         elif isinstance(value, str):
-            value = read_document(self._beside(value))
+            value = read_document(self._place.beside(value))
         OutputShape.of(value)  # so that a bad one is refused here, with its key
         return value
 
@@ -186,7 +222,7 @@ class Loader:
         where: str = self._variables.expand(value)
         if is_postgres_url(where) or where in ("", ":memory:"):
             return where
-        path = self._beside(where)
+        path = self._place.beside(where)
         if not os.path.isfile(path):
             refuse_near_miss(where)
         return path
@@ -198,11 +234,15 @@ class Loader:
         if isinstance(entry, str) and ".py:" in entry:
             entry = shape.Custom(use=entry)
         if isinstance(entry, shape.Custom):
-            return as_model(self._custom(attrs.evolve(entry, options=self._variables.expand(entry.options))))
+            return as_model(
+                self._place.custom(attrs.evolve(entry, options=self._variables.expand(entry.options)))
+            )
         if isinstance(entry, shape.Fallbacks):
             return models.FallbackModel(*map(self._model_of, entry.fallback or ()))
         if isinstance(entry, shape.Provider):
-            options = self._variables.expand(_options(entry))
+            options = self._variables.expand(options_of(entry))
+            if isinstance(entry.api_key, shape.Function):
+                options["api_key"] = self._place.resolve(entry.api_key.use)
             provider = options.pop("provider")
             model_id = options.pop("model_id", None)
             return self._built_in_model(provider, model_id, options)
@@ -218,7 +258,7 @@ class Loader:
         if unknown := options.keys() - option_names(provider):
             raise ConfigError(f"The {provider} provider has no option {min(unknown)!r}.")
         if provider == "local" and model_id and model_id.lower().endswith(".gguf"):
-            model_id = str(self._beside(model_id))
+            model_id = str(self._place.beside(model_id))
         return build_model(provider, model_id or None, **options)
 
     def _unbuilt_model(self, entry: shape.ModelEntry) -> UnbuiltModel | None:
@@ -235,45 +275,20 @@ class Loader:
             return UnbuiltModel(f"local:{os.path.basename(model_id)}" if model_id else "local")
         return UnbuiltModel(f"{provider}:{model_id}") if provider in PROVIDERS and model_id else None
 
-    def _tool(self, entry: Any) -> Any:
-        """Make a tool of an entry: a sub-agent, an MCP server or a Python object."""
-        options = {"use": entry} if isinstance(entry, str) else _options(entry)
-        if "agent" in options:
-            return self._included_agent(options.pop("agent")).as_tool(**options)
-        if "use" not in options:
-            return self._mcp_server(options)
-
-        found = resolve(options.pop("use"), self._folder)
-        if isinstance(found, Agent):
-            return found.as_tool(**options)
-        if isinstance(found, Tool | Toolset) and not options:
-            return found
-        return tools.tool(found, **options)
-
     def _included_agent(self, name: str) -> Agent[Any]:
-        path = self._beside(name)
+        path = self._place.beside(name)
         inherited = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
         return Loader(path, models=self._models, within=self).load({}, inherited)
 
-    def _mcp_server(self, beside: dict[str, Any]) -> Toolset:
-        """Make a server of the options inside an entry's `mcp`, and those beside it."""
-        inside = self._variables.expand(_options(beside.pop("mcp", shape.McpServer())))
-        if twice := inside.keys() & beside:
-            raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
-        options = inside | beside
-        if "url" not in options:
-            options["cwd"] = self._beside(options.get("cwd", "."))
-        return tools.MCPServer(**options)
-
     def _hook(self, entry: str | shape.Custom) -> Any:
-        hook = self._custom(entry)
+        hook = self._place.custom(entry)
         if not hasattr(hook, "register_hooks"):
             describe(hook, None)  # so that a bad one is refused here, with its key
         return hook
 
     def _subscriber(self, entry: Any) -> Any:
         if isinstance(entry, shape.Custom) or (isinstance(entry, str) and ":" in entry):
-            subscriber = self._custom(entry)
+            subscriber = self._place.custom(entry)
             describe(subscriber, None)  # so that a bad one is refused here, with its key
             return subscriber
         kind, options = _typed(entry)
@@ -282,37 +297,25 @@ class Loader:
         if kind == "jsonl":
             if not options:
                 raise ConfigError("Say where to write: {type: jsonl, path: events.jsonl}.")
-            options["path"] = self._beside(options["path"])
+            options["path"] = self._place.beside(options["path"])
         return getattr(subscribers, _SUBSCRIBERS[kind])(**options)
 
     def _manager(self, entry: Any) -> Any:
         if isinstance(entry, shape.Custom):
-            return self._custom(entry)
+            return self._place.custom(entry)
         kind, options = _typed(entry)
         if "model" in options:
             options["model"] = self._model_of(options["model"])
         return _MANAGERS.get(kind, managers.NullConversationManager)(**options)
 
-    def _custom(self, entry: str | shape.Custom) -> Any:
-        """Import a user's object, and call it if it is a class or has options."""
-        use, options = (entry, None) if isinstance(entry, str) else (entry.use, entry.options)
-        found = resolve(use, self._folder)
-        if options is None and not isinstance(found, type):
-            return found
-        try:
-            return found(**options or {})
-        except Exception as error:
-            raise ConfigError(f"Building {use} failed: {type(error).__name__}: {error}") from error
 
-    def _beside(self, name: str) -> Path:
-        if "\0" in name:
-            raise ConfigError("A path cannot hold a NUL character.")
-        return self._folder / os.path.expanduser(name)
+def _joined(parts: list[str | None]) -> str:
+    return "\n\n".join(part.strip() for part in parts if part and part.strip())
 
 
 def _keys_in_effect(file: shape.AgentFile, overrides: dict[str, Any]) -> dict[str, Any]:
     """Give the keys that the file sets, less those that an override takes the place of."""
-    keys = _options(file)
+    keys = options_of(file)
     if file.retry_strategy is None:  # `null` turns retries off, where for other keys it means "left out"
         keys["retry_strategy"] = False
 
@@ -326,12 +329,7 @@ def _keys_in_effect(file: shape.AgentFile, overrides: dict[str, Any]) -> dict[st
     return {key: value for key, value in keys.items() if key not in overridden}
 
 
-def _options(entry: Any) -> dict[str, Any]:
-    """Give the fields of an entry that are set."""
-    return {key: value for key, value in attrs.asdict(entry, recurse=False).items() if value is not None}
-
-
 def _typed(entry: Any) -> tuple[Any, dict[str, Any]]:
     """Split an entry into its `type` and its other options. Plain text is a type alone."""
-    options = {"type": entry} if isinstance(entry, str) else _options(entry)
+    options = {"type": entry} if isinstance(entry, str) else options_of(entry)
     return options.pop("type", None), options

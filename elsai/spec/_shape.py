@@ -19,13 +19,21 @@ class Custom:
 
 
 @frozen(kw_only=True)
+class Function:
+    """Your own function, as "module:name" or "./file.py:name"."""
+
+    use: str
+
+
+@frozen(kw_only=True)
 class Provider:
     """A built-in model, with its options."""
 
     provider: str
     model_id: str | None = None
     base_url: str | None = None
-    api_key: str | None = None
+    api_key: str | Function | None = None
+    structured_output: bool | None = None
     max_tokens: int | None = None
     params: dict[str, Any] | None = None
     headers: dict[str, str] | None = None
@@ -50,19 +58,28 @@ ModelEntry: TypeAlias = str | Provider | Fallbacks | Custom
 
 
 @frozen(kw_only=True)
+class Condition:
+    """A Jinja expression over a call's arguments. A person is asked if it is true, or fails."""
+
+    when: str
+
+
+@frozen(kw_only=True)
 class ToolOptions:
     name: str | None = None
     description: str | None = None
     timeout: float | None = None
-    approval: bool | None = None
+    approval: bool | Condition | None = None
     on_crash: OnCrash | None = None
+    defer: bool | None = None
 
 
 @frozen(kw_only=True)
 class FunctionEntry(ToolOptions):
-    """A Python function as a tool."""
+    """A Python function as a tool. With a `schema`, or the path of one, its signature is not read."""
 
     use: str
+    schema: dict[str, Any] | str | None = None
 
 
 @frozen(kw_only=True)
@@ -73,8 +90,25 @@ class AgentEntry(ToolOptions):
 
 
 @frozen(kw_only=True)
-class McpServer:
-    """An MCP server: a `command` to start, or a `url`."""
+class ServerOptions:
+    approval: bool | Literal["destructive"] | list[str] | Condition | None = None
+    timeout: float | None = None
+    on_crash: OnCrash | None = None
+    optional: bool | None = None
+    instructions: bool | None = None
+    defer: bool | None = None
+
+
+@frozen(kw_only=True)
+class OneServersOptions(ServerOptions):
+    include: list[str] | None = None
+    exclude: list[str] | None = None
+    prefix: str | None = None
+
+
+@frozen(kw_only=True)
+class McpServer(OneServersOptions):
+    """An MCP server: a `command` to start, or a `url`. `headers` may be {use: a function that gives them}."""
 
     command: str | None = None
     args: list[str] | None = None
@@ -82,24 +116,25 @@ class McpServer:
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] | None = None
-    include: list[str] | None = None
-    prefix: str | None = None
-    approval: bool | list[str] | None = None
-    timeout: float | None = None
+    auth: Custom | None = None
     connect_timeout: float | None = None
-    on_crash: OnCrash | None = None
 
 
 @frozen(kw_only=True)
-class McpEntry:
+class McpEntry(OneServersOptions):
     """An MCP server's tools. These options may stand here or inside `mcp`."""
 
     mcp: McpServer | None
-    include: list[str] | None = None
-    prefix: str | None = None
-    approval: bool | list[str] | None = None
-    timeout: float | None = None
-    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class McpConfigEntry(ServerOptions):
+    """The servers in another client's file, or only the named `servers`. `prefix` puts their names first."""
+
+    mcp_config: str
+    servers: list[str] | None = None
+    prefix: bool | None = None
+    connect_timeout: float | None = None
 
 
 @frozen(kw_only=True)
@@ -109,6 +144,7 @@ class SlidingWindow:
     type: Literal["sliding_window"]
     window_size: int | None = None
     trim_to: int | None = None
+    keep_first: int | None = None
 
 
 @frozen(kw_only=True)
@@ -121,6 +157,7 @@ class Summarizing:
     model: ModelEntry | None = None
     prompt: str | None = None
     max_input_tokens: int | None = None
+    keep_first: int | None = None
 
 
 @frozen(kw_only=True)
@@ -213,8 +250,12 @@ class AgentFile:
     name: str | None = None
     description: str | None = None
     model: ModelEntry | None = None
-    system_prompt: str | InFile | None = None
-    tools: list[str | FunctionEntry | McpEntry | AgentEntry] | None = None
+    system_prompt: str | InFile | Function | list[str | InFile | Function] | None = None
+    invocation_state: str | Function | None = None
+    labels: dict[str, str] | None = None
+    tools: list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry] | None = None
+    skills: str | list[str] | None = None
+    max_result_chars: int | None = None
     conversation_manager: (
         Literal["sliding_window", "summarizing", "null"]
         | SlidingWindow

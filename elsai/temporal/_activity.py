@@ -17,6 +17,7 @@ from temporalio import activity
 from elsai._threads import in_io_thread
 from elsai.agent._agent import Agent, context_of, session_of
 from elsai.core import events as e
+from elsai.core.labels import freeze_labels
 from elsai.core.machine import DONE
 from elsai.core.result import has_fallen_short
 from elsai.core.state import State
@@ -24,7 +25,6 @@ from elsai.errors import (
     ConcurrencyError,
     ConfigError,
     ConflictError,
-    ElsaiError,
     LogFormatError,
     StoreError,
     needs_upgrade,
@@ -162,11 +162,11 @@ class RunActivity:
             await self._run(attrs.evolve(self._command_of(prompt.payload), expected_seq=state.seq))
         except (StoreError, ConcurrencyError):
             raise
-        except ElsaiError as error:
+        except Exception as error:  # also from the function that builds its `invocation_state`
             may_pass = not isinstance(error, ConfigError) and self._attempt < MAX_SET_UPS
             if may_pass:
                 raise
-            await self._settle(prompt, None, str(error))
+            await self._settle(prompt, None, str(error) or repr(error))
 
     def _command_of(self, payload: dict[str, Any]) -> Invoke | Resume:
         options = {
@@ -175,7 +175,8 @@ class RunActivity:
         }
         if payload.get("retry"):
             return Resume.of(retry=True, **options)
-        return Invoke.of(self._session.definition, self._agent.name, payload["messages"], **options)
+        command = Invoke.of(self._session.definition, self._agent.name, payload["messages"], **options)
+        return attrs.evolve(command, labels=freeze_labels(payload.get("labels")))
 
     async def _take_over(self, state: State) -> None:
         """Resume the log, unless it has only ever brought its workers down."""

@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 from elsai._threads import ForkSafeLock, in_io_thread
 from elsai.core.events import Event
 from elsai.core.frozen import validate_and_freeze
+from elsai.core.labels import freeze_labels
 from elsai.core.limits import merge_limits
 from elsai.core.messages import Json
 from elsai.core.options import freeze_metadata
@@ -69,12 +70,14 @@ class Client:
         command_id: str | None = None,
         limits: Mapping[str, float | None] | None = None,
         metadata: dict[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Submission:
         """Queue a prompt for the agent of that name. By default the log is named after the command."""
         queue_of(agent)  # these two only check their argument
         merge_limits(limits)
         payload = {
             "messages": freeze_prompt(prompt),
+            "labels": freeze_labels(labels),
             "limits": validate_and_freeze(limits, "limits"),
             "metadata": freeze_metadata(metadata),
         }

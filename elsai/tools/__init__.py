@@ -8,7 +8,8 @@ from elsai.tools._tool import Tool, ToolContext
 
 if TYPE_CHECKING:
     from elsai.tools._mcp import MCPServer
+    from elsai.tools._skills import Skills
 else:
-    __getattr__, __dir__ = lazy(__name__, MCPServer="_mcp")
+    __getattr__, __dir__ = lazy(__name__, MCPServer="_mcp", Skills="_skills")
 
-__all__ = ["MCPServer", "Tool", "ToolContext", "tool"]
+__all__ = ["MCPServer", "Skills", "Tool", "ToolContext", "tool"]

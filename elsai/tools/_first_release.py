@@ -15,10 +15,11 @@ import msgspec
 from elsai._json_schema import without
 from elsai._signatures import innermost
 from elsai.core.frozen import FrozenDict
+from elsai.core.policy import ToolRules
 from elsai.tools._annotations import Member
 from elsai.tools._parameters import Signature, add_default
 from elsai.tools._shape import MsgspecArguments, MsgspecShape, Shape
-from elsai.tools._tool import BaseTool, Tool
+from elsai.tools._tool import BaseTool
 from elsai.tools._types import describing
 
 _SECTION = r"(?m)^(?:Args|Arguments|Parameters):[ \t]*\n((?:[ \t]+.*\n?|\n)+)"
@@ -36,7 +37,7 @@ class FunctionTool(BaseTool):
     """A function's spec, and the check of its arguments. It cannot be run."""
 
     def __init__(
-        self, today: Tool, function: Callable[..., Any], signature: Signature, description: str | None
+        self, today: BaseTool, function: Callable[..., Any], signature: Signature, description: str | None
     ) -> None:
         summary, notes = _read_docstring(inspect.getdoc(innermost(function)) or "")
         members = [_described(member, notes.get(member.name)) for member in signature.members]
@@ -47,9 +48,12 @@ class FunctionTool(BaseTool):
         schema = without(self._shape.schema, "title")
         for member in members:
             add_default(schema["properties"][member.name], member)
-        super().__init__(
-            today.name, description or summary, schema, approval=today.approval, on_crash=today.on_crash
-        )
+        super().__init__(today.name, description or summary, schema, defer=today.defer)
+        self._rules = today.rules()
+
+    def rules(self) -> ToolRules:
+        """Give today's, which were never read otherwise."""
+        return self._rules
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""

@@ -2,41 +2,50 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from functools import partial
 from types import MethodType
-from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from elsai._signatures import innermost
 from elsai._threads import in_new_thread
 from elsai.core.frozen import FrozenDict
-from elsai.core.policy import OnCrash
 from elsai.errors import ConfigError
 from elsai.tools._defaults import Defaults
 from elsai.tools._docstring import read_docstring
 from elsai.tools._parameters import Parameters, Signature
-from elsai.tools._tool import BaseTool, RunnableTool, ToolContext
+from elsai.tools._tool import BaseTool, RunnableTool, RunOptions, ToolContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Options(TypedDict, total=False):
+class Options(RunOptions, total=False):
     """The options of `tool` and `Agent.as_tool`."""
 
     name: str | None
     description: str | None
-    timeout: float | None
-    approval: bool
-    on_crash: OnCrash
 
 
-def check_options(options: Options) -> None:
+def check_options(options: Mapping[str, object], allowed: type = Options) -> None:
     """Refuse an option that there is not."""
-    if unknown := options.keys() - Options.__optional_keys__:
-        known = ", ".join(Options.__annotations__)
+    if unknown := options.keys() - allowed.__annotations__.keys():
+        known = ", ".join(allowed.__annotations__)
         raise ConfigError(f"Unknown tool option {min(unknown)!r}. The options are {known}.")
+
+
+async def call_as_a_tool(call: Callable[[], object], name: str, on_return: Callable[[], None]) -> object:
+    """Make a sync tool's call in a thread of its own, and await what it returns if that is awaitable."""
+
+    def call_and_say_so() -> object:
+        try:
+            return call()
+        finally:
+            on_return()
+
+    result = await in_new_thread(call_and_say_so, name)
+    return await result if inspect.isawaitable(result) else result
 
 
 class FunctionTool(RunnableTool, Generic[P, R]):
@@ -66,6 +75,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             timeout=self.options.get("timeout"),
             approval=self.options.get("approval", False),
             on_crash=self.options.get("on_crash", "report"),
+            defer=self.options.get("defer", False),
         )
         self.defaults = Defaults(self.spec.input_schema)
         self.__doc__ = inner.__doc__
@@ -109,15 +119,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
         positional, named = self._parameters.bind(arguments, context)
         if self._is_async:
             return await self.function(*positional, **named)
-
-        def call() -> object:
-            try:
-                return self.function(*positional, **named)
-            finally:
-                on_return()
-
-        result = await in_new_thread(call, self.name)
-        return await result if inspect.isawaitable(result) else result
+        return await call_as_a_tool(lambda: self.function(*positional, **named), self.name, on_return)
 
 
 class _Receiver(Enum):
@@ -176,6 +178,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
     `timeout` is in seconds. `approval=True` pauses each call for a person. `on_crash` says what a resume
     does with a call whose outcome was lost: "report" it to the model, "rerun" it, or "ask" a person.
+    `defer=True` hides the tool until the model finds it with `search_tools`.
     """
     check_options(options)
     if function is None:

@@ -1,13 +1,17 @@
 """An MCP server's tools."""
 
+import logging
+import math
 import os
 import re
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from elsai._threads import ForkSafeLock
 from elsai.core.frozen import FrozenDict, fingerprint, thaw
@@ -17,24 +21,36 @@ from elsai.core.policy import OnCrash
 from elsai.errors import ConfigError, ElsaiError, missing_extra_error
 from elsai.tools._defaults import Defaults
 from elsai.tools._mcp_connection import Connection, RetiredError
-from elsai.tools._mcp_endpoint import Endpoint
+from elsai.tools._mcp_endpoint import Endpoint, MakeHeaders
 from elsai.tools._mcp_results import blocks_of
 from elsai.tools._shape import SchemaShape
-from elsai.tools._tool import BaseTool, RunnableTool, ToolContext, Toolset
+from elsai.tools._tool import ApprovalCondition, BaseTool, Offer, RunnableTool, ToolContext, Toolset
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import types
 
 _MAX_NAME = 64
 _NOT_IN_A_NAME = re.compile(r"^(?=[0-9-])|[^A-Za-z0-9_-]")
+_REST_AFTER_HANGING_SECONDS = 60
+
+logger = logging.getLogger("elsai")
 
 
 class MCPServer(Toolset):
     """Put it in `tools=`. It starts `command`, or connects to `url`, on first use, and again if it dies.
 
-    `include` picks tools, and `approval` is `True` or the names that need it: both use the server's own
-    names, before `prefix`. A child process gets `env` and only a few harmless variables besides.
+    `include` and `exclude` pick tools. `approval` is `True`, the names that need it, or "destructive" for all
+    that the server does not call harmless. These use the server's own names, before `prefix`.
+
+    With `optional`, a run goes on without a server that is down. With `instructions`, the server's own follow
+    the system prompt. With `defer`, its tools are hidden until the model finds them.
+
+    `headers` may be a function, which is called for each request, and `auth` is an `httpx2.Auth`. A child
+    process gets `env` and only a few harmless variables besides.
     """
+
+    _speaks_sse = False
 
     def __init__(
         self,
@@ -44,29 +60,54 @@ class MCPServer(Toolset):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | MakeHeaders | None = None,
+        auth: "httpx2.Auth | None" = None,
         include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
         prefix: str = "",
-        approval: bool | Collection[str] = False,
+        approval: bool | Literal["destructive"] | Collection[str] = False,
         timeout: float = 120,
         connect_timeout: float = 30,
         on_crash: OnCrash = "report",
+        optional: bool = False,
+        instructions: bool = False,
+        defer: bool = False,
     ) -> None:
-        is_local = command and not (url or headers)
+        is_local = command and not (url or headers or auth)
         is_remote = url and not (command or args or env or cwd)
         if not (is_local or is_remote):
-            raise ConfigError("An MCP server has a command (with args, env and cwd) or a url (with headers).")
+            raise ConfigError(
+                "An MCP server has a command (with args, env and cwd) or a url (with headers and auth)."
+            )
         if url and not re.match(r"https?://[^/\s]", url):
             raise ConfigError("An MCP server's url must start with http:// or https://.")
-        if any(isinstance(names, str) for names in (args, include, approval)):
-            raise ConfigError("args, include and approval are lists, not text.")
+        if any(isinstance(names, str) for names in (args, include, exclude)):
+            raise ConfigError("args, include and exclude are lists, not text.")
+        if isinstance(approval, str) and approval != "destructive":
+            raise ConfigError("approval is True, 'destructive' or a list of names, and no other text.")
+        if not all(isinstance(flag, bool) for flag in (optional, instructions, defer)):
+            raise ConfigError("optional, instructions and defer are True or False.")
         check_seconds("timeout", timeout)
         check_seconds("connect_timeout", connect_timeout)
         if find_spec("mcp") is None:
             raise missing_extra_error("mcp", "MCPServer")
         self._endpoint = Endpoint(
-            command, [*map(os.fspath, args)], dict(env or {}), cwd, url, dict(headers or {}), connect_timeout
+            command,
+            [*map(os.fspath, args)],
+            dict(env or {}),
+            cwd,
+            url,
+            {} if callable(headers) else dict(headers or {}),
+            connect_timeout,
+            make_headers=headers if callable(headers) else None,
+            auth=_checked_auth(auth),
+            speaks_sse=self._speaks_sse,
         )
+        self.defer = defer
+        self._exclude = exclude
+        self._optional = optional
+        self._shows_instructions = instructions
+        self._hung_at = -math.inf
         self._include = include
         self._approval = approval
         self._timeout = timeout
@@ -96,32 +137,60 @@ class MCPServer(Toolset):
                 weakref.finalize(self, self._connection.begin_closing)
             return self._connection
 
-    async def _connect(self) -> Sequence[BaseTool]:
-        """Give the server's tools. Once they are known, a server that is down is not started for this."""
+    async def _connect(self) -> Offer:
+        """Give the server's tools. An optional one that has just hung is not waited for again."""
+        began = time.monotonic()
+        if self._optional and began < self._hung_at + _REST_AFTER_HANGING_SECONDS:
+            return Offer(outage=self._endpoint.label)
+        try:
+            return await self._offer()
+        except ElsaiError as error:
+            if isinstance(error, ConfigError) or not self._optional:
+                raise
+            logger.warning("%s The run goes on without it.", error)
+            if time.monotonic() - began >= self._endpoint.connect_timeout:
+                self._hung_at = time.monotonic()
+            return Offer(outage=self._endpoint.label)
+
+    async def _offer(self) -> Offer:
+        """Once its tools are known, a server that is down is not started for this."""
         known = self._known
         if known is None:
-            listing = await self._usable_connection().list_tools()
+            connection = self._usable_connection()
+            listing = await connection.list_tools()
             self._check_names({listed.name for listed in listing})
+            instructions = connection.instructions if self._shows_instructions else None
         else:
-            connection = self._connection
-            latest = None if connection is None else await connection.latest_tools()
+            latest = None if self._connection is None else await self._connection.latest_tools()
             if latest is None or latest is known.listing:
-                return known.tools
+                return known.offer
             listing = latest
-        known = self._known = _Known(listing, self._tools_of(listing))
-        return known.tools
+            instructions = known.offer.instructions
+        known = self._known = _Known(listing, Offer(self._tools_of(listing), instructions))
+        return known.offer
 
     def _check_names(self, offered: set[str]) -> None:
-        """Refuse a name in `include` or `approval` that the server lacks, which is likely a typo."""
-        if missing := {*(self._include or ()), *self._names_needing_approval()} - offered:
+        """Refuse a name in `include`, `exclude` or `approval` that the server lacks: it is likely a typo."""
+        if missing := {*(self._include or ()), *self._exclude, *self._names_needing_approval()} - offered:
             has = ", ".join(sorted(offered)) or "none"
             raise ConfigError(f"{self!r} has no tool {min(missing)!r}. It has {has}.")
 
     def _names_needing_approval(self) -> Collection[str]:
-        return () if isinstance(self._approval, bool) else self._approval
+        return () if isinstance(self._approval, bool | str | ApprovalCondition) else self._approval
+
+    def _approval_for(self, listed: "types.Tool") -> bool | ApprovalCondition:
+        if isinstance(self._approval, bool | ApprovalCondition):
+            return self._approval
+        if self._approval != "destructive":
+            return listed.name in self._approval
+        hints = listed.annotations  # by the protocol, a tool that says nothing is destructive
+        return hints is None or not (hints.read_only_hint or hints.destructive_hint is False)
+
+    def _is_chosen(self, name: str) -> bool:
+        return (self._include is None or name in self._include) and name not in self._exclude
 
     def _tools_of(self, listing: "list[types.Tool]") -> list[BaseTool]:
-        chosen = {each.name: each for each in listing if self._include is None or each.name in self._include}
+        chosen = {each.name: each for each in listing if self._is_chosen(each.name)}
         names = self._names = _names_for(chosen, self._prefix, self._names)
         return [
             _McpTool(
@@ -129,18 +198,37 @@ class MCPServer(Toolset):
                 self._usable_connection,
                 name=names[name],
                 timeout=self._timeout,
-                approval=self._approval is True or name in self._names_needing_approval(),
+                approval=self._approval_for(listed),
                 on_crash=self._on_crash,
+                defer=self.defer,
             )
             for name, listed in chosen.items()
         ]
+
+
+class SseServer(MCPServer):
+    """A server on the older transport, which the files of other clients still name."""
+
+    _speaks_sse = True
+
+
+def _checked_auth(auth: object) -> "httpx2.Auth | None":
+    if auth is None:
+        return None
+    import httpx2
+
+    if not isinstance(auth, httpx2.Auth):
+        raise ConfigError(
+            f"auth must be an httpx2.Auth, not {type(auth).__name__}. For a token, use headers."
+        )
+    return auth
 
 
 class _Known(NamedTuple):
     """A server's list of tools, and what was made of it."""
 
     listing: "list[types.Tool]"
-    tools: list[BaseTool]
+    offer: Offer
 
 
 def _names_for(on_server: Collection[str], prefix: str, given: dict[str, str]) -> dict[str, str]:
@@ -171,9 +259,13 @@ class _McpTool(RunnableTool):
         self.defaults = Defaults(self.spec.input_schema)
         self._connect = connect
         self._name_on_server = listed.name
-        self._shape: SchemaShape | None = None
+
+    @cached_property
+    def _shape(self) -> SchemaShape | None:
+        """It is made on first use, since a server may have hundreds of tools."""
         with suppress(ConfigError):  # then checking the arguments is left to the server
-            self._shape = SchemaShape(schema, name)
+            return SchemaShape(self.spec.input_schema, self.name)
+        return None
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         if self._shape is not None:

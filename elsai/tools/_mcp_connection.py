@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from elsai._loops import LoopThread
 from elsai._threads import in_io_thread
+from elsai.core.frozen import escape_surrogates
 from elsai.errors import ElsaiError
 from elsai.tools._mcp_endpoint import Endpoint
 
@@ -39,6 +40,8 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, previous: "Connection | None") -> None:
         self.calls_in_flight = 0
+        self.instructions: str | None = None
+        """What the server says of how to use it, once it is connected."""
         self._endpoint = endpoint
         self._previous = previous
         self._client: Future[Client] = Future()
@@ -150,6 +153,7 @@ class Connection:
                 client = Client(transport, message_handler=self._on_message, validate_tool_results=False)
                 await stack.enter_async_context(client)
                 self._tools = await _list_all_tools(client)
+                self.instructions = client.instructions and escape_surrogates(client.instructions)
                 self._cancel_scope.deadline = float("inf")
                 self._client.set_result(client)
                 await self._listen_for_changes(client)
@@ -207,18 +211,36 @@ class Connection:
             return self._endpoint.explain_status(self._refusal_status)
         return self._endpoint.explain(what, error)
 
+    def _http_client(self) -> "httpx2.AsyncClient":
+        import httpx2
+
+        endpoint = self._endpoint
+
+        async def add_fresh_headers(request: httpx2.Request) -> None:
+            is_for_the_server = (
+                request.url.netloc == httpx2.URL(endpoint.url or "").netloc
+            )  # and not for `auth`
+            if is_for_the_server:
+                request.headers.update(await endpoint.fresh_headers())
+
+        timeout = httpx2.Timeout(None, connect=endpoint.connect_timeout)
+        http = httpx2.AsyncClient(headers=endpoint.headers, auth=endpoint.auth, timeout=timeout)
+        http.event_hooks["response"].append(self._note_status)
+        if endpoint.make_headers is not None:
+            http.event_hooks["request"].append(add_fresh_headers)
+        return http
+
     async def _transport(self, stack: AsyncExitStack) -> Any:
         """Make the HTTP or stdio transport."""
-        import httpx2
+        from mcp.client.sse import sse_client
         from mcp.client.stdio import StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
 
         endpoint = self._endpoint
+        if endpoint.url is not None and endpoint.speaks_sse:
+            return sse_client(endpoint.url, httpx_client_factory=lambda *_, **__: self._http_client())
         if endpoint.url is not None:
-            timeout = httpx2.Timeout(None, connect=endpoint.connect_timeout)
-            http = httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout)
-            http.event_hooks["response"].append(self._note_status)
-            await stack.enter_async_context(http)
+            http = await stack.enter_async_context(self._http_client())
             return streamable_http_client(endpoint.url, http_client=http, keep_open_on_network_error=True)
         command = sys.executable if endpoint.command == "python" else str(endpoint.command)
         cwd = None if endpoint.cwd is None else os.fspath(endpoint.cwd)

@@ -1,14 +1,23 @@
 """Where an MCP server is, and how errors speak of it without giving away a secret."""
 
+import inspect
 import os
 import re
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from attrs import field, frozen
 
 from elsai._text import hide_secrets
+from elsai._threads import in_io_thread
+from elsai.errors import ConfigError
+
+MakeHeaders: TypeAlias = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
 _SHORTEST_SECRET = 8  # any argument or variable may be one, and shorter ones are mostly ordinary words
+_REMEMBERED_VALUES = 32
 _LAUNCHER = r"(python[\d.]*|node|deno|bun|bunx|npx|uv|uvx|pipx)(\.exe|\.cmd)?"
 _BEFORE_THE_PROGRAM = ("run", "tool", "-m", "-u", "-y", "--yes", "-q", "--quiet")
 _TAKE_A_VALUE = ("--directory", "--project", "--from", "--with", "--python", "--package", "-p", "-X", "-W")
@@ -27,6 +36,23 @@ class Endpoint:
     url: str | None
     headers: dict[str, str]
     connect_timeout: float
+    make_headers: MakeHeaders | None = None
+    auth: Any = None
+    speaks_sse: bool = False
+    _made_values: deque[str] = field(factory=lambda: deque(maxlen=_REMEMBERED_VALUES), init=False, eq=False)
+
+    async def fresh_headers(self) -> dict[str, str]:
+        """Call the function for headers. It may block, since it may well fetch a token."""
+        assert self.make_headers is not None
+        made = await in_io_thread(self.make_headers)
+        headers = await made if inspect.isawaitable(made) else made
+        if not (
+            isinstance(headers, Mapping)
+            and all(isinstance(each, str) for each in (*headers, *headers.values()))
+        ):
+            raise ConfigError("its function for headers must return a dict of text")
+        self._made_values.extend(value for value in headers.values() if value not in self._made_values)
+        return dict(headers)
 
     @property
     def label(self) -> str:
@@ -64,5 +90,6 @@ class Endpoint:
 
     def _secrets(self) -> list[str]:
         url = urlsplit(self.url or "")
-        header_words = [word for value in self.headers.values() for word in (value, *value.split())]
+        values = [*self.headers.values(), *self._made_values]
+        header_words = [word for value in values for word in (value, *value.split())]
         return [self.url or "", url.query, url.password or "", *header_words, *self.env.values(), *self.args]

@@ -7,9 +7,9 @@ name to the public surface.
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, get_args
+from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
 from attrs import define, field
 
@@ -30,6 +30,7 @@ class ToolContext:
 
     `idempotency_key` is the same when a call is run again after a crash. `cancelled` turns true when
     nobody waits for the result any more; a thread cannot be stopped, so a long sync tool should check it.
+    `labels` are the log's, and `metadata` is that of the call that began the invocation.
     """
 
     idempotency_key: str
@@ -37,6 +38,8 @@ class ToolContext:
     state: AgentState
     invocation_state: dict[str, Any]
     cancelled: bool = False
+    labels: Mapping[str, str] = field(default=FrozenDict(), kw_only=True)
+    metadata: Mapping[str, Any] = field(default=FrozenDict(), kw_only=True)
     _report: Callable[[dict[str, Any]], None] | None = field(default=None, kw_only=True, repr=False)
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
@@ -58,6 +61,21 @@ def _plain(count: float | None) -> float | None:
     return int(count) if isinstance(count, Integral) else float(count)
 
 
+class ApprovalCondition(NamedTuple):
+    """In an agent file: which inputs need approval. `holds_for` never raises."""
+
+    holds_for: Callable[[Mapping[str, Any]], bool]
+
+
+class RunOptions(TypedDict, total=False):
+    """How a tool's calls are run."""
+
+    timeout: float | None
+    approval: bool
+    on_crash: OnCrash
+    defer: bool
+
+
 class Tool:
     """A tool with its options. `tool` makes one from a function, and `Agent.as_tool` from an agent."""
 
@@ -70,6 +88,7 @@ class Tool:
         timeout: float | None = None,
         approval: bool = False,
         on_crash: OnCrash = "report",
+        defer: bool = False,
     ) -> None:
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise ConfigError(
@@ -78,16 +97,33 @@ class Tool:
             )
         if timeout is not None:
             check_seconds(f"The timeout of {name}", timeout)
-        if not isinstance(approval, bool):
+        if not isinstance(approval, bool | ApprovalCondition):
             raise ConfigError(f"approval for {name} must be True or False. For a condition, use a hook.")
         if on_crash not in get_args(OnCrash):
             raise ConfigError(f"on_crash for {name} must be 'report', 'rerun' or 'ask', not {on_crash!r}.")
+        if not isinstance(defer, bool):
+            raise ConfigError(f"defer for {name} must be True or False, not {defer!r:.60}.")
         self.name = name
+        self.defer = defer
         self.timeout = timeout
-        self.approval = approval
+        self.approval = bool(approval)
+        self._approval_when = approval.holds_for if isinstance(approval, ApprovalCondition) else None
         self.on_crash = on_crash
         schema = validate_and_freeze(input_schema, f"The schema of {name}")
         self.spec = ToolSpec(name, escape_surrogates(description), schema)
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        schema: Mapping[str, Any],
+        function: Callable[..., Any],
+        **options: Unpack[RunOptions],
+    ) -> "Tool":
+        """Make a tool from a JSON Schema. `function` gets the arguments as keywords, defaults included."""
+        from elsai.tools._from_schema import SchemaTool  # which is built on this module
+
+        return SchemaTool(name, description, schema, function, **options)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -97,6 +133,8 @@ class BaseTool(Tool, ABC):
     """What the loop asks of every tool before it runs a call."""
 
     defaults: Defaults = NO_DEFAULTS
+    instructions: str | None = None
+    """Text that it adds to the system prompt."""
 
     @abstractmethod
     def validate(self, arguments: FrozenDict) -> FrozenDict:
@@ -104,7 +142,9 @@ class BaseTool(Tool, ABC):
 
     def rules(self) -> ToolRules:
         """Give its options as `decide` needs them."""
-        return ToolRules(needs_approval=self.approval, on_crash=self.on_crash)
+        return ToolRules(
+            needs_approval=self.approval, approval_when=self._approval_when, on_crash=self.on_crash
+        )
 
     def as_first_released(self) -> "BaseTool":
         """Give the tool as the first release described and checked it, for verifying that release's logs."""
@@ -126,11 +166,33 @@ class RunnableTool(BaseTool):
         """
 
 
+class Marked(NamedTuple):
+    """What one of elsai's own tools returns, with the fields that it adds to its `AfterToolCallEvent`."""
+
+    value: object
+    revealed: tuple[str, ...] = ()
+    keep_as: str | None = None
+
+
+class SkillSource:
+    """The base of `Skills`, by which an agent knows one without loading its module."""
+
+
+class Offer(NamedTuple):
+    """What a toolset has now. `outage` names it if it is down, and the agent is to go on without it."""
+
+    tools: Sequence[BaseTool] = ()
+    instructions: str | None = None
+    outage: str | None = None
+
+
 class Toolset(ABC):
     """Tools that are known only once something has been connected to."""
 
+    defer = False
+
     @abstractmethod
-    async def _connect(self) -> Sequence[BaseTool]:
+    async def _connect(self) -> Offer:
         """Connect if need be, and list the tools."""
 
     @abstractmethod
@@ -138,6 +200,6 @@ class Toolset(ABC):
         """Disconnect. The next use connects again."""
 
 
-async def tools_of(toolset: Toolset) -> Sequence[BaseTool]:
+async def offer_of(toolset: Toolset) -> Offer:
     """Connect to a toolset if need be, and list its tools."""
     return await toolset._connect()  # noqa: SLF001 (a function, so that public toolsets gain no name)

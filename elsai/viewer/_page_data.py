@@ -48,6 +48,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "began": began.isoformat(),
         "status": status_of(state),
         "totals": _totals(state),
+        "labels": state.labels,
         "cost": cost_text(total_metrics(state)),
         "events": rows,
         "messages": list(history.in_order()),
@@ -189,6 +190,7 @@ class _Requests:
             "tools": self._index_of(request.tools),
             "messages": list(request.messages) if call.summary else None,
             "held": request.cursor_covers,
+            "choice": request.tool_choice,
         }
 
     def _index_of(self, value: object) -> int:

@@ -69,14 +69,14 @@ function requestAt(log, seq) {
 function drawRequest(panel, log, seq) {
   while (seq > 0 && !log.requests[seq]) seq -= 1;
   if (!seq) return panel.append(el("p", { class: "empty" }, "No request has been sent yet."));
-  const { model, held } = log.requests[seq];
+  const { model, held, choice } = log.requests[seq];
   const request = requestAt(log, seq);
   const asJson = () => body.replaceChildren(jsonText(request, 200000));
   const body = el(
     "div",
     {},
     request.system_prompt && [el("h3", {}, "System prompt"), longText(request.system_prompt)],
-    request.tools.length > 0 && el("h3", {}, "Tools"),
+    request.tools.length > 0 && el("h3", {}, choice ? `Tools (choice: ${choice})` : "Tools"),
     request.tools.map((tool) =>
       el("details", {}, el("summary", {}, el("b", {}, tool.name), " ", tool.description), jsonText(tool.input_schema)),
     ),

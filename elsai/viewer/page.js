@@ -60,6 +60,7 @@ function openLog(log) {
   Object.assign(byId("fault"), { textContent: log.fault, hidden: !log.fault });
   const totals = Object.entries(log.totals).map(([name, count]) => el("span", {}, `${name} `, el("b", {}, number(count))));
   if (log.cost) totals.push(el("span", {}, "cost ", el("b", {}, log.cost)));
+  for (const [key, value] of Object.entries(log.labels)) totals.push(el("span", { class: "badge" }, `${key}=${value}`));
   byId("totals").replaceChildren(...totals, el("span", {}, new Date(log.began).toLocaleString()));
   const errors = log.events.filter(FILTERS.Errors).length;
   Object.assign(byId("next-error"), { textContent: `Next error (${errors})`, hidden: !errors });

@@ -34,7 +34,7 @@ ROWS = {
     **dict.fromkeys(["MessageAdded", "MessageTaken"], ([MODEL], None)),
     "HistoryReplaced": ([DONE], None),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
-    **dict.fromkeys(["StateChanged", "Forked", "MessageReceived"], (list(Phase), None)),
+    **dict.fromkeys(["StateChanged", "Forked", "MessageReceived", "Labelled"], (list(Phase), None)),
 }
 LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
 _ENTERS = (
@@ -76,7 +76,7 @@ def logs():
 def _variations(world, source, event):
     """Write, in the phase after `event`, the events that come from outside a run."""
     cancelled = source.fork(at=event.seq)
-    cancelled.state.set("note", 1)
+    cancelled.session(cancelled.session_id, labels={"late": "yes"}).state.set("note", 1)
     cancelled.cancel()
     cancelled.messages = [user("Anew.")]
     world.agent = broken = source.fork(at=event.seq, hooks=[lambda event: 1 / 0])

@@ -96,6 +96,27 @@ def check_schema(schema, service):
             require(not lost, f"The model would never see {lost}.")
 
 
+def check_strict(schema, service):
+    """The rules of constrained output."""
+    require(schema.get("type") == "object", "The root of a strict schema must be an object.")
+    refused = {"default", "oneOf", "discriminator", "minLength", "maxLength", "uniqueItems", "propertyNames"}
+    if service == "claude":
+        refused |= {"minimum", "maximum", "multipleOf", "maxItems"}
+    for part in subschemas(schema):
+        require(refused.isdisjoint(part), f"{refused & part.keys()} is not permitted.")
+        require("$ref" not in part or len(part) == 1, "$ref cannot have keywords.")
+        require("(?" not in part.get("pattern", ""), "Look-around is not supported.")
+        if part.get("type") == "object":
+            require(part.get("additionalProperties") is False, "additionalProperties must be false.")
+            has_all = set(part.get("required", ())) == part["properties"].keys()
+            require(service == "claude" or has_all, "required must include every key in properties.")
+
+
+def check_forcing(thinking, is_forced):
+    has_a_budget = thinking.get("type") == "enabled"
+    require(not (has_a_budget and is_forced), "Thinking may not be enabled when tool_choice forces tool use.")
+
+
 def check_tools(body, schemas, service):
     for name in ("tool_choice", "parallel_tool_calls"):
         require(
@@ -160,6 +181,11 @@ def check_chat(body, provider):
             f"Function tools with reasoning_effort are not supported for {body['model']} in "
             "/v1/chat/completions. To use function tools, use /v1/responses.",
         )
+    if form := body.get("response_format", {}).get("json_schema"):
+        require(provider != "deepseek", "This response_format type is unavailable now")
+        require(provider != "groq" or not functions, "json mode cannot be combined with tool calling")
+        if form.get("strict"):
+            check_strict(form["schema"], "openai")
     if provider == "mistral":
         require("stream_options" not in body, "Extra inputs are not permitted.")
         roles = [message["role"] for message in messages]
@@ -208,6 +234,8 @@ def check_responses(body):
     check_tools(
         body, [tool["parameters"] for tool in body.get("tools", ()) if "parameters" in tool], "openai"
     )
+    if (form := body.get("text", {}).get("format", {})).get("strict"):
+        check_strict(form["schema"], "openai")
     items = body["input"]
     calls = [item["call_id"] for item in items if item["type"] == "function_call"]
     outputs = [item["call_id"] for item in items if item["type"] == "function_call_output"]
@@ -229,6 +257,9 @@ def check_anthropic(body):
     schemas = [tool["input_schema"] for tool in body.get("tools", ()) if "input_schema" in tool]
     check_tools(body, schemas, "claude")
     check_claudes_cap(body["model"], body["max_tokens"], body.get("thinking", {}))
+    check_forcing(body.get("thinking", {}), body.get("tool_choice", {}).get("type") in ("any", "tool"))
+    if form := body.get("output_config", {}).get("format"):
+        check_strict(form["schema"], "claude")
     require(json.dumps(body).count('"cache_control"') <= 4, "At most 4 blocks may have cache_control.")
 
     turns = []
@@ -256,6 +287,9 @@ def check_bedrock(body, path):
     check_tools(
         {**fields, "tools": tools}, [tool["toolSpec"]["inputSchema"]["json"] for tool in tools], "claude"
     )
+    check_forcing(fields.get("thinking", {}), "toolChoice" in body.get("toolConfig", {}))
+    if form := body.get("outputConfig", {}).get("textFormat"):
+        check_strict(json.loads(form["structure"]["jsonSchema"]["schema"]), "claude")
     if "claude" in path:
         check_claudes_cap(
             path, body.get("inferenceConfig", {}).get("maxTokens", 4096), fields.get("thinking", {})

@@ -8,7 +8,13 @@ import pytest
 from elsai import Phase
 from elsai.core.machine import TABLE
 from elsai.errors import ElsaiError
-from elsai.hooks import CancelRequestedEvent, MessageReceivedEvent, ResumedEvent, StateChangedEvent
+from elsai.hooks import (
+    CancelRequestedEvent,
+    LabelledEvent,
+    MessageReceivedEvent,
+    ResumedEvent,
+    StateChangedEvent,
+)
 from elsai.replay import verify
 from elsai.stores import SQLiteStore
 from tests.simulation import HookError, World, schedules, simulate
@@ -47,7 +53,7 @@ def test_a_fork_at_every_seq_finishes(seed):
             with suppress(ElsaiError, TimeoutError, HookError):
                 await fork.resume_async({asked.id: True for asked in fork.interrupts})
 
-    for event in before:
+    for event in before[isinstance(before[0], LabelledEvent) :]:
         world.agent = fork = source.fork(at=event.seq)
         asyncio.run(finish(fork))
         world.assert_no_violations()

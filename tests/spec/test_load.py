@@ -128,7 +128,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (
             "a.yaml",
             "tools: [{uses: 'shop:refund'}]",
-            "tools[0]: It needs the key 'use' or 'mcp' or 'agent'. Is 'uses' a typo?",
+            "tools[0]: It needs the key 'use' or 'mcp' or 'mcp_config' or 'agent'. Is 'uses' a typo?",
         ),
         ("a.yaml", "tools: [./shop.py:refnd]", "tools[0]: ./shop.py has no 'refnd'. Did you mean 'refund'?"),
         ("a.yaml", "tools: [./gone.py:x]", "tools[0]: There is no file"),

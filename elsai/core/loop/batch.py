@@ -74,6 +74,7 @@ class ToolCall:
     result: ToolResult | None = None
     """Its result. Before it is CLOSED: what a guard or a person has said it is to get without running."""
     outcome: e.Outcome = "ran"
+    closed_by: e.AfterToolCallEvent | None = None
     question: str | None = None
     """A guard's reason to ask a person."""
     approved_input: Json | None = None

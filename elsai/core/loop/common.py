@@ -8,8 +8,11 @@ from attrs import define, field, frozen
 
 from elsai.core import events as e
 from elsai.core.effects import CallModel, Step
+from elsai.core.frozen import FrozenDict
 from elsai.core.header import Phase
+from elsai.core.labels import NO_LABELS
 from elsai.core.limits import NO_LIMITS, Limits, first_used_up, remaining
+from elsai.core.loop.shown import Shown
 from elsai.core.messages import LoggedMessage, ToolUse
 from elsai.core.metrics import Tally
 from elsai.core.model import Failure, Settings
@@ -26,6 +29,10 @@ class Invocation:
     tally: Tally = field(factory=Tally)
     pending_messages: deque[LoggedMessage] = field(factory=deque)
     """What is due to join the history. Until it has, a verdict can still swap it."""
+    due_results: list[e.AfterToolCallEvent] = field(factory=list)
+    """If the first of those holds a batch's results: the events that first brought them, in its order."""
+    has_settings: bool = False
+    """Whether it has announced a model call, so that the log has its system prompt."""
     prompt_index: int = 0
     """Where its prompt is in the history. No trim may drop that message."""
     last_message: LoggedMessage | None = None
@@ -118,6 +125,9 @@ class CommonState:
     cursor: str | None = None
     """A stateful model's handle on the first `cursor_covers` messages, which its server holds."""
     cursor_covers: int = 0
+
+    shown: Shown = field(factory=Shown)
+    labels: FrozenDict = NO_LABELS
 
     queue: deque[e.MessageReceivedEvent] = field(factory=deque)
     """The sent messages that wait for their turn."""

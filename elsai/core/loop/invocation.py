@@ -12,6 +12,7 @@ from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import Ending, Invocation
 from elsai.core.loop.model import ModelProgress
 from elsai.core.loop.retry import RetryProgress
+from elsai.core.loop.shown import Shown
 from elsai.core.loop.tools import inherit_calls, lose_started_calls
 from elsai.core.loop.trim import TrimProgress
 from elsai.core.machine import DONE
@@ -58,6 +59,8 @@ def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
     state.ending.stop_reason = event.stop_reason
     state.ending.error = event.error
     state.ending.output = event.output
+    if event.error is not None and event.error.kind == "overflow":
+        state.shown.kept.clear()  # no trim can cut these, so they would fail every later invocation too
 
 
 def on_cancel_requested(state: State, event: e.CancelRequestedEvent) -> None:
@@ -81,6 +84,8 @@ def on_resumed(state: State, event: e.ResumedEvent | e.ForkedEvent) -> None:
 def on_forked(state: State, event: e.ForkedEvent) -> None:
     """Go on as after a crash, but without the source's cancel, backoff or unspent answers."""
     state.current.forked_at = event.seq
+    if event.new_prompt:
+        state.current.has_settings = False
     if state.phase is DONE:
         return
     on_resumed(state, event)
@@ -106,6 +111,7 @@ def on_history_replaced(state: State, event: e.HistoryReplacedEvent) -> None:
         state.drop_cursor()
     state.messages = messages
     state.current.prompt_index = last_prompt(messages)
+    state.shown = Shown(added_prompts=state.shown.added_prompts, replaced_at=event.seq)
     state.input_tokens = 0
 
 
@@ -114,3 +120,10 @@ def on_state_changed(state: State, event: e.StateChangedEvent) -> None:
     state.user_state.update(event.changes)
     for key in event.deleted:
         state.user_state.pop(key, None)
+
+
+def on_labelled(state: State, event: e.LabelledEvent) -> None:
+    """Add labels."""
+    if not all(isinstance(value, str) for value in event.labels.values()):
+        raise ValueError("a label must be text")
+    state.labels = FrozenDict(state.labels | event.labels)

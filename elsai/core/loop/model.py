@@ -4,11 +4,13 @@ A prompt, a reply or a batch's results first wait in `pending_messages`, where a
 and then join the history through a `MessageAddedEvent`.
 """
 
+import attrs
 from attrs import define, field
 
 from elsai.core import events as e
-from elsai.core.effects import Step
+from elsai.core.effects import Step, WritePrompt
 from elsai.core.frozen import escape_surrogates
+from elsai.core.long_results import with_short_results
 from elsai.core.loop.common import count_spending, end_broken_off, end_with_failure, finish_model_call
 from elsai.core.loop.queue import drop_taken, take_next
 from elsai.core.loop.retry import retry_or_fail
@@ -23,7 +25,7 @@ from elsai.core.messages import (
     text_of,
     tool_uses,
 )
-from elsai.core.model import ANSWERED, Failure
+from elsai.core.model import ANSWERED, Failure, Settings
 from elsai.core.policy import Policy
 from elsai.core.trim import TrimReason
 from elsai.core.verdicts import Configure
@@ -44,6 +46,8 @@ class ModelProgress:
     """What hooks changed for the latest model call."""
     reply: e.AfterModelCallEvent | None = None
     """The latest reply. Summaries and failed calls do not count."""
+    was_sent_back: bool = False
+    """Whether hooks have rejected it. It may join the history all the same."""
     rejections: int = 0
     """Replies in a row that hooks sent back."""
     corrections: int = 0
@@ -74,17 +78,32 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
 
     reply = state.model.reply
     if message["role"] == "user":
-        if reply is None and is_prompt(message) and not (was_sent or current.opening.goes_on):
-            current.prompt_index = len(state.messages) - 1
+        _note_user_message(state, message, was_sent=was_sent)
         return
 
     is_a_hooks_last_word = state.ending.stop_reason is not None and not current.pending_messages
-    if reply is not None or is_a_hooks_last_word:  # else it is part of the caller's input
+    is_accepted = reply is not None and not state.model.was_sent_back
+    if is_accepted or is_a_hooks_last_word:  # else it is the caller's input, or a rejected reply
         current.last_message = message
         state.model.rejections = 0
     if reply is not None and reply.cursor is not None and due is reply.message:
         state.cursor = reply.cursor  # no hook has changed the reply, so the server's copy is the same
         state.cursor_covers = len(state.messages)
+
+
+def _note_user_message(state: ModelState, message: LoggedMessage, *, was_sent: bool) -> None:
+    """Tell what the newest message is: a batch's results, a prompt, or other text from the user's side."""
+    current = state.current
+    index = len(state.messages) - 1
+    if closings := current.due_results:
+        current.due_results = []
+        state.shown.take_results(closings, message, index)
+    elif not is_prompt(message):
+        return
+    elif state.model.reply is None and not (was_sent or current.opening.goes_on):
+        current.prompt_index = index
+    elif index > 0:
+        state.shown.not_prompts.append(index)
 
 
 def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
@@ -123,6 +142,7 @@ def on_before_model_call(state: ModelState, event: e.BeforeModelCallEvent) -> No
         raise ValueError("the first model call must carry its settings")
 
     state.current.model_call = event
+    state.current.has_settings |= event.summary is None
     state.model.configure = _UNCONFIGURED
     state.retry.last_failure = None
 
@@ -141,6 +161,7 @@ def on_after_model_call(state: ModelState, event: e.AfterModelCallEvent) -> None
         on_summary_ended(state, event)
     elif event.error is None:
         state.model.reply = event
+        state.model.was_sent_back = False
         state.retry.failed_attempts = 0
         state.trim.overflow_rounds = 0
         state.input_tokens = event.usage.get("inputTokens", 0)
@@ -187,7 +208,10 @@ def decide(state: ModelState, policy: Policy) -> Step:
     if state.queue and _is_a_sent_message_next(state):
         return take_next(state)
     if current.pending_messages:
-        return e.MessageAddedEvent(message=current.pending_messages[0])
+        message = current.pending_messages[0]
+        if policy.max_result_chars is not None and current.due_results:
+            message = with_short_results(message, current.due_results, policy)
+        return e.MessageAddedEvent(message=message)
     if state.pending_tool_uses:
         return e.BeforeToolsEvent()
     if state.current.model_call is not None:
@@ -251,15 +275,28 @@ def _end_with_answer(state: ModelState, stop_reason: str, policy: Policy) -> Ste
     return e.AfterInvocationEvent(stop_reason=stop_reason, output=output)
 
 
-def _trim_or_call_model(state: ModelState, policy: Policy) -> e.Event:
+def _trim_or_call_model(state: ModelState, policy: Policy) -> Step:
     if state.trim.overflow is not None:
         return e.BeforeTrimEvent(reason="overflow")
     if _wants_trim(state, policy, "before_call"):
         return e.BeforeTrimEvent(reason="before_call")
-    settings = policy.settings
+    if policy.lacks_prompt and not state.current.has_settings:
+        return WritePrompt()
+    settings = settings_for(state, policy)
     already_logged = settings is state.settings or settings == state.settings
     attempt = state.retry.failed_attempts + 1
     return e.BeforeModelCallEvent(attempt=attempt, settings=None if already_logged else settings)
+
+
+def settings_for(state: ModelState, policy: Policy) -> Settings:
+    """Give the settings of the next call: the agent's, with the prompt and the revealed tools of the log."""
+    settings = policy.settings
+    if policy.lacks_prompt and state.settings is not None:
+        settings = attrs.evolve(settings, system_prompt=state.settings.system_prompt)
+    if state.shown.revealed:
+        revealed = [policy.deferred[name] for name in state.shown.revealed if name in policy.deferred]
+        settings = attrs.evolve(settings, tools=(*settings.tools, *revealed))
+    return settings
 
 
 def _wants_trim(state: ModelState, policy: Policy, reason: TrimReason) -> bool:

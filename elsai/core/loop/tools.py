@@ -83,6 +83,7 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     call = _call_of(state, event)
     call.result = event.result
     call.outcome = event.outcome
+    call.closed_by = event
     _advance(state, call, event)
 
     current = state.current
@@ -152,6 +153,7 @@ def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
         raise ValueError(f"call {state.batch.open_calls()[0].index} is still open")
     results = [FrozenDict(toolResult=call.result) for call in state.batch.calls]
     state.current.pending_messages.append(message_of("user", results))
+    state.current.due_results = [call.closed_by for call in state.batch.calls if call.closed_by is not None]
     state.batch = Batch()
 
 
@@ -274,7 +276,7 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
         return e.AfterToolCallEvent(
             call=call.index, tool_use=call.tool_use, result=call.result, outcome=call.outcome
         )
-    if rules.needs_approval and not call.is_approved:
+    if rules.needs_approval and not call.is_approved and rules.asks_about(call.tool_use["input"]):
         return _ask(state, call, "approval", f"{name} needs approval.")
     return StartCall(call.index)
 

@@ -109,6 +109,7 @@ def on_after_trim(state: TrimState, event: e.AfterTrimEvent) -> None:
 
     state.messages = apply_plan(plan, state.messages, event.summary)
     state.current.prompt_index = index_after(plan, state.current.prompt_index)
+    state.shown.follow_trim(plan)
     state.input_tokens = 0
     state.drop_cursor()
 
@@ -162,6 +163,7 @@ def plan_for(state: TrimState, policy: Policy, reason: TrimReason) -> TrimPlan |
         reason,
         state.input_tokens,
         state.trim.summary.too_many,
+        View(state.shown.not_prompts),
     )
     given = policy.manager.plan(request)
     if given is None:

@@ -6,9 +6,8 @@ nothing is erased from the log and nothing unjudged reaches the history.
 
 from collections import deque
 
-import attrs
-
 from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.loop.model import accept_reply, retract_reply
@@ -20,12 +19,15 @@ from elsai.core.messages import (
     check_message,
     check_tool_result,
     error_result,
+    message_of,
     text_message,
+    tool_uses,
 )
 from elsai.core.state import State
 from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Stop, Verdict
 
 WITHHELD = "The call ran, but its result was withheld because a check on it did not finish."
+_REPLY_REJECTED = "The call did not run, because the reply was not accepted."
 
 # Within one event, verdicts apply in this order, so that the stronger one has the last word.
 _STRENGTH: dict[type[Verdict], int] = {Replace: 0, Configure: 0, Respond: 1, Ask: 2, Deny: 3}
@@ -75,7 +77,7 @@ def on_verdict(state: State, event: e.VerdictEvent) -> None:
             state.ending.error = event.error
         return
 
-    verdicts = [ruling.verdict for ruling in event.rulings]
+    verdicts = state.shown.added_prompts.take(event.rulings)
     for verdict in verdicts:
         if not isinstance(verdict, TABLE[type(subject)].verdicts):
             raise ValueError(f"{type(verdict).__name__} is no verdict on {type(subject).__name__}")
@@ -95,8 +97,8 @@ def _in_effect(verdicts: list[Verdict]) -> list[Verdict]:
 def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
     """Change the state as one verdict on `subject` says."""
     match subject, verdict:
-        case _, Stop(text):
-            _stop(state, subject, text)
+        case _, Stop() as stop:
+            _stop(state, subject, stop)
         case e.BeforeInvocationEvent(), Replace(messages):
             _replace_prompt(state, messages)
         case e.MessageReceivedEvent(), Replace(message):
@@ -111,8 +113,8 @@ def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
             check_message(message)
             retract_reply(state)
             accept_reply(state, message, stop_reason)
-        case e.AfterModelCallEvent(), Retry(feedback):
-            _send_back(state, feedback)
+        case e.AfterModelCallEvent(), Retry() as retry:
+            _send_back(state, retry)
         case e.BeforeToolCallEvent(call=index), _:
             call = state.batch.calls[index]
             _apply_to_call(call, verdict)
@@ -144,27 +146,49 @@ def _replace_prompt(state: State, messages: object) -> None:
 
 def _configure(state: State, verdict: Configure) -> None:
     """Add one hook's changes to those of the hooks before it."""
-    if verdict.system_prompt is not None:
-        state.model.configure = attrs.evolve(state.model.configure, system_prompt=verdict.system_prompt)
-    if verdict.tools is not None:
-        state.model.configure = attrs.evolve(state.model.configure, tools=verdict.tools)
+    before = state.model.configure
+    state.model.configure = Configure(
+        system_prompt=before.system_prompt if verdict.system_prompt is None else verdict.system_prompt,
+        tools=before.tools if verdict.tools is None else verdict.tools,
+        add_prompt="\n\n".join(filter(None, [before.add_prompt, verdict.add_prompt])) or None,
+        hide_tools=(*before.hide_tools, *verdict.hide_tools),
+        tool_choice=verdict.tool_choice or before.tool_choice,
+    )
 
 
-def _send_back(state: State, feedback: str) -> None:
-    """Discard the reply, so that the model is asked again."""
-    retract_reply(state)
+def _send_back(state: State, verdict: Retry) -> None:
+    """Reject the reply, so that the model is asked again."""
+    _reject_reply(state, keep=bool(verdict.keep))
     state.model.rejections += 1
-    if feedback.strip() and not state.ending.cancelled:
-        state.current.pending_messages.append(text_message("user", feedback))
+    state.model.was_sent_back = True
+    if verdict.feedback.strip() and not state.ending.cancelled:
+        state.current.pending_messages.append(text_message("user", verdict.feedback))
 
 
-def _stop(state: State, subject: e.Event, text: str) -> None:
+def _stop(state: State, subject: e.Event, verdict: Stop) -> None:
+    current = state.current
+    last_word = text_message("assistant", verdict.text) if verdict.text.strip() else None
     if isinstance(subject, e.AfterModelCallEvent):
-        retract_reply(state)
-    if text.strip():
-        state.current.pending_messages.append(text_message("assistant", text))
-    state.current.model_call = None
+        _reject_reply(state, keep=bool(verdict.keep))
+    if isinstance(subject, e.BeforeInvocationEvent) and verdict.keep is False:
+        current.pending_messages.clear()
+        current.last_message = last_word  # the caller gets it, but the history has nothing that it answers
+    elif last_word is not None:
+        current.pending_messages.append(last_word)
+    current.model_call = None
     state.ending.stop_reason = "stopped"
+
+
+def _reject_reply(state: State, *, keep: bool) -> None:
+    """Have none of the reply's calls run. If it is kept, each of them gets a result that says so."""
+    pending = state.current.pending_messages
+    reply = pending[0] if keep and pending else None
+    retract_reply(state)
+    if reply is None:
+        return
+    pending.append(reply)
+    if results := [FrozenDict(toolResult=error_result(use, _REPLY_REJECTED)) for use in tool_uses(reply)]:
+        pending.append(message_of("user", results))
 
 
 def _withhold(state: State, subject: e.Event) -> None:

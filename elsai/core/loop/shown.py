@@ -1,0 +1,123 @@
+"""What the model is shown besides the history and the agent's own settings.
+
+All of it is folded from the log, and all of it is bounded, so that a long run's requests stop growing.
+"""
+
+from collections.abc import Sequence
+
+from attrs import define, evolve, field
+
+from elsai.core.events import AfterToolCallEvent
+from elsai.core.messages import Message, result_text, tool_results
+from elsai.core.trim import TrimPlan, index_after
+from elsai.core.verdicts import Configure, Ruling, Verdict
+
+MAX_REVEALED = 50
+MAX_KEPT_CHARACTERS = 100_000
+_MAX_REMEMBERED_PROMPTS = 32
+
+
+@define
+class KeptText:
+    """A result that outlives trims. `message` is its place in the history, or `None` once it has left."""
+
+    text: str
+    message: int | None
+
+
+@define
+class AddedPrompts:
+    """The texts that hooks have lately added to the system prompt, so that the log stores each only once."""
+
+    count: int = 0
+    latest: list[tuple[int, str]] = field(factory=list)
+    """Each one's number and text. The one that was used last comes last."""
+
+    def ruling_of(self, hook: str, verdict: Verdict) -> Ruling:
+        """Give a verdict as the log is to keep it."""
+        if isinstance(verdict, Configure):
+            for number, text in self.latest:
+                if text == verdict.add_prompt:
+                    return Ruling(hook, evolve(verdict, add_prompt=None), repeats=number)
+        return Ruling(hook, verdict)
+
+    def take(self, rulings: Sequence[Ruling]) -> list[Verdict]:
+        """Give the whole verdicts of one event, and remember their texts."""
+        if not any(isinstance(ruling.verdict, Configure) for ruling in rulings):
+            return [ruling.verdict for ruling in rulings]
+        texts = dict(self.latest)
+        verdicts = []
+        for ruling in rulings:
+            verdict = ruling.verdict
+            if isinstance(verdict, Configure) and ruling.repeats is not None:
+                if ruling.repeats not in texts:
+                    raise ValueError("it repeats a text that the log has not had")
+                texts[ruling.repeats] = texts.pop(ruling.repeats)
+                verdict = evolve(verdict, add_prompt=texts[ruling.repeats])
+            elif isinstance(verdict, Configure) and verdict.add_prompt is not None:
+                self.count += 1
+                texts[self.count] = verdict.add_prompt
+            verdicts.append(verdict)
+        self.latest = list(texts.items())[-_MAX_REMEMBERED_PROMPTS:]
+        return verdicts
+
+
+@define
+class Shown:
+    """The part of the state that only requests and trims need."""
+
+    revealed: dict[str, int] = field(factory=dict)
+    """The deferred tools that searches have found, in that order, with the `seq` of each one's last use."""
+    kept: dict[str, KeptText] = field(factory=dict)
+    """What has been read of skills, oldest first."""
+    added_prompts: AddedPrompts = field(factory=AddedPrompts)
+    not_prompts: list[int] = field(factory=list)
+    """Where the history has user text that is no prompt: feedback, sent messages and summaries."""
+    replaced_at: int = 0
+    """The `seq` at which the history was last assigned. No earlier result can be read again."""
+
+    def take_results(self, closings: Sequence[AfterToolCallEvent], message: Message, index: int) -> None:
+        """Note what a batch's results bring, as hooks have left them, now that they join the history."""
+        for closing in closings:
+            name = closing.tool_use["name"]
+            if name in self.revealed:
+                self.revealed[name] = closing.seq
+            if not closing.revealed and closing.keep_as is None:
+                continue
+            result = tool_results(message)[closing.call]
+            text = result_text(result)
+            self._reveal([found for found in closing.revealed if found in text], closing.seq)
+            if closing.keep_as is not None and result.get("status") != "error":
+                self._keep(closing.keep_as, KeptText(text, index))
+
+    def follow_trim(self, plan: TrimPlan) -> None:
+        """Follow the messages to where a trim leaves them."""
+
+        def survives(index: int) -> bool:
+            return not any(start <= index < stop for start, stop in plan.drop)
+
+        shortened = {cut.message for cut in plan.shorten}
+        for kept in self.kept.values():
+            if kept.message is not None:
+                is_still_whole = survives(kept.message) and kept.message not in shortened
+                kept.message = index_after(plan, kept.message) if is_still_whole else None
+        self.not_prompts = [index_after(plan, index) for index in self.not_prompts if survives(index)]
+        if plan.summary_prompt is not None:
+            _, last_stop = plan.drop[-1]
+            self.not_prompts.append(index_after(plan, last_stop) - 1)
+
+    def trimmed_texts(self) -> dict[str, str]:
+        """Give the kept results that the history no longer has, by name."""
+        return {name: kept.text for name, kept in self.kept.items() if kept.message is None}
+
+    def _reveal(self, names: list[str], seq: int) -> None:
+        """A known tool keeps its place, since any change to the tools spoils the prompt cache."""
+        self.revealed.update(dict.fromkeys(names, seq))
+        while len(self.revealed) > MAX_REVEALED:
+            del self.revealed[min(self.revealed, key=self.revealed.__getitem__)]
+
+    def _keep(self, name: str, kept: KeptText) -> None:
+        self.kept.pop(name, None)
+        self.kept[name] = kept
+        while sum(len(each.text) for each in self.kept.values()) > MAX_KEPT_CHARACTERS:
+            del self.kept[next(iter(self.kept))]

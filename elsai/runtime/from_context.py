@@ -1,0 +1,52 @@
+"""What an agent builds for each run with a function of its own: its system prompt, and its live objects."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from elsai._signatures import name_of
+from elsai.core.options import optional_text
+from elsai.errors import ConfigError
+from elsai.hooks._registry import HookContext
+
+FromContext: TypeAlias = Callable[[HookContext], Any]
+"""A function of the hook context, sync or async."""
+
+
+def checked_function(name: str, function: FromContext) -> FromContext:
+    """Refuse a function that could not be called with the context."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise ConfigError(
+            f"{name} must be a function of one argument, the context, not {function!r:.60}."
+        ) from None
+    except ValueError:  # it has no signature to check
+        pass
+    return function
+
+
+async def _call_with(context: HookContext, function: FromContext) -> Any:
+    """Call a function, and await what it gives if that is awaitable."""
+    made = function(context)
+    return await made if inspect.isawaitable(made) else made
+
+
+async def write_prompt(function: FromContext, context: HookContext) -> str | None:
+    """Give the system prompt that a function writes."""
+    return optional_text(f"The system prompt from {name_of(function)}", await _call_with(context, function))
+
+
+async def with_live_objects(function: FromContext, context: HookContext) -> HookContext:
+    """Give a context that has what a function builds, under the `invocation_state` that the call has passed.
+
+    It is a new dict, since a caller may pass its own to the runs of many tenants.
+    """
+    built = await _call_with(context, function)
+    if not isinstance(built, Mapping):
+        raise ConfigError(
+            f"invocation_state: {name_of(function)} must return a dict, not {type(built).__name__}."
+        )
+    return attrs.evolve(context, invocation_state={**built, **context.invocation_state})

@@ -1,0 +1,125 @@
+"""The entries under `tools` in an agent file."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from elsai import tools
+from elsai._json_schema import properties_of
+from elsai.agent import Agent
+from elsai.errors import ConfigError
+from elsai.spec import _shape as shape
+from elsai.spec._check import suggestion
+from elsai.spec._document import read_document
+from elsai.spec._mcp_config import read_mcp_config
+from elsai.spec._place import Place, options_of
+from elsai.tools._tool import SkillSource, Tool, Toolset
+
+
+class ToolEntries:
+    """Builds one file's tools. `load_included` gives the agent of another file."""
+
+    def __init__(self, place: Place, load_included: Callable[[str], Agent[Any]]) -> None:
+        self._place = place
+        self._load_included = load_included
+
+    def build(self, entry: Any) -> list[Any]:
+        """Make what an entry stands for: a Python object, a sub-agent, or one or more MCP servers."""
+        options = {"use": entry} if isinstance(entry, str) else options_of(entry)
+        if isinstance(entry, shape.McpConfigEntry):
+            return self._listed_servers(options)
+        if isinstance(entry, shape.McpEntry):
+            return [self._server(options)]
+
+        condition = options.get("approval")
+        if "agent" in options:
+            found: Any = self._load_included(options.pop("agent"))
+        else:
+            found = self._place.resolve(options.pop("use"))
+        if isinstance(found, list | tuple):
+            if options:
+                raise ConfigError("A list of tools takes no options. Give them to each tool.")
+            return [self._tool(each, {}) for each in found]
+        tool = self._tool(found, _with_live_approval(options))
+        if isinstance(condition, shape.Condition):
+            _check_names(condition, tool)
+        return [tool]
+
+    def _tool(self, found: Any, options: dict[str, Any]) -> Any:
+        if "schema" in options:
+            return self._from_schema(found, options)
+        if isinstance(found, Agent):
+            return found.as_tool(**options)
+        if isinstance(found, Tool | Toolset | SkillSource) and not options:
+            return found
+        return tools.tool(found, **options)
+
+    def _from_schema(self, function: Any, options: dict[str, Any]) -> Tool:
+        schema = options.pop("schema")
+        if isinstance(schema, str):
+            schema = read_document(self._place.beside(schema))
+        name = options.pop("name", getattr(function, "__name__", ""))
+        description = options.pop("description", inspect.getdoc(function) or "")
+        if isinstance(function, Tool):  # whose need for approval must not be shed
+            raise ConfigError(f"{name} is a tool already, and has its own schema.")
+        return Tool.from_schema(name, description, schema, function, **options)
+
+    def _server(self, beside: dict[str, Any]) -> Toolset:
+        """Make a server of the options inside an entry's `mcp`, and those beside it."""
+        expand = self._place.variables.expand
+        inside = expand(options_of(beside.pop("mcp", shape.McpServer())))
+        if twice := inside.keys() & beside:
+            raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
+        options = _with_live_approval(inside | beside)
+        if "url" not in options:
+            options["cwd"] = self._place.beside(options.get("cwd", "."))
+        if options.get("headers", {}).keys() == {"use"}:
+            options["headers"] = self._place.resolve(options["headers"]["use"])
+        if auth := options.get("auth"):
+            options["auth"] = self._place.custom(attrs.evolve(auth, options=expand(auth.options)))
+        return tools.MCPServer(**options)
+
+    def _listed_servers(self, options: dict[str, Any]) -> list[Toolset]:
+        from elsai.tools._mcp import SseServer
+
+        path = self._place.beside(options.pop("mcp_config"))
+        wanted = options.pop("servers", None)
+        has_prefix = options.pop("prefix", False)
+        if isinstance(options.get("approval"), list):
+            raise ConfigError("approval cannot name tools here, since they would have to be of one server.")
+        options = _with_live_approval(options)
+
+        servers: list[Toolset] = []
+        for listed in read_mcp_config(path, self._place.variables, wanted):
+            kind = SseServer if listed.speaks_sse else tools.MCPServer
+            try:
+                servers.append(kind(**listed.options, **options, prefix=listed.name if has_prefix else ""))
+            except ConfigError as error:
+                raise ConfigError(f"{path.name}: {listed.name}: {error}") from None
+        return servers
+
+
+def _with_live_approval(options: dict[str, Any]) -> dict[str, Any]:
+    condition = options.get("approval")
+    if not isinstance(condition, shape.Condition):
+        return options
+    from elsai.spec._expressions import Expression, approval_when  # Jinja is slow to load
+
+    try:
+        return options | {"approval": approval_when(Expression(condition.when))}
+    except ConfigError as error:
+        raise ConfigError(f"approval.when: {error}") from None
+
+
+def _check_names(condition: shape.Condition, tool: Tool) -> None:
+    """Refuse a condition on an argument that the tool does not have, which would ask about every call."""
+    from elsai.spec._expressions import Expression
+
+    arguments = list(properties_of(tool.spec.input_schema))
+    takes_others = tool.spec.input_schema.get("additionalProperties", not arguments) is not False
+    unknown = Expression(condition.when).names.difference(arguments)
+    if unknown and not takes_others:
+        hint = suggestion(min(unknown), arguments, "arguments")
+        raise ConfigError(f"approval.when: {tool.name} has no argument {min(unknown)!r}. {hint}")

@@ -1,0 +1,48 @@
+"""Long text, a page at a time, for a model."""
+
+import re
+
+from elsai.core.long_results import room_beside
+
+_AROUND_A_MATCH = 120
+
+
+def page_of(text: str, offset: int, limit: int) -> str:
+    """Give about `limit` characters from `offset` on, and say where the next page begins."""
+    if offset >= max(len(text), 1):
+        raise ValueError(f"It has only {len(text)} characters.")
+    if offset == 0 and len(text) <= limit:
+        return text
+    end = offset + room_beside(_note_on(offset, len(text), len(text) + 1), limit)
+    return text[offset:end] + _note_on(offset, min(end, len(text)), len(text))
+
+
+def _note_on(start: int, end: int, length: int) -> str:
+    more = f" Go on with offset={end}." if end < length else ""
+    return f"\n[Characters {start} to {end} of {length}.{more}]"
+
+
+def matches_in(text: str, wanted: str, offset: int, limit: int) -> str:
+    """List the places from `offset` on that have some text, in any case, with what is around each.
+
+    What is wanted is no pattern, so the search cannot hang.
+    """
+    room = room_beside(_more_matches(len(text)), limit)
+    around = min(_AROUND_A_MATCH, max(room - len(wanted) - len(str(len(text))) - 4, 0) // 2)
+    lines: list[str] = []
+    shown_to = offset
+    for match in re.compile(re.escape(wanted), re.IGNORECASE).finditer(text, offset):
+        if match.end() <= shown_to:
+            continue
+        start = max(match.start() - around, 0)
+        line = f"[{start}] {text[start : match.end() + around]}"
+        room -= len(line) + 1
+        if room < 0 and lines:
+            return "\n".join(lines) + _more_matches(match.start())
+        lines.append(line)
+        shown_to = match.end() + around
+    return "\n".join(lines) or "It is not there. The search is for plain text, and not for a pattern."
+
+
+def _more_matches(offset: int) -> str:
+    return f"\n[There are more. Go on with offset={offset}.]"
