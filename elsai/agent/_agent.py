@@ -30,6 +30,7 @@ from elsai.runtime import (
     AgentDefinition,
     AgentTool,
     BackgroundRuns,
+    Seed,
     Session,
     SessionState,
     Subscription,
@@ -85,7 +86,7 @@ class Agent(Calls[Output]):
             labels=labels,
         )
         hook_table = hook_table_of(hooks)
-        seed = () if messages is None else freeze_history(messages, "messages")
+        seed = Seed(() if messages is None else freeze_history(messages, "messages"), definition.labels)
         self._session = Session(
             open_store(store), _given_or_new(session_id), definition, hook_table, seed=seed
         )
@@ -226,13 +227,15 @@ class Agent(Calls[Output]):
     def _inherit_from(self, source: "Agent[Any]", overridden: Mapping[str, Any]) -> None:
         """As a new fork, take over what its source has only in checked form, and so could not pass."""
         theirs = session_of(source)
-        definition = self._session.definition
+        definition = attrs.evolve(self._session.definition, labels=theirs.definition.labels)
         if "output_type" not in overridden:
             definition = attrs.evolve(definition, output=theirs.definition.output)
         if "subscribers" not in overridden:
             definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
         hooks = self._session.hooks if "hooks" in overridden else HookTable(theirs.hooks)
-        self._session = Session(self.store, self.session_id, definition, hooks)
+        self._session = Session(
+            self.store, self.session_id, definition, hooks, seed=Seed((), theirs.labels())
+        )
         self._borrowed = (theirs.store, theirs.definition)
 
     # Closing

@@ -57,6 +57,7 @@ class TerminalAgent:
         if session == "last":
             self.open(session)
         elif labels:
+            labels = {**session_of(self.agent).definition.labels, **labels}
             self.agent = instance_of(self.agent, self.agent.store, self.agent.session_id, labels)
 
     def __enter__(self) -> Self:

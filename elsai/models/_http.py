@@ -19,7 +19,7 @@ from elsai.core.frozen import MAX_BYTES, FrozenDict, validate_and_freeze
 from elsai.core.messages import Json
 from elsai.core.model import ModelRequest
 from elsai.core.options import check_count, check_seconds
-from elsai.errors import ConfigError, ModelError, ModelTransientError
+from elsai.errors import ConfigError, ElsaiError, ModelError, ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._pool import ConnectionPool
 from elsai.models._refusals import stream_past_refusals
@@ -116,8 +116,14 @@ class HttpModel(ABC):
         """A function is called for each request, and in a thread, since it may well fetch a token."""
         if not callable(self._api_key):
             return self._api_key
-        made = await in_new_thread(self._api_key, "elsai-api-key")
-        key = await made if inspect.isawaitable(made) else made
+        try:
+            made = await in_new_thread(self._api_key, "elsai-api-key")
+            key = await made if inspect.isawaitable(made) else made
+        except ElsaiError:
+            raise
+        except Exception as error:  # its text may hold a secret, so the log gets only its type
+            failure = f"The function for {self.log_name}'s api_key raised {type(error).__name__}."
+            raise ModelTransientError(failure) from error
         if not (isinstance(key, str) and key.strip()):
             raise ConfigError(f"The function for {self.log_name}'s api_key must return a key, as text.")
         return key

@@ -124,7 +124,7 @@ class OpenAIModel(HttpModel):
             fields["tool_choice"] = {"type": "function", "function": {"name": choice}}
 
         schema = self._output_schema_of(request)
-        if request.tools and not self._preset.constrains_beside_tools:
+        if request.tools and not self._preset.constrains_beside_tools_at(self._base_url):
             return fields
         if self._provider == "deepseek" and schema is not None and schema.get("type") == "object":
             fields["response_format"] = {"type": "json_object"}

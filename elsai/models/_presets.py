@@ -77,6 +77,11 @@ class Preset:
             path += self.path
         return parts._replace(path=path).geturl()
 
+    def constrains_beside_tools_at(self, base_url: str | None) -> bool:
+        """Whether a request with tools may have a schema. Another server may only speak the vendor's API."""
+        is_the_vendor = self.address is None or _origin(self.base_url(base_url)) == _origin(self.address)
+        return self.constrains_beside_tools and is_the_vendor
+
     def credentials(self, given_key: str | None, base_url: str | None) -> dict[str, str]:
         """Give the headers that say who is asking. The environment's go only to this service."""
         headers = {name: self._read(variable, base_url) for name, variable in self.header_variables.items()}

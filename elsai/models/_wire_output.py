@@ -4,6 +4,7 @@ Each service takes only part of JSON Schema. What it would refuse is left out he
 has the whole schema, and the answer is still checked against that.
 """
 
+import re
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ _SHAPE_KEYWORDS = frozenset(
     }
 )
 _SAYS_WHAT_IT_IS = frozenset({"type", "anyOf", "oneOf", "enum", "const", "$ref"})
-_CANNOT_BE_LEFT_OUT = frozenset({"allOf", "prefixItems", "patternProperties"})
+_CANNOT_BE_LEFT_OUT = frozenset({"allOf", "prefixItems", "patternProperties", "maxProperties"})
+_PLAIN_REFERENCE = re.compile(r"#(/(\$defs|definitions)/[^/]+)?")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
@@ -68,6 +70,11 @@ def _is_an_object(schema: Schema) -> bool:
 
 def _is_open_ended(schema: Schema) -> bool:
     if schema.keys().isdisjoint(_SAYS_WHAT_IT_IS) or not schema.keys().isdisjoint(_CANNOT_BE_LEFT_OUT):
+        return True
+    choices = [*subschemas(schema, "enum"), schema.get("const")]
+    if any(isinstance(choice, dict | list) for choice in choices):
+        return True
+    if not _PLAIN_REFERENCE.fullmatch(str(schema.get("$ref", "#"))):
         return True
     if not _is_an_object(schema):
         return False

@@ -153,7 +153,10 @@ class _Verifier:
         is_a_childs = isinstance(event, e.InterruptEvent) and event.child_interrupt is not None
         if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
             return difference
-        await self._rehearsal.write_prompt_if_due()
+        if self._rehearsal.is_prompt_due:
+            if isinstance(event, e.AfterInvocationEvent) and event.error is not None:
+                return None  # the function failed then, which like a model's failure came from the world
+            await self._rehearsal.write_prompt()
         call = self._state.batch.open_call(getattr(event, "call", None))
         if call is not None and self._rehearsal.knows_only_the_spec_of(call):
             return None

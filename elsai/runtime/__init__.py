@@ -14,6 +14,7 @@ from elsai.runtime.from_context import FromContext, checked_function, write_prom
 from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
 from elsai.runtime.log_writer import log_exists_error
 from elsai.runtime.rehearsal import Rehearsal, Rehearsed
+from elsai.runtime.seed import Seed
 from elsai.runtime.session import Session
 from elsai.runtime.session_state import SessionState
 from elsai.runtime.subscriptions import Subscribers, Subscription
@@ -32,6 +33,7 @@ __all__ = [
     "Rehearsed",
     "Resume",
     "Run",
+    "Seed",
     "Session",
     "SessionState",
     "StopRequest",

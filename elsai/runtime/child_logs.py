@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
 from zlib import crc32
 
 from elsai._loops import ctrl_c_deferred
@@ -46,9 +45,9 @@ def child_logs_named_in(events: Iterable[e.Event]) -> Iterator[str]:
 def parent_log_of(store: Store, session_id: str) -> str | None:
     """Name the log whose call began this one, if it is a sub-agent's."""
     with suppress(LogFormatError):
-        for event in islice(store.read(session_id), 2):  # its initial messages may come first
-            if isinstance(event, e.BeforeInvocationEvent) and event.parent is not None:
-                return event.parent.session_id
+        for event in store.read(session_id):
+            if isinstance(event, e.BeforeInvocationEvent):
+                return None if event.parent is None else event.parent.session_id
     return None
 
 

@@ -146,9 +146,16 @@ def require_done(state: State) -> None:
         )
 
 
+def require_something_to_do(command: Command, state: State) -> None:
+    """Refuse a command that does not fit the log, before anything is written to it."""
+    if isinstance(command, Invoke):
+        require_done(state)
+    elif isinstance(command, Resume) and not state.invocation:
+        raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
+
+
 def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeInvocationEvent:
     """Give the first event of a new invocation, if the log can take it."""
-    require_done(state)
     check_something_to_answer(state, command.messages)
     return e.BeforeInvocationEvent(
         messages=command.messages,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from elsai._loops import ctrl_c_deferred
-from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent
+from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent, LabelledEvent
 from elsai.core.evolve import fold
 from elsai.errors import ConfigError, LogFormatError
 from elsai.runtime.child_logs import child_log_of, forked_child_log
@@ -14,8 +14,8 @@ from elsai.runtime.log_writer import LogWriter
 from elsai.stores import Store
 
 
-def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Event | None = None) -> None:
-    """Store events as a new log, with their numbers and times. `then` is a new event to end it with."""
+def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Sequence[Event] = ()) -> None:
+    """Store events as a new log, with their numbers and times. `then` are new events to end it with."""
     fold(events)  # so that a log which breaks a rule leaves no trace in the store
     writer = LogWriter(StateLoader(store, session_id))
     with ctrl_c_deferred():
@@ -24,8 +24,8 @@ def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Ev
             for event in events:
                 is_renamed = event.session_id != session_id
                 writer.append_copy(attrs.evolve(event, session_id=session_id) if is_renamed else event)
-            if then is not None:
-                writer.append(then)
+            for event in then:
+                writer.append(event)
             writer.commit()
         finally:
             writer.close()
@@ -50,7 +50,11 @@ def fork_log(
     state = fold(events[:at])
     if state.newer is not None:
         raise LogFormatError(f"Event {state.newer.seq} is from a newer release. Fork before it, or upgrade.")
-    copy_log(events[:at], store, session_id, then=ForkedEvent(source=state.session_id, new_prompt=new_prompt))
+    later_labels = [
+        LabelledEvent(labels=each.labels) for each in events[at:] if isinstance(each, LabelledEvent)
+    ]
+    forked = ForkedEvent(source=state.session_id, new_prompt=new_prompt)
+    copy_log(events[:at], store, session_id, then=[forked, *later_labels])
 
     if not isinstance(source, Store):
         return

@@ -39,14 +39,29 @@ async def write_prompt(function: FromContext, context: HookContext) -> str | Non
     return optional_text(f"The system prompt from {name_of(function)}", await _call_with(context, function))
 
 
+class _LiveObjects(dict[str, Any]):
+    """An `invocation_state` that a function has added to. `passed` are the keys that came from the call."""
+
+    passed: frozenset[str] = frozenset()
+
+
 async def with_live_objects(function: FromContext, context: HookContext) -> HookContext:
     """Give a context that has what a function builds, under the `invocation_state` that the call has passed.
 
-    It is a new dict, since a caller may pass its own to the runs of many tenants.
+    What a calling agent has built goes underneath. It is a new dict, since a caller may pass its own to the
+    runs of many tenants.
     """
-    built = await _call_with(context, function)
+    try:
+        built = await _call_with(context, function)
+    except Exception as error:
+        error.add_note(f"This came from {name_of(function)}, the agent's function for invocation_state.")
+        raise
     if not isinstance(built, Mapping):
         raise ConfigError(
             f"invocation_state: {name_of(function)} must return a dict, not {type(built).__name__}."
         )
-    return attrs.evolve(context, invocation_state={**built, **context.invocation_state})
+    given = context.invocation_state
+    passed = given.passed if isinstance(given, _LiveObjects) else frozenset(given)
+    objects = _LiveObjects({**given, **built, **{key: given[key] for key in passed & given.keys()}})
+    objects.passed = passed
+    return attrs.evolve(context, invocation_state=objects)

@@ -78,7 +78,8 @@ class HookRound:
         """Add the current hook's verdict to the rulings, as the log keeps it."""
         loggable = self._blaming_the_hook(self._loggable, verdict)
         ruling = self._state.shown.added_prompts.ruling_of(self.current_hook, loggable)
-        is_repeat = ruling in self.rulings and not isinstance(verdict, Replace)
+        earlier = self.rulings[-1:] if isinstance(verdict, Configure) else self.rulings  # the last one counts
+        is_repeat = ruling in earlier and not isinstance(verdict, Replace)
         if not is_repeat:
             self.rulings.append(ruling)
 

@@ -76,7 +76,8 @@ class Rehearsal:
         self._connected = toolbox
         self._toolbox = toolbox
         self._first_release_toolbox: Toolbox | None = None
-        self._written_prompt: list[str | None] = []  # by the agent's function, for this invocation
+        self._has_written_prompt = False  # with the agent's function, for this invocation
+        self._written_prompt: str | None = None
         self._prompt_failure: Failure | None = None
         self._given_context = context
         self._output: OutputShape | None = None
@@ -94,23 +95,29 @@ class Rehearsal:
         else:
             evolve(self.state, event)
         if isinstance(event, e.ForkedEvent) and event.new_prompt and self.state.invocation:
-            self._written_prompt = []
+            self._has_written_prompt = False
             self.use(self._toolbox, self._output)
         build = self._definition.invocation_state
         if build is not None and isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
             self._context = await with_live_objects(build, context_at(self.state, self._given_context))
 
-    async def write_prompt_if_due(self) -> None:
-        """Call the function for the system prompt, if a run would now."""
+    @property
+    def is_prompt_due(self) -> bool:
+        """Whether a run would now call the function for the system prompt."""
+        if not self._policy.lacks_prompt or self.state.current.has_settings:
+            return False
+        return isinstance(self.next_step(None, None), effects.WritePrompt)
+
+    async def write_prompt(self) -> None:
+        """Call that function."""
         function = self._definition.system_prompt
-        if not callable(function) or self.state.current.has_settings:
-            return
-        if isinstance(self.next_step(None, None), effects.WritePrompt):
-            try:
-                self._written_prompt = [await write_prompt(function, context_at(self.state, self._context))]
-            except Exception as error:
-                self._prompt_failure = Failure.of(error)
-            self.use(self._toolbox, self._output)
+        assert callable(function), "only then is a prompt due"
+        try:
+            self._written_prompt = await write_prompt(function, context_at(self.state, self._context))
+            self._has_written_prompt = True
+        except Exception as error:
+            self._prompt_failure = Failure.of(error)
+        self.use(self._toolbox, self._output)
 
     def settings(self) -> Settings:
         """Give the settings that the agent would send now, apart from its model."""
@@ -126,7 +133,7 @@ class Rehearsal:
             attrs.evolve(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
         )
         has_own_type = "output_type" in event.per_call
-        self._written_prompt = []
+        self._has_written_prompt = False
         self._prompt_failure = None
         self.use(self._toolbox, None if has_own_type else output_of(Resume(), self._definition, self.state))
 
@@ -185,8 +192,8 @@ class Rehearsal:
         self._toolbox = toolbox
         self._output = output
         self._policy = toolbox.policy(self._definition, output, needs_model=False)
-        for prompt in self._written_prompt:
-            self._policy = self._policy.with_prompt(prompt)
+        if self._has_written_prompt:
+            self._policy = self._policy.with_prompt(self._written_prompt)
 
     def knows_only_the_spec_of(self, call: ToolCall) -> bool:
         """Whether a call is to a tool that `follow_servers` brought, so that its rules are not known."""

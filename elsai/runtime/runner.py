@@ -43,6 +43,7 @@ from elsai.runtime.commands import (
     answer_events,
     opening_event,
     output_of,
+    require_something_to_do,
 )
 from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
@@ -115,6 +116,7 @@ class Runner:
 
     async def run(self, seed: Sequence[e.Event]) -> None:
         """Log the `seed`, and go on until the invocation ends, pauses or is suspended."""
+        require_something_to_do(self._command, self._state)
         if not self._only_ends_or_reports:
             await self._prepare_budget()
         for event in seed:
@@ -299,8 +301,6 @@ class Runner:
     async def _resume(self, command: Resume) -> None:
         state = self._state
         answers = answer_events(command, state, self._inputs)
-        if not state.invocation:
-            raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
         if state.phase is DONE or (not answers and self._only_waits_for_answers()):
             return
         if answers:

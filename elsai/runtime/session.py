@@ -77,8 +77,8 @@ _WRITING: "ContextVar[tuple[Session, ...]]" = ContextVar("elsai_writing", defaul
 class Session:
     """Runs commands on one log, and gives what it adds up to.
 
-    Whatever can run hooks takes the `HookContext` that they are to get. `seed` is the history that the log
-    starts with if it is new, and `labels` go over those of the definition.
+    Whatever can run hooks takes the `HookContext` that they are to get. Without a `seed`, the log gets the
+    definition's labels.
     """
 
     def __init__(
@@ -88,8 +88,7 @@ class Session:
         definition: AgentDefinition | None = None,
         hooks: HookTable | None = None,
         subscribers: Subscribers | None = None,
-        seed: tuple[LoggedMessage, ...] = (),
-        labels: FrozenDict = NO_LABELS,
+        seed: Seed | None = None,
     ) -> None:
         self.store = store
         self.session_id = session_id
@@ -97,7 +96,7 @@ class Session:
         self.hooks = HookTable() if hooks is None else hooks
         self.current_run: RunHandle | None = None
         self._subscribers = subscribers or Subscribers(self.definition.subscribers)
-        self._seed = Seed(seed, FrozenDict(self.definition.labels | labels))
+        self._seed = seed or Seed((), self.definition.labels)
         self._loader = StateLoader(store, session_id)
         self._in_use = threading.Lock()  # by a run or a write
         self._write_turn = threading.Lock()
@@ -111,20 +110,17 @@ class Session:
 
     def sibling(self, session_id: str, labels: FrozenDict = NO_LABELS) -> "Session":
         """Give a session on another log, with the same definition and hooks."""
-        return Session(self.store, session_id, self.definition, HookTable(self.hooks), labels=labels)
+        seed = Seed((), self.definition.labels).under(labels)
+        return Session(self.store, session_id, self.definition, HookTable(self.hooks), seed=seed)
 
     def instance(self, store: Store, session_id: str, labels: FrozenDict) -> "Session":
-        """Give a session for which this one is the template: it gets its subscribers and its seed too."""
-        subscribers = self._subscribers.copy()
-        return Session(
-            store,
-            session_id,
-            self.definition,
-            HookTable(self.hooks),
-            subscribers,
-            self._seed.messages,
-            labels,
-        )
+        """Give a session for which this one is the template: it gets its subscribers and messages too.
+
+        The definition's labels are only defaults there, since a calling agent or a client may give others.
+        """
+        seed = Seed(self._seed.messages, labels, self.definition.labels)
+        hooks = HookTable(self.hooks)
+        return Session(store, session_id, self.definition, hooks, self._subscribers.copy(), seed)
 
     # Reading
 
@@ -136,18 +132,18 @@ class Session:
         """Give the state as `state` does, unless the log has other labels than this session was given."""
         state = self.state()
         if self._rehearsed_state() is None:
-            self._seed.labels_of(state)
+            self._seed.require_fit(state)
         return state
 
     def labels(self) -> FrozenDict:
         """Give the log's labels, with those that it is yet to be given. Refuse a log that has others."""
         rehearsed = self._rehearsed_state()
-        return self._seed.labels_of(self.state()) if rehearsed is None else rehearsed.labels
+        return self._seed.labels_once_seeded(self.state()) if rehearsed is None else rehearsed.labels
 
     def require_own_labels(self) -> None:
         """Refuse a log that has other labels than this session was given. This may block."""
         if self._seed.labels and self._rehearsed_state() is None:
-            self._seed.labels_of(self._live_log.latest_state())
+            self._seed.require_fit(self._live_log.latest_state())
 
     @property
     def loaded_state(self) -> State | None:
@@ -174,6 +170,7 @@ class Session:
         """Add a subscriber. With `after`, it gets every event past that `seq`, whoever wrote it."""
         if after is None:
             return self._subscribers.add(subscriber)
+        self.require_own_labels()
         return self._subscribers.follow(subscriber, after, self.read)
 
     def watch(self, after: int | None) -> AsyncGenerator[Item, None]:
@@ -359,7 +356,7 @@ class Session:
         self, command: Command, context: HookContext, seed: Seed, state: State, stop: StopSignal
     ) -> HookContext:
         """Add the live objects that the agent builds for each run. If that fails, a cancel goes ahead."""
-        labels = seed.labels_of(state)
+        labels = seed.labels_once_seeded(state)
         build = self.definition.invocation_state
         if build is None or (state.phase is DONE and not isinstance(command, Invoke)):
             return context
@@ -403,6 +400,7 @@ class Session:
             raise ConcurrencyError(
                 f"Log {self.session_id!r} has moved on since event {command.expected_seq}."
             )
+        self._seed.require_fit(writer.state)
         return self._subscribers.read_missed(self.read, writer.state)
 
     def _end_run(self) -> None:
@@ -514,6 +512,7 @@ class Session:
         writer = LogWriter(self._loader)
         try:
             writer.open()
+            self._seed.require_fit(writer.state)
             self._subscribers.publish_missed(self._subscribers.read_missed(self.read, writer.state))
             for seed in self._seed.events_for(writer.state):
                 writer.append(seed)

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from typing import Any, TypeVar
 
 from elsai._threads import in_io_thread
-from elsai.core.events import Event
+from elsai.core.events import Event, LabelledEvent
 from elsai.core.frozen import FrozenDict
 from elsai.core.labels import require_same_labels
 from elsai.core.result import AgentResult, result_of
@@ -48,20 +48,26 @@ class Watcher:
         """Yield items until the invocation ends, pauses or has no writer, and last its result."""
         feed = await self._join()
         try:
-            if self._labels:
-                state = await self._call_store(self._live.latest_state)
-                require_same_labels(self._labels, state.labels, self._live.session_id)
             if self._after is None:
                 await feed.wait_for_opening()
+            await self._require_own_labels()
             self._seq = feed.start if self._after is None else self._after
             async with aclosing(self._follow(feed)) as items:
                 async for item in items:
+                    if isinstance(event := item.get("event"), LabelledEvent):
+                        require_same_labels(self._labels, event.labels, event.session_id)
                     yield item
         finally:
             feed.watchers.discard(self)
         if feed.error is not None:
             raise feed.error
+        await self._require_own_labels()
         yield {"result": feed.result or await self._call_store(self._stored_result, feed.seq)}
+
+    async def _require_own_labels(self) -> None:
+        if self._labels:
+            state = await self._call_store(self._live.latest_state)
+            require_same_labels(self._labels, state.labels, self._live.session_id)
 
     async def _join(self) -> Feed:
         live = self._live

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
@@ -46,10 +46,25 @@ def _only_to_be_called(found: Any, owner: object, name: str) -> Any:
     return _Method(found, owner, name) if callable(found) and not isinstance(found, Undefined) else found
 
 
+def _refusing_undefined(test: Any) -> Callable[..., Any]:
+    """Jinja's own tests call an undefined name false, so that `typo is none` would wave a call through."""
+
+    @wraps(test)
+    def strict_test(*arguments: Any, **keywords: Any) -> Any:
+        for argument in arguments:
+            if isinstance(argument, Undefined):
+                bool(argument)  # which raises, if it is strict
+        return test(*arguments, **keywords)
+
+    return strict_test
+
+
 @cache
 def _environment() -> _Environment:
     environment = _Environment(undefined=StrictUndefined)
     environment.globals.clear()
+    for name in environment.tests.keys() - {"defined", "undefined"}:
+        environment.tests[name] = _refusing_undefined(environment.tests[name])
     return environment
 
 
@@ -64,7 +79,8 @@ class Expression:
             self._compiled = _environment().compile_expression(text, undefined_to_none=False)
             self.names = meta.find_undeclared_variables(_environment().parse(f"{{{{ {text} }}}}"))
         except (TemplateSyntaxError, RecursionError) as error:
-            raise ConfigError(f"{text!r:.80} is not an expression: {error}.") from None
+            hint = " Leave out the {{ }}." if "{{" in text else ""
+            raise ConfigError(f"{text!r:.80} is not an expression: {str(error).rstrip('.')}.{hint}") from None
 
     def is_true(self, values: Mapping[str, Any]) -> bool:
         """Evaluate it as a condition. Whatever goes wrong is raised."""

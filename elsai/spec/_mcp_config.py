@@ -18,6 +18,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
+_CHOICES_OF_TOOLS = {"disabledTools": "exclude", "excludeTools": "exclude", "includeTools": "include"}
 _KINDS = ("stdio", "http", "streamablehttp", "sse")
 _FOLDERS_OF_EDITORS = (".vscode", ".cursor", ".roo", ".gemini")
 
@@ -46,6 +47,8 @@ def read_mcp_config(path: Path, variables: Variables, wanted: list[str] | None) 
                 raise ConfigError("It must be a mapping, with a command or a url.")
             if entry.get("disabled") is not True and entry.get("enabled") is not False:
                 listed.append(_server(name, entry, project, variables))
+            elif wanted is not None:
+                raise ConfigError("It is disabled, and servers names it.")
         except ConfigError as error:
             raise ConfigError(f"{path.name}: {key}.{name}: {error}") from None
     return listed
@@ -91,8 +94,9 @@ def _server(name: str, entry: dict[str, Any], project: Path, variables: Variable
             raise ConfigError(f"{key} must be a mapping.")
         return {each: text(value, key) for each, value in mapping.items() if value is not None}
 
+    options = _chosen_tools(entry)
     if url := next(filter(None, map(entry.get, _URL_KEYS)), None):
-        options: dict[str, Any] = {"url": text(url, "url"), "headers": texts_by_name("headers")}
+        options |= {"url": text(url, "url"), "headers": texts_by_name("headers")}
         ends_in_sse = options["url"].partition("?")[0].rstrip("/").endswith("/sse")
         return ListedServer(name, options, speaks_sse=kind == "sse" or (not kind and ends_in_sse))
     if not entry.get("command"):
@@ -101,8 +105,19 @@ def _server(name: str, entry: dict[str, Any], project: Path, variables: Variable
         raise ConfigError("args must be a list.")
     command, *words = _without_cmd([text(entry["command"], "command"), *(text(arg, "args") for arg in args)])
     cwd = project / os.path.expanduser(text(entry.get("cwd") or ".", "cwd"))
-    options = {"command": command, "args": words, "env": texts_by_name("env"), "cwd": cwd}
+    options |= {"command": command, "args": words, "env": texts_by_name("env"), "cwd": cwd}
     return ListedServer(name, options, speaks_sse=False)
+
+
+def _chosen_tools(entry: dict[str, Any]) -> dict[str, Any]:
+    """A tool that was turned off in another client stays off."""
+    options: dict[str, Any] = {}
+    for key, option in _CHOICES_OF_TOOLS.items():
+        if (names := entry.get(key)) is not None:
+            if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+                raise ConfigError(f"{key} must be a list of names.")
+            options[option] = [*options.get(option, ()), *names]
+    return options
 
 
 def _in_elsais_form(text: str, project: Path) -> str:

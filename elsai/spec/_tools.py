@@ -75,14 +75,22 @@ class ToolEntries:
         options = _with_live_approval(inside | beside)
         if "url" not in options:
             options["cwd"] = self._place.beside(options.get("cwd", "."))
-        if options.get("headers", {}).keys() == {"use"}:
-            options["headers"] = self._place.resolve(options["headers"]["use"])
+        if "use" in options.get("headers", {}):
+            options["headers"] = self._function_for_headers(options["headers"])
         if auth := options.get("auth"):
             options["auth"] = self._place.custom(attrs.evolve(auth, options=expand(auth.options)))
         return tools.MCPServer(**options)
 
+    def _function_for_headers(self, headers: dict[str, str]) -> Any:
+        if len(headers) > 1:
+            raise ConfigError("headers has 'use' beside other keys. Have that function give them all.")
+        function = self._place.resolve(headers["use"])
+        if not callable(function):
+            raise ConfigError(f"headers: {headers['use']} is not a function.")
+        return function
+
     def _listed_servers(self, options: dict[str, Any]) -> list[Toolset]:
-        from elsai.tools._mcp import SseServer
+        from elsai.tools._mcp import ServerOfAnotherClient
 
         path = self._place.beside(options.pop("mcp_config"))
         wanted = options.pop("servers", None)
@@ -93,9 +101,11 @@ class ToolEntries:
 
         servers: list[Toolset] = []
         for listed in read_mcp_config(path, self._place.variables, wanted):
-            kind = SseServer if listed.speaks_sse else tools.MCPServer
+            own = listed.options | {"prefix": listed.name if has_prefix else ""}
             try:
-                servers.append(kind(**listed.options, **options, prefix=listed.name if has_prefix else ""))
+                servers.append(
+                    ServerOfAnotherClient(listed.name, speaks_sse=listed.speaks_sse, **own, **options)
+                )
             except ConfigError as error:
                 raise ConfigError(f"{path.name}: {listed.name}: {error}") from None
         return servers

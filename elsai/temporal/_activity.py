@@ -25,6 +25,7 @@ from elsai.errors import (
     ConcurrencyError,
     ConfigError,
     ConflictError,
+    ElsaiError,
     LogFormatError,
     StoreError,
     needs_upgrade,
@@ -166,7 +167,14 @@ class RunActivity:
             may_pass = not isinstance(error, ConfigError) and self._attempt < MAX_SET_UPS
             if may_pass:
                 raise
-            await self._settle(prompt, None, str(error) or repr(error))
+            logger.warning("A prompt for log %r is refused.", state.session_id, exc_info=error)
+            is_ours = isinstance(error, ElsaiError)  # the text of any other may hold a secret
+            why = (
+                str(error)
+                if is_ours
+                else f"It could not begin: {type(error).__name__}. See the worker's log."
+            )
+            await self._settle(prompt, None, why)
 
     def _command_of(self, payload: dict[str, Any]) -> Invoke | Resume:
         options = {

@@ -51,6 +51,7 @@ class MCPServer(Toolset):
     """
 
     _speaks_sse = False
+    _name: str | None = None
 
     def __init__(
         self,
@@ -102,6 +103,7 @@ class MCPServer(Toolset):
             make_headers=headers if callable(headers) else None,
             auth=_checked_auth(auth),
             speaks_sse=self._speaks_sse,
+            name=self._name,
         )
         self.defer = defer
         self._exclude = exclude
@@ -206,10 +208,16 @@ class MCPServer(Toolset):
         ]
 
 
-class SseServer(MCPServer):
-    """A server on the older transport, which the files of other clients still name."""
+class ServerOfAnotherClient(MCPServer):
+    """A server in another client's file, which gives it a name and may have it on the older transport."""
 
-    _speaks_sse = True
+    def __init__(self, name: str, *, speaks_sse: bool, **options: Any) -> None:
+        self._name = name
+        self._speaks_sse = speaks_sse
+        super().__init__(**options)
+
+    def _check_names(self, offered: set[str]) -> None:
+        """Those clients keep the names of tools that a server no longer has."""
 
 
 def _checked_auth(auth: object) -> "httpx2.Auth | None":

@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from elsai._text import hide_secrets
 from elsai._threads import in_io_thread
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, ElsaiError
 
 MakeHeaders: TypeAlias = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
@@ -39,13 +39,19 @@ class Endpoint:
     make_headers: MakeHeaders | None = None
     auth: Any = None
     speaks_sse: bool = False
+    name: str | None = None
     _made_values: deque[str] = field(factory=lambda: deque(maxlen=_REMEMBERED_VALUES), init=False, eq=False)
 
     async def fresh_headers(self) -> dict[str, str]:
         """Call the function for headers. It may block, since it may well fetch a token."""
         assert self.make_headers is not None
-        made = await in_io_thread(self.make_headers)
-        headers = await made if inspect.isawaitable(made) else made
+        try:
+            made = await in_io_thread(self.make_headers)
+            headers = await made if inspect.isawaitable(made) else made
+        except Exception as error:  # its text may hold a secret
+            raise ElsaiError(
+                f"its function for headers, called with no arguments, raised {type(error).__name__}"
+            ) from error
         if not (
             isinstance(headers, Mapping)
             and all(isinstance(each, str) for each in (*headers, *headers.values()))
@@ -56,7 +62,9 @@ class Endpoint:
 
     @property
     def label(self) -> str:
-        """The URL's host and plain path, or the command's name and the script or package that it runs."""
+        """Its name, the URL's host and plain path, or the command and the script or package that it runs."""
+        if self.name:
+            return self.name
         if self.url:
             url = urlsplit(self.url)
             path = url.path.rstrip("/").removesuffix("/mcp")

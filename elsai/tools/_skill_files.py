@@ -3,7 +3,6 @@
 Files that other clients take are taken here too, with a warning where they stray from the convention.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -20,7 +19,13 @@ MAX_FILE_BYTES = 2**20
 
 _MAIN_FILE = "skill.md"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-_UNQUOTED_COLON = re.compile(r"""^([\w-]+:[ \t]+)([^\s"'\[{|>].*:(?: .*)?|\[.*\] +\S.*)$""", re.MULTILINE)
+_BARE_TEXT = re.compile(
+    r"""^([\w-]+:[ \t]+)                       # a key
+        ( [^\s"'\[{|>#].* (?:\n[ ]+\S.*)*      # text with no quotes, and the lines that it wraps onto
+        | \[.*\][ ]+\S.*                       # or text that only begins like a list
+        )$""",
+    re.MULTILINE | re.VERBOSE,
+)
 _CONVENTIONAL_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _MAX_NAME = 64
 _MAX_DESCRIPTION = 1024
@@ -96,8 +101,7 @@ def _front_matter_of(text: str) -> dict[str, Any]:
         raise ValueError("It must open with front matter, between two lines of ---.")
     if len(found[1]) > _MAX_FRONT_MATTER:
         raise ValueError(f"Its front matter is over the limit of {_MAX_FRONT_MATTER:,} characters.")
-    # Other clients take `description: Use when: ...` and `argument-hint: [a] [b]`, though YAML does not.
-    quoted = _UNQUOTED_COLON.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), found[1])
+    quoted = _BARE_TEXT.sub(_in_quotes, found[1])
     try:
         fields = yaml.load(quoted, yaml.BaseLoader)  # in which every value is text
     except yaml.MarkedYAMLError as error:
@@ -112,13 +116,22 @@ def _front_matter_of(text: str) -> dict[str, Any]:
     return fields
 
 
+def _in_quotes(line: re.Match[str]) -> str:
+    """Other clients take text with `: ` or `#` in it as it stands, where YAML would refuse it or cut it."""
+    key, text = line.groups()
+    if key.startswith("name:"):
+        text = text.partition(" #")[0].strip()
+    return key + "'" + text.replace("'", "''") + "'"
+
+
 def _read_within(folder: Path, path: str) -> str:
     """Read a text file, unless its path, or a link on the way, leaves the folder."""
     try:
-        real = Path(os.path.realpath(folder / path.replace("\\", "/")))
-        if not real.is_relative_to(folder):
-            raise ValueError(f"{path!r} is outside the skill's folder.")
-        if any(map(_is_hidden, real.relative_to(folder).parts)) or not real.is_file():
+        named = folder / path.replace("\\", "/")
+        if not Path(os.path.realpath(named)).is_relative_to(folder):
+            raise ValueError(f"{path!r} is, or links to, a place outside the skill's folder.")
+        real = _real_file_within(folder, named)
+        if real is None or any(map(_is_hidden, real.relative_to(folder).parts)):
             raise ValueError(f"The skill has no file {path!r}.")
         if real.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"{path!r} is over the limit of 1 MiB.")
@@ -129,12 +142,21 @@ def _read_within(folder: Path, path: str) -> str:
         raise ValueError(f"Cannot read {path!r}: {error.strerror}.") from None
 
 
+def _real_file_within(folder: Path, path: Path) -> Path | None:
+    """Only a strict `realpath` follows every link: at one that loops, the other stops following them."""
+    try:
+        real = Path(os.path.realpath(path, strict=True))
+    except OSError:
+        return None
+    return real if real.is_relative_to(folder) and real.is_file() else None
+
+
 def _files_under(folder: Path) -> Iterator[str]:
     for place, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
         for name in sorted(names):
             path = Path(place, name)
-            if not _is_hidden(name) and Path(os.path.realpath(path)).is_relative_to(folder):
+            if not _is_hidden(name) and _real_file_within(folder, path):
                 yield path.relative_to(folder).as_posix()
 
 

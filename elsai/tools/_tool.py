@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
 from attrs import define, field
 
+from elsai._json_schema import properties_of
 from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
 from elsai.core.model import ToolSpec
 from elsai.core.options import check_seconds
@@ -142,9 +143,19 @@ class BaseTool(Tool, ABC):
 
     def rules(self) -> ToolRules:
         """Give its options as `decide` needs them."""
-        return ToolRules(
-            needs_approval=self.approval, approval_when=self._approval_when, on_crash=self.on_crash
-        )
+        when = None if self._approval_when is None else self._needs_approval_for
+        return ToolRules(needs_approval=self.approval, approval_when=when, on_crash=self.on_crash)
+
+    def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:
+        """A logged input has every default but `None`, which the condition is to see as well."""
+        assert self._approval_when is not None
+        properties = properties_of(self.spec.input_schema).items()
+        nulls = {
+            name: None
+            for name, part in properties
+            if isinstance(part, dict) and part.get("default", 0) is None
+        }
+        return self._approval_when({**nulls, **arguments})
 
     def as_first_released(self) -> "BaseTool":
         """Give the tool as the first release described and checked it, for verifying that release's logs."""

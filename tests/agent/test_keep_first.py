@@ -71,3 +71,16 @@ def test_they_survive_an_overflow_and_the_log_agrees():
 def test_a_bad_count_is_refused(manager):
     with pytest.raises(ConfigError, match="keep_first"):
         manager(keep_first=-1)
+
+
+def test_a_prompt_that_was_refused_or_too_long_is_not_the_one_that_is_kept():
+    def refuse(event: h.BeforeInvocationEvent):
+        return h.Stop("No.") if event.messages[0] == user("Rude.") else None
+
+    manager = SlidingWindowConversationManager(4, keep_first=1)
+    agent, _ = scripted(ContextOverflowError(), *["Done."] * 5, conversation_manager=manager, hooks=[refuse])
+    with pytest.raises(ContextOverflowError):
+        agent("Huge.")
+    for prompt in ("Rude.", "The task.", "A.", "B.", "C.", "D."):
+        agent(prompt)
+    assert agent.messages[0] == user("The task.")

@@ -7,7 +7,7 @@ import pytest
 
 from elsai import Agent, ToolContext, tool
 from elsai import hooks as h
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, UnfinishedError
 from elsai.replay import read_log, verify
 from elsai.testing import ScriptedModel, tool_call
 from tests.support import ADD, add, assert_the_log_agrees, of_type, results, scripted, user
@@ -58,6 +58,7 @@ def test_a_log_is_never_opened_under_another_value_for_a_label(any_store):
         lambda: other.state.get("key"),
         lambda: other.state.set("key", 1),
         lambda: other.fork(),
+        lambda: other.subscribe(print, after=0),
         lambda: asyncio.run(watch()),
     ):
         with pytest.raises(ConfigError, match="another value than 'globex'") as refusal:
@@ -229,3 +230,80 @@ def test_live_objects_that_cannot_be_built_lose_nothing_and_do_not_prevent_a_can
     assert agent.log == before
     broken.cancel()
     assert agent.log[-1].stop_reason == "cancelled"
+
+
+def test_a_follower_hears_nothing_of_a_log_that_another_tenant_made_meanwhile():
+    template, _ = scripted("A secret.")
+    heard = []
+    other = template.session("s", labels={"tenant": "globex"})
+    other.subscribe(heard.append, after=0)
+    template.session("s", labels={"tenant": "acme"})("Go.")
+    for use in (lambda: other("Hi."), lambda: other.state.set("key", 1)):
+        with pytest.raises(ConfigError, match="another value"):
+            use()
+    assert heard == []
+
+
+def test_a_call_that_is_refused_labels_nothing():
+    agent, _ = scripted(ADD, tools=ASKS)
+    agent("Go.")
+    with pytest.raises(UnfinishedError):
+        agent.session(agent.session_id, labels={"tenant": "acme"})("Hi.")
+    with pytest.raises(ConfigError, match="nothing to resume"):
+        agent.session("typo", labels={"tenant": "acme"}).resume()
+    assert [info.session_id for info in agent.store.logs()] == [agent.session_id]
+    assert not of_type(agent, h.LabelledEvent)
+
+
+def test_a_sub_agent_takes_its_callers_labels_over_its_own_and_keeps_the_objects_that_it_builds():
+    def look(context: ToolContext) -> str:
+        return f"{dict(context.labels)} {sorted(context.invocation_state.items())}"
+
+    child, _ = scripted(
+        tool_call("look"),
+        "Seen.",
+        tools=[tool(look, approval=True)],
+        name="child",
+        labels={"team": "b", "kind": "helper"},
+        invocation_state=lambda context: {"db": "child's", "user": "child's"},
+    )
+    parent, _ = scripted(
+        tool_call("child", prompt="Look."),
+        "Done.",
+        tools=[child.as_tool()],
+        labels={"team": "a"},
+        invocation_state=lambda context: {"db": "parent's", "pool": "parent's"},
+    )
+    [asked] = parent("Go.").interrupts
+    parent.resume({asked.id: True}, invocation_state={"user": "passed"})
+    [started] = of_type(parent, h.ToolStartedEvent)[:1]
+    objects = [("db", "child's"), ("pool", "parent's"), ("user", "passed")]
+    assert results(parent.session(started.child)) == [
+        ("success", f"{ {'team': 'a', 'kind': 'helper'} } {objects}")
+    ]
+
+
+def test_a_fork_has_the_labels_that_its_source_got_later_and_so_do_its_siblings():
+    agent, _ = scripted("One.", "Two.")
+    agent("Go.")
+    labelled = Agent(
+        ScriptedModel(["Two."]), store=agent.store, session_id=agent.session_id, labels={"a": "b"}
+    )
+    labelled("Again.")
+    fork = labelled.fork(3)
+    assert agent.session(fork.session_id).labels == fork.session().labels == {"a": "b"}
+
+
+def test_a_log_verifies_though_the_function_for_its_prompt_failed_once():
+    outcomes = iter([OSError("down")])
+
+    def prompt(context):
+        if error := next(outcomes, None):
+            raise error
+        return "Work."
+
+    agent, _ = scripted("Done.", system_prompt=prompt)
+    with pytest.raises(OSError, match="down"):
+        agent("Go.")
+    agent.resume(retry=True)
+    assert verify(agent.log, agent).ok

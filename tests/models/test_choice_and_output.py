@@ -10,11 +10,13 @@ from pydantic import BaseModel, Field
 
 from elsai import Agent
 from elsai import hooks as h
+from elsai.agent import AgentConfig
 from elsai.errors import ConfigError
+from elsai.models._presets import CHAT_PRESETS
 from elsai.models._wire_output import CLAUDE_OUTPUT, OPENAI_OUTPUT, strict_schema
 from elsai.tools._output import OutputShape
 from tests.models.wire import KINDS, model_at, says
-from tests.support import add
+from tests.support import NO_WAIT, add
 
 
 class Line(BaseModel):
@@ -89,7 +91,8 @@ def schema_in(body):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_structured_output_sends_a_schema_that_the_service_takes_and_the_answer_fits(server, kind):
-    schema = schema_in(sent(server, kind, output_type=Order, structured_output=True))
+    options = {"provider": "azure"} if kind == "chat" else {}
+    schema = schema_in(sent(server, kind, output_type=Order, structured_output=True, **options))
     jsonschema.validate(json.loads(ANSWER), schema)
     assert not jsonschema.Draft202012Validator(schema).is_valid(
         {"lines": [{"item": 7, "count": 1}], "main": None}
@@ -111,6 +114,8 @@ def test_the_schema_shares_its_object_with_params(server):
 def test_services_that_cannot_constrain_beside_tools_do_so_only_without_them(server):
     options = {"output_type": Order, "structured_output": True}
     assert "response_format" not in sent(server, "chat", provider="groq", **options)
+    assert "response_format" not in sent(server, "chat", provider="openai", **options)  # at another address
+    assert CHAT_PRESETS["openai"].constrains_beside_tools_at("https://api.openai.com/v1")
     assert schema_in(sent(server, "chat", provider="groq", tools=(), **options))
     assert sent(server, "chat", provider="deepseek", tools=(), **options)["response_format"] == {
         "type": "json_object"
@@ -125,6 +130,13 @@ def test_services_that_cannot_constrain_beside_tools_do_so_only_without_them(ser
         (Bag, False, False),
         (dict, False, False),
         (Tree, True, False),
+        ({"type": "object", "properties": {"a": {"enum": [[1]]}}}, False, False),
+        ({"type": "object", "properties": {"a": {"type": "string"}}, "maxProperties": 0}, False, False),
+        (
+            {"type": "object", "properties": {"a": {"type": "string"}, "b": {"$ref": "#/properties/a"}}},
+            False,
+            False,
+        ),
     ],
 )
 def test_a_schema_that_would_rule_out_the_answer_is_left_to_the_prompt(output_type, on_openai, on_claude):
@@ -157,3 +169,17 @@ def test_a_key_function_that_gives_no_key_sends_nothing(server):
     with pytest.raises(ConfigError, match="must return a key"):
         Agent(model_at(server, api_key=lambda: None))("Go.")
     assert server.requests == []
+
+
+def test_a_key_function_that_fails_is_tried_again_and_its_text_stays_out_of_the_log(server):
+    outcomes = iter([OSError("dummy-secret"), "dummy-key"])
+
+    def key():
+        if isinstance(outcome := next(outcomes), Exception):
+            raise outcome
+        return outcome
+
+    server.will(says("chat", "Hi."))
+    with Agent(model_at(server, api_key=key), config=AgentConfig(retry_strategy=NO_WAIT)) as agent:
+        assert str(agent("Go.")) == "Hi."
+        assert "api_key raised OSError" in str(agent.log) and "dummy-secret" not in str(agent.log)

@@ -175,3 +175,21 @@ def test_a_refused_prompt_stays_unless_told_not_to(keep):
     kept = [] if keep is False else [user("A SECRET."), assistant("I cannot.")]
     assert list(model.requests[0].messages) == [*kept, user("Hi.")]
     assert_the_log_agrees(agent, model)
+
+
+def test_the_last_choice_counts_even_if_a_hook_of_the_same_name_made_it_before():
+    agent, model = scripted("Done.")
+    for choice in ("none", "required", "none"):
+        agent.add_hook(lambda event, choice=choice: h.Configure(tool_choice=choice), h.BeforeModelCallEvent)
+    agent("Go.")
+    assert model.requests[0].tool_choice == "none"
+
+
+@pytest.mark.parametrize("kind", [h.BeforeInvocationEvent, h.AfterModelCallEvent])
+@pytest.mark.parametrize("keeps", [(True, False), (False, True)])
+def test_content_is_kept_only_if_every_hook_would_keep_it(kind, keeps):
+    agent, _ = scripted("A secret.")
+    for keep in keeps:
+        agent.add_hook(lambda event, keep=keep: h.Stop("No.", keep=keep), kind)
+    agent("A secret." if kind is h.BeforeInvocationEvent else "Go.")
+    assert "secret" not in str(agent.messages)

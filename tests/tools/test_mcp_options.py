@@ -215,3 +215,16 @@ def test_a_broken_file_is_named_with_its_place(folder, text, complaint):
     Path(".mcp.json").write_text(text)
     with pytest.raises(ConfigError, match=rf"a\.json: tools\[0\]: .*{complaint}"):
         loaded({})
+
+
+def test_a_tool_that_was_turned_off_in_another_client_stays_off(folder):
+    server = {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}
+    names = []
+    for choice in ({}, {"disabledTools": ["count", "long_gone"]}, {"includeTools": ["count"]}):
+        Path(".mcp.json").write_text(json.dumps({"mcpServers": {"sums": server | choice}}))
+        model = ScriptedModel(["Done."])
+        Path("a.json").write_text(json.dumps({"tools": [{"mcp_config": ".mcp.json"}]}))
+        with load_agent("a.json", model=model) as agent:
+            agent("Go.")
+        names.append(set(offered(model.requests[0])))
+    assert names[1:] == [names[0] - {"count"}, {"count"}]

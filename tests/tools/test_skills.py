@@ -205,3 +205,24 @@ def test_a_missing_or_empty_folder_and_two_of_one_name_are_refused(skills, tmp_p
     write(skills / "copy" / "SKILL.md", PDF)
     with pytest.raises(ConfigError, match="Two skills are named 'pdf'"):
         scripted(tools=[Skills(skills)])
+
+
+def test_a_link_that_loops_is_no_way_out_of_the_folder(skills, tmp_path):
+    write(tmp_path / "outside" / "key", "A secret.")
+    (skills / "pdf" / "loop").symlink_to("loop")
+    (skills / "pdf" / "shared").symlink_to(tmp_path / "outside")
+    agent, _ = scripted(read("loop/../shared/key"), "Done.", tools=[Skills(skills)])
+    agent("Go.")
+    [(status, text)] = results(agent)
+    assert status == "error" and "A secret" not in text
+
+
+@pytest.mark.parametrize(
+    "description",
+    ["For C# and #tags", "Use when: it's long,\n  such as: forms", "`pdf` forms", "**All** forms"],
+)
+def test_a_description_is_taken_as_it_stands(skills, description):
+    write(skills / "pdf" / "SKILL.md", f"---\nname: pdf # ours\ndescription: {description}\n---\n")
+    agent, model = scripted("Done.", tools=[Skills(skills)])
+    agent("Go.")
+    assert model.requests[0].system_prompt.endswith(f"- pdf: {' '.join(description.split())}")

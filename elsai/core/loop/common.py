@@ -35,6 +35,8 @@ class Invocation:
     """Whether it has announced a model call, so that the log has its system prompt."""
     prompt_index: int = 0
     """Where its prompt is in the history. No trim may drop that message."""
+    has_own_prompt: bool = False
+    """Whether that message is its own, and not that of an invocation before it."""
     last_message: LoggedMessage | None = None
     """Its last assistant message."""
     model_call: e.BeforeModelCallEvent | None = None

@@ -59,8 +59,13 @@ def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
     state.ending.stop_reason = event.stop_reason
     state.ending.error = event.error
     state.ending.output = event.output
-    if event.error is not None and event.error.kind == "overflow":
+
+    has_overflowed = event.error is not None and event.error.kind == "overflow"
+    if has_overflowed:
         state.shown.kept.clear()  # no trim can cut these, so they would fail every later invocation too
+    was_turned_away = state.model.reply is None and (has_overflowed or event.stop_reason == "stopped")
+    if was_turned_away and state.current.has_own_prompt:
+        state.shown.not_prompts.append(state.current.prompt_index)  # or `keep_first` would pin it for ever
 
 
 def on_cancel_requested(state: State, event: e.CancelRequestedEvent) -> None:

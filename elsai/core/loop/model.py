@@ -102,6 +102,7 @@ def _note_user_message(state: ModelState, message: LoggedMessage, *, was_sent: b
         return
     elif state.model.reply is None and not (was_sent or current.opening.goes_on):
         current.prompt_index = index
+        current.has_own_prompt = True
     elif index > 0:
         state.shown.not_prompts.append(index)
 

@@ -3,6 +3,7 @@
 All of it is folded from the log, and all of it is bounded, so that a long run's requests stop growing.
 """
 
+import re
 from collections.abc import Sequence
 
 from attrs import define, evolve, field
@@ -86,7 +87,9 @@ class Shown:
                 continue
             result = tool_results(message)[closing.call]
             text = result_text(result)
-            self._reveal([found for found in closing.revealed if found in text], closing.seq)
+            if closing.revealed:
+                words = set(re.findall(r"[\w-]+", text))
+                self._reveal([found for found in closing.revealed if found in words], closing.seq)
             if closing.keep_as is not None and result.get("status") != "error":
                 self._keep(closing.keep_as, KeptText(text, index))
 

@@ -6,6 +6,8 @@ nothing is erased from the log and nothing unjudged reaches the history.
 
 from collections import deque
 
+import attrs
+
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import ToolCall
@@ -91,7 +93,14 @@ def _in_effect(verdicts: list[Verdict]) -> list[Verdict]:
     edits.sort(key=lambda verdict: _STRENGTH[type(verdict)])
     stops = [verdict for verdict in verdicts if isinstance(verdict, Stop)]
     retries = [verdict for verdict in verdicts if isinstance(verdict, Retry)]
-    return [*edits, *(stops or retries)[:1]]
+    endings: list[Stop | Retry] = [*stops, *retries]
+    if not endings:
+        return edits
+    wishes = {ending.keep for ending in endings}
+    if len(wishes) == 1:
+        return [*edits, endings[0]]
+    keep = False if False in wishes else None  # what is kept is what every hook would keep
+    return [*edits, attrs.evolve(endings[0], keep=keep)]
 
 
 def _apply(state: State, subject: e.Event, verdict: Verdict) -> None:
