@@ -7,11 +7,18 @@ from elsai._lazy import lazy
 if TYPE_CHECKING:
     from elsai.agent import Agent
     from elsai.core.events import Phase
+    from elsai.runtime.flow import Flow
     from elsai.spec import load_agent
     from elsai.tools import ToolContext, tool
 else:
     __getattr__, __dir__ = lazy(
-        __name__, Agent="agent", Phase="core.events", ToolContext="tools", load_agent="spec", tool="tools"
+        __name__,
+        Agent="agent",
+        Flow="runtime.flow",
+        Phase="core.events",
+        ToolContext="tools",
+        load_agent="spec",
+        tool="tools",
     )
 
-__all__ = ["Agent", "Phase", "ToolContext", "load_agent", "tool"]
+__all__ = ["Agent", "Flow", "Phase", "ToolContext", "load_agent", "tool"]

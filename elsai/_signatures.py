@@ -54,3 +54,13 @@ def _enclosing_locals(function: Any) -> Mapping[str, Any]:
     while frame is not None and frame.f_code.co_qualname != outer:
         frame = frame.f_back
     return {} if frame is None else frame.f_locals
+
+
+def return_annotation_of(function: Callable[..., Any]) -> Any:
+    """Give the type that a function says it returns, or `Any`. For a class, that is the class."""
+    inner = innermost(function)
+    if isinstance(inner, type):
+        return inner
+    annotation = inspect.signature(function).return_annotation
+    returned = inspect.Parameter("result", inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
+    return annotation_of(function, returned, {})

@@ -14,6 +14,7 @@ __all__ = [
     "ModelThrottledError",
     "ModelTransientError",
     "OutputError",
+    "StepError",
     "StoreError",
     "UnfinishedError",
 ]
@@ -37,6 +38,22 @@ class UnfinishedError(ElsaiError):
 
 class OutputError(ElsaiError):
     """The model gave no acceptable answer, or there is no typed output to read."""
+
+
+class StepError(ElsaiError):
+    """A workflow's step failed, was denied or has an unknown outcome.
+
+    `step` is its name. `outcome` is that of its `AfterToolCallEvent`, such as "ran", "denied" or "unknown".
+    """
+
+    def __init__(self, message: str = "", *, step: str = "", outcome: str = "") -> None:
+        super().__init__(message)
+        self.step = step
+        self.outcome = outcome
+
+
+class TakeoverError(ConfigError):
+    """This agent cannot go on with an unfinished log. The log, and any that waits for it, stays resumable."""
 
 
 class LogFormatError(ElsaiError):

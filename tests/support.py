@@ -91,7 +91,7 @@ def assert_valid_request(messages):
 def assert_is_its_log(agent):
     state = fold(agent.log)
     assert state == session_of(agent).state()
-    assert state.phase != "Done" or from_checkpoint(to_checkpoint(state)) == state
+    assert not state.is_at_rest or from_checkpoint(to_checkpoint(state)) == state
 
 
 def streamed(agent, *arguments, **options):

@@ -19,6 +19,8 @@ class Clerk:
 
     async def stream(self, request):
         last = request.messages[-1]["content"]
+        if "Transferred" in str(last):
+            last = request.messages[0]["content"]
         if "text" in last[0]:
             names = last[0]["text"].split()
             if "ponder" in names:
@@ -30,6 +32,14 @@ class Clerk:
         else:
             content = [{"text": " ".join(block["toolResult"]["status"] for block in last)}]
         yield ModelResponse({"role": "assistant", "content": content})
+
+
+class Front:
+    """Hands every conversation off."""
+
+    async def stream(self, request):
+        transfer = {"toolUse": {"name": request.tools[0].name, "input": {}}}
+        yield ModelResponse({"role": "assistant", "content": [transfer]})
 
 
 async def pay(name: str, context: ToolContext) -> str:

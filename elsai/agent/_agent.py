@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeAlias, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 
 import attrs
 
@@ -18,7 +18,7 @@ from elsai.core.frozen import FrozenList
 from elsai.core.labels import freeze_labels
 from elsai.core.messages import Message
 from elsai.core.metrics import Metrics
-from elsai.core.options import check_count, optional_dict, optional_text
+from elsai.core.options import check_count, optional_dict, optional_list, optional_text
 from elsai.core.prompts import freeze_history
 from elsai.core.result import Interrupt, Output, interrupts_of, total_metrics
 from elsai.core.state import State
@@ -30,6 +30,7 @@ from elsai.runtime import (
     AgentDefinition,
     AgentTool,
     BackgroundRuns,
+    Member,
     Seed,
     Session,
     SessionState,
@@ -42,12 +43,19 @@ from elsai.stores._store import check_session_id
 from elsai.tools._function import Options
 from elsai.tools._tool import SkillSource, Tool, Toolset
 
+if TYPE_CHECKING:
+    from elsai.runtime.flow import Flow
+
 F = TypeVar("F", bound=Callable[..., Any])
 _LiveObjects: TypeAlias = Mapping[str, Any]
 
 
 class Agent(Calls[Output]):
-    """One conversation with a model. Constructing it does no I/O."""
+    """One conversation with a model, a team or a workflow. Constructing it does no I/O.
+
+    `handoffs` are the agents that the model may pass the conversation to, or their names. A `workflow` is an
+    async function of a `Flow` and the prompt, which chooses the calls in place of a model.
+    """
 
     def __init__(
         self,
@@ -67,6 +75,8 @@ class Agent(Calls[Output]):
         session_id: str | None = None,
         labels: Mapping[str, str] | None = None,
         invocation_state: Callable[[HookContext], _LiveObjects | Awaitable[_LiveObjects]] | None = None,
+        handoffs: "Iterable[Agent[Any] | str]" = (),
+        workflow: "Callable[[Flow, Any], Awaitable[Any]] | None" = None,
     ) -> None:
         self.name = optional_text("name", name)
         self.description = optional_text("description", description)
@@ -84,6 +94,10 @@ class Agent(Calls[Output]):
             output_type=output_type,
             invocation_state=invocation_state,
             labels=labels,
+            name=self.name,
+            description=self.description,
+            handoffs=tuple(map(as_member, optional_list("handoffs", handoffs))),
+            workflow=workflow,
         )
         hook_table = hook_table_of(hooks)
         seed = Seed(() if messages is None else freeze_history(messages, "messages"), definition.labels)
@@ -126,6 +140,11 @@ class Agent(Calls[Output]):
     def phase(self) -> Phase:
         """Where the state machine stands."""
         return self._state().phase
+
+    @property
+    def active(self) -> str | None:
+        """The name of the agent that answers next: this one's, or after a handoff another member's."""
+        return self._state().active or self.name
 
     @property
     def metrics(self) -> Metrics:
@@ -194,6 +213,8 @@ class Agent(Calls[Output]):
             "store": self.store,
             "session_id": None,
             "invocation_state": mine.invocation_state,
+            "handoffs": mine.handoffs,
+            "workflow": mine.workflow,
         }
         if unknown := overrides.keys() - arguments.keys():
             raise ConfigError(f"fork cannot override {min(unknown)!r}. It takes {', '.join(arguments)}.")
@@ -228,7 +249,7 @@ class Agent(Calls[Output]):
         """As a new fork, take over what its source has only in checked form, and so could not pass."""
         theirs = session_of(source)
         definition = attrs.evolve(self._session.definition, labels=theirs.definition.labels)
-        if "output_type" not in overridden:
+        if overridden.keys().isdisjoint(("output_type", "workflow")):
             definition = attrs.evolve(definition, output=theirs.definition.output)
         if "subscribers" not in overridden:
             definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
@@ -293,6 +314,22 @@ class Agent(Calls[Output]):
         """Store `messages=` on first use, since constructing an agent does no I/O."""
         if self._session.has_unwritten_seed:
             self._session.write(lambda _: None, self._context())
+
+
+def as_member(entry: object) -> Member | str:
+    """Check an entry of `handoffs`."""
+    if isinstance(entry, str | Member):
+        return entry
+    if not isinstance(entry, Agent):
+        raise ConfigError(f"handoffs has agents, or the names of others in the team, not {entry!r:.60}.")
+    session = session_of(entry)
+    if not session.definition.name:
+        raise ConfigError("An agent needs a name to be handed off to: Agent(name=...).")
+    if session.definition.workflow is not None:
+        raise ConfigError(
+            f"{entry.name} is a workflow, which cannot take over a conversation. Use as_tool()."
+        )
+    return Member(session.definition, session.hooks)
 
 
 def _given_or_new(session_id: str | None) -> str:

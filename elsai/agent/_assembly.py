@@ -1,7 +1,7 @@
 """An agent's arguments, checked and turned into its definition."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import (
@@ -15,10 +15,13 @@ from elsai.core.options import optional_list, optional_text
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.models._model import ModelChoice
-from elsai.runtime import AgentDefinition, FromContext, checked_function
+from elsai.runtime import AgentDefinition, FromContext, Member, checked_function
 from elsai.tools._function import FunctionTool
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, SkillSource, Toolset
+
+if TYPE_CHECKING:
+    from elsai.runtime.workflow import Workflow
 
 _DEFAULT_MANAGER = SlidingWindowConversationManager(window_size=100, trim_to=60)
 
@@ -34,6 +37,10 @@ def define_agent(
     output_type: Any,
     invocation_state: Any,
     labels: Any,
+    name: str | None,
+    description: str | None,
+    handoffs: tuple[Member | str, ...],
+    workflow: Any,
 ) -> AgentDefinition:
     """Check `Agent`'s arguments, and give the definition that they make. This does no I/O."""
     if not isinstance(config, AgentConfig):
@@ -41,7 +48,20 @@ def define_agent(
     choice = ModelChoice(model)
     manager = _manager_for(choice, conversation_manager)
     summary_model = getattr(manager, "model", None)
+    checked_workflow = None if workflow is None else _as_workflow(workflow)
+    if checked_workflow is not None:
+        _refuse_beside_a_workflow(
+            tools=tools,
+            system_prompt=system_prompt,
+            conversation_manager=conversation_manager,
+            handoffs=handoffs,
+        )
+        output_type = checked_workflow.output_type if output_type is None else output_type
     definition = AgentDefinition(
+        name=name,
+        description=description,
+        handoffs=handoffs,
+        workflow=checked_workflow,
         model=choice,
         summary_model=None if summary_model is None else ModelChoice(summary_model),
         system_prompt=_text_or_function(system_prompt),
@@ -61,6 +81,19 @@ def define_agent(
     )
     definition.own_tools()  # so that two of one name are refused now
     return definition
+
+
+def _as_workflow(given: Any) -> "Workflow":
+    from elsai.runtime.workflow import Workflow  # most agents never need it
+
+    return given if isinstance(given, Workflow) else Workflow(given)
+
+
+def _refuse_beside_a_workflow(**arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value]:
+        raise ConfigError(
+            f"A workflow calls no model itself. Give {given[0]} to the agents that are its steps."
+        )
 
 
 def _manager_for(choice: ModelChoice, given: ConversationManager | None) -> ConversationManager | None:

@@ -17,7 +17,7 @@ from elsai.runtime import BackgroundRuns, Command, Invoke, Resume, Run, Session,
 T = TypeVar("T")
 Prompt: TypeAlias = str | Sequence[Json]
 Limits: TypeAlias = Mapping[str, float | None] | None
-Answers: TypeAlias = Mapping[str, Answer] | None
+Answers: TypeAlias = Mapping[str, Answer | Any] | None  # a workflow may ask for a value of any type
 
 
 class _Options(TypedDict, total=False):

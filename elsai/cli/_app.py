@@ -47,6 +47,10 @@ NewSession = Annotated[str | None, typer.Option("--session", help="The session i
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
 Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
 Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
+Answers = Annotated[
+    list[str] | None,
+    typer.Option("--answer", metavar="ID=VALUE", help="Answer with a value, as text or JSON."),
+]
 Reason = Annotated[str, typer.Option(help="What the model is told about a denial.")]
 Retry = Annotated[
     bool, typer.Option("--retry", help="Go on from a run that failed, was cancelled or hit a limit.")

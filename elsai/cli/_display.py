@@ -17,6 +17,7 @@ _CHAT_MARKERS = {
     e.AfterToolCallEvent: "←",
     e.BeforeRetryEvent: "…",
     e.AfterTrimEvent: "…",
+    e.HandoffEvent: "⇒",
 }
 _ERASE_LINE = "\r\x1b[K"
 _WITHOUT_WRAPPING = "\x1b[?7l{}\x1b[?7h"  # a line that wrapped could not be erased

@@ -1,16 +1,21 @@
 """Prompts and answers, from the command line and from standard input."""
 
 import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
 from elsai.cli._app import note
-from elsai.core.frozen import MAX_BYTES, FrozenDict
+from elsai.core.frozen import MAX_BYTES, FrozenDict, to_json
 from elsai.core.labels import freeze_labels
+from elsai.core.messages import Json
 from elsai.core.result import Interrupt
-from elsai.core.verdicts import Answer, Deny
+from elsai.core.verdicts import Answer, Deny, Respond
 from elsai.errors import ConfigError
 from elsai.replay._describe import call_text
+from elsai.tools._output import OutputShape
 
 
 def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -> dict[str, Answer]:
@@ -19,6 +24,49 @@ def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -
         raise ConfigError(f"{min(both)} cannot be both approved and denied.")
     refusal: Answer = Deny(reason) if reason else False
     return {**dict.fromkeys(approve or (), True), **dict.fromkeys(deny or (), refusal)}
+
+
+def with_values(
+    answers: Mapping[str, Answer], options: list[str] | None, interrupts: Sequence[Interrupt]
+) -> dict[str, Answer]:
+    """Add the answers that `--answer` gives to these open questions."""
+    answers = dict(answers)
+    schemas = {asked.id: _schema_of(asked) for asked in interrupts}
+    for option in options or ():
+        name, equals, text = option.partition("=")
+        if not equals:
+            raise ConfigError(f"--answer takes an id and a value, such as ask-7=42, not {option!r:.60}.")
+        if name in answers:
+            raise ConfigError(f"{name} has two answers.")
+        answers[name] = Respond(_value_of(text, schemas.get(name)))
+    return answers
+
+
+def options_to_answer(interrupts: Sequence[Interrupt]) -> list[str]:
+    """Give the options that would answer these questions, for a hint."""
+    pairs = [
+        ("--approve", asked.id) if _schema_of(asked) is None else ("--answer", f"{asked.id}=VALUE")
+        for asked in interrupts
+    ]
+    return [word for pair in pairs for word in pair]
+
+
+def question_text(asked: Interrupt) -> str:
+    """Write a workflow's question, with the schema that its answer must fit."""
+    schema = _schema_of(asked)
+    return asked.reason if schema is None else f"{asked.reason}\n  The answer must fit {to_json(schema)}"
+
+
+def _schema_of(asked: Interrupt) -> Json | None:
+    return asked.tool_use["input"].get("schema") if asked.kind == "question" else None
+
+
+def _value_of(text: str, schema: Json | None) -> Any:
+    """Read what was typed as JSON, unless text is wanted or it is none."""
+    if schema is None or schema.get("type") != "string":
+        with suppress(ValueError):
+            return msgspec.json.decode(text)
+    return text
 
 
 def labels_of(options: list[str] | None) -> FrozenDict:
@@ -64,16 +112,35 @@ def read_prompt(argument: str | None) -> str:
 
 def ask_person(asked: Interrupt) -> Answer:
     """Show a call that waits, and read the answer. Raise `EOFError` if there is none."""
+    if asked.kind == "question":
+        return _ask_question(asked)
     note(f"{asked.reason}\n  {call_text(asked.tool_use)}".lstrip("\n"))
-    sys.stderr.write("Allow it? [y/N, or a reason to refuse] ")
+    reply = _read_reply("Allow it? [y/N, or a reason to refuse] ")
+    if reply.lower() in ("y", "yes"):
+        return True
+    return False if reply.lower() in ("", "n", "no") else Deny(reply)
+
+
+def _ask_question(asked: Interrupt) -> Answer:
+    note(question_text(asked))
+    schema = _schema_of(asked)
+    if schema is None:
+        return _read_reply("[y/N] ").lower() in ("y", "yes")
+    while True:
+        value = _value_of(_read_reply("Your answer: "), schema)
+        try:
+            return Respond(OutputShape.of(schema).read(value))
+        except ValueError as error:
+            note(f"That is not valid: {error}")
+
+
+def _read_reply(prompt: str) -> str:
+    sys.stderr.write(prompt)
     sys.stderr.flush()
     typed = sys.stdin.readline()
     if not typed:
         raise EOFError
-    reply = typed.strip()
-    if reply.lower() in ("y", "yes"):
-        return True
-    return False if reply.lower() in ("", "n", "no") else Deny(reply)
+    return typed.strip()
 
 
 def _read_stdin() -> str:

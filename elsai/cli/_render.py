@@ -9,6 +9,7 @@ import attrs
 
 from elsai._text import brief, printable
 from elsai.cli._app import Exit, emit, note, say
+from elsai.cli._input import question_text
 from elsai.core.events import Event, type_name
 from elsai.core.frozen import to_json
 from elsai.core.machine import TABLE
@@ -99,7 +100,10 @@ def report_result(
     elif code not in (Exit.DONE, Exit.PAUSED):
         note(f"Stopped: {reason}.")
     for asked in result.interrupts:
-        note(f"Paused on {asked.id}: {call_text(asked.tool_use)}\n  {brief(asked.reason, 500)}")
+        if asked.kind == "question":
+            note(f"Paused on {asked.id}, in step {asked.tool_use.get('step')}:\n  {question_text(asked)}")
+        else:
+            note(f"Paused on {asked.id}: {call_text(asked.tool_use)}\n  {brief(asked.reason, 500)}")
     return code
 
 

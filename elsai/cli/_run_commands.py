@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from elsai.cli._app import (
+    Answers,
     Approve,
     AsJson,
     Deny,
@@ -57,6 +58,7 @@ def resume(
     approve: Approve = None,
     deny: Deny = None,
     reason: Reason = "",
+    answer: Answers = None,
     force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
     retry: Retry = False,
     limit: RetryLimits = None,
@@ -67,15 +69,16 @@ def resume(
 ) -> Exit:
     """Go on after a pause or a crash, or with --retry after a failure."""
     from elsai.cli._find import count_paused_runs
-    from elsai.cli._input import answers_of, limits_of
+    from elsai.cli._input import answers_of, limits_of, with_values
     from elsai.cli._terminal import TerminalAgent
 
     answers = answers_of(approve, deny, reason)
     limits = limits_of(limit, retry=retry)
     with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json) as terminal:
-        if answers and log == "last" and count_paused_runs(terminal.agent.store) > 1:
+        if (answers or answer) and log == "last" and count_paused_runs(terminal.agent.store) > 1:
             raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         terminal.open(log)
+        answers = with_values(answers, answer, terminal.agent.interrupts)
         return terminal.finish(terminal.resume(answers, force=force, retry=retry, limits=limits))
 
 
@@ -103,14 +106,16 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
     loader = Loader(file)
     with prints_to_stderr():
         agent = loader.load({"store": store} if store else {})
+    loader.check_team(agent)
     for warning in loader.warnings:
         note(f"Warning: {warning}")
     definition = session_of(agent).definition
     if definition.model.chosen is not None:
         require_prices(definition, {}, is_limited="cost" in definition.limits)
-    entries = definition.tools
-    tools = [entry.name for entry in entries if isinstance(entry, Tool)]
-    servers = len(entries) - len(tools)
+    entries = definition.known_tools()
+    tools = list(dict.fromkeys(entry.name for entry in entries if isinstance(entry, Tool)))
+    servers = len([entry for entry in entries if not isinstance(entry, Tool)])
+    team = [str(member.name) for member in definition.team()[1:]]
     if as_json:
         emit(
             {
@@ -118,12 +123,17 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
                 "name": agent.name,
                 "tools": tools,
                 "mcp_servers": servers,
+                **({"team": team} if team else {}),
                 "warnings": loader.warnings,
             }
         )
     else:
         more = f" MCP servers: {servers}." if servers else ""
-        say(f"{file} is valid. Tools: {', '.join(tools) or 'none'}.{more}")
+        more += f" Its team: {', '.join(team)}." if team else ""
+        listed = f"Tools: {', '.join(tools) or 'none'}."
+        if definition.workflow is not None:
+            listed = f"Its steps run {', '.join(tools) or 'what its code chooses'}."
+        say(f"{file} is valid. {listed}{more}")
 
 
 @command()

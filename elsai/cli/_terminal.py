@@ -13,10 +13,11 @@ from elsai.agent._agent import Agent, instance_of, session_of
 from elsai.cli._app import DEFAULT_STORE, Exit, note, prints_to_stderr
 from elsai.cli._display import Display, Items
 from elsai.cli._find import session_in
-from elsai.cli._input import ask_person
+from elsai.cli._input import ask_person, options_to_answer
 from elsai.cli._render import report_result
 from elsai.cli._typing import Typing
-from elsai.core.result import AgentResult, can_be_retried, result_of
+from elsai.core.loop.common import can_be_retried
+from elsai.core.result import AgentResult, result_of
 from elsai.core.verdicts import Answer
 from elsai.errors import UnfinishedError
 from elsai.models._model import as_model
@@ -98,13 +99,16 @@ class TerminalAgent:
             result, session_id, as_json=self._as_json, is_shown=self._display.has_shown_reply
         )
         if result.interrupts:
-            approvals = [word for asked in result.interrupts for word in ("--approve", asked.id)]
+            approvals = options_to_answer(result.interrupts)
             note(f"To answer (or use --deny):\n  {self.command_line('resume', *approvals)}")
         elif code is Exit.PAUSED:
             note(f"To go on:\n  {self.command_line('resume')}")
         elif self._shows_totals:
             tokens = result.metrics.accumulated_usage["totalTokens"]
-            totals = [f"{result.metrics.turns} turns", f"{tokens} tokens", cost_text(result.metrics)]
+            steps = sum(tool.calls for tool in result.metrics.tools.values())
+            is_a_workflow = session_of(self.agent).definition.workflow is not None
+            work = f"{steps} steps" if is_a_workflow else f"{result.metrics.turns} turns"
+            totals = [work, f"{tokens} tokens", cost_text(result.metrics)]
             note(f"Log {session_id}: {', '.join(filter(None, totals))}.")
             if can_be_retried(result.stop_reason):
                 how = " (--limit NAME=VALUE changes a limit)" if code is Exit.LIMIT else ""

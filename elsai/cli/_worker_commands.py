@@ -6,6 +6,7 @@ import typer
 
 from elsai.cli._app import (
     DEFAULT_STORE,
+    Answers,
     Approve,
     AsJson,
     Deny,
@@ -81,6 +82,7 @@ def submit(
     approve: Approve = None,
     deny: Deny = None,
     reason: Reason = "",
+    answer: Answers = None,
     retry: Retry = False,
     limit: RetryLimits = None,
     store: Where = None,
@@ -90,11 +92,13 @@ def submit(
     import asyncio
     import shlex
 
-    from elsai.cli._input import answers_of, labels_of, limits_of, read_prompt
+    from elsai.cli._input import answers_of, labels_of, limits_of, options_to_answer, read_prompt, with_values
     from elsai.cli._render import report_result
     from elsai.temporal import Client
 
     answers = answers_of(approve, deny, reason)
+    if answer:
+        answers = with_values(answers, answer, () if session is None else _interrupts_in(store, session))
     if answers and (session is None or prompt is not None):
         raise ConfigError("Answers go with --session, and without a prompt.")
     if retry and (session is None or prompt is not None or answers):
@@ -124,11 +128,18 @@ def submit(
         code = report_result(result, sent.session_id, as_json=as_json)
         if result.interrupts:
             words = ["elsai", "submit", name, "--temporal", temporal, "--session", sent.session_id, "--wait"]
-            approvals = " ".join(f"--approve {asked.id}" for asked in result.interrupts)
+            approvals = " ".join(options_to_answer(result.interrupts))
             note(f"To answer (or use --deny), with the same store:\n  {shlex.join(words)} {approvals}")
         return code
 
     return asyncio.run(send())
+
+
+def _interrupts_in(store: str | None, session: str) -> Any:
+    from elsai.agent import Agent
+
+    with Agent(store=store or DEFAULT_STORE, session_id=session) as agent:
+        return agent.interrupts
 
 
 def _load_agent(file: str, store: str | None) -> Any:

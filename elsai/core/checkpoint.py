@@ -29,7 +29,7 @@ SHAPE = repr([_REVISION, *(event.__name__ for event in TABLE), *_field_names(Sta
 
 
 def to_checkpoint(state: State) -> bytes:
-    """Encode a state that is between invocations."""
+    """Encode a state that is at rest."""
     return msgspec.json.encode(log_converter().unstructure(state))
 
 

@@ -21,6 +21,11 @@ class WritePrompt:
 
 
 @frozen
+class RunWorkflow:
+    """Let a workflow's function go on, until it asks for steps or ends."""
+
+
+@frozen
 class PlanRetry:
     """Draw the delay before the next try, which takes a random number."""
 
@@ -60,5 +65,7 @@ class Pause:
     """Return to the caller: nothing can happen until a person answers."""
 
 
-Effect: TypeAlias = CallModel | WritePrompt | PlanRetry | Sleep | CheckCall | StartCall | AwaitCalls | Pause
+Effect: TypeAlias = (
+    CallModel | WritePrompt | RunWorkflow | PlanRetry | Sleep | CheckCall | StartCall | AwaitCalls | Pause
+)
 Step: TypeAlias = Event | Effect

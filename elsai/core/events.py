@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from elsai.core.codec import EventCodec
 
 Outcome: TypeAlias = Literal["ran", "invalid", "denied", "answered", "skipped", "unknown"]
-InterruptKind: TypeAlias = Literal["approval", "crash"]
+InterruptKind: TypeAlias = Literal["approval", "crash", "question"]
+StepKind: TypeAlias = Literal["tool", "agent", "question"]
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -65,6 +66,18 @@ class Parent:
     seq: int
 
 
+@frozen
+class StepRequest:
+    """A step that a workflow asks for. Of the steps in one `pool`, at most `max_concurrency` run at once."""
+
+    name: str
+    target: str
+    kind: StepKind
+    input: FrozenDict
+    pool: str | None = None
+    max_concurrency: int | None = None
+
+
 @frozen(kw_only=True, eq=False, repr=False)
 class BeforeInvocationEvent(Event):
     """A call begins, with `messages` as its input.
@@ -72,6 +85,8 @@ class BeforeInvocationEvent(Event):
     `per_call` names the limits, and the `output_type`, that the call set for itself. `guarded` names the
     events whose hooks stand guard, so that an agent without those hooks cannot wave one through. `budget`
     has the limits on cost and seconds. With `goes_on`, it takes up the work of the invocation before it.
+    With `workflow`, code chooses its calls. `active` is the member of a team that answers after a handoff,
+    and `active_guarded` names the events that its own hooks guard.
     """
 
     messages: tuple[LoggedMessage, ...]
@@ -84,6 +99,9 @@ class BeforeInvocationEvent(Event):
     parent: Parent | None = None
     budget: Limits = NO_LIMITS
     goes_on: bool = False
+    workflow: bool = False
+    active: str | None = None
+    active_guarded: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -151,7 +169,7 @@ class AfterModelCallEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class BeforeToolsEvent(Event):
-    """The calls of the last reply are opened, as one batch."""
+    """The calls of the last reply, or the steps that a workflow has asked for, are opened as one batch."""
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -161,10 +179,14 @@ class AfterToolsEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class BeforeToolCallEvent(Event):
-    """A call has valid arguments, and guards may judge it."""
+    """A call has valid arguments, and guards may judge it. `handoff` is the agent that it would transfer to.
+
+    The `tool_use` of a workflow's step has the step's name under "step", and its target's under "name".
+    """
 
     call: int
     tool_use: ToolUse
+    handoff: str | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -183,6 +205,7 @@ class AfterToolCallEvent(Event):
 
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
+    `handoff` is the agent that the call transfers to.
     """
 
     call: int
@@ -196,6 +219,7 @@ class AfterToolCallEvent(Event):
     charged: float = 0.0
     revealed: tuple[str, ...] = ()
     keep_as: str | None = None
+    handoff: str | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -222,6 +246,42 @@ class AnswerEvent(Event):
     metadata: FrozenDict = FrozenDict()
     spend: tuple[ModelSpend, ...] = ()
     charged: float = 0.0
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class HandoffEvent(Event):
+    """The agent `to` answers from now on, in place of `source`. `guarded` names the events that it guards."""
+
+    to: str
+    source: str | None = None
+    guarded: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class StepsRequestedEvent(Event):
+    """A workflow's function waits for these steps, which make the next batch."""
+
+    steps: tuple[StepRequest, ...]
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class StepsSetAsideEvent(Event):
+    """Changed code asks for other steps. The open ones leave their batch, until it asks for them again."""
+
+    steps: tuple[str, ...]
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class WorkflowEndedEvent(Event):
+    """A workflow's function returned, or raised `error` because of `failed_steps` or for its own reasons.
+
+    `text` is what it returned if that is text. Anything else, and a typed answer, is in `output` as JSON.
+    """
+
+    text: str | None = None
+    output: str | None = None
+    error: Failure | None = None
+    failed_steps: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 from elsai.core import events as e
 from elsai.core.header import assign_header
-from elsai.core.loop import invocation, model, newer, queue, retry, tools, trim, verdicts
+from elsai.core.loop import handoff, invocation, model, newer, queue, retry, tools, trim, verdicts, workflow
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
 from elsai.errors import LogFormatError
@@ -36,6 +36,10 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.InterruptEvent: tools.on_interrupt,
     e.AnswerEvent: tools.on_answer,
     e.AfterToolsEvent: tools.on_after_tools,
+    e.HandoffEvent: handoff.on_handoff,
+    e.StepsRequestedEvent: workflow.on_steps_requested,
+    e.StepsSetAsideEvent: workflow.on_steps_set_aside,
+    e.WorkflowEndedEvent: workflow.on_workflow_ended,
     e.BeforeTrimEvent: trim.on_before_trim,
     e.AfterTrimEvent: trim.on_after_trim,
     e.BeforeRetryEvent: retry.on_before_retry,

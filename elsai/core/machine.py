@@ -34,6 +34,9 @@ says something about the run without moving it on, so the event before it still 
 
 No edge runs from ExecutingTools to Done, so every open tool call gets a result before an invocation can
 end, even a cancelled one. Within that phase each call has stages of its own: see `loop/batch.py`.
+
+A workflow goes through the same phases. In AwaitingModel it waits for its function in place of a model, and
+the steps that the function asks for are a batch of tool calls: see `loop/workflow.py`.
 """
 
 from collections.abc import Callable
@@ -99,6 +102,11 @@ TABLE: dict[type[Event], Row] = {
     e.AfterToolCallEvent: Row((EXECUTING_TOOLS,), STAYS, (Replace,), guarded=True, hooks_reversed=True),
     e.InterruptEvent: Row((EXECUTING_TOOLS,), STAYS),
     e.AnswerEvent: Row((EXECUTING_TOOLS,), STAYS),
+    # Teams and workflows
+    e.HandoffEvent: Row((AWAITING_MODEL,), STAYS),
+    e.StepsRequestedEvent: Row((AWAITING_MODEL,), STAYS),
+    e.StepsSetAsideEvent: Row((AWAITING_MODEL, EXECUTING_TOOLS), STAYS, from_outside=True),
+    e.WorkflowEndedEvent: Row((AWAITING_MODEL,), STAYS),
     # The history, and what hooks decided
     e.MessageAddedEvent: Row((AWAITING_MODEL,), STAYS),
     e.MessageTakenEvent: Row((AWAITING_MODEL,), STAYS),

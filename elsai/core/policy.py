@@ -26,6 +26,8 @@ class ToolRules:
     """Says which inputs need the approval, if not all do. It never raises."""
     pages_itself: bool = False
     """Whether it keeps its own results small, so that they are never shortened."""
+    handoff: str | None = None
+    """The agent that a call transfers to. Such a tool is never run."""
 
     def asks_about(self, arguments: Json) -> bool:
         """Whether a call with this input needs a person."""
@@ -44,6 +46,7 @@ class Policy:
     max_result_chars: int | None = None
     summary_model: str = ""
     tools: Mapping[str, ToolRules]
+    """By each call's `tool_key`."""
     manager: ConversationManager | None = None
     retry: ModelRetryStrategy | None = None
     sequential: bool = False

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 import msgspec
 from attrs import field, frozen
 
+from elsai.core.loop.common import can_be_retried
 from elsai.core.machine import DONE
 from elsai.core.messages import Message, message_of, text_of
 from elsai.core.metrics import Metrics, metrics_of
@@ -25,7 +26,10 @@ else:
 
 @frozen
 class Interrupt:
-    """A call that waits for a person. `kind` is "approval", or "crash" when its outcome is unknown."""
+    """A call that waits for a person.
+
+    `kind` is "approval", "crash" when its outcome is unknown, or "question" for a workflow's `ask`.
+    """
 
     id: str
     kind: str
@@ -98,11 +102,6 @@ def status_of(state: State) -> str:
     if state.phase is DONE:
         return state.ending.stop_reason or "idle"
     return "paused" if state.batch.has_questions else "unfinished"
-
-
-def can_be_retried(stop_reason: str) -> bool:
-    """Whether an invocation that ended so has failed, was cancelled or hit a limit."""
-    return stop_reason in ("error", "cancelled") or stop_reason.startswith("limit_")
 
 
 def has_fallen_short(state: State) -> bool:

@@ -17,6 +17,7 @@ from elsai.core.events import (
     CancelRequestedEvent,
     Event,
     ForkedEvent,
+    HandoffEvent,
     HistoryReplacedEvent,
     InterruptEvent,
     LabelledEvent,
@@ -25,9 +26,13 @@ from elsai.core.events import (
     MessageTakenEvent,
     ResumedEvent,
     StateChangedEvent,
+    StepRequest,
+    StepsRequestedEvent,
+    StepsSetAsideEvent,
     ToolStartedEvent,
     UnknownEvent,
     VerdictEvent,
+    WorkflowEndedEvent,
 )
 from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Stop
 from elsai.hooks._registry import HookContext, HookProvider, HookRegistry
@@ -52,6 +57,7 @@ __all__ = [
     "Deny",
     "Event",
     "ForkedEvent",
+    "HandoffEvent",
     "HistoryReplacedEvent",
     "HookContext",
     "HookProvider",
@@ -66,8 +72,12 @@ __all__ = [
     "ResumedEvent",
     "Retry",
     "StateChangedEvent",
+    "StepRequest",
+    "StepsRequestedEvent",
+    "StepsSetAsideEvent",
     "Stop",
     "ToolStartedEvent",
     "UnknownEvent",
     "VerdictEvent",
+    "WorkflowEndedEvent",
 ]

@@ -32,6 +32,7 @@ class HookContext:
     metadata: Mapping[str, Any] = FrozenDict()
 
 
+_GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
 _NAMES_IN_ANNOTATIONS = {kind.__name__: kind for kind in (Event, HookContext, *TABLE)}
 
 
@@ -54,6 +55,19 @@ class HookTable(dict[type[Event], tuple[Hook, ...]]):
             if issubclass(kind, hook.types):
                 others = self.get(kind, ())
                 self[kind] = (hook, *others) if row.hooks_reversed else (*others, hook)
+
+    def joined_by(self, others: "HookTable") -> "HookTable":
+        """Give a table with these hooks added after its own. A callback that both have still runs once."""
+        joined = HookTable(self)
+        for kind, hooks in others.items():
+            own = self.get(kind, ())
+            added = [hook for hook in hooks if all(hook.callback != mine.callback for mine in own)]
+            joined[kind] = (*added, *own) if TABLE[kind].hooks_reversed else (*own, *added)
+        return joined
+
+    def guarded(self) -> tuple[str, ...]:
+        """Name the types of event that its hooks stand guard over."""
+        return tuple(kind.__name__ for kind in _GUARDED_TYPES if self.guard(kind))
 
     def guard(self, kind: type[Event]) -> bool:
         """Whether hooks stand guard over this type of event.

@@ -27,10 +27,10 @@ _VOLATILE_FIELDS = frozenset(
         *HEADER,
         *("v", "latency_ms", "duration_ms", "delay", "retry_after", "cursor", "subject", "guarded"),
         *("id", "idempotency_key", "toolUseId", "child", "child_interrupt", "parent", "provider"),
-        *("cost", "estimate", "spend", "charged", "received"),
+        *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
     }
 )
-_USER_DATA_FIELDS = frozenset({"input", "metadata", "changes", "input_schema", "output_schema"})
+_USER_DATA_FIELDS = frozenset({"input", "json", "metadata", "changes", "input_schema", "output_schema"})
 _MESSAGE_KEYS = {"role", "content"}
 _RESULT_KEYS = {"toolUseId", "status", "content"}
 _MAX_ALIGNED = 2000  # past this many differing events, finding the best alignment takes too long

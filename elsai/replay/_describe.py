@@ -25,8 +25,21 @@ class Tone(StrEnum):
 
 
 _ANSI_STYLES = {Tone.ERROR: "31", Tone.WARNING: "33", Tone.TRANSITION: "36", Tone.QUIET: "2"}
-_TRANSITIONS = (e.BeforeInvocationEvent, e.AfterInvocationEvent, e.BeforeToolsEvent, e.AfterToolsEvent)
-_WARNINGS = (e.BeforeRetryEvent, e.AfterTrimEvent, e.InterruptEvent, e.CancelRequestedEvent, e.ResumedEvent)
+_TRANSITIONS = (
+    e.BeforeInvocationEvent,
+    e.AfterInvocationEvent,
+    e.BeforeToolsEvent,
+    e.AfterToolsEvent,
+    e.HandoffEvent,
+)
+_WARNINGS = (
+    e.BeforeRetryEvent,
+    e.AfterTrimEvent,
+    e.InterruptEvent,
+    e.CancelRequestedEvent,
+    e.ResumedEvent,
+    e.StepsSetAsideEvent,
+)
 _REPEATS = (e.MessageAddedEvent, e.MessageTakenEvent, e.BeforeToolCallEvent, e.VerdictEvent)
 _NOTHING: tuple[object, ...] = (None, "", (), [])
 _AS_BEFORE = ", with add_prompt as before"
@@ -70,7 +83,16 @@ def summary(event: e.Event, width: int = 100) -> str:
 def call_text(tool_use: Mapping[str, Any]) -> str:
     """Write a tool call as a function call."""
     arguments = tool_use.get("invalidInput") or to_json(tool_use["input"])
-    return f"{tool_use['name']}({arguments})"
+    return f"{call_name(tool_use)}({arguments})"
+
+
+def call_name(tool_use: Mapping[str, Any]) -> str:
+    """Name a call: by its tool, and if it is a workflow's step, first by that."""
+    return f"step {tool_use['step']}: {tool_use['name']}" if "step" in tool_use else str(tool_use["name"])
+
+
+def _is_a_question(tool_use: Mapping[str, Any]) -> bool:
+    return "step" in tool_use and tool_use["name"] == "ask"
 
 
 def duration(milliseconds: float) -> str:
@@ -119,11 +141,26 @@ def _words(event: e.Event) -> str:
             return _result_words(event)
         case e.InterruptEvent():
             asker = f" (log {event.child})" if event.child else ""
-            return f"{event.id}{asker}: {call_text(event.tool_use)} {event.reason}"
+            about = (
+                f"step {event.tool_use.get('step')}:"
+                if event.kind == "question"
+                else call_text(event.tool_use)
+            )
+            return f"{event.id}{asker}: {about} {event.reason}"
+        case e.AnswerEvent(answer=bool(approved)) if _is_a_question(event.tool_use):
+            return f"{event.id}: {'yes' if approved else 'no'}"
         case e.AnswerEvent(answer=bool(approved)):
             return f"{event.id}: {'approved' if approved else 'denied'}"
         case e.AnswerEvent():
             return f"{event.id}: {_verdict_words(event.answer)}"
+        case e.HandoffEvent():
+            return f"{event.source or 'the first agent'} → {event.to}"
+        case e.StepsRequestedEvent():
+            return ", ".join(step.name for step in event.steps)
+        case e.StepsSetAsideEvent():
+            return f"the code has changed: {', '.join(event.steps)}"
+        case e.WorkflowEndedEvent():
+            return str(event.error or event.text or event.output or "")
         case e.BeforeTrimEvent():
             return event.reason
         case e.AfterTrimEvent():
@@ -180,7 +217,7 @@ def _result_words(event: e.AfterToolCallEvent) -> str:
     if event.child:
         how += f", log {event.child}"
     failed = "failed: " if _is_a_failed_call(event) else ""
-    return f"{event.tool_use['name']} ({how}) → {failed}{result_text(event.result)}"
+    return f"{call_name(event.tool_use)} ({how}) → {failed}{result_text(event.result)}"
 
 
 def _trim_words(event: e.AfterTrimEvent) -> str:

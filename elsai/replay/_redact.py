@@ -32,7 +32,7 @@ _STRUCTURAL_FIELDS = (
     *("call", "id", "child_interrupt", "idempotency_key", "subject", "kind", "outcome", "stop_reason"),
     *("guarded", "per_call", "limits", "usage", "attempt", "delay", "latency_ms", "duration_ms"),
     *("budget", "goes_on", "shared_limit", "received", "cost", "estimate", "charged"),
-    *("revealed", "new_prompt"),
+    *("revealed", "new_prompt", "active_guarded"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -57,6 +57,7 @@ class Redactor:
         self._pattern = pattern
         self._place = ""
         self._type_at: dict[int, str] = {}  # of the events so far, by `seq`
+        self._aliases: dict[str, str] = {}  # of the steps whose names have a match
         self._subject_type: str | None = None  # of the event that the one at hand is a verdict on
 
     def event(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -81,6 +82,8 @@ class Redactor:
             "error": self._failure,
             "fallbacks": self._each(lambda fallback: self._fields(fallback, {"error": self._failure})),
             "spend": self._each(lambda spend: self._fields(spend, keep=["calls", "usage", "cost"])),
+            "steps": self._each(self._step),
+            "failed_steps": self._each(self._step_name),
             "parent": lambda parent: self._fields(parent, keep=["seq"]),
         }
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
@@ -108,10 +111,12 @@ class Redactor:
         return self._fields(block, parts, keep=["image"])
 
     def _tool_use(self, tool_use: dict[str, Any]) -> dict[str, Any]:
-        return self._fields(tool_use, keep=["toolUseId", "name"])
+        parts = {"step": self._step_name, "toolUseId": self._step_name if "step" in tool_use else str}
+        return self._fields(tool_use, parts, keep=["name"])
 
     def _result(self, result: dict[str, Any]) -> dict[str, Any]:
-        return self._fields(result, {"content": self._each(self._block)}, keep=["toolUseId", "status"])
+        parts = {"content": self._each(self._block), "toolUseId": lambda name: self._aliases.get(name, name)}
+        return self._fields(result, parts, keep=["status"])
 
     def _document(self, document: dict[str, Any]) -> dict[str, Any]:
         def redact_bytes(encoded: str) -> str:
@@ -158,6 +163,19 @@ class Redactor:
         numbers = ["message", "block", "head", "tail"]
         return self._fields(
             plan, {"shorten": self._each(lambda cut: self._fields(cut, keep=numbers))}, ["drop"]
+        )
+
+    def _step(self, step: dict[str, Any] | str) -> dict[str, Any] | str:
+        if isinstance(step, str):
+            return self._step_name(step)
+        parts = {"name": self._step_name, "pool": self._step_name}
+        return self._fields(step, parts, keep=["target", "kind", "max_concurrency"])
+
+    def _step_name(self, name: str) -> str:
+        """A name may be made from a user's data. Redacted, it gets a number, since no two may be alike."""
+        redacted = self._text(name)
+        return (
+            name if redacted == name else self._aliases.setdefault(name, f"{redacted} {len(self._aliases)}")
         )
 
     def _failure(self, failure: dict[str, Any]) -> dict[str, Any]:

@@ -18,14 +18,17 @@ from elsai.core import effects
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import STARTED, ToolCall
+from elsai.core.loop.workflow import has_failed_over_steps
 from elsai.core.machine import TABLE
 from elsai.core.messages import result_text
 from elsai.core.model import ANSWERED, Settings
+from elsai.core.state import State
 from elsai.errors import ConfigError, LogFormatError
 from elsai.models._model import model_name
 from elsai.replay._compare import Difference, comparable, compare
 from elsai.replay._read import Log, events_of
-from elsai.runtime import CUT_OFF, AgentDefinition, Rehearsal, Rehearsed
+from elsai.runtime import CUT_OFF, AgentDefinition
+from elsai.runtime.rehearsal import Rehearsal, Rehearsed
 
 _STATE_FIELDS = {"changes", "deleted"}
 _READ_OTHERWISE = (
@@ -147,16 +150,20 @@ class _Verifier:
 
     async def _check(self, event: e.Event) -> Difference | None:
         if isinstance(event, e.BeforeInvocationEvent):
-            return self._check_output_schema(event)
+            as_today = attrs.evolve(event, workflow=self._definition.workflow is not None)
+            return self._compare(event, as_today) or self._check_output_schema(event)
+        await self._rehearsal.find_the_targets()
         difference = await self._check_hooks(event)
         is_a_persons = isinstance(event, e.AnswerEvent)
         is_a_childs = isinstance(event, e.InterruptEvent) and event.child_interrupt is not None
         if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
             return difference
+        if self._has_failed_to_set_up(event):
+            return None
         if self._rehearsal.is_prompt_due:
-            if isinstance(event, e.AfterInvocationEvent) and event.error is not None:
-                return None  # the function failed then, which like a model's failure came from the world
             await self._rehearsal.write_prompt()
+        if self._rehearsal.is_workflow_due:
+            return self._compare(event, await self._rehearsal.run_workflow())
         call = self._state.batch.open_call(getattr(event, "call", None))
         if call is not None and self._rehearsal.knows_only_the_spec_of(call):
             return None
@@ -165,6 +172,12 @@ class _Verifier:
         if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
             return self._check_model_call(event)
         return self._check_step(event, call)
+
+    def _has_failed_to_set_up(self, event: e.Event) -> bool:
+        """Whether a prompt's function or a member's server failed, which comes from the world."""
+        has_failed = isinstance(event, e.AfterInvocationEvent) and event.error is not None
+        follows_a_handoff = isinstance(self._state.awaiting_verdict, e.HandoffEvent)
+        return has_failed and (follows_a_handoff or self._rehearsal.is_prompt_due)
 
     def _check_model_call(self, event: e.BeforeModelCallEvent) -> Difference | None:
         settings = event.settings or self._state.settings
@@ -238,7 +251,7 @@ class _Verifier:
         if has_own_type and _is_about_a_typed_answer(step, recorded):
             return recorded  # only the call's own type can say what it accepts
 
-        if _is_ended_by_a_caller(step, recorded):
+        if _is_ended_by_a_caller(step, recorded, self._state):
             return recorded  # what the others spent is a fact from outside this log
 
         match step:
@@ -321,8 +334,11 @@ class _Verifier:
         todays = model_name(self._definition.model.chosen)
         recorded: dict[str, None] = {}
         current = None
+        is_a_members = False
         for event in self._events:
-            if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
+            if isinstance(event, e.HandoffEvent):
+                is_a_members = event.to != self._definition.name
+            if isinstance(event, e.BeforeModelCallEvent) and event.summary is None and not is_a_members:
                 current = event.settings.model if event.settings else current
                 if event.seq > self._last_fork and current not in (None, todays):
                     recorded[repr(current)] = None
@@ -395,10 +411,13 @@ def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
     return attrs.evolve(writes, changes=FrozenDict(changes))
 
 
-def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event) -> bool:
+def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event, state: State) -> bool:
     """Whether a sub-agent would call the model, where the log says that a shared limit was used up."""
     was_ended = isinstance(recorded, e.AfterInvocationEvent) and recorded.shared_limit
-    return was_ended and isinstance(step, e.BeforeModelCallEvent | effects.CallModel)
+    needs_a_budget = isinstance(step, e.BeforeModelCallEvent | effects.CallModel) or has_failed_over_steps(
+        state
+    )
+    return was_ended and needs_a_budget
 
 
 def _is_about_a_typed_answer(step: effects.Step, recorded: e.Event) -> bool:

@@ -1,6 +1,7 @@
 """The one async loop: decide, append, commit, publish, perform. It is private to elsai.
 
-The rest of the package uses only the names below. To read it, start with `session`, and then `runner`.
+The rest of the package uses only the names below, and those of `flow`, `workflow` and `rehearsal`, which most
+programs never load. To read it, start with `session`, and then `runner`.
 """
 
 from elsai.core.loop.stopping import StopRequest
@@ -8,16 +9,16 @@ from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.child_logs import child_logs_named_in, delete_with_children, open_child_logs, parent_log_of
 from elsai.runtime.children import AgentTool, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
-from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.definition import AgentDefinition, Member
 from elsai.runtime.forks import copy_log, fork_log
 from elsai.runtime.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
 from elsai.runtime.log_writer import log_exists_error
-from elsai.runtime.rehearsal import Rehearsal, Rehearsed
 from elsai.runtime.seed import Seed
 from elsai.runtime.session import Session
 from elsai.runtime.session_state import SessionState
 from elsai.runtime.subscriptions import Subscribers, Subscription
+from elsai.runtime.team import Team
 
 __all__ = [
     "CUT_OFF",
@@ -29,8 +30,7 @@ __all__ = [
     "Command",
     "FromContext",
     "Invoke",
-    "Rehearsal",
-    "Rehearsed",
+    "Member",
     "Resume",
     "Run",
     "Seed",
@@ -39,6 +39,7 @@ __all__ = [
     "StopRequest",
     "Subscribers",
     "Subscription",
+    "Team",
     "checked_function",
     "child_logs_named_in",
     "copy_log",

@@ -20,7 +20,7 @@ from elsai.core.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.prices import Price
 from elsai.core.state import State
 from elsai.errors import LogFormatError
-from elsai.runtime.child_logs import child_log_of
+from elsai.runtime.child_logs import child_log_of, tally_for
 from elsai.runtime.items import Item
 from elsai.runtime.loading import StateLoader
 from elsai.stores import Store
@@ -106,7 +106,7 @@ def spending_so_far(call: ToolCall, state: State, store: Store) -> Tally:
     if call.was_started:
         with suppress(LogFormatError):  # then the sub-agent cannot go on either
             child = StateLoader(store, child_log_of(call, state.session_id)).load()
-            total.add(child.current.tally)
+            total.add(tally_for(child, call))
             for inner in child.batch.open_calls():
                 total.add(spending_so_far(inner, child, store))
     return total

@@ -8,6 +8,7 @@ from zlib import crc32
 from elsai._loops import ctrl_c_deferred
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
+from elsai.core.metrics import Tally
 from elsai.core.state import State
 from elsai.errors import ConfigError, LogFormatError
 from elsai.runtime.loading import StateLoader
@@ -20,6 +21,17 @@ def child_log_of(call: ToolCall, session_id: str) -> str:
     if call.child is not None:
         return call.child
     return forked_child_log(call.idempotency_key, session_id) if call.inherited else call.idempotency_key
+
+
+def is_of_an_earlier_try(child: State, call: ToolCall) -> bool:
+    """Whether a sub-agent has done nothing since its step was retried, so that all of it is counted."""
+    parent = child.current.opening.parent
+    return child.phase is e.Phase.DONE and parent is not None and parent.seq < call.retried_at
+
+
+def tally_for(child: State, call: ToolCall) -> Tally:
+    """Give what a sub-agent has spent on the present try of its call."""
+    return Tally() if is_of_an_earlier_try(child, call) else child.current.tally
 
 
 def forked_child_log(idempotency_key: str, session_id: str) -> str:

@@ -8,15 +8,17 @@ spending counts against the parent's budget, and it never outlives its call.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol, TypeAlias, Unpack
+from typing import Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
 import attrs
+import msgspec
 
 from elsai._threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
-from elsai.core.limits import first_used_up
+from elsai.core.limits import LIMIT_NAMES, first_used_up
 from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.steps import is_an_agents
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.loop.tools import interrupt_id
 from elsai.core.machine import DONE
@@ -25,14 +27,14 @@ from elsai.core.metrics import Tally
 from elsai.core.model import ANSWERED, ModelSpend, Usage
 from elsai.core.policy import ToolRules
 from elsai.core.prices import Price
-from elsai.core.result import AgentResult, Interrupt, interrupts_of
+from elsai.core.result import AgentResult, Interrupt, has_fallen_short, interrupts_of
 from elsai.core.state import State
 from elsai.core.verdicts import Replace
-from elsai.errors import ConfigError, StoreError
+from elsai.errors import ConfigError, StoreError, TakeoverError
 from elsai.hooks._registry import HookContext
 from elsai.models._pricing import Pricing
 from elsai.runtime.budget import Caller, SharedBudget, spending_so_far
-from elsai.runtime.child_logs import child_log_of
+from elsai.runtime.child_logs import child_log_of, is_of_an_earlier_try, tally_for
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.items import Item
@@ -85,6 +87,18 @@ OpenChild: TypeAlias = Callable[[Store, str, dict[str, Any]], tuple[ChildSession
 """Opens a session on a log of this store, with a context for its hooks that has this `invocation_state`."""
 
 
+class Lineage(NamedTuple):
+    """What a run shares with its sub-agents.
+
+    `open_unknown` opens the log of one that this agent does not have, so that even that can be ended.
+    """
+
+    store: Store
+    budget: SharedBudget
+    prices: Mapping[str, Price]
+    open_unknown: OpenChild
+
+
 class AgentTool(BaseTool):
     """What `Agent.as_tool` gives: a tool that takes a `prompt`."""
 
@@ -131,20 +145,25 @@ class AgentTool(BaseTool):
 def require_prices(definition: AgentDefinition, inherited: Mapping[str, Price], *, is_limited: bool) -> None:
     """Refuse a model with no price under any cost limit, the agent's or a sub-agent's. This can block."""
     prices = {**inherited, **definition.prices}
-    if is_limited:
+    if is_limited and definition.workflow is None:
         Pricing(prices).require_prices(definition.model_for(summary=summary) for summary in (False, True))
     for child in _sub_agents_of(definition):
         require_prices(child, prices, is_limited=is_limited or "cost" in child.limits)
+    for member in definition.members():
+        require_prices(member.definition, prices, is_limited=is_limited)
 
 
 def has_a_sub_agent_with_a_cost_limit(definition: AgentDefinition) -> bool:
     """Whether one, at any depth, has such a limit of its own."""
     children = _sub_agents_of(definition)
-    return any("cost" in child.limits or has_a_sub_agent_with_a_cost_limit(child) for child in children)
+    if any("cost" in child.limits for child in children):
+        return True
+    members = [member.definition for member in definition.members()]
+    return any(map(has_a_sub_agent_with_a_cost_limit, children + members))
 
 
 def _sub_agents_of(definition: AgentDefinition) -> list[AgentDefinition]:
-    return [tool.definition for tool in definition.tools if isinstance(tool, AgentTool)]
+    return [tool.definition for tool in definition.known_tools() if isinstance(tool, AgentTool)]
 
 
 class ChildCall(RunningCall):
@@ -203,16 +222,21 @@ class ChildCall(RunningCall):
         """Start or resume the sub-agent on its own log, and give the call's result."""
         child, context = self._tool.open_child(self._store, self.log, self._run.invocation_state)
         state = await in_io_thread(child.state)
-        if not state.invocation and (used_up := first_used_up(self._left)) is not None:
+        has_not_begun = not state.invocation or is_of_an_earlier_try(state, self.call)
+        if has_not_begun and (used_up := first_used_up(self._left)) is not None:
             return _error(f"The {_BUDGET_NOUNS[used_up]} budget is spent, so the agent did not run.")
         if self._should_suspend:
             self._is_suspended = True
             return ""
 
         self._child = child
-        self._tally = state.current.tally
+        self._tally = tally_for(state, self.call)
         try:
             result = await child.run(self._command_for(child, state, context), context)
+        except TakeoverError as error:
+            self._is_suspended = True
+            self._run.stop.suspend_for(error)
+            return ""
         except ConfigError as error:
             if not state.batch.has_questions:
                 raise
@@ -221,17 +245,25 @@ class ChildCall(RunningCall):
             return ""
         finally:
             if child.loaded_state is not None:
-                self._tally = child.loaded_state.current.tally
+                self._tally = tally_for(child.loaded_state, self.call)
         return self._value_of(result, child.state())
 
     def _command_for(self, child: ChildSession, state: State, context: HookContext) -> Command:
         """Resume the child's log or begin it. It is forced, since only the parent's writer gets here."""
-        if state.invocation:
+        own_limits = child.definition.limits
+        limits = {name: min(left, own_limits.get(name, left)) for name, left in self._left.items()}
+        is_tried_again = is_of_an_earlier_try(state, self.call) and state.ending.stop_reason not in ANSWERED
+        if is_tried_again and has_fallen_short(state):
+            fresh_limits = {name: own_limits.get(name) for name in LIMIT_NAMES} | limits
+            return Resume(
+                retry=True, limits=fresh_limits, parent=self._parent, force=True, caller=self._caller
+            )
+        if state.invocation and not is_tried_again:
             open_ids = {asked.id for asked in state.batch.interrupts()}
             answers = {key: answer for key, answer in self.call.child_answers if key in open_ids}
             return Resume(answers=answers, force=True, caller=self._caller)
-        own_limits = child.definition.limits
-        limits = {name: min(left, own_limits.get(name, left)) for name, left in self._left.items()}
+
+        # Also for one that a hook stopped: to have it merely go on would get its prompt past that hook.
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
         return attrs.evolve(
@@ -251,16 +283,18 @@ class ChildCall(RunningCall):
         if result.stop_reason == self._budget.used_up():
             why = f"the {_BUDGET_NOUNS[result.stop_reason]} budget is spent"
             return _error(f"The agent stopped early ({result.stop_reason}): {why}. {result}".strip())
-        if result.stop_reason not in (*ANSWERED, "stopped"):
+        is_a_step = self.call.step is not None
+        if result.stop_reason not in ANSWERED and (is_a_step or result.stop_reason != "stopped"):
             return _error(f"The agent stopped early ({result.stop_reason}). {result}".strip())
-        return state.ending.output or str(result)
+        output = state.ending.output
+        return msgspec.json.decode(output) if output and is_a_step else output or str(result)
 
     def _ask_for_child(self, asked: Interrupt, seq: int) -> e.InterruptEvent:
         return e.InterruptEvent(
             call=self.call.index,
             tool_use=ToolUse(FrozenDict(asked.tool_use)),
             id=interrupt_id(seq),
-            kind="crash" if asked.kind == "crash" else "approval",
+            kind=cast(e.InterruptKind, asked.kind),
             reason=asked.reason,
             child=self.log,
             child_interrupt=asked.id,
@@ -300,26 +334,14 @@ def _error(text: str) -> dict[str, Any]:
 
 
 class Children:
-    """The sub-agents of one run.
-
-    `open_unknown` opens the log of one that this agent does not have, so that even that can be ended.
-    """
+    """The sub-agents of one run. `tool_of` gives a call's tool, if the agent has it."""
 
     def __init__(
-        self,
-        run: RunContext,
-        store: Store,
-        definition: AgentDefinition,
-        open_unknown: OpenChild,
-        budget: SharedBudget,
-        prices: Mapping[str, Price],
+        self, run: RunContext, lineage: Lineage, tool_of: Callable[[ToolCall], BaseTool | None]
     ) -> None:
         self._run = run
-        self._store = store
-        self._definition = definition
-        self._open_unknown = open_unknown
-        self._budget = budget
-        self._prices = prices
+        self._store, self._budget, self._prices, self._open_unknown = lineage
+        self._tool_of = tool_of
 
     def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
         """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
@@ -329,15 +351,18 @@ class Children:
         """Whether a call may have started a sub-agent. Logs of the first release do not say."""
         if not call.was_started:
             return False
+        if call.step is not None:
+            return is_an_agents(call)
         tool = self._tool_of(call)
         return call.child is not None or tool is None or isinstance(tool, AgentTool)
 
     async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
         """Cancel the sub-agent that a call leaves paused or cut off, and add its spending to the event."""
-        state = await self.cancel_child(self._run.state.batch.calls[event.call])
+        call = self._run.state.batch.calls[event.call]
+        state = await self.cancel_child(call)
         if state is None or not state.invocation:
             return event
-        return _with_spending(event, state.session_id, state.current.tally)
+        return _with_spending(event, state.session_id, tally_for(state, call))
 
     async def with_dropped_spending(self, answer: e.AnswerEvent) -> e.AnswerEvent:
         """If an answer starts a sub-agent's call over, add what the first one has spent."""
@@ -362,8 +387,12 @@ class Children:
         await self._run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state
 
-    def _tool_of(self, call: ToolCall) -> BaseTool | None:
-        return self._definition.own_tools().get(call.tool_use["name"])
+    async def cancel_those_set_aside(self) -> None:
+        """Cancel the sub-agents of the steps that a workflow's changed code has not asked for again."""
+        progress = self._run.state.workflow
+        for call in [] if progress is None else list(progress.unfinished.values()):
+            if call.may_have_acted and is_an_agents(call):
+                await self.cancel_child(call)
 
 
 async def _cancel_idle_child(child: ChildSession, context: HookContext, log: str) -> None:

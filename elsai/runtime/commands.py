@@ -7,26 +7,22 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from elsai.core import events as e
-from elsai.core.frozen import FrozenDict, escape_surrogates, validate_and_freeze
+from elsai.core.frozen import FrozenDict
 from elsai.core.labels import NO_LABELS
 from elsai.core.limits import BUDGET_NAMES, COUNT_NAMES, LIMIT_NAMES, Limits, merge_limits, only
 from elsai.core.loop.invocation import check_something_to_answer
-from elsai.core.machine import DONE, TABLE
+from elsai.core.machine import DONE
 from elsai.core.messages import LoggedMessage, text_message
 from elsai.core.options import freeze_metadata, optional_dict
 from elsai.core.prompts import freeze_prompt
 from elsai.core.result import has_fallen_short
 from elsai.core.state import State
-from elsai.core.verdicts import Answer, Deny, Replace, Respond
-from elsai.errors import ConfigError, UnfinishedError
-from elsai.hooks._registry import HookTable
+from elsai.errors import ConfigError, TakeoverError, UnfinishedError
 from elsai.runtime.budget import Caller
 from elsai.runtime.definition import AgentDefinition
-from elsai.runtime.tool_inputs import ToolInputs
+from elsai.runtime.team import Team
 from elsai.tools._output import OutputShape
-from elsai.tools._results import to_result
 
-_GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
 _GO_ON = "Go on from where you stopped."
 
 logger = logging.getLogger("elsai")
@@ -75,6 +71,8 @@ class Invoke(_Conditions):
     ) -> "Invoke":
         """Check the arguments of a call, and lay them over the agent's own."""
         messages = freeze_prompt(prompt)
+        if definition.workflow is not None:
+            _require_only_text(messages)
         all_limits = merge_limits(definition.limits, limits)
         per_call = list(limits or ())
         output = definition.output
@@ -103,6 +101,8 @@ class Resume(_Conditions):
     """Whether to begin another invocation, if the last one failed, was cancelled or hit a limit."""
     limits: Mapping[str, float | None] = FrozenDict()
     """What that invocation has in place of the last one's."""
+    parent: e.Parent | None = None
+    """The call that retries it, if it is a workflow's step."""
 
     @classmethod
     def of(
@@ -137,6 +137,11 @@ class CancelIdle(_Conditions):
 Command: TypeAlias = Invoke | Resume | CancelIdle
 
 
+def _require_only_text(messages: tuple[LoggedMessage, ...]) -> None:
+    if any(block.keys() != {"text"} for message in messages for block in message["content"]):
+        raise ConfigError("A workflow's function is given text, so its prompt can hold nothing else.")
+
+
 def require_done(state: State) -> None:
     """Refuse to begin anything new in a log whose last invocation has not ended."""
     if state.phase is not DONE:
@@ -146,17 +151,43 @@ def require_done(state: State) -> None:
         )
 
 
-def require_something_to_do(command: Command, state: State) -> None:
+def require_something_to_do(command: Command, team: Team, state: State) -> None:
     """Refuse a command that does not fit the log, before anything is written to it."""
     if isinstance(command, Invoke):
         require_done(state)
     elif isinstance(command, Resume) and not state.invocation:
         raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
+    elif isinstance(command, Resume) and state.phase is not DONE:
+        _require_the_same_kind(team.first.definition, state)
+        for name in (state.active, state.current.handoff_due):
+            if team.member(name) is None:
+                raise missing_member_error(name, state)
 
 
-def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeInvocationEvent:
+def _require_the_same_kind(definition: AgentDefinition, state: State) -> None:
+    if state.current.opening.workflow != (definition.workflow is not None):
+        kinds = "a workflow, and this agent has none" if definition.workflow is None else "no workflow"
+        raise TakeoverError(f"Log {state.session_id!r} was running {kinds}. Is it the right agent?")
+
+
+def missing_member_error(name: str | None, state: State) -> TakeoverError:
+    """Give the error for a team that lacks the agent who is to answer."""
+    return TakeoverError(
+        f"Log {state.session_id!r} was handed off to {name!r}, who is not in this team. "
+        "Is it the right agent?"
+    )
+
+
+def opening_event(command: Invoke, state: State, team: Team) -> e.BeforeInvocationEvent:
     """Give the first event of a new invocation, if the log can take it."""
-    check_something_to_answer(state, command.messages)
+    is_a_workflow = team.first.definition.workflow is not None
+    if not (is_a_workflow and command.goes_on):
+        check_something_to_answer(state, command.messages)
+    member = team.member(state.active)
+    if member is None:
+        logger.warning(
+            "Log %r goes back to the first agent: %r is not in this team.", state.session_id, state.active
+        )
     return e.BeforeInvocationEvent(
         messages=command.messages,
         limits=only(command.limits, COUNT_NAMES),
@@ -166,14 +197,15 @@ def opening_event(command: Invoke, state: State, hooks: HookTable) -> e.BeforeIn
         agent_name=command.agent_name,
         output_schema=None if command.output is None else command.output.schema,
         per_call=command.per_call,
-        guarded=tuple(kind.__name__ for kind in _GUARDED_TYPES if hooks.guard(kind)),
+        guarded=team.first.hooks.guarded(),
         parent=command.parent,
+        workflow=is_a_workflow,
+        active=None if member is None else state.active,
+        active_guarded=() if member is None else team.own_guards(member),
     )
 
 
-def as_retry(
-    command: Resume, definition: AgentDefinition, hooks: HookTable, state: State, *, has_mail: bool
-) -> Command:
+def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Command:
     """Give the invocation that goes on from the last one, or a plain resume if there is nothing to retry."""
     if not has_fallen_short(state) or command.answers:
         if command.limits and state.phase is not DONE:
@@ -183,8 +215,9 @@ def as_retry(
         return command
 
     last = state.current
-    was_guarded = e.BeforeInvocationEvent.__name__ in last.opening.guarded and not last.forked_at
-    if last.prompt_was_withheld and was_guarded and not hooks.guard(e.BeforeInvocationEvent):
+    definition = team.first.definition
+    _require_the_same_kind(definition, state)
+    if last.prompt_was_withheld and not last.forked_at and _lacks_a_prompt_guard(team, state):
         raise ConfigError(
             f"The last prompt of log {state.session_id!r} was never judged by its hooks, and this agent has "
             "none on BeforeInvocationEvent. Is it the right agent?"
@@ -196,21 +229,33 @@ def as_retry(
         per_call.append("output_type")
     return Invoke(
         messages=_input_of_retry(state, has_mail=has_mail),
-        goes_on=not last.prompt_was_withheld,
+        goes_on=not last.prompt_was_withheld or (last.opening.workflow and last.opening.goes_on),
         limits=limits,
         metadata=FrozenDict(last.opening.metadata | command.metadata),
         output=output,
         per_call=tuple(per_call),
         agent_name=last.opening.agent_name,
-        parent=last.opening.parent,
+        parent=command.parent or last.opening.parent,
         caller=command.caller,
         on_opened=command.on_opened,
     )
 
 
+def _lacks_a_prompt_guard(team: Team, state: State) -> bool:
+    """Whether the last prompt was meant for a hook that the first agent, or the active one, no longer has."""
+    opening = state.current.opening
+    member = team.member(opening.active)
+    members_today = () if member is None else team.own_guards(member)
+    missing = set(opening.guarded).difference(team.first.hooks.guarded())
+    missing |= set(opening.active_guarded).difference(members_today)
+    return e.BeforeInvocationEvent.__name__ in missing
+
+
 def _input_of_retry(state: State, *, has_mail: bool) -> tuple[LoggedMessage, ...]:
     if state.current.prompt_was_withheld and state.current.opening.messages:
         return state.current.opening.messages
+    if state.current.opening.workflow:
+        return ()
     has_more_to_answer = has_mail or state.queue or (state.messages and state.messages[-1]["role"] == "user")
     return () if has_more_to_answer else (text_message("user", _GO_ON),)
 
@@ -236,56 +281,3 @@ def output_of(command: Command, definition: AgentDefinition, state: State) -> Ou
     output = _logged_output(definition, schema)
     has_had_its_check = state.phase is DONE and output is not definition.output
     return None if has_had_its_check else output
-
-
-def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:
-    """Check all the answers before any is logged, and against the agent's tools if those are known."""
-    questions = {asked.id: asked for asked in state.batch.interrupts()}
-    events = []
-    for interrupt_id, given in command.answers.items():
-        asked = questions.get(interrupt_id)
-        if asked is None:
-            raise ConfigError(
-                f"Log {state.session_id!r} has no open interrupt {interrupt_id!r}; an answer counts once. "
-                f"Open now: {', '.join(questions) or 'none'}."
-            )
-        answer = _loggable_answer(given, asked)
-        if inputs is not None:
-            answer = _checked_against_tools(answer, asked, state, inputs)
-        event = e.AnswerEvent(
-            call=asked.call, tool_use=asked.tool_use, id=asked.id, answer=answer, metadata=command.metadata
-        )
-        events.append(event)
-    return events
-
-
-def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:
-    match given:
-        case bool():
-            return given
-        case Deny(str(reason)):
-            return Deny(escape_surrogates(reason))
-        case Respond(result):
-            return Respond(to_result(asked.tool_use, result))
-        case Replace(dict(arguments)):
-            return Replace(validate_and_freeze(arguments, f"The input for {asked.id}"))
-    raise ConfigError(
-        f"The answer to {asked.id} must be True, False, Deny(reason), Replace(input) or Respond(result), "
-        f"not {given!r:.60}."
-    )
-
-
-def _checked_against_tools(
-    answer: Answer, asked: e.InterruptEvent, state: State, inputs: ToolInputs
-) -> Answer:
-    call = state.batch.calls[asked.call]
-    name = call.tool_use["name"]
-    lets_it_run = answer is True or isinstance(answer, Replace)
-    if lets_it_run and name not in inputs.tools:
-        raise ConfigError(f"{asked.id} is a call to {name!r}, which this agent lacks. Is it the right agent?")
-    if not isinstance(answer, Replace) or asked.child is not None:  # a sub-agent checks its own calls
-        return answer
-    try:
-        return Replace(inputs.validate(call, answer.value))
-    except ValueError as error:
-        raise ConfigError(f"The input for {asked.id} is not valid: {error}") from None

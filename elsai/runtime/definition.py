@@ -1,6 +1,7 @@
 """What an agent is, apart from any one conversation."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from attrs import field, frozen
 
@@ -12,18 +13,23 @@ from elsai.core.prices import Price
 from elsai.core.retry import ModelRetryStrategy
 from elsai.core.trim import ConversationManager
 from elsai.errors import ConfigError
-from elsai.hooks._registry import Hook
+from elsai.hooks._registry import Hook, HookTable
 from elsai.models._model import Model, ModelChoice
 from elsai.runtime.from_context import FromContext
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
+if TYPE_CHECKING:
+    from elsai.runtime.workflow import Workflow
+
 
 @frozen(kw_only=True, eq=False)
 class AgentDefinition:
     """An agent's checked arguments. Sibling sessions, sub-agent calls and workers all share one."""
 
+    name: str | None = None
+    description: str | None = None
     model: ModelChoice = field(factory=lambda: ModelChoice(None))
     summary_model: ModelChoice | None = None
     system_prompt: str | FromContext | None = None
@@ -38,6 +44,8 @@ class AgentDefinition:
     prices: Mapping[str, Price] = FrozenDict()
     output: OutputShape | None = None
     subscribers: tuple[Hook, ...] = ()
+    handoffs: "tuple[Member | str, ...]" = ()
+    workflow: "Workflow | None" = None
 
     def model_for(self, *, summary: bool) -> Model:
         """Give the model that writes summaries, or the one that replies."""
@@ -54,10 +62,26 @@ class AgentDefinition:
         """Give the tools that are known without connecting to anything, by name."""
         return by_name(entry for entry in self.tools if isinstance(entry, BaseTool))
 
+    def known_tools(self) -> tuple[BaseTool | Toolset, ...]:
+        """Give its tools, or the targets that its workflow has declared."""
+        return self.tools if self.workflow is None else self.workflow.targets
+
+    def members(self) -> list["Member"]:
+        """List the agents in its `handoffs`, without those that it only names."""
+        return [member for member in self.handoffs if isinstance(member, Member)]
+
+    def team(self) -> list["AgentDefinition"]:
+        """List itself, and all that it can hand off to, directly or through others."""
+        found = [self]
+        for definition in found:
+            found += [member.definition for member in definition.members() if member.definition not in found]
+        return found
+
     def parts(self) -> list[object]:
-        """List the models, tools and toolsets, any of which may hold a connection or a process."""
+        """List the models, tools, toolsets and members, any of which may hold a connection or a process."""
         models = [choice.chosen for choice in (self.model, self.summary_model) if choice is not None]
-        return [*(model for model in models if model is not None), *self.tools]
+        members = [member.definition for member in self.members()]
+        return [*(model for model in models if model is not None), *self.known_tools(), *members]
 
     async def aclose(self, *, borrowed: Iterable[object] = ()) -> None:
         """Close its parts, except those that another agent has lent it."""
@@ -65,9 +89,19 @@ class AgentDefinition:
         for choice in (self.model, self.summary_model):
             if choice is not None and id(choice.chosen) not in kept_open:
                 await choice.close()
-        for entry in self.tools:
+        for entry in self.known_tools():
             if id(entry) not in kept_open:
                 await (entry.aclose() if isinstance(entry, BaseTool) else in_io_thread(entry.close))
+        for member in self.members():
+            if id(member.definition) not in kept_open:
+                await member.definition.aclose()
+
+
+class Member(NamedTuple):
+    """An agent in a team."""
+
+    definition: AgentDefinition
+    hooks: HookTable
 
 
 def by_name(tools: Iterable[BaseTool]) -> dict[str, BaseTool]:

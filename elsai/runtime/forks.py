@@ -58,7 +58,8 @@ def fork_log(
 
     if not isinstance(source, Store):
         return
-    for call in state.batch.open_calls():
+    steps = [] if state.workflow is None else state.workflow.resumable(state.batch)
+    for call in (*state.batch.open_calls(), *steps):
         if call.idempotency_key is None:
             continue
         child_events = source.read(child_log_of(call, state.session_id))

@@ -1,18 +1,24 @@
 """What an agent builds for each run with a function of its own: its system prompt, and its live objects."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
 from elsai._signatures import name_of
+from elsai.core.loop.stopping import StopRequest
 from elsai.core.options import optional_text
 from elsai.errors import ConfigError
 from elsai.hooks._registry import HookContext
+from elsai.runtime.hook_runner import GRACE_SECONDS
+from elsai.runtime.stop import StopSignal
 
 FromContext: TypeAlias = Callable[[HookContext], Any]
 """A function of the hook context, sync or async."""
+
+logger = logging.getLogger("elsai")
 
 
 def checked_function(name: str, function: FromContext) -> FromContext:
@@ -65,3 +71,17 @@ async def with_live_objects(function: FromContext, context: HookContext) -> Hook
     objects = _LiveObjects({**given, **built, **{key: given[key] for key in passed & given.keys()}})
     objects.passed = passed
     return attrs.evolve(context, invocation_state=objects)
+
+
+async def live_objects_unless_stopped(
+    function: FromContext, context: HookContext, stop: StopSignal, *, may_fail: bool
+) -> HookContext:
+    """Add a function's live objects for a run. With `may_fail`, as for a cancel, it goes ahead without."""
+    try:
+        with stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS if stop.request else 0):
+            return await with_live_objects(function, context)
+    except Exception:
+        if not may_fail:
+            raise
+        logger.exception("A log is cancelled without its invocation_state")
+    return context

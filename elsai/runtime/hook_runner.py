@@ -39,7 +39,10 @@ class HooksLeftUnfinished(Exception):
 
 
 class HookRunner:
-    """The hooks of one run. It appends nothing itself: its methods give the events to append."""
+    """The hooks of one run. It appends nothing itself: its methods give the events to append.
+
+    `members_hooks` are those of a team's active member, which join the first agent's.
+    """
 
     def __init__(
         self,
@@ -48,12 +51,15 @@ class HookRunner:
         values: SharedValues,
         stop: StopSignal,
         guard_round: type[GuardRound] = GuardRound,
+        members_hooks: HookTable | None = None,
     ) -> None:
         self.errors: list[Exception] = []
         """What guards have raised. The log has only their text, and the caller should get the original."""
         self.updated_keys: set[str] = set()
         """The keys of the state that hooks have changed with `update`."""
-        self._hooks = hooks
+        self.table = hooks if members_hooks is None else hooks.joined_by(members_hooks)
+        self._first_agents_hooks = hooks
+        self._members_hooks = members_hooks
         self._context = context
         self._values = values
         self._state = values.state
@@ -65,8 +71,8 @@ class HookRunner:
         """Whether the log's last step is one that this agent's hooks may still rule on."""
         event = self._state.awaiting_verdict
         if isinstance(event, e.MessageReceivedEvent):
-            return self._hooks.guard(type(event)) or self._refuses_messages()
-        return type(event) in self._hooks
+            return self.table.guard(type(event)) or self._refuses_messages()
+        return type(event) in self.table
 
     @property
     def lacks_a_guard(self) -> bool:
@@ -77,9 +83,12 @@ class HookRunner:
         event = self._state.awaiting_verdict
         if event is None:
             return False
-        was_guarded = type(event).__name__ in self._state.current.opening.guarded
+        kind = type(event)
         was_forked_since = event.seq < self._state.current.forked_at
-        return was_guarded and not was_forked_since and not self._hooks.guard(type(event))
+        is_lacking = any(
+            kind.__name__ in logged and not hooks.guard(kind) for logged, hooks in self._guards()
+        )
+        return is_lacking and not was_forked_since
 
     async def run(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks of a committed event."""
@@ -101,11 +110,18 @@ class HookRunner:
 
     def _refuses_messages(self) -> bool:
         """Whether a sent message would get past a guard: this agent's, or one that the run began with."""
+        for logged, hooks in self._guards():
+            began_guarded = not self._state.current.forked_at and not _INPUT_EVENTS.isdisjoint(logged)
+            guards_its_input = began_guarded or hooks.guard(e.BeforeInvocationEvent)
+            if guards_its_input and not hooks.guard(e.MessageReceivedEvent):
+                return True
+        return False
+
+    def _guards(self) -> list[tuple[tuple[str, ...], HookTable]]:
+        """Pair the guards that the log names with today's hooks. One agent's never stand in for another's."""
         current = self._state.current
-        began_guarded = not current.forked_at and not _INPUT_EVENTS.isdisjoint(current.opening.guarded)
-        return leaves_messages_unguarded(self._hooks) or (
-            began_guarded and not self._hooks.guard(e.MessageReceivedEvent)
-        )
+        members = HookTable() if self._members_hooks is None else self._members_hooks
+        return [(current.opening.guarded, self._first_agents_hooks), (current.active_guarded, members)]
 
     async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks that may steer, and give the events that record what came of it."""
@@ -116,7 +132,7 @@ class HookRunner:
         token = CURRENT_WRITES.set(writes)
         try:
             with self._stop.scope(weakest_request_that_cancels(self._state), grace_seconds) as scope:
-                await hook_round.run(self._hooks[type(event)])
+                await hook_round.run(self.table[type(event)])
         except Exception as error:
             writes.discard()
             self.errors.append(error)
@@ -144,7 +160,7 @@ class HookRunner:
         token = CURRENT_WRITES.set(writes)
         try:
             with self._stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS):
-                await notify_hooks(self._hooks, event, context)
+                await notify_hooks(self.table, event, context)
         finally:
             CURRENT_WRITES.reset(token)
         return [] if writes is None else [*writes.take_events()]

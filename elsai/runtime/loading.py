@@ -5,7 +5,6 @@ from math import inf
 
 from elsai._threads import ForkSafeLock
 from elsai.core.evolve import evolve
-from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import LogFormatError, StoreError
 from elsai.stores import Claim, Store
@@ -83,7 +82,7 @@ class StateLoader:
         A longer history waits longer, so that the cost per event stays flat.
         """
         state = self.loaded
-        if state is None or state.phase is not DONE or state.newer is not None:
+        if state is None or not state.is_at_rest:
             return
         if state.seq - self._checkpoint_seq >= max(CHECKPOINT_EVENTS, len(state.messages)):
             self._checkpoint_seq = state.seq

@@ -7,7 +7,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from attrs import frozen
@@ -22,13 +22,15 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.model import settings_for
 from elsai.core.loop.tools import decide_for_call
+from elsai.core.loop.workflow import current_steps, within_limits
 from elsai.core.model import Failure, Settings, ToolSpec
 from elsai.core.policy import Policy
 from elsai.core.state import State
 from elsai.core.verdicts import Replace, Ruling
-from elsai.hooks._registry import HookContext, HookTable
+from elsai.errors import TakeoverError
+from elsai.hooks._registry import HookContext
 from elsai.runtime.commands import Resume, output_of
-from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.definition import AgentDefinition, Member
 from elsai.runtime.from_context import with_live_objects, write_prompt
 from elsai.runtime.guard_round import FirstReleaseGuardRound, GuardRound
 from elsai.runtime.hook_runner import HookRunner, context_at
@@ -36,10 +38,15 @@ from elsai.runtime.outlet import outlet_to_nowhere
 from elsai.runtime.running_call import PlainCall, RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
+from elsai.runtime.team import Team
 from elsai.runtime.tool_inputs import ToolInputs
-from elsai.runtime.toolbox import Toolbox
+from elsai.runtime.toolbox import Toolbox, ToolSource
+from elsai.runtime.workflow_run import WorkflowRun
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, RunnableTool
+
+if TYPE_CHECKING:
+    from elsai.runtime.log_tools import ReadLog
 
 
 @frozen
@@ -62,44 +69,113 @@ class Rehearsal:
 
     _policy: Policy
 
-    def __init__(
-        self,
-        state: State,
-        definition: AgentDefinition,
-        hooks: HookTable,
-        toolbox: Toolbox,
-        context: HookContext,
-    ) -> None:
+    _member: Member
+    _connected: Toolbox
+
+    def __init__(self, state: State, team: Team, context: HookContext, read_log: "ReadLog") -> None:
         self.state = state
-        self._definition = definition
-        self._hooks = hooks
-        self._connected = toolbox
-        self._toolbox = toolbox
+        self._team = team
+        self._read_log = read_log
+        self._toolboxes: dict[AgentDefinition, Toolbox] = {}
+        self._toolbox = Toolbox()
         self._first_release_toolbox: Toolbox | None = None
         self._has_written_prompt = False  # with the agent's function, for this invocation
         self._written_prompt: str | None = None
         self._prompt_failure: Failure | None = None
         self._given_context = context
-        self._output: OutputShape | None = None
+        self._first_agents_context = context
         self._context = context
+        self._output: OutputShape | None = None
+        self._workflow: WorkflowRun | None = None
+        self._has_caught_up = False
         self._stop = StopSignal()
 
     @property
+    def _definition(self) -> AgentDefinition:
+        return self._member.definition
+
+    @property
     def _tools(self) -> Mapping[str, BaseTool]:
-        return self._toolbox.tools
+        return self._toolbox.tools if self._workflow is None else self._workflow.tools
+
+    async def set_up(self) -> None:
+        """Take up the tools of the member who is answering at this point."""
+        self._member = self._team.member(self.state.active) or self._team.first
+        if self._definition not in self._toolboxes:
+            transfers = self._team.transfer_tools(self._member)
+            source = ToolSource(self._definition, transfers, self.state, self._read_log)
+            self._toolboxes[self._definition] = await source.connect()
+        self._connected = self._toolboxes[self._definition]
+        self._has_written_prompt = False
+        self.use(self._connected, self._output)
+
+    def close(self) -> None:
+        """Cancel the workflow's function, if it is running."""
+        if self._workflow is not None:
+            self._workflow.close()
 
     async def advance(self, event: e.Event) -> None:
         """Fold in the next recorded event. Where a run began, the agent builds its live objects."""
+        was_active = self.state.active
         if isinstance(event, e.BeforeInvocationEvent):
             self._begin(event)
         else:
             evolve(self.state, event)
+        is_a_handoff = isinstance(event, e.HandoffEvent) or self.state.active != was_active
+        if is_a_handoff:
+            await self.set_up()
         if isinstance(event, e.ForkedEvent) and event.new_prompt and self.state.invocation:
             self._has_written_prompt = False
             self.use(self._toolbox, self._output)
-        build = self._definition.invocation_state
-        if build is not None and isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
-            self._context = await with_live_objects(build, context_at(self.state, self._given_context))
+
+        begins_a_run = isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent)
+        if begins_a_run:
+            self._first_agents_context = await self._with_objects_of(self._team.first, self._given_context)
+        if begins_a_run or is_a_handoff:
+            self._context = self._first_agents_context
+            if self._member is not self._team.first:
+                self._context = await self._with_objects_of(self._member, self._context)
+
+    async def _with_objects_of(self, member: Member, context: HookContext) -> HookContext:
+        build = member.definition.invocation_state
+        return context if build is None else await with_live_objects(build, context_at(self.state, context))
+
+    @property
+    def is_workflow_due(self) -> bool:
+        """Whether a run would now have the workflow's function go on."""
+        return self._workflow is not None and isinstance(self.next_step(None, None), effects.RunWorkflow)
+
+    async def run_workflow(self) -> e.Event:
+        """Give what the workflow's function does next."""
+        assert self._workflow is not None, "a log of another kind has diverged at its opening"
+        try:
+            await self._workflow.catch_up()
+        except TakeoverError as error:
+            return end_with_failure(Failure.of(error))
+        self._has_caught_up = True
+        return within_limits(self.state, self._workflow.next_event())
+
+    async def find_the_targets(self) -> None:
+        """In a fork that begins within a batch of steps, run the function up to there."""
+        if not self._has_caught_up and self._workflow is not None and current_steps(self.state):
+            await self.run_workflow()
+
+    def _begin_workflow(self) -> None:
+        self.close()
+        self._has_caught_up = False
+        if (workflow := self._definition.workflow) is not None:
+            self._workflow = WorkflowRun(workflow, self._output, self._run_context())
+
+    def _run_context(self) -> RunContext:
+        values = SharedValues(self.state)
+        return RunContext(self.state, values, self._context.invocation_state, self._stop, outlet_to_nowhere())
+
+    def _hook_runner(self, guard_round: type[GuardRound] = GuardRound) -> HookRunner:
+        hooks = self._team.first.hooks
+        members_hooks = self._team.own_hooks(self._member)
+        return HookRunner(
+            hooks, self._context, SharedValues(self.state), self._stop, guard_round, members_hooks
+        )
 
     @property
     def is_prompt_due(self) -> bool:
@@ -125,9 +201,10 @@ class Rehearsal:
 
     def _begin(self, event: e.BeforeInvocationEvent) -> None:
         """An invocation is held to today's limits, under its call's own."""
+        first = self._team.first.definition
         logged = event.limits | event.budget
         own_limits = {name: logged.get(name) for name in event.per_call if name != "output_type"}
-        limits = merge_limits(self._definition.limits, own_limits)
+        limits = merge_limits(first.limits, own_limits)
         evolve(
             self.state,
             attrs.evolve(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
@@ -135,12 +212,14 @@ class Rehearsal:
         has_own_type = "output_type" in event.per_call
         self._has_written_prompt = False
         self._prompt_failure = None
-        self.use(self._toolbox, None if has_own_type else output_of(Resume(), self._definition, self.state))
+        self._output = None if has_own_type else output_of(Resume(), first, self.state)
+        self._begin_workflow()
+        self.use(self._toolbox, self._output)
 
     def as_first_released(self) -> "Rehearsal":
         """Give the agent at this point, with its tools and output type as the first release read them."""
         if self._first_release_toolbox is None:
-            tools = {name: tool.as_first_released() for name, tool in self._tools.items()}
+            tools = {name: tool.as_first_released() for name, tool in self._toolbox.tools.items()}
             self._first_release_toolbox = attrs.evolve(self._toolbox, tools=tools)
         output = None if self._output is None else self._output.as_first_released()
         earlier = copy(self)
@@ -192,12 +271,14 @@ class Rehearsal:
         self._toolbox = toolbox
         self._output = output
         self._policy = toolbox.policy(self._definition, output, needs_model=False)
+        if self._workflow is not None:
+            self._policy = attrs.evolve(self._policy, tools=self._workflow.rules)
         if self._has_written_prompt:
             self._policy = self._policy.with_prompt(self._written_prompt)
 
     def knows_only_the_spec_of(self, call: ToolCall) -> bool:
         """Whether a call is to a tool that `follow_servers` brought, so that its rules are not known."""
-        return isinstance(self._tools.get(call.tool_use["name"]), _RecordedTool)
+        return isinstance(self._tools.get(call.tool_key), _RecordedTool)
 
     def next_step(self, call: ToolCall | None, model: str | None) -> effects.Step:
         """Give what `decide` would, as if the agent's model had this name.
@@ -217,7 +298,7 @@ class Rehearsal:
 
     def has_tool(self, call: ToolCall) -> bool:
         """Whether the agent has the tool of a call."""
-        return call.tool_use["name"] in self._tools
+        return call.tool_key in self._tools
 
     def check_call(self, call: ToolCall, recorded: e.Event) -> e.Event:
         """Give the event that validating a call would."""
@@ -226,8 +307,7 @@ class Rehearsal:
     async def run_hooks(self, recorded: e.Event) -> Rehearsed:
         """Run the hooks of the event that awaits a verdict. `recorded` is what the log has next."""
         subject = self.state.awaiting_verdict
-        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop)
-        if subject is None or not runner.has_pending_hooks:
+        if subject is None or not self._hook_runner().has_pending_hooks:
             return Rehearsed([], set())
         rehearsed = await self._run_hooks(subject, recorded, GuardRound)
         was_replaced_twice = len(_replaced_inputs(recorded)) > 1
@@ -237,18 +317,11 @@ class Rehearsal:
 
     async def run_tool(self, call: ToolCall) -> Rehearsed | None:
         """Really run a call's tool. Give `None` for a sub-agent, which would need a model."""
-        tool = self._tools[call.tool_use["name"]]
+        tool = self._tools[call.tool_key]
         if not isinstance(tool, RunnableTool):
             return None
-        run = RunContext(
-            self.state,
-            SharedValues(self.state),
-            self._context.invocation_state,
-            self._stop,
-            outlet_to_nowhere(),
-        )
         arguments = ToolInputs(self.state, self._tools).arguments_for(call)
-        running = PlainCall(call, run, tool, arguments, key=f"verify-{os.urandom(12).hex()}")
+        running = PlainCall(call, self._run_context(), tool, arguments, key=f"verify-{os.urandom(12).hex()}")
         ended = asyncio.Event()
         running.on_end = lambda _: ended.set()
         running.launch()
@@ -260,7 +333,7 @@ class Rehearsal:
     async def _run_hooks(
         self, subject: e.Event, recorded: e.Event, guard_round: type[GuardRound]
     ) -> Rehearsed:
-        runner = HookRunner(self._hooks, self._context, SharedValues(self.state), self._stop, guard_round)
+        runner = self._hook_runner(guard_round)
         inputs = self._inputs_as_recorded(subject, recorded)
         inputs.lacks_a_server = bool(self._connected.unavailable or self._toolbox.unavailable)
         events = await runner.run(subject, inputs)
@@ -274,8 +347,9 @@ class Rehearsal:
 
     def _inputs_as_recorded(self, *recorded: e.Event) -> ToolInputs:
         """Leave out a call's defaults if the log does, as those of the first release do."""
-        subject = recorded[0]
-        if not isinstance(subject, e.BeforeToolCallEvent) or subject.tool_use["name"] not in self._tools:
+        subject: Any = recorded[0]
+        is_a_call = isinstance(subject, e.BeforeToolCallEvent) and "step" not in subject.tool_use
+        if not is_a_call or subject.tool_use["name"] not in self._tools:
             return ToolInputs(self.state, self._tools)
         inputs = [subject.tool_use["input"], *_replaced_inputs(recorded[-1])]
         defaults = self._tools[subject.tool_use["name"]].defaults

@@ -13,7 +13,9 @@ from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
 
 from elsai._threads import in_io_thread
 from elsai.core import effects
@@ -22,42 +24,45 @@ from elsai.core.decide import decide
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
 from elsai.core.loop.tools import GiveUp
+from elsai.core.loop.workflow import current_steps, has_failed_over_steps, within_limits
 from elsai.core.machine import DONE, TRIMMING
 from elsai.core.model import Failure, to_exception
-from elsai.core.policy import Policy
 from elsai.core.request import request_of
 from elsai.core.result import AgentResult, result_of
 from elsai.core.retry import backoff
-from elsai.errors import ConfigError, ElsaiError
-from elsai.hooks._registry import HookContext, HookTable
-from elsai.models._pricing import Pricing, load_table
+from elsai.errors import ConfigError, TakeoverError
+from elsai.hooks._registry import HookContext
+from elsai.models._pricing import load_table
+from elsai.runtime.active_agent import ActiveAgent
+from elsai.runtime.answers import answer_events
 from elsai.runtime.budget import SharedBudget
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.child_logs import require_child_logs
-from elsai.runtime.children import Children, OpenChild, has_a_sub_agent_with_a_cost_limit, require_prices
+from elsai.runtime.children import Lineage, OpenChild, has_a_sub_agent_with_a_cost_limit, require_prices
 from elsai.runtime.commands import (
     CancelIdle,
     Command,
     Invoke,
     Resume,
-    answer_events,
+    missing_member_error,
     opening_event,
     output_of,
     require_something_to_do,
 )
 from elsai.runtime.committer import Committer
-from elsai.runtime.definition import AgentDefinition
-from elsai.runtime.from_context import write_prompt
-from elsai.runtime.hook_runner import HookRunner, HooksLeftUnfinished, context_at
+from elsai.runtime.definition import Member
+from elsai.runtime.from_context import live_objects_unless_stopped
+from elsai.runtime.hook_runner import HooksLeftUnfinished
 from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.model_call import ModelCall
 from elsai.runtime.outlet import Outlet, outlet_to_nowhere
 from elsai.runtime.running_call import RunContext
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
-from elsai.runtime.tool_inputs import ToolInputs
-from elsai.runtime.tool_runner import ToolRunner
-from elsai.runtime.toolbox import ToolSource
+from elsai.runtime.team import Team
+
+if TYPE_CHECKING:
+    from elsai.runtime.workflow_run import WorkflowRun
 
 _JUST_PAST_SECONDS = 0.01
 
@@ -67,15 +72,12 @@ logger = logging.getLogger("elsai")
 class Runner:
     """Carries out one command on a log that its session has claimed."""
 
-    _policy: Policy
-
     def __init__(
         self,
         command: Command,
         *,
-        definition: AgentDefinition,
+        team: Team,
         writer: LogWriter,
-        hooks: HookTable,
         committer: Committer,
         context: HookContext,
         stop: StopSignal,
@@ -83,40 +85,32 @@ class Runner:
         open_unknown_child: OpenChild,
     ) -> None:
         state = writer.state
+        definition = team.first.definition
         self._command = command
-        self._definition = definition
+        self._team = team
         self._writer = writer
         self._state = state
-        self._hooks = hooks
         self._committer = committer
         self._stop = stop
         self._outlet = outlet
         caller = command.caller
-        self._prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
-        self._pricing = Pricing(self._prices)
+        prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
         self._budget = SharedBudget(state, caller)
-
+        self._lineage = Lineage(writer.store, self._budget, prices, open_unknown_child)
         self._context = context
-        self._tool_source = ToolSource(definition, state, partial(writer.store.read, state.session_id))
-        run = RunContext(state, SharedValues(state), context.invocation_state, stop, outlet)
-        self._hook_runner = HookRunner(hooks, context, run.values, stop)
-        self._inputs = ToolInputs(state, {})  # the tools come with `_connect_tools`
-        self._children = Children(
-            run, writer.store, definition, open_unknown_child, self._budget, self._prices
-        )
-        self._tool_runner = ToolRunner(run, self._inputs, self._children)
-
+        self._values = SharedValues(state)
         self._output = output_of(command, definition, state)
+        self._activate(team.first, context)
+
         is_over_already = isinstance(command, Resume) and state.phase is DONE
         self._only_ends_or_reports = is_over_already or isinstance(command, CancelIdle)
-        self._has_toolsets = definition.has_toolsets
         self._tools_may_have_changed = False
         self._is_returning = False  # to the caller, with the invocation unfinished
-        self._last_error: Exception | None = None  # the live exception behind the latest logged failure
+        self._errors: list[BaseException] = []  # the live exceptions behind the latest logged failures
 
     async def run(self, seed: Sequence[e.Event]) -> None:
         """Log the `seed`, and go on until the invocation ends, pauses or is suspended."""
-        require_something_to_do(self._command, self._state)
+        require_something_to_do(self._command, self._team, self._state)
         if not self._only_ends_or_reports:
             await self._prepare_budget()
         for event in seed:
@@ -124,20 +118,20 @@ class Runner:
         await self._committer.commit()
         if not self._only_ends_or_reports:
             await self._committer.receive(self._writer.mail)
-        if self._hook_runner.has_pending_hooks or not self._only_ends_or_reports:
-            await self._connect_tools()
-        self._make_policy()
+        await self._set_up_whoever_answers()
         try:
             with suppress(HooksLeftUnfinished):
                 await self._start_or_resume()
                 await self._loop()
             await self._committer.commit()
         finally:
-            self._tool_runner.abandon()
+            self._agent.abandon()
 
     def result(self) -> AgentResult[Any]:
         """Give the result of `run`, or raise the error that it ended the invocation with."""
         failure = self._state.ending.error
+        if self._stop.obstacle is not None and self._state.phase is not DONE:
+            raise self._stop.obstacle
         if self._state.phase is DONE and failure is not None and not self._only_ends_or_reports:
             raise self._exception_behind(failure)
         try:
@@ -162,17 +156,17 @@ class Runner:
                 await self._act_on_stop_request()
                 continue
             if self._tools_may_have_changed and not state.pending_tool_uses:
-                await self._follow_toolsets()
+                self._tools_may_have_changed = False
+                await self._agent.follow_toolsets()
                 continue
 
             try:
-                step = decide(state, self._policy)
+                step = decide(state, self._agent.policy)
             except Exception as error:  # from a user's conversation manager or output type
-                self._last_error = error
-                step = end_with_failure(Failure.of(error))
+                step = self._failure_with(error)
 
             if type(step) is effects.CheckCall or type(step) is effects.StartCall:
-                step = self._check_or_prepare(step)
+                step = self._agent.check_or_prepare(step)
             if not isinstance(step, e.Event):
                 await self._PERFORM[type(step)](self, step)
             elif type(step) in self._RECORD:
@@ -197,41 +191,62 @@ class Runner:
     async def _commit_and_run_hooks(self, events: Sequence[e.Event]) -> None:
         await self._committer.commit()
         for event in events:
-            if type(event) in self._hooks and (outcome := await self._hook_runner.run(event, self._inputs)):
+            if type(event) in self._hooks and (
+                outcome := await self._agent.hook_runner.run(event, self._agent.inputs)
+            ):
                 await self._record(*outcome)
 
     async def _record_unless_mail(self, event: e.BeforeModelCallEvent | e.AfterInvocationEvent) -> None:
         """Record a step that a sent message must come before. If there is one, `decide` is asked again."""
-        if type(event) is e.BeforeModelCallEvent and (ending := self._budget.ending_for_callers()):
+        needs_a_budget = type(event) is e.BeforeModelCallEvent or has_failed_over_steps(self._state)
+        if needs_a_budget and (ending := self._budget.ending_for_callers()):
             event = ending
+        if self._state.workflow is not None:
+            await self._agent.children.cancel_those_set_aside()
         if await self._committer.commit_unless_mail(event) and type(event) in self._hooks:
+            await self._commit_and_run_hooks([event])
+
+    async def _hand_off(self, event: e.HandoffEvent) -> None:
+        """Have another member answer. Its hooks hear of that, as they would after a crash."""
+        member = self._team.member(event.to)
+        if member is None and not self._state.ending.is_broken_off:
+            self._stop.suspend_for(missing_member_error(event.to, self._state))
+            return
+        event = attrs.evolve(event, guarded=() if member is None else self._team.own_guards(member))
+        self._writer.append(event)
+        await self._committer.commit()
+        try:
+            await self._set_up_whoever_answers()
+        except Exception as error:  # as when its server is down, or its model has no key
+            await self._record(self._failure_with(error))
+        else:
             await self._commit_and_run_hooks([event])
 
     async def _take_message(self, event: e.MessageTakenEvent) -> None:
         await self._record(event)
-        if self._hook_runner.has_pending_hooks:
+        if self._agent.hook_runner.has_pending_hooks:
             await self._run_pending_hooks()
 
     async def _run_pending_hooks(self) -> None:
         event = self._state.awaiting_verdict
         assert event is not None, "hooks are pending"
         await self._committer.commit()
-        await self._record(*await self._hook_runner.run(event, self._inputs))
+        await self._record(*await self._agent.hook_runner.run(event, self._agent.inputs))
 
     async def _rerun_pending_hooks(self) -> None:
         """After a crash, give hooks the event that was neither ruled nor acted on, or else withhold it."""
         event = self._state.awaiting_verdict
         if event is None:
             return
-        if self._hook_runner.lacks_a_guard:
+        if self._agent.hook_runner.lacks_a_guard:
             logger.warning(
                 "Log %r is cancelled: event %d was meant for a hook on %s, and this agent has none.",
                 self._state.session_id,
                 event.seq,
                 type(event).__name__,
             )
-            await self._record(*self._hook_runner.withhold())
-        elif self._hook_runner.has_pending_hooks:
+            await self._record(*self._agent.hook_runner.withhold())
+        elif self._agent.hook_runner.has_pending_hooks:
             await self._run_pending_hooks()
         else:
             await self._committer.commit()
@@ -239,7 +254,7 @@ class Runner:
     async def _note_that_hooks_finished(self) -> None:
         """Log an empty verdict, where no later event will show a resume that it need not repeat them."""
         event = self._state.awaiting_verdict
-        if event is not None and self._hook_runner.has_pending_hooks:
+        if event is not None and self._agent.hook_runner.has_pending_hooks:
             await self._record(e.VerdictEvent(subject=event.seq))
 
     # Beginning
@@ -248,40 +263,40 @@ class Runner:
         """Refuse a cost limit that could not be kept, and recall what sub-agents have spent."""
         command = self._command
         limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
-        if "cost" in limits or has_a_sub_agent_with_a_cost_limit(self._definition):
-            check = partial(require_prices, self._definition, self._prices, is_limited="cost" in limits)
+        definition = self._team.first.definition
+        if "cost" in limits or has_a_sub_agent_with_a_cost_limit(definition):
+            check = partial(require_prices, definition, self._lineage.prices, is_limited="cost" in limits)
             await self._stop.await_shielded(in_io_thread(check))
         if self._state.phase is not DONE and limits.keys() - {"turns"}:
             await self._stop.call_store(self._writer.store, partial(self._budget.recall, self._writer.store))
 
-    async def _connect_tools(self) -> None:
-        """If a request to stop cuts this short, the run goes no further than its cancelling."""
-        with self._stop.scope(StopRequest.CALLER_GONE):
-            toolbox = await self._tool_source.connect()
-            self._inputs.tools = toolbox.tools
-            self._inputs.lacks_a_server = bool(toolbox.unavailable)
+    async def _set_up_whoever_answers(self) -> None:
+        """Get the active member of the team ready. A run that is only to be ended needs little of it."""
+        is_being_closed = self._state.phase is not DONE and self._state.ending.is_broken_off
+        only_ends = self._only_ends_or_reports or is_being_closed
+        member = self._team.member(self._state.active) or self._team.first
+        if member.definition is not self._agent.definition:
+            self._errors += self._agent.hook_runner.errors
+            self._activate(member, await self._context_of(member, only_ends=only_ends))
+        if self._agent.hook_runner.has_pending_hooks or not only_ends:
+            await self._agent.connect_tools()
+        self._agent.make_policy(needs_model=not only_ends)
 
-    def _make_policy(self) -> None:
-        needs_model = not self._only_ends_or_reports
-        self._policy = self._tool_source.latest.policy(
-            self._definition, self._output, needs_model=needs_model
-        )
+    async def _context_of(self, member: Member, *, only_ends: bool) -> HookContext:
+        build = None if member is self._team.first else member.definition.invocation_state
+        if build is None or (only_ends and self._state.phase is DONE):
+            return self._context
+        return await live_objects_unless_stopped(build, self._context, self._stop, may_fail=only_ends)
 
-    async def _follow_toolsets(self) -> None:
-        """Take up the tools that servers have now, which a batch of calls may have changed."""
-        self._tools_may_have_changed = False
-        before = self._tool_source.latest
-        try:
-            await self._connect_tools()
-        except ElsaiError as error:  # such as a new tool whose name is taken
-            logger.warning("Log %r goes on with the tools that it had. %s", self._state.session_id, error)
-        if self._tool_source.latest != before:
-            self._make_policy()
+    def _activate(self, member: Member, context: HookContext) -> None:
+        run = RunContext(self._state, self._values, context.invocation_state, self._stop, self._outlet)
+        self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
+        self._hooks = self._agent.hook_runner.table
 
     async def _start_or_resume(self) -> None:
         command = self._command
         if isinstance(command, Invoke):
-            opening = opening_event(command, self._state, self._hooks)
+            opening = opening_event(command, self._state, self._team)
             self._writer.append(opening)
             await self._say_that_it_has_opened()
             if type(opening) in self._hooks:
@@ -290,18 +305,30 @@ class Runner:
 
         is_unfinished = self._state.phase is not DONE
         action = stop_action(self._stop.request, self._state) if is_unfinished else StopAction.CONTINUE
-        if isinstance(command, CancelIdle) or action is StopAction.CANCEL:
+        if isinstance(command, CancelIdle):
             self._stop.cancel()
-            await self._rerun_pending_hooks()
-        elif action is StopAction.LEAVE_PAUSED:
-            raise HooksLeftUnfinished
+        if isinstance(command, CancelIdle) or action in (StopAction.CANCEL, StopAction.LEAVE_PAUSED):
+            await self._stop_before_resuming()
         else:
             await self._resume(command)
 
+    async def _stop_before_resuming(self) -> None:
+        """Have the loop cancel the invocation if that is what is asked, and else leave the log untouched."""
+        if stop_action(self._stop.request, self._state) is not StopAction.CANCEL:
+            raise HooksLeftUnfinished
+        self._stop.cancel()
+        await self._rerun_pending_hooks()
+
     async def _resume(self, command: Resume) -> None:
         state = self._state
-        answers = answer_events(command, state, self._inputs)
-        if state.phase is DONE or (not answers and self._only_waits_for_answers()):
+        set_aside = None
+        if state.phase is not DONE and current_steps(state) and not state.ending.is_broken_off:
+            if (workflow := await self._workflow_caught_up(unless=StopRequest.CALLER_GONE)) is None:
+                await self._stop_before_resuming()
+                return
+            set_aside = workflow.set_aside_if_changed()
+        answers = answer_events(command, state, self._agent.inputs)
+        if state.phase is DONE or (not (answers or set_aside) and self._only_waits_for_answers()):
             return
         if answers:
             store = self._writer.store
@@ -311,6 +338,8 @@ class Runner:
         await self._rerun_pending_hooks()
         for answer in answers:
             await self._record_answer(answer)
+        if set_aside is not None and not state.ending.is_broken_off:
+            await self._record(set_aside)
         await self._say_that_it_has_opened()
 
     async def _say_that_it_has_opened(self) -> None:
@@ -323,16 +352,16 @@ class Runner:
         """Record an answer. One that edits a call starts it over, so the sub-agent that it had is ended."""
         call = self._state.batch.calls[answer.call]
         as_it_was = copy(call)
-        answer = await self._children.with_dropped_spending(answer)
+        answer = await self._agent.children.with_dropped_spending(answer)
         await self._record(answer)
-        if self._children.may_have_child(as_it_was) and not call.was_started:
+        if self._agent.children.may_have_child(as_it_was) and not call.was_started:
             await self._committer.commit()
-            await self._children.cancel_child(as_it_was)
+            await self._agent.children.cancel_child(as_it_was)
 
     def _only_waits_for_answers(self) -> bool:
-        if self._hook_runner.has_pending_hooks or not self._state.batch.has_questions:
+        if self._agent.hook_runner.has_pending_hooks or not self._state.batch.has_questions:
             return False
-        return isinstance(decide(self._state, self._policy), effects.Pause)
+        return isinstance(decide(self._state, self._agent.policy), effects.Pause)
 
     # Effects
 
@@ -344,8 +373,8 @@ class Runner:
 
         is_summary = self._state.phase is TRIMMING
         outlet = outlet_to_nowhere() if is_summary else self._outlet
-        model = self._definition.model_for(summary=is_summary)
-        if self._pricing.must_load_the_table(model):
+        model = self._agent.definition.model_for(summary=is_summary)
+        if self._agent.pricing.must_load_the_table(model):
             await self._stop.await_shielded(in_io_thread(load_table))
         if ending := self._budget.ending_for_callers():  # others may have spent it while hooks ran
             await self._record(ending)
@@ -355,13 +384,15 @@ class Runner:
             observer.before_model_call(self._state)
         has_cost_limit = "cost" in self._state.current.limits
         request = request_of(self._state)
-        call = ModelCall(model, request, self._stop, outlet, self._pricing, needs_estimate=has_cost_limit)
+        call = ModelCall(
+            model, request, self._stop, outlet, self._agent.pricing, needs_estimate=has_cost_limit
+        )
         try:
             with self._stop.scope(StopRequest.SUSPEND):
                 await call.run()
             event = call.reply_event()
         except Exception as error:
-            self._last_error = error
+            self._errors = [error]
             event = call.failure_event(error)
 
         if event is not None:
@@ -375,16 +406,35 @@ class Runner:
             outlet.reset()
 
     async def _write_prompt(self, _: effects.WritePrompt) -> None:
-        function = self._definition.system_prompt
-        assert callable(function), "only then does a policy lack its prompt"
         await self._committer.commit_before_effect()
         try:
             with self._stop.scope(StopRequest.SUSPEND):
-                prompt = await write_prompt(function, context_at(self._state, self._context))
-                self._policy = self._policy.with_prompt(prompt)
+                await self._agent.write_prompt()
         except Exception as error:
-            self._last_error = error
-            await self._record(end_with_failure(Failure.of(error)))
+            await self._record(self._failure_with(error))
+
+    async def _run_workflow(self, _: effects.RunWorkflow) -> None:
+        """The results are committed before the function gets them, since its code may kill the process."""
+        await self._committer.commit_before_effect()
+        workflow = await self._workflow_caught_up(unless=StopRequest.SUSPEND)
+        if workflow is None:
+            return
+        event = within_limits(self._state, workflow.next_event())
+        if workflow.error is not None:
+            self._errors = [workflow.error]
+        await self._record(event)
+
+    async def _workflow_caught_up(self, *, unless: StopRequest) -> "WorkflowRun | None":
+        """Run the function up to where the log is. If that cannot be, the run has been asked to stop."""
+        workflow = self._agent.workflow
+        assert workflow is not None, "a log of another kind is refused"
+        try:
+            with self._stop.scope(unless):
+                await workflow.catch_up()
+        except TakeoverError as error:
+            self._stop.suspend_for(error)
+            return None
+        return None if self._stop.request >= unless else workflow
 
     async def _plan_retry(self, step: effects.PlanRetry) -> None:
         delay = backoff(step.strategy, step.failure, step.failed_attempts, random.random())
@@ -401,15 +451,8 @@ class Runner:
         if not scope.was_interrupted:
             await self._record(e.AfterRetryEvent())
 
-    def _check_or_prepare(self, step: effects.CheckCall | effects.StartCall) -> e.Event:
-        """Give a call's next event. If the agent that has resumed it lacks its tool, a check says so."""
-        call = self._state.batch.calls[step.call]
-        if type(step) is effects.StartCall and call.tool_use["name"] in self._inputs.tools:
-            return self._tool_runner.prepare(call)
-        return self._inputs.check(call)
-
     async def _await_calls(self, _: effects.AwaitCalls) -> None:
-        tool_runner = self._tool_runner
+        tool_runner = self._agent.tool_runner
         if self._state.ending.error is not None:
             tool_runner.skip_prepared(GiveUp.FAILED)
         if not tool_runner.finished:
@@ -417,7 +460,7 @@ class Runner:
             if self._stop.request >= StopRequest.CALLER_GONE:
                 return
             tool_runner.launch_prepared()
-            self._tools_may_have_changed = self._has_toolsets
+            self._tools_may_have_changed = self._agent.has_toolsets
             with self._stop.scope(StopRequest.CALLER_GONE):
                 await tool_runner.wait()
         await self._record_finished_calls()
@@ -428,6 +471,7 @@ class Runner:
     _PERFORM: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
         effects.CallModel: _call_model,
         effects.WritePrompt: _write_prompt,
+        effects.RunWorkflow: _run_workflow,
         effects.PlanRetry: _plan_retry,
         effects.Sleep: _sleep,
         effects.AwaitCalls: _await_calls,
@@ -435,17 +479,17 @@ class Runner:
     }
 
     async def _record_finished_calls(self) -> None:
-        while self._tool_runner.finished:
-            events = await self._tool_runner.take_events()
+        while self._agent.tool_runner.finished:
+            events = await self._agent.tool_runner.take_events()
             if events and type(events[-1]) is e.AfterToolCallEvent:
                 self._budget.hand_over_to_the_log(events[-1].call)
             await self._record(*events)
 
     async def _close_call(self, event: e.AfterToolCallEvent) -> None:
         """Record the result of a call that is not running, and first end the sub-agent that it may have."""
-        if self._children.may_have_child(self._state.batch.calls[event.call]):
+        if self._agent.children.may_have_child(self._state.batch.calls[event.call]):
             await self._committer.commit()
-            event = await self._children.end_child(event)
+            event = await self._agent.children.end_child(event)
         self._budget.hand_over_to_the_log(event.call)
         await self._record(event)
         if event.outcome == "invalid":
@@ -455,6 +499,7 @@ class Runner:
         e.AfterToolCallEvent: _close_call,
         e.BeforeModelCallEvent: _record_unless_mail,
         e.AfterInvocationEvent: _record_unless_mail,
+        e.HandoffEvent: _hand_off,
         e.MessageTakenEvent: _take_message,
     }
     """The events that take more than `_record`."""
@@ -463,7 +508,7 @@ class Runner:
 
     def _has_stopped_everything(self) -> bool:
         """Whether the cancel is logged and no tool runs, so that `decide` can see to the rest."""
-        return self._state.ending.cancelled and self._tool_runner.is_idle
+        return self._state.ending.cancelled and self._agent.tool_runner.is_idle
 
     async def _act_on_stop_request(self) -> None:
         if stop_action(self._stop.request, self._state) is StopAction.SUSPEND:
@@ -475,19 +520,23 @@ class Runner:
             self._is_returning = True
         elif not self._state.ending.cancelled:
             await self._record(e.CancelRequestedEvent())
-        await self._tool_runner.cancel_all()
+        await self._agent.tool_runner.cancel_all()
         await self._record_finished_calls()
 
     async def _suspend(self) -> None:
-        if self._tool_runner.is_idle:
+        if self._agent.tool_runner.is_idle:
             self._is_returning = True
         else:
-            self._tool_runner.suspend_children()
+            self._agent.tool_runner.suspend_children()
             await self._await_calls(effects.AwaitCalls())
 
-    def _exception_behind(self, failure: Failure) -> Exception:
+    def _failure_with(self, error: Exception) -> e.AfterInvocationEvent:
+        self._errors = [error]
+        return end_with_failure(Failure.of(error))
+
+    def _exception_behind(self, failure: Failure) -> BaseException:
         """Give the exception that a logged failure was made from, or else one like it."""
-        for error in (*self._hook_runner.errors, self._last_error):
-            if error is not None and Failure.of(error) == failure:
+        for error in (*self._agent.hook_runner.errors, *self._errors):
+            if Failure.of(error) == failure:
                 return error
         return to_exception(failure)

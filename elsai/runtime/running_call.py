@@ -45,6 +45,8 @@ class RunContext:
     invocation_state: dict[str, Any]
     stop: StopSignal
     outlet: Outlet
+    step_errors: dict[str, BaseException] = field(factory=dict)
+    """What a workflow's steps have raised, by name. The log has only the text."""
     progress: ProgressRelay = field(
         init=False, default=Factory(lambda run: ProgressRelay(run.outlet, run.stop.loop), takes_self=True)
     )
@@ -127,8 +129,10 @@ class RunningCall(ABC):
         try:
             result = to_result(tool_use, value)
         except ValueError as error:
-            result = error_result(tool_use, f"The call ran, but its result was lost. {error}")
-        self._end(result, "ran")
+            lost = error_result(tool_use, f"The call ran, but its result was lost. {error}")
+            self._end(lost, "ran" if self.call.step is None else "unknown")  # so that a retry asks first
+        else:
+            self._end(result, "ran")
 
     def _end_with_error(self, error: BaseException) -> None:
         if self._is_a_crash(error) and self.result is None:
@@ -136,6 +140,8 @@ class RunningCall(ABC):
             self.on_end(self)
             return
         logger.debug("The tool %s raised", self.call.tool_use["name"], exc_info=error)
+        if self.call.step is not None:
+            self._run.step_errors[self.call.step.name] = error
         text = f"{type(error).__name__}: {safe_str(error)[:_MAX_ERROR_CHARACTERS]}".removesuffix(": ")
         self._end(error_result(self.call.tool_use, text), "ran")
 

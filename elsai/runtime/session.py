@@ -5,18 +5,17 @@ one run or write use the log at a time, from any thread.
 """
 
 import asyncio
-import logging
 import os
 import threading
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -33,14 +32,14 @@ from elsai.core.user_state import AgentState
 from elsai.errors import ConcurrencyError, ConfigError
 from elsai.hooks._registry import Hook, HookContext, HookTable
 from elsai.runtime import sending
+from elsai.runtime.answers import answer_events
 from elsai.runtime.child_logs import last_progress
-from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, answer_events, as_retry, require_done
+from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, as_retry, require_done
 from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.feed import Feed
-from elsai.runtime.from_context import with_live_objects
+from elsai.runtime.from_context import live_objects_unless_stopped
 from elsai.runtime.hook_runner import (
-    GRACE_SECONDS,
     UNGUARDED,
     context_at,
     leaves_messages_unguarded,
@@ -51,7 +50,6 @@ from elsai.runtime.live_log import LiveLog, LiveRun, live_log_of
 from elsai.runtime.loading import StateLoader
 from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.outlet import Outlet
-from elsai.runtime.rehearsal import Rehearsal
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
 from elsai.runtime.seed import Seed
@@ -59,14 +57,15 @@ from elsai.runtime.state_writes import PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.stream import Stream
 from elsai.runtime.subscriptions import Missed, Subscribers, Subscription
-from elsai.runtime.toolbox import ToolSource
+from elsai.runtime.team import Team
 from elsai.stores import Store
+
+if TYPE_CHECKING:
+    from elsai.runtime.rehearsal import Rehearsal
 
 _CLOSING_SECONDS = 10  # how long a call waits for a cancelled one to finish
 _WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
 _POLL_SECONDS = 0.001
-
-logger = logging.getLogger("elsai")
 
 _REHEARSED: "ContextVar[tuple[Session, State] | None]" = ContextVar("elsai_rehearsed", default=None)
 """While a log is verified: the agent's session, and the state that its hooks see in place of the real."""
@@ -191,13 +190,18 @@ class Session:
         return answer_events(command, self.state(), None)
 
     @asynccontextmanager
-    async def rehearse(self, context: HookContext, events: Sequence[Event]) -> AsyncIterator[Rehearsal]:
+    async def rehearse(self, context: HookContext, events: Sequence[Event]) -> AsyncIterator["Rehearsal"]:
         """Put the agent at the start of a recorded log. Meanwhile its hooks cannot reach the real one."""
+        from elsai.runtime.rehearsal import Rehearsal  # only `verify` needs it
+
         state = State()
         token = _REHEARSED.set((self, state))
         try:
-            source = ToolSource(self.definition, state, lambda after: islice(events, after, state.seq))
-            yield Rehearsal(state, self.definition, self.hooks, await source.connect(), context)
+            team = Team(self.definition, self.hooks)
+            rehearsal = Rehearsal(state, team, context, lambda after: islice(events, after, state.seq))
+            with closing(rehearsal):
+                await rehearsal.set_up()
+                yield rehearsal
         finally:
             _REHEARSED.reset(token)
 
@@ -322,10 +326,9 @@ class Session:
         try:
             missed = await stop.call_store(self.store, partial(self._open_for, command, writer, stop))
             self._subscribers.publish_missed(missed)
+            team = Team(self.definition, self.hooks)
             if isinstance(command, Resume) and command.retry:
-                command = as_retry(
-                    command, self.definition, self.hooks, writer.state, has_mail=bool(writer.mail)
-                )
+                command = as_retry(command, team, writer.state, has_mail=bool(writer.mail))
             seed = self._seed.under(command.labels) if isinstance(command, Invoke) else self._seed
             context = await self._context_for(command, context, seed, writer.state, stop)
             feed = Feed(writer.state)
@@ -333,9 +336,8 @@ class Session:
             committer = Committer(writer, self._subscribers, outlet, stop)
             runner = Runner(
                 command,
-                definition=self.definition,
+                team=team,
                 writer=writer,
-                hooks=self.hooks,
                 committer=committer,
                 context=context,
                 stop=stop,
@@ -355,20 +357,18 @@ class Session:
     async def _context_for(
         self, command: Command, context: HookContext, seed: Seed, state: State, stop: StopSignal
     ) -> HookContext:
-        """Add the live objects that the agent builds for each run. If that fails, a cancel goes ahead."""
+        """Add the labels, the metadata, and the live objects that the agent builds for each run."""
         labels = seed.labels_once_seeded(state)
         build = self.definition.invocation_state
-        if build is None or (state.phase is DONE and not isinstance(command, Invoke)):
+        if build is None and not self.definition.handoffs:
             return context
         metadata = command.metadata if isinstance(command, Invoke) else state.current.opening.metadata
-        try:
-            with stop.scope(StopRequest.CALLER_GONE, GRACE_SECONDS if stop.request else 0):
-                return await with_live_objects(build, attrs.evolve(context, labels=labels, metadata=metadata))
-        except Exception:
-            if not isinstance(command, CancelIdle):
-                raise
-            logger.exception("Log %r is cancelled without its invocation_state", self.session_id)
-        return context
+        context = attrs.evolve(context, labels=labels, metadata=metadata)
+        if build is None or (state.phase is DONE and not isinstance(command, Invoke)):
+            return context
+        return await live_objects_unless_stopped(
+            build, context, stop, may_fail=isinstance(command, CancelIdle)
+        )
 
     async def _let_go(self, writer: LogWriter, run: LiveRun | None, stop: StopSignal) -> None:
         live = self._live_log

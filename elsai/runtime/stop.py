@@ -29,6 +29,8 @@ class StopSignal:
         """Called on the run's loop when it is asked to suspend, even while it waits for something else."""
         self.keyboard_interrupt: KeyboardInterrupt | None = None
         """A Ctrl-C that landed in a hook or a tool. The caller raises it when the run has ended."""
+        self.obstacle: Exception | None = None
+        """Why the run has had to suspend itself. The caller gets this in place of a result."""
 
     def request_stop(self, request: StopRequest) -> None:
         """Ask the run to stop. Any thread may call this."""
@@ -39,6 +41,11 @@ class StopSignal:
     def cancel(self) -> None:
         """Ask the run to cancel its invocation."""
         self.request_stop(StopRequest.CANCEL)
+
+    def suspend_for(self, obstacle: Exception) -> None:
+        """Let running tools finish, and then raise an error that leaves the log to be resumed."""
+        self.obstacle = self.obstacle or obstacle
+        self.request_stop(StopRequest.SUSPEND)
 
     def note_keyboard_interrupt(self, error: KeyboardInterrupt) -> None:
         """Stop the run as if Ctrl-C had reached its caller."""

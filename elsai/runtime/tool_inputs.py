@@ -28,7 +28,7 @@ class ToolInputs:
     def check(self, call: ToolCall) -> e.BeforeToolCallEvent | e.AfterToolCallEvent:
         """Give the event that shows a call to guards, or the error result of one that cannot run."""
         tool_use = call.tool_use
-        fault = self._why_it_cannot_run(tool_use)
+        fault = self._why_it_cannot_run(tool_use) if call.step is None else None
         if fault is None:
             try:
                 arguments = self.validate(call, tool_use["input"])
@@ -37,13 +37,16 @@ class ToolInputs:
             else:
                 if arguments is not tool_use["input"]:
                     tool_use = with_input(tool_use, arguments)
-                return e.BeforeToolCallEvent(call=call.index, tool_use=tool_use)
+                handoff = self.tools[call.tool_key].handoff
+                return e.BeforeToolCallEvent(call=call.index, tool_use=tool_use, handoff=handoff)
         result = error_result(tool_use, fault)
         return e.AfterToolCallEvent(call=call.index, tool_use=tool_use, result=result, outcome="invalid")
 
     def validate(self, call: ToolCall, arguments: FrozenDict) -> FrozenDict:
         """Give an input for this call as its tool will understand it, or raise `ValueError`."""
-        tool = self.tools[call.tool_use["name"]]
+        if call.step is not None and call.step.name not in self.tools:
+            return arguments  # the function has not asked for it in this run, and until then it cannot start
+        tool = self.tools[call.tool_key]
         understood = tool.validate(self._without_defaults(call, arguments))
         return tool.defaults.fill(understood) if self._fills_defaults else understood
 
@@ -52,8 +55,10 @@ class ToolInputs:
         return self._without_defaults(call, call.tool_use["input"])
 
     def _without_defaults(self, call: ToolCall, arguments: FrozenDict) -> FrozenDict:
-        from_the_model = self._state.pending_tool_uses[call.index]["input"]
-        return self.tools[call.tool_use["name"]].defaults.strip(arguments, from_the_model)
+        as_asked = (
+            self._state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
+        )
+        return self.tools[call.tool_key].defaults.strip(arguments, as_asked)
 
     def is_still_deferred(self, name: str) -> bool:
         """Whether the agent has a tool of this name that the model has yet to find."""

@@ -38,7 +38,7 @@ class ToolRunner:
 
     def prepare(self, call: ToolCall) -> e.ToolStartedEvent:
         """Get a call ready to be launched, and give the event that must be committed first."""
-        tool = self._inputs.tools[call.tool_use["name"]]
+        tool = self._inputs.tools[call.tool_key]
         key = call.idempotency_key or os.urandom(16).hex()
         running: RunningCall
         child_log = None

@@ -38,6 +38,7 @@ class Toolbox:
 
     def policy(self, agent: AgentDefinition, output: OutputShape | None, *, needs_model: bool) -> Policy:
         """Give what `decide` must know. Ending or verifying a run calls no model, so it needs none set."""
+        needs_model = needs_model and agent.workflow is None
         reply_model = model_name(agent.model_for(summary=False)) if needs_model else ""
         summary_model = model_name(agent.model_for(summary=True)) if needs_model else ""
         prompt = agent.system_prompt
@@ -62,9 +63,11 @@ class Toolbox:
 class ToolSource:
     """Makes a run's toolbox, and makes it again when servers may have changed their tools."""
 
-    def __init__(self, agent: AgentDefinition, state: State, read_log: "ReadLog") -> None:
+    def __init__(
+        self, agent: AgentDefinition, transfers: list[BaseTool], state: State, read_log: "ReadLog"
+    ) -> None:
         self.latest = Toolbox()
-        self._entries = list(agent.tools)
+        self._entries = [*agent.tools, *transfers]
         self._offers: dict[Toolset, Offer] = {}
         pages_results = agent.max_result_chars is not None and bool(agent.tools)
         defers = any(entry.defer for entry in agent.tools)

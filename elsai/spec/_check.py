@@ -9,10 +9,11 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 import cattrs
+from cattrs.gen import make_dict_structure_fn
 
 from elsai.core.codec import strict_converter
 from elsai.errors import ConfigError
-from elsai.spec._shape import AgentFile
+from elsai.spec._shape import AgentFile, Conditional, key_of
 from elsai.spec._variables import VARIABLE, Variables
 
 _MAX_FAULTS = 10
@@ -46,13 +47,14 @@ def suggestion(given: object, choices: Collection[str], noun: str = "choices") -
 def _with_key_first(fault: str) -> str:
     """Turn cattrs's "cause @ $.key" into "key: cause"."""
     cause, _, key = fault.rpartition(" @ $")
-    return f"{key.removeprefix('.')}: {cause}" if key else cause
+    key = re.sub(r"\b(if|with)_\b", r"\1", key.removeprefix("."))
+    return f"{key}: {cause}" if key else cause
 
 
 def _describe(error: BaseException, _: object) -> str:
     """Say in sentences what one of cattrs's errors means."""
     if isinstance(error, cattrs.ForbiddenExtraKeysError):
-        known = list(attrs.fields_dict(error.cl))
+        known = list(map(key_of, attrs.fields(error.cl)))
         unknown = sorted(map(str, error.extra_fields))[:5]
         return " ".join(f"Unknown key {key!r:.60}. {suggestion(key, known, 'keys')}" for key in unknown)
     if isinstance(error, KeyError):
@@ -66,7 +68,17 @@ def _converter() -> cattrs.Converter:
     converter = strict_converter(forbid_extra_keys=True)
     converter.register_structure_hook_func(lambda kind: get_origin(kind) in _CHOICES, _structure_choice)
     converter.register_structure_hook(str, _structure_choice)
+
+    def with_keys_of_the_file(cls: Any) -> Any:
+        renamed: Any = {field.name: cattrs.override(rename=key_of(field)) for field in attrs.fields(cls)}
+        return make_dict_structure_fn(cls, converter, _cattrs_forbid_extra_keys=True, **renamed)
+
+    converter.register_structure_hook_factory(_is_a_step, with_keys_of_the_file)
     return converter
+
+
+def _is_a_step(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Conditional)
 
 
 def _structure_choice(value: Any, kind: Any) -> Any:

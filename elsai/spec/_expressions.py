@@ -1,17 +1,23 @@
-"""Expressions in agent files: Jinja, sandboxed, in which an undefined name is an error."""
+"""Expressions and templates in agent files: Jinja, sandboxed, in which an undefined name is an error."""
 
 import logging
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
+from jinja2 import ChainableUndefined, StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from elsai.core.frozen import to_json
 from elsai.errors import ConfigError
 from elsai.tools._tool import ApprovalCondition
 
 _MAX_LENGTH = 10_000
+_LONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
+
+NOT_RUN = ChainableUndefined(hint="the step has not run")
+"""The value of a step that has not run: empty and false, and so are its fields."""
 
 logger = logging.getLogger("elsai")
 
@@ -59,9 +65,27 @@ def _refusing_undefined(test: Any) -> Callable[..., Any]:
     return strict_test
 
 
+def _as_text(value: Any) -> Any:
+    """Write data into a template's text as JSON, and not as Python would."""
+    if value is None:
+        return ""
+    return to_json(_as_data(value)) if isinstance(value, dict | list | tuple | bool) else value
+
+
+def _as_data(value: Any) -> Any:
+    """Give an expression's value as plain data. An undefined name in it raises, and an empty step is ""."""
+    if isinstance(value, Undefined):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_as_data(item) for item in value]
+    return value
+
+
 @cache
 def _environment() -> _Environment:
-    environment = _Environment(undefined=StrictUndefined)
+    environment = _Environment(undefined=StrictUndefined, finalize=_as_text, keep_trailing_newline=True)
     environment.globals.clear()
     for name in environment.tests.keys() - {"defined", "undefined"}:
         environment.tests[name] = _refusing_undefined(environment.tests[name])
@@ -85,6 +109,46 @@ class Expression:
     def is_true(self, values: Mapping[str, Any]) -> bool:
         """Evaluate it as a condition. Whatever goes wrong is raised."""
         return bool(self._compiled(values))
+
+    def value(self, values: Mapping[str, Any]) -> Any:
+        """Evaluate it as data."""
+        return _as_data(self._compiled(values))
+
+
+class Template:
+    """A file's value, in which any text is a template. Text that is one `{{ expression }}` keeps its type.
+
+    `names` are those that it needs values for. Those values are data, and are never rendered themselves.
+    """
+
+    def __init__(self, written: Any) -> None:
+        self.names: set[str] = set()
+        self._render = self._compile(written)
+
+    def value(self, values: Mapping[str, Any]) -> Any:
+        """Fill it in. Whatever goes wrong is raised."""
+        return self._render(values)
+
+    def _compile(self, written: Any) -> Callable[[Mapping[str, Any]], Any]:
+        if isinstance(written, dict):
+            parts = {key: self._compile(item) for key, item in written.items()}
+            return lambda values: {key: part(values) for key, part in parts.items()}
+        if isinstance(written, list):
+            items = list(map(self._compile, written))
+            return lambda values: [item(values) for item in items]
+        return self._compile_text(written) if isinstance(written, str) else lambda _: written
+
+    def _compile_text(self, text: str) -> Callable[[Mapping[str, Any]], Any]:
+        try:
+            tree = _environment().parse(text)
+            self.names |= meta.find_undeclared_variables(tree)
+            template = _environment().from_string(tree)
+        except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
+            raise ConfigError(f"{text!r:.80} is not a template: {str(error).rstrip('.')}.") from None
+        if any(tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))):
+            raise ConfigError("A template cannot use another.")
+        lone = _LONE_EXPRESSION.fullmatch(text)
+        return template.render if lone is None else Expression(lone[1]).value
 
 
 def approval_when(condition: Expression) -> ApprovalCondition:

@@ -3,8 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import attrs
 from elsai import models, subscribers, tools
 from elsai.agent import Agent, AgentConfig, ModelRetryStrategy, Price
 from elsai.agent import conversation_manager as managers
+from elsai.agent._agent import as_member, session_of
 from elsai.core.labels import freeze_labels
 from elsai.core.limits import merge_limits
 from elsai.core.options import check_count, optional_list
@@ -21,11 +21,12 @@ from elsai.errors import ConfigError
 from elsai.hooks import HookContext
 from elsai.hooks._registry import describe
 from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build_model, option_names
-from elsai.runtime import FromContext, checked_function, write_prompt
+from elsai.runtime import FromContext, Team, checked_function, write_prompt
 from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
-from elsai.spec._place import Place, options_of
+from elsai.spec._lines import with_line
+from elsai.spec._place import Place, at, options_of
 from elsai.spec._tools import ToolEntries
 from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
@@ -34,6 +35,7 @@ from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 MAX_FILES = 100  # agent files that one may include, all told
 
+_SUFFIXES = (".yaml", ".yml", ".toml", ".json")
 _CONFIG = tuple(attrs.fields_dict(AgentConfig))
 _ARGUMENTS = tuple(name for name in inspect.signature(Agent.__init__).parameters if name != "self")
 _MANAGERS: dict[str | None, Any] = {
@@ -60,22 +62,35 @@ def load_agent(path: str | os.PathLike[str], **overrides: Any) -> Agent[Any]:
     return Loader(Path(path)).load(overrides)
 
 
-class _Placed(ConfigError):
-    """An error that already names its key."""
+class _Team:
+    """The files of one team, each of which is loaded once."""
+
+    def __init__(self) -> None:
+        self.members: dict[Path, Agent[Any] | str | None] = {}
+        """By real path. For a file that is still being loaded, only its agent's name is known."""
+        self.named: list[tuple[Path, int, str]] = []
+        """The file, the index and the text of each entry in `handoffs` that only names an agent."""
 
 
 class Loader:
     """Builds the agent of one file, which may be included `within` another.
 
-    Without `models`, no model is built, so none needs its keys or variables.
+    Without `models`, no model is built, so none needs its keys or variables. `team` is that of a file
+    which is included as a member.
     """
 
-    def __init__(self, path: Path, *, models: bool = True, within: "Loader | None" = None) -> None:
+    def __init__(
+        self, path: Path, *, models: bool = True, within: "Loader | None" = None, team: _Team | None = None
+    ) -> None:
         self.path = path
         self.within = within
         self.loaded_paths: list[Path] = within.loaded_paths if within else []
         self.warnings: list[str] = within.warnings if within else []
         self._models = models
+        self._team = team or _Team()
+        self._included: dict[
+            tuple[Path, int], Agent[Any]
+        ] = {}  # by real path, and the model that it inherits
         self._variables = Variables()
         self._place = Place(path.expanduser().absolute().parent, self._variables)
         self._tools = ToolEntries(self._place, self._included_agent)
@@ -88,9 +103,21 @@ class Loader:
             self._warn_of_variables(attrs.asdict(file))
             return self._agent(_keys_in_effect(file, overrides), overrides, defaults or {})
         except ConfigError as error:
-            message = "\n".join(f"{self.path}: {line}" for line in str(error).splitlines())
+            message = _in_file(self.path, str(error))
             cause = None if self._variables.has_secrets else error.__cause__  # which could show a secret
             raise ConfigError(self._variables.hide(message)) from cause
+
+    def check_team(self, agent: Agent[Any]) -> None:
+        """Refuse a name in `handoffs` that no agent in the loaded one's team has."""
+        session = session_of(agent)
+        names = {member.name for member in session.definition.team()}
+        for path, index, name in self._team.named:
+            if name not in names:
+                hint = suggestion(name, sorted(filter(None, names)), "agents")
+                raise ConfigError(
+                    _in_file(path, f"handoffs[{index}]: No agent in the team is named {name!r}. {hint}")
+                )
+        Team(session.definition, session.hooks)
 
     def _agent(self, keys: dict[str, Any], overrides: dict[str, Any], defaults: dict[str, Any]) -> Agent[Any]:
         if overrides.get("model") is not None:
@@ -98,10 +125,16 @@ class Loader:
         self._model = (defaults | overrides).get("model")  # what sub-agents inherit, unless the file has one
 
         arguments = dict(defaults)
+        self._team.members[self.path.resolve()] = (defaults | keys | overrides).get("name")
+        steps, output = _take_steps(keys)
         for key, value in keys.items():
             name = "output_type" if key == "output_schema" else key
-            with self._at(key):
+            with at(key):
                 arguments[name] = self._build(key, value)
+        if steps is not None:
+            from elsai.spec._steps import StepCompiler  # Jinja is slow to load
+
+            arguments["workflow"] = StepCompiler(self._place, self._tools).workflow(steps, output)
         arguments["tools"] = [tool for built in arguments.get("tools", ()) for tool in built]
         arguments |= overrides
         arguments["tools"] = [*optional_list("tools", arguments["tools"]), *arguments.pop("skills", ())]
@@ -125,16 +158,6 @@ class Loader:
         if len(self.loaded_paths) > MAX_FILES:
             raise ConfigError(f"More than {MAX_FILES} agent files are included.")
 
-    @contextmanager
-    def _at(self, key: str) -> Iterator[None]:
-        """Put this key in front of any `ConfigError` from the block."""
-        try:
-            yield
-        except _Placed as error:
-            raise _Placed(f"{key}{error}") from error.__cause__
-        except ConfigError as error:
-            raise _Placed(f"{key}: {error}") from error.__cause__
-
     def _build(self, key: str, value: Any) -> Any:
         """Make the live value of one of the file's keys."""
         each: dict[str, Callable[[Any], Any]] = {
@@ -145,7 +168,7 @@ class Loader:
         if key in each:
             built = []
             for index, entry in enumerate(value):
-                with self._at(f"[{index}]"):
+                with at(f"[{index}]"):
                     built.append(each[key](entry))
             return built
         match key, value:
@@ -156,6 +179,12 @@ class Loader:
                 return self._system_prompt(value)
             case "invocation_state", _:
                 return checked_function("It", self._place.resolve(getattr(value, "use", value)))
+            case "handoffs", _:
+                return [self._member(index, entry) for index, entry in enumerate(value)]
+            case "workflow", _:
+                from elsai.runtime.workflow import Workflow
+
+                return Workflow(self._place.resolve(value))
             case "labels", _:
                 return freeze_labels(value)
             case "skills", _:
@@ -190,7 +219,7 @@ class Loader:
             return self._prompt_part(value)
         parts: list[Any] = []
         for index, part in enumerate(value):
-            with self._at(f"[{index}]"):
+            with at(f"[{index}]"):
                 parts.append(self._prompt_part(part))
 
         async def system_prompt(context: HookContext) -> str:
@@ -207,7 +236,7 @@ class Loader:
         return found if isinstance(found, str) else checked_function("It", found)
 
     def _price(self, model_id: str, entry: shape.Price) -> Price:
-        with self._at(f"[{model_id!r}]"):
+        with at(f"[{model_id!r}]"):
             return Price(**attrs.asdict(entry))
 
     def _output_type(self, key: str, value: Any) -> Any:
@@ -277,8 +306,39 @@ class Loader:
 
     def _included_agent(self, name: str) -> Agent[Any]:
         path = self._place.beside(name)
-        inherited = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
-        return Loader(path, models=self._models, within=self).load({}, inherited)
+        key = (path.resolve(), id(self._model))
+        if key not in self._included:
+            loader = Loader(path, models=self._models, within=self)
+            self._included[key] = loader.load({}, self._defaults_for(path))
+            loader.check_team(self._included[key])
+        return self._included[key]
+
+    def _defaults_for(self, path: Path) -> dict[str, Any]:
+        return {"name": re.sub(r"[^A-Za-z0-9_-]", "_", path.stem), "model": self._model}
+
+    def _member(self, index: int, entry: str) -> Agent[Any] | str:
+        """Give the agent that an entry in `handoffs` stands for, or its name."""
+        with at(f"[{index}]"):
+            if ".py:" in entry:
+                member = self._place.resolve(entry)
+            elif entry.lower().endswith(_SUFFIXES):
+                member = self._member_in(self._place.beside(entry))
+            else:
+                self._team.named.append((self.path, index, entry))
+                member = entry
+            as_member(member)  # so that a bad one is refused here, with its key
+        agent_or_name: Agent[Any] | str = member
+        return agent_or_name
+
+    def _member_in(self, path: Path) -> Agent[Any] | str:
+        members = self._team.members
+        if path.resolve() not in members:
+            loader = Loader(path, models=self._models, within=self, team=self._team)
+            members[path.resolve()] = loader.load({}, self._defaults_for(path))
+        member = members[path.resolve()]
+        if member is None:
+            raise ConfigError(f"{path.name} needs a name to be handed off to.")
+        return member
 
     def _hook(self, entry: str | shape.Custom) -> Any:
         hook = self._place.custom(entry)
@@ -309,6 +369,21 @@ class Loader:
         return _MANAGERS.get(kind, managers.NullConversationManager)(**options)
 
 
+def _in_file(path: Path, faults: str) -> str:
+    return "\n".join(f"{path}: {with_line(fault, path.expanduser())}" for fault in faults.splitlines())
+
+
+def _take_steps(keys: dict[str, Any]) -> tuple[list[shape.Step] | None, Any]:
+    """Take out `steps` and `output`, which together make one argument."""
+    steps = keys.pop("steps", None)
+    output = keys.pop("output", None)
+    if steps is not None and "workflow" in keys:
+        raise ConfigError("workflow: Give steps or workflow, not both.")
+    if steps is None and output is not None:
+        raise ConfigError("output: It goes with steps. For a typed answer, use output_schema.")
+    return steps, output
+
+
 def _joined(parts: list[str | None]) -> str:
     return "\n\n".join(part.strip() for part in parts if part and part.strip())
 
@@ -326,6 +401,8 @@ def _keys_in_effect(file: shape.AgentFile, overrides: dict[str, Any]) -> dict[st
         raise ConfigError("Give output_schema or output_type, not both.")
     if "output_type" in overrides:
         overridden.add("output_schema")
+    if "workflow" in overrides:
+        overridden.update(("steps", "output"))
     return {key: value for key, value in keys.items() if key not in overridden}
 
 

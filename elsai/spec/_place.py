@@ -1,6 +1,8 @@
 """An agent file's surroundings: the paths, Python objects and variables that it names."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,21 @@ from elsai.errors import ConfigError
 from elsai.spec import _shape as shape
 from elsai.spec._imports import resolve
 from elsai.spec._variables import Variables
+
+
+class _Placed(ConfigError):
+    """An error that already names its key."""
+
+
+@contextmanager
+def at(key: str) -> Iterator[None]:
+    """Put this key in front of any `ConfigError` from the block."""
+    try:
+        yield
+    except _Placed as error:
+        raise _Placed(f"{key}{error}") from error.__cause__
+    except ConfigError as error:
+        raise _Placed(f"{key}: {error}") from error.__cause__
 
 
 @frozen

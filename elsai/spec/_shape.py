@@ -5,7 +5,7 @@ Where a key takes one of several mappings, the first field tells them apart. `No
 
 from typing import Any, Literal, TypeAlias
 
-from attrs import Factory, frozen
+from attrs import Attribute, Factory, frozen, resolve_types
 
 from elsai.core.policy import OnCrash
 
@@ -244,6 +244,75 @@ class InFile:
 
 
 @frozen(kw_only=True)
+class Conditional:
+    if_: str | bool | None = None
+
+
+@frozen(kw_only=True)
+class NamedStep(Conditional):
+    id: str
+
+
+@frozen(kw_only=True)
+class CallStep(NamedStep):
+    for_each: str | list[Any] | None = None
+    max_concurrency: int | None = None
+    timeout: float | None = None
+    approval: bool | Condition | None = None
+    on_crash: OnCrash | None = None
+
+
+@frozen(kw_only=True)
+class AgentStep(CallStep):
+    """Run another agent file. `prompt` is a template: by default the input, or with `for_each` the item."""
+
+    agent: str
+    prompt: str | None = None
+
+
+@frozen(kw_only=True)
+class FunctionStep(CallStep):
+    """Call a Python function, tool or agent, `with` these arguments, in which any text is a template."""
+
+    use: str
+    with_: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
+class AskStep(NamedStep):
+    """Ask a person for a yes or a no, or for a value that fits `output_schema`. `ask` is a template."""
+
+    ask: str
+    output_schema: dict[str, Any] | str | None = None
+
+
+@frozen(kw_only=True)
+class Parallel(Conditional):
+    """Take these steps side by side."""
+
+    parallel: "list[Step] | None"
+
+
+@frozen(kw_only=True)
+class Repeat(Conditional):
+    """Take these steps again `until` an expression is true, which it must be within `max` rounds."""
+
+    repeat: "list[Step] | None"
+    until: str | None = None
+    max: int | None
+
+
+Step: TypeAlias = AgentStep | FunctionStep | AskStep | Parallel | Repeat
+resolve_types(Parallel)
+resolve_types(Repeat)
+
+
+def key_of(field: "Attribute[Any]") -> str:
+    """Give a field's key in a file. One that is a keyword in Python ends in an underscore here."""
+    return field.name.removesuffix("_")
+
+
+@frozen(kw_only=True)
 class AgentFile:
     """An elsai agent. It can import code, so it is as trusted as code."""
 
@@ -275,3 +344,7 @@ class AgentFile:
     output_type: str | None = None
     store: str | None = None
     session_id: str | None = None
+    handoffs: list[str] | None = None
+    workflow: str | None = None
+    steps: list[Step] | None = None
+    output: str | dict[str, Any] | list[Any] | None = None

@@ -33,6 +33,10 @@ class ToolEntries:
         if isinstance(entry, shape.McpEntry):
             return [self._server(options)]
 
+        return self.tools_of(options)
+
+    def tools_of(self, options: dict[str, Any]) -> list[Any]:
+        """Make the tools that `use` or `agent` names, with the other options."""
         condition = options.get("approval")
         if "agent" in options:
             found: Any = self._load_included(options.pop("agent"))

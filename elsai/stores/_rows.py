@@ -7,6 +7,9 @@ before, and a phase that stays is "".
 Each payload is written once: where a message, a call or a result is met again within a turn, a number
 gives its place among that turn's `_payloads`. A row's `base` is the `seq` at which the turn of its first
 event began, which is where a reader has to start.
+
+Each batch of a workflow is a turn too. The first release does not know that, and so lets its list of payloads
+grow. In those turns a place is therefore counted from the end of the list, which both readings agree on.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +32,7 @@ EVENTS_PER_ROW = 256  # an import or a fork appends a whole log at once
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_ENDS_TURN = (e.BeforeModelCallEvent, e.AfterInvocationEvent)
+_BETWEEN_TURNS = (e.BeforeModelCallEvent, e.AfterInvocationEvent, e.StepsRequestedEvent)
 _SHARED_FIELDS = ("message", "tool_use", "result")
 _TYPES_WITH_SHARED_FIELDS = frozenset(
     kind.__name__ for kind in TABLE if not attrs.fields_dict(kind).keys().isdisjoint(_SHARED_FIELDS)
@@ -70,6 +73,7 @@ class RowWriter:
         self._name = session_id.encode()
         self._payloads: list[Any] = []  # kept alive, so that their ids stay theirs
         self._places: dict[int | bytes, int] = {}  # by a payload's id, and by its JSON
+        self._counts_from_the_end = False
         for event in open_turn:
             self._remember(event)
 
@@ -113,15 +117,18 @@ class RowWriter:
 
     def _place_or_payload(self, payload: Any) -> Any:
         place = self._places.get(id(payload))
-        if place is not None:
-            return place
-        return self._places.get(_encode(payload), payload)
+        if place is None:
+            place = self._places.get(_encode(payload))
+        if place is None:
+            return payload
+        return place - len(self._payloads) if self._counts_from_the_end else place
 
     def _remember(self, event: e.Event) -> None:
-        if isinstance(event, _ENDS_TURN):
+        if isinstance(event, _BETWEEN_TURNS):
             self._payloads = []
             self._places = {}
-            self.base = event.seq + 1
+            self._counts_from_the_end = type(event) is e.StepsRequestedEvent
+            self.base = event.seq if self._counts_from_the_end else event.seq + 1  # so a new writer meets it
         for payload in _payloads(event):
             if id(payload) not in self._places:
                 self._places[id(payload)] = len(self._payloads)
@@ -156,7 +163,7 @@ class RowReader:
                     self._put_payloads_back(fields)
                 header = (seq, time, phase, self._session_id, invocation)
                 event = e.event_codec().from_fields(kind, header, fields, row.version)
-                if isinstance(event, _ENDS_TURN):
+                if isinstance(event, _BETWEEN_TURNS):
                     self._payloads = []
                 self._payloads += _payloads(event)
                 self.seq = seq

@@ -216,6 +216,12 @@ class OpenTelemetrySubscriber:
         match event:
             case e.MessageAddedEvent():
                 self._on_message(run, event)
+            case e.StepsRequestedEvent():
+                run.busy_calls = set(range(len(event.steps)))
+            case e.HandoffEvent():
+                attributes = {"gen_ai.agent.name": event.to, "elsai.handoff.source": event.source}
+                span = self._start_span("handoff", event.to, self._root_of(run, event), event, attributes)
+                self._end_span(span, event, None, "")
             case e.BeforeModelCallEvent():
                 self._before_model_call(run, event)
             case e.AfterModelCallEvent() if isinstance(opening, e.BeforeModelCallEvent):
@@ -299,6 +305,7 @@ class OpenTelemetrySubscriber:
             "gen_ai.tool.name": use["name"],
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": use["toolUseId"],
+            "elsai.step": use.get("step"),
             "gen_ai.tool.call.arguments": to_json(use["input"]) if self._with_content else None,
         }
         return self._start_span("execute_tool", use["name"], self._root_of(run, event), event, attributes)

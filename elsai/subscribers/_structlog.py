@@ -17,6 +17,7 @@ _PLAIN_FIELDS = (
     "model_id",
     "outcome",
     "stop_reason",
+    "to",
 )
 
 
@@ -59,6 +60,8 @@ def _fields_without_content(event: e.Event) -> dict[str, Any]:
     fields |= getattr(event, "usage", {})
     if use := getattr(event, "tool_use", None):
         fields["tool"] = use["name"]
+        if "step" in use:
+            fields["step"] = use["step"]
     if result := getattr(event, "result", None):
         fields["status"] = result.get("status", "success")
     if rulings := getattr(event, "rulings", None):

@@ -195,7 +195,7 @@ class RunActivity:
             )
             # Its hooks and its sub-agents' hooks may be the cause, so none of them runs.
             self._session.hooks = HookTable()
-            self._session.definition = attrs.evolve(self._session.definition, tools=())
+            self._session.definition = attrs.evolve(self._session.definition, tools=(), handoffs=())
             await self._run(CancelIdle())
             self._is_dismissed = True  # the next prompt needs the whole agent, and so another activity
         else:

@@ -91,7 +91,7 @@ class Client:
     async def answer(
         self,
         session_id: str,
-        answers: Mapping[str, Answer],
+        answers: Mapping[str, Answer | Any],
         *,
         command_id: str | None = None,
         metadata: dict[str, Any] | None = None,

@@ -110,6 +110,10 @@ class FunctionTool(RunnableTool, Generic[P, R]):
         """Give a tool for the same function, with these options over its own."""
         return FunctionTool(self.function, **(self.options | options))
 
+    def keys_by_name(self) -> dict[str, str]:
+        """Give each parameter's key in a call's input, in the order of the signature."""
+        return self._parameters.keys_by_name()
+
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""
         return self._parameters.normalise(arguments)

@@ -67,6 +67,10 @@ class OutputShape:
     def decode(self, text: str) -> Any:
         """Give the value of an answer's JSON text, or raise `ValueError`."""
         try:
-            return self._shape.read(freeze(msgspec.json.decode(text)))
+            return self.read(freeze(msgspec.json.decode(text)))
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
+
+    def read(self, data: Any) -> Any:
+        """Give the value of an answer's JSON data, or raise `ValueError`."""
+        return self._shape.read(data)

@@ -64,6 +64,10 @@ class Parameters:
         self._shape.allow_null_defaults()
         self.schema = spell_out(self._shape.schema)
 
+    def keys_by_name(self) -> dict[str, str]:
+        """Give each parameter's key in a call's input, in the order of the signature."""
+        return {member.name: self._shape.key_of(member.name) for member in self._signature.members}
+
     def normalise(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""
         understood: FrozenDict = self._shape.normalise(arguments)

@@ -6,7 +6,16 @@ import msgspec
 
 from elsai.core.frozen import FrozenDict, escape_surrogates, freeze, to_json, validate_and_freeze
 from elsai.core.media import check_base64, encode_media
-from elsai.core.messages import MEDIA, Json, ToolResult, ToolUse, check_block, result_of
+from elsai.core.messages import (
+    MEDIA,
+    Json,
+    ToolResult,
+    ToolUse,
+    check_block,
+    check_tool_result,
+    result_of,
+    result_text,
+)
 from elsai.errors import ConfigError
 from elsai.tools._plain import to_json_hook, to_plain
 
@@ -20,6 +29,8 @@ def to_result(use: ToolUse, value: Any) -> ToolResult:
     """Give a call's result. Raise `ConfigError` for a value that has no JSON form or is too large."""
     if type(value) is str and len(value) < _SURELY_SMALL:
         return result_of(use, "success", [FrozenDict(text=escape_surrogates(value))])
+    if "step" in use and not _reports_an_error(value):
+        return _step_result(use, value)
 
     status = "success"
     if _reports_an_error(value):
@@ -34,6 +45,33 @@ def to_result(use: ToolUse, value: Any) -> ToolResult:
     if blocks is None:
         blocks = [{"text": value if isinstance(value, str) else _json_text(value)}]
     return result_of(use, status, validate_and_freeze(blocks, "The result", MAX_RESULT_BYTES))
+
+
+def value_in(result: ToolResult) -> Any:
+    """Give the JSON value that a workflow's step has as its result."""
+    content = result["content"]
+    return content[0]["json"] if len(content) == 1 and "json" in content[0] else result_text(result)
+
+
+def _step_result(use: ToolUse, value: Any) -> ToolResult:
+    """A step's value goes back to code, so it is kept as data. A hook may also give a whole result."""
+    if isinstance(value, dict) and value.get("toolUseId") == use["toolUseId"] and "content" in value:
+        result = ToolResult(validate_and_freeze(value, "The result", MAX_RESULT_BYTES))
+        check_tool_result(result)
+        return result
+    data = json_form(value, "The result")
+    return result_of(
+        use, "success", [FrozenDict(text=data) if isinstance(data, str) else FrozenDict(json=data)]
+    )
+
+
+def json_form(value: object, what: str) -> Any:
+    """Give a value as frozen JSON data, or raise a `ConfigError` that calls it `what`."""
+    try:
+        plain = to_plain(value)
+    except Exception as error:
+        raise ConfigError(f"{what} cannot be encoded: {error}.") from None
+    return validate_and_freeze(plain, what, MAX_RESULT_BYTES)
 
 
 def _reports_an_error(value: object) -> bool:

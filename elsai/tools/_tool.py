@@ -62,6 +62,11 @@ def _plain(count: float | None) -> float | None:
     return int(count) if isinstance(count, Integral) else float(count)
 
 
+def as_tool_name(text: str) -> str:
+    """Give the nearest name that a tool may have."""
+    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", text)[:64]
+
+
 class ApprovalCondition(NamedTuple):
     """In an agent file: which inputs need approval. `holds_for` never raises."""
 
@@ -136,6 +141,8 @@ class BaseTool(Tool, ABC):
     defaults: Defaults = NO_DEFAULTS
     instructions: str | None = None
     """Text that it adds to the system prompt."""
+    handoff: str | None = None
+    """The agent that a call to it transfers to."""
 
     @abstractmethod
     def validate(self, arguments: FrozenDict) -> FrozenDict:
@@ -144,7 +151,9 @@ class BaseTool(Tool, ABC):
     def rules(self) -> ToolRules:
         """Give its options as `decide` needs them."""
         when = None if self._approval_when is None else self._needs_approval_for
-        return ToolRules(needs_approval=self.approval, approval_when=when, on_crash=self.on_crash)
+        return ToolRules(
+            needs_approval=self.approval, approval_when=when, on_crash=self.on_crash, handoff=self.handoff
+        )
 
     def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:
         """A logged input has every default but `None`, which the condition is to see as well."""

@@ -17,7 +17,7 @@ from elsai.stores import Store
 from elsai.viewer._page_data import page_data
 from elsai.viewer._payloads import Payloads
 
-_SCRIPTS = ("dom.js", "conversation.js", "waterfall.js", "page.js")
+_SCRIPTS = ("dom.js", "conversation.js", "steps.js", "waterfall.js", "page.js")
 
 _LogAndFault = tuple[Sequence[Event], Exception | None]
 

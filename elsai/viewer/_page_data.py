@@ -23,6 +23,7 @@ from elsai.replay._walk import Moment, Span, walk
 
 _IDLE_SECONDS = 0.005  # what the waterfall gives to a gap in which nothing ran, such as a pause of days
 _SUMMARY_WIDTH = 160
+_ABOUT_A_CALL = (e.ToolStartedEvent, e.InterruptEvent, e.AnswerEvent, e.AfterToolCallEvent)
 
 
 def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
     history = _History()
     values = _Values()
     requests = _Requests()
+    steps = _Steps()
     waterfall = _Waterfall(began)
     for moment in walk(events):
         event = moment.event
@@ -41,6 +43,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         history.take(event, state)
         values.take(event, state)
         requests.take(event, state)
+        steps.take(event)
         waterfall.take(moment)
     return {
         "id": events[0].session_id,
@@ -53,6 +56,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "events": rows,
         "messages": list(history.in_order()),
         "values": values.all,
+        "steps": steps.all,
         "spans": waterfall.bars(),
         "requests": requests.by_seq,
         "shared": requests.shared,
@@ -105,6 +109,8 @@ class _History:
         self._last_messages = state.messages
         if isinstance(event, e.MessageAddedEvent):
             self._append(event.message, event)
+            if state.active is not None and event.message["role"] == "assistant":
+                self._live[-1].data["by"] = state.active
         elif isinstance(event, e.HistoryReplacedEvent) and was_swapped:
             self._replace(event)
         elif isinstance(event, e.AfterTrimEvent) and was_swapped:
@@ -166,6 +172,30 @@ class _Values:
             if key in state.user_state:
                 self._current[key] = {"key": key, "value": state.user_state[key], "from": event.seq}
                 self.all.append(self._current[key])
+
+
+class _Steps:
+    """Every try of every step of a workflow. Each has the `seq` of its events, for the page to look up."""
+
+    def __init__(self) -> None:
+        self.all: list[dict[str, Any]] = []
+        self._batch: list[dict[str, Any]] = []
+
+    def take(self, event: e.Event) -> None:
+        if isinstance(event, e.StepsRequestedEvent):
+            self._batch = [
+                {"name": step.name, "target": step.target, "kind": step.kind, "events": [event.seq]}
+                for step in event.steps
+            ]
+            self.all += self._batch
+        elif isinstance(event, e.StepsSetAsideEvent):
+            for step in self._batch:
+                if step["name"] in event.steps:
+                    step["events"].append(event.seq)
+        elif isinstance(event, e.AfterToolsEvent):
+            self._batch = []
+        elif isinstance(event, _ABOUT_A_CALL) and event.call < len(self._batch):
+            self._batch[event.call]["events"].append(event.seq)
 
 
 class _Requests:
@@ -243,6 +273,7 @@ class _Waterfall:
 
 def _label_of(span: Span) -> str:
     if isinstance(span.opening, e.ToolStartedEvent):
-        return str(span.opening.tool_use["name"])
+        use = span.opening.tool_use
+        return str(use.get("step", use["name"]))
     is_summary = isinstance(span.opening, e.BeforeModelCallEvent) and span.opening.summary is not None
     return "summary" if is_summary else span.kind

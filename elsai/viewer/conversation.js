@@ -29,7 +29,7 @@ function messageNode(entry, seq) {
   const heading = el(
     "div",
     { class: "who" },
-    isResult ? "tools" : role,
+    isResult ? "tools" : (entry.by ?? role),
     entry.from && linkTo(entry.from),
     gone && el("span", { class: "badge warning" }, `${entry.fate} by `, linkTo(entry.to)),
   );

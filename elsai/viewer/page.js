@@ -4,12 +4,18 @@ const DATA = withPayloads(parse(byId("data").textContent));
 const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),
-  Tools: (event) => /Tool|Interrupt|Answer/.test(event.type),
+  Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff/.test(event.type),
   Trims: (event) => /Trim|HistoryReplaced/.test(event.type),
   Verdicts: (event) => /Verdict|Interrupt|Answer/.test(event.type),
   Errors: (event) => event.tone === "error",
 };
-const TABS = { Conversation: drawConversation, Request: drawRequest, Waterfall: drawWaterfall, Event: drawEvent };
+const TABS = {
+  Steps: drawSteps,
+  Conversation: drawConversation,
+  Request: drawRequest,
+  Waterfall: drawWaterfall,
+  Event: drawEvent,
+};
 const PLACES = {
   Done: [52, 32],
   AwaitingModel: [200, 32],
@@ -53,6 +59,9 @@ function followAddress() {
 
 function openLog(log) {
   view.log = log;
+  const isWorkflow = log.steps.length > 0;
+  if (isWorkflow || view.tab === "Steps") view.tab = isWorkflow ? "Steps" : "Conversation";
+  for (const button of byId("tabs").children) button.hidden = button.textContent === (isWorkflow ? "Request" : "Steps");
   document.title = `${log.name ?? log.id} · elsai`;
   byId("logs").selectedIndex = DATA.logs.indexOf(log);
   const tone = { error: "error", end_turn: "good" }[log.status] ?? "warning";

@@ -6,13 +6,14 @@ from contextlib import suppress
 import attrs
 import pytest
 
-from elsai import Phase
+from elsai import Agent, Phase
 from elsai import hooks as h
 from elsai.agent.conversation_manager import SummarizingConversationManager
 from elsai.core import events
 from elsai.core.machine import TABLE, next_phase
 from elsai.errors import ContextOverflowError, LogFormatError, ModelError, ModelThrottledError
 from elsai.replay import replay
+from tests.simulated_workflows import Teams, simulate_composed
 from tests.simulation import simulate
 from tests.support import scripted, user
 
@@ -31,7 +32,10 @@ ROWS = {
     **dict.fromkeys(
         ["BeforeToolCall", "ToolStarted", "AfterToolCall", "Interrupt", "Answer"], ([TOOLS], None)
     ),
-    **dict.fromkeys(["MessageAdded", "MessageTaken"], ([MODEL], None)),
+    **dict.fromkeys(
+        ["MessageAdded", "MessageTaken", "Handoff", "StepsRequested", "WorkflowEnded"], ([MODEL], None)
+    ),
+    "StepsSetAside": ([MODEL, TOOLS], None),
     "HistoryReplaced": ([DONE], None),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
     **dict.fromkeys(["StateChanged", "Forked", "MessageReceived", "Labelled"], (list(Phase), None)),
@@ -70,7 +74,23 @@ def logs():
     agent.add_hook(lambda event, context: context.state.set("trims", True), h.BeforeTrimEvent)
     with pytest.raises(ModelError):
         agent("Go.")
-    return [*found, agent.log]
+    return [*found, agent.log, simulate_composed(Teams, 0).agent.log, *_taken_over()]
+
+
+def _taken_over():
+    """A workflow whose changed code takes over before its batch opens, and after."""
+
+    async def before(flow, text):
+        await flow.ask("old", "Go on?")
+
+    async def after(flow, text):
+        return "Done."
+
+    source = Agent(workflow=before)
+    source("Go.")
+    forks = [source.fork(at, workflow=after) for at in (3, 4)]
+    assert [str(fork.resume()) for fork in forks] == ["Done."] * 2
+    return [fork.log for fork in forks]
 
 
 def _variations(world, source, event):

@@ -23,7 +23,7 @@ def obliging(request):
     numbers = iter([*map(int, re.findall(r"\d+", text)), 1, 1])
 
     def fill(schema):
-        kinds = {name: schema["properties"][name]["type"] for name in schema["required"]}
+        kinds = {name: schema["properties"][name]["type"] for name in schema.get("required", ())}
         words = {"expression": re.sub(r"[^\d+* ]", "", text)}
         return {
             name: words.get(name, text) if kind == "string" else next(numbers) for name, kind in kinds.items()

@@ -45,4 +45,4 @@ def test_the_newest_golden_logs_have_every_event_and_verdict_and_fit_the_schema(
     assert all(map(schema.is_valid, lines))
     assert not schema.is_valid(lines[0] | {"seq": "1"})
     absent = {name for name in h.__all__ if f'"type": "{name}"' not in json.dumps(lines)}
-    assert absent == {"Event", "UnknownEvent", "HookContext", "HookProvider", "HookRegistry"}
+    assert absent == {"Event", "UnknownEvent", "HookContext", "HookProvider", "HookRegistry", "StepRequest"}

@@ -303,3 +303,20 @@ def test_sub_agents_that_the_release_cancelled_for_their_budget_still_verify(ins
     logs = [read_log("log.db", info.session_id) for info in clerk("log.db").store.logs()]
     assert "cancelled" in [log[-1].stop_reason for log in logs]
     assert all(verify(log, agents[log[0].agent_name]).ok for log in logs)
+
+
+READ_THE_CALLS = """
+from elsai.stores import SQLiteStore
+print([event.tool_use["input"]["a"] for event in SQLiteStore("log.db").read("s") if hasattr(event, "call")])
+"""
+
+
+def test_the_releases_store_reads_the_rows_of_a_workflow_as_today_does(installed_release, folder):
+    async def workflow(flow, text):
+        for number in range(3):
+            await flow.step(str(number), lambda a: a, number)
+
+    Agent(workflow=workflow, store="log.db", session_id="s")("Go.")
+    environment = os.environ | {"PYTHONPATH": str(installed_release)}
+    printed = subprocess.check_output([sys.executable, "-c", READ_THE_CALLS], env=environment, text=True)
+    assert printed.strip() == str([0] * 3 + [1] * 3 + [2] * 3)

@@ -3,10 +3,11 @@
 import asyncio
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
-from elsai import ToolContext
+from elsai import Agent, ToolContext
 from elsai.testing import tool_call
 from tests.support import scripted
 
@@ -52,7 +53,43 @@ def parallel_calls(count):
     return scripted([tool_call("note", key=str(key)) for key in range(count)], "Done.", tools=[note])[0]
 
 
-@pytest.mark.parametrize("workload", [state_keys_in_one_call, parallel_calls])
+async def echo(number: int) -> int:
+    return number
+
+
+def steps_in_a_row(count):
+    async def workflow(flow, text):
+        for number in range(count):
+            await flow.step(str(number), echo, number)
+
+    return Agent(workflow=workflow)
+
+
+def steps_in_one_map(count):
+    async def workflow(flow, text):
+        await flow.map("all", echo, range(count), max_concurrency=4)
+
+    return Agent(workflow=workflow)
+
+
+def steps_on_a_resume(count):
+    """A stand-in for the agent, whose call reads the log and passes all the finished steps."""
+
+    async def workflow(flow, text):
+        for number in range(count):
+            await flow.step(str(number), echo, number)
+        await asyncio.gather(flow.map("all", echo, range(count)), flow.ask("pause", "Go on?"))
+
+    agent = Agent(workflow=workflow)
+    [asked] = agent("Go.").interrupts
+    return SimpleNamespace(
+        invoke_async=lambda _: agent.session(agent.session_id).resume_async({asked.id: True})
+    )
+
+
+@pytest.mark.parametrize(
+    "workload", [state_keys_in_one_call, parallel_calls, steps_in_a_row, steps_in_one_map, steps_on_a_resume]
+)
 def test_cost_grows_no_faster_than_the_work(workload):
     cost_of(workload(1))  # which pays for imports
     small = cost_of(workload(50))

@@ -17,6 +17,7 @@ from elsai.hooks import (
 )
 from elsai.replay import verify
 from elsai.stores import SQLiteStore
+from tests.simulated_workflows import Teams, Workflows, composed_schedules, simulate_composed
 from tests.simulation import HookError, World, schedules, simulate
 from tests.support import assert_valid_request, user
 
@@ -36,8 +37,25 @@ def test_a_run_survives_faults_on_sqlite(tmp_path):
             assert store.logs()[0].session_id == world.session_id
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed"), [*((Workflows, seed) for seed in range(10)), (Teams, 0), (Teams, 1)]
+)
+def test_workflows_and_teams_give_the_same_result_after_a_crash_at_every_append(kind, seed):
+    faults = list(composed_schedules(kind, seed))
+    assert faults
+    for schedule in faults:
+        simulate_composed(kind, seed, schedule)
+
+
+def test_a_workflow_survives_faults_on_sqlite(tmp_path):
+    for number, schedule in enumerate(list(composed_schedules(Workflows, 2))[::5]):
+        with SQLiteStore(tmp_path / f"{number}.db") as store:
+            assert simulate_composed(Workflows, 2, schedule, store).agent.phase is Phase.DONE
+
+
 def test_the_simulated_runs_reach_every_event_of_a_run():
     seen = {type(event) for seed in range(60) for event in simulate(seed).agent.log}
+    seen |= {type(event) for kind in (Workflows, Teams) for event in simulate_composed(kind, 0).agent.log}
     assert {kind for kind, row in TABLE.items() if not row.from_outside} <= seen
     assert {CancelRequestedEvent, MessageReceivedEvent, ResumedEvent, StateChangedEvent} <= seen
 

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from elsai import tool
+from elsai import Agent, tool
 from elsai.agent import AgentConfig, Price
 from elsai.errors import ModelThrottledError
 from elsai.hooks import BeforeModelCallEvent, Configure
@@ -166,3 +166,20 @@ def test_a_model_calls_span_has_its_cost_and_a_sent_message_is_marked_without_it
     assert [span.attributes.get("elsai.cost") for span in spans()] == [0.02, None, 0.02, None]
     assert [event.name for event in spans()[-1].events] == ["MessageReceivedEvent"]
     assert "private" not in spans()[-1].to_json()
+
+
+def test_a_step_is_a_span_with_its_name_a_handoff_has_one_and_a_pause_waits_for_the_other_steps():
+    subscriber, spans, _ = telemetry()
+    billing, _ = scripted("Done.", name="billing")
+    triage, _ = scripted(
+        tool_call("transfer_to_billing"), name="triage", handoffs=[billing], subscribers=[subscriber]
+    )
+
+    async def workflow(flow, text):
+        await asyncio.gather(flow.ask("ok", "Fine?"), flow.step("help", triage, text))
+
+    Agent(workflow=workflow, name="desk", subscribers=[subscriber])("Go.")
+    by_name = {span.name: span for span in spans()}
+    assert by_name["execute_tool triage"].attributes["elsai.step"] == "help"
+    assert by_name["handoff billing"].parent.span_id == by_name["invoke_agent triage"].context.span_id
+    assert [span.name for span in spans() if span.parent is None] == ["invoke_agent desk"]

@@ -354,3 +354,28 @@ def test_a_worker_leaves_the_prompts_of_a_newer_releases_log_queued(fleet, what,
     wait_until(lambda: "wait for a worker that is upgraded" in capfd.readouterr().err)
     assert sql(fleet.database, "SELECT payload IS NOT NULL, refusal FROM elsai_inbox") == [(True, None)]
     sql(fleet.database, "UPDATE elsai_commits SET version = 1")
+
+
+def test_a_workflow_and_its_team_outlive_a_killed_worker_and_take_a_typed_answer(fleet):
+    Path("front.json").write_text(
+        json.dumps({"model": {"use": "tests.worker:Front"}, "handoffs": ["./clerk.json"]})
+    )
+    steps = [
+        {"id": "first", "use": "tests.worker:pay", "with": {"name": "first"}},
+        {"id": "team", "agent": "./front.json", "prompt": "slow"},
+        {"id": "who", "ask": "Who else?", "output_schema": {"type": "string"}},
+        {"id": "last", "use": "tests.worker:pay", "with": {"name": "{{ who }}"}},
+    ]
+    Path("flow.json").write_text(
+        json.dumps({"name": fleet.name, "steps": steps, "output": "{{ team }}, {{ last }}"})
+    )
+    fleet.hire("flow.json")
+    fleet.submit("Go.")
+    fleet.caught_in("slow", finished=1).kill()
+    fleet.hire("flow.json")
+    [asked] = fleet.wait().interrupts
+    with pytest.raises(ConfigError, match="not valid"):
+        fleet.do(fleet.client.answer("s", {asked.id: 7}))
+    options = ["--temporal", fleet.address, "--store", fleet.database, "--session", "s", "--wait"]
+    assert elsai("submit", fleet.name, "--answer", f"{asked.id}=7", *options).stdout == "error, paid 7\n"
+    assert [name for name, _, _ in ledger()] == ["first", "slow", "7"]

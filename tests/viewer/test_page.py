@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from elsai import Agent
 from elsai.replay import read_log, request_at
 from elsai.testing import tool_call
 from elsai.viewer import render
@@ -121,3 +122,28 @@ def test_the_page_grows_in_step_with_the_log_and_draws_only_what_is_in_view(visi
     large = render(log[:10_000])
     assert len(large) < 10 * len(small)
     assert visit(large).locator("*").count() < 1500
+
+
+def test_a_workflow_opens_on_its_steps_and_each_child_is_one_click_away(visit):
+    clerk, _ = scripted("<b>Written.</b>", name="clerk")
+
+    async def workflow(flow, text):
+        await flow.step("<i>letter</i>", clerk, text)
+        await flow.ask("approve", "Send it?")
+
+    agent = Agent(workflow=workflow)
+    agent("Go.")
+    page = visit(render(agent.log, agent.store))
+    expect(page.locator(".row.step")).to_have_text(
+        ["<i>letter</i>clerk ↗done<b>Written.</b>", "approveaskwaitingSend it?"]
+    )
+    page.click(".row.step .child")
+    expect(page.locator(".message.assistant")).to_contain_text("<b>Written.</b>")
+
+
+def test_after_a_handoff_each_reply_says_who_gave_it(visit):
+    page = visit(render(read_log(GOLDEN / "team.jsonl")))
+    expect(page.locator(".message.assistant .who")).to_contain_text(
+        ["assistant", "billing", "billing", "billing", "triage"]
+    )
+    expect(page.get_by_role("tab", name="Steps")).to_be_hidden()

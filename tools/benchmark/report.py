@@ -11,6 +11,7 @@ NAMES = {
     "langgraph": "LangGraph",
     "openai_agents": "OpenAI Agents",
 }
+STEPPERS = {"elsai": "elsai", "langgraph": "LangGraph, functional API", "dbos": "DBOS"}
 # The title, the workload and its figure, and whether LangGraph is the peer to compare with.
 ROWS = [
     ("CPU per turn, in memory, 100 turns (µs)", "turns 100", "cpu_us", False),
@@ -88,7 +89,15 @@ def render(results):
         for title, workload, key in WATCHING_ROWS
         if "watching" in results
     ]
+    steps = []
+    for variant, title in (("sync", "a plain function"), ("async", "an async function")):
+        own, *peers = (
+            results.get(name, {}).get("steps", {}).get(variant, {}).get("cpu_us") for name in STEPPERS
+        )
+        lead = f"{min(filter(None, peers)) / own:.1f}x" if any(peers) else ""
+        steps.append([f"CPU per durable step, {title} (µs)", *map(figure, [own, *peers]), lead])
     return {
+        "steps": table(["Less is better", *STEPPERS.values(), "Lead"], steps),
         "watching": table(["Watchers", "SQLite", "PostgreSQL"], watching),
         "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
         "stores": table(

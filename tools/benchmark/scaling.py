@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -81,6 +82,35 @@ async def listing(count, url):
 async def long_session(count, url):
     await converse(Agent(Scripted(), tools=[TOOL], store="db"), count, size=1024)
     return {"Turns of a durable session with the default window (peak MB)": megabytes()}
+
+
+async def steps(count, url):
+    from steps import plus_one_async
+
+    async def in_a_row(flow, text):
+        numbers = [await flow.step(f"step {number}", plus_one_async, number) for number in range(int(text))]
+        return await flow.ask("pause", "Go on?") and sum(numbers)
+
+    async def in_one_map(flow, text):
+        numbers = await flow.map("steps", plus_one_async, range(int(text)))
+        return await flow.ask("pause", "Go on?") and sum(numbers)
+
+    figures = {}
+    for workflow, how in ((in_a_row, "in a row"), (in_one_map, "in one `map`")):
+        agent = Agent(workflow=workflow, store="db")
+        live, resumed = [], []
+        for size in (5, *[count] * 5):  # the first pays for imports and tables
+            paused = agent.session()
+            with Timer() as timer:
+                [asked] = (await paused.invoke_async(str(size))).interrupts
+            live.append(timer.wall)
+            with Timer() as timer:
+                result = await agent.session(paused.session_id).resume_async({asked.id: True})
+            resumed.append(timer.wall)
+            assert result.output == size * (size + 1) // 2
+        figures[f"Durable steps {how}, median of 5 (ms)"] = statistics.median(live[1:]) * 1e3
+        figures[f"Those steps {how}, read back on a resume (ms)"] = statistics.median(resumed[1:]) * 1e3
+    return figures
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from elsai.core.events import Event
 from elsai.core.header import HEADER
 from elsai.core.machine import TABLE
 from elsai.core.verdicts import Verdict
-from elsai.spec._shape import AgentFile
+from elsai.spec._shape import AgentFile, key_of
 from elsai.spec._variables import VARIABLE
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -42,6 +42,7 @@ def agent_file() -> str:
 class Walker:
     def __init__(self, *, closed: bool) -> None:
         self.closed, self.definitions = closed, {}
+        self.begun = set()
 
     def document(self, root: dict) -> str:
         head = {
@@ -71,7 +72,9 @@ class Walker:
         if kind is datetime:
             return {"type": "string", "format": "date-time"}
         if attrs.has(kind):
-            self.definitions[kind.__name__] = self._object(kind)
+            if kind.__name__ not in self.begun:  # since a step can hold steps
+                self.begun.add(kind.__name__)
+                self.definitions[kind.__name__] = self._object(kind)
             return {"$ref": f"#/$defs/{kind.__name__}"}
         assert issubclass(getattr(kind, "__supertype__", kind), dict), kind
         return {"type": "object"} | (
@@ -83,12 +86,12 @@ class Walker:
         tags |= {"type": kind.__name__} if tags or kind in get_args(Verdict) else {}
         fields = attrs.fields(kind)
         required = [
-            f.name for f in fields if f.default is attrs.NOTHING or ("v" in tags and f.name in HEADER)
+            key_of(f) for f in fields if f.default is attrs.NOTHING or ("v" in tags and f.name in HEADER)
         ]
         return {
             "description": inspect.getdoc(kind),
             "type": "object",
             "properties": {k: {"const": v} for k, v in tags.items()}
-            | {f.name: self.schema(f.type) for f in fields},
+            | {key_of(f): self.schema(f.type) for f in fields},
             "required": [*tags, *required],
         } | ({"additionalProperties": False} if self.closed else {})

@@ -63,6 +63,13 @@ STAGE_TABLE: dict[type[e.Event], Move] = {
 }
 
 
+class EarlierTry(Enum):
+    """What became of a workflow's step in the invocation that is being retried."""
+
+    FAILED = auto()
+    UNKNOWN = auto()
+
+
 @define
 class ToolCall:
     """One tool call of the open batch."""
@@ -93,10 +100,35 @@ class ToolCall:
     child_answers: tuple[tuple[str, Answer], ...] = ()
     """The answers to that sub-agent's questions, by the ids that they have in its log."""
 
+    step: e.StepRequest | None = None
+    """What a workflow asked for, if this is one of its steps."""
+    requested_at: int = 0
+    """The `seq` at which it did."""
+    retried_at: int = 0
+    """The `seq` of the retry that gave this step another try."""
+    earlier_try: EarlierTry | None = None
+    """Set from that retry until the step is started again."""
+
+    @property
+    def tool_key(self) -> str:
+        """What its tool is looked up by. Two steps may have targets of one name, so each goes by its own."""
+        name: str = self.tool_use["name"] if self.step is None else self.step.name
+        return name
+
     @property
     def was_started(self) -> bool:
-        """Whether its tool may have acted on the world."""
+        """Whether its tool has been started, in this try or an earlier one."""
         return self.idempotency_key is not None
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether its tool has been started, with no outcome known yet."""
+        return self.idempotency_key is not None and self.earlier_try is not EarlierTry.FAILED
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether its result is an error, as hooks have left it."""
+        return self.result is not None and self.result.get("status") == "error"
 
     @property
     def is_approved(self) -> bool:
@@ -120,6 +152,9 @@ class Batch:
     calls: list[ToolCall] = field(factory=list)
     _queues: dict[Any, list[int]] = field(factory=dict)
     _queue_of: dict[int, Any] = field(factory=dict)
+    transfers: tuple[int, ...] = ()
+    """The calls that would hand off to another agent."""
+    _running_by_pool: dict[str, set[int]] = field(factory=dict)
 
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
@@ -127,6 +162,16 @@ class Batch:
         indexes = list(range(len(tool_uses)))
         calls = list(map(ToolCall, indexes, tool_uses))
         return cls(calls, {NEW: indexes}, dict.fromkeys(indexes, NEW))
+
+    @classmethod
+    def of_steps(cls, calls: list[ToolCall]) -> "Batch":
+        """Open a batch of a workflow's steps, which may have got some way in an earlier one."""
+        indexes = list(range(len(calls)))
+        batch = cls(calls, {NEW: indexes}, dict.fromkeys(indexes, NEW))
+        for call in calls:
+            if call.stage is not NEW:
+                batch.update(call)
+        return batch
 
     def open_call(self, index: int | None) -> ToolCall | None:
         """Give the call at this position, unless there is none or it has its result."""
@@ -150,6 +195,12 @@ class Batch:
     def running_count(self) -> int:
         """How many calls are STARTED."""
         return len(self._queues.get(STARTED, ()))
+
+    def has_room_for(self, step: e.StepRequest) -> bool:
+        """Whether a step's pool lets one more start."""
+        if step.pool is None or step.max_concurrency is None:
+            return True
+        return len(self._running_by_pool.get(step.pool, ())) < step.max_concurrency
 
     @property
     def has_questions(self) -> bool:
@@ -175,6 +226,12 @@ class Batch:
             key = _queue_key(call)
             self._queue_of[index] = key
             insort(self._queues.setdefault(key, []), index)
+        if call.step is not None and call.step.pool is not None:
+            running = self._running_by_pool.setdefault(call.step.pool, set())
+            if call.stage is STARTED:
+                running.add(index)
+            else:
+                running.discard(index)
 
 
 def _queue_key(call: ToolCall) -> Hashable:
@@ -182,6 +239,6 @@ def _queue_key(call: ToolCall) -> Hashable:
     if call.stage is CHECKED or call.stage is LOST:
         has_question = call.question is not None
         has_result = call.result is not None
-        name = call.tool_use["name"]
-        return call.stage, name, has_question, has_result, call.is_approved, call.is_out_of_reruns
+        kin = call.tool_use["name"] if call.step is None else (call.step.kind, call.step.pool)
+        return call.stage, kin, has_question, has_result, call.is_approved, call.is_out_of_reruns
     return call.stage

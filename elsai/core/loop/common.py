@@ -17,6 +17,8 @@ from elsai.core.messages import LoggedMessage, ToolUse
 from elsai.core.metrics import Tally
 from elsai.core.model import Failure, Settings
 
+MAX_HANDOFFS = 10
+
 _CALL_MODEL = CallModel()
 _UNNAMED_MODEL = "unknown"
 
@@ -55,6 +57,12 @@ class Invocation:
     taken_message: LoggedMessage | None = None
     """That message, as hooks have left it."""
 
+    handoff_due: str | None = None
+    """The agent that the last batch has transferred to, until the `HandoffEvent`."""
+    handoffs: int = 0
+    active_guarded: tuple[str, ...] = ()
+    """The events that the active member of a team guards. Those of the first agent are in `opening`."""
+
     limits: Limits = NO_LIMITS
     """The opening's `limits` and `budget`, together."""
     running_since: datetime | None = None
@@ -72,9 +80,13 @@ class Invocation:
 
     def limit_reached(self) -> str | None:
         """Give the stop reason of the first of its limits that is used up."""
-        if not self.limits:
-            return None
-        return first_used_up(remaining(self.limits, self.tally, self.seconds_at(self.stepped_at)))
+        if self.limits and (stop_reason := first_used_up(self.left())):
+            return stop_reason
+        return "limit_handoffs" if self.handoffs >= MAX_HANDOFFS else None
+
+    def left(self) -> dict[str, float]:
+        """Give what was left under each of its limits at its last step."""
+        return remaining(self.limits, self.tally, self.seconds_at(self.stepped_at))
 
     def mark_progress(self, time: datetime) -> None:
         """Note that the invocation has gained something that no crash can take away."""
@@ -130,6 +142,8 @@ class CommonState:
 
     shown: Shown = field(factory=Shown)
     labels: FrozenDict = NO_LABELS
+    active: str | None = None
+    """The member of a team that the last handoff went to."""
 
     queue: deque[e.MessageReceivedEvent] = field(factory=deque)
     """The sent messages that wait for their turn."""
@@ -189,3 +203,8 @@ def end_broken_off(state: CommonState) -> e.AfterInvocationEvent:
 def end_with_failure(failure: Failure) -> e.AfterInvocationEvent:
     """End the invocation with an error."""
     return e.AfterInvocationEvent(stop_reason="error", error=failure)
+
+
+def can_be_retried(stop_reason: str) -> bool:
+    """Whether an invocation that ended so has failed, was cancelled or hit a limit."""
+    return stop_reason in ("error", "cancelled") or stop_reason.startswith("limit_")

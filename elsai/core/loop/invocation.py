@@ -9,11 +9,13 @@ from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, freeze
 from elsai.core.limits import Limits
 from elsai.core.loop.batch import Batch
-from elsai.core.loop.common import Ending, Invocation
+from elsai.core.loop.common import Ending, Invocation, can_be_retried
+from elsai.core.loop.handoff import switch_to
 from elsai.core.loop.model import ModelProgress
 from elsai.core.loop.retry import RetryProgress
 from elsai.core.loop.shown import Shown
-from elsai.core.loop.tools import inherit_calls, lose_started_calls
+from elsai.core.loop.steps import WorkflowProgress
+from elsai.core.loop.tools import inherit, inherit_calls, lose_started_calls
 from elsai.core.loop.trim import TrimProgress
 from elsai.core.machine import DONE
 from elsai.core.messages import Message, check_history, check_input, last_prompt
@@ -23,7 +25,8 @@ from elsai.core.state import State
 def on_before_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
     """Check an invocation's input, and begin it."""
     check_history(event.messages, continues=True, shapes=False)
-    check_something_to_answer(state, event.messages)
+    if not (event.workflow and event.goes_on):  # which has its input already
+        check_something_to_answer(state, event.messages)
     begin_invocation(state, event)
 
 
@@ -42,7 +45,16 @@ def begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         prompt_index=state.current.prompt_index if event.goes_on else last_prompt(state.messages),
         limits=Limits(FrozenDict(event.limits | event.budget)) if event.budget else event.limits,
         running_since=event.time,
+        active_guarded=event.active_guarded,
     )
+    if event.active != state.active:
+        switch_to(state, event.active)
+    if not event.workflow:
+        state.workflow = None
+    elif event.goes_on and state.workflow is not None:
+        state.workflow.begin_retry(event.seq)
+    else:
+        state.workflow = WorkflowProgress(len(state.messages))
     state.ending = Ending()
     state.model = ModelProgress()
     state.batch = Batch()
@@ -59,6 +71,8 @@ def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
     state.ending.stop_reason = event.stop_reason
     state.ending.error = event.error
     state.ending.output = event.output
+    if state.workflow is not None and not can_be_retried(event.stop_reason):
+        state.workflow = None
 
     has_overflowed = event.error is not None and event.error.kind == "overflow"
     if has_overflowed:
@@ -91,6 +105,8 @@ def on_forked(state: State, event: e.ForkedEvent) -> None:
     state.current.forked_at = event.seq
     if event.new_prompt:
         state.current.has_settings = False
+    for call in () if state.workflow is None else state.workflow.resumable(state.batch):
+        inherit(call)
     if state.phase is DONE:
         return
     on_resumed(state, event)

@@ -12,6 +12,7 @@ from elsai.core.effects import Step, WritePrompt
 from elsai.core.frozen import escape_surrogates
 from elsai.core.long_results import with_short_results
 from elsai.core.loop.common import count_spending, end_broken_off, end_with_failure, finish_model_call
+from elsai.core.loop.handoff import hand_off
 from elsai.core.loop.queue import drop_taken, take_next
 from elsai.core.loop.retry import retry_or_fail
 from elsai.core.loop.trim import TrimState, on_summary_ended, on_summary_requested, plan_for
@@ -130,6 +131,8 @@ def on_before_model_call(state: ModelState, event: e.BeforeModelCallEvent) -> No
     state.require_results()
     if state.current.model_call is not None or state.current.pending_messages or state.current.taken:
         raise ValueError("a model call is open or a message is due")
+    if state.current.handoff_due is not None or state.current.opening.workflow:
+        raise ValueError("a handoff is due, or this is a workflow")
     if (event.summary is not None) != (state.phase is TRIMMING):
         raise ValueError("summaries, and only summaries, are made while trimming")
 
@@ -206,6 +209,8 @@ def decide(state: ModelState, policy: Policy) -> Step:
     current = state.current
     if current.taken_message is not None:
         return e.MessageAddedEvent(message=current.taken_message)
+    if current.handoff_due is not None and not current.pending_messages:
+        return hand_off(state, current.handoff_due)
     if state.queue and _is_a_sent_message_next(state):
         return take_next(state)
     if current.pending_messages:

@@ -27,6 +27,7 @@ MAY_BE_NEWER = frozenset(
         e.InterruptEvent,
         e.AnswerEvent,
         e.BeforeTrimEvent,
+        e.StepsRequestedEvent,
         e.VerdictEvent,
     }
 )
@@ -35,6 +36,7 @@ MAY_BE_NEWER = frozenset(
 _OUTCOMES = get_args(e.Outcome)
 _INTERRUPT_KINDS = get_args(e.InterruptKind)
 _FAILURE_KINDS = get_args(FailureKind)
+_STEP_KINDS = get_args(e.StepKind)
 _TRIM_REASONS = get_args(TrimReason)
 
 
@@ -69,6 +71,9 @@ def _describe_unknown_part(event: e.Event) -> str | None:
     elif isinstance(event, e.BeforeTrimEvent):
         if event.reason not in _TRIM_REASONS:
             return f"a trim for the reason {event.reason!r:.60}"
+    elif isinstance(event, e.StepsRequestedEvent):
+        if unknown_kinds := {step.kind for step in event.steps}.difference(_STEP_KINDS):
+            return f"a step of the kind {min(unknown_kinds)!r:.60}"
     elif isinstance(event, e.UnknownEvent):
         return f"a {event.type:.60}"
     return None

@@ -16,14 +16,17 @@ from attrs import define, field
 from elsai.core import events as e
 from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
 from elsai.core.frozen import FrozenDict
-from elsai.core.loop.batch import LOST, NEW, STAGE_TABLE, STARTED, WAITING, Batch, ToolCall
+from elsai.core.loop.batch import LOST, NEW, STAGE_TABLE, STARTED, WAITING, Batch, EarlierTry, ToolCall
 from elsai.core.loop.common import CommonState, count_spending
+from elsai.core.loop.handoff import decide_transfer, winner_of
+from elsai.core.loop.steps import WorkflowProgress
 from elsai.core.messages import (
     ToolResult,
     check_tool_result,
     check_tool_use,
     error_result,
     message_of,
+    result_of,
     with_input,
 )
 from elsai.core.policy import Policy, ToolRules
@@ -31,6 +34,7 @@ from elsai.core.verdicts import Answer, Deny, Replace, Respond
 
 OUTCOME_UNKNOWN = "The call was started, but its outcome is unknown: it may or may not have taken effect."
 
+_RUN_IT_AGAIN = f"{OUTCOME_UNKNOWN} Run it again?"
 _AWAIT_CALLS = AwaitCalls()
 _RULES_OF_A_MISSING_TOOL = ToolRules()
 
@@ -48,22 +52,30 @@ class ToolsState(CommonState):
     """The state, as far as running tools needs it."""
 
     batch: Batch = field(factory=Batch)
+    workflow: WorkflowProgress | None = None
+    """Set while the latest invocation is a workflow's, and is unfinished or can be retried."""
 
 
 # Evolve
 
 
 def on_before_tools(state: ToolsState, event: e.BeforeToolsEvent) -> None:
-    """Open the calls of the last message as a batch."""
-    if not state.pending_tool_uses or state.current.pending_messages:
+    """Open the calls of the last message, or the steps that were asked for, as a batch."""
+    if state.workflow is not None and state.workflow.requested:
+        state.batch = Batch.of_steps(state.workflow.requested)
+        state.workflow.requested = []
+    elif state.pending_tool_uses and not state.current.pending_messages:
+        state.batch = Batch.of(state.pending_tool_uses)
+    else:
         raise ValueError("no calls are waiting")
-    state.batch = Batch.of(state.pending_tool_uses)
 
 
 def on_before_tool_call(state: ToolsState, event: e.BeforeToolCallEvent) -> None:
     """Keep a call's input as its tool has understood it."""
     call = _call_of(state, event)
     call.tool_use = event.tool_use
+    if event.handoff is not None:
+        state.batch.transfers += (call.index,)
     _advance(state, call, event)
 
 
@@ -75,6 +87,7 @@ def on_tool_started(state: ToolsState, event: e.ToolStartedEvent) -> None:
     call.idempotency_key = event.idempotency_key
     call.child = event.child or call.child
     call.before_answer = None
+    call.earlier_try = None
     _advance(state, call, event)
 
 
@@ -114,11 +127,18 @@ def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
     call.interrupts = tuple(other for other in call.interrupts if other is not asked)
     if not call.interrupts:
         call.stage = STAGE_TABLE[e.AnswerEvent].target
-    if asked.child_interrupt is None:
-        _apply_answer(call, event.answer)
-    else:
+    if asked.child_interrupt is not None:
         call.child_answers += ((asked.child_interrupt, event.answer),)
+    elif is_yes_or_no(asked) and not isinstance(event.answer, Respond):
+        respond(call, result_of(call.tool_use, "success", [FrozenDict(json=event.answer is True)]))
+    else:
+        _apply_answer(call, event.answer)
     state.batch.update(call)
+
+
+def is_yes_or_no(asked: e.InterruptEvent) -> bool:
+    """Whether it is a workflow's question, and one that wants no typed answer."""
+    return asked.kind == "question" and "schema" not in asked.tool_use["input"]
 
 
 def _apply_answer(call: ToolCall, answer: Answer) -> None:
@@ -144,17 +164,24 @@ def _start_over(call: ToolCall) -> None:
     call.result = None
     call.idempotency_key = None
     call.inherited = False
+    call.earlier_try = None
     call.child = None
 
 
 def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
-    """Close the batch, and queue its results for the history."""
+    """Close the batch, and queue its results for the history. A workflow keeps them apart from that."""
     if not state.batch.is_finished:
         raise ValueError(f"call {state.batch.open_calls()[0].index} is still open")
-    results = [FrozenDict(toolResult=call.result) for call in state.batch.calls]
-    state.current.pending_messages.append(message_of("user", results))
-    state.current.due_results = [call.closed_by for call in state.batch.calls if call.closed_by is not None]
+    batch = state.batch
     state.batch = Batch()
+    if state.workflow is not None:
+        state.workflow.take_batch(batch.calls)
+        return
+    results = [FrozenDict(toolResult=call.result) for call in batch.calls]
+    state.current.pending_messages.append(message_of("user", results))
+    state.current.due_results = [call.closed_by for call in batch.calls if call.closed_by is not None]
+    if batch.transfers:
+        state.current.handoff_due = winner_of(batch)
 
 
 def lose_started_calls(state: ToolsState) -> None:
@@ -176,9 +203,14 @@ def inherit_calls(state: ToolsState) -> None:
             call = call.before_answer
             if getattr(state.awaiting_verdict, "call", None) == call.index:
                 state.awaiting_verdict = None
-        call.inherited = call.was_started
-        call.child = None  # that log is the source's, and the fork gets a copy of its own
+        inherit(call)
         state.batch.update(call)
+
+
+def inherit(call: ToolCall) -> None:
+    """Take over one call in a fork."""
+    call.inherited = call.was_started
+    call.child = None  # that log is the source's, and the fork gets a copy of its own
 
 
 def replace_input(call: ToolCall, arguments: FrozenDict) -> None:
@@ -197,7 +229,7 @@ def respond(call: ToolCall, result: ToolResult) -> None:
 
 def deny(call: ToolCall, reason: str) -> None:
     """Have a call get a refusal without running, or without running again."""
-    if call.was_started:
+    if call.may_have_acted:
         call.outcome = "unknown"
         text = f"{OUTCOME_UNKNOWN} Running it again was denied."
     else:
@@ -241,7 +273,8 @@ def decide(state: ToolsState, policy: Policy) -> Step:
         step = _next_step_of(state, policy, call)
         if isinstance(step, (CheckCall, e.Event)):  # all of these come before any call starts
             return step
-        if first_ready is None and isinstance(step, StartCall):
+        is_ready = isinstance(step, StartCall) and (call.step is None or state.batch.has_room_for(call.step))
+        if first_ready is None and is_ready:
             first_ready = step
 
     running = state.batch.running_count
@@ -266,10 +299,11 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     if call.stage is WAITING:
         return Pause()
 
-    name = call.tool_use["name"]
-    rules = policy.tools.get(name, _RULES_OF_A_MISSING_TOOL)
+    rules = policy.tools.get(call.tool_key, _RULES_OF_A_MISSING_TOOL)
     if call.stage is LOST:
         return _recover(state, call, rules)
+    if call.earlier_try is not None and _needs_leave_to_run_again(call, rules):
+        return _ask(state, call, "crash", f"{_RUN_IT_AGAIN} {call.question or ''}".rstrip())
     if call.question is not None:
         return _ask(state, call, "approval", call.question)
     if call.result is not None:
@@ -277,14 +311,24 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
             call=call.index, tool_use=call.tool_use, result=call.result, outcome=call.outcome
         )
     if rules.needs_approval and not call.is_approved and rules.asks_about(call.tool_use["input"]):
-        return _ask(state, call, "approval", f"{name} needs approval.")
+        return _ask(state, call, "approval", f"{call.tool_use['name']} needs approval.")
+    if rules.handoff is not None:
+        return decide_transfer(state.batch, call, rules.handoff)
+    if call.step is not None and call.step.kind == "question":
+        return _ask(state, call, "question", str(call.tool_use["input"].get("question", "")))
     return StartCall(call.index)
+
+
+def _needs_leave_to_run_again(call: ToolCall, rules: ToolRules) -> bool:
+    """Whether a retry must ask a person about a step that may have taken effect."""
+    is_settled = call.result is not None or call.is_approved
+    return call.earlier_try is EarlierTry.UNKNOWN and rules.on_crash != "rerun" and not is_settled
 
 
 def _recover(state: ToolsState, call: ToolCall, rules: ToolRules) -> Step:
     """Do what the tool's `on_crash` says about a call whose outcome was lost."""
     if rules.on_crash == "ask":
-        return _ask(state, call, "crash", f"{OUTCOME_UNKNOWN} Run it again?")
+        return _ask(state, call, "crash", _RUN_IT_AGAIN)
     tried_too_often = rules.reruns_are_limited and call.is_out_of_reruns
     if rules.on_crash == "report" or tried_too_often:
         return give_up(call, GiveUp.INTERRUPTED, was_started=True)
@@ -296,7 +340,7 @@ def _give_up_on_first(state: ToolsState, calls: list[ToolCall]) -> Step:
     reason = GiveUp.CANCELLED if state.ending.error is None else GiveUp.FAILED
     for call in calls:
         if state.ending.cancelled or call.stage is not STARTED:
-            return give_up(call, reason, was_started=call.was_started)
+            return give_up(call, reason, was_started=call.may_have_acted)
     return _AWAIT_CALLS
 
 

@@ -1,0 +1,132 @@
+"""The steps of a workflow, by name: those that have finished, and those that are to be taken up again.
+
+They are folded from the log and are no part of the history, so no trim touches them. They are kept past the
+end of an invocation only while it can be retried.
+"""
+
+from collections.abc import Iterable
+
+import attrs
+from attrs import define, field
+
+from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
+from elsai.core.loop.batch import CLOSED, Batch, EarlierTry, ToolCall
+from elsai.core.messages import ToolUse
+
+
+@define
+class WorkflowProgress:
+    """How far the latest workflow has got, over all its retries."""
+
+    first_message: int
+    """Where its input begins in the history."""
+    input: str | None = None
+    """The text that its function is given, fixed once that has done anything."""
+    requested: list[ToolCall] = field(factory=list)
+    """The steps of the batch that is about to open."""
+    last_requested_at: int = 0
+    finished: dict[str, ToolCall] = field(factory=dict)
+    unfinished: dict[str, ToolCall] = field(factory=dict)
+    """Steps that were set aside or are to be retried. Each goes on from here if the function asks for it."""
+    ending: e.WorkflowEndedEvent | None = None
+
+    def request(self, event: e.StepsRequestedEvent) -> None:
+        """Make the calls of the next batch."""
+        self.requested = [self._call_for(step, index, event.seq) for index, step in enumerate(event.steps)]
+        self.last_requested_at = event.seq
+
+    def take_batch(self, calls: Iterable[ToolCall]) -> None:
+        """Keep the calls of a batch that is over."""
+        for call in calls:
+            (self.finished if call.stage is CLOSED else self.unfinished)[call.tool_key] = call
+
+    def begin_retry(self, seq: int) -> None:
+        """Give another try to the steps that the last invocation ended over."""
+        for name, call in list(self.unfinished.items()):
+            if call.was_started and is_an_agents(call):  # its sub-agent was cancelled with the invocation
+                self.unfinished[name] = _for_another_try(call, seq, is_in_doubt=call.may_have_acted)
+        for call in self._steps_to_retry():
+            del self.finished[call.tool_key]
+            self.unfinished[call.tool_key] = _for_another_try(call, seq, is_in_doubt=_is_in_doubt(call))
+        self.ending = None
+
+    def resumable(self, batch: Batch) -> list[ToolCall]:
+        """List the started steps that are not open in the batch, and yet may go on."""
+        ended = [*self.finished.values(), *(call for call in batch.calls if call.stage is CLOSED)]
+        failed = [call for call in ended if call.has_failed]
+        return [call for call in (*failed, *self.unfinished.values(), *self.requested) if call.was_started]
+
+    def _steps_to_retry(self) -> list[ToolCall]:
+        """A failure that the function has dealt with stays, or the steps after it would no longer fit.
+
+        So only those of the last batch are retried, and of each batch that the function's error came from.
+        If its error came from no step, it may have gathered them to complain at the end, and all are.
+        """
+        failed = [call for call in self.finished.values() if call.has_failed]
+        blamed = () if self.ending is None else self.ending.failed_steps
+        if self.ending is not None and self.ending.error is not None and not blamed:
+            return failed
+        batches = {self.finished[name].requested_at for name in blamed if name in self.finished}
+        batches.add(self.last_requested_at)
+        return [call for call in failed if call.requested_at in batches]
+
+    def _call_for(self, step: e.StepRequest, index: int, seq: int) -> ToolCall:
+        earlier = self.unfinished.pop(step.name, None)
+        if earlier is None or not is_for(earlier, step):
+            return ToolCall(index, _tool_use_of(step), step=step, requested_at=seq)
+        return _moved(earlier, step, index, seq)
+
+
+def is_for(call: ToolCall, step: e.StepRequest) -> bool:
+    """Whether a call is the very one that a step asks for."""
+    logged = call.step
+    return logged is not None and (logged.target, logged.kind, logged.input) == (
+        step.target,
+        step.kind,
+        step.input,
+    )
+
+
+def is_an_agents(call: ToolCall) -> bool:
+    """Whether a call is a step that runs a sub-agent."""
+    return call.step is not None and call.step.kind == "agent"
+
+
+def _tool_use_of(step: e.StepRequest) -> ToolUse:
+    return ToolUse(FrozenDict(toolUseId=step.name, name=step.target, input=step.input, step=step.name))
+
+
+def _moved(call: ToolCall, step: e.StepRequest, index: int, seq: int) -> ToolCall:
+    """Give a call a place in a new batch. Its open questions keep their ids."""
+    return attrs.evolve(
+        call,
+        index=index,
+        step=step,
+        requested_at=seq,
+        interrupts=tuple(attrs.evolve(asked, call=index) for asked in call.interrupts),
+        before_answer=None if call.before_answer is None else _moved(call.before_answer, step, index, seq),
+    )
+
+
+def _is_in_doubt(call: ToolCall) -> bool:
+    """Whether a failed step may have taken effect. One whose result a hook withheld surely has."""
+    assert call.closed_by is not None, "it has finished"
+    was_withheld = call.outcome == "ran" and call.closed_by.result.get("status") != "error"
+    return call.outcome == "unknown" or was_withheld or call.earlier_try is EarlierTry.UNKNOWN
+
+
+def _for_another_try(call: ToolCall, seq: int, *, is_in_doubt: bool) -> ToolCall:
+    """Give a new call for a step, which guards and people judge afresh, with its first key and its child."""
+    assert call.step is not None, "it is a step"
+    return ToolCall(
+        call.index,
+        _tool_use_of(call.step),
+        idempotency_key=call.idempotency_key,
+        times_lost=1 if is_in_doubt else 0,
+        inherited=call.inherited,
+        child=call.child,
+        step=call.step,
+        retried_at=seq,
+        earlier_try=EarlierTry.UNKNOWN if is_in_doubt else EarlierTry.FAILED,
+    )

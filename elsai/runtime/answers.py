@@ -1,0 +1,101 @@
+"""People's answers, checked and turned into events."""
+
+from collections.abc import Callable
+from typing import Any
+
+from elsai.core import events as e
+from elsai.core.frozen import escape_surrogates, validate_and_freeze
+from elsai.core.loop.tools import is_yes_or_no
+from elsai.core.messages import ToolResult
+from elsai.core.state import State
+from elsai.core.verdicts import Answer, Deny, Replace, Respond
+from elsai.errors import ConfigError
+from elsai.runtime.commands import Resume
+from elsai.runtime.tool_inputs import ToolInputs
+from elsai.tools._output import OutputShape
+from elsai.tools._question import QuestionTool
+from elsai.tools._results import to_result, value_in
+
+
+def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:
+    """Check all the answers before any is logged, and against the agent's tools if those are known."""
+    questions = {asked.id: asked for asked in state.batch.interrupts()}
+    events = []
+    for interrupt_id, given in command.answers.items():
+        asked = questions.get(interrupt_id)
+        if asked is None:
+            raise ConfigError(
+                f"Log {state.session_id!r} has no open interrupt {interrupt_id!r}; an answer counts once. "
+                f"Open now: {', '.join(questions) or 'none'}."
+            )
+        answer = _loggable_answer(given, asked)
+        if inputs is not None:
+            answer = _checked_against_tools(answer, asked, state, inputs)
+        event = e.AnswerEvent(
+            call=asked.call, tool_use=asked.tool_use, id=asked.id, answer=answer, metadata=command.metadata
+        )
+        events.append(event)
+    return events
+
+
+def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:
+    if asked.kind == "question":
+        return _answer_to_a_question(given, asked)
+    match given:
+        case bool():
+            return given
+        case Deny(str(reason)):
+            return Deny(escape_surrogates(reason))
+        case Respond(result):
+            return Respond(to_result(asked.tool_use, result))
+        case Replace(dict(arguments)):
+            return Replace(validate_and_freeze(arguments, f"The input for {asked.id}"))
+    raise ConfigError(
+        f"The answer to {asked.id} must be True, False, Deny(reason), Replace(input) or Respond(result), "
+        f"not {given!r:.60}."
+    )
+
+
+def _answer_to_a_question(given: object, asked: e.InterruptEvent) -> Answer:
+    """Check the answer to a workflow's `ask`. A typed one is the value itself, or `Respond(value)`."""
+    if isinstance(given, Deny):
+        return Deny(escape_surrogates(str(given.reason)))
+    value = given.result if isinstance(given, Respond) else given
+    result = None if isinstance(value, Replace) else to_result(asked.tool_use, value)
+    if is_yes_or_no(asked):
+        if result is None or not isinstance(answer := value_in(result), bool):
+            raise ConfigError(f"The answer to {asked.id} must be True or False, not {given!r:.60}.")
+        return answer
+    if result is None:
+        raise ConfigError(f"{asked.id} asks for a value, and has no input to replace.")
+    schema = asked.tool_use["input"]["schema"]
+    if given is False and schema.get("type") != "boolean":
+        return False
+    _require_fit(OutputShape.of(schema).read, result, asked)
+    return Respond(result)
+
+
+def _require_fit(read: Callable[[Any], Any], result: ToolResult, asked: e.InterruptEvent) -> None:
+    try:
+        read(value_in(result))
+    except ValueError as error:
+        raise ConfigError(f"The answer to {asked.id} is not valid: {error}") from None
+
+
+def _checked_against_tools(
+    answer: Answer, asked: e.InterruptEvent, state: State, inputs: ToolInputs
+) -> Answer:
+    call = state.batch.calls[asked.call]
+    name = call.tool_use["name"]
+    lets_it_run = answer is True or isinstance(answer, Replace)
+    tool = inputs.tools.get(call.tool_key)
+    if isinstance(tool, QuestionTool) and isinstance(answer, Respond):
+        _require_fit(tool.read, answer.result, asked)  # its type may have rules that no schema says
+    if lets_it_run and tool is None and call.step is None:
+        raise ConfigError(f"{asked.id} is a call to {name!r}, which this agent lacks. Is it the right agent?")
+    if not isinstance(answer, Replace) or asked.child is not None:  # a sub-agent checks its own calls
+        return answer
+    try:
+        return Replace(inputs.validate(call, answer.value))
+    except ValueError as error:
+        raise ConfigError(f"The input for {asked.id} is not valid: {error}") from None

@@ -1,0 +1,73 @@
+"""A team: an agent, and all that it can hand off to, directly or through others."""
+
+from elsai.core.frozen import FrozenDict
+from elsai.errors import ConfigError
+from elsai.hooks._registry import HookTable
+from elsai.runtime.definition import AgentDefinition, Member
+from elsai.tools._tool import BaseTool, as_tool_name
+
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+
+
+class TransferTool(BaseTool):
+    """What the model calls to hand off. The loop gives its result, so there is nothing to run."""
+
+    def __init__(self, to: AgentDefinition) -> None:
+        description = f"Hand the conversation over to {to.name}. {to.description or ''}".rstrip()
+        super().__init__(as_tool_name(f"transfer_to_{to.name}"), description, _NO_ARGUMENTS)
+        self.handoff = to.name
+
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        """Let a model give a reason unasked, which does no harm."""
+        return arguments
+
+
+class Team:
+    """The members by name. An agent without handoffs is a team of one. A mistake raises `ConfigError`."""
+
+    def __init__(self, definition: AgentDefinition, hooks: HookTable) -> None:
+        self.first = Member(definition, hooks)
+        self._members = {definition.name: self.first}
+        if definition.handoffs:
+            self._add_members_of(definition)
+            self._check_names()
+
+    def member(self, name: str | None) -> Member | None:
+        """Give the member of this name, if there is one. `None` stands for the first."""
+        return self.first if name is None else self._members.get(name)
+
+    def transfer_tools(self, member: Member) -> list[BaseTool]:
+        """Make the tools by which a member hands off."""
+        return [TransferTool(self._members[name].definition) for name in _names_in(member.definition)]
+
+    def own_hooks(self, member: Member) -> HookTable | None:
+        """Give the hooks that join the first agent's while a member answers, unless it is the first."""
+        return None if member is self.first else member.hooks
+
+    def own_guards(self, member: Member) -> tuple[str, ...]:
+        """Name the events that those hooks guard."""
+        return () if member is self.first else member.hooks.guarded()
+
+    def _add_members_of(self, definition: AgentDefinition) -> None:
+        for member in definition.members():
+            name = member.definition.name
+            if name not in self._members:
+                self._members[name] = member
+                self._add_members_of(member.definition)
+            elif self._members[name].definition is not member.definition:
+                raise ConfigError(f"Two agents in the team are named {name!r}. Rename one.")
+
+    def _check_names(self) -> None:
+        for owner, member in self._members.items():
+            for name in _names_in(member.definition):
+                if name not in self._members:
+                    known = ", ".join(filter(None, self._members))
+                    raise ConfigError(
+                        f"{owner or 'The agent'} hands off to {name!r}, who is not in the team. "
+                        f"It has {known}."
+                    )
+
+
+def _names_in(definition: AgentDefinition) -> list[str | None]:
+    names = [each if isinstance(each, str) else each.definition.name for each in definition.handoffs]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,272 @@
+"""One run of a workflow's function, from its top.
+
+The function runs in a task of its own, and blocks on the steps that it asks for. Those that the log has as
+finished are answered from there, a batch at a time, so a live run and a resumed one take the same path.
+Nothing here appends to the log or runs a step.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from elsai.core import events as e
+from elsai.core.frozen import to_json
+from elsai.core.loop.batch import CLOSED, ToolCall
+from elsai.core.loop.steps import is_for
+from elsai.core.loop.workflow import current_steps, input_of
+from elsai.core.messages import result_text
+from elsai.core.model import Failure, safe_str
+from elsai.core.policy import ToolRules
+from elsai.errors import ConfigError, OutputError, StepError, TakeoverError
+from elsai.runtime.flow import Flow, WantedStep
+from elsai.runtime.running_call import RunContext
+from elsai.runtime.workflow import Workflow
+from elsai.tools._output import OutputShape
+from elsai.tools._results import json_form, value_in
+from elsai.tools._tool import BaseTool
+
+_QUIET_TURNS = 16  # of the event loop. Each level of `gather` takes up to three to get to its steps.
+_HOW_IT_ENDED = {"ran": "failed", "answered": "failed", "unknown": "has an unknown outcome"}
+
+_RUNNING: "ContextVar[WorkflowRun | None]" = ContextVar("elsai_workflow", default=None)
+
+
+class _Wait(NamedTuple):
+    """Steps that the function waits for in one place."""
+
+    steps: list[WantedStep]
+    ended: asyncio.Future[None]
+
+
+class WorkflowRun:
+    """`tools` and `rules` are those of the steps that the function has asked for so far, by step."""
+
+    def __init__(self, workflow: Workflow, output: OutputShape | None, run: RunContext) -> None:
+        self.tools: dict[str, BaseTool] = {}
+        self.rules: dict[str, ToolRules] = {}
+        self.error: BaseException | None = None
+        """What the function has raised."""
+        self._workflow = workflow
+        self._output = output
+        self._run = run
+        self._state = run.state
+        self._task: asyncio.Task[None] | None = None
+        self._returned: object = None
+        self._batch: list[_Wait] = []
+        self._next_batch: list[_Wait] = []
+        self._has_other_tasks = False
+        self._woken: asyncio.Future[None] | None = None
+        self._is_closed = False
+
+    # For the runner
+
+    async def catch_up(self) -> None:
+        """Run the function until it ends, or waits for a step that has not finished.
+
+        Raise `TakeoverError` if it asks for a step that the log has otherwise.
+        """
+        while True:
+            if not self._batch:
+                await self._wait_until_blocked()
+                if self._has_ended:
+                    break
+                self._batch = self._next_batch
+                self._next_batch = []
+                self._refuse_changed_steps()
+            if self._unfinished():
+                return
+            for wait in self._batch:
+                if not wait.ended.done():
+                    wait.ended.set_result(None)
+            self._batch = []
+        self._raise_what_is_no_ending()
+
+    def next_event(self) -> e.StepsRequestedEvent | e.WorkflowEndedEvent:
+        """Give what the function has done, once it has caught up."""
+        if self._batch:
+            return e.StepsRequestedEvent(steps=tuple(self._unfinished()))
+        if self.error is None:
+            try:
+                return self._ending_with(self._returned)
+            except Exception as error:  # a user's validator may raise anything
+                self.error = OutputError(f"The workflow's result is not valid: {safe_str(error)}")
+        failures = list(_step_errors_behind(self.error))
+        for failure in failures:
+            failure.__cause__ = failure.__cause__ or self._run.step_errors.get(failure.step)
+        return e.WorkflowEndedEvent(
+            error=Failure.of(self.error), failed_steps=tuple(dict.fromkeys(each.step for each in failures))
+        )
+
+    def set_aside_if_changed(self) -> e.StepsSetAsideEvent | None:
+        """Give the event that empties the log's batch, unless the function waits for those very steps."""
+        calls = current_steps(self._state)
+        wanted = {step.name: step for step in self._unfinished()}
+        open_calls = [call for call in calls if call.stage is not CLOSED]
+        are_all_wanted = all(
+            call.tool_key in wanted and is_for(call, wanted[call.tool_key]) for call in open_calls
+        )
+        if are_all_wanted and wanted.keys() <= {call.tool_key for call in calls}:
+            return None
+        return e.StepsSetAsideEvent(steps=tuple(call.tool_key for call in open_calls))
+
+    def close(self) -> None:
+        """Cancel the function. The next run begins it again."""
+        self._is_closed = True
+        if self._task is not None:
+            self._task.cancel()
+        for wait in (*self._batch, *self._next_batch):
+            wait.ended.cancel()
+
+    # For the flow
+
+    async def values_of(self, steps: list[WantedStep]) -> list[Any]:
+        """Wait until these steps' batch has ended. Give their values, or raise the first one's error."""
+        if _RUNNING.get() is not self:  # it would wait for the end of its own batch
+            raise ConfigError(
+                "Only a workflow's own function can use its flow. For steps in a step, nest a workflow."
+            )
+        if self._is_closed:
+            raise asyncio.CancelledError
+        for request, target in steps:
+            self.tools[request.name] = target.tool
+            self.rules[request.name] = target.rules
+        ended = self._run.stop.loop.create_future()
+        self._next_batch.append(_Wait(steps, ended))
+        self._has_other_tasks |= asyncio.current_task() is not self._task
+        self._wake()
+        await ended
+        return [self._value_of(step) for step in steps]
+
+    def _value_of(self, step: WantedStep) -> Any:
+        assert self._state.workflow is not None, "the invocation is still under way"
+        name = step.request.name
+        call = self._state.workflow.finished[name]
+        assert call.result is not None, "it has finished"
+        if call.has_failed:
+            how = _HOW_IT_ENDED.get(call.outcome, "did not run")
+            raise StepError(
+                f"Step {name!r} {how}: {result_text(call.result)}", step=name, outcome=call.outcome
+            )
+        try:
+            return step.target.read(value_in(call.result))
+        except ValueError as error:
+            complaint = f"Step {name!r} has a value that does not fit its type: {error}"
+            raise StepError(complaint, step=name, outcome=call.outcome) from None
+
+    # The function's task
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._task is not None and self._task.done()
+
+    async def _call_the_function(self) -> None:
+        assert self._state.workflow is not None, "the invocation is a workflow's"
+        _RUNNING.set(self)
+        try:
+            self._returned = await self._workflow.call(
+                Flow(self), input_of(self._state, self._state.workflow)
+            )
+        except asyncio.CancelledError:
+            self.error = RuntimeError("The workflow waited for something that was cancelled.")
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # out of a task, KeyboardInterrupt would end the event loop
+            self.error = error
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)
+
+    async def _wait_until_blocked(self) -> None:
+        """Wait for the function to end or to ask for steps, and then for its other tasks to ask."""
+        loop = self._run.stop.loop
+        if self._task is None:
+            self._task = loop.create_task(self._call_the_function())
+        while not (self._next_batch or self._has_ended):
+            self._woken = loop.create_future()
+            await self._woken
+
+        quiet_turns = 0
+        while self._has_other_tasks and quiet_turns < _QUIET_TURNS and not self._has_ended:
+            asked = len(self._next_batch)
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._next_batch) == asked else 0
+        self._has_other_tasks = len(self._next_batch) > 1
+
+    # Holding it against the log
+
+    def _unfinished(self) -> list[e.StepRequest]:
+        assert self._state.workflow is not None, "the invocation is a workflow's"
+        finished = self._state.workflow.finished
+        return [
+            step.request for wait in self._batch for step in wait.steps if step.request.name not in finished
+        ]
+
+    def _refuse_changed_steps(self) -> None:
+        progress = self._state.workflow
+        assert progress is not None, "the invocation is a workflow's"
+        in_the_batch = None
+        for request, _ in (step for wait in self._batch for step in wait.steps):
+            call = progress.finished.get(request.name) or progress.unfinished.get(request.name)
+            if call is None:
+                in_the_batch = in_the_batch or {each.tool_key: each for each in current_steps(self._state)}
+                call = in_the_batch.get(request.name)
+            if call is not None and (change := _change_that_cannot_be_taken(call, request)):
+                raise TakeoverError(
+                    f"Step {request.name!r} of log {self._state.session_id!r} {change}. Nothing is lost: "
+                    "put the code back, or rename the step to have it run anew."
+                )
+
+    def _raise_what_is_no_ending(self) -> None:
+        """The log's open steps show that the code that it was written by got past this point."""
+        if self.error is None:
+            return
+        if not isinstance(self.error, Exception | SystemExit):
+            raise self.error
+        if steps := current_steps(self._state):
+            raise TakeoverError(
+                f"The workflow of log {self._state.session_id!r} failed before it got back to step "
+                f"{steps[0].tool_key!r}, and nothing is lost. {Failure.of(self.error)}"
+            ) from self.error
+
+    def _ending_with(self, returned: object) -> e.WorkflowEndedEvent:
+        data = json_form(returned, "It")
+        text = data if isinstance(data, str) else None
+        if self._output is not None:
+            self._output.read(data)
+        elif text is not None:
+            return e.WorkflowEndedEvent(text=text)
+        return e.WorkflowEndedEvent(text=text, output=to_json(data))
+
+
+def _change_that_cannot_be_taken(call: ToolCall, request: e.StepRequest) -> str | None:
+    """Say how a step differs from the one that has finished or is under way. Any other may simply change."""
+    logged = call.step
+    assert logged is not None, "it is a step"
+    is_closed = call.stage is CLOSED
+    if not (is_closed or call.may_have_acted):
+        return None
+    how_far = "has finished" if is_closed else "was started"
+    if logged.kind != request.kind or (logged.target != request.target and not is_closed):
+        before, now = (f"the {step.kind} {step.target}" for step in (logged, request))
+        return f"{how_far} with {before}, and now has {now}"
+    if logged.input != request.input:
+        before, now = (to_json(step.input) for step in (logged, request))
+        return f"{how_far} with the input {before:.200}, and now has {now:.200}"
+    return None
+
+
+def _step_errors_behind(error: BaseException) -> Iterator[StepError]:
+    """Give the errors of steps that an exception is, holds, or was raised while handling."""
+    found = [error]
+    seen = {id(error)}
+    for each in found:
+        if isinstance(each, StepError) and each.step:
+            yield each
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        for other in (*members, each.__cause__, each.__context__):
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)

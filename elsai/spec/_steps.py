@@ -1,0 +1,253 @@
+"""The `steps` of an agent file, checked and made into a workflow's function."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from elsai._json_schema import properties_of
+from elsai.core.options import check_count
+from elsai.errors import ConfigError, StepError
+from elsai.runtime.flow import Flow, NamedArguments
+from elsai.runtime.workflow import Workflow
+from elsai.spec import _shape as shape
+from elsai.spec._check import suggestion
+from elsai.spec._document import read_document
+from elsai.spec._expressions import NOT_RUN, Expression, Template
+from elsai.spec._place import Place, at, options_of
+from elsai.spec._tools import ToolEntries
+from elsai.tools._output import OutputShape
+from elsai.tools._plain import to_plain
+from elsai.tools._tool import BaseTool
+
+MAX_ROUNDS = 10_000
+
+_TOOL_OPTIONS = ("agent", "use", "timeout", "approval", "on_crash")
+_RESERVED = ("input", "item")
+
+
+class _Scope(NamedTuple):
+    """What a step runs in. `values` are by id, and `rounds` follows each step's name, as in "[2]"."""
+
+    flow: Flow
+    values: dict[str, Any]
+    rounds: str = ""
+
+
+_Action: TypeAlias = Callable[[_Scope], Awaitable[Any]]
+"""Takes a step, and gives its value, or `NOT_RUN`."""
+
+
+class _Formula(NamedTuple):
+    """An expression or a template, with the key that it stands under."""
+
+    key: str
+    compiled: Expression | Template
+
+    def value(self, values: Mapping[str, Any]) -> Any:
+        with self._naming_its_key():
+            return self.compiled.value(values)
+
+    def is_true(self, values: Mapping[str, Any]) -> bool:
+        assert isinstance(self.compiled, Expression), "a condition is no template"
+        with self._naming_its_key():
+            return self.compiled.is_true(values)
+
+    @contextmanager
+    def _naming_its_key(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise ConfigError(f"{self.key} cannot be worked out: {str(error).rstrip('.')}.") from error
+
+
+class StepCompiler:
+    """Makes the workflow of one file. Every mistake that can be found without running it is found here."""
+
+    def __init__(self, place: Place, tools: ToolEntries) -> None:
+        self._place = place
+        self._tools = tools
+        self._ids: list[str] = []
+        self._targets: list[BaseTool] = []
+
+    def workflow(self, steps: list[shape.Step], output: Any) -> Workflow:
+        """With no `output`, the result is the value of the last step that ran."""
+        self._declare(steps, "steps")
+        take_steps = self._in_order(steps, "steps")
+        result = None if output is None else self._formula(Template, output, "output")
+
+        async def steps_of_the_file(flow: Flow, text: str) -> Any:
+            values = dict.fromkeys(self._ids, NOT_RUN) | {"input": text}
+            last = await take_steps(_Scope(flow, values))
+            if result is not None:
+                return result.value(values)
+            return "" if last is NOT_RUN else last
+
+        return Workflow(steps_of_the_file, tuple(self._targets))
+
+    def _declare(self, steps: list[shape.Step] | None, key: str) -> None:
+        """Gather the ids first, since in a `repeat` a step may use a later one."""
+        if not steps:
+            with at(key):
+                raise ConfigError("It needs at least one step.")
+        for index, step in enumerate(steps):
+            if isinstance(step, shape.Parallel):
+                self._declare(step.parallel, f"{key}[{index}].parallel")
+            elif isinstance(step, shape.Repeat):
+                self._declare(step.repeat, f"{key}[{index}].repeat")
+            else:
+                with at(f"{key}[{index}].id"):
+                    self._add_id(step.id)
+
+    def _add_id(self, name: str) -> None:
+        if name in self._ids:
+            raise ConfigError(f"Two steps have the id {name!r}.")
+        if not name.isidentifier():
+            raise ConfigError(f"{name!r:.60} cannot be named in a template. Use letters, digits and '_'.")
+        if name in _RESERVED or not _is_a_variable(name):
+            raise ConfigError(f"{name!r} means something else in a template. Choose another id.")
+        self._ids.append(name)
+
+    def _formula(self, kind: type[Expression | Template], written: Any, key: str, *more: str) -> _Formula:
+        known = ["input", *more, *self._ids]
+        with at(key):
+            compiled = kind(written)
+            if unknown := compiled.names.difference(known):
+                raise ConfigError(f"Unknown id {min(unknown)!r}. {suggestion(min(unknown), known, 'ids')}")
+        return _Formula(key, compiled)
+
+    def _each(self, steps: list[shape.Step] | None, key: str) -> list[_Action]:
+        return [self._action(step, f"{key}[{index}]") for index, step in enumerate(steps or ())]
+
+    def _in_order(self, steps: list[shape.Step] | None, key: str) -> _Action:
+        actions = self._each(steps, key)
+
+        async def in_order(scope: _Scope) -> Any:
+            values = [await action(scope) for action in actions]
+            return next((value for value in reversed(values) if value is not NOT_RUN), NOT_RUN)
+
+        return in_order
+
+    def _action(self, step: shape.Step, key: str) -> _Action:
+        condition = None if step.if_ is None else self._formula(Expression, str(step.if_), f"{key}.if")
+        if isinstance(step, shape.Parallel):
+            take = self._parallel(step, key)
+        elif isinstance(step, shape.Repeat):
+            take = self._repeat(step, key)
+        else:
+            take = self._ask(step, key) if isinstance(step, shape.AskStep) else self._call(step, key)
+
+        async def action(scope: _Scope) -> Any:
+            if condition is not None and not condition.is_true(scope.values):
+                return NOT_RUN
+            value = await take(scope)
+            if isinstance(step, shape.NamedStep):
+                value = scope.values[step.id] = to_plain(value)  # so that no template meets a Python object
+            return value
+
+        return action
+
+    def _parallel(self, step: shape.Parallel, key: str) -> _Action:
+        actions = self._each(step.parallel, f"{key}.parallel")
+
+        async def parallel(scope: _Scope) -> Any:
+            values = await asyncio.gather(*(action(scope) for action in actions))
+            return [value for value in values if value is not NOT_RUN]
+
+        return parallel
+
+    def _repeat(self, step: shape.Repeat, key: str) -> _Action:
+        most = step.max or 0
+        with at(f"{key}.max"):
+            if not 0 < most <= MAX_ROUNDS:
+                raise ConfigError(f"It must be from 1 to {MAX_ROUNDS:,}.")
+        take_steps = self._in_order(step.repeat, f"{key}.repeat")
+        until = None if step.until is None else self._formula(Expression, step.until, f"{key}.until")
+
+        async def repeat(scope: _Scope) -> Any:
+            for number in range(1, most + 1):
+                value = await take_steps(scope._replace(rounds=f"{scope.rounds}[{number}]"))
+                if until is not None and until.is_true(scope.values):
+                    return value
+            if until is not None:
+                raise StepError(f"{key} has reached its max of {most}, and {step.until!r} is still false.")
+            return value
+
+        return repeat
+
+    def _ask(self, step: shape.AskStep, key: str) -> _Action:
+        question = self._formula(Template, step.ask, f"{key}.ask")
+        with at(f"{key}.output_schema"):
+            schema = step.output_schema
+            schema = read_document(self._place.beside(schema)) if isinstance(schema, str) else schema
+            if schema is not None:
+                OutputShape.of(schema)  # so that a bad one is refused here
+
+        async def ask(scope: _Scope) -> Any:
+            text = str(question.value(scope.values))
+            return await scope.flow.ask(step.id + scope.rounds, text, output_type=schema)
+
+        return ask
+
+    def _call(self, step: shape.AgentStep | shape.FunctionStep, key: str) -> _Action:
+        tool = self._tool_of(step, key)
+        item = () if step.for_each is None else ("item",)
+        if isinstance(step, shape.AgentStep):
+            prompt = step.prompt or ("{{ item }}" if item else "{{ input }}")
+            arguments = self._formula(Template, {"prompt": prompt}, f"{key}.prompt", *item)
+        else:
+            with at(f"{key}.with"):
+                _check_arguments(step.with_ or {}, tool)
+            arguments = self._formula(Template, step.with_ or {}, f"{key}.with", *item)
+
+        async def call(scope: _Scope) -> Any:
+            return await scope.flow.step(step.id + scope.rounds, tool, **arguments.value(scope.values))
+
+        if step.max_concurrency is not None:
+            with at(f"{key}.max_concurrency"):
+                check_count("It", step.max_concurrency)
+                if step.for_each is None:
+                    raise ConfigError("It goes with for_each.")
+        return call if step.for_each is None else self._for_each(step, key, tool, arguments)
+
+    def _for_each(self, step: shape.CallStep, key: str, tool: BaseTool, arguments: _Formula) -> _Action:
+        kind = Expression if isinstance(step.for_each, str) else Template
+        items = self._formula(kind, step.for_each, f"{key}.for_each")
+
+        async def for_each(scope: _Scope) -> Any:
+            listed = items.value(scope.values) or []
+            if not isinstance(listed, list):
+                raise ConfigError(f"{items.key} must give a list, not {listed!r:.60}.")
+            calls = [NamedArguments(arguments.value(scope.values | {"item": item})) for item in listed]
+            return await scope.flow.map(
+                step.id + scope.rounds, tool, calls, max_concurrency=step.max_concurrency
+            )
+
+        return for_each
+
+    def _tool_of(self, step: shape.AgentStep | shape.FunctionStep, key: str) -> BaseTool:
+        options = {name: value for name, value in options_of(step).items() if name in _TOOL_OPTIONS}
+        with at(f"{key}.agent" if "agent" in options else f"{key}.use"):
+            made = self._tools.tools_of(options)
+            if len(made) != 1 or not isinstance(made[0], BaseTool):
+                raise ConfigError("A step runs one function, tool or agent.")
+        self._targets.append(made[0])
+        return made[0]
+
+
+def _is_a_variable(name: str) -> bool:
+    """Whether Jinja takes a word for one, and not for `true`, `not` or the like."""
+    try:
+        return Expression(name).names == {name}
+    except ConfigError:
+        return False
+
+
+def _check_arguments(given: Mapping[str, Any], tool: BaseTool) -> None:
+    schema = tool.spec.input_schema
+    known = list(properties_of(schema))
+    if (unknown := given.keys() - known) and schema.get("additionalProperties") is False:
+        hint = suggestion(min(unknown), known, "arguments") if known else "It takes none."
+        raise ConfigError(f"{tool.name} has no argument {min(unknown)!r}. {hint}")
+    if missing := set(schema.get("required", ())) - given.keys():
+        raise ConfigError(f"{tool.name} needs the argument {min(missing)!r}.")

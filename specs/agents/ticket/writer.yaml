@@ -1,0 +1,1 @@
+system_prompt: Turn these notes into a short, kind reply to a customer.
