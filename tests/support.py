@@ -20,6 +20,7 @@ from elsai.core.evolve import fold
 from elsai.hooks import BeforeModelCallEvent
 from elsai.models import ModelResponse, TextDelta
 from elsai.replay import request_at, verify
+from elsai.stores import MemoryStore, Store
 from elsai.testing import ScriptedModel, tool_call
 
 ROOT = Path(__file__).parent.parent
@@ -118,6 +119,37 @@ class Stalls:
         await asyncio.Event().wait()
 
 
+class OwnStore(Store):
+    """A user's store, which has only the abstract methods."""
+
+    def __init__(self):
+        self._inner = MemoryStore()
+
+    def read(self, session_id, after=0):
+        return self._inner.read(session_id, after)
+
+    def logs(self):
+        return self._inner.logs()
+
+    def commits(self, cursor=None, limit=256):
+        return self._inner.commits(cursor, limit)
+
+    def claim(self, session_id, on_cancel, *, force=False):
+        return self._inner.claim(session_id, on_cancel, force=force)
+
+    def append(self, claim, events, status):
+        self._inner.append(claim, events, status)
+
+    def release(self, claim):
+        self._inner.release(claim)
+
+    def request_cancel(self, session_id):
+        return self._inner.request_cancel(session_id)
+
+    def delete(self, session_id):
+        self._inner.delete(session_id)
+
+
 def wait_until(condition, seconds=45):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
@@ -185,3 +217,11 @@ def assert_the_log_agrees(agent, model):
 
 def offered(request):
     return [spec.name for spec in request.tools]
+
+
+def tau_bench():
+    """The path of τ-bench's recorded GPT-4o airline chats, which are not ours to ship."""
+    path = Path(os.environ.get("ELSAI_TAU_BENCH", ROOT.parent / "shared/tau-bench/gpt-4o-airline.jsonl.gz"))
+    if not path.exists():
+        pytest.skip("Set ELSAI_TAU_BENCH to τ-bench's airline chats, as gzipped JSON Lines.")
+    return path

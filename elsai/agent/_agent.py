@@ -15,7 +15,7 @@ from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import ConversationManager
 from elsai.core.events import Event, Phase
 from elsai.core.frozen import FrozenList
-from elsai.core.labels import freeze_labels
+from elsai.core.labels import NO_LABELS, freeze_labels
 from elsai.core.messages import Message
 from elsai.core.metrics import Metrics
 from elsai.core.options import check_count, optional_dict, optional_list, optional_text
@@ -173,6 +173,17 @@ class Agent(Calls[Output]):
         """The text by which the log is known, such as its tenant."""
         return self._session.labels()
 
+    def label(self, /, **labels: str) -> None:
+        """Add or change labels, such as a rating, from any thread or process. It is durable on return.
+
+        Those that were given to the constructor or to `session` cannot be changed.
+        """
+        self._session.label(freeze_labels(labels))
+
+    async def label_async(self, /, **labels: str) -> None:
+        """Label as `label` does, without blocking the event loop."""
+        await in_io_thread(self._session.label, freeze_labels(labels))
+
     @property
     def session_id(self) -> str:
         """The name of the log."""
@@ -255,7 +266,7 @@ class Agent(Calls[Output]):
             definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
         hooks = self._session.hooks if "hooks" in overridden else HookTable(theirs.hooks)
         self._session = Session(
-            self.store, self.session_id, definition, hooks, seed=Seed((), theirs.labels())
+            self.store, self.session_id, definition, hooks, seed=Seed((), NO_LABELS, definition.labels)
         )
         self._borrowed = (theirs.store, theirs.definition)
 

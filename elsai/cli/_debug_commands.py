@@ -224,6 +224,15 @@ def fork(
     ) as terminal:
         found = find(log, terminal.agent.store, partly=True)
         terminal.agent = terminal.agent.session(session and new_session(session))
-        fork_log(found.events, at, terminal.agent.store, terminal.agent.session_id, found.source)
+        fork_log(
+            found.events,
+            at,
+            terminal.agent.store,
+            terminal.agent.session_id,
+            found.source,
+            new_prompt=system_prompt is not None,
+        )
+        if model and terminal.agent.active != terminal.agent.name:
+            note(f"Warning: {terminal.agent.active} is answering, and --model is not for one with its own.")
         note(f"Forked into log {terminal.agent.session_id}.")
         return terminal.finish(terminal.resume({}))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from elsai._text import brief, printable
 from elsai.cli._app import note
+from elsai.cli._progress import ERASE_LINE
 from elsai.core import events as e
 from elsai.core.result import AgentResult
 from elsai.replay._describe import Tone, line, styled, summary, tone
@@ -19,7 +20,6 @@ _CHAT_MARKERS = {
     e.AfterTrimEvent: "…",
     e.HandoffEvent: "⇒",
 }
-_ERASE_LINE = "\r\x1b[K"
 _WITHOUT_WRAPPING = "\x1b[?7l{}\x1b[?7h"  # a line that wrapped could not be erased
 
 Items: TypeAlias = AsyncGenerator[dict[str, Any], None]
@@ -74,7 +74,7 @@ class Display:
 
     def _erase_progress(self) -> None:
         if self._has_progress_line:
-            sys.stderr.write(_ERASE_LINE)
+            sys.stderr.write(ERASE_LINE)
             sys.stderr.flush()
             self._has_progress_line = False
 

@@ -10,13 +10,16 @@ from pathlib import Path
 from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
+from elsai.cli._progress import Progress
 from elsai.core.events import Event
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
 from elsai.replay._read import is_database, read_log
 from elsai.runtime import open_child_logs, parent_log_of
-from elsai.stores import Store
+from elsai.stores import LogInfo, Store
+from elsai.stores._catalog import find_logs
+from elsai.stores._filter import LogFilter
 from elsai.stores._open import open_store
 from elsai.stores._store import extras_of
 
@@ -93,12 +96,23 @@ def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found
             raise ConfigError(f"{name} holds {len(logs)} logs. Name one, and pass --store {name}.")
     else:
         source = Path(name)
+    return read_from(source, session_id, partly=partly)
+
+
+def read_from(source: Store | Path, session_id: str | None, *, partly: bool) -> Found:
+    """Read a log by its very name."""
     try:
         return Found(read_log(source, session_id), source)
     except LogFormatError as error:
         if not (partly and error.events):
             raise
         return Found(error.events, source, error)
+
+
+def matching(store: Store, wanted: LogFilter) -> list[LogInfo]:
+    """List the logs that pass a filter, the last created first."""
+    with Progress() as progress:
+        return find_logs(store, wanted, on_progress=progress)
 
 
 def new_session(name: str) -> str:

@@ -1,77 +1,83 @@
 """Commands that keep a store in order."""
 
-import re
-import sys
-from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elsai._text import brief
-from elsai.cli._app import (
-    AsJson,
-    Exit,
-    LogName,
-    NewSession,
-    StoredLogName,
-    Where,
-    command,
-    emit,
-    error_data,
-    note,
-    say,
-)
+from elsai.cli._app import AsJson, Exit, LogName, NewSession, Where, command, emit, error_data, note, say
+from elsai.cli._filters import with_filters
 from elsai.errors import ConfigError, LogFormatError
 
 if TYPE_CHECKING:
-    from elsai.stores import LogInfo
+    from elsai.stores._filter import LogFilter
+
+
+class Format(StrEnum):
+    """What `import` can read."""
+
+    ELSAI = "elsai"
+    OPENAI = "openai"
 
 
 @command()
-def ls(store: Where = None, as_json: AsJson = False) -> None:
-    """List the logs, newest first."""
-    from elsai.cli._costs import known_costs
-    from elsai.cli._find import store_at
+@with_filters
+def ls(
+    wanted: "LogFilter",
+    children: Annotated[bool, typer.Option("--children", help="With filters: sub-agents' logs too.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the logs, the last written first."""
+    import attrs
+
+    from elsai.cli._find import matching, store_at
+    from elsai.cli._listings import listing_data, listing_table
 
     opened = store_at(store)
-    logs = opened.logs()
-    costs = known_costs(opened, logs)
+    logs = matching(opened, attrs.evolve(wanted, children=children or wanted.is_for_everything))
+    logs = sorted(logs, key=lambda info: info.updated, reverse=True)[:limit]
     if as_json:
-        emit([_listing_data(info) | {"cost": costs.get(info.session_id)} for info in logs])
+        emit(list(map(listing_data, logs)))
     elif logs:
-        say(_listing_table(logs, costs))
+        say(listing_table(logs))
     else:
-        note(f"There are no logs in {opened}.")
-
-
-def _listing_data(info: "LogInfo") -> dict[str, object]:
-    updated = info.updated.isoformat()
-    return {"session_id": info.session_id, "seq": info.seq, "status": info.status, "updated": updated}
-
-
-def _listing_table(logs: "Sequence[LogInfo]", costs: dict[str, float]) -> str:
-    """Lay out a listing. It has a column of costs only if some log has cost anything."""
-    from elsai.replay._describe import dollars
-
-    rows = [("UPDATED", "STATUS", "EVENTS", "COST", "LOG")]
-    for info in logs:
-        name = info.session_id if info.session_id.isprintable() else ascii(info.session_id)
-        updated = f"{info.updated.astimezone():%Y-%m-%d %H:%M:%S}"
-        cost = dollars(costs[info.session_id]) if info.session_id in costs else "-"
-        rows.append((updated, brief(info.status), str(info.seq), cost, name))
-    width = max(len(status) for _, status, *_ in rows)
-    shows_costs = any(costs.values())
-    lines = []
-    for updated, status, count, cost, name in rows:
-        cost_column = f"{cost:>9}  " if shows_costs else ""
-        lines.append(f"{updated:<19}  {status:<{width}}  {count:>6}  {cost_column}{name}")
-    return "\n".join(lines)
+        note(f"There are no {'' if wanted.is_for_everything else 'such '}logs in {opened}.")
 
 
 @command()
+@with_filters
+def stats(
+    wanted: "LogFilter",
+    by: Annotated[str, typer.Option(help="agent, model, tool, day or label:KEY.")] = "agent",
+    store: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count runs, failures, tokens, cost and latency."""
+    from elsai.cli._find import store_at
+    from elsai.cli._listings import statistics_data, statistics_table
+    from elsai.cli._progress import Progress
+    from elsai.stores._stats import statistics_of
+
+    opened = store_at(store)
+    with Progress() as progress:
+        statistics = statistics_of(opened, wanted, by, progress)
+    if as_json:
+        emit(statistics_data(by, statistics))
+    elif statistics.groups:
+        say(statistics_table(by, statistics))
+    else:
+        note(f"There is nothing to count in {opened}.")
+
+
+@command()
+@with_filters
 def export(
-    log: LogName,
+    wanted: "LogFilter",
+    log: Annotated[str | None, typer.Argument(help="A log. Left out, all that pass the filters.")] = None,
+    children: Annotated[bool, typer.Option("--children", help="Take sub-agents' logs along.")] = False,
     redact: Annotated[
         list[str] | None, typer.Option(metavar="REGEX", help="Replace what matches it.")
     ] = None,
@@ -79,66 +85,43 @@ def export(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Write a log as JSON Lines. It holds everything that was said."""
-    from elsai.cli._find import find, refuse_to_overwrite, unfinished_children
-    from elsai.replay._export import export_lines
-    from elsai.subscribers._files import open_privately
+    """Write logs as JSON Lines. They hold everything that was said."""
+    from elsai.cli._find import Found, find, matching, refuse_to_overwrite, store_at, unfinished_children
+    from elsai.cli._transfer import patterns_of, stored_logs, write_export
+    from elsai.stores import Store
 
-    try:
-        patterns = [re.compile(pattern) for pattern in redact or ()]
-    except re.error as error:
-        raise ConfigError(f"--redact {error.pattern!r} is not a regular expression: {error}.") from None
-    found = find(log, store, partly=True)
-    lines = list(export_lines(found.events, patterns))
-    data = b"[%b]\n" % b",".join(map(bytes.rstrip, lines)) if as_json else b"".join(lines)
-    for child in unfinished_children(found):
-        note(f"To resume this log elsewhere, export its sub-agent's log {child} too.")
-    if output is None:
-        sys.stdout.buffer.write(data)
-    else:
+    _require_a_log_or_filters(log, wanted)
+    patterns = patterns_of(redact)
+    found = Found([], store_at(store)) if log is None else find(log, store, partly=True)
+    if output is not None:
         refuse_to_overwrite(output, found)
-        with open(output, "wb", opener=open_privately) as file:
-            file.write(data)
-    return found.report_fault()
+    source = found.source
+    if not isinstance(source, Store) or (log is not None and not children):
+        for child in unfinished_children(found):
+            note(f"To resume this log elsewhere, use --children, or export its sub-agent's log {child} too.")
+        return write_export([found], patterns, output, as_json=as_json)
+
+    if log is not None:
+        names = [found.events[0].session_id]
+    elif not (names := [info.session_id for info in reversed(matching(source, wanted))]):
+        note("No log matches.")
+    return write_export(stored_logs(source, names, with_children=children), patterns, output, as_json=as_json)
 
 
 @command("import")
 def import_(
-    path: Annotated[Path, typer.Argument(help="An exported log.")],
+    path: Annotated[Path, typer.Argument(help="An export, or with --format openai a chat on each line.")],
     session: NewSession = None,
+    file_format: Annotated[Format, typer.Option("--format", help="What the file is.")] = Format.ELSAI,
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Copy the logs in an export into the store."""
-    from elsai.cli._find import new_session, store_at
-    from elsai.replay._read import read_logs
-    from elsai.runtime import copy_log, log_exists_error
-    from elsai.stores._store import check_session_id
+    """Copy the logs in an export, or other frameworks' chats, into the store."""
+    from elsai.cli._find import store_at
+    from elsai.cli._transfer import import_chats, import_export
 
-    exported = read_logs(path)
-    logs = exported.sound
-    if not logs:
-        raise exported.faults[0]
-    target = store_at(store)
-    if session is not None:
-        if len(logs) > 1:
-            raise ConfigError(f"{path} holds {len(logs)} logs, and --session can rename only one.")
-        logs = {new_session(session): events for events in logs.values()}
-    for session_id in logs:  # so that none is copied if one is refused
-        if next(target.read(check_session_id(session_id)), None) is not None:
-            raise log_exists_error(session_id)
-    for session_id, events in logs.items():
-        copy_log(events, target, session_id)
-
-    if as_json:
-        imported = [{"session_id": name, "seq": len(events)} for name, events in logs.items()]
-        errors = {"errors": [error_data(fault) for fault in exported.faults]} if exported.faults else {}
-        emit({"imported": imported, **errors})
-    else:
-        say("\n".join(logs))
-    for fault in exported.faults:
-        note(f"Error: {fault} That log was not imported.")
-    return Exit.BAD_INPUT if exported.faults else Exit.DONE
+    copy = import_chats if file_format is Format.OPENAI else import_export
+    return copy(path, store_at(store), session, as_json=as_json)
 
 
 @command()
@@ -162,16 +145,28 @@ def check(log: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
 
 
 @command()
-def rm(log: StoredLogName, store: Where = None, as_json: AsJson = False) -> None:
-    """Delete a log, and its sub-agents' logs."""
-    from elsai.cli._find import session_in, store_at, was_deleted
-    from elsai.runtime import delete_with_children
+@with_filters
+def rm(
+    wanted: "LogFilter",
+    log: Annotated[str | None, typer.Argument(help="A log. Left out, all that pass the filters.")] = None,
+    forks: Annotated[bool, typer.Option("--forks", help="Their forks too, which copy their text.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="With filters: unfinished logs too.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="With filters: do not ask.")] = False,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Delete logs, with their sub-agents' logs."""
+    from elsai.cli._find import store_at
+    from elsai.cli._removal import Removal
 
-    opened = store_at(store)
-    if was_deleted(opened, log):
-        opened.delete(log)  # in case a reader kept its text from being wiped the first time
-    deleted = delete_with_children(opened, session_in(opened, log, to_change=True))
-    if as_json:
-        emit({"deleted": deleted})
-    else:
-        say("\n".join(f"Deleted {name}." for name in deleted))
+    _require_a_log_or_filters(log, wanted)
+    removal = Removal(store_at(store), forks, dry_run, force, yes, as_json)
+    return removal.of_all(wanted) if log is None else removal.of_one_log(log)
+
+
+def _require_a_log_or_filters(log: str | None, wanted: "LogFilter") -> None:
+    if log is None and wanted.is_for_everything:
+        raise ConfigError("Name a log, or give a filter such as --label or --before.")
+    if log is not None and not wanted.is_for_everything:
+        raise ConfigError("Give either a log or filters.")

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +20,7 @@ from elsai.cli._typing import Typing
 from elsai.core.loop.common import can_be_retried
 from elsai.core.result import AgentResult, result_of
 from elsai.core.verdicts import Answer
-from elsai.errors import UnfinishedError
+from elsai.errors import StepError, UnfinishedError
 from elsai.models._model import as_model
 from elsai.replay._describe import cost_text
 from elsai.spec._load import Loader
@@ -101,6 +102,8 @@ class TerminalAgent:
         if result.interrupts:
             approvals = options_to_answer(result.interrupts)
             note(f"To answer (or use --deny):\n  {self.command_line('resume', *approvals)}")
+            if any(asked.kind == "crash" for asked in result.interrupts):
+                note("If a call did take effect, give its result with --answer ID=VALUE.")
         elif code is Exit.PAUSED:
             note(f"To go on:\n  {self.command_line('resume')}")
         elif self._shows_totals:
@@ -153,9 +156,11 @@ class TerminalAgent:
                 return self._loop.run(self._show(stream))
         except KeyboardInterrupt:
             return result_of(session_of(self.agent).state())
-        except Exception:
+        except Exception as error:
             if not self._display.has_seen_failure:
                 raise
+            if session_of(self.agent).definition.workflow is not None:
+                _say_where(error.__cause__ if isinstance(error, StepError) else error)
             return result_of(session_of(self.agent).state())
         finally:
             self._display.end_line()
@@ -168,3 +173,12 @@ class TerminalAgent:
         if session_of(self.agent).current_run is None:
             raise SystemExit(128 + signal.SIGTERM)
         self.agent.suspend()
+
+
+def _say_where(error: BaseException | None) -> None:
+    """Name the line of the user's own code that a workflow or a step failed at. The log has only the text."""
+    own_folder = str(Path(__file__).parent.parent)
+    frames = traceback.extract_tb(None if error is None else error.__traceback__)
+    libraries = (own_folder, sys.prefix, sys.base_prefix, "<")
+    if users := [frame for frame in frames if not frame.filename.startswith(libraries)]:
+        note(f"It failed in {users[-1].name}, at {users[-1].filename}, line {users[-1].lineno}.")

@@ -109,12 +109,15 @@ class AfterInvocationEvent(Event):
     """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
 
     With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
+    `spend` and `charged` are those of the sub-agents whose steps a workflow set aside for good.
     """
 
     stop_reason: str
     error: Failure | None = None
     output: str | None = None
     shared_limit: bool = False
+    spend: tuple[ModelSpend, ...] = ()
+    charged: float = 0.0
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -363,9 +366,10 @@ class ForkedEvent(Event):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class LabelledEvent(Event):
-    """The log was given `labels`."""
+    """The log was given `labels`. Those from `agent.label` have an `id`, and only those can change."""
 
     labels: FrozenDict
+    id: str | None = None
 
 
 @frozen(kw_only=True, eq=False, repr=False)

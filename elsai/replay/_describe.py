@@ -12,6 +12,7 @@ from elsai.core import events as e
 from elsai.core.frozen import to_json
 from elsai.core.messages import result_text, transcript
 from elsai.core.metrics import Metrics
+from elsai.core.summary import has_an_error
 
 
 class Tone(StrEnum):
@@ -64,7 +65,7 @@ def styled(text: str, how: Tone) -> str:
 
 def tone(event: e.Event) -> Tone:
     """Say how much attention an event deserves."""
-    if getattr(event, "error", None) or _is_a_failed_call(event):
+    if has_an_error(event):
         return Tone.ERROR
     if isinstance(event, _WARNINGS) or getattr(event, "rulings", None) or getattr(event, "fallbacks", None):
         return Tone.WARNING
@@ -109,10 +110,6 @@ def dollars(amount: float) -> str:
 def cost_text(metrics: Metrics) -> str | None:
     """Write what an account has cost, if it has had a model call and that is known."""
     return dollars(metrics.cost) if metrics.by_model and metrics.cost is not None else None
-
-
-def _is_a_failed_call(event: e.Event) -> bool:
-    return isinstance(event, e.AfterToolCallEvent) and event.result.get("status") == "error"
 
 
 def _words(event: e.Event) -> str:
@@ -216,7 +213,7 @@ def _result_words(event: e.AfterToolCallEvent) -> str:
     how = duration(event.duration_ms) if event.outcome == "ran" else event.outcome
     if event.child:
         how += f", log {event.child}"
-    failed = "failed: " if _is_a_failed_call(event) else ""
+    failed = "failed: " if has_an_error(event) else ""
     return f"{call_name(event.tool_use)} ({how}) → {failed}{result_text(event.result)}"
 
 

@@ -14,6 +14,7 @@ from elsai.core.metrics import Metrics
 from elsai.core.model import ModelRequest
 from elsai.core.request import request_of
 from elsai.core.result import AgentResult, Interrupt, interrupts_of, result_of, total_metrics
+from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
 from elsai.replay._read import Log, events_of
@@ -71,8 +72,10 @@ def request_at(log: Log, seq: int) -> ModelRequest:
 
 
 async def _publish(subscribers: Subscribers, events: Sequence[Event]) -> None:
+    state = State()
     for event in events:
-        subscribers.publish([event])
+        evolve(state, event)
+        subscribers.publish([event], state)
         await subscribers.drain()
 
 

@@ -6,7 +6,7 @@ programs never load. To read it, start with `session`, and then `runner`.
 
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
-from elsai.runtime.child_logs import child_logs_named_in, delete_with_children, open_child_logs, parent_log_of
+from elsai.runtime.child_logs import open_child_logs, parent_log_of
 from elsai.runtime.children import AgentTool, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition, Member
@@ -17,7 +17,7 @@ from elsai.runtime.log_writer import log_exists_error
 from elsai.runtime.seed import Seed
 from elsai.runtime.session import Session
 from elsai.runtime.session_state import SessionState
-from elsai.runtime.subscriptions import Subscribers, Subscription
+from elsai.runtime.subscriptions import Subscribers, Subscription, labels_at
 from elsai.runtime.team import Team
 
 __all__ = [
@@ -41,11 +41,10 @@ __all__ = [
     "Subscription",
     "Team",
     "checked_function",
-    "child_logs_named_in",
     "copy_log",
-    "delete_with_children",
     "fork_log",
     "guards_only_prompts",
+    "labels_at",
     "log_exists_error",
     "open_child_logs",
     "parent_log_of",

@@ -16,6 +16,7 @@ from elsai.core.events import AfterInvocationEvent, AfterModelCallEvent
 from elsai.core.limits import first_used_up, remaining, spent_by
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import count_spending
+from elsai.core.machine import DONE
 from elsai.core.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.prices import Price
 from elsai.core.state import State
@@ -35,7 +36,7 @@ class SharedBudget:
     def __init__(self, state: State, caller: "Caller | None") -> None:
         self._state = state
         self._caller = caller
-        self._unlogged: dict[int, dict[str, float]] = {}  # by the call's place in the batch
+        self._unlogged: dict[str | None, dict[str, float]] = {}  # by the call's idempotency key
         self._unlogged_total: dict[str, float] = {}
 
     def left_by_the_log(self) -> dict[str, float]:
@@ -66,24 +67,24 @@ class SharedBudget:
             count_spending(tally, event)
             self._caller.budget.count_child(self._caller.call, spent_by(tally))
 
-    def count_child(self, call: int, amounts: Amounts) -> None:
+    def count_child(self, call: str, amounts: Amounts) -> None:
         """Add to what a call's sub-agent has spent, here and in the runs that led to this one."""
         self._add(call, amounts)
         if self._caller is not None:
             self._caller.budget.count_child(self._caller.call, amounts)
 
-    def hand_over_to_the_log(self, call: int) -> None:
+    def hand_over_to_the_log(self, call: ToolCall) -> None:
         """Forget what a call has spent, as the event that counts it is about to be appended."""
-        if call in self._unlogged:
-            for name, amount in self._unlogged.pop(call).items():
+        if call.idempotency_key in self._unlogged:
+            for name, amount in self._unlogged.pop(call.idempotency_key).items():
                 self._unlogged_total[name] -= amount
 
     def recall(self, store: Store) -> None:
         """Read what the open calls' sub-agents had spent before this run, paused ones too. This blocks."""
-        for call in self._state.batch.open_calls():
-            self._add(call.index, spent_by(spending_so_far(call, self._state, store)))
+        for call in _uncounted_calls(self._state):
+            self._add(call.idempotency_key, spent_by(spending_so_far(call, self._state, store)))
 
-    def _add(self, call: int, amounts: Amounts) -> None:
+    def _add(self, call: str | None, amounts: Amounts) -> None:
         spent = self._unlogged.setdefault(call, {})
         for name, amount in amounts.items():
             spent[name] = spent.get(name, 0) + amount
@@ -92,12 +93,19 @@ class SharedBudget:
 
 @frozen(eq=False, repr=False)
 class Caller:
-    """What a sub-agent's run has of the run that called it. `call` is that call's place in its batch."""
+    """What a sub-agent's run has of the run that called it. `call` is that call's idempotency key."""
 
     budget: SharedBudget
-    call: int
+    call: str
     prices: Mapping[str, Price]
     forward: Callable[[Item], None]
+
+
+def _uncounted_calls(state: State) -> list[ToolCall]:
+    """List the calls with no result: the open ones, and while a workflow runs its steps in no batch."""
+    progress = None if state.phase is DONE else state.workflow
+    others = [] if progress is None else [*progress.unfinished.values(), *progress.requested]
+    return [*state.batch.open_calls(), *others]
 
 
 def spending_so_far(call: ToolCall, state: State, store: Store) -> Tally:
@@ -107,6 +115,6 @@ def spending_so_far(call: ToolCall, state: State, store: Store) -> Tally:
         with suppress(LogFormatError):  # then the sub-agent cannot go on either
             child = StateLoader(store, child_log_of(call, state.session_id)).load()
             total.add(tally_for(child, call))
-            for inner in child.batch.open_calls():
+            for inner in _uncounted_calls(child):
                 total.add(spending_so_far(inner, child, store))
     return total

@@ -1,12 +1,11 @@
 """How the logs of sub-agents hang together with their parents'. `children` runs them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from zlib import crc32
 
-from elsai._loops import ctrl_c_deferred
 from elsai.core import events as e
+from elsai.core.child_names import forked_child_log
 from elsai.core.loop.batch import ToolCall
 from elsai.core.metrics import Tally
 from elsai.core.state import State
@@ -34,24 +33,9 @@ def tally_for(child: State, call: ToolCall) -> Tally:
     return Tally() if is_of_an_earlier_try(child, call) else child.current.tally
 
 
-def forked_child_log(idempotency_key: str, session_id: str) -> str:
-    """Name a fork's own copy of the log of a sub-agent that was unfinished in its source."""
-    return f"{idempotency_key}-{crc32(session_id.encode()):08x}"
-
-
 def open_child_logs(state: State) -> list[str]:
     """Name the logs that the open calls may have. Those of calls to other tools do not exist."""
     return [child_log_of(call, state.session_id) for call in state.batch.open_calls() if call.was_started]
-
-
-def child_logs_named_in(events: Iterable[e.Event]) -> Iterator[str]:
-    """Name every log that may be that of a sub-agent in these events. Most do not exist."""
-    for event in events:
-        if isinstance(event, e.ToolStartedEvent):  # the first release does not say which calls have one
-            yield event.child or event.idempotency_key
-            yield forked_child_log(event.idempotency_key, event.session_id)
-        elif isinstance(event, e.InterruptEvent | e.AfterToolCallEvent) and event.child is not None:
-            yield event.child
 
 
 def parent_log_of(store: Store, session_id: str) -> str | None:
@@ -84,36 +68,3 @@ def require_child_logs(answers: Sequence[e.AnswerEvent], state: State, store: St
                 f"{answer.id} was asked by a sub-agent, whose log {log!r} is not in this store. "
                 "Export and import that log too, or cancel this one."
             )
-
-
-def delete_with_children(store: Store, session_id: str) -> list[str]:
-    """Delete a log and those of its sub-agents at any depth, and name them. If one is in use, delete none.
-
-    Children go first, so that whatever stops this half way leaves none that its parent does not lead to.
-    """
-    with ctrl_c_deferred():
-        claim = store.claim(session_id, lambda: None)  # so that no run begins another child meanwhile
-        try:
-            descendants = _descendants_of(store, session_id)
-            for log in descendants:
-                store.release(store.claim(log, lambda: None))
-            for log in reversed(descendants):
-                store.delete(log)
-        finally:
-            store.release(claim)
-    store.delete(session_id)
-    return [session_id, *descendants]
-
-
-def _descendants_of(store: Store, session_id: str) -> list[str]:
-    """List the logs that this very log led to, parents first. A fork's source keeps its own."""
-    existing = dict.fromkeys(info.session_id for info in store.logs())
-    family = [session_id]
-    for parent in family:
-        existing.pop(parent, None)
-        try:
-            candidates = dict.fromkeys(child_logs_named_in(store.read(parent)))
-        except LogFormatError:  # it cannot say which are its own, so each is asked
-            candidates = existing
-        family += [log for log in candidates if log in existing and parent_log_of(store, log) == parent]
-    return family[1:]

@@ -41,6 +41,7 @@ from elsai.runtime.items import Item
 from elsai.runtime.running_call import RunContext, RunningCall
 from elsai.stores import Store
 from elsai.tools._function import Options, check_options
+from elsai.tools._results import result_with
 from elsai.tools._tool import BaseTool
 
 CHILD_GRACE_SECONDS = 5
@@ -183,7 +184,7 @@ class ChildCall(RunningCall):
         state = run.state
         self.log = child_log_of(call, state.session_id) if call.was_started else key
         self._budget = budget
-        self._caller = Caller(budget, call.index, prices, self._forward)
+        self._caller = Caller(budget, key, prices, self._forward)
         self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool
         self._store = store
@@ -249,11 +250,19 @@ class ChildCall(RunningCall):
         return self._value_of(result, child.state())
 
     def _command_for(self, child: ChildSession, state: State, context: HookContext) -> Command:
-        """Resume the child's log or begin it. It is forced, since only the parent's writer gets here."""
+        """Give the child its command, which is forced, since only the parent's writer gets here.
+
+        | The child's log                                           | Command                    |
+        | is empty                                                  | its prompt                 |
+        | is unfinished, or has ended since this call was asked for | a resume, with any answers |
+        | had answered before its step was retried                  | a resume, for that answer  |
+        | had failed before then, or is a workflow's with steps     | a retry                    |
+        | had ended in another way, as when a hook stopped it       | its prompt again           |
+        """
         own_limits = child.definition.limits
         limits = {name: min(left, own_limits.get(name, left)) for name, left in self._left.items()}
         is_tried_again = is_of_an_earlier_try(state, self.call) and state.ending.stop_reason not in ANSWERED
-        if is_tried_again and has_fallen_short(state):
+        if is_tried_again and (has_fallen_short(state) or state.workflow is not None):
             fresh_limits = {name: own_limits.get(name) for name in LIMIT_NAMES} | limits
             return Resume(
                 retry=True, limits=fresh_limits, parent=self._parent, force=True, caller=self._caller
@@ -263,12 +272,10 @@ class ChildCall(RunningCall):
             answers = {key: answer for key, answer in self.call.child_answers if key in open_ids}
             return Resume(answers=answers, force=True, caller=self._caller)
 
-        # Also for one that a hook stopped: to have it merely go on would get its prompt past that hook.
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
-        return attrs.evolve(
-            invoke, parent=self._parent, labels=self._run.state.labels, force=True, caller=self._caller
-        )
+        labels = FrozenDict(self._run.state.labels | state.labels)  # the caller's may have changed since
+        return attrs.evolve(invoke, parent=self._parent, labels=labels, force=True, caller=self._caller)
 
     def _value_of(self, result: AgentResult[Any], state: State) -> object:
         """Give what the parent's model is to see of the child's result, if that is its last."""
@@ -287,7 +294,9 @@ class ChildCall(RunningCall):
         if result.stop_reason not in ANSWERED and (is_a_step or result.stop_reason != "stopped"):
             return _error(f"The agent stopped early ({result.stop_reason}). {result}".strip())
         output = state.ending.output
-        return msgspec.json.decode(output) if output and is_a_step else output or str(result)
+        if output and is_a_step:
+            return result_with(self.call.tool_use, msgspec.json.decode(output))
+        return output or str(result)
 
     def _ask_for_child(self, asked: Interrupt, seq: int) -> e.InterruptEvent:
         return e.InterruptEvent(
@@ -374,7 +383,7 @@ class Children:
         tally = await self._run.stop.call_store(
             self._store, lambda: spending_so_far(call, state, self._store)
         )
-        self._budget.hand_over_to_the_log(call.index)
+        self._budget.hand_over_to_the_log(call)
         return attrs.evolve(answer, spend=_spend_of(tally), charged=tally.charged)
 
     async def cancel_child(self, call: ToolCall) -> State | None:
@@ -387,12 +396,14 @@ class Children:
         await self._run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state
 
-    async def cancel_those_set_aside(self) -> None:
-        """Cancel the sub-agents of the steps that a workflow's changed code has not asked for again."""
+    async def end_those_set_aside(self, ending: e.AfterInvocationEvent) -> e.AfterInvocationEvent:
+        """Cancel the sub-agents of steps that changed code has not asked for, and add what they spent."""
         progress = self._run.state.workflow
+        tally = Tally()
         for call in [] if progress is None else list(progress.unfinished.values()):
-            if call.may_have_acted and is_an_agents(call):
-                await self.cancel_child(call)
+            if call.may_have_acted and is_an_agents(call) and (child := await self.cancel_child(call)):
+                tally.add(tally_for(child, call))
+        return attrs.evolve(ending, spend=_spend_of(tally), charged=tally.charged)
 
 
 async def _cancel_idle_child(child: ChildSession, context: HookContext, log: str) -> None:

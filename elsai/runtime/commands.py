@@ -158,14 +158,22 @@ def require_something_to_do(command: Command, team: Team, state: State) -> None:
     elif isinstance(command, Resume) and not state.invocation:
         raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
     elif isinstance(command, Resume) and state.phase is not DONE:
-        _require_the_same_kind(team.first.definition, state)
+        _require_the_same_kind(team.first.definition, state, force=command.force)
         for name in (state.active, state.current.handoff_due):
             if team.member(name) is None:
                 raise missing_member_error(name, state)
 
 
-def _require_the_same_kind(definition: AgentDefinition, state: State) -> None:
-    if state.current.opening.workflow != (definition.workflow is not None):
+def _require_the_same_kind(definition: AgentDefinition, state: State, *, force: bool) -> None:
+    """Another workflow would pass over every logged step as removed, and take its own in their place."""
+    opening = state.current.opening
+    is_another = None not in (opening.agent_name, definition.name) and opening.agent_name != definition.name
+    if opening.workflow and is_another and not (force or state.current.forked_at):
+        raise TakeoverError(
+            f"Log {state.session_id!r} was running the workflow {opening.agent_name!r}, and this is "
+            f"{definition.name!r}. If it was only renamed, force the resume."
+        )
+    if opening.workflow != (definition.workflow is not None):
         kinds = "a workflow, and this agent has none" if definition.workflow is None else "no workflow"
         raise TakeoverError(f"Log {state.session_id!r} was running {kinds}. Is it the right agent?")
 
@@ -207,7 +215,8 @@ def opening_event(command: Invoke, state: State, team: Team) -> e.BeforeInvocati
 
 def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Command:
     """Give the invocation that goes on from the last one, or a plain resume if there is nothing to retry."""
-    if not has_fallen_short(state) or command.answers:
+    is_a_stopped_step = command.parent is not None and state.workflow is not None
+    if not (has_fallen_short(state) or is_a_stopped_step) or command.answers:
         if command.limits and state.phase is not DONE:
             logger.warning(
                 "Log %r is unfinished, so it goes on under the limits that it has.", state.session_id
@@ -216,7 +225,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
 
     last = state.current
     definition = team.first.definition
-    _require_the_same_kind(definition, state)
+    _require_the_same_kind(definition, state, force=command.force)
     if last.prompt_was_withheld and not last.forked_at and _lacks_a_prompt_guard(team, state):
         raise ConfigError(
             f"The last prompt of log {state.session_id!r} was never judged by its hooks, and this agent has "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from elsai._loops import running_loop
 from elsai.core import events as e
@@ -15,6 +16,7 @@ from elsai.runtime.outlet import Outlet
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.subscriptions import Subscribers
 from elsai.stores._mail import Mail, MailWaiting, queue_full_error
+from elsai.stores._store import extras_of
 
 _HAND_OVER_SECONDS = 30
 _MAX_TIMES_GIVEN_WAY = 8
@@ -67,8 +69,17 @@ class Committer:
     async def receive(self, mail: Sequence[Mail]) -> None:
         """Log mail from the mailbox, which takes it out of there."""
         for each in mail:
-            self._writer.append(e.MessageReceivedEvent(message=each.message, id=each.id))
+            self._writer.append(each.event_for(self._writer.state))
         await self.commit()
+
+    async def receive_labels(self) -> None:
+        """Log the labels that wait, as a run does before it leaves its log unfinished."""
+        if self._writer.has_mailbox:
+            store = self._writer.store
+            mail = await self._stop.call_store(
+                store, partial(extras_of(store).mail, self._writer.state.session_id)
+            )
+            await self.receive([each for each in mail if each.message is None])
 
     def hand_over(self, mail: Mail) -> bool | None:
         """Log mail for a sender in this process, when the store has no mailbox. Any thread may call this.
@@ -107,9 +118,9 @@ class Committer:
         state = self._writer.state
         if self._is_committing or self._is_closed:
             return None
-        if len(state.queue) >= MAX_QUEUED:
+        if mail.message is not None and len(state.queue) >= MAX_QUEUED:
             raise queue_full_error(state.session_id)
-        self._writer.append(e.MessageReceivedEvent(message=mail.message, id=mail.id))
+        self._writer.append(mail.event_for(state))
         self._unpublished += self._writer.commit()
         self._stop.loop.call_soon(self._publish, [])  # not now, as the sender may be a subscriber
         return state.phase is not DONE
@@ -130,5 +141,5 @@ class Committer:
             events = self._unpublished + events
             self._unpublished = []
         if events:
-            self._subscribers.publish(events)
+            self._subscribers.publish(events, self._writer.state)
             self._outlet.put(events)

@@ -1,6 +1,6 @@
 """What a workflow's function is given, to ask for its steps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Coroutine, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from elsai.core.events import StepRequest
@@ -28,6 +28,29 @@ class WantedStep(NamedTuple):
 
 class NamedArguments(dict[str, Any]):
     """An item of `Flow.map` that stands for a call's keywords. Agent files need this for `with`."""
+
+
+class _Unanswered(Coroutine[Any, Any, Any]):
+    """A coroutine that is neither true nor false, so that `if flow.ask(...)` with no `await` is no yes."""
+
+    def __init__(self, asking: Coroutine[Any, Any, Any]) -> None:
+        self._asking = asking
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise ConfigError("A question has no answer until it is awaited: write `await flow.ask(...)`.")
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
 
 
 class Flow:
@@ -65,7 +88,9 @@ class Flow:
         found = self._targets.of(target)
         pool = None if max_concurrency is None else name
         wanted = []
-        for index, item in enumerate(items):
+        for index, item in enumerate(
+            sorted(items, key=repr) if isinstance(items, set | frozenset) else items
+        ):
             own_name = self._take(f"{name}[{index}]")
             positional, named = ((), item) if isinstance(item, NamedArguments) else ((item,), {})
             arguments = found.input_of(own_name, positional, named)
@@ -74,13 +99,16 @@ class Flow:
         return await self._run.values_of(wanted) if wanted else []
 
     @overload
-    async def ask(self, name: str, question: str, /, *, output_type: None = None) -> bool: ...
+    def ask(self, name: str, question: str, /, *, output_type: None = None) -> Coroutine[Any, Any, bool]: ...
     @overload
-    async def ask(self, name: str, question: str, /, *, output_type: type[T]) -> T: ...
+    def ask(self, name: str, question: str, /, *, output_type: type[T]) -> Coroutine[Any, Any, T]: ...
     @overload
-    async def ask(self, name: str, question: str, /, *, output_type: object) -> Any: ...
-    async def ask(self, name: str, question: str, /, *, output_type: Any = None) -> Any:
-        """Pause until a person answers: yes or no, or with `output_type` a value of that type."""
+    def ask(self, name: str, question: str, /, *, output_type: object) -> Coroutine[Any, Any, Any]: ...
+    def ask(self, name: str, question: str, /, *, output_type: Any = None) -> Coroutine[Any, Any, Any]:
+        """Await this to pause until a person answers: yes or no, or a value of `output_type`."""
+        return _Unanswered(self._ask(name, question, output_type))
+
+    async def _ask(self, name: str, question: str, output_type: Any) -> Any:
         name = self._claim(name)
         if not isinstance(question, str):
             raise ConfigError(f"The question of step {name!r} must be text, not {type(question).__name__}.")

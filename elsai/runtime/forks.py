@@ -1,17 +1,21 @@
 """Whole logs, written in one commit: imports and forks."""
 
+import logging
 from collections.abc import Sequence
 
 import attrs
 
 from elsai._loops import ctrl_c_deferred
+from elsai.core.child_names import forked_child_log
 from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent, LabelledEvent
 from elsai.core.evolve import fold
 from elsai.errors import ConfigError, LogFormatError
-from elsai.runtime.child_logs import child_log_of, forked_child_log
+from elsai.runtime.child_logs import child_log_of
 from elsai.runtime.loading import StateLoader
 from elsai.runtime.log_writer import LogWriter
 from elsai.stores import Store
+
+logger = logging.getLogger("elsai")
 
 
 def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Sequence[Event] = ()) -> None:
@@ -50,8 +54,14 @@ def fork_log(
     state = fold(events[:at])
     if state.newer is not None:
         raise LogFormatError(f"Event {state.newer.seq} is from a newer release. Fork before it, or upgrade.")
+    if new_prompt and state.active not in (None, state.current.opening.agent_name):
+        logger.warning(
+            "The fork's prompt and model are the first agent's, and %r is answering.", state.active
+        )
     later_labels = [
-        LabelledEvent(labels=each.labels) for each in events[at:] if isinstance(each, LabelledEvent)
+        LabelledEvent(labels=each.labels, id=each.id)
+        for each in events[at:]
+        if isinstance(each, LabelledEvent)
     ]
     forked = ForkedEvent(source=state.session_id, new_prompt=new_prompt)
     copy_log(events[:at], store, session_id, then=[forked, *later_labels])

@@ -7,7 +7,6 @@ from typing import NoReturn
 
 from elsai.core.events import AfterInvocationEvent, Event
 from elsai.core.evolve import evolve, stamp
-from elsai.core.metrics import add_costs
 from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError, LogFormatError, StoreError
@@ -15,7 +14,7 @@ from elsai.runtime.loading import StateLoader
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Claim
 from elsai.stores._mail import Mail, MailWaiting
-from elsai.stores._store import LoggedCost, TrackedClaim
+from elsai.stores._store import TrackedClaim
 
 
 class LogWriter:
@@ -37,7 +36,6 @@ class LogWriter:
         self._loader = loader
         self._session_id = loader.session_id
         self._is_open = False
-        self._has_committed = False
 
     def open(self, on_cancel: Callable[[], None] = lambda: None, *, force: bool = False) -> None:
         """Claim the log, and catch up with it. Call `close` even if this raises.
@@ -127,25 +125,14 @@ class LogWriter:
         try:
             if self.uncommitted:
                 self._loader.forget()
-            self._offer_cost()
             self._loader.offer_checkpoint(self._claim)
         finally:
             with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
                 self.store.release(self._claim)
 
-    def _offer_cost(self) -> None:
-        """Let the store note what the log has cost, so that a listing need not read it."""
-        claim = self._claim
-        if self._has_committed and not self.uncommitted and isinstance(claim, TrackedClaim):
-            state = self.state
-            cost = add_costs(state.past_totals.cost, state.current.tally.cost)
-            claim.logged_cost = None if cost is None else LoggedCost(state.seq, cost)
-
     def _take_committed(self) -> list[Event]:
         events = self.uncommitted
         self.uncommitted = []
-        if events:
-            self._has_committed = True
         return events
 
     def _raise_as_store_error(self, error: Exception) -> NoReturn:

@@ -124,6 +124,8 @@ class Runner:
                 await self._start_or_resume()
                 await self._loop()
             await self._committer.commit()
+            if self._state.phase is not DONE:
+                await self._committer.receive_labels()
         finally:
             self._agent.abandon()
 
@@ -196,13 +198,18 @@ class Runner:
             ):
                 await self._record(*outcome)
 
+    async def _announce_model_call(self, event: e.BeforeModelCallEvent) -> None:
+        await self._record_unless_mail(self._budget.ending_for_callers() or event)
+
+    async def _end_invocation(self, event: e.AfterInvocationEvent) -> None:
+        if self._state.workflow is not None:
+            if has_failed_over_steps(self._state):  # perhaps for want of a budget that its callers share
+                event = self._budget.ending_for_callers() or event
+            event = await self._agent.children.end_those_set_aside(event)
+        await self._record_unless_mail(event)
+
     async def _record_unless_mail(self, event: e.BeforeModelCallEvent | e.AfterInvocationEvent) -> None:
         """Record a step that a sent message must come before. If there is one, `decide` is asked again."""
-        needs_a_budget = type(event) is e.BeforeModelCallEvent or has_failed_over_steps(self._state)
-        if needs_a_budget and (ending := self._budget.ending_for_callers()):
-            event = ending
-        if self._state.workflow is not None:
-            await self._agent.children.cancel_those_set_aside()
         if await self._committer.commit_unless_mail(event) and type(event) in self._hooks:
             await self._commit_and_run_hooks([event])
 
@@ -320,6 +327,7 @@ class Runner:
         await self._rerun_pending_hooks()
 
     async def _resume(self, command: Resume) -> None:
+        """All that can refuse a resume comes first. Answers are logged before any step is set aside."""
         state = self._state
         set_aside = None
         if state.phase is not DONE and current_steps(state) and not state.ending.is_broken_off:
@@ -422,7 +430,9 @@ class Runner:
         event = within_limits(self._state, workflow.next_event())
         if workflow.error is not None:
             self._errors = [workflow.error]
-        await self._record(event)
+        await (
+            self._end_invocation(event) if isinstance(event, e.AfterInvocationEvent) else self._record(event)
+        )
 
     async def _workflow_caught_up(self, *, unless: StopRequest) -> "WorkflowRun | None":
         """Run the function up to where the log is. If that cannot be, the run has been asked to stop."""
@@ -482,7 +492,7 @@ class Runner:
         while self._agent.tool_runner.finished:
             events = await self._agent.tool_runner.take_events()
             if events and type(events[-1]) is e.AfterToolCallEvent:
-                self._budget.hand_over_to_the_log(events[-1].call)
+                self._budget.hand_over_to_the_log(self._state.batch.calls[events[-1].call])
             await self._record(*events)
 
     async def _close_call(self, event: e.AfterToolCallEvent) -> None:
@@ -490,15 +500,15 @@ class Runner:
         if self._agent.children.may_have_child(self._state.batch.calls[event.call]):
             await self._committer.commit()
             event = await self._agent.children.end_child(event)
-        self._budget.hand_over_to_the_log(event.call)
+        self._budget.hand_over_to_the_log(self._state.batch.calls[event.call])
         await self._record(event)
         if event.outcome == "invalid":
             await asyncio.sleep(0)  # refusing an input can take a while, and other sessions share the loop
 
     _RECORD: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
         e.AfterToolCallEvent: _close_call,
-        e.BeforeModelCallEvent: _record_unless_mail,
-        e.AfterInvocationEvent: _record_unless_mail,
+        e.BeforeModelCallEvent: _announce_model_call,
+        e.AfterInvocationEvent: _end_invocation,
         e.HandoffEvent: _hand_off,
         e.MessageTakenEvent: _take_message,
     }

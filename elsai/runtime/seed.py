@@ -38,7 +38,8 @@ class Seed(NamedTuple):
         """Give the events that a log has yet to get."""
         events: list[Event] = []
         labels = self.labels_once_seeded(state)
-        if new := {key: value for key, value in labels.items() if key not in state.labels}:
+        to_fix = (self.labels.keys() - state.fixed_labels.keys()) | (labels.keys() - state.labels.keys())
+        if new := {key: value for key, value in labels.items() if key in to_fix}:
             events.append(LabelledEvent(labels=FrozenDict(new)))
         if self.messages and not state.seq:
             events.append(HistoryReplacedEvent(messages=self.messages))

@@ -1,4 +1,4 @@
-"""Sending a message to a log, from outside its run.
+"""Sending a message or labels to a log, from outside its run.
 
 It goes into the store's mailbox, and the sender never claims the log, so it cannot keep a run from starting.
 Only in a store with no mailbox does the sender log it: through the run, if that is in this process.
@@ -7,13 +7,18 @@ Only in a store with no mailbox does the sender log it: through the run, if that
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
 
 from elsai._loops import ctrl_c_deferred, running_loop
-from elsai.core.events import Event, MessageReceivedEvent
+from elsai.core.events import Event, LabelledEvent, MessageReceivedEvent
+from elsai.core.frozen import FrozenDict
+from elsai.core.labels import freeze_labels
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.messages import LoggedMessage
+from elsai.core.result import status_of
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError
+from elsai.errors import ConcurrencyError, ConfigError
 from elsai.runtime.live_log import LiveLog
 from elsai.runtime.log_writer import LogWriter
 from elsai.stores._mail import Mail, queue_full_error
@@ -24,12 +29,11 @@ _PATIENCE_ON_A_LOOP_SECONDS = 0.5  # which may be the very loop that the run nee
 _POLL_SECONDS = 0.001
 
 
-def send(
-    live: LiveLog,
-    message: LoggedMessage,
-    seed_of: Callable[[State], list[Event]],
-    publish: Callable[[list[Event]], None],
-) -> bool:
+SeedOf: TypeAlias = Callable[[State], list[Event]]
+Publish: TypeAlias = Callable[[list[Event], State], None]
+
+
+def send(live: LiveLog, message: LoggedMessage, seed_of: SeedOf, publish: Publish) -> bool:
     """Store a message durably, and say whether a run is under way. This blocks.
 
     If the sender has to write the log itself, `seed_of` gives what a new one starts with, and `publish` gets
@@ -40,9 +44,45 @@ def send(
     if room <= 0:
         raise queue_full_error(live.session_id)
     is_running = extras_of(live.store).post(live.session_id, mail, room)
-    if is_running is not None:
-        return is_running
+    return _log_without_a_mailbox(live, mail, seed_of, publish) if is_running is None else is_running
 
+
+def label(live: LiveLog, labels: FrozenDict, seed_of: SeedOf, publish: Publish) -> None:
+    """Store labels durably. Unless a run is under way to log them, do that too, for searches to find."""
+    state = live.latest_state()
+    seeded = [event.labels for event in seed_of(state) if isinstance(event, LabelledEvent)]
+    fixed = state.fixed_labels | next(iter(seeded), {})
+    if changed := [key for key, value in labels.items() if fixed.get(key, value) != value]:
+        raise ConfigError(f"The label {changed[0]!r} was given with the log itself, so it never changes.")
+    freeze_labels(state.labels | fixed | waiting_labels(live) | labels)  # which refuses one too many
+
+    mail = Mail(os.urandom(16).hex(), labels=labels)
+    if extras_of(live.store).post(live.session_id, mail, MAX_QUEUED) is None:
+        _log_without_a_mailbox(live, mail, seed_of, publish)
+        return
+    deadline = time.monotonic() + _PATIENCE_ON_A_LOOP_SECONDS  # with a writer that is just letting go
+    while time.monotonic() < deadline and not _will_take_mail(live):
+        with suppress(ConcurrencyError):
+            if (written := _append_if_idle(live, None, seed_of)) is not None:
+                publish(*written)
+                return
+        time.sleep(_POLL_SECONDS)
+
+
+def waiting_labels(live: LiveLog) -> dict[str, str]:
+    """Give the labels that are in the mailbox. This blocks."""
+    mail = extras_of(live.store).mail(live.session_id)
+    return {key: value for each in mail for key, value in each.labels.items()}
+
+
+def _will_take_mail(live: LiveLog) -> bool:
+    """Whether a live writer, in any process, is in the middle of the log's invocation."""
+    state = live.latest_state()
+    pulse = (extras_of(live.store).pulses([live.session_id]) or {}).get(live.session_id)
+    return pulse is not None and pulse.has_writer and status_of(state) == "unfinished"
+
+
+def _log_without_a_mailbox(live: LiveLog, mail: Mail, seed_of: SeedOf, publish: Publish) -> bool:
     deadline = time.monotonic() + (
         _PATIENCE_SECONDS if running_loop() is None else _PATIENCE_ON_A_LOOP_SECONDS
     )
@@ -51,13 +91,13 @@ def send(
             is_running := run.committer.hand_over(mail)
         ) is not None:
             return is_running
-        if (events := _append_if_idle(live, mail, seed_of)) is not None:
-            publish(events)
+        if (written := _append_if_idle(live, mail, seed_of)) is not None:
+            publish(*written)
             return False
         time.sleep(_POLL_SECONDS)
     raise ConcurrencyError(
         f"The run on log {live.session_id!r} is in the middle of a commit, and its store has no mailbox, so "
-        "the message was not sent. From async code, use send_async."
+        "nothing was sent. From async code, use send_async or label_async."
     )
 
 
@@ -65,7 +105,7 @@ def queued(live: LiveLog) -> list[LoggedMessage]:
     """List the messages that wait, in the log and then in the mailbox. This blocks."""
     mail = extras_of(live.store).mail(live.session_id)  # first, so that one which moves on is not missed
     logged = {event.id: event.message for event in _logged_queue(live)}
-    return [*logged.values(), *(each.message for each in mail if each.id not in logged)]
+    return [*logged.values(), *(each.message for each in mail if each.message and each.id not in logged)]
 
 
 def _logged_queue(live: LiveLog) -> list[MessageReceivedEvent]:
@@ -75,7 +115,8 @@ def _logged_queue(live: LiveLog) -> list[MessageReceivedEvent]:
         return list(live.reader.refresh().queue)
 
 
-def _append_if_idle(live: LiveLog, mail: Mail, seed_of: Callable[[State], list[Event]]) -> list[Event] | None:
+def _append_if_idle(live: LiveLog, mail: Mail | None, seed_of: SeedOf) -> tuple[list[Event], State] | None:
+    """Log this mail, or else the labels in the mailbox, unless a run in this process has the log."""
     with live.activity.sender_lock, live.lock, ctrl_c_deferred():
         if live.activity.claimants:
             return None
@@ -84,8 +125,9 @@ def _append_if_idle(live: LiveLog, mail: Mail, seed_of: Callable[[State], list[E
             _open_or_explain(writer)
             for seed in seed_of(writer.state):
                 writer.append(seed)
-            writer.append(MessageReceivedEvent(message=mail.message, id=mail.id))
-            return writer.commit()
+            for each in [mail] if mail else [each for each in writer.mail if each.message is None]:
+                writer.append(each.event_for(writer.state))
+            return writer.commit(), writer.state
         finally:
             writer.close()
 
@@ -94,6 +136,4 @@ def _open_or_explain(writer: LogWriter) -> None:
     try:
         writer.open()
     except ConcurrencyError as error:
-        raise ConcurrencyError(
-            f"The message was not sent, since this store has no mailbox. {error}"
-        ) from None
+        raise ConcurrencyError(f"Nothing was sent, since this store has no mailbox. {error}") from None

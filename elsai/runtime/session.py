@@ -136,8 +136,11 @@ class Session:
 
     def labels(self) -> FrozenDict:
         """Give the log's labels, with those that it is yet to be given. Refuse a log that has others."""
-        rehearsed = self._rehearsed_state()
-        return self._seed.labels_once_seeded(self.state()) if rehearsed is None else rehearsed.labels
+        if (rehearsed := self._rehearsed_state()) is not None:
+            return rehearsed.labels
+        waiting = sending.waiting_labels(self._live_log)  # first, so that one which moves on is not missed
+        state = self._live_log.latest_state()
+        return FrozenDict(self._seed.labels_once_seeded(state) | waiting | state.fixed_labels)
 
     def require_own_labels(self) -> None:
         """Refuse a log that has other labels than this session was given. This may block."""
@@ -454,7 +457,7 @@ class Session:
         with self._turn_to_write():
             events = self._store_write(make_event)
             self._after_write = deferred
-            self._subscribers.publish(events)
+            self._subscribers.publish(events, self.state())
             for event in events:
                 if type(event) in self.hooks:
                     run_sync(partial(notify_hooks, self.hooks, event, context_at(self.state(), context)))
@@ -465,10 +468,17 @@ class Session:
         """Leave a message for the log's run, durably, and say whether one is under way. This blocks."""
         if leaves_messages_unguarded(self.hooks):
             raise ConfigError(UNGUARDED)
+        if self.definition.workflow is not None and self.definition.workflow.takes_json:
+            raise ConfigError("This workflow's prompt is JSON, so no message can go ahead of it.")
         if (rehearsed := self._rehearsed_state()) is not None:
             return rehearsed.phase is not DONE
         self.require_own_labels()
         return sending.send(self._live_log, message, self._seed.events_for, self._subscribers.publish)
+
+    def label(self, labels: FrozenDict) -> None:
+        """Add or change labels, durably, whether or not a run is under way. This blocks."""
+        if labels and self._rehearsed_state() is None:
+            sending.label(self._live_log, labels, self._seed.events_for, self._subscribers.publish)
 
     def replace_history(self, messages: tuple[LoggedMessage, ...], context: HookContext) -> None:
         """Swap the whole history, between invocations."""

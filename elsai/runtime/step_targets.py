@@ -2,8 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from elsai._signatures import innermost, name_of, return_annotation_of
 from elsai.core.events import StepKind
@@ -11,6 +14,7 @@ from elsai.core.frozen import FrozenDict, thaw, to_json
 from elsai.errors import ConfigError
 from elsai.runtime.children import AgentTool
 from elsai.tools._function import FunctionTool
+from elsai.tools._plain import to_json_hook, to_plain
 from elsai.tools._question import QuestionTool
 from elsai.tools._results import json_form
 from elsai.tools._tool import BaseTool, as_tool_name
@@ -26,9 +30,11 @@ class Target:
         self.kind: StepKind = "tool"
         self.read: Callable[[Any], Any] = thaw
         self._keys: Mapping[str, str] = {}
+        self._wants_json = False
         if isinstance(tool, AgentTool):
             self.kind = "agent"
             self._keys = {"prompt": "prompt"}
+            self._wants_json = tool.definition.workflow is not None and tool.definition.workflow.takes_json
             if tool.definition.output is not None:
                 self.read = tool.definition.output.read
         elif isinstance(tool, QuestionTool):
@@ -54,9 +60,9 @@ class Target:
                 raise ConfigError(f"Step {step!r} has the argument {name!r} twice.")
             arguments[key] = value
 
-        in_order = {key: _in_a_fixed_order(value) for key, value in arguments.items()}
-        logged: FrozenDict = json_form(in_order, f"The input of step {step!r}")
-        if self.kind == "agent" and not isinstance(prompt := logged.get("prompt", ""), str):
+        logged: FrozenDict = json_form(_in_a_fixed_order(arguments), f"The input of step {step!r}")
+        prompt = logged.get("prompt", "")
+        if self.kind == "agent" and (self._wants_json or not isinstance(prompt, str)):
             return FrozenDict(logged, prompt=to_json(prompt))
         return logged
 
@@ -99,6 +105,10 @@ def _tool_of(given: Any) -> BaseTool:
     return FunctionTool(given, name=as_tool_name(name.strip("<>"))) if name else FunctionTool(given)
 
 
-def _in_a_fixed_order(value: Any) -> Any:
+def _in_a_fixed_order(arguments: dict[str, Any]) -> Any:
     """A set's order differs from one process to the next, which a resume would take for another input."""
-    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+    with suppress(Exception):  # it cannot be sorted, or cannot be encoded at all, which is said later
+        plain = to_plain(arguments)
+        in_order = msgspec.to_builtins(arguments, str_keys=True, enc_hook=to_json_hook, order="deterministic")
+        return plain if plain == in_order else in_order  # a dict keeps its own order if it can
+    return arguments

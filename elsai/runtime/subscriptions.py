@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
 from typing import TypeAlias
@@ -24,8 +25,16 @@ _STUCK_SECONDS = 1  # on one event
 ReadAfter: TypeAlias = Callable[[int], Iterator[Event]]
 """Reads the stored events past a `seq`."""
 
+_PUBLISHED: ContextVar[State | None] = ContextVar("elsai_published", default=None)
+
 logger = logging.getLogger("elsai")
 _lock = ForkSafeLock()  # never held while a subscriber runs, so one serves all
+
+
+def labels_at(event: Event) -> Mapping[str, str]:
+    """Give the labels of the log whose event a subscriber is being given. One that catches up gets none."""
+    state = _PUBLISHED.get()
+    return state.labels if state is not None and state.session_id == event.session_id else {}
 
 
 class Subscription:
@@ -198,10 +207,15 @@ class Subscribers:
             raise
         return subscription
 
-    def publish(self, events: Sequence[Event]) -> None:
-        """Give every subscriber the events of a commit."""
-        for feed in self._feeds:
-            feed.offer(events)
+    def publish(self, events: Sequence[Event], state: State) -> None:
+        """Give every subscriber the events of a commit, which have led to this state."""
+        if self._feeds:
+            token = _PUBLISHED.set(state)
+            try:
+                for feed in self._feeds:
+                    feed.offer(events)
+            finally:
+                _PUBLISHED.reset(token)
 
     def read_missed(self, read: ReadAfter, state: State) -> Missed:
         """Read what those who follow the whole log have missed of it. This blocks."""

@@ -64,7 +64,7 @@ class Team:
                     known = ", ".join(filter(None, self._members))
                     raise ConfigError(
                         f"{owner or 'The agent'} hands off to {name!r}, who is not in the team. "
-                        f"It has {known}."
+                        + (f"It has {known}." if len(self._members) > 1 else "Use its first agent.")
                     )
 
 

@@ -33,6 +33,7 @@ class Workflow:
         input_type = annotation_of(function, signature.parameters[input_name], {})
         is_typed = input_type not in (*_SAYS_NO_TYPE, str | None)
         self._input = shape_of_type(input_type, f"The input of {name_of(function)}") if is_typed else None
+        self.takes_json = is_typed
         returned = return_annotation_of(function)
         self.output_type: Any = None if returned in _SAYS_NO_TYPE else returned
 

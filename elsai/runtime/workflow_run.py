@@ -55,7 +55,8 @@ class WorkflowRun:
         self._returned: object = None
         self._batch: list[_Wait] = []
         self._next_batch: list[_Wait] = []
-        self._has_other_tasks = False
+        self._may_ask_for_more = False
+        self._failures_behind: dict[str, list[str]] = {}
         self._woken: asyncio.Future[None] | None = None
         self._is_closed = False
 
@@ -64,6 +65,7 @@ class WorkflowRun:
     async def catch_up(self) -> None:
         """Run the function until it ends, or waits for a step that has not finished.
 
+        `_batch` is what it is blocked on. What any of its tasks asks for meanwhile gathers in `_next_batch`.
         Raise `TakeoverError` if it asks for a step that the log has otherwise.
         """
         while True:
@@ -71,7 +73,7 @@ class WorkflowRun:
                 await self._wait_until_blocked()
                 if self._has_ended:
                     break
-                self._batch = self._next_batch
+                self._batch = [wait for wait in self._next_batch if not wait.ended.cancelled()]
                 self._next_batch = []
                 self._refuse_changed_steps()
             if self._unfinished():
@@ -86,6 +88,9 @@ class WorkflowRun:
         """Give what the function has done, once it has caught up."""
         if self._batch:
             return e.StepsRequestedEvent(steps=tuple(self._unfinished()))
+        unawaited = [wait.steps[0].request.name for wait in self._next_batch if not wait.ended.cancelled()]
+        if self.error is None and unawaited:
+            self.error = ConfigError(f"The workflow returned without waiting for step {unawaited[0]!r}.")
         if self.error is None:
             try:
                 return self._ending_with(self._returned)
@@ -94,9 +99,10 @@ class WorkflowRun:
         failures = list(_step_errors_behind(self.error))
         for failure in failures:
             failure.__cause__ = failure.__cause__ or self._run.step_errors.get(failure.step)
-        return e.WorkflowEndedEvent(
-            error=Failure.of(self.error), failed_steps=tuple(dict.fromkeys(each.step for each in failures))
-        )
+        if failures and isinstance(self.error, BaseExceptionGroup):  # whose own text names no cause
+            self.error = failures[0]
+        names = [name for each in failures for name in self._failures_behind.get(each.step, [each.step])]
+        return e.WorkflowEndedEvent(error=Failure.of(self.error), failed_steps=tuple(dict.fromkeys(names)))
 
     def set_aside_if_changed(self) -> e.StepsSetAsideEvent | None:
         """Give the event that empties the log's batch, unless the function waits for those very steps."""
@@ -133,10 +139,19 @@ class WorkflowRun:
             self.rules[request.name] = target.rules
         ended = self._run.stop.loop.create_future()
         self._next_batch.append(_Wait(steps, ended))
-        self._has_other_tasks |= asyncio.current_task() is not self._task
+        may_pause = steps[0].request.kind == "question"
+        self._may_ask_for_more |= may_pause or asyncio.current_task() is not self._task
         self._wake()
         await ended
+        self._note_failures(steps)
         return [self._value_of(step) for step in steps]
+
+    def _note_failures(self, steps: list[WantedStep]) -> None:
+        """Note the failures of one `map`, of which the function gets only the first."""
+        assert self._state.workflow is not None, "the invocation is still under way"
+        finished = self._state.workflow.finished
+        if failed := [request.name for request, _ in steps if finished[request.name].has_failed]:
+            self._failures_behind[failed[0]] = failed
 
     def _value_of(self, step: WantedStep) -> Any:
         assert self._state.workflow is not None, "the invocation is still under way"
@@ -180,7 +195,10 @@ class WorkflowRun:
             self._woken.set_result(None)
 
     async def _wait_until_blocked(self) -> None:
-        """Wait for the function to end or to ask for steps, and then for its other tasks to ask."""
+        """Wait for the function to end or to ask for steps, and then for its other tasks to ask.
+
+        Those get a few turns of the event loop. A function that takes one step at a time is spared that cost.
+        """
         loop = self._run.stop.loop
         if self._task is None:
             self._task = loop.create_task(self._call_the_function())
@@ -189,11 +207,11 @@ class WorkflowRun:
             await self._woken
 
         quiet_turns = 0
-        while self._has_other_tasks and quiet_turns < _QUIET_TURNS and not self._has_ended:
+        while self._may_ask_for_more and quiet_turns < _QUIET_TURNS and not self._has_ended:
             asked = len(self._next_batch)
             await asyncio.sleep(0)
             quiet_turns = quiet_turns + 1 if len(self._next_batch) == asked else 0
-        self._has_other_tasks = len(self._next_batch) > 1
+        self._may_ask_for_more = len(self._next_batch) > 1  # each of those tasks goes on after this batch
 
     # Holding it against the log
 

@@ -52,7 +52,9 @@ def read_document(path: Path) -> dict[str, Any]:
     except (KeyError, AttributeError, IndexError):  # how PyYAML fails on `!!bool x` and the like
         raise ConfigError("It is not valid YAML: a value does not fit its !!tag.") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"It is not valid {path.suffix[1:].upper()}: {_explained(error)}") from None
+        has_a_bare_template = isinstance(error, yaml.YAMLError) and re.search(rb": +\{\{", read_bytes(path))
+        hint = " Put text that begins with {{ in quotes." if has_a_bare_template else ""
+        raise ConfigError(f"It is not valid {path.suffix[1:].upper()}: {_explained(error)}{hint}") from None
     if not document:
         raise ConfigError("It is empty.")
     if not isinstance(document, dict):

@@ -16,9 +16,6 @@ from elsai.tools._tool import ApprovalCondition
 _MAX_LENGTH = 10_000
 _LONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
 
-NOT_RUN = ChainableUndefined(hint="the step has not run")
-"""The value of a step that has not run: empty and false, and so are its fields."""
-
 logger = logging.getLogger("elsai")
 
 
@@ -65,11 +62,12 @@ def _refusing_undefined(test: Any) -> Callable[..., Any]:
     return strict_test
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Write data into a template's text as JSON, and not as Python would."""
     if value is None:
         return ""
-    return to_json(_as_data(value)) if isinstance(value, dict | list | tuple | bool) else value
+    is_data = isinstance(value, Iterable | bool) and not isinstance(value, str | Undefined)
+    return to_json(_as_data(value)) if is_data else value
 
 
 def _as_data(value: Any) -> Any:
@@ -85,11 +83,27 @@ def _as_data(value: Any) -> Any:
 
 @cache
 def _environment() -> _Environment:
-    environment = _Environment(undefined=StrictUndefined, finalize=_as_text, keep_trailing_newline=True)
+    environment = _Environment(undefined=StrictUndefined, finalize=as_text, keep_trailing_newline=True)
     environment.globals.clear()
+    del environment.filters["random"]  # a resume must get what the run got
     for name in environment.tests.keys() - {"defined", "undefined"}:
         environment.tests[name] = _refusing_undefined(environment.tests[name])
     return environment
+
+
+def _names_in(tree: nodes.Template) -> set[str]:
+    """Jinja takes `self` for its own, and here it is one more name that has no value."""
+    own = {node.name for node in tree.find_all(nodes.Name) if node.name == "self"}
+    return meta.find_undeclared_variables(tree) | own
+
+
+def _cause_of(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+def not_run(step: str) -> Undefined:
+    """Give the value of a step that has not run: empty and false, and so are its fields."""
+    return ChainableUndefined(hint=f"the step {step!r} has not run")
 
 
 class Expression:
@@ -101,10 +115,10 @@ class Expression:
         self.text = text
         try:
             self._compiled = _environment().compile_expression(text, undefined_to_none=False)
-            self.names = meta.find_undeclared_variables(_environment().parse(f"{{{{ {text} }}}}"))
+            self.names = _names_in(_environment().parse(f"{{{{ {text} }}}}"))
         except (TemplateSyntaxError, RecursionError) as error:
             hint = " Leave out the {{ }}." if "{{" in text else ""
-            raise ConfigError(f"{text!r:.80} is not an expression: {str(error).rstrip('.')}.{hint}") from None
+            raise ConfigError(f"{text!r:.80} is not an expression: {_cause_of(error)}.{hint}") from None
 
     def is_true(self, values: Mapping[str, Any]) -> bool:
         """Evaluate it as a condition. Whatever goes wrong is raised."""
@@ -141,10 +155,10 @@ class Template:
     def _compile_text(self, text: str) -> Callable[[Mapping[str, Any]], Any]:
         try:
             tree = _environment().parse(text)
-            self.names |= meta.find_undeclared_variables(tree)
+            self.names |= _names_in(tree)
             template = _environment().from_string(tree)
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
-            raise ConfigError(f"{text!r:.80} is not a template: {str(error).rstrip('.')}.") from None
+            raise ConfigError(f"{text!r:.80} is not a template: {_cause_of(error)}.") from None
         if any(tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))):
             raise ConfigError("A template cannot use another.")
         lone = _LONE_EXPRESSION.fullmatch(text)

@@ -113,7 +113,12 @@ class Loader:
         names = {member.name for member in session.definition.team()}
         for path, index, name in self._team.named:
             if name not in names:
-                hint = suggestion(name, sorted(filter(None, names)), "agents")
+                known = sorted(filter(None, names))
+                hint = (
+                    suggestion(name, known, "agents")
+                    if len(names) > 1
+                    else "Use the file of its first agent."
+                )
                 raise ConfigError(
                     _in_file(path, f"handoffs[{index}]: No agent in the team is named {name!r}. {hint}")
                 )
@@ -134,7 +139,9 @@ class Loader:
         if steps is not None:
             from elsai.spec._steps import StepCompiler  # Jinja is slow to load
 
-            arguments["workflow"] = StepCompiler(self._place, self._tools).workflow(steps, output)
+            compiler = StepCompiler(self._place, self._tools)
+            arguments["workflow"] = compiler.workflow(steps, output)
+            self.warnings += [_in_file(self.path, warning) for warning in compiler.warnings]
         arguments["tools"] = [tool for built in arguments.get("tools", ()) for tool in built]
         arguments |= overrides
         arguments["tools"] = [*optional_list("tools", arguments["tools"]), *arguments.pop("skills", ())]

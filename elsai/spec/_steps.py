@@ -13,7 +13,7 @@ from elsai.runtime.workflow import Workflow
 from elsai.spec import _shape as shape
 from elsai.spec._check import suggestion
 from elsai.spec._document import read_document
-from elsai.spec._expressions import NOT_RUN, Expression, Template
+from elsai.spec._expressions import Expression, Template, as_text, not_run
 from elsai.spec._place import Place, at, options_of
 from elsai.spec._tools import ToolEntries
 from elsai.tools._output import OutputShape
@@ -23,7 +23,8 @@ from elsai.tools._tool import BaseTool
 MAX_ROUNDS = 10_000
 
 _TOOL_OPTIONS = ("agent", "use", "timeout", "approval", "on_crash")
-_RESERVED = ("input", "item")
+_RESERVED = ("input", "item", "self")
+_SKIPPED = object()
 
 
 class _Scope(NamedTuple):
@@ -35,7 +36,7 @@ class _Scope(NamedTuple):
 
 
 _Action: TypeAlias = Callable[[_Scope], Awaitable[Any]]
-"""Takes a step, and gives its value, or `NOT_RUN`."""
+"""Takes a step, and gives its value, or `_SKIPPED`."""
 
 
 class _Formula(NamedTuple):
@@ -67,7 +68,9 @@ class StepCompiler:
     def __init__(self, place: Place, tools: ToolEntries) -> None:
         self._place = place
         self._tools = tools
+        self.warnings: list[str] = []
         self._ids: list[str] = []
+        self._may_have_run: set[str] = set()  # by the step that is being compiled
         self._targets: list[BaseTool] = []
 
     def workflow(self, steps: list[shape.Step], output: Any) -> Workflow:
@@ -77,11 +80,11 @@ class StepCompiler:
         result = None if output is None else self._formula(Template, output, "output")
 
         async def steps_of_the_file(flow: Flow, text: str) -> Any:
-            values = dict.fromkeys(self._ids, NOT_RUN) | {"input": text}
+            values = {name: not_run(name) for name in self._ids} | {"input": text}
             last = await take_steps(_Scope(flow, values))
             if result is not None:
                 return result.value(values)
-            return "" if last is NOT_RUN else last
+            return "" if last is _SKIPPED else last
 
         return Workflow(steps_of_the_file, tuple(self._targets))
 
@@ -114,17 +117,16 @@ class StepCompiler:
             compiled = kind(written)
             if unknown := compiled.names.difference(known):
                 raise ConfigError(f"Unknown id {min(unknown)!r}. {suggestion(min(unknown), known, 'ids')}")
+        for name in sorted(compiled.names.intersection(self._ids) - self._may_have_run):
+            self.warnings.append(f"{key}: The step {name!r} cannot have run by then, so it is always empty.")
         return _Formula(key, compiled)
 
-    def _each(self, steps: list[shape.Step] | None, key: str) -> list[_Action]:
-        return [self._action(step, f"{key}[{index}]") for index, step in enumerate(steps or ())]
-
     def _in_order(self, steps: list[shape.Step] | None, key: str) -> _Action:
-        actions = self._each(steps, key)
+        actions = [self._action(step, f"{key}[{index}]") for index, step in enumerate(steps or ())]
 
         async def in_order(scope: _Scope) -> Any:
             values = [await action(scope) for action in actions]
-            return next((value for value in reversed(values) if value is not NOT_RUN), NOT_RUN)
+            return next((value for value in reversed(values) if value is not _SKIPPED), _SKIPPED)
 
         return in_order
 
@@ -137,9 +139,11 @@ class StepCompiler:
         else:
             take = self._ask(step, key) if isinstance(step, shape.AskStep) else self._call(step, key)
 
+        self._may_have_run.update(_ids_in(step))
+
         async def action(scope: _Scope) -> Any:
             if condition is not None and not condition.is_true(scope.values):
-                return NOT_RUN
+                return _SKIPPED
             value = await take(scope)
             if isinstance(step, shape.NamedStep):
                 value = scope.values[step.id] = to_plain(value)  # so that no template meets a Python object
@@ -148,11 +152,15 @@ class StepCompiler:
         return action
 
     def _parallel(self, step: shape.Parallel, key: str) -> _Action:
-        actions = self._each(step.parallel, f"{key}.parallel")
+        before = self._may_have_run
+        actions = []
+        for index, each in enumerate(step.parallel or ()):
+            self._may_have_run = set(before)
+            actions.append(self._action(each, f"{key}.parallel[{index}]"))
 
         async def parallel(scope: _Scope) -> Any:
             values = await asyncio.gather(*(action(scope) for action in actions))
-            return [value for value in values if value is not NOT_RUN]
+            return [value for value in values if value is not _SKIPPED]
 
         return parallel
 
@@ -161,6 +169,7 @@ class StepCompiler:
         with at(f"{key}.max"):
             if not 0 < most <= MAX_ROUNDS:
                 raise ConfigError(f"It must be from 1 to {MAX_ROUNDS:,}.")
+        self._may_have_run.update(_ids_in(step))
         take_steps = self._in_order(step.repeat, f"{key}.repeat")
         until = None if step.until is None else self._formula(Expression, step.until, f"{key}.until")
 
@@ -170,7 +179,10 @@ class StepCompiler:
                 if until is not None and until.is_true(scope.values):
                     return value
             if until is not None:
-                raise StepError(f"{key} has reached its max of {most}, and {step.until!r} is still false.")
+                raise StepError(
+                    f"{key} has reached its max of {most}, and {step.until!r} is still false. "
+                    "To go on, raise max and retry."
+                )
             return value
 
         return repeat
@@ -184,7 +196,7 @@ class StepCompiler:
                 OutputShape.of(schema)  # so that a bad one is refused here
 
         async def ask(scope: _Scope) -> Any:
-            text = str(question.value(scope.values))
+            text = str(as_text(question.value(scope.values)))
             return await scope.flow.ask(step.id + scope.rounds, text, output_type=schema)
 
         return ask
@@ -233,6 +245,13 @@ class StepCompiler:
                 raise ConfigError("A step runs one function, tool or agent.")
         self._targets.append(made[0])
         return made[0]
+
+
+def _ids_in(step: shape.Step) -> list[str]:
+    if isinstance(step, shape.NamedStep):
+        return [step.id]
+    inner = step.parallel if isinstance(step, shape.Parallel) else step.repeat
+    return [name for each in inner or () for name in _ids_in(each)]
 
 
 def _is_a_variable(name: str) -> bool:

@@ -19,10 +19,6 @@ from elsai.stores._tables import Head, LogTables, SqlClaim
 from elsai.stores._writer import Job, Writer
 
 _IS_EMPTY = "WHERE id = ? AND epoch = ? AND seq = 0"
-_NOTE_COST = (
-    "INSERT INTO elsai_costs (log, seq, cost) SELECT id, ?, ? FROM elsai_logs WHERE id = ? "
-    "ON CONFLICT (log) DO UPDATE SET seq = excluded.seq, cost = excluded.cost"
-)
 
 
 class Claims:
@@ -120,8 +116,6 @@ class Claims:
         this_claim = [claim.generation, claim.epoch]
         if not claim.seq:
             self._delete_if_unused(claim, query)
-        if claim.has_mailbox and claim.logged_cost is not None:
-            query(_NOTE_COST, [*claim.logged_cost, claim.generation])
         query("UPDATE elsai_logs SET writer = NULL WHERE id = ? AND epoch = ?", this_claim)
 
     def _delete_if_unused(self, claim: SqlClaim, query: Query) -> None:

@@ -1,7 +1,7 @@
 """What differs between the SQL stores: how each connects, and how it tells that a writer is alive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -24,18 +24,29 @@ class PlacedRow(NamedTuple):
     row: Row
 
 
+class CommitsSince(NamedTuple):
+    """`condition` is SQL that holds for at least the new rows, or `None` if that cannot be known."""
+
+    condition: str | None
+    new_mark: str
+
+
 class Database(ABC):
     """One process's connections to a database. Any thread may read; only the store's thread writes."""
 
     row_lock: ClassVar[str] = ""
     """What a SELECT ends with, to keep others from changing its rows before the transaction ends."""
 
+    bytes_type: ClassVar[str] = "BLOB"
+    keyed_table: ClassVar[str] = "WITHOUT ROWID"
+    """What the definition of a table ends with, if all its columns are in its key."""
+
     place: str
     """Names the database in errors."""
     identity: str
     """Tells the database from any other. It may hold a password."""
     has_mailbox = True
-    """Whether the writer may use `elsai_mail` and `elsai_costs`. It is known once a transaction has begun."""
+    """Whether the writer may use `elsai_mail`. It is known once a transaction has begun."""
 
     @abstractmethod
     def query(self, sql: str, values: Sequence[Any]) -> list[Any]:
@@ -56,6 +67,10 @@ class Database(ABC):
     @abstractmethod
     def change_mark(self) -> object:
         """A value that changes whenever a transaction has written anything."""
+
+    @abstractmethod
+    def commits_since(self, mark: str | None) -> "CommitsSince":
+        """Tell the rows of `elsai_commits` that are newer than this mark, and make a new one."""
 
     @abstractmethod
     def own_token(self) -> str:
@@ -93,6 +108,9 @@ class Database(ABC):
         """Make a test of whether a log's `writer` lives, which asks only once about each."""
         return cache(lambda token: token is not None and self.is_alive(self.query, token))
 
+    def lock_the_index(self, query: Query) -> None:  # noqa: B027 (SQLite has one writer at a time)
+        """Keep others from making or changing the index until the transaction ends."""
+
     def poll(self, sql: str, values: Sequence[Any]) -> list[Any]:
         """Read, as the store's thread does several times a second while it holds claims."""
         return self.query(sql, values)
@@ -122,6 +140,11 @@ class Database(ABC):
 def rows_of(cursor: Any) -> list[Any]:
     """What a `Query` gives for a driver's cursor."""
     return list(cursor.fetchall()) if cursor.description else [(cursor.rowcount,)]
+
+
+def placeholders(values: Sized) -> str:
+    """A `?` for each of these values."""
+    return ", ".join("?" * len(values))
 
 
 def stored_name(session_id: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The mailbox, where sent messages wait for a log's one writer.
+"""The mailbox, where sent messages and labels wait for a log's one writer.
 
 The writer never polls it. It finds the mail that was waiting when it claims the log. And it can have an
 append refused if more has come, which costs the store next to nothing. A message leaves the mailbox in the
@@ -8,17 +8,32 @@ very commit that logs it, so it is never in both places or in neither.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from elsai.core.events import Event, MessageReceivedEvent
+from elsai.core.events import Event, LabelledEvent, MessageReceivedEvent
+from elsai.core.frozen import FrozenDict
+from elsai.core.labels import MAX_LABELS, NO_LABELS
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.messages import LoggedMessage
+from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError
+
+_FROM_MAIL = (MessageReceivedEvent, LabelledEvent)
 
 
 class Mail(NamedTuple):
-    """A message, and the id that its `MessageReceivedEvent` will have."""
+    """A sent message, or else labels, and the id that its event will have."""
 
     id: str
-    message: LoggedMessage
+    message: LoggedMessage | None = None
+    labels: FrozenDict = NO_LABELS
+
+    def event_for(self, state: State) -> Event:
+        """Give the event that logs it. Labels that the log has had no room for since are left out."""
+        if self.message is not None:
+            return MessageReceivedEvent(message=self.message, id=self.id)
+        labels = {key: value for key, value in self.labels.items() if key not in state.fixed_labels}
+        if len(state.labels | labels) > MAX_LABELS:
+            labels = {key: value for key, value in labels.items() if key in state.labels}
+        return LabelledEvent(labels=FrozenDict(labels), id=self.id)
 
 
 class MailWaiting(ElsaiError):
@@ -31,7 +46,7 @@ class MailWaiting(ElsaiError):
 
 def ids_received_in(events: Iterable[Event]) -> list[str]:
     """List the mail that these events log."""
-    return [event.id for event in events if type(event) is MessageReceivedEvent]
+    return [event.id for event in events if isinstance(event, _FROM_MAIL) and event.id]
 
 
 def queue_full_error(session_id: str) -> ConfigError:

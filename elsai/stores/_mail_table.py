@@ -5,10 +5,12 @@ row stays without it. So a `post` that is repeated, after a commit of unknown fa
 """
 
 import logging
+from typing import Any
 
 import msgspec
 
 from elsai.core.frozen import freeze_logged
+from elsai.core.labels import freeze_labels
 from elsai.core.loop.queue import check_sent
 from elsai.core.messages import check_message
 from elsai.stores._database import Query
@@ -31,13 +33,9 @@ class MailTable:
         mail = []
         for mail_id, data in self._query(f"SELECT id, message {WAITING} ORDER BY number", [self._log]):
             try:
-                message = freeze_logged(msgspec.json.decode(data))
-                check_message(message)
-                check_sent(message)
+                mail.append(_mail_of(mail_id, freeze_logged(msgspec.json.decode(data))))
             except (ValueError, TypeError, RecursionError) as error:
                 logger.error("The sent message %s is damaged, and was passed over: %s", mail_id, error)
-            else:
-                mail.append(Mail(mail_id, message))
         return mail
 
     def count(self) -> int:
@@ -51,10 +49,18 @@ class MailTable:
 
     def add(self, mail: Mail) -> None:
         """Add mail. The caller has locked the log's own row, so that numbers are in the order of commits."""
-        values = [self._log, mail.id, msgspec.json.encode(mail.message)]
+        values = [self._log, mail.id, msgspec.json.encode(mail.message or {"labels": mail.labels})]
         self._query("INSERT INTO elsai_mail (log, id, message) VALUES (?, ?, ?)", values)
 
     def mark_logged(self, ids: list[str]) -> None:
         """Take out the messages that this transaction logs."""
         for mail_id in ids:
             self._query("UPDATE elsai_mail SET message = NULL WHERE log = ? AND id = ?", [self._log, mail_id])
+
+
+def _mail_of(mail_id: str, content: Any) -> Mail:
+    if "labels" in content:
+        return Mail(mail_id, labels=freeze_labels(content["labels"]))
+    check_message(content)
+    check_sent(content)
+    return Mail(mail_id, content)

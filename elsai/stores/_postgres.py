@@ -16,7 +16,7 @@ from elsai._threads import ForkSafeLock
 from elsai.core.options import check_count, check_seconds
 from elsai.errors import LogFormatError, missing_extra_error
 from elsai.stores._addresses import PostgresUrl
-from elsai.stores._database import Database, PlacedRow, Query, rows_of, stored_name
+from elsai.stores._database import CommitsSince, Database, PlacedRow, Query, rows_of, stored_name
 from elsai.stores._postgres_order import CommitOrder
 from elsai.stores._postgres_tables import LAYOUT, create_additions, create_tables, layout_of
 from elsai.stores._sql import SqlStore
@@ -67,6 +67,8 @@ class PostgresDatabase(Database):
     """The connections of one `PostgresStore`."""
 
     row_lock = " FOR UPDATE"
+    bytes_type = "bytea"
+    keyed_table = ""
 
     def __init__(self, url: PostgresUrl, readers: int, patience: float) -> None:
         self.place = url.shown
@@ -123,6 +125,19 @@ class PostgresDatabase(Database):
 
     def change_mark(self) -> object:
         return self.query("SELECT pg_current_snapshot()::text", ())
+
+    def commits_since(self, mark: str | None) -> CommitsSince:
+        """A mark holds the oldest open transaction, whose number means something only on the same server."""
+        sql = "SELECT pg_postmaster_start_time()::text, pg_snapshot_xmin(pg_current_snapshot())::text"
+        [(server, oldest_open)] = self.query(sql, ())
+        marked_on, _, xid = (mark or "").rpartition(" from ")
+        is_credible = marked_on == server and xid.isdecimal()
+        return CommitsSince(
+            f"xid >= '{int(xid)}'::xid8" if is_credible else None, f"{server} from {oldest_open}"
+        )
+
+    def lock_the_index(self, query: Query) -> None:
+        query("SELECT pg_advisory_xact_lock(?)", [int.from_bytes(b"elsaiidx")])
 
     def own_token(self) -> str:
         return str(self._lock_key)
@@ -209,7 +224,7 @@ class PostgresDatabase(Database):
                 create_tables(query)
             with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
                 create_additions(query)
-            self.has_mailbox = self.has_table(query, "elsai_mail") and self.has_table(query, "elsai_costs")
+            self.has_mailbox = self.has_table(query, "elsai_mail")
             query("SELECT pg_advisory_lock_shared(?)", [self._lock_key])
         return connection
 

@@ -48,9 +48,6 @@ _ADDITIONS = {
     "elsai_mail_waiting": (
         "CREATE INDEX elsai_mail_waiting ON elsai_mail (log, number) WHERE message IS NOT NULL"
     ),
-    "elsai_costs": (
-        "CREATE TABLE elsai_costs (log bigint PRIMARY KEY, seq bigint NOT NULL, cost float8 NOT NULL)"
-    ),
     "elsai_inbox_in_order": "CREATE INDEX elsai_inbox_in_order ON elsai_inbox (sha256(name), id)",
     "elsai_inbox_pending": (
         "CREATE INDEX elsai_inbox_pending ON elsai_inbox (sha256(name), kind, id) WHERE payload IS NOT NULL"

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elsai.core.checkpoint import to_checkpoint
 from elsai.core.events import Event
 from elsai.core.frozen import MAX_BYTES
 from elsai.core.state import State
 from elsai.stores._claims import Claims
-from elsai.stores._database import Database, Query, stored_name
+from elsai.stores._database import Database, Query, placeholders, stored_name
 from elsai.stores._feed import CommitFeed
 from elsai.stores._mail import Mail, queue_full_error
 from elsai.stores._mail_table import MailTable
@@ -18,7 +18,6 @@ from elsai.stores._store import (
     UNFINISHED_STATUSES,
     Claim,
     Commit,
-    LoggedCost,
     LogInfo,
     Pulse,
     Store,
@@ -27,8 +26,11 @@ from elsai.stores._store import (
     listed_status,
     taken_over_error,
 )
-from elsai.stores._tables import Head, LogTables, SqlClaim
+from elsai.stores._tables import Head, LogTables, SqlClaim, delete_what_is_left_of
 from elsai.stores._writer import Job
+
+if TYPE_CHECKING:
+    from elsai.stores._catalog import Catalog, OnProgress
 
 _NAMES_PER_QUERY = 500
 
@@ -106,7 +108,7 @@ class SqlExtras(StoreExtras):
         pulses = {}
         for start in range(0, len(names), _NAMES_PER_QUERY):
             some = names[start : start + _NAMES_PER_QUERY]
-            sql = f"SELECT name, seq, writer FROM elsai_logs WHERE name IN ({', '.join('?' * len(some))})"
+            sql = f"SELECT name, seq, writer FROM elsai_logs WHERE name IN ({placeholders(some)})"
             for name, seq, writer in self.database.query(sql, some):
                 pulses[name.decode()] = Pulse(seq, is_alive(writer))
         return pulses
@@ -114,12 +116,29 @@ class SqlExtras(StoreExtras):
     def change_mark(self) -> object:
         return self.database.change_mark()
 
-    def logged_costs(self) -> dict[str, LoggedCost]:
-        query = self.database.query
-        if not self.database.has_table(query, "elsai_costs"):
-            return {}
-        sql = "SELECT name, c.seq, cost FROM elsai_costs c JOIN elsai_logs l ON l.id = log AND c.seq <= l.seq"
-        return {name.decode(): LoggedCost(seq, cost) for name, seq, cost in query(sql, ())}
+    def catalog(self, on_progress: "OnProgress") -> "Catalog | None":
+        from elsai.stores._index import caught_up_index  # only listings need it
+
+        return caught_up_index(self.database, self._claims.writer, on_progress)
+
+    def delete_all(self, session_ids: Sequence[str]) -> bool:
+        """All or none, in one transaction."""
+
+        def work(query: Query) -> None:
+            logs = {name: LogTables(self.database, query, name) for name in session_ids}
+            heads = {name: tables.head(locked=True) for name, tables in logs.items()}
+            for name, head in heads.items():
+                if head is not None and self._claims.has_writer(query, head):
+                    raise busy_error(name)
+            for name, tables in logs.items():
+                if (head := heads[name]) is not None:
+                    tables.delete(head)
+                self.database.finish_deleting(query, name)
+                tables.note_deletion()
+            delete_what_is_left_of(self.database, query, [head.log for head in heads.values() if head])
+
+        self._claims.writer.run(Job(f"delete log {session_ids[-1]!r}", work))
+        return True
 
     def _tables(self, session_id: str) -> LogTables:
         return LogTables(self.database, self.database.query, session_id)
@@ -183,20 +202,9 @@ class SqlStore(Store):
         return self._claims.request_cancel(session_id)
 
     def delete(self, session_id: str) -> None:
-        def work(query: Query) -> None:
-            tables = LogTables(self._database, query, session_id)
-            head = tables.head(locked=True)
-            if head is not None:
-                if self._claims.has_writer(query, head):
-                    raise busy_error(session_id)
-                tables.delete(head)
-            tables.delete_orphaned_mail()
-            self._database.finish_deleting(query, session_id)
-            tables.note_deletion()
-
         # Deleting a log again finishes what a reader may have kept the first time from finishing.
         if self._extras.head(session_id) is not None or self._extras.was_deleted(session_id):
-            self._claims.writer.run(Job(f"delete log {session_id!r}", work))
+            self._extras.delete_all([session_id])
 
     def close(self) -> None:
         self._claims.close()

@@ -12,7 +12,7 @@ from typing import Any
 
 from elsai.stores import _lease
 from elsai.stores._addresses import sqlite_path
-from elsai.stores._database import ROW_COLUMNS, Database, PlacedRow, Query
+from elsai.stores._database import ROW_COLUMNS, CommitsSince, Database, PlacedRow, Query
 from elsai.stores._file_locks import BUSY_SECONDS
 from elsai.stores._rows import Row
 from elsai.stores._sql import SqlStore
@@ -86,6 +86,11 @@ class SQLiteDatabase(Database):
 
     def change_mark(self) -> object:
         return self.query("PRAGMA data_version", ())
+
+    def commits_since(self, mark: str | None) -> CommitsSince:
+        newest = self.newest_cursor() or "0"
+        is_credible = mark is not None and mark.isdecimal() and int(mark) <= int(newest)
+        return CommitsSince(f"id > {int(mark or 0)}" if is_credible else None, newest)
 
     def own_token(self) -> str:
         if self._lease is None:

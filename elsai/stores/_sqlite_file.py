@@ -44,8 +44,6 @@ _ADDITIONS = (
         number INTEGER PRIMARY KEY, log INTEGER NOT NULL, id TEXT NOT NULL, message BLOB,
         UNIQUE (log, id))""",
     "CREATE INDEX IF NOT EXISTS elsai_mail_waiting ON elsai_mail (log, number) WHERE message IS NOT NULL",
-    """CREATE TABLE IF NOT EXISTS elsai_costs (
-        log INTEGER PRIMARY KEY, seq INTEGER NOT NULL, cost REAL NOT NULL)""",
 )
 
 
@@ -236,7 +234,9 @@ def _create_tables(connection: sqlite3.Connection, path: Path) -> None:
 
 def _has_additions(connection: sqlite3.Connection) -> bool:
     """They are made in one transaction, so the last stands for all."""
-    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'elsai_costs'").fetchall())
+    return bool(
+        connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'elsai_mail_waiting'").fetchall()
+    )
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

@@ -2,17 +2,22 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from datetime import datetime
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from elsai._threads import in_io_thread
 from elsai.core.events import Event
+from elsai.core.frozen import FrozenDict
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError, ConflictError, LogFormatError
 from elsai.stores._mail import Mail
+
+if TYPE_CHECKING:
+    from elsai.stores._catalog import Catalog, OnProgress
 
 POLL_SECONDS = 0.1
 MAX_SESSION_ID = 1024
@@ -42,15 +47,6 @@ class TrackedClaim(Claim):
     """What was waiting in the mailbox when the log was claimed."""
     gives_way_to_mail: bool = False
     """Set by the writer, to have an append raise `MailWaiting` if there is any."""
-    logged_cost: "LoggedCost | None" = None
-    """Set by the writer before it lets go, for `StoreExtras.logged_costs`."""
-
-
-class LoggedCost(NamedTuple):
-    """The dollars that a log's first `seq` events cost."""
-
-    seq: int
-    cost: float
 
 
 class Pulse(NamedTuple):
@@ -62,12 +58,24 @@ class Pulse(NamedTuple):
 
 @frozen
 class LogInfo:
-    """One line of a listing. `status` is running, paused, abandoned, idle, or the last stop reason."""
+    """One line of a listing. `status` is running, paused, abandoned, idle, or the last stop reason.
+
+    Only `find` and `info` fill in the fields after `updated`. `parent` is a sub-agent's calling log. `turns`,
+    `tokens` and `cost` are as in `agent.metrics`, and `errors` counts the events that tell of a failure.
+    """
 
     session_id: str
     seq: int
     status: str
     updated: datetime
+    labels: Mapping[str, str] = field(default=FrozenDict(), kw_only=True, hash=False)
+    agent: str | None = field(default=None, kw_only=True)
+    parent: str | None = field(default=None, kw_only=True)
+    created: datetime | None = field(default=None, kw_only=True)
+    turns: int = field(default=0, kw_only=True)
+    tokens: int = field(default=0, kw_only=True)
+    cost: float | None = field(default=None, kw_only=True)
+    errors: int = field(default=0, kw_only=True)
 
 
 @frozen
@@ -131,9 +139,13 @@ class StoreExtras:
         """A value that changes whenever anything is written, if the store can give one very cheaply."""
         return None
 
-    def logged_costs(self) -> dict[str, LoggedCost]:
-        """What writers have noted of their logs' costs. It is only a cache."""
-        return {}
+    def catalog(self, on_progress: "OnProgress") -> "Catalog | None":
+        """A catalog that is up to date, if the store has an index and can write to it."""
+        return None
+
+    def delete_all(self, session_ids: Sequence[str]) -> bool:
+        """Delete these logs, in this order, and say so. Give `False` to have them deleted one by one."""
+        return False
 
 
 class Store(ABC):
@@ -183,6 +195,70 @@ class Store(ABC):
     def append_async(self, claim: Claim, events: Sequence[Event], status: str) -> asyncio.Future[None]:
         """`append`, off the event loop. Override it to group concurrent commits."""
         return in_io_thread(self.append, claim, events, status)
+
+    def find(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        agent: str | None = None,
+        status: str | None = None,
+        tool: str | None = None,
+        errors: bool | None = None,
+        text: str | None = None,
+        since: datetime | timedelta | None = None,
+        before: datetime | timedelta | None = None,
+        children: bool = False,
+        limit: int | None = None,
+        cursor: LogInfo | None = None,
+    ) -> list[LogInfo]:
+        """The logs that pass every filter that is given, the most recently created first.
+
+        `since` and `before` test the last write, and a timedelta is that long ago. `text` is looked for in
+        what was said, in any case. `children` lets in sub-agents' logs. `cursor` is the last of a page.
+        """
+        from elsai.stores._catalog import find_logs  # these modules are built on this one
+        from elsai.stores._filter import LogFilter
+
+        wanted = LogFilter(
+            labels=labels,
+            agent=agent,
+            status=status,
+            tool=tool,
+            errors=errors,
+            text=text,
+            since=since,
+            before=before,
+            children=children,
+        )
+        return find_logs(self, wanted, limit=limit, cursor=cursor)
+
+    def info(self, session_id: str) -> LogInfo | None:
+        """What `find` would give for one log, or `None` if there is no such log."""
+        from elsai.stores._catalog import catalog_of
+
+        entry = catalog_of(self).entry(check_session_id(session_id))
+        return None if entry is None else entry.info
+
+    def erase(self, session_id: str) -> list[str]:
+        """Delete a log, with its sub-agents' logs and its forks at any depth, and give their ids.
+
+        If one is running, raise `ConcurrencyError`. If it is refused or killed, repeat it to finish the job.
+        """
+        from elsai.stores._erase import erase_log
+
+        return erase_log(self, session_id)
+
+    async def find_async(self, **filters: Any) -> list[LogInfo]:
+        """`find`, off the event loop."""
+        return await in_io_thread(partial(self.find, **filters))
+
+    async def info_async(self, session_id: str) -> LogInfo | None:
+        """`info`, off the event loop."""
+        return await in_io_thread(self.info, session_id)
+
+    async def erase_async(self, session_id: str) -> list[str]:
+        """`erase`, off the event loop."""
+        return await in_io_thread(self.erase, session_id)
 
     def close(self) -> None:  # noqa: B027 (a store may hold nothing)
         """Let go of idle connections. The store opens them again when it is next used."""

@@ -14,11 +14,13 @@ from elsai.core.checkpoint import SHAPE, from_checkpoint
 from elsai.core.events import Event
 from elsai.core.state import State
 from elsai.errors import LogFormatError
-from elsai.stores._database import ROW_COLUMNS, Database, Query, stored_name
+from elsai.stores._database import ROW_COLUMNS, Database, Query, placeholders, stored_name
 from elsai.stores._mail import MailWaiting, ids_received_in
 from elsai.stores._mail_table import WAITING, MailTable
 from elsai.stores._rows import Row, RowReader, RowWriter, from_micros, to_micros
 from elsai.stores._store import TrackedClaim, out_of_step_error, taken_over_error
+
+INDEX_TABLES = ("elsai_index", "elsai_index_tags")
 
 _ROWS_AFTER = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
 _MOVE_HEAD = (
@@ -27,7 +29,7 @@ _MOVE_HEAD = (
 )
 _MOVE_HEAD_UNLESS_MAIL = f"{_MOVE_HEAD} AND NOT EXISTS (SELECT 1 {WAITING})"
 _ROWS_PER_READ = 256
-_HEAD_COLUMNS = "id, epoch, seq, base, checksum, updated, status, writer, cancel"
+HEAD_COLUMNS = "id, epoch, seq, base, checksum, updated, status, writer, cancel"
 _HEAD_TYPES = (int, int, int, int, bytes, int, str)
 
 
@@ -73,7 +75,7 @@ class LogTables:
     def head(self, *, locked: bool = False) -> Head | None:
         """The log's own row. With `locked`, nobody else changes it until the transaction ends."""
         lock = self._database.row_lock if locked else ""
-        sql = f"SELECT {_HEAD_COLUMNS} FROM elsai_logs WHERE name = ?{lock}"
+        sql = f"SELECT {HEAD_COLUMNS} FROM elsai_logs WHERE name = ?{lock}"
         found = self._query(sql, [stored_name(self._session_id)])
         if not found:
             return None
@@ -131,14 +133,7 @@ class LogTables:
         self._query("DELETE FROM elsai_checkpoints WHERE log = ?", [head.log])
         self._query("DELETE FROM elsai_logs WHERE id = ?", [head.log])
         if self._database.has_mailbox:
-            self._query("DELETE FROM elsai_costs WHERE log = ?", [head.log])
             self._query("DELETE FROM elsai_mail WHERE log = ?", [head.log])
-
-    def delete_orphaned_mail(self) -> None:
-        """Remove the waiting messages of logs that the first release has deleted, not knowing of them."""
-        if self._database.has_mailbox:
-            is_orphaned = "NOT EXISTS (SELECT 1 FROM elsai_logs WHERE elsai_logs.id = elsai_mail.log)"
-            self._query(f"DELETE FROM elsai_mail WHERE message IS NOT NULL AND {is_orphaned}", ())
 
     def note_deletion(self) -> None:
         """Keep a hash of the log's name, so that the name is never taken for the start of another's."""
@@ -247,6 +242,16 @@ class LogTables:
         if claim.has_mailbox and (received := ids_received_in(events)):
             MailTable(self._query, claim.generation).mark_logged(received)
         return True
+
+
+def delete_what_is_left_of(database: Database, query: Query, logs: list[int]) -> None:
+    """Remove deleted logs from the index, and the mail of any that the first release has deleted."""
+    for table in INDEX_TABLES:
+        if logs and database.has_table(query, table):
+            query(f"DELETE FROM {table} WHERE log IN ({placeholders(logs)})", logs)
+    if database.has_mailbox:
+        is_orphaned = "NOT EXISTS (SELECT 1 FROM elsai_logs WHERE elsai_logs.id = elsai_mail.log)"
+        query(f"DELETE FROM elsai_mail WHERE message IS NOT NULL AND {is_orphaned}", ())
 
 
 def _checkpoint_checksum(row_checksum: bytes, data: bytes) -> bytes:

@@ -21,6 +21,7 @@ from elsai.core.request import request_of
 from elsai.core.state import State
 from elsai.errors import LogFormatError, missing_extra_error
 from elsai.replay._walk import Moment, Walker
+from elsai.runtime import labels_at
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.stores._rows import to_micros
 from elsai.subscribers._otel_content import input_messages, output_messages, request_attributes
@@ -317,6 +318,7 @@ class OpenTelemetrySubscriber:
             "gen_ai.operation.name": operation,
             "gen_ai.conversation.id": event.session_id,
             "elsai.seq": event.seq,
+            **{f"elsai.label.{key}": value for key, value in labels_at(event).items()},
         }
         return self._tracer.start_span(
             f"{operation} {subject or ''}".strip(),

@@ -5,6 +5,7 @@ from typing import Any
 import structlog
 
 from elsai.core import events as e
+from elsai.runtime import labels_at
 
 _PLAIN_FIELDS = (
     "attempt",
@@ -34,6 +35,8 @@ class StructlogSubscriber:
     def __call__(self, event: e.Event) -> None:
         """Log one line: an error if the invocation failed, and a warning if a step did."""
         fields = _fields_without_content(event)
+        if labels := labels_at(event):
+            fields["labels"] = dict(labels)
         if self._content:
             fields["content"] = event.to_dict()
 

@@ -46,6 +46,21 @@ def _write(store: Store, session_id: str = "log", size: int = 3) -> list[Event]:
     return events
 
 
+def _converse(store: Store, session_id: str, *script: object, **labels: str) -> Agent[Any]:
+    """Run an agent that can call `echo`, and the sub-agent `helper`."""
+    helper: Agent[Any] = Agent(ScriptedModel(["Helped."] * 9), name="helper")
+    tools = [tool(_echo, name="echo"), helper.as_tool()]
+    agent: Agent[Any] = Agent(
+        ScriptedModel(script), tools=tools, name="clerk", store=store, session_id=session_id, labels=labels
+    )
+    agent(f"This is {session_id}.")
+    return agent
+
+
+def _found(store: Store, **filters: Any) -> list[str]:
+    return [info.session_id for info in store.find(**filters)]
+
+
 def _commits(store: Store, cursor: str | None, count: int) -> list[Commit]:
     """A store may hold commits back for a while, until it is sure that none can come before them."""
     deadline = time.monotonic() + 30
@@ -199,3 +214,66 @@ class StoreContract:
         store.close()
         second = _write(store, "second")
         assert (list(store.read("first")), list(store.read("second"))) == (first, second)
+
+    def test_find_applies_every_filter_and_gives_the_newest_first(self, store: Store) -> None:
+        assert store.find() == []
+        _converse(store, "plain", "Hello.", user="a")
+        _converse(store, "echoed", tool_call("echo", text="Kettle"), "Done.", user="a", tenant="t")
+        _converse(store, "mistaken", tool_call("echo"), "Sorry.", user="b", tenant="t")
+        _converse(store, "helped", tool_call("helper", prompt="Help."), "Done.", user="b")
+        middle = store.find()[1].updated
+
+        assert _found(store) == _found(store, agent="clerk") == ["helped", "mistaken", "echoed", "plain"]
+        assert _found(store, labels={"user": "a"}) == ["echoed", "plain"]
+        assert _found(store, labels={"user": "a", "tenant": "t"}) == ["echoed"]
+        assert _found(store, tool="echo") == ["mistaken", "echoed"]
+        assert _found(store, errors=True) == ["mistaken"]
+        assert _found(store, text="KETTLE") == ["echoed"]
+        assert _found(store, since=middle) == ["helped", "mistaken"]
+        assert _found(store, before=middle, status="end_turn") == ["echoed", "plain"]
+        assert _found(store, status="paused") == _found(store, agent="helper") == []
+        [child] = store.find(agent="helper", children=True)
+        assert (child.parent, child.labels) == ("helped", {"user": "b"})
+
+    def test_the_pages_of_find_skip_and_repeat_nothing(self, store: Store) -> None:
+        for number in range(7):
+            _converse(store, f"log {number}", "Hello.")
+        pages = [store.find(limit=3)]
+        _converse(store, "newer", "Hello.")
+        while pages[-1]:
+            pages.append(store.find(limit=3, cursor=pages[-1][-1]))
+        assert [len(page) for page in pages] == [3, 3, 1, 0]
+        assert [info for page in pages for info in page] == store.find()[1:]
+
+    def test_info_keeps_up_with_the_log(self, store: Store) -> None:
+        assert store.info("log") is None
+        agent = _converse(store, "log", tool_call("echo", text="a"), "Done.", "Bye.", user="a")
+        first = store.info("log")
+        assert first is not None
+        assert (first.turns, first.tokens, first.created) == (2, 30, agent.log[0].time)
+        agent("Thanks.")
+        agent.label(rating="bad")
+        [later] = store.find(labels={"rating": "bad"})
+        assert later == store.info("log")
+        assert (later.seq, later.turns, later.tokens) == (len(agent.log), 3, 45)
+
+    def test_a_label_is_data(self, store: Store) -> None:
+        values = [value for value in AWKWARD_IDS if value != "\0"]
+        for number, value in enumerate(values):
+            _converse(store, str(number), "Hello.", key=value)
+        for number, value in enumerate(values):
+            assert _found(store, labels={"key": value}) == [str(number)]
+
+    def test_erase_takes_sub_agents_and_forks_and_nothing_else(self, store: Store) -> None:
+        kept = _converse(store, "kept", tool_call("helper", prompt="Help."), "Done.")
+        before = {info.session_id: list(store.read(info.session_id)) for info in store.logs()}
+        kept.fork(session_id="fork of kept")
+        assert store.erase("fork of kept") == ["fork of kept"]
+
+        agent = _converse(store, "log", tool_call("helper", prompt="Help."), "Done.")
+        agent.fork(session_id="fork").fork(session_id="fork of fork")
+        everything = {info.session_id for info in store.logs()}
+        assert set(store.erase("log")) == everything - before.keys()
+        assert store.erase("log") == []
+        assert {info.session_id: list(store.read(info.session_id)) for info in store.logs()} == before
+        assert set(_found(store, children=True)) == before.keys()

@@ -59,6 +59,11 @@ def _step_result(use: ToolUse, value: Any) -> ToolResult:
         result = ToolResult(validate_and_freeze(value, "The result", MAX_RESULT_BYTES))
         check_tool_result(result)
         return result
+    return result_with(use, value)
+
+
+def result_with(use: ToolUse, value: Any) -> ToolResult:
+    """Give the result of a step that has this value, whatever that looks like."""
     data = json_form(value, "The result")
     return result_of(
         use, "success", [FrozenDict(text=data) if isinstance(data, str) else FrozenDict(json=data)]

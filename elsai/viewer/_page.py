@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
+from elsai.core.child_names import child_logs_named_in
 from elsai.core.events import Event
 from elsai.core.frozen import to_json
 from elsai.core.machine import edges
 from elsai.errors import LogFormatError
 from elsai.replay import read_log
-from elsai.runtime import child_logs_named_in
 from elsai.stores import Store
 from elsai.viewer._page_data import page_data
 from elsai.viewer._payloads import Payloads

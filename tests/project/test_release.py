@@ -14,9 +14,10 @@ from elsai import hooks as h
 from elsai.agent import AgentConfig, Price
 from elsai.replay import read_log, verify
 from elsai.testing import ScriptedModel, tool_call
+from tests.many_logs import assert_searches_equal_the_fold, fill
 from tests.release_program import approve_all, manager
 from tests.signatures import SIGNATURES, Filter
-from tests.support import ROOT, add, assert_is_its_log, of_type, unavailable, wait_until
+from tests.support import ROOT, add, assert_is_its_log, of_type, sql, unavailable, wait_until
 from tests.worker import clerk, ledger, pay
 
 RELEASE_OF_FORMAT_1 = "b83be5a"
@@ -320,3 +321,32 @@ def test_the_releases_store_reads_the_rows_of_a_workflow_as_today_does(installed
     environment = os.environ | {"PYTHONPATH": str(installed_release)}
     printed = subprocess.check_output([sys.executable, "-c", READ_THE_CALLS], env=environment, text=True)
     assert printed.strip() == str([0] * 3 + [1] * 3 + [2] * 3)
+
+
+def test_searches_cover_what_the_release_writes_and_deletes(release, sql_place):
+    store = clerk(sql_place).store
+    fill(store, 0, 5)
+    release.do("run", "gone", "a")
+    release.do("run", "s", "a clerk:b+refund")
+    assert_searches_equal_the_fold(store)
+
+    release.do("resume", "s")
+    release.do("delete", "gone")
+    release.do("run", "gone", "tip")
+    writing = release.start("run-many", "s", "a clerk:b")
+    while writing.poll() is None:
+        store.find(limit=1)
+    assert_searches_equal_the_fold(store)
+    assert len(store.find(tool="pay", children=True)) == 42
+    assert len(store.erase("s")) == 2
+
+
+def test_erase_removes_the_index_rows_of_a_log_that_the_release_deleted(release, sql_place):
+    agent = Agent(ScriptedModel(["Hi."] * 2), store=sql_place, session_id="s", labels={"user": "secret"})
+    agent("Go.")
+    clerk(sql_place, "other")("a")
+    agent.store.find()
+    release.do("delete", "s")
+    assert agent.store.find(labels={"user": "secret"}) == []
+    agent.store.erase("s")
+    assert "secret" not in str([bytes(row[0]) for row in sql(sql_place, "SELECT overview FROM elsai_index")])

@@ -72,6 +72,15 @@ def steps_in_one_map(count):
     return Agent(workflow=workflow)
 
 
+def steps_in_many_pools(count):
+    async def workflow(flow, text):
+        await asyncio.gather(
+            *(flow.map(str(pool), echo, range(3), max_concurrency=1) for pool in range(count))
+        )
+
+    return Agent(workflow=workflow)
+
+
 def steps_on_a_resume(count):
     """A stand-in for the agent, whose call reads the log and passes all the finished steps."""
 
@@ -88,7 +97,15 @@ def steps_on_a_resume(count):
 
 
 @pytest.mark.parametrize(
-    "workload", [state_keys_in_one_call, parallel_calls, steps_in_a_row, steps_in_one_map, steps_on_a_resume]
+    "workload",
+    [
+        state_keys_in_one_call,
+        parallel_calls,
+        steps_in_a_row,
+        steps_in_one_map,
+        steps_in_many_pools,
+        steps_on_a_resume,
+    ],
 )
 def test_cost_grows_no_faster_than_the_work(workload):
     cost_of(workload(1))  # which pays for imports

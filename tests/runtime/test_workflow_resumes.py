@@ -9,6 +9,7 @@ import pytest
 
 from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
+from elsai.agent import AgentConfig, Price
 from elsai.errors import ConfigError, ModelError, StepError
 from elsai.replay import read_log, verify
 from elsai.stores import MemoryStore
@@ -356,3 +357,135 @@ def test_a_fork_at_every_event_gives_the_same_result():
         assert finish(fork, fork.resume()) == [[2, 3], True]
         outcome = verify(fork.log, fork)
         assert outcome.ok, str(outcome)
+
+
+def test_a_nested_workflow_that_a_hook_stopped_goes_on_without_running_a_step_again():
+    flaky = Flaky()
+
+    async def inner(flow, text):
+        return await flow.step("a", flaky, "a") + await flow.step("b", flaky, "b")
+
+    def stop_once(event: h.AfterToolsEvent):
+        return h.Stop() if event.invocation == 1 else None
+
+    async def outer(flow, text):
+        return await flow.step("inner", Agent(workflow=inner, hooks=[stop_once]), text)
+
+    agent = Agent(workflow=outer)
+    with pytest.raises(StepError, match="stopped"):
+        agent("Go.")
+    assert (str(agent.resume(retry=True)), flaky.runs) == ("ab", "ab")
+
+
+def test_a_retry_after_the_functions_own_error_leaves_a_failure_that_a_fallback_has_covered():
+    flaky = Flaky(c=1)
+    typos = iter([KeyError("a typo")])
+
+    async def workflow(flow, text):
+        try:
+            await flow.step("card", flaky, "c")
+        except StepError:
+            await flow.step("bank", flaky, "b")
+        for typo in typos:
+            raise typo
+
+    agent = Agent(workflow=workflow)
+    with pytest.raises(KeyError):
+        agent("Go.")
+    assert (agent.resume(retry=True).stop_reason, flaky.runs) == ("end_turn", "cb")
+
+
+def test_a_retry_takes_every_failure_of_a_map_though_another_step_followed():
+    flaky = Flaky(a=1, b=1)
+
+    async def workflow(flow, text):
+        try:
+            return await flow.map("all", flaky, ["a", "b"])
+        except StepError:
+            await flow.step("undo", flaky, "u")
+            raise
+
+    agent = Agent(workflow=workflow)
+    with pytest.raises(StepError):
+        agent("Go.")
+    assert agent.resume(retry=True).output == ["a", "b"]
+
+
+def test_a_retry_keeps_a_persons_edit_along_with_its_key():
+    flaky = Flaky(small=1)
+
+    async def workflow(flow, text):
+        return await flow.step("pay", tool(flaky, approval=True), "large")
+
+    agent = Agent(workflow=workflow)
+    [asked] = agent("Go.").interrupts
+    with pytest.raises(StepError):
+        agent.resume({asked.id: h.Replace({"name": "small"})})
+    [again] = agent.resume(retry=True).interrupts
+    assert str(agent.resume({again.id: True})) == "small" and len(set(flaky.keys)) == 1
+
+
+def test_a_step_whose_value_did_not_fit_is_asked_about_on_a_retry():
+    values = iter([None, 7])
+
+    def count() -> int:
+        return next(values)
+
+    async def workflow(flow, text):
+        return await flow.step("count", count)
+
+    agent = Agent(workflow=workflow)
+    with pytest.raises(StepError, match="does not fit"):
+        agent("Go.")
+    [asked] = agent.resume(retry=True).interrupts
+    assert agent.resume({asked.id: True}).output == 7
+
+
+@pytest.mark.parametrize(("steps", "cost"), [(["new", "work"], 0.07), (["work"], 0.07), (["new"], 0.03)])
+def test_the_budget_and_the_account_follow_an_agent_whose_step_has_moved_or_gone(steps, cost):
+    pause = tool(lambda: None, name="pause", approval=True)
+    worker, _ = scripted(ADD, ADD, tool_call("pause"), *[ADD] * 20, tools=[add, pause])
+    config = AgentConfig(prices={"scripted": Price(input=1000, output=0)}, limits={"cost": 0.07})
+    store = MemoryStore()
+
+    def version(names):
+        async def workflow(flow, text):
+            targets = {name: worker if name == "work" else lambda text: text for name in names}
+            await asyncio.gather(*(flow.step(name, target, text) for name, target in targets.items()))
+
+        return Agent(workflow=workflow, config=config, store=store, session_id="s")
+
+    [asked] = version(["old", "other", "work"])("Go.").interrupts
+    assert version(steps).resume({asked.id: True}).metrics.cost == cost
+
+
+def test_a_workflow_of_another_name_takes_over_only_by_force():
+    async def workflow(flow, text):
+        return await flow.ask("ok", "Fine?")
+
+    first = Agent(workflow=workflow, name="refund")
+    [asked] = first("Go.").interrupts
+    other = Agent(workflow=workflow, name="payout", store=first.store, session_id=first.session_id)
+    with pytest.raises(ConfigError, match="was running the workflow 'refund'"):
+        other.resume({asked.id: True})
+    assert other.resume({asked.id: True}, force=True).output is True
+
+
+WITH_SETS = """
+import sys
+from elsai import Agent
+
+async def workflow(flow, text):
+    await flow.map("each", lambda tag: tag, set("abcdefgh"))
+    await flow.step("all", lambda data: None, {"tags": set("abcdefgh")})
+    await flow.ask("pause", "Go on?")
+
+agent = Agent(workflow=workflow, store=sys.argv[1], session_id="s")
+print((agent.resume({agent.interrupts[0].id: True}) if agent.interrupts else agent("Go.")).stop_reason)
+"""
+
+
+def test_sets_are_the_same_input_in_a_process_that_orders_them_otherwise(tmp_path, monkeypatch):
+    for seed, stop_reason in (("1", "interrupt"), ("2", "end_turn")):
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        assert python(WITH_SETS, tmp_path / "log.db").strip() == stop_reason

@@ -425,6 +425,12 @@ async def nested(flow, text):
         (lambda flow: flow.step("a", gives("x", int)), StepError, "does not fit its type"),
         (lambda flow: flow.step("a", gives(object())), StepError, "unknown outcome.*result was lost"),
         (lambda flow: flow.step("a", lambda: flow.step("b", add, 1, 1)), StepError, "nest a workflow"),
+        (lambda flow: asyncio.sleep(0, bool(flow.ask("a", "Pay?"))), ConfigError, "until it is awaited"),
+        (
+            lambda flow: asyncio.sleep(0, not asyncio.ensure_future(flow.ask("a", "Pay?"))),
+            ConfigError,
+            "without waiting",
+        ),
         (lambda flow: asyncio.sleep(0, object()), OutputError, "result is not valid"),
     ],
 )
@@ -450,3 +456,45 @@ def test_a_misuse_fails_the_invocation_and_names_its_cause(misuse, kind, complai
 def test_a_bad_workflow_is_refused_at_once(options, complaint):
     with pytest.raises(ConfigError, match=complaint):
         Agent(**options)
+
+
+def test_a_step_that_the_function_has_cancelled_never_runs_and_a_groups_error_names_its_step():
+    async def workflow(flow, text):
+        async def deliver():
+            await flow.step("pack", add, 1, 1)
+            await flow.step("ship", add, 1, 1)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(deliver())
+                group.create_task(flow.step("charge", lambda: 1 / 0))
+        finally:
+            await flow.step("apologise", add, 1, 1)
+
+    agent = Agent(workflow=workflow)
+    with pytest.raises(StepError, match="'charge' failed: ZeroDivisionError"):
+        agent("Go.")
+    assert batches(agent) == [["pack", "charge"], ["apologise"]]
+
+
+def test_a_nested_workflow_gets_a_typed_input_as_it_was_and_its_output_is_only_data():
+    async def inner(flow, value: int | str):
+        return {"status": "error", "content": value}
+
+    async def outer(flow, text):
+        return await flow.map("inner", Agent(workflow=inner), ["12", 12])
+
+    assert [each["content"] for each in run(outer)[1].output] == ["12", 12]
+    with pytest.raises(ConfigError, match="prompt is JSON"):
+        Agent(workflow=inner).send("Hurry.")
+
+
+def test_every_question_of_a_map_is_asked_whatever_its_concurrency():
+    async def workflow(flow, text):
+        return await flow.map(
+            "all", tool(lambda n: n, name="same", approval=True), range(5), max_concurrency=2
+        )
+
+    agent = Agent(workflow=workflow)
+    asked = agent("Go.").interrupts
+    assert len(asked) == 5 and agent.resume({each.id: True for each in asked}).output == list(range(5))

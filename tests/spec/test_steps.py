@@ -31,6 +31,9 @@ def thing() -> Secretive:
 def needs(amount: int):
     return amount
 
+def broken():
+    raise KeyError("gone")
+
 async def double(flow, text):
     return await flow.step("echo", echo, text * 2)
 """
@@ -112,6 +115,7 @@ def test_the_examples_fit_the_generated_schema():
         ("{{ data }}", {"items": [1, 2], "ok": True}),
         ("{{ data.items }}", [1, 2]),
         ("{{ data.items | map('string') }}", ["1", "2"]),
+        ("x {{ data.items | reverse }} {{ data.keys() }}", 'x [2,1] ["items","ok"]'),
         ("It is {{ data }}.", 'It is {"items":[1,2],"ok":true}.'),
         ("{{ data.ok }} {{ data.ok }}", "true true"),
         ("{% for n in data.items %}{{ n }};{% endfor %}", "1;2;"),
@@ -142,7 +146,6 @@ def test_templates_keep_types_write_json_and_never_evaluate_a_value(template, ex
         "{{ input.upper }}",
         "{{ thing.nmae }}",
         "x{{ skipped._undefined_exception }}{{ skipped.__class__.mro() }}",
-        "x{{ self._TemplateReference__context }}",
     ],
 )
 def test_a_template_cannot_reach_pythons_internals_and_an_undefined_field_is_an_error(template):
@@ -173,6 +176,8 @@ def test_a_file_runs_a_python_workflow_and_files_nest():
 
 MISTAKES = [
     (echo("b", "{{ frist }}"), r"steps\[1\]\.with \(line \d+\): Unknown id 'frist'. Did you mean 'first'"),
+    (echo("b", "x{{ self }}"), "Unknown id 'self'"),
+    (echo("b", "x{{ first | random }}"), r"No filter named 'random'\.$"),
     (echo("b", "{{ item }}"), "Unknown id 'item'"),
     (echo("b", "{{ first "), r"\.with .* is not a template"),
     (echo("b", "{% include 'own.py' %}"), "cannot use another"),
@@ -269,3 +274,19 @@ def test_a_redacted_export_hides_a_match_in_a_steps_name_and_still_replays():
     Path("out.jsonl").write_text(elsai("export", "s", "--redact", r"ada\d").stdout)
     assert "ada" not in Path("out.jsonl").read_text().replace("metadata", "")
     assert read_log("out.jsonl")[-1].stop_reason == "end_turn"
+
+
+def test_validate_warns_of_a_step_that_cannot_have_run_yet_and_hints_at_missing_quotes():
+    loop = {"repeat": [echo("c", "{{ d }}"), echo("d", "{{ a }}")], "max": 1}
+    Path("a.yaml").write_text(
+        yaml.dump({"steps": [{"parallel": [echo("a", 1), echo("b", "{{ a }}")]}, loop]})
+    )
+    [warning] = elsai("validate", "a.yaml").stderr.splitlines()
+    assert "steps[0].parallel[1].with (line" in warning and "'a' cannot have run" in warning
+    with pytest.raises(ConfigError, match="in quotes"):
+        loaded("steps:\n  - id: a\n    ask: {{ input }}")
+
+
+def test_the_command_line_says_where_a_step_failed():
+    Path("a.yaml").write_text(yaml.dump({"steps": [{"id": "a", "use": "./own.py:broken"}]}))
+    assert "in broken, at " in elsai("run", "a.yaml", "Go.", code=1).stderr

@@ -4,12 +4,19 @@ import pytest
 
 from elsai.stores import MemoryStore, PostgresStore, SQLiteStore
 from elsai.testing import StoreContract
+from tests.support import OwnStore
 
 
 class TestMemory(StoreContract):
     @pytest.fixture
     def store(self):
         return MemoryStore()
+
+
+class TestAUsersOwn(StoreContract):
+    @pytest.fixture
+    def store(self):
+        return OwnStore()
 
 
 class TestSQLite(StoreContract):

@@ -183,3 +183,10 @@ def test_a_step_is_a_span_with_its_name_a_handoff_has_one_and_a_pause_waits_for_
     assert by_name["execute_tool triage"].attributes["elsai.step"] == "help"
     assert by_name["handoff billing"].parent.span_id == by_name["invoke_agent triage"].context.span_id
     assert [span.name for span in spans() if span.parent is None] == ["invoke_agent desk"]
+
+
+def test_every_span_has_the_logs_labels():
+    subscriber, spans, _ = telemetry()
+    agent, _ = scripted(ADD, "Done.", labels={"tenant": "acme"}, subscribers=[subscriber])
+    agent("Go.")
+    assert [span.attributes["elsai.label.tenant"] for span in spans()] == ["acme"] * 4

@@ -19,3 +19,12 @@ def test_structlog_gets_content_only_when_asked(content):
     assert lines[-1]["log_level"] == "error"
     assert lines[-1]["error_type"] == "RuntimeError"
     assert lines[3]["inputTokens"] == 10
+
+
+def test_lines_have_the_logs_labels():
+    agent, _ = scripted("Hi.", "Hi.", labels={"tenant": "acme"}, subscribers=[StructlogSubscriber()])
+    agent("Go.")
+    agent.label(rating="bad")
+    with structlog.testing.capture_logs() as lines:
+        agent("Go.")
+    assert lines and all(line["labels"] == {"tenant": "acme", "rating": "bad"} for line in lines)

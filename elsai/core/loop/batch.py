@@ -6,9 +6,13 @@
             WAITING ◄── LOST
 
 `STAGE_TABLE` has every move. A call can be closed from any stage, since a cancel gives each a result.
+
+A workflow's step that is retried is a NEW call with the key of the old one. So `was_started` is true of it,
+and `earlier_try` says whether that start may have had an effect, until it is started again.
 """
 
 from bisect import bisect_left, insort
+from collections import OrderedDict
 from collections.abc import Hashable
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -20,6 +24,8 @@ from elsai.core.messages import Json, ToolResult, ToolUse
 from elsai.core.verdicts import Answer
 
 MAX_RERUNS = 3
+
+_HELD_BACK = "held back"
 
 
 class Stage(Enum):
@@ -86,6 +92,8 @@ class ToolCall:
     """A guard's reason to ask a person."""
     approved_input: Json | None = None
     """The input that a person agreed to. An approval holds for no other."""
+    edited_input: Json | None = None
+    """The input that a person gave it in place of its own."""
     interrupts: tuple[e.InterruptEvent, ...] = ()
     before_answer: "ToolCall | None" = None
     """The call as it was before an answer that has had no effect yet. A fork goes back to that."""
@@ -142,6 +150,14 @@ class ToolCall:
 
 
 @define
+class _Pool:
+    """Steps of which only so many may run at once. Those that are held back stand in no queue."""
+
+    placed: set[int] = field(factory=set)
+    held_back: dict[int, None] = field(factory=OrderedDict)
+
+
+@define
 class Batch:
     """The calls of one reply, in request order.
 
@@ -154,7 +170,7 @@ class Batch:
     _queue_of: dict[int, Any] = field(factory=dict)
     transfers: tuple[int, ...] = ()
     """The calls that would hand off to another agent."""
-    _running_by_pool: dict[str, set[int]] = field(factory=dict)
+    _pools: dict[str, _Pool] = field(factory=dict)
 
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
@@ -196,12 +212,6 @@ class Batch:
         """How many calls are STARTED."""
         return len(self._queues.get(STARTED, ()))
 
-    def has_room_for(self, step: e.StepRequest) -> bool:
-        """Whether a step's pool lets one more start."""
-        if step.pool is None or step.max_concurrency is None:
-            return True
-        return len(self._running_by_pool.get(step.pool, ())) < step.max_concurrency
-
     @property
     def has_questions(self) -> bool:
         """Whether any call waits for a person."""
@@ -217,21 +227,34 @@ class Batch:
         index = call.index
         self.calls[index] = call
         old_key = self._queue_of.pop(index)
-        old_queue = self._queues[old_key]
-        if len(old_queue) == 1:
-            del self._queues[old_key]
-        else:
-            del old_queue[bisect_left(old_queue, index)]
-        if call.stage is not CLOSED:
+        if old_key != _HELD_BACK:
+            old_queue = self._queues[old_key]
+            if len(old_queue) == 1:
+                del self._queues[old_key]
+            else:
+                del old_queue[bisect_left(old_queue, index)]
+        if call.step is not None and call.step.pool is not None and self._is_held_back(call, call.step):
+            self._queue_of[index] = _HELD_BACK
+        elif call.stage is not CLOSED:
             key = _queue_key(call)
             self._queue_of[index] = key
             insort(self._queues.setdefault(key, []), index)
-        if call.step is not None and call.step.pool is not None:
-            running = self._running_by_pool.setdefault(call.step.pool, set())
-            if call.stage is STARTED:
-                running.add(index)
-            else:
-                running.discard(index)
+
+    def _is_held_back(self, call: ToolCall, step: e.StepRequest) -> bool:
+        """Give a step a place in its pool, or have it wait for one. One that needs none gives it up."""
+        pool = self._pools.setdefault(str(step.pool), _Pool())
+        pool.held_back.pop(call.index, None)
+        has_room = len(pool.placed) < (step.max_concurrency or len(self.calls))
+        if call.stage in (NEW, WAITING, CLOSED):
+            if call.index in pool.placed:
+                pool.placed.remove(call.index)
+                if pool.held_back:
+                    self.update(self.calls[next(iter(pool.held_back))])
+        elif has_room or call.index in pool.placed or call.stage is STARTED:
+            pool.placed.add(call.index)
+        else:
+            pool.held_back[call.index] = None
+        return call.index in pool.held_back
 
 
 def _queue_key(call: ToolCall) -> Hashable:
@@ -239,6 +262,6 @@ def _queue_key(call: ToolCall) -> Hashable:
     if call.stage is CHECKED or call.stage is LOST:
         has_question = call.question is not None
         has_result = call.result is not None
-        kin = call.tool_use["name"] if call.step is None else (call.step.kind, call.step.pool)
+        kin = call.tool_use["name"] if call.step is None else call.step.kind
         return call.stage, kin, has_question, has_result, call.is_approved, call.is_out_of_reruns
     return call.stage

@@ -2,7 +2,7 @@
 
 from collections import deque
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import define, field, frozen
 
@@ -18,6 +18,9 @@ from elsai.core.metrics import Tally
 from elsai.core.model import Failure, Settings
 
 MAX_HANDOFFS = 10
+
+Spending: TypeAlias = e.AfterModelCallEvent | e.AfterToolCallEvent | e.AnswerEvent | e.AfterInvocationEvent
+"""The events that can say what was spent."""
 
 _CALL_MODEL = CallModel()
 _UNNAMED_MODEL = "unknown"
@@ -142,6 +145,8 @@ class CommonState:
 
     shown: Shown = field(factory=Shown)
     labels: FrozenDict = NO_LABELS
+    fixed_labels: FrozenDict = NO_LABELS
+    """Those of the labels that never change."""
     active: str | None = None
     """The member of a team that the last handoff went to."""
 
@@ -176,7 +181,7 @@ def finish_model_call(state: CommonState) -> Step:
     return e.AfterModelCallEvent(stop_reason="cancelled", cost=0.0) if state.ending.cancelled else _CALL_MODEL
 
 
-def count_spending(tally: Tally, event: e.AfterModelCallEvent | e.AfterToolCallEvent | e.AnswerEvent) -> None:
+def count_spending(tally: Tally, event: Spending) -> None:
     """Add what a model call, or a sub-agent, has spent."""
     if isinstance(event, e.AfterModelCallEvent):
         if event.model_id is not None or event.usage:  # else the call was closed before it was made

@@ -9,7 +9,7 @@ from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, freeze
 from elsai.core.limits import Limits
 from elsai.core.loop.batch import Batch
-from elsai.core.loop.common import Ending, Invocation, can_be_retried
+from elsai.core.loop.common import Ending, Invocation, can_be_retried, count_spending
 from elsai.core.loop.handoff import switch_to
 from elsai.core.loop.model import ModelProgress
 from elsai.core.loop.retry import RetryProgress
@@ -71,8 +71,11 @@ def on_after_invocation(state: State, event: e.AfterInvocationEvent) -> None:
     state.ending.stop_reason = event.stop_reason
     state.ending.error = event.error
     state.ending.output = event.output
-    if state.workflow is not None and not can_be_retried(event.stop_reason):
-        state.workflow = None
+    count_spending(state.current.tally, event)
+    if state.workflow is not None:
+        was_stopped_midway = event.stop_reason == "stopped" and state.workflow.input is not None
+        if not (was_stopped_midway or can_be_retried(event.stop_reason)):  # a caller may retry the first too
+            state.workflow = None
 
     has_overflowed = event.error is not None and event.error.kind == "overflow"
     if has_overflowed:
@@ -147,4 +150,8 @@ def on_labelled(state: State, event: e.LabelledEvent) -> None:
     """Add labels."""
     if not all(isinstance(value, str) for value in event.labels.values()):
         raise ValueError("a label must be text")
+    if any(state.fixed_labels.get(key, value) != value for key, value in event.labels.items()):
+        raise ValueError("it changes a label that is fixed")
     state.labels = FrozenDict(state.labels | event.labels)
+    if event.id is None:
+        state.fixed_labels = FrozenDict(state.fixed_labels | event.labels)

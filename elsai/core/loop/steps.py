@@ -12,7 +12,7 @@ from attrs import define, field
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import CLOSED, Batch, EarlierTry, ToolCall
-from elsai.core.messages import ToolUse
+from elsai.core.messages import ToolUse, with_input
 
 
 @define
@@ -58,18 +58,16 @@ class WorkflowProgress:
         return [call for call in (*failed, *self.unfinished.values(), *self.requested) if call.was_started]
 
     def _steps_to_retry(self) -> list[ToolCall]:
-        """A failure that the function has dealt with stays, or the steps after it would no longer fit.
+        """Give the steps that the function's error came from, and the failures of the last batch.
 
-        So only those of the last batch are retried, and of each batch that the function's error came from.
-        If its error came from no step, it may have gathered them to complain at the end, and all are.
+        Any other failure was dealt with. To run it now could do twice what a fallback has done since.
         """
-        failed = [call for call in self.finished.values() if call.has_failed]
-        blamed = () if self.ending is None else self.ending.failed_steps
-        if self.ending is not None and self.ending.error is not None and not blamed:
-            return failed
-        batches = {self.finished[name].requested_at for name in blamed if name in self.finished}
-        batches.add(self.last_requested_at)
-        return [call for call in failed if call.requested_at in batches]
+        blamed = set(() if self.ending is None else self.ending.failed_steps)
+        return [
+            call
+            for name, call in self.finished.items()
+            if name in blamed or (call.has_failed and call.requested_at == self.last_requested_at)
+        ]
 
     def _call_for(self, step: e.StepRequest, index: int, seq: int) -> ToolCall:
         earlier = self.unfinished.pop(step.name, None)
@@ -110,18 +108,20 @@ def _moved(call: ToolCall, step: e.StepRequest, index: int, seq: int) -> ToolCal
 
 
 def _is_in_doubt(call: ToolCall) -> bool:
-    """Whether a failed step may have taken effect. One whose result a hook withheld surely has."""
+    """Whether a failed step may have taken effect. One whose result was withheld or unfit surely has."""
     assert call.closed_by is not None, "it has finished"
-    was_withheld = call.outcome == "ran" and call.closed_by.result.get("status") != "error"
-    return call.outcome == "unknown" or was_withheld or call.earlier_try is EarlierTry.UNKNOWN
+    has_run_well = call.outcome == "ran" and call.closed_by.result.get("status") != "error"
+    return call.outcome == "unknown" or has_run_well or call.earlier_try is EarlierTry.UNKNOWN
 
 
 def _for_another_try(call: ToolCall, seq: int, *, is_in_doubt: bool) -> ToolCall:
-    """Give a new call for a step, which guards and people judge afresh, with its first key and its child."""
+    """Give a step a new call, which is judged afresh. It keeps its key, its child and a person's edit."""
     assert call.step is not None, "it is a step"
+    tool_use = _tool_use_of(call.step)
     return ToolCall(
         call.index,
-        _tool_use_of(call.step),
+        tool_use if call.edited_input is None else with_input(tool_use, call.edited_input),
+        edited_input=call.edited_input,
         idempotency_key=call.idempotency_key,
         times_lost=1 if is_in_doubt else 0,
         inherited=call.inherited,

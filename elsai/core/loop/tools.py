@@ -149,6 +149,7 @@ def _apply_answer(call: ToolCall, answer: Answer) -> None:
         case Replace(arguments):
             replace_input(call, arguments)
             call.approved_input = arguments
+            call.edited_input = arguments
             _start_over(call)
         case Respond(result):
             respond(call, result)
@@ -273,8 +274,7 @@ def decide(state: ToolsState, policy: Policy) -> Step:
         step = _next_step_of(state, policy, call)
         if isinstance(step, (CheckCall, e.Event)):  # all of these come before any call starts
             return step
-        is_ready = isinstance(step, StartCall) and (call.step is None or state.batch.has_room_for(call.step))
-        if first_ready is None and is_ready:
+        if first_ready is None and isinstance(step, StartCall):
             first_ready = step
 
     running = state.batch.running_count

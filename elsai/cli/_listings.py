@@ -1,0 +1,84 @@
+"""Many logs, laid out for a terminal and for `--json`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from elsai._text import brief
+from elsai.core.summary import Account
+from elsai.replay._describe import dollars, duration
+from elsai.stores import LogInfo
+from elsai.stores._stats import Statistics, figures_of
+
+_LABELS_WIDTH = 60
+
+
+def listing_data(info: LogInfo) -> dict[str, Any]:
+    """Give a log's line as `--json` shows it."""
+    times = {"updated": info.updated.isoformat(), "created": info.created and info.created.isoformat()}
+    return attrs.asdict(info, recurse=False) | times
+
+
+def listing_table(logs: Sequence[LogInfo]) -> str:
+    """Lay out a listing. A column in which no log has anything is left out."""
+    has_costs = any(info.cost for info in logs)
+    rows = [["UPDATED", "STATUS", "EVENTS", "COST" if has_costs else "", "LOG", "AGENT", "LABELS"]]
+    for info in logs:
+        cost = "-" if info.cost is None else dollars(info.cost)
+        labels = " ".join(f"{key}={value}" for key, value in info.labels.items())
+        rows.append(
+            [
+                f"{info.updated.astimezone():%Y-%m-%d %H:%M:%S}",
+                brief(info.status),
+                str(info.seq),
+                cost if has_costs else "",
+                on_one_line(info.session_id),
+                brief(info.agent or "", 30),
+                brief(labels, _LABELS_WIDTH),
+            ]
+        )
+    return table(rows, right=(2, 3))
+
+
+def statistics_data(by: str, statistics: Statistics) -> dict[str, Any]:
+    """Give statistics as `--json` shows them."""
+    rows = [{"key": key or None, **figures_of(account)} for key, account in statistics.groups.items()]
+    return {"by": by, "rows": rows, "total": figures_of(statistics.total)}
+
+
+def statistics_table(by: str, statistics: Statistics) -> str:
+    """Lay out statistics. Tools spend nothing, so they have no columns for that."""
+    counted = "CALLS" if by in ("model", "tool") else "RUNS"
+    rows = [[by.removeprefix("label:").upper(), counted, "FAILED", "TOKENS", "COST", "P50", "P95", "P99"]]
+    rows += [[brief(key, 60) or "(none)", *_cells(account)] for key, account in statistics.groups.items()]
+    rows.append(["Total", *_cells(statistics.total)])
+    if by == "tool":
+        rows = [row[:3] + row[5:] for row in rows]
+    return table(rows, right=range(1, 8))
+
+
+def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """Line up cells under the first row's headings. The columns in `right` are aligned to that side."""
+    columns = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
+    widths = {index: max(len(row[index]) for row in rows) for index in columns}
+    return "\n".join(
+        "  ".join(
+            f"{row[index]:{'>' if index in right else '<'}{widths[index]}}" for index in columns
+        ).rstrip()
+        for row in rows
+    )
+
+
+def on_one_line(name: str) -> str:
+    """Give a name that cannot pass for two."""
+    return name if name.isprintable() else ascii(name)
+
+
+def _cells(account: Account) -> list[str]:
+    figures = figures_of(account)
+    cost = dollars(figures["known_cost"])
+    if figures["cost"] is None:
+        cost = f"over {cost}" if figures["known_cost"] else "unknown"
+    times = ["-" if time is None else duration(time) for time in figures["latency_ms"].values()]
+    return [f"{account.count:,}", f"{account.failures:,}", f"{account.tokens:,}", cost, *times]

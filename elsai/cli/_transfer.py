@@ -1,0 +1,148 @@
+"""`elsai export` and `elsai import`."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from elsai.cli._app import Exit, emit, error_data, note, say
+from elsai.cli._find import Found, new_session, read_from
+from elsai.cli._progress import Progress
+from elsai.core.events import Event
+from elsai.errors import ConfigError, LogFormatError
+from elsai.replay._export import export_lines
+from elsai.replay._openai_chats import Chat, read_chats
+from elsai.replay._read import read_logs
+from elsai.runtime import copy_log, log_exists_error
+from elsai.stores import Store
+from elsai.stores._catalog import catalog_of, with_progress
+from elsai.stores._erase import family_of
+from elsai.stores._store import check_session_id
+from elsai.subscribers._files import open_privately
+
+_CHATS_AT_ONCE = 16  # which then share their syncs to disk
+
+
+def patterns_of(redact: list[str] | None) -> list[re.Pattern[str]]:
+    """Compile what `--redact` gives."""
+    try:
+        return [re.compile(pattern) for pattern in redact or ()]
+    except re.error as error:
+        raise ConfigError(f"--redact {error.pattern!r} is not a regular expression: {error}.") from None
+
+
+def stored_logs(store: Store, names: Sequence[str], *, with_children: bool) -> Iterator[Found]:
+    """Read logs one at a time, each followed by its sub-agents' if those are wanted."""
+    with Progress() as progress:
+        catalog = catalog_of(store, progress) if with_children else None
+        for name in with_progress(names, "Exporting", progress):
+            owned = [] if catalog is None else family_of(store, catalog, name, with_forks=False).owned[1:]
+            for each in (name, *(info.session_id for info in owned)):
+                try:
+                    yield read_from(store, each, partly=True)
+                except LogFormatError as fault:
+                    yield Found([], store, fault)
+
+
+def write_export(
+    logs: Iterable[Found], patterns: list[re.Pattern[str]], output: Path | None, *, as_json: bool
+) -> Exit:
+    """Write logs as JSON Lines, or as one array. No file is touched unless the first can be written."""
+    faults = []
+
+    def chunks() -> Iterator[list[bytes]]:
+        for found in logs:
+            yield list(export_lines(found.events, patterns))
+            faults.append(found.report_fault())
+
+    remaining = chunks()
+    first = next(remaining, [])
+    file: BinaryIO
+    with (
+        nullcontext(sys.stdout.buffer)
+        if output is None
+        else open(output, "wb", opener=open_privately) as file
+    ):
+        lines = (line for chunk in ([first], remaining) for log in chunk for line in log)
+        if as_json:
+            file.write(b"[")
+            file.writelines((b"," if index else b"") + line.rstrip() for index, line in enumerate(lines))
+            file.write(b"]\n")
+        else:
+            file.writelines(lines)
+    return max(faults, default=Exit.DONE)
+
+
+def import_export(path: Path, target: Store, session: str | None, *, as_json: bool) -> Exit:
+    """Copy every sound log of an export, or none if one's name is taken."""
+    exported = read_logs(path)
+    logs = exported.sound
+    if not logs:
+        raise exported.faults[0]
+    if session is not None:
+        if len(logs) > 1:
+            raise ConfigError(f"{path} holds {len(logs)} logs, and --session can rename only one.")
+        logs = {new_session(session): events for events in logs.values()}
+    for session_id in logs:
+        if _exists(target, check_session_id(session_id)):
+            raise log_exists_error(session_id)
+    with Progress() as progress:
+        for session_id in with_progress(list(logs), "Importing", progress):
+            copy_log(logs[session_id], target, session_id)
+    return _report({name: len(events) for name, events in logs.items()}, [], exported.faults, as_json=as_json)
+
+
+def import_chats(path: Path, target: Store, session: str | None, *, as_json: bool) -> Exit:
+    """Make a log of each sound line, unless an earlier import has."""
+    if session is not None:
+        raise ConfigError(
+            "--session does not go with --format openai: a chat's log is named after its content."
+        )
+    imported: dict[str, int] = {}
+    skipped = []
+    faults = []
+
+    def store(chat: Chat) -> Sequence[Event]:
+        if _exists(target, chat.session_id):
+            return ()
+        copy_log(chat.events, target, chat.session_id)
+        return chat.events
+
+    lines = read_chats(path)
+    with Progress() as progress, ThreadPoolExecutor(_CHATS_AT_ONCE) as pool:
+        while some := list(islice(lines, _CHATS_AT_ONCE)):
+            faults += [line for line in some if isinstance(line, LogFormatError)]
+            chats = [line for line in some if isinstance(line, Chat)]
+            for chat, stored in zip(chats, pool.map(store, chats), strict=True):
+                if stored:
+                    imported[chat.session_id] = len(stored)
+                else:
+                    skipped.append(chat.session_id)
+            progress("Importing", len(imported) + len(skipped), 0)
+    if not (imported or skipped or faults):
+        raise LogFormatError(f"{path} holds no chats.")
+    return _report(imported, skipped, faults, as_json=as_json)
+
+
+def _exists(store: Store, session_id: str) -> bool:
+    return next(iter(store.read(session_id)), None) is not None
+
+
+def _report(
+    imported: dict[str, int], skipped: list[str], faults: list[LogFormatError], *, as_json: bool
+) -> Exit:
+    if as_json:
+        more = {"skipped": skipped, "errors": [error_data(fault) for fault in faults]}
+        logs = [{"session_id": name, "seq": seq} for name, seq in imported.items()]
+        emit({"imported": logs} | {key: listed for key, listed in more.items() if listed})
+    elif imported:
+        say("\n".join(imported))
+    if skipped:
+        note(f"{len(skipped):,} chats had been imported before, and were passed over.")
+    for fault in faults:
+        note(f"Error: {fault} That log was not imported.")
+    return Exit.BAD_INPUT if faults else Exit.DONE

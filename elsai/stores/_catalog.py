@@ -1,0 +1,182 @@
+"""A store's logs with their summaries, for searches, statistics and erasing.
+
+The SQL stores have an index for that. For any other, or one that is read-only, every log is read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from elsai.core.events import Event
+from elsai.core.frozen import FrozenDict
+from elsai.core.options import check_count
+from elsai.core.summary import Figures, Overview, Summary
+from elsai.errors import ConfigError, LogFormatError
+from elsai.stores._filter import LogFilter, has_text
+from elsai.stores._store import LogInfo, Store, extras_of
+
+T = TypeVar("T")
+
+OnProgress: TypeAlias = Callable[[str, int, int], None]
+"""Is told what long work is doing, how many logs it has done, and how many there are."""
+
+Place: TypeAlias = tuple[datetime, str]
+"""When a log was created, and its name. A search gives the greatest first."""
+
+
+class Entry(NamedTuple):
+    """One log in a catalog."""
+
+    info: LogInfo
+    overview: Overview
+
+    @classmethod
+    def of(cls, session_id: str, seq: int, status: str, updated: datetime, overview: Overview) -> "Entry":
+        """Join what a store lists of a log with its summary."""
+        info = LogInfo(
+            session_id,
+            seq,
+            status,
+            updated,
+            labels=FrozenDict(overview.labels),
+            agent=overview.agent,
+            parent=overview.parent,
+            created=overview.created,
+            turns=overview.turns,
+            tokens=overview.tokens,
+            cost=overview.cost,
+            errors=overview.errors,
+        )
+        return cls(info, overview)
+
+    @property
+    def place(self) -> Place:
+        """Where it stands in a search's order."""
+        return self.overview.created, self.info.session_id
+
+
+class Catalog(ABC):
+    """The logs as they were when it was made, or later."""
+
+    @abstractmethod
+    def candidates(self, wanted: LogFilter, after: Place | None, page: int | None) -> Iterator[Entry]:
+        """Give at least the logs that pass a filter, in order. `page` is how many are likely to be read."""
+
+    @abstractmethod
+    def entry(self, session_id: str) -> Entry | None:
+        """Give one log."""
+
+    @abstractmethod
+    def naming(self, session_id: str) -> list[Entry]:
+        """List the logs that name this one as their parent or as a source."""
+
+    @abstractmethod
+    def figures(self) -> Iterator[tuple[str, Overview, Figures]]:
+        """Give every log's name and summary, in any order."""
+
+    def forget_deleted(self) -> None:  # noqa: B027 (only an index keeps anything)
+        """Drop what it has of logs that were deleted without its knowing."""
+
+
+class _Scan(Catalog):
+    def __init__(self, store: Store, on_progress: OnProgress) -> None:
+        self._store = store
+        self._on_progress = on_progress
+        self._listed = {info.session_id: info for info in store.logs()}
+        self._summaries: dict[str, Summary] = {}
+
+    def candidates(self, wanted: LogFilter, after: Place | None, page: int | None) -> Iterator[Entry]:
+        return (entry for entry in self._entries if after is None or entry.place < after)
+
+    def entry(self, session_id: str) -> Entry | None:
+        info = self._listed.get(session_id)
+        if info is None:
+            return None
+        return Entry.of(session_id, info.seq, info.status, info.updated, self._summary(info).overview)
+
+    def naming(self, session_id: str) -> list[Entry]:
+        return self._by_named.get(session_id, [])
+
+    def figures(self) -> Iterator[tuple[str, Overview, Figures]]:
+        for entry in self._entries:
+            yield entry.info.session_id, entry.overview, self._summary(entry.info).figures
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        names = with_progress(list(self._listed), "Reading", self._on_progress)
+        return sorted(filter(None, map(self.entry, names)), key=lambda entry: entry.place, reverse=True)
+
+    @cached_property
+    def _by_named(self) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
+        for entry in self._entries:
+            for name in filter(None, {entry.overview.parent, *entry.overview.sources}):
+                found.setdefault(name, []).append(entry)
+        return found
+
+    def _summary(self, info: LogInfo) -> Summary:
+        name = info.session_id
+        if name not in self._summaries:
+            self._summaries[name] = summarise(Summary.empty(), lambda: self._store.read(name), info.updated)
+        return self._summaries[name]
+
+
+def no_progress(doing: str, done: int, total: int) -> None:
+    """Tell nobody."""
+
+
+def with_progress(items: Sequence[T], doing: str, on_progress: OnProgress) -> Iterator[T]:
+    """Go through some logs, and say how far that has got."""
+    for done, item in enumerate(items, 1):
+        yield item
+        on_progress(doing, done, len(items))
+
+
+def summarise(summary: Summary, read: Callable[[], Iterable[Event]], updated: datetime) -> Summary:
+    """Add events to a summary, up to any damage. A damaged log must still be listed, and be erasable."""
+    if not summary.seq:
+        summary.overview.created = updated
+    with suppress(LogFormatError):
+        for event in read():
+            summary.take(event)
+    return summary
+
+
+def catalog_of(store: Store, on_progress: OnProgress = no_progress) -> Catalog:
+    """Give a store's catalog, up to date."""
+    return extras_of(store).catalog(on_progress) or _Scan(store, on_progress)
+
+
+def find_logs(
+    store: Store,
+    wanted: LogFilter,
+    *,
+    limit: int | None = None,
+    cursor: LogInfo | None = None,
+    on_progress: OnProgress = no_progress,
+) -> list[LogInfo]:
+    """Do as `Store.find` says."""
+    if limit is not None:
+        check_count("limit", limit)
+    after = None
+    if cursor is not None:
+        if not isinstance(cursor, LogInfo) or cursor.created is None:
+            raise ConfigError(f"cursor takes the last log of a page from find, not {cursor!r:.60}.")
+        after = (cursor.created, cursor.session_id)
+
+    candidates = catalog_of(store, on_progress).candidates(wanted, after, limit)
+    found: Iterator[LogInfo] = (entry.info for entry in candidates if wanted.passes(*entry))
+    if (text := wanted.text) is not None:
+        found = found if limit else with_progress(list(found), "Searching", on_progress)
+        found = (info for info in found if _has_text(store, info.session_id, text))
+    return list(islice(found, limit))
+
+
+def _has_text(store: Store, session_id: str, text: str) -> bool:
+    with suppress(LogFormatError):
+        return has_text(store.read(session_id), text)
+    return False

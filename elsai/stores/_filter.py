@@ -1,0 +1,97 @@
+"""Which logs a search is for."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from attrs import Attribute, field, frozen
+
+from elsai.core.events import Event
+from elsai.core.frozen import FrozenDict, escape_surrogates
+from elsai.core.labels import NO_LABELS, freeze_labels
+from elsai.core.summary import Overview
+from elsai.errors import ConfigError
+from elsai.stores._store import LogInfo
+
+_FIELDS_WITH_CONTENT = ("messages", "message", "tool_use", "result", "changes", "metadata", "text", "output")
+_NO_CONTENT = ("role", "toolUseId", "status", "bytes", "format", "provider")
+_USERS_OWN = ("input", "json")
+
+
+def _check_text(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    if value is not None and not (isinstance(value, str) and value.strip()):
+        raise ConfigError(f"{attribute.name} must be text that is not blank, not {value!r:.60}.")
+    if isinstance(value, str) and escape_surrogates(value) != value:
+        raise ConfigError(f"{attribute.name} is not valid Unicode.")
+
+
+def _moment(value: object) -> datetime | None:
+    if isinstance(value, timedelta):
+        return datetime.now(UTC) - value
+    if value is None or (isinstance(value, datetime) and value.tzinfo is not None):
+        return value
+    raise ConfigError(
+        f"since and before take a datetime with a time zone, or a timedelta, not {value!r:.60}."
+    )
+
+
+@frozen(kw_only=True)
+class LogFilter:
+    """The arguments of `Store.find`, checked. A log must pass all that are given."""
+
+    labels: FrozenDict = field(default=NO_LABELS, converter=freeze_labels)
+    agent: str | None = field(default=None, validator=_check_text)
+    status: str | None = field(default=None, validator=_check_text)
+    tool: str | None = field(default=None, validator=_check_text)
+    errors: bool | None = None
+    text: str | None = field(default=None, validator=_check_text)
+    since: datetime | None = field(default=None, converter=_moment)
+    before: datetime | None = field(default=None, converter=_moment)
+    children: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):
+            raise ConfigError("errors and children are True or False.")
+
+    @property
+    def is_for_everything(self) -> bool:
+        """Whether no filter was given."""
+        return self == LogFilter(children=self.children)
+
+    def passes(self, info: LogInfo, overview: Overview) -> bool:
+        """Apply all but `text`, which needs the events."""
+        return (
+            (self.children or info.parent is None)
+            and self.labels.items() <= overview.labels.items()
+            and self.agent in (None, info.agent)
+            and self.status in (None, info.status)
+            and (self.tool is None or self.tool in overview.tools)
+            and self.errors in (None, info.errors > 0)
+            and (self.since is None or info.updated >= self.since)
+            and (self.before is None or info.updated < self.before)
+        )
+
+
+def has_text(events: Iterable[Event], text: str) -> bool:
+    """Whether anyone in a log said this, in any case: a user, a model, a tool or an error."""
+    wanted = text.casefold()
+    return any(wanted in found.casefold() for event in events for found in _texts_of(event))
+
+
+def _texts_of(event: Event) -> Iterator[str]:
+    for name in _FIELDS_WITH_CONTENT:
+        yield from _texts_in(getattr(event, name, None), is_data=name in ("changes", "metadata"))
+    if (error := getattr(event, "error", None)) is not None:
+        yield str(error)
+
+
+def _texts_in(value: object, *, is_data: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if is_data or key not in _NO_CONTENT:
+                yield from _texts_in(item, is_data=is_data or key in _USERS_OWN)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item, is_data=is_data)
+    elif value is not None:
+        yield str(value)

@@ -1,0 +1,130 @@
+"""The commands that take filters: ls, stats, export and rm."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from elsai import Agent, tool
+from elsai.agent import AgentConfig, Price
+from elsai.stores import SQLiteStore
+from elsai.testing import ScriptedModel, tool_call
+from tests.support import ADD, add, elsai, scripted
+
+HOSTILE = "\x1b[2J\n<script>alert(1)</script>'; DROP TABLE elsai_logs; --"
+
+
+@pytest.fixture(autouse=True)
+def store(folder):
+    """Ann has a finished log with a sub-agent and a fork, and a paused one. Bob's has a failed call."""
+    with SQLiteStore(".elsai/log.db") as store:
+        config = AgentConfig(prices={"scripted": Price(input=1000, output=0)})
+        helper = Agent(ScriptedModel(["Helped."]), name="helper", config=config)
+        tools = [add, tool(add, name="refund", approval=True), helper.as_tool()]
+        script = [tool_call("helper", prompt="Help."), "A kettle.", tool_call("refund", a=1, b=2)]
+        agent, _ = scripted(*script, tool_call("add"), ADD, "Done.", tools=tools, store=store, config=config)
+        agent.session("done", labels={"user": "ann"})("Go.")
+        agent.session("done").fork(session_id="fork")
+        agent.session("paused", labels={"user": "ann"})("Go.")
+        agent.session("bob", labels={"user": "bob", "note": HOSTILE})("Go.")
+        yield store
+
+
+def data(*arguments, **options):
+    return json.loads(elsai(*arguments, "--json", **options).stdout)
+
+
+def listed(*flags):
+    return [row["session_id"] for row in data("ls", *flags)]
+
+
+def left(store):
+    return {info.session_id for info in store.find()}
+
+
+def test_ls_takes_filters():
+    assert len(listed()) == 5
+    assert listed("--label", "user=ann") == ["paused", "fork", "done"]
+    assert len(listed("--label", "user=ann", "--children")) == 4
+    assert listed("--errors", "--tool", "add", "--since", "1h") == ["bob"]
+    assert listed("--text", "KETTLE", "--status", "end_turn", "--limit", "1") == ["fork"]
+    assert listed("--before", "2020-01-01") == []
+
+
+def test_a_label_stays_text_in_a_terminal_and_a_page():
+    for command in (["ls"], ["stats", "--by", "label:note"], ["show", "bob"]):
+        shown = elsai(*command).stdout
+        assert "\x1b" not in shown and "\n<script>" not in shown
+    assert data("ls", "--label", f"note={HOSTILE}")[0]["labels"]["note"] == HOSTILE
+    elsai("view", "bob", "-o", "page.html")
+    with open("page.html", encoding="utf-8") as page:
+        assert "<script>alert" not in page.read()
+
+
+def test_stats_counts_each_token_once():
+    rows = {
+        row["key"]: (row["runs"], row["tokens"], row["cost"])
+        for row in data("stats", "--by", "label:user")["rows"]
+    }
+    assert rows == {"ann": (2, 60, 0.04), "bob": (1, 45, 0.03)}
+    assert data("stats", "--by", "tool", "--label", "user=bob")["total"]["failures"] == 1
+    assert "$0.07" in elsai("stats", "--by", "day").stdout
+    assert "label:KEY" in elsai("stats", "--by", "user", code=2).stderr
+
+
+def test_an_export_by_filter_imports_whole(store):
+    elsai("export", "--label", "user=ann", "--children", "-o", "ann.jsonl")
+    assert len(data("import", "ann.jsonl", "--store", "copy.db")["imported"]) == 4
+    with SQLiteStore("copy.db") as copy:
+        assert copy.find(children=True) == store.find(labels={"user": "ann"}, children=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--yes"], "Name a log"),
+        (["--yes", "--force", "--forks"], "Name a log"),
+        (["--yes", "--label", ""], "KEY=VALUE"),
+        (["--yes", "--label", "user"], "KEY=VALUE"),
+        (["--yes", "--agent", ""], "empty"),
+        (["--yes", "--text", " "], "empty"),
+        (["--yes", "--before", "7"], "cannot be"),
+        (["--yes", "--before", "1d", "--before", "0s"], "only once"),
+        (["--yes", "--lable", "user=ann"], "lable"),
+        (["--yes", "bob", "--label", "user=ann"], "either"),
+        (["--label", "user=ann"], "--yes"),
+    ],
+)
+def test_rm_deletes_nothing_for_an_empty_or_mistyped_filter_or_unasked(store, flags, cause):
+    assert cause in elsai("rm", *flags, code=2).stderr
+    assert len(store.logs()) == 5
+
+
+def test_rm_passes_over_unfinished_logs_unless_forced(store):
+    assert len(data("rm", "--label", "user=ann", "--dry-run", code=1)["would_delete"]) == 3
+    assert len(store.logs()) == 5
+    assert "Passed over paused, which is paused" in elsai("rm", "--label", "user=ann", "--yes", code=1).stderr
+    assert left(store) == {"paused", "bob"}
+    elsai("rm", "--label", "user=ann", "--yes", "--force")
+    assert [info.session_id for info in store.logs()] == ["bob"]
+
+
+def test_rm_of_one_log_names_its_forks_and_takes_them_when_told(store):
+    assert data("rm", "done", "--dry-run")["forks"] == ["fork"]
+    assert len(data("rm", "done", "--forks")["deleted"]) == 3
+    assert left(store) == {"paused", "bob"}
+
+
+@pytest.mark.parametrize(("typed", "code", "is_kept"), [(b"\n", 130, True), (b"y\n", 0, False)])
+def test_rm_asks_at_a_terminal(store, typed, code, is_kept):
+    ours, theirs = pty.openpty()
+    os.write(ours, typed)
+    command = [sys.executable, "-m", "elsai", "rm", "--label", "user=bob"]
+    assert subprocess.run(command, stdin=theirs, stderr=theirs, timeout=60).returncode == code
+    assert b"Delete 1 matching" in os.read(ours, 4096)
+    assert ("bob" in left(store)) is is_kept
+    os.close(ours)
+    os.close(theirs)

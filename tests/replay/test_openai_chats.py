@@ -1,0 +1,112 @@
+"""Other frameworks' chats become real logs."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from elsai import Agent
+from elsai.replay import read_log, replay, request_at
+from elsai.stores import SQLiteStore
+from elsai.testing import ScriptedModel
+from tests.support import assert_valid_request, elsai, tau_bench
+
+CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"order": 7}'}}
+CHAT = {
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "Where is order 7, café?"}]},
+        {"role": "assistant", "content": None, "tool_calls": [CALL, CALL]},
+        {"role": "tool", "tool_call_id": "c", "content": "Shipped."},
+        {"role": "tool", "tool_call_id": "c", "content": "Twice."},
+        {"role": "assistant", "content": "It has shipped."},
+    ],
+    "tools": [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}],
+    "metadata": {"user": "ann", "stars": 5},
+}
+
+
+def line(chat):
+    return json.dumps(chat, ensure_ascii=False) + "\n"
+
+
+def imported(path="chats.jsonl", code=0):
+    return json.loads(elsai("import", path, "--format", "openai", "--json", code=code).stdout)
+
+
+def said_in_chat(messages):
+    for message in messages:
+        if message["role"] != "system" and (message.get("content") or message["role"] == "tool"):
+            yield message["role"], message["content"]
+        for call in message.get("tool_calls") or ():
+            yield call["function"]["name"], json.loads(call["function"]["arguments"])
+
+
+def said_in_log(messages):
+    for message in messages:
+        for block in message["content"]:
+            match block:
+                case {"toolUse": use}:
+                    yield use["name"], use["input"]
+                case {"toolResult": result}:
+                    yield "tool", "".join(part["text"] for part in result["content"])
+                case _:
+                    yield message["role"], block["text"]
+
+
+def test_real_chats_import_keep_every_rule_and_replay_to_the_same_messages(folder):
+    with gzip.open(tau_bench(), "rt", encoding="utf-8") as file:
+        chats = [json.loads(text) for text in file]
+    names = [row["session_id"] for row in imported(tau_bench())["imported"]]
+    assert len(names) == len(chats) == 200
+    with SQLiteStore(".elsai/log.db") as store:
+        for name, chat in zip(names, chats, strict=True):
+            messages = replay(read_log(store, name)).messages  # which checks as `check` does
+            assert list(said_in_log(messages)) == list(said_in_chat(chat["messages"]))
+            assert_valid_request(messages)
+            assert store.info(name).labels == chat["metadata"]
+        assert len(store.find(status="cancelled")) == 200
+    assert "sound" in elsai("check", names[0]).stdout
+
+
+def test_an_imported_chat_has_its_requests_and_labels_and_can_go_on(folder):
+    Path("chats.jsonl").write_text(line(CHAT), "utf-8")
+    [row] = imported()["imported"]
+    with Agent(ScriptedModel(["Bye."]), store=".elsai/log.db", session_id=row["session_id"]) as agent:
+        assert agent.labels == {"user": "ann", "stars": "5"}
+        request = request_at(agent.log, len(agent.log))
+        assert (request.system_prompt, [spec.name for spec in request.tools]) == ("Be brief.", ["look"])
+        assert [text for role, text in said_in_log(agent.messages) if role == "tool"] == [
+            "Shipped.",
+            "Twice.",
+        ]
+        assert str(agent("Thanks.")) == "Bye."
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ('{"messages": [\n', "line 2"),
+        (line({"chat": []}), "'messages'"),
+        (line({"messages": [{"role": "robot", "content": "Hi."}]}), "'robot'"),
+        (line({"messages": [CHAT["messages"][1], CHAT["messages"][3]]}), "Message 1"),
+        (line(CHAT | {"metadata": {"user": "x" * 2000}}), "1024"),
+    ],
+)
+def test_a_bad_line_is_named_and_repeating_the_mended_import_makes_no_duplicates(folder, bad, cause):
+    Path("chats.jsonl").write_text(line(CHAT) + bad + line(CHAT), "utf-8")
+    first = imported(code=2)
+    [error] = first["errors"]
+    assert "line 2" in error["message"] and cause in error["message"]
+    Path("chats.jsonl").write_text(line(CHAT) + line(CHAT | {"metadata": {}}) + line(CHAT), "utf-8")
+    second = imported()
+    assert second["skipped"] == [row["session_id"] for row in first["imported"]]
+    assert (len(second["skipped"]), len(second["imported"])) == (2, 1)
+
+
+def test_a_file_saved_on_windows_is_the_same_file(folder):
+    Path("chats.jsonl").write_text(line(CHAT), "utf-8")
+    Path("windows.jsonl").write_text(line(CHAT) + "\n", "utf-8-sig", newline="\r\n")
+    [row] = imported()["imported"]
+    assert imported("windows.jsonl")["skipped"] == [row["session_id"]]

@@ -1,0 +1,118 @@
+"""Erasing a user's logs leaves nothing of them, and changes nobody else's."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import pytest
+
+from elsai import Agent, Flow, tool
+from elsai.errors import ConcurrencyError, StoreError
+from elsai.stores import SQLiteStore
+from elsai.testing import ScriptedModel, tool_call
+from tests.many_logs import assert_searches_equal_the_fold, fill
+from tests.support import OwnStore, add, scripted
+
+
+def family(store, name, secret="secret", filler=1):
+    """Give an agent whose log has a sub-agent with its own, a paused fork, and mail that waits."""
+    text = f"{secret}-text " * filler
+    approved = tool(add, approval=True)
+    junior = Agent(ScriptedModel([text, tool_call("add", a=1, b=2)]), tools=[approved], name="junior")
+    senior = Agent(
+        ScriptedModel([tool_call("junior", prompt=text), text, tool_call("junior", prompt=text)]),
+        tools=[junior.as_tool()],
+        name="senior",
+    )
+    script = [tool_call("senior", prompt=text), text, tool_call("senior", prompt=text)]
+    labels = {"user": f"{secret}-label"}
+    agent, _ = scripted(*script, tools=[senior.as_tool()], store=store, session_id=name, labels=labels)
+    agent(text)
+    assert agent(text).stop_reason == "interrupt"
+    agent.fork(session_id=f"{name} fork")
+    agent.send(text)
+    return agent
+
+
+def contents(store):
+    return {info.session_id: list(store.read(info.session_id)) for info in store.logs()}
+
+
+def test_sqlites_files_keep_no_text_and_no_label_of_the_user(tmp_path):
+    def is_in_the_files(text):
+        return any(text in path.read_bytes() for path in Path(tmp_path).iterdir() if path.is_file())
+
+    with SQLiteStore(tmp_path / "log.db") as store:
+        for number, filler in enumerate([1, 30, 3000, 1, 300, 1]):
+            fill(store, number, 8)
+            family(store, f"ticket-{number}", filler=filler)
+            store.find()
+        store.find()
+        theirs = {info.session_id for info in store.find(labels={"user": "secret-label"}, children=True)}
+        others = {name: log for name, log in contents(store).items() if name not in theirs}
+        assert is_in_the_files(b"secret-text") and is_in_the_files(b"secret-label")
+
+        erased = [store.erase(info.session_id) for info in store.find(labels={"user": "secret-label"})]
+        assert sorted(name for names in erased for name in names) == sorted(theirs)
+        assert not is_in_the_files(b"secret") and not is_in_the_files(b"ticket-")
+        assert contents(store) == others
+        assert_searches_equal_the_fold(store)
+
+
+def test_erasing_a_fork_leaves_its_source_whole(any_store):
+    family(any_store, "s").fork(session_id="another")
+    before = contents(any_store)
+    erased = any_store.erase("s fork")
+    assert len(erased) == 3  # with its own copies of the two sub-agents that are paused
+    assert contents(any_store) == {name: log for name, log in before.items() if name not in erased}
+    assert len(any_store.erase("s")) == len(before) - 3
+    assert any_store.logs() == []
+
+
+def test_a_workflows_steps_go_with_it(any_store):
+    async def both(flow: Flow, text: str):
+        return await flow.map("each", Agent(ScriptedModel(["Hi."] * 2), name="greeter"), ["a", "b"])
+
+    Agent(workflow=both, store=any_store, session_id="s")("Go.")
+    assert len(any_store.erase("s")) == 3
+    assert any_store.logs() == []
+
+
+def test_a_new_log_of_an_old_name_owns_nothing_of_the_old_one(any_store, caplog):
+    family(any_store, "s")
+    any_store.delete("s")
+    left = contents(any_store)
+    scripted("Hi.", store=any_store, session_id="s")[0]("Go.")
+    with caplog.at_level(logging.WARNING, "elsai"):
+        assert any_store.erase("s") == ["s"]
+    assert contents(any_store) == left
+    assert "'s fork' names one that is erased" in caplog.text
+
+
+def test_a_running_fork_keeps_everything_from_going_until_it_ends(any_store):
+    family(any_store, "s")
+    before = contents(any_store)
+    claim = any_store.claim("s fork", lambda: None)
+    with pytest.raises(ConcurrencyError, match="s fork"):
+        any_store.erase("s")
+    assert contents(any_store) == before
+    any_store.release(claim)
+    assert set(asyncio.run(any_store.erase_async("s"))) == before.keys()
+
+
+@pytest.mark.parametrize("deletes", range(8))
+def test_repeating_an_erase_that_was_cut_off_finishes_it(deletes):
+    class CutOff(OwnStore):
+        left = deletes
+
+        def delete(self, session_id):
+            self.left -= 1
+            if self.left == -1:
+                raise StoreError("Cut off.")
+            super().delete(session_id)
+
+    family(store := CutOff(), "s")
+    with pytest.raises(StoreError):
+        store.erase("s")
+    store.erase("s")
+    assert store.logs() == []
