@@ -9,6 +9,7 @@ import pytest
 from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, Price
+from elsai.core.events import Phase
 from elsai.core.evolve import fold
 from elsai.errors import ElsaiError, ModelError, ModelThrottledError
 from elsai.replay import replay
@@ -86,7 +87,7 @@ def _act(chance, agent, agents):
         agents.append(agent.fork(chance.randint(1, len(agent.log))))
     elif agent.interrupts and roll < 0.4:
         agent.cancel()
-    elif agent.phase is not h.Phase.DONE:
+    elif agent.phase is not Phase.DONE:
         agent.resume({asked.id: roll < 0.8 for asked in agent.interrupts})
     else:
         agent("Go.")
@@ -112,7 +113,7 @@ def folded(store):
             "parent": openings[0].parent.session_id if openings and openings[0].parent else None,
             "created": forks[-1].time if forks else log[0].time,
             "turns": metrics.turns,
-            "tokens": metrics.usage["totalTokens"],
+            "tokens": metrics.accumulated_usage["totalTokens"],
             "cost": None if metrics.cost is None else pytest.approx(metrics.cost),
             "errors": len(failures) + sum(event.result["status"] == "error" for event in results),
         }
@@ -155,7 +156,7 @@ def _assert_statistics(store, facts):
                     tokens[user] += event.usage.get("totalTokens", 0)
                     dollars[user] += event.cost or 0
                 case h.BeforeInvocationEvent() | h.ForkedEvent() if listed["parent"] is None:
-                    runs[user] += not (isinstance(event, h.ForkedEvent) and event.phase is h.Phase.DONE)
+                    runs[user] += not (isinstance(event, h.ForkedEvent) and event.phase is Phase.DONE)
                 case h.AfterInvocationEvent() if listed["parent"] is None:
                     failed[user] += event.stop_reason == "error"
                 case h.AfterToolCallEvent():

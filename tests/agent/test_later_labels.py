@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from elsai import Agent, ToolContext, tool
+from elsai import Agent, tool
 from elsai.errors import ConfigError
 from elsai.testing import ScriptedModel, tool_call
 from tests.support import ADD, OwnStore, add, assert_the_log_agrees, python, scripted
@@ -30,15 +30,15 @@ def test_labelling_leaves_a_logs_status_and_its_pause_as_they_are(any_store):
     [info] = any_store.find(labels={"queue": "finance"})
     assert info.status == "paused"
     assert str(agent.resume({asked.id: True})) == "Done."
+    assert_the_log_agrees(agent, model)
     agent.label(queue="done")
     assert any_store.info(agent.session_id).status == "end_turn"
-    assert_the_log_agrees(agent, model)
 
 
 @pytest.mark.parametrize("store", [None, OwnStore()], ids=["a mailbox", "none"])
 def test_a_tool_can_label_its_own_run_and_later_sub_agents_get_that(store):
-    def classify(context: ToolContext) -> None:
-        context.agent.label(topic="refund")
+    def classify() -> None:
+        agent.label(topic="refund")
 
     helper = Agent(ScriptedModel(["Helped."]), name="helper")
     script = [tool_call("classify"), tool_call("helper", prompt="Help."), "Done."]

@@ -87,8 +87,8 @@ def test_an_export_by_filter_imports_whole(store):
     [
         (["--yes"], "Name a log"),
         (["--yes", "--force", "--forks"], "Name a log"),
-        (["--yes", "--label", ""], "KEY=VALUE"),
-        (["--yes", "--label", "user"], "KEY=VALUE"),
+        (["--yes", "--label", ""], "a key and a value"),
+        (["--yes", "--label", "user"], "a key and a value"),
         (["--yes", "--agent", ""], "empty"),
         (["--yes", "--text", " "], "empty"),
         (["--yes", "--before", "7"], "cannot be"),

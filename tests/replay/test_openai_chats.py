@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from elsai import Agent
+from elsai.hooks import BeforeModelCallEvent
 from elsai.replay import read_log, replay, request_at
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel
-from tests.support import assert_valid_request, elsai, tau_bench
+from tests.support import assert_valid_request, elsai, of_type, tau_bench
 
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"order": 7}'}}
 CHAT = {
@@ -75,7 +76,7 @@ def test_an_imported_chat_has_its_requests_and_labels_and_can_go_on(folder):
     [row] = imported()["imported"]
     with Agent(ScriptedModel(["Bye."]), store=".elsai/log.db", session_id=row["session_id"]) as agent:
         assert agent.labels == {"user": "ann", "stars": "5"}
-        request = request_at(agent.log, len(agent.log))
+        request = request_at(agent.log, of_type(agent, BeforeModelCallEvent)[-1].seq)
         assert (request.system_prompt, [spec.name for spec in request.tools]) == ("Be brief.", ["look"])
         assert [text for role, text in said_in_log(agent.messages) if role == "tool"] == [
             "Shipped.",

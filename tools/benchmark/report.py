@@ -33,6 +33,13 @@ WATCHING_ROWS = [
     ("1,000 idle watchers of 1,000 logs (% of a core)", "idle", "percent"),
     ("The same, while other logs are being written (% of a core)", "idle_in_a_busy_store", "percent"),
 ]
+SEARCHING_ROWS = {
+    "label_ms": "A page of 50 by label (ms)",
+    "status_ms": "By status (ms)",
+    "tool_ms": "By tool (ms)",
+    "stats_s": "`elsai stats`, with the process's start (s)",
+    "index_s": "Making the index from nothing, once (s)",
+}
 
 
 def figure(value):
@@ -96,7 +103,16 @@ def render(results):
         )
         lead = f"{min(filter(None, peers)) / own:.1f}x" if any(peers) else ""
         steps.append([f"CPU per durable step, {title} (µs)", *map(figure, [own, *peers]), lead])
+    searches = {
+        f"{store}, {count}": figures
+        for store, by_count in results.get("searching", {}).items()
+        for count, figures in by_count.items()
+    }
+    searching = [
+        [title, *(figure(each[key]) for each in searches.values())] for key, title in SEARCHING_ROWS.items()
+    ]
     return {
+        "searching": table(["Logs", *searches], searching),
         "steps": table(["Less is better", *STEPPERS.values(), "Lead"], steps),
         "watching": table(["Watchers", "SQLite", "PostgreSQL"], watching),
         "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),

@@ -113,8 +113,7 @@ def _commands() -> Iterator[str]:
     for name, command in sorted(typer.main.get_command(load_app()).commands.items()):
         for position, parameter in enumerate(command.params):
             if parameter.param_type_name == "argument":
-                yield f"$ elsai {name} {position}: {parameter.name.upper()}" + " (optional)" * (
-                    not parameter.required
-                )
+                line = f"$ elsai {name} {position}: {parameter.name.upper()}"
+                yield from [line] if parameter.required else [line, f"{line} (optional)"]
             else:
                 yield from (f"$ elsai {name} {flag}" for flag in parameter.opts)
