@@ -31,7 +31,7 @@ def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
 _FLAGS = [
     _flag("label", "KEY=VALUE", "Only logs with this label. It may be repeated."),
     _flag("agent", "NAME", "Only logs of this agent."),
-    _flag("status", "STATUS", "Only logs with this status, as ls shows it."),
+    _flag("status", "STATUS", "Only logs with this status, such as end_turn, error or paused."),
     _flag("tool", "NAME", "Only logs with a call to this tool."),
     inspect.Parameter(
         "errors",
@@ -77,8 +77,11 @@ def _filter_of(flags: dict[str, Any]) -> "LogFilter":
             raise ConfigError(f"--{name} is empty.")
         return values[0] if values else None
 
+    labels = labels_of(flags["label"])
+    if empty := [key for key, value in labels.items() if not value]:
+        raise ConfigError(f"--label {empty[0]}= has no value.")
     return LogFilter(
-        labels=labels_of(flags["label"]),
+        labels=labels,
         agent=one("agent"),
         status=one("status"),
         tool=one("tool"),

@@ -7,6 +7,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
+import attrs
 from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
@@ -113,6 +114,18 @@ def matching(store: Store, wanted: LogFilter) -> list[LogInfo]:
     """List the logs that pass a filter, the last created first."""
     with Progress() as progress:
         return find_logs(store, wanted, on_progress=progress)
+
+
+def no_match(store: Store, wanted: LogFilter) -> str:
+    """Say that no log passes a filter, with the likeliest reason."""
+    statuses = sorted({info.status for info in store.logs()})
+    if not statuses:
+        return f"No log matches: there are no logs in {store}."
+    if wanted.status is not None and wanted.status not in statuses:
+        return f"No log matches. The statuses in {store} are {', '.join(statuses)}."
+    if not wanted.children and find_logs(store, attrs.evolve(wanted, children=True), limit=1):
+        return f"No log matches in {store}, except sub-agents'. `elsai ls` lists those with --children."
+    return f"No log matches in {store}."
 
 
 def new_session(name: str) -> str:

@@ -1,19 +1,22 @@
 """`elsai rm`: one log, or with filters all that match."""
 
+import shlex
 import sys
 from typing import NamedTuple
 
+import attrs
+
 from elsai.cli._app import Exit, emit, note, say
-from elsai.cli._find import session_in, was_deleted
+from elsai.cli._find import no_match, session_in, was_deleted
 from elsai.cli._listings import on_one_line
 from elsai.cli._progress import Progress
 from elsai.errors import ConcurrencyError, ConfigError
 from elsai.stores import LogInfo, Store
-from elsai.stores._catalog import catalog_of, find_logs, with_progress
+from elsai.stores._catalog import Catalog, catalog_of, find_logs, with_progress
 from elsai.stores._erase import LOGS_PER_DELETE, Family, delete_logs, family_of
-from elsai.stores._filter import LogFilter
+from elsai.stores._filter import LogFilter, has_lost_its_parent
 
-_UNFINISHED = ("running", "paused", "abandoned")
+_UNFINISHED = ("paused", "abandoned")
 
 
 class Removal(NamedTuple):
@@ -34,7 +37,7 @@ class Removal(NamedTuple):
         [family] = self._families_of([session_in(store, name, to_change=True)])
         if not self.dry_run:
             delete_logs(store, family.owned)
-        return self._report([family], [])
+        return self._report([family], {})
 
     def of_all(self, wanted: LogFilter) -> Exit:
         """Delete every log that passes a filter, once a person has agreed."""
@@ -50,6 +53,8 @@ class Removal(NamedTuple):
             families = [family for family in families if family.owned[0].session_id in agreed]
         if not self.dry_run:
             families = self._delete(families, passed_over)
+        if not (families or passed_over):
+            note(no_match(self.store, wanted))
         return self._report(families, passed_over)
 
     def _families_of(self, names: list[str]) -> list[Family]:
@@ -60,27 +65,44 @@ class Removal(NamedTuple):
             names_in_turn = with_progress(names, "Finding what they own", progress)
             return [family_of(self.store, catalog, name, with_forks=self.forks) for name in names_in_turn]
 
-    def _plan(self, wanted: LogFilter) -> tuple[list[Family], list[LogInfo]]:
-        """Give the families that can go, each log in only one, and the logs that keep others from going."""
+    def _plan(self, wanted: LogFilter) -> tuple[list[Family], dict[str, str]]:
+        """Give the families that can go, each log in only one, and why each other log that matches stays."""
         with Progress() as progress:
-            oldest_first = [
-                info.session_id for info in reversed(find_logs(self.store, wanted, on_progress=progress))
-            ]
-        in_the_way = ("running",) if self.force else _UNFINISHED
+            found = find_logs(self.store, attrs.evolve(wanted, children=True), on_progress=progress)
+            catalog = catalog_of(self.store, progress)
+            oldest_first = [info for info in reversed(found) if _goes_by_itself(info, catalog)]
         families = []
         taken: set[str] = set()
-        passed_over: dict[str, LogInfo] = {}
-        for family in self._families_of(oldest_first):
-            owned = [info for info in family.owned if info.session_id not in taken]
-            if obstacle := next((info for info in owned if info.status in in_the_way), None):
-                passed_over[obstacle.session_id] = obstacle
-            elif owned:
-                taken.update(info.session_id for info in owned)
+        passed_over = {}
+        names = [info.session_id for info in oldest_first]
+        for info, family in zip(oldest_first, self._families_of(names), strict=True):
+            owned = [each for each in family.owned if each.session_id not in taken]
+            if not owned:
+                continue
+            if why := self._why_it_stays(info, owned, wanted):
+                passed_over[info.session_id] = why
+            else:
+                taken.update(each.session_id for each in owned)
                 families.append(family._replace(owned=owned))
-        return families, list(passed_over.values())
+        return families, passed_over
 
-    def _delete(self, families: list[Family], passed_over: list[LogInfo]) -> list[Family]:
-        """Delete many at a time, and give those that went. If one has begun to run, the others still go."""
+    def _why_it_stays(self, matched: LogInfo, owned: list[LogInfo], wanted: LogFilter) -> str | None:
+        for info in owned:
+            is_itself = info.session_id == matched.session_id
+            which = "which" if is_itself else f"since {on_one_line(info.session_id)}, which it owns,"
+            is_too_new = wanted.before is not None and info.updated >= wanted.before
+            if info.status == "running":
+                return f"{which} is running. Cancel it first."
+            if is_itself and info.seq != matched.seq:
+                return "which was in use just now."
+            if info.status in _UNFINISHED and not self.force:
+                return f"{which} is {info.status}. --force deletes it too."
+            if is_too_new and not self.force:
+                return f"{which} was written to after that time. --force deletes it too."
+        return None
+
+    def _delete(self, families: list[Family], passed_over: dict[str, str]) -> list[Family]:
+        """Delete many at a time, and give those that went. If one is in use, the others still go."""
         gone = []
         with Progress() as progress:
             for start in range(0, len(families), LOGS_PER_DELETE):
@@ -89,19 +111,19 @@ class Removal(NamedTuple):
                     delete_logs(self.store, [info for family in some for info in family.owned])
                     gone += some
                 except ConcurrencyError:
-                    gone += [family for family in some if self._delete_unless_running(family, passed_over)]
+                    gone += [family for family in some if self._delete_unless_in_use(family, passed_over)]
                 progress("Deleting", start + len(some), len(families))
         return gone
 
-    def _delete_unless_running(self, family: Family, passed_over: list[LogInfo]) -> bool:
+    def _delete_unless_in_use(self, family: Family, passed_over: dict[str, str]) -> bool:
         try:
             delete_logs(self.store, family.owned)
         except ConcurrencyError:
-            passed_over.append(self.store.info(family.owned[0].session_id) or family.owned[0])
+            passed_over[family.owned[0].session_id] = "which was in use just now."
             return False
         return True
 
-    def _report(self, families: list[Family], passed_over: list[LogInfo]) -> Exit:
+    def _report(self, families: list[Family], passed_over: dict[str, str]) -> Exit:
         names = [info.session_id for family in families for info in family.owned]
         gone = set(names)
         forks = list(dict.fromkeys(name for family in families for name in family.forks if name not in gone))
@@ -110,7 +132,7 @@ class Removal(NamedTuple):
         )
         if self.as_json:
             lists = {
-                "passed_over": [info.session_id for info in passed_over],
+                "passed_over": list(passed_over),
                 "forks": forks,
                 "unproved": strangers,
             }
@@ -122,19 +144,23 @@ class Removal(NamedTuple):
                     f"{'Would delete' if self.dry_run else 'Deleted'} {on_one_line(name)}." for name in names
                 )
             )
-        elif not passed_over:
-            note("No log matches.")
 
-        for info in passed_over:
-            remedy = "Cancel it first." if info.status == "running" else "--force deletes it too."
-            note(f"Passed over {on_one_line(info.session_id)}, which is {info.status}. {remedy}")
+        for name, why in passed_over.items():
+            note(f"Passed over {on_one_line(name)}, {why}")
         for name in forks:
-            note(
-                f"The fork {on_one_line(name)} keeps a copy of what was said. With --forks, such logs go too."
-            )
+            remedy = "--forks" if self.dry_run else f"`elsai rm {shlex.quote(on_one_line(name))} --forks`"
+            note(f"The fork {on_one_line(name)} keeps a copy of what was said. {remedy} deletes it.")
         for name in strangers:
             note(f"{on_one_line(name)} names one of these logs, but cannot be proved to be its. It stays.")
         return Exit.FAILED if passed_over else Exit.DONE
+
+
+def _goes_by_itself(info: LogInfo, catalog: Catalog) -> bool:
+    """Whether a log is top-level, or a sub-agent's that nothing leads to any more."""
+    if info.parent is None:
+        return True
+    child, parent = catalog.entry(info.session_id), catalog.entry(info.parent)
+    return child is not None and has_lost_its_parent(child.overview, parent and parent.overview)
 
 
 def _person_agrees(families: list[Family]) -> bool:

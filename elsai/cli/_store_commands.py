@@ -33,7 +33,7 @@ def ls(
     """List the logs, the last written first."""
     import attrs
 
-    from elsai.cli._find import matching, store_at
+    from elsai.cli._find import matching, no_match, store_at
     from elsai.cli._listings import listing_data, listing_table
 
     opened = store_at(store)
@@ -44,7 +44,7 @@ def ls(
     elif logs:
         say(listing_table(logs))
     else:
-        note(f"There are no {'' if wanted.is_for_everything else 'such '}logs in {opened}.")
+        note(f"There are no logs in {opened}." if wanted.is_for_everything else no_match(opened, wanted))
 
 
 @command()
@@ -52,10 +52,15 @@ def ls(
 def stats(
     wanted: "LogFilter",
     by: Annotated[str, typer.Option(help="agent, model, tool, day or label:KEY.")] = "agent",
+    children: Annotated[
+        bool, typer.Option("--children", help="Let sub-agents' logs match the filters.")
+    ] = False,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
     """Count runs, failures, tokens, cost and latency."""
+    import attrs
+
     from elsai.cli._find import store_at
     from elsai.cli._listings import statistics_data, statistics_table
     from elsai.cli._progress import Progress
@@ -63,7 +68,7 @@ def stats(
 
     opened = store_at(store)
     with Progress() as progress:
-        statistics = statistics_of(opened, wanted, by, progress)
+        statistics = statistics_of(opened, attrs.evolve(wanted, children=children), by, progress)
     if as_json:
         emit(statistics_data(by, statistics))
     elif statistics.groups:
@@ -86,7 +91,15 @@ def export(
     as_json: AsJson = False,
 ) -> Exit:
     """Write logs as JSON Lines. They hold everything that was said."""
-    from elsai.cli._find import Found, find, matching, refuse_to_overwrite, store_at, unfinished_children
+    from elsai.cli._find import (
+        Found,
+        find,
+        matching,
+        no_match,
+        refuse_to_overwrite,
+        store_at,
+        unfinished_children,
+    )
     from elsai.cli._transfer import patterns_of, stored_logs, write_export
     from elsai.stores import Store
 
@@ -104,7 +117,8 @@ def export(
     if log is not None:
         names = [found.events[0].session_id]
     elif not (names := [info.session_id for info in reversed(matching(source, wanted))]):
-        note("No log matches.")
+        note(f"{no_match(source, wanted)} Nothing was written.")
+        return Exit.FAILED
     return write_export(stored_logs(source, names, with_children=children), patterns, output, as_json=as_json)
 
 

@@ -142,7 +142,7 @@ def _report(
     elif imported:
         say("\n".join(imported))
     if skipped:
-        note(f"{len(skipped):,} chats had been imported before, and were passed over.")
+        note(f"Passed over, having been imported before: {len(skipped):,}.")
     for fault in faults:
         note(f"Error: {fault} That log was not imported.")
     return Exit.BAD_INPUT if faults else Exit.DONE

@@ -63,7 +63,9 @@ class EventCodec(Generic[E]):
     def from_dict(self, data: object) -> E:
         """Read what `to_dict` gave."""
         if not isinstance(data, dict) or not isinstance(data.get("type"), str):
-            raise LogFormatError("This is not an elsai event: it has no 'type'.")
+            is_a_chat = isinstance(data, dict) and "messages" in data
+            hint = " If it is a chat, use `elsai import --format openai`." if is_a_chat else ""
+            raise LogFormatError(f"This is not an elsai event: it has no 'type'.{hint}")
         if missing := [key for key in ("v", *HEADER) if key not in data]:
             raise LogFormatError(f"This is not a whole elsai event: it has no {missing[0]!r}.")
         header = _structure(Header, {key: data[key] for key in HEADER}, data["type"], data["seq"])

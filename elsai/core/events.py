@@ -358,10 +358,12 @@ class ForkedEvent(Event):
     """The events before this one were copied from the log `source`.
 
     With `new_prompt`, the fork was given a system prompt of its own, which takes the place of the logged one.
+    `ancestors` are the logs that `source` was itself forked from, where the copied events do not say so.
     """
 
     source: str
     new_prompt: bool = False
+    ancestors: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True, eq=False, repr=False)

@@ -155,7 +155,7 @@ class Summary(Struct):
 
     def _take_fork(self, event: e.ForkedEvent) -> None:
         self.overview.created = event.time
-        self.overview.sources.append(event.source)
+        self.overview.sources += [*event.ancestors, event.source]
         self.figures = Figures(last_turn=self.figures.last_turn)
         if event.phase is not Phase.DONE:
             self._begin_run(event)

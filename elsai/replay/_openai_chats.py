@@ -40,6 +40,9 @@ def read_chats(path: Path) -> Iterator[Chat | LogFormatError]:
     """Give each line's log, or what is wrong with that line."""
     seen: Counter[str] = Counter()
     for number, line in _lines_of(path):
+        if isinstance(line, LogFormatError):
+            yield line
+            return
         try:
             chat = msgspec.json.decode(line)
             name = fingerprint(chat)
@@ -53,13 +56,14 @@ def read_chats(path: Path) -> Iterator[Chat | LogFormatError]:
             yield LogFormatError(f"{path}, line {number}: {cause}")
 
 
-def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
+def _lines_of(path: Path) -> Iterator[tuple[int, str | LogFormatError]]:
+    """Give each line with its number, and last any fault that keeps the rest from being read."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_BYTES), ""), 1):
                 if len(line) >= MAX_BYTES:
-                    raise LogFormatError(f"{path}, line {number}: It is over the limit of 64 MiB.")
+                    yield number, LogFormatError(f"{path}, line {number}: It is over the limit of 64 MiB.")
                 if number == 1 and "\0" in line[:4]:
                     raise LogFormatError(f"{path} is UTF-16, as PowerShell's > writes it. Save it as UTF-8.")
                 if number == 1 and line.strip() in ("[", "{", "[{"):
@@ -67,13 +71,16 @@ def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
                 if line.strip():
                     yield number, line
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise LogFormatError(f"{path} is not a whole gzip file: {error}.") from None
+            yield 0, LogFormatError(f"{path} is not a whole gzip file: {error}.")
 
 
 def _events_of(chat: Any, session_id: str) -> list[e.Event]:
     messages = chat.get("messages") if isinstance(chat, dict) else None
     if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
         raise ConfigError("A chat is an object whose 'messages' are a list of objects.")
+    match chat.get("choices"):  # the request was saved with its response
+        case [{"message": dict(reply)}, *_]:
+            messages = [*messages, reply]
     metadata = chat.get("metadata") or {}
     if not isinstance(metadata, dict):
         raise ConfigError("'metadata' must be an object.")
@@ -82,13 +89,15 @@ def _events_of(chat: Any, session_id: str) -> list[e.Event]:
         session_id, Settings(str(chat.get("model") or "imported"), None, read.specs_of(chat.get("tools")))
     )
     labels = {key: value if isinstance(value, str) else to_json(value) for key, value in metadata.items()}
+    if isinstance(chat.get("user"), str):
+        labels.setdefault("user", chat["user"])
     if labels:
         log.add(e.LabelledEvent(labels=freeze_labels(labels)))
     for index, message in enumerate(messages):
         try:
             log.take(message, _next_role(messages, index))
         except ConfigError as error:
-            raise ConfigError(f"Message {index}: {error}") from None
+            raise ConfigError(f"messages[{index}]: {error}") from None
     return log.finish()
 
 

@@ -10,6 +10,7 @@ from elsai.core.prompts import freeze_history
 from elsai.core.reply import freeze_reply
 from elsai.errors import ConfigError
 
+_PART_TYPES = ("text", "input_text", "output_text", "refusal", "image_url", "input_image", "file")
 _DATA_URL = re.compile(r"data:(?:image|application)/([\w.+-]+);base64,(.*)", re.DOTALL)
 
 
@@ -53,7 +54,7 @@ def result_content_of(message: Json) -> Any:
     """Read a tool's message. Some frameworks leave its data as it is."""
     content = message.get("content")
     are_parts = isinstance(content, list) and all(
-        isinstance(part, dict) and "type" in part for part in content
+        isinstance(part, dict) and part.get("type") in _PART_TYPES for part in content
     )
     is_data = not (are_parts or isinstance(content, str | None))
     blocks = [{"text": to_json(content)}] if is_data else blocks_of(content)

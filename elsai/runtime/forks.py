@@ -63,7 +63,9 @@ def fork_log(
         for each in events[at:]
         if isinstance(each, LabelledEvent)
     ]
-    forked = ForkedEvent(source=state.session_id, new_prompt=new_prompt)
+    later_forks = [each for each in events[at:] if isinstance(each, ForkedEvent)]
+    ancestors = tuple(name for each in later_forks for name in (*each.ancestors, each.source))
+    forked = ForkedEvent(source=state.session_id, new_prompt=new_prompt, ancestors=ancestors)
     copy_log(events[:at], store, session_id, then=[forked, *later_labels])
 
     if not isinstance(source, Store):

@@ -1,7 +1,7 @@
 """Sending a message or labels to a log, from outside its run.
 
-It goes into the store's mailbox, and the sender never claims the log, so it cannot keep a run from starting.
-Only in a store with no mailbox does the sender log it: through the run, if that is in this process.
+It goes into the store's mailbox, so the sender cannot keep a run from starting. It writes the log itself only
+for labels, and in a store with no mailbox: through the run, if that is in this process.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import TypeAlias
 from elsai._loops import ctrl_c_deferred, running_loop
 from elsai.core.events import Event, LabelledEvent, MessageReceivedEvent
 from elsai.core.frozen import FrozenDict
-from elsai.core.labels import freeze_labels
+from elsai.core.labels import NO_LABELS, freeze_labels
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.messages import LoggedMessage
 from elsai.core.result import status_of
@@ -39,6 +39,10 @@ def send(live: LiveLog, message: LoggedMessage, seed_of: SeedOf, publish: Publis
     If the sender has to write the log itself, `seed_of` gives what a new one starts with, and `publish` gets
     the events.
     """
+    if not live.latest_state().seq and _labels_in(seed_of(State())):  # or the message would be nobody's
+        with suppress(ConcurrencyError):  # a run is logging them
+            if (written := _append_if_idle(live, None, seed_of)) is not None:
+                publish(*written)
     mail = Mail(os.urandom(16).hex(), message)
     room = MAX_QUEUED - len(_logged_queue(live))
     if room <= 0:
@@ -50,8 +54,7 @@ def send(live: LiveLog, message: LoggedMessage, seed_of: SeedOf, publish: Publis
 def label(live: LiveLog, labels: FrozenDict, seed_of: SeedOf, publish: Publish) -> None:
     """Store labels durably. Unless a run is under way to log them, do that too, for searches to find."""
     state = live.latest_state()
-    seeded = [event.labels for event in seed_of(state) if isinstance(event, LabelledEvent)]
-    fixed = state.fixed_labels | next(iter(seeded), {})
+    fixed = state.fixed_labels | _labels_in(seed_of(state))
     if changed := [key for key, value in labels.items() if fixed.get(key, value) != value]:
         raise ConfigError(f"The label {changed[0]!r} was given with the log itself, so it never changes.")
     freeze_labels(state.labels | fixed | waiting_labels(live) | labels)  # which refuses one too many
@@ -67,6 +70,10 @@ def label(live: LiveLog, labels: FrozenDict, seed_of: SeedOf, publish: Publish) 
                 publish(*written)
                 return
         time.sleep(_POLL_SECONDS)
+
+
+def _labels_in(seed: list[Event]) -> FrozenDict:
+    return next((event.labels for event in seed if isinstance(event, LabelledEvent)), NO_LABELS)
 
 
 def waiting_labels(live: LiveLog) -> dict[str, str]:

@@ -17,7 +17,7 @@ from elsai.core.child_names import child_logs_named_in
 from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.errors import LogFormatError
 from elsai.stores._catalog import Catalog, Entry, catalog_of
-from elsai.stores._store import LogInfo, Store, busy_error, check_session_id, extras_of
+from elsai.stores._store import LogInfo, Store, busy_error, changed_error, check_session_id, extras_of
 
 LOGS_PER_DELETE = 200
 
@@ -79,20 +79,27 @@ def family_of(store: Store, catalog: Catalog, session_id: str, *, with_forks: bo
 
 
 def delete_logs(store: Store, logs: Sequence[LogInfo]) -> None:
-    """Delete logs from the last to the first, or none if one is running.
+    """Delete logs from the last to the first. Stop at one that is running, or has changed since.
 
     So whatever stops this half way leaves no log that its owner does not still lead to.
     """
     for info in logs:
         if info.status == "running":
             raise busy_error(info.session_id)
-    names = [info.session_id for info in reversed(logs)]
-    for start in range(0, len(names), LOGS_PER_DELETE):
-        some = names[start : start + LOGS_PER_DELETE]
+    last_first = logs[::-1]
+    for start in range(0, len(logs), LOGS_PER_DELETE):
+        some = last_first[start : start + LOGS_PER_DELETE]
         with ctrl_c_deferred():
-            if not extras_of(store).delete_all(some):
-                for name in some:
-                    store.delete(name)
+            if not extras_of(store).delete_all({info.session_id: info for info in some}):
+                _delete_one_by_one(store, some)
+
+
+def _delete_one_by_one(store: Store, logs: Sequence[LogInfo]) -> None:
+    for info in logs:
+        with suppress(LogFormatError):
+            if next(iter(store.read(info.session_id, info.seq)), None) is not None:
+                raise changed_error(info.session_id)
+        store.delete(info.session_id)
 
 
 class _Owner:

@@ -27,11 +27,13 @@ def _check_text(_: object, attribute: "Attribute[Any]", value: object) -> None:
 
 def _moment(value: object) -> datetime | None:
     if isinstance(value, timedelta):
+        if value < timedelta():
+            raise ConfigError("For since and before, a timedelta is how long ago, so it cannot be negative.")
         return datetime.now(UTC) - value
     if value is None or (isinstance(value, datetime) and value.tzinfo is not None):
         return value
     raise ConfigError(
-        f"since and before take a datetime with a time zone, or a timedelta, not {value!r:.60}."
+        f"since and before take a timedelta, or a datetime with a time zone (UTC will do), not {value!r:.60}."
     )
 
 
@@ -70,6 +72,11 @@ class LogFilter:
             and (self.since is None or info.updated >= self.since)
             and (self.before is None or info.updated < self.before)
         )
+
+
+def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
+    """Whether a sub-agent's calling log is gone. `parent` is the log that has its name now, if any has."""
+    return parent is None or parent.created > child.created
 
 
 def has_text(events: Iterable[Event], text: str) -> bool:

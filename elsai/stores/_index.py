@@ -8,7 +8,7 @@ the hash of one fact about a log, such as a label, and its rows are in the order
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -27,7 +27,7 @@ _LOGS_PER_WRITE = 200
 _ROWS_PER_STATEMENT = 500
 _SMALLEST_PAGE = 64
 _LARGEST_PAGE = 10_000
-_ENTRY = "l.name, l.seq, l.status, l.updated, l.writer, i.overview"
+_ENTRY = "l.name, i.seq, l.status, l.updated, l.writer, i.overview"
 _TAGGED = (
     "elsai_index_tags t CROSS JOIN elsai_index i CROSS JOIN elsai_logs l WHERE i.log = t.log AND l.id = t.log"
 )
@@ -36,8 +36,10 @@ _ALSO_TAGGED = (
 )
 
 _encode = msgspec.msgpack.Encoder().encode
-_read_overview = msgspec.msgpack.Decoder(Overview).decode
-_read_figures = msgspec.msgpack.Decoder(Figures).decode
+_OVERVIEW = msgspec.msgpack.Decoder(Overview)
+_FIGURES = msgspec.msgpack.Decoder(Figures)
+
+T = TypeVar("T")
 
 logger = logging.getLogger("elsai")
 
@@ -111,12 +113,21 @@ class _Index(Catalog):
         while rows := self._query(sql, [last, last]):
             last = rows[-1][0]
             for _, name, overview, figures in rows:
-                yield name.decode(), _read_overview(overview), _read_figures(figures)
+                yield name.decode(), self._read(_OVERVIEW, overview), self._read(_FIGURES, figures)
 
     def _entry_of(self, row: Sequence[Any]) -> Entry:
         name, seq, stored_status, updated, writer, overview = row
         status = listed_status(stored_status, has_writer=self._is_alive(writer))
-        return Entry.of(name.decode(), seq, status, from_micros(updated), _read_overview(overview))
+        return Entry.of(name.decode(), seq, status, from_micros(updated), self._read(_OVERVIEW, overview))
+
+    def _read(self, decoder: "msgspec.msgpack.Decoder[T]", data: bytes) -> T:
+        try:
+            return decoder.decode(data)
+        except (ValueError, TypeError):
+            self._write(lambda query: query("DELETE FROM elsai_index_mark", ()))
+            raise StoreError(
+                f"The index of {self._database.place} was damaged. The next search makes it anew."
+            ) from None
 
     # Writing
 
@@ -193,7 +204,7 @@ class _Index(Catalog):
         head = Head(*columns)
         summary = Summary.empty()
         if seq is not None and seq <= head.seq:
-            summary = Summary(_read_overview(overview), _read_figures(figures), seq)
+            summary = Summary(self._read(_OVERVIEW, overview), self._read(_FIGURES, figures), seq)
         tables = LogTables(self._database, self._query, name.decode())
         return _Indexed(
             head, summarise(summary, lambda: tables.events(head, summary.seq), from_micros(head.updated))

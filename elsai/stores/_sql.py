@@ -1,7 +1,7 @@
 """A store on a SQL database. SQLite and PostgreSQL differ only in their `Database`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from elsai.core.checkpoint import to_checkpoint
@@ -23,6 +23,7 @@ from elsai.stores._store import (
     Store,
     StoreExtras,
     busy_error,
+    changed_error,
     listed_status,
     taken_over_error,
 )
@@ -121,27 +122,33 @@ class SqlExtras(StoreExtras):
 
         return caught_up_index(self.database, self._claims.writer, on_progress)
 
-    def delete_all(self, session_ids: Sequence[str]) -> bool:
+    def delete_all(self, logs: Mapping[str, LogInfo | None]) -> bool:
         """All or none, in one transaction."""
 
         def work(query: Query) -> None:
-            logs = {name: LogTables(self.database, query, name) for name in session_ids}
-            heads = {name: tables.head(locked=True) for name, tables in logs.items()}
+            by_name = {name: LogTables(self.database, query, name) for name in logs}
+            heads = {name: tables.head(locked=True) for name, tables in by_name.items()}
             for name, head in heads.items():
                 if head is not None and self._claims.has_writer(query, head):
                     raise busy_error(name)
-            for name, tables in logs.items():
+                if head is not None and _has_changed(head, logs[name]):
+                    raise changed_error(name)
+            for name, tables in by_name.items():
                 if (head := heads[name]) is not None:
                     tables.delete(head)
                 self.database.finish_deleting(query, name)
                 tables.note_deletion()
             delete_what_is_left_of(self.database, query, [head.log for head in heads.values() if head])
 
-        self._claims.writer.run(Job(f"delete log {session_ids[-1]!r}", work))
+        self._claims.writer.run(Job(f"delete log {list(logs)[-1]!r}", work))
         return True
 
     def _tables(self, session_id: str) -> LogTables:
         return LogTables(self.database, self.database.query, session_id)
+
+
+def _has_changed(head: Head, listed: LogInfo | None) -> bool:
+    return listed is not None and (head.seq, from_micros(head.updated)) != (listed.seq, listed.updated)
 
 
 class SqlStore(Store):
@@ -204,7 +211,7 @@ class SqlStore(Store):
     def delete(self, session_id: str) -> None:
         # Deleting a log again finishes what a reader may have kept the first time from finishing.
         if self._extras.head(session_id) is not None or self._extras.was_deleted(session_id):
-            self._extras.delete_all([session_id])
+            self._extras.delete_all({session_id: None})
 
     def close(self) -> None:
         self._claims.close()

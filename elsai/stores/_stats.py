@@ -13,7 +13,7 @@ from elsai.core.metrics import DOLLAR_DIGITS
 from elsai.core.summary import Account, Figures, Overview
 from elsai.errors import ConfigError
 from elsai.stores._catalog import OnProgress, catalog_of, find_logs, no_progress
-from elsai.stores._filter import LogFilter
+from elsai.stores._filter import LogFilter, has_lost_its_parent
 from elsai.stores._store import Store
 
 GROUPINGS = ("agent", "model", "tool", "day")
@@ -73,23 +73,26 @@ def figures_of(account: Account) -> dict[str, Any]:
 def _logs_for(
     store: Store, wanted: LogFilter, on_progress: OnProgress
 ) -> Iterator[tuple[Overview, Figures, bool]]:
-    """Give each log that counts, and whether it is there as the sub-agent of another that does."""
+    """Give the figures of each log that counts, and whether it is the sub-agent of another that does.
+
+    Such a sub-agent's come with the overview of the top-level log that led to it.
+    """
     chosen = None
     if not wanted.is_for_everything:
         chosen = {info.session_id for info in find_logs(store, wanted, on_progress=on_progress)}
-    counted = []
-    children: defaultdict[str, list[tuple[str, Overview, Figures]]] = defaultdict(list)
+    counted: dict[str, tuple[Overview, Overview]] = {}  # each one's own, and that of its top-level log
+    children = []
     for name, overview, figures in catalog_of(store, on_progress).figures():
         if overview.parent is not None:
-            children[overview.parent].append((name, overview, figures))
+            children.append((overview.created, name, overview, figures))
         elif chosen is None or name in chosen:
-            counted.append(name)
+            counted[name] = (overview, overview)
             yield overview, figures, False
 
-    for parent in counted:
-        for name, overview, figures in children.pop(parent, ()):
-            counted.append(name)
-            yield overview, figures, True
-    for name, overview, figures in (child for others in children.values() for child in others):
-        if chosen is None or name in chosen:  # its caller is not counted, or is in no store any more
-            yield overview, figures, False
+    for _, name, overview, figures in sorted(children):  # so each comes after its caller
+        parent, top = counted.get(overview.parent or "", (None, overview))
+        is_a_sub_agent = not has_lost_its_parent(overview, parent)
+        if is_a_sub_agent or chosen is None or name in chosen:
+            top = top if is_a_sub_agent else overview
+            counted[name] = (overview, top)
+            yield top, figures, is_a_sub_agent

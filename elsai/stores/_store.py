@@ -143,8 +143,11 @@ class StoreExtras:
         """A catalog that is up to date, if the store has an index and can write to it."""
         return None
 
-    def delete_all(self, session_ids: Sequence[str]) -> bool:
-        """Delete these logs, in this order, and say so. Give `False` to have them deleted one by one."""
+    def delete_all(self, logs: Mapping[str, LogInfo | None]) -> bool:
+        """Delete these logs, in this order, and say so. Give `False` to have them deleted one by one.
+
+        One that has a listing must not have changed since. If it has, raise `changed_error`.
+        """
         return False
 
 
@@ -379,6 +382,11 @@ def busy_error(session_id: str) -> ConcurrencyError:
         f"Log {session_id!r} is being written by another agent or process. Wait for it, or cancel it. "
         "If it is frozen, take over with resume(force=True) or `elsai resume --force`."
     )
+
+
+def changed_error(session_id: str) -> ConcurrencyError:
+    """The error for a log that was written to, after it was found and before it could be deleted."""
+    return ConcurrencyError(f"Log {session_id!r} was written to just now, so it was not deleted. Try again.")
 
 
 def taken_over_error(session_id: str) -> ConflictError:

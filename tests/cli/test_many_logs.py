@@ -128,3 +128,30 @@ def test_rm_asks_at_a_terminal(store, typed, code, is_kept):
     assert ("bob" in left(store)) is is_kept
     os.close(ours)
     os.close(theirs)
+
+
+def test_an_export_that_matches_nothing_fails_and_leaves_the_file(folder):
+    (folder / "kept.jsonl").write_text("Kept.")
+    done = elsai("export", "--status", "failed", "-o", "kept.jsonl", code=1)
+    assert "The statuses in" in done.stderr
+    assert (folder / "kept.jsonl").read_text() == "Kept."
+    assert "has no value" in elsai("rm", "--label", "user=", "--yes", code=2).stderr
+
+
+def test_retention_passes_over_a_log_whose_fork_is_newer(store):
+    cutoff = store.info("fork").updated.isoformat()
+    done = elsai("rm", "--before", cutoff, "--forks", "--yes", code=1)
+    assert "Passed over done, since fork, which it owns, was written to after" in done.stderr
+    assert {"done", "fork"} <= left(store)
+
+
+def test_a_sub_agent_goes_with_its_caller_and_not_with_a_namesake(store):
+    Agent(store=store, session_id="done").label(rating="bad")
+    rows = {row["key"]: row["tokens"] for row in data("stats", "--by", "label:rating")["rows"]}
+    assert rows["bad"] == store.info("done").tokens == 45
+
+    store.delete("done")
+    Agent(ScriptedModel(["Hi."]), store=store, session_id="done", labels={"user": "eve"})("Go.")
+    assert data("stats", "--label", "user=eve")["total"]["tokens"] == 15
+    elsai("rm", "--label", "user=ann", "--force", "--yes")
+    assert store.find(labels={"user": "ann"}, children=True) == []

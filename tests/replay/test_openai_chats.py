@@ -9,6 +9,7 @@ import pytest
 from elsai import Agent
 from elsai.hooks import BeforeModelCallEvent
 from elsai.replay import read_log, replay, request_at
+from elsai.replay._openai_chats import read_chats
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel
 from tests.support import assert_valid_request, elsai, of_type, tau_bench
@@ -91,7 +92,7 @@ def test_an_imported_chat_has_its_requests_and_labels_and_can_go_on(folder):
         ('{"messages": [\n', "line 2"),
         (line({"chat": []}), "'messages'"),
         (line({"messages": [{"role": "robot", "content": "Hi."}]}), "'robot'"),
-        (line({"messages": [CHAT["messages"][1], CHAT["messages"][3]]}), "Message 1"),
+        (line({"messages": [CHAT["messages"][1], CHAT["messages"][3]]}), "messages[1]"),
         (line(CHAT | {"metadata": {"user": "x" * 2000}}), "1024"),
     ],
 )
@@ -111,3 +112,19 @@ def test_a_file_saved_on_windows_is_the_same_file(folder):
     Path("windows.jsonl").write_text(line(CHAT) + "\n", "utf-8-sig", newline="\r\n")
     [row] = imported()["imported"]
     assert imported("windows.jsonl")["skipped"] == [row["session_id"]]
+
+
+def test_a_request_that_was_saved_with_its_response(tmp_path):
+    flights = [{"type": "flight", "number": 3}]
+    call = {"id": "c", "function": {"name": "search", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Fly."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": flights},
+    ]
+    choices = [{"message": {"role": "assistant", "content": "Take 3."}}]
+    (tmp_path / "c.jsonl").write_text(json.dumps({"messages": messages, "choices": choices, "user": "u9"}))
+    [chat] = read_chats(tmp_path / "c.jsonl")
+    assert chat.events[0].labels == {"user": "u9"}
+    assert str(replay(chat.events).result) == "Take 3."
+    assert "flight" in str(replay(chat.events).messages[2])

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from elsai import Agent, Flow, tool
-from elsai.errors import ConcurrencyError, StoreError
+from elsai.errors import ConcurrencyError, ConfigError, StoreError
 from elsai.stores import SQLiteStore
+from elsai.stores._erase import delete_logs
 from elsai.testing import ScriptedModel, tool_call
 from tests.many_logs import assert_searches_equal_the_fold, fill
-from tests.support import OwnStore, add, scripted
+from tests.support import OwnStore, add, scripted, sql
 
 
 def family(store, name, secret="secret", filler=1):
@@ -116,3 +117,41 @@ def test_repeating_an_erase_that_was_cut_off_finishes_it(deletes):
         store.erase("s")
     store.erase("s")
     assert store.logs() == []
+
+
+def test_a_message_sent_to_a_new_log_belongs_to_its_labels(any_store):
+    agent, _ = scripted("Hello.", store=any_store)
+    agent.session("t", labels={"user": "ann"}).send("A secret.")
+    with pytest.raises(ConfigError, match="label 'user'"):
+        agent.session("t", labels={"user": "bob"})("Hi.")
+    [info] = any_store.find(labels={"user": "ann"})
+    assert any_store.erase(info.session_id) == ["t"]
+    assert agent.session("t").queued == []
+
+
+def test_a_log_that_is_written_to_after_it_was_found_stays(any_store):
+    agent, _ = scripted("One.", "Two.", store=any_store)
+    agent("Go.")
+    found = any_store.find()
+    agent("Again.")
+    with pytest.raises(ConcurrencyError, match="just now"):
+        delete_logs(any_store, found)
+    assert len(agent.session(agent.session_id).messages) == 4
+
+
+def test_a_fork_of_a_fork_is_found_once_the_middle_one_is_gone(any_store):
+    agent, _ = scripted("A secret.", store=any_store, session_id="a")
+    agent("Go.")
+    agent.fork(session_id="b").fork(len(agent.log), session_id="c")
+    any_store.delete("b")
+    assert any_store.erase("a") == ["a", "c"]
+
+
+def test_a_damaged_index_is_made_anew(sql_place):
+    agent, _ = scripted("Hello.", store=sql_place)
+    agent("Go.")
+    found = agent.store.find()
+    sql(sql_place, "UPDATE elsai_index SET overview = ?", b"\0")
+    with pytest.raises(StoreError, match="index"):
+        agent.store.find()
+    assert agent.store.find() == found
