@@ -38,6 +38,7 @@ from elsai.runtime import (
     fork_log,
 )
 from elsai.stores import Store
+from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
 from elsai.stores._store import check_session_id
 from elsai.tools._function import Options
@@ -166,7 +167,7 @@ class Agent(Calls[Output]):
         """The committed events, read from the store."""
         self._session.require_own_labels()
         self._write_seed()
-        return FrozenList(self._session.read())
+        return LogWithSource(self._session.read(), self.store)
 
     @property
     def labels(self) -> Mapping[str, str]:

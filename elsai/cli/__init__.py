@@ -8,8 +8,8 @@ from typing import Any
 
 def load_app() -> Any:
     """Give the Typer app, with every command registered."""
-    for commands in ("_run_commands", "_debug_commands", "_store_commands", "_worker_commands"):
-        import_module(f"elsai.cli.{commands}")
+    for group in ("run", "debug", "store", "eval", "worker"):
+        import_module(f"elsai.cli._{group}_commands")
     return import_module("elsai.cli._app").app
 
 

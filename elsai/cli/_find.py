@@ -88,7 +88,7 @@ def find(name: str, where: Store | str | None, *, partly: bool = False) -> Found
     """Read the log or the file of that name. With `partly`, a damaged one gives what precedes the damage."""
     source: Store | Path
     session_id = None
-    if not _is_file(name, where):
+    if not is_file(name, where):
         source = store_at(where)
         session_id = session_in(source, name)
     elif is_database(Path(name)):
@@ -156,7 +156,7 @@ def refuse_to_overwrite(output: Path, found: Found) -> None:
         raise ConfigError(f"{output} holds logs that writing to it would destroy. Choose another name.")
 
 
-def _is_file(name: str, where: Store | str | None) -> bool:
+def is_file(name: str, where: Store | str | None) -> bool:
     """A log's own id wins over a file that only happens to share it."""
     if not os.path.exists(name) or os.path.isdir(name):
         return False

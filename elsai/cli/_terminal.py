@@ -42,7 +42,12 @@ class TerminalAgent:
         labels: Mapping[str, str] | None = None,
         **overrides: Any,
     ) -> None:
-        given = {"store": where, "session_id": session, "model": model and as_model(model), **overrides}
+        given = {
+            "store": where,
+            "session_id": session,
+            "model": as_model(model) if model else None,
+            **overrides,
+        }
         overrides = {key: value for key, value in given.items() if value is not None}
         with prints_to_stderr():
             self.agent: Agent[Any] = Loader(file).load(overrides, {"store": DEFAULT_STORE})

@@ -16,6 +16,7 @@ from elsai.errors import ConfigError, LogFormatError
 from elsai.replay._json_lines import PlacedEvent, TornLine, read_json_lines
 from elsai.stores import Store
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
+from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
 
 Source: TypeAlias = Store | str | os.PathLike[str]
@@ -36,7 +37,7 @@ def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
     `session_id` may be left out where there is one log. A fault raises `LogFormatError`, whose `events` are
     those before it.
     """
-    events = _checked(_read(source, session_id))
+    events = LogWithSource(_checked(_read(source, session_id)), source)
     if events:
         return events
     if session_id is None:

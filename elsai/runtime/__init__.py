@@ -1,16 +1,16 @@
 """The one async loop: decide, append, commit, publish, perform. It is private to elsai.
 
-The rest of the package uses only the names below, and those of `flow`, `workflow` and `rehearsal`, which most
-programs never load. To read it, start with `session`, and then `runner`.
+The rest of the package uses only the names below, and those of `flow`, `workflow`, `rehearsal` and
+`sampling`, which most programs never load. To read it, start with `session`, and then `runner`.
 """
 
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.child_logs import open_child_logs, parent_log_of
-from elsai.runtime.children import AgentTool, require_prices
+from elsai.runtime.children import AgentTool, ChildSession, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition, Member
-from elsai.runtime.forks import copy_log, fork_log
+from elsai.runtime.forks import adopted_by, copy_log, fork_log
 from elsai.runtime.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
 from elsai.runtime.log_writer import log_exists_error
@@ -27,6 +27,7 @@ __all__ = [
     "AgentTool",
     "BackgroundRuns",
     "CancelIdle",
+    "ChildSession",
     "Command",
     "FromContext",
     "Invoke",
@@ -40,6 +41,7 @@ __all__ = [
     "Subscribers",
     "Subscription",
     "Team",
+    "adopted_by",
     "checked_function",
     "copy_log",
     "fork_log",

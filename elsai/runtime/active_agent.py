@@ -58,7 +58,7 @@ class ActiveAgent:
         )
         self.inputs = ToolInputs(state, {})  # the tools come with `connect_tools`
         self.children = Children(run, lineage, self._tool_of)
-        self.tool_runner = ToolRunner(run, self.inputs, self.children)
+        self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox)
         self.workflow: WorkflowRun | None = None
         if definition.workflow is not None:
             from elsai.runtime import workflow_run  # most agents never need it

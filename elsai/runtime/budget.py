@@ -24,6 +24,7 @@ from elsai.errors import LogFormatError
 from elsai.runtime.child_logs import child_log_of, tally_for
 from elsai.runtime.items import Item
 from elsai.runtime.loading import StateLoader
+from elsai.runtime.sandbox import Sandbox
 from elsai.stores import Store
 
 Amounts: TypeAlias = Mapping[str, float]
@@ -33,7 +34,8 @@ Amounts: TypeAlias = Mapping[str, float]
 class SharedBudget:
     """A run's limits, which its sub-agents draw on together. It has a `caller` if it is a sub-agent too."""
 
-    def __init__(self, state: State, caller: "Caller | None") -> None:
+    def __init__(self, state: State, caller: "Caller | None", sandbox: Sandbox | None) -> None:
+        self._sandbox = sandbox
         self._state = state
         self._caller = caller
         self._unlogged: dict[str | None, dict[str, float]] = {}  # by the call's idempotency key
@@ -54,14 +56,23 @@ class SharedBudget:
         }
         return first_used_up(left) or (None if self._caller is None else self._caller.budget.used_up())
 
+    @property
+    def counts_dollars(self) -> bool:
+        """Whether the run is under a cost limit, its own or an eval's."""
+        return "cost" in self._state.current.limits or bool(self._sandbox and self._sandbox.has_cost_limit)
+
     def ending_for_callers(self) -> AfterInvocationEvent | None:
         """Give the event that ends this run, if a limit of those that led to it is used up."""
+        if self._sandbox is not None and not self._sandbox.may_call_the_model():
+            return AfterInvocationEvent(stop_reason="limit_cost", shared_limit=True)
         if self._caller is None or (stop_reason := self._caller.budget.used_up()) is None:
             return None
         return AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
 
     def count_own_call(self, event: AfterModelCallEvent) -> None:
         """Tell the runs that led to this one what its model call has cost."""
+        if self._sandbox is not None:
+            self._sandbox.count(event)
         if self._caller is not None:
             tally = Tally()
             count_spending(tally, event)

@@ -7,8 +7,9 @@ spending counts against the parent's budget, and it never outlives its call.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
 import attrs
 import msgspec
@@ -39,10 +40,14 @@ from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition
 from elsai.runtime.items import Item
 from elsai.runtime.running_call import RunContext, RunningCall
+from elsai.runtime.sandbox import Sandbox
 from elsai.stores import Store
 from elsai.tools._function import Options, check_options
 from elsai.tools._results import result_with
 from elsai.tools._tool import BaseTool
+
+if TYPE_CHECKING:
+    from elsai.runtime.rehearsal import Rehearsal
 
 CHILD_GRACE_SECONDS = 5
 """How long a parent waits for a cancelled child to close its log."""
@@ -83,6 +88,14 @@ class ChildSession(Protocol):
     def request_stop(self, request: StopRequest) -> None:
         """Ask its run to stop."""
 
+    def confine(self, sandbox: Sandbox) -> None:
+        """Keep its runs within a sandbox."""
+
+    def rehearse(
+        self, context: HookContext, events: Sequence[e.Event]
+    ) -> "AbstractAsyncContextManager[Rehearsal]":
+        """Put the agent at the start of a recorded log."""
+
 
 OpenChild: TypeAlias = Callable[[Store, str, dict[str, Any]], tuple[ChildSession, HookContext]]
 """Opens a session on a log of this store, with a context for its hooks that has this `invocation_state`."""
@@ -98,6 +111,14 @@ class Lineage(NamedTuple):
     budget: SharedBudget
     prices: Mapping[str, Price]
     open_unknown: OpenChild
+    sandbox: Sandbox | None
+
+    def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
+        """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""
+        child, context = open_child(self.store, log, run.invocation_state)
+        if self.sandbox is not None:
+            child.confine(self.sandbox)
+        return child, context
 
 
 class AgentTool(BaseTool):
@@ -170,26 +191,17 @@ def _sub_agents_of(definition: AgentDefinition) -> list[AgentDefinition]:
 class ChildCall(RunningCall):
     """A call that runs a sub-agent, or resumes it."""
 
-    def __init__(
-        self,
-        call: ToolCall,
-        run: RunContext,
-        tool: AgentTool,
-        store: Store,
-        budget: SharedBudget,
-        prices: Mapping[str, Price],
-        key: str,
-    ) -> None:
+    def __init__(self, call: ToolCall, run: RunContext, tool: AgentTool, lineage: Lineage, key: str) -> None:
         super().__init__(call, run, tool.timeout)
         state = run.state
         self.log = child_log_of(call, state.session_id) if call.was_started else key
-        self._budget = budget
-        self._caller = Caller(budget, key, prices, self._forward)
+        self._budget = lineage.budget
+        self._caller = Caller(lineage.budget, key, lineage.prices, self._forward)
         self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool
-        self._store = store
+        self._lineage = lineage
         self._parent = e.Parent(state.session_id, state.seq + 1)
-        self._left = budget.left_by_the_log()
+        self._left = lineage.budget.left_by_the_log()
         self._child: ChildSession | None = None
         self._questions: tuple[Interrupt, ...] = ()
         self._should_suspend = False
@@ -221,7 +233,9 @@ class ChildCall(RunningCall):
 
     async def _call_tool(self) -> object:
         """Start or resume the sub-agent on its own log, and give the call's result."""
-        child, context = self._tool.open_child(self._store, self.log, self._run.invocation_state)
+        if (sandbox := self._lineage.sandbox) is not None:
+            await in_io_thread(sandbox.prepare_child, self.call, self._parent, self.log)
+        child, context = self._lineage.open(self._tool.open_child, self.log, self._run)
         state = await in_io_thread(child.state)
         has_not_begun = not state.invocation or is_of_an_earlier_try(state, self.call)
         if has_not_begun and (used_up := first_used_up(self._left)) is not None:
@@ -349,12 +363,14 @@ class Children:
         self, run: RunContext, lineage: Lineage, tool_of: Callable[[ToolCall], BaseTool | None]
     ) -> None:
         self._run = run
-        self._store, self._budget, self._prices, self._open_unknown = lineage
+        self._lineage = lineage
+        self._store = lineage.store
+        self._budget = lineage.budget
         self._tool_of = tool_of
 
     def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
         """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
-        return ChildCall(call, self._run, tool, self._store, self._budget, self._prices, key)
+        return ChildCall(call, self._run, tool, self._lineage, key)
 
     def may_have_child(self, call: ToolCall) -> bool:
         """Whether a call may have started a sub-agent. Logs of the first release do not say."""
@@ -390,8 +406,8 @@ class Children:
         """Cancel a call's sub-agent, which is not running, and give its state if that could be read."""
         tool = self._tool_of(call)
         log = child_log_of(call, self._run.state.session_id)
-        open_child = tool.open_child if isinstance(tool, AgentTool) else self._open_unknown
-        child, context = open_child(self._store, log, self._run.invocation_state)
+        open_child = tool.open_child if isinstance(tool, AgentTool) else self._lineage.open_unknown
+        child, context = self._lineage.open(open_child, log, self._run)
         ending = asyncio.create_task(_cancel_idle_child(child, context, log))
         await self._run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state

@@ -1,7 +1,7 @@
 """Whole logs, written in one commit: imports and forks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -75,8 +75,13 @@ def fork_log(
         if call.idempotency_key is None:
             continue
         child_events = source.read(child_log_of(call, state.session_id))
-        if adopted := [_with_parent(event, session_id) for event in child_events]:
+        if adopted := adopted_by(session_id, child_events):
             fork_log(adopted, None, store, forked_child_log(call.idempotency_key, session_id), source)
+
+
+def adopted_by(parent_log: str, events: Iterable[Event]) -> list[Event]:
+    """Give a sub-agent's events, as they would be if another log had called it."""
+    return [_with_parent(event, parent_log) for event in events]
 
 
 def _with_parent(event: Event, parent_log: str) -> Event:

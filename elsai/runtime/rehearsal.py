@@ -22,9 +22,11 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.model import settings_for
 from elsai.core.loop.tools import decide_for_call
+from elsai.core.loop.verdicts import on_verdict
 from elsai.core.loop.workflow import current_steps, within_limits
-from elsai.core.model import Failure, Settings, ToolSpec
+from elsai.core.model import Failure, ModelRequest, Settings, ToolSpec, to_exception
 from elsai.core.policy import Policy
+from elsai.core.request import request_of
 from elsai.core.state import State
 from elsai.core.verdicts import Replace, Ruling
 from elsai.errors import TakeoverError
@@ -199,6 +201,44 @@ class Rehearsal:
         """Give the settings that the agent would send now, apart from its model."""
         return settings_for(self.state, self._policy)
 
+    async def todays_request(self, event: e.BeforeModelCallEvent) -> ModelRequest | None:
+        """Fold in a recorded call with today's settings, and give what today's agent would send for it.
+
+        That is `None` if a hook would stop the call. What a hook or the prompt's function raises is raised.
+        """
+        if self._policy.lacks_prompt and not self.state.current.has_settings:
+            await self.write_prompt()
+        if self._prompt_failure is not None:
+            raise to_exception(self._prompt_failure)
+        evolve(self.state, attrs.evolve(event, settings=self.settings()))
+        verdicts = (await self.run_hooks(event)).events[:1]
+
+        state = _copy_for_a_verdict(self.state)
+        if "output_type" not in state.current.opening.per_call:
+            output = self._team.first.definition.output
+            schema = None if output is None else output.schema
+            state.current.opening = attrs.evolve(state.current.opening, output_schema=schema)
+        for verdict in verdicts:
+            assert isinstance(verdict, e.VerdictEvent), "it comes before the writes"
+            if verdict.error is not None:
+                raise to_exception(verdict.error)
+            on_verdict(state, verdict)
+        return None if state.current.model_call is None else request_of(state)
+
+    @property
+    def answering(self) -> AgentDefinition:
+        """The member of the team who is answering at this point."""
+        return self._definition
+
+    @property
+    def invocation_state(self) -> dict[str, Any]:
+        """The live objects that its tools and sub-agents would get at this point."""
+        return self._context.invocation_state
+
+    def tool_named(self, key: str) -> BaseTool | None:
+        """Give today's tool of this name, or in a workflow the target of this step."""
+        return self._tools.get(key)
+
     def _begin(self, event: e.BeforeInvocationEvent) -> None:
         """An invocation is held to today's limits, under its call's own."""
         first = self._team.first.definition
@@ -355,6 +395,16 @@ class Rehearsal:
         defaults = self._tools[subject.tool_use["name"]].defaults
         has_defaults = all(defaults.fill(arguments) == arguments for arguments in inputs)
         return ToolInputs(self.state, self._tools, fills_defaults=has_defaults)
+
+
+def _copy_for_a_verdict(state: State) -> State:
+    """Copy as much as a verdict on a model call can change, so that the recorded one can still follow."""
+    other = copy(state)
+    other.current = attrs.evolve(state.current, pending_messages=copy(state.current.pending_messages))
+    other.model = copy(state.model)
+    other.ending = copy(state.ending)
+    other.shown = attrs.evolve(state.shown, added_prompts=copy(state.shown.added_prompts))
+    return other
 
 
 def _rulings_in(events: list[e.Event]) -> list[Ruling]:

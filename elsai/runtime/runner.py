@@ -57,6 +57,7 @@ from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.model_call import ModelCall
 from elsai.runtime.outlet import Outlet, outlet_to_nowhere
 from elsai.runtime.running_call import RunContext
+from elsai.runtime.sandbox import Sandbox
 from elsai.runtime.state_writes import SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.runtime.team import Team
@@ -83,6 +84,7 @@ class Runner:
         stop: StopSignal,
         outlet: Outlet,
         open_unknown_child: OpenChild,
+        sandbox: Sandbox | None,
     ) -> None:
         state = writer.state
         definition = team.first.definition
@@ -95,8 +97,8 @@ class Runner:
         self._outlet = outlet
         caller = command.caller
         prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
-        self._budget = SharedBudget(state, caller)
-        self._lineage = Lineage(writer.store, self._budget, prices, open_unknown_child)
+        self._budget = SharedBudget(state, caller, sandbox)
+        self._lineage = Lineage(writer.store, self._budget, prices, open_unknown_child, sandbox)
         self._context = context
         self._values = SharedValues(state)
         self._output = output_of(command, definition, state)
@@ -390,10 +392,14 @@ class Runner:
 
         for observer in CALL_OBSERVERS:
             observer.before_model_call(self._state)
-        has_cost_limit = "cost" in self._state.current.limits
         request = request_of(self._state)
         call = ModelCall(
-            model, request, self._stop, outlet, self._agent.pricing, needs_estimate=has_cost_limit
+            model,
+            request,
+            self._stop,
+            outlet,
+            self._agent.pricing,
+            needs_estimate=self._budget.counts_dollars,
         )
         try:
             with self._stop.scope(StopRequest.SUSPEND):

@@ -52,6 +52,7 @@ from elsai.runtime.log_writer import LogWriter
 from elsai.runtime.outlet import Outlet
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
+from elsai.runtime.sandbox import Sandbox
 from elsai.runtime.seed import Seed
 from elsai.runtime.state_writes import PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
@@ -102,6 +103,7 @@ class Session:
         self._after_write: list[Callable[[], None]] | None = None
         self._process_id = os.getpid()
         self._feeds_to_close: list[Feed] = []
+        self._sandbox: Sandbox | None = None
 
     @cached_property
     def _live_log(self) -> LiveLog:
@@ -120,6 +122,11 @@ class Session:
         seed = Seed(self._seed.messages, labels, self.definition.labels)
         hooks = HookTable(self.hooks)
         return Session(store, session_id, self.definition, hooks, self._subscribers.copy(), seed)
+
+    def confine(self, sandbox: Sandbox) -> None:
+        """Keep its runs, and their sub-agents, within a sandbox. Its subscribers hear no more."""
+        self._sandbox = sandbox
+        self._subscribers = Subscribers(())
 
     # Reading
 
@@ -195,7 +202,7 @@ class Session:
     @asynccontextmanager
     async def rehearse(self, context: HookContext, events: Sequence[Event]) -> AsyncIterator["Rehearsal"]:
         """Put the agent at the start of a recorded log. Meanwhile its hooks cannot reach the real one."""
-        from elsai.runtime.rehearsal import Rehearsal  # only `verify` needs it
+        from elsai.runtime.rehearsal import Rehearsal  # only `verify` and `backtest` need it
 
         state = State()
         token = _REHEARSED.set((self, state))
@@ -346,6 +353,7 @@ class Session:
                 stop=stop,
                 outlet=outlet,
                 open_unknown_child=_open_without_agent,
+                sandbox=self._sandbox,
             )
             if isinstance(command, Invoke):
                 feed.start = feed.seq

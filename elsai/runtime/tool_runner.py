@@ -12,6 +12,7 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.tools import GiveUp
 from elsai.runtime.children import CHILD_GRACE_SECONDS, AgentTool, ChildCall, Children
 from elsai.runtime.running_call import PlainCall, RunContext, RunningCall
+from elsai.runtime.sandbox import Sandbox
 from elsai.runtime.tool_inputs import ToolInputs
 from elsai.tools._tool import RunnableTool
 
@@ -19,12 +20,15 @@ from elsai.tools._tool import RunnableTool
 class ToolRunner:
     """Runs the calls of one run side by side, and gives their events in the order that they end."""
 
-    def __init__(self, run: RunContext, inputs: ToolInputs, children: Children) -> None:
+    def __init__(
+        self, run: RunContext, inputs: ToolInputs, children: Children, sandbox: Sandbox | None
+    ) -> None:
         self.finished: deque[RunningCall] = deque()
         """The calls that have ended, and whose events are yet to be taken."""
         self._run = run
         self._inputs = inputs
         self._children = children
+        self._sandbox = sandbox
         self._calls: dict[int, RunningCall] = {}  # all whose events are yet to be taken
         self._prepared: list[RunningCall] = []
         self._children_to_suspend: dict[int, ChildCall] = {}
@@ -39,6 +43,8 @@ class ToolRunner:
     def prepare(self, call: ToolCall) -> e.ToolStartedEvent:
         """Get a call ready to be launched, and give the event that must be committed first."""
         tool = self._inputs.tools[call.tool_key]
+        if self._sandbox is not None:
+            tool = self._sandbox.tool_for(call, tool, self._run.state.session_id)
         key = call.idempotency_key or os.urandom(16).hex()
         running: RunningCall
         child_log = None

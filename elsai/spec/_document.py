@@ -21,6 +21,16 @@ _DEEP_KEY = re.compile(r"""(?m)(?:^|[{,\[])(?>[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Knows only null and merge keys."""
+
+
+_TextLoader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
 def read_bytes(path: Path) -> bytes:
     """Read a file that is within the size limit."""
     try:
@@ -75,11 +85,21 @@ def _parse(path: Path) -> object:
             raise ConfigError("Its name must end in .yaml, .yml, .toml or .json.")
 
 
-def _parse_yaml(data: bytes) -> object:
+def read_yaml_as_text(path: Path) -> object:
+    """Read a YAML file with every value as it was typed, so that 007, 1.10 and no stay text."""
+    try:
+        return _parse_yaml(read_bytes(path), _TextLoader)
+    except (KeyError, AttributeError, IndexError):
+        raise ConfigError("It is not valid YAML: a value does not fit its !!tag.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"It is not valid YAML: {_explained(error)}") from None
+
+
+def _parse_yaml(data: bytes, loader: Any = _Loader) -> object:
     scan = _YamlScan()
     for event in yaml.parse(data, _Loader):
         scan.take(event)
-    documents = [document for document in yaml.load_all(data, _Loader) if document is not None]
+    documents = [document for document in yaml.load_all(data, loader) if document is not None]
     return documents[0] if len(documents) == 1 else documents
 
 

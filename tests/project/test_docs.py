@@ -68,7 +68,7 @@ def needs_the_local_model():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page_run(page, server, folder, request):
-    server.will(*[obliging] * 100)
+    server.will(*[obliging] * 400)
     (folder / "specs").symlink_to(ROOT / "specs")
     environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -89,7 +89,7 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
         elif language == "sh":  # the scripts that set up a venv; the next test runs what the quickstart runs
             assert all(os.access(ROOT / shlex.split(line)[0], os.X_OK) for line in block.splitlines())
         else:
-            assert language == "mermaid"
+            assert language in ("mermaid", "text")  # a picture, or the output of a real model
     if program:
         done = subprocess.run(
             [sys.executable, "-c", program], env=environment, capture_output=True, text=True
@@ -98,7 +98,10 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
     for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         target = (ROOT / page).parent / link[0] if link[0] else ROOT / page
         assert target.exists()
-        assert not link[1] or f"#-{link[1]}\n" in target.read_text("utf-8").lower().replace(" ", "-")
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if link[1] else []
+        assert not link[1] or link[1] in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
 
 
 def test_the_quickstarts_command_calls_the_calculator(folder):

@@ -33,6 +33,13 @@ WATCHING_ROWS = [
     ("1,000 idle watchers of 1,000 logs (% of a core)", "idle", "percent"),
     ("The same, while other logs are being written (% of a core)", "idle_in_a_busy_store", "percent"),
 ]
+EVAL_ROWS = [
+    ("elsai, each a log in memory (s)", "elsai", "memory", "wall_s"),
+    ("elsai, each a log synced to SQLite (s)", "elsai", "sqlite", "wall_s"),
+    ("pydantic-evals with Pydantic AI, which keeps no log (s)", "pydantic_ai", "memory", "wall_s"),
+    ("`grade` on those SQLite logs (s)", "elsai", "sqlite", "grade_s"),
+    ("The memory that it adds (MB)", "elsai", "sqlite", "grade_mb"),
+]
 SEARCHING_ROWS = {
     "label_ms": "A page of 50 by label (ms)",
     "status_ms": "By status (ms)",
@@ -111,7 +118,18 @@ def render(results):
     searching = [
         [title, *(figure(each[key]) for each in searches.values())] for key, title in SEARCHING_ROWS.items()
     ]
+    evals = [
+        [
+            title,
+            *(
+                figure(results.get(name, {}).get(f"evals {n}", {}).get(place, {}).get(key))
+                for n in (1000, 10_000)
+            ),
+        ]
+        for title, name, place, key in EVAL_ROWS
+    ]
     return {
+        "evals": table(["Trials", "1,000", "10,000"], evals),
         "searching": table(["Logs", *searches], searching),
         "steps": table(["Less is better", *STEPPERS.values(), "Lead"], steps),
         "watching": table(["Watchers", "SQLite", "PostgreSQL"], watching),

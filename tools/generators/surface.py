@@ -18,6 +18,7 @@ MODULES = (
         "elsai.agent",
         "elsai.agent.conversation_manager",
         "elsai.errors",
+        "elsai.evals",
         "elsai.hooks",
         "elsai.models",
     ),

@@ -1,0 +1,200 @@
+"""Commands that measure an agent."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from elsai.cli._app import AsJson, Exit, File, LogName, ModelName, Where, command, note
+from elsai.cli._filters import with_filters
+from elsai.errors import ConfigError
+
+if TYPE_CHECKING:
+    from elsai.stores._filter import LogFilter
+
+TRIAL_STORE = ".elsai/evals.db"
+
+Names = list[str] | None
+Expected = Annotated[Names, typer.Option(metavar="TEXT", help="The answer must contain this.")]
+Called = Annotated[Names, typer.Option(metavar="TOOL", help="This tool must be called.")]
+NeverCalled = Annotated[Names, typer.Option(metavar="TOOL", help="This tool must not be called.")]
+Rubric = Annotated[Names, typer.Option(metavar="TEXT", help="A judge must find that this holds.")]
+Graders = Annotated[Names, typer.Option(metavar="FILE.py:NAME", help="A grader of your own.")]
+JudgeModel = Annotated[str | None, typer.Option(help="The judge's model. [default: the agent's]")]
+LiveTools = Annotated[Names, typer.Option(metavar="TOOL", help="Really run this tool, also for a log.")]
+MaxConcurrency = Annotated[int, typer.Option(min=1, metavar="N", help="How many run at once.")]
+MaxCost = Annotated[float | None, typer.Option(metavar="DOLLARS", help="Begin no model call past this.")]
+JUnit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML here.")]
+SaveFailures = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Export the logs that failed to here.")
+]
+
+
+@command("eval")
+def eval_(
+    file: File,
+    cases: Annotated[Path, typer.Argument(help="YAML, JSON Lines or CSV, with name, prompt and expected.")],
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="How often to run each case.")] = 1,
+    expected: Expected = None,
+    called: Called = None,
+    never_called: NeverCalled = None,
+    rubric: Rubric = None,
+    grader: Graders = None,
+    judge_model: JudgeModel = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve calls, which are else denied.")] = False,
+    live_tool: LiveTools = None,
+    min_score: Annotated[float | None, typer.Option(min=0, max=1, help="Exit 1 below this score.")] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="REPORT.json", help="Exit 1 if clearly worse than this --json report."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the last such eval's finished trials.")
+    ] = False,
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="PAGE", help="Write the report as a page.")
+    ] = None,
+    junit: JUnit = None,
+    save_failures: SaveFailures = None,
+    max_concurrency: MaxConcurrency = 4,
+    max_cost: MaxCost = None,
+    model: ModelName = None,
+    store: Annotated[str, typer.Option("--store", help="Where the trials' logs go.")] = TRIAL_STORE,
+    as_json: AsJson = False,
+) -> Exit:
+    """Run an agent on cases, and score it."""
+    from elsai.cli._eval_inputs import Bench
+    from elsai.cli._eval_outputs import Outputs, why_it_fails
+    from elsai.evals import evaluate
+    from elsai.evals._case_files import read_cases
+    from elsai.evals._compare import as_report, compare_if_paired
+
+    outputs = Outputs(file.stem, junit, save_failures, html, as_json=as_json)
+    before = None if baseline is None else as_report(baseline)
+    with Bench(file, None, model, judge_model, "Trials") as bench:
+        graders = bench.graders(expected, called, never_called, rubric, grader)
+        suite = read_cases(cases, bench.judge_for, has_graders=bool(graders))
+        if before is not None and before.cases.keys().isdisjoint(case.name for case in suite):
+            raise ConfigError(f"{baseline} has none of these cases. They are paired by name.")
+        outputs.prepare(inputs=[file, cases, baseline])
+        try:
+            report = evaluate(
+                bench.agent,
+                suite,
+                graders,
+                trials=trials,
+                approve=approve,
+                live_tools=live_tool or (),
+                store=store,
+                resume=resume,
+                max_concurrency=max_concurrency,
+                max_cost=max_cost,
+                on_progress=bench.on_progress,
+            )
+        except KeyboardInterrupt:
+            note("\nTo go on without paying for the finished trials again, add --resume.")
+            raise
+    comparison = None if before is None else compare_if_paired(before, report)
+    outputs.print(report, comparison)
+    outputs.write_report(report, before)
+    reasons = why_it_fails(report, min_score, comparison, has_baseline=before is not None)
+    for reason in reasons:
+        note(f"Failed: {reason}")
+    return Exit.FAILED if reasons else Exit.DONE
+
+
+@command()
+@with_filters
+def backtest(
+    wanted: "LogFilter",
+    file: File,
+    logs: Annotated[
+        Names, typer.Argument(help="Logs or exports. Left out, this agent's logs that pass the filters.")
+    ] = None,
+    control: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The old agent, as the control.")
+    ] = None,
+    same: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="A function that lets two actions pass as one.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N logs.")] = None,
+    junit: JUnit = None,
+    save_failures: SaveFailures = None,
+    max_concurrency: MaxConcurrency = 4,
+    max_cost: MaxCost = None,
+    model: ModelName = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Find the recorded runs that today's agent would change. No tool runs."""
+    from elsai import evals
+    from elsai.cli._eval_inputs import Bench, ChosenLogs
+    from elsai.cli._eval_outputs import Outputs
+
+    if logs and not wanted.is_for_everything:
+        raise ConfigError("Give either logs or filters.")
+    outputs = Outputs(file.stem, junit, save_failures, as_json=as_json)
+    with Bench(file, store, model, None, "Logs") as bench:
+        sources = ChosenLogs(bench.agent, logs, wanted, limit)
+        outputs.prepare(inputs=[file, control, *map(Path, logs or ())])
+        found = evals.backtest(
+            bench.agent,
+            sources,
+            control=None if control is None else bench.load(control),
+            same=None if same is None else bench.resolve(same),
+            max_concurrency=max_concurrency,
+            max_cost=max_cost,
+            on_progress=bench.on_progress,
+        )
+    outputs.print(found)
+    outputs.write_backtest(found, sources)
+    return Exit.FAILED if found.is_significant or found.errors else Exit.DONE
+
+
+@command()
+def bisect(
+    file: File,
+    log: LogName,
+    expected: Expected = None,
+    called: Called = None,
+    never_called: NeverCalled = None,
+    rubric: Rubric = None,
+    grader: Graders = None,
+    judge_model: JudgeModel = None,
+    trials: Annotated[int, typer.Option(min=3, metavar="N", help="How many forks a probe has.")] = 8,
+    live_tool: LiveTools = None,
+    junit: JUnit = None,
+    save_failures: SaveFailures = None,
+    max_concurrency: MaxConcurrency = 4,
+    max_cost: MaxCost = None,
+    model: ModelName = None,
+    store: Where = None,
+    trial_store: Annotated[str, typer.Option(help="Where the forks' logs go.")] = TRIAL_STORE,
+    as_json: AsJson = False,
+) -> Exit:
+    """Find the reply with which a run went wrong. Exits 1 if it cannot tell."""
+    from elsai import evals
+    from elsai.cli._eval_inputs import Bench, named_log
+    from elsai.cli._eval_outputs import Outputs
+
+    outputs = Outputs(file.stem, junit, save_failures, as_json=as_json)
+    with Bench(file, store, model, judge_model, "Forks") as bench:
+        if not (graders := bench.graders(expected, called, never_called, rubric, grader)):
+            raise ConfigError(
+                "Say what a good run is: --expected, --called, --never-called, --rubric or --grader."
+            )
+        outputs.prepare(inputs=[file, Path(log)])
+        found = evals.bisect(
+            bench.agent,
+            named_log(log, bench.agent.store),
+            graders,
+            trials=trials,
+            live_tools=live_tool or (),
+            store=trial_store,
+            max_concurrency=max_concurrency,
+            max_cost=max_cost,
+            on_progress=bench.on_progress,
+        )
+    outputs.print(found)
+    outputs.write_bisection(found, trial_store)
+    return Exit.FAILED if found.seq is None else Exit.DONE

@@ -1,0 +1,120 @@
+"""The agents, graders and logs that the eval commands are given."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from elsai.agent import Agent, AgentConfig
+from elsai.agent._agent import session_of
+from elsai.cli._app import DEFAULT_STORE, note, prints_to_stderr
+from elsai.cli._find import is_file, matching, no_match, session_in
+from elsai.cli._progress import Progress
+from elsai.errors import ConfigError
+from elsai.evals import Called, Contains, Judge, NeverCalled
+from elsai.evals._case import Grader
+from elsai.evals._logs import StoredLog
+from elsai.models._model import as_model
+from elsai.replay._read import Log, read_log
+from elsai.spec._imports import resolve
+from elsai.spec._load import Loader
+from elsai.stores import Store
+from elsai.stores._filter import LogFilter
+
+Names = list[str] | None
+
+
+class Bench:
+    """An agent file, loaded to be measured. Meanwhile what its code prints goes to standard error."""
+
+    agent: Agent[Any]
+
+    def __init__(
+        self, file: Path, store: str | None, model: str | None, judge_model: str | None, unit: str
+    ) -> None:
+        self._file = file
+        given = {"store": store, "model": as_model(model) if model else None}
+        self._overrides = {key: value for key, value in given.items() if value is not None}
+        self._judge_model = None if judge_model is None else as_model(judge_model)
+        self._judges: dict[str, Judge] = {}
+        self._unit = unit
+        self._progress = Progress()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with self._stack:
+            self._stack.enter_context(prints_to_stderr())
+            self.agent = self.load(self._file, self._overrides)
+            self._stack.enter_context(self._progress)
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def load(self, file: Path, overrides: dict[str, Any] | None = None) -> Agent[Any]:
+        """Load an agent file, to be closed at the end."""
+        return self._stack.enter_context(Loader(file).load(overrides or {}, {"store": DEFAULT_STORE}))
+
+    def resolve(self, reference: str) -> Any:
+        """Give the object behind "file.py:name"."""
+        return resolve(reference, Path.cwd())
+
+    def on_progress(self, done: int, total: int) -> None:
+        """Show how far the work has got."""
+        self._progress(self._unit, done, total)
+
+    def graders(
+        self, expected: Names, called: Names, never_called: Names, rubrics: Names, own: Names
+    ) -> list[Grader]:
+        """Make the graders that the flags ask for."""
+        return [
+            *map(Contains, expected or ()),
+            *map(Called, called or ()),
+            *map(NeverCalled, never_called or ()),
+            *map(self.judge_for, rubrics or ()),
+            *map(self.resolve, own or ()),
+        ]
+
+    def judge_for(self, rubric: str) -> Judge:
+        """Give a judge, with the prices of the agent's file."""
+        if rubric not in self._judges:
+            definition = session_of(self.agent).definition
+            config = AgentConfig(prices=definition.prices, retry_strategy=definition.retry)
+            self._judges[rubric] = Judge(self._judge_model or definition.model.get(), rubric, config=config)
+        return self._judges[rubric]
+
+
+def named_log(name: str, store: Store) -> Log:
+    """Give the file or the stored log that a name stands for."""
+    return Path(name) if is_file(name, store) else read_log(store, session_in(store, name))
+
+
+class ChosenLogs:
+    """The logs that `backtest` is to test. Each is read only as it is needed."""
+
+    def __init__(self, agent: Agent[Any], names: Names, wanted: LogFilter, limit: int | None) -> None:
+        store = agent.store
+        self._sources: list[Path | StoredLog] = []
+        for name in dict.fromkeys(names or ()):
+            if os.path.isdir(name):
+                self._sources += sorted(Path(name).glob("*.jsonl"))
+            else:
+                self._sources.append(
+                    Path(name) if is_file(name, store) else StoredLog(store, session_in(store, name))
+                )
+        if names:
+            return
+
+        found = matching(store, wanted)
+        if not found:
+            raise ConfigError(no_match(store, wanted))
+        own = [info for info in found if wanted.agent or info.agent in (None, agent.name)]
+        if len(own) < len(found):
+            other = next(info.agent for info in found if info.agent not in (None, agent.name))
+            note(f"Left out: {len(found) - len(own):,} of other agents. To test those, give --agent {other}.")
+        self._sources = [StoredLog(store, info.session_id) for info in reversed(own[:limit])]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._sources)

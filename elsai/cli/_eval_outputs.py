@@ -1,0 +1,121 @@
+"""What the eval commands print and write."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+
+from elsai.cli._app import emit, note, say
+from elsai.core.frozen import fingerprint
+from elsai.errors import ConfigError
+from elsai.evals import Backtest, Bisection, Comparison, Outcome, Report
+from elsai.evals._html import html_of
+from elsai.evals._junit import junit_of
+from elsai.evals._logs import LogReader, Logs, LogTree
+from elsai.evals._report import case_means, counted
+from elsai.replay._export import export_lines
+from elsai.replay._read import is_database
+from elsai.stores import Store
+from elsai.stores._open import open_store
+from elsai.subscribers._files import open_privately
+
+Result = Report | Backtest | Bisection
+
+
+class Outputs:
+    """The flags that say where a result goes. `title` names it there."""
+
+    def __init__(
+        self,
+        title: str,
+        junit: Path | None,
+        failures: Path | None,
+        html: Path | None = None,
+        *,
+        as_json: bool,
+    ) -> None:
+        self._title = title
+        self._junit = junit
+        self._failures = failures
+        self._html = html
+        self._as_json = as_json
+
+    def prepare(self, inputs: Iterable[Path | None]) -> None:
+        """Refuse a place that could not be written, before any money is spent."""
+        read = {path.resolve() for path in inputs if path is not None}
+        for path in filter(None, (self._junit, self._html)):
+            if path.resolve() in read or is_database(path):
+                raise ConfigError(f"Writing to {path} would destroy what it holds. Choose another name.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            open(path, "ab", opener=open_privately).close()
+        if self._failures is not None:
+            self._failures.mkdir(parents=True, exist_ok=True)
+
+    def print(self, result: Result, comparison: Comparison | None = None) -> None:
+        """Print a result, and write it as JUnit XML if that was asked for."""
+        if self._as_json:
+            emit(result.to_dict() | ({} if comparison is None else {"comparison": attrs.asdict(comparison)}))
+        else:
+            say(str(result) if comparison is None else f"{result}\n\n{comparison}")
+        if self._junit is not None:
+            self._junit.write_bytes(junit_of(result, self._title))
+
+    def write_report(self, report: Report, baseline: Report | None) -> None:
+        """Write an eval's page, and its trials that did not pass."""
+        if self._html is not None:
+            self._html.write_text(html_of(report, self._title, baseline), "utf-8")
+        assert report.store is not None, "an eval that runs an agent has one"
+        self._save_trials(report.outcomes, report.store)
+
+    def write_backtest(self, backtest: Backtest, logs: Logs) -> None:
+        """Export the logs that would change."""
+        changed = {change.root for change in backtest.changed}
+        trees = (tree for tree in LogReader().many(logs) if isinstance(tree, LogTree))
+        self._save(tree for tree in trees if tree.session_id in changed)
+
+    def write_bisection(self, bisection: Bisection, store: str) -> None:
+        """Export the forks that did not pass."""
+        forks = [outcome for probe in bisection.probes if probe.seq is not None for outcome in probe.outcomes]
+        self._save_trials(forks, open_store(store))
+
+    def _save_trials(self, outcomes: Iterable[Outcome], store: Store) -> None:
+        names = [outcome.session_id for outcome in outcomes if outcome.session_id and not outcome.passed]
+        self._save(filter(None, (LogTree.read(store, name) for name in names)))
+
+    def _save(self, trees: Iterable[LogTree]) -> None:
+        if self._failures is None:
+            return
+        count = 0
+        for tree in trees:
+            with open(self._failures / _file_name_of(tree.session_id), "wb", opener=open_privately) as file:
+                for each in tree.trees():
+                    file.writelines(export_lines(each.events))
+            count += 1
+        note(f"Exported {counted(count, 'log')} to {self._failures}.")
+
+
+def _file_name_of(session_id: str) -> str:
+    """Give a name that every file system takes, and that no other log gets."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", session_id.lower()).strip("-")[:100]
+    return (
+        f"{plain}.jsonl"
+        if plain == session_id
+        else f"{plain}-{fingerprint(session_id)[:8]}.jsonl".lstrip("-")
+    )
+
+
+def why_it_fails(
+    report: Report, min_score: float | None, comparison: Comparison | None, *, has_baseline: bool
+) -> list[str]:
+    """List the reasons for an eval to exit 1."""
+    reasons = []
+    if unscored := len(report.cases) - len(case_means(report)):
+        reasons.append(f"there is no score for {counted(unscored, 'case')}.")
+    if min_score is not None and round(report.score, 10) < min_score:
+        reasons.append(f"the score of {report.score:.3f} is below {min_score:g}.")
+    if comparison is not None and comparison.is_worse:
+        reasons.append("it is worse than the baseline.")
+    if has_baseline and comparison is None:
+        reasons.append("no case has a score both here and in the baseline.")
+    return reasons

@@ -1,0 +1,43 @@
+"""Evals: is the new agent better, which recorded runs would it change, and where did one go wrong?"""
+
+from elsai.evals._actions import Action, Call
+from elsai.evals._backtest import backtest, backtest_async
+from elsai.evals._backtest_report import Backtest, Change
+from elsai.evals._bisect import bisect, bisect_async
+from elsai.evals._bisection import Bisection, Probe
+from elsai.evals._case import Case
+from elsai.evals._compare import Comparison, compare
+from elsai.evals._evaluate import evaluate, evaluate_async, grade, grade_async
+from elsai.evals._graders import Called, Contains, Equals, NeverCalled
+from elsai.evals._judge import Judge
+from elsai.evals._report import Outcome, Report
+from elsai.evals._trial import Score, Trial
+
+__all__ = [
+    "Action",
+    "Backtest",
+    "Bisection",
+    "Call",
+    "Called",
+    "Case",
+    "Change",
+    "Comparison",
+    "Contains",
+    "Equals",
+    "Judge",
+    "NeverCalled",
+    "Outcome",
+    "Probe",
+    "Report",
+    "Score",
+    "Trial",
+    "backtest",
+    "backtest_async",
+    "bisect",
+    "bisect_async",
+    "compare",
+    "evaluate",
+    "evaluate_async",
+    "grade",
+    "grade_async",
+]

@@ -1,0 +1,102 @@
+"""What an agent does, apart from its wording."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from attrs import frozen
+
+from elsai._text import brief
+from elsai.core.frozen import FrozenDict, to_json
+from elsai.core.messages import Message, text_of, tool_uses
+from elsai.runtime import AgentTool
+from elsai.tools._answer import json_in
+from elsai.tools._tool import BaseTool
+
+
+@frozen
+class Call:
+    """A call to a tool, or a workflow's step. In a trial, it also has its `result` and its `outcome`."""
+
+    name: str
+    input: Mapping[str, Any]
+    result: Mapping[str, Any] | None = None
+    outcome: str | None = None
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{name}={to_json(value)}" for name, value in self.input.items())
+        return f"{self.name}({arguments})"
+
+
+@frozen
+class Action:
+    """One reply of a model: its `calls`, or with none its answer. `text` is what it said."""
+
+    calls: tuple[Call, ...] = ()
+    text: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.calls)) or f"the answer {brief(self.text, 200)!r}"
+
+
+def action_of(message: Message | None) -> Action:
+    """Give the action in a reply."""
+    if message is None:
+        return Action()
+    return Action(tuple(Call(use["name"], use["input"]) for use in tool_uses(message)), text_of(message))
+
+
+def kind_of(action: Action) -> str:
+    """Name an action by its tools alone, so that like changes can be grouped."""
+    return " + ".join(sorted({call.name for call in action.calls})) or "an answer"
+
+
+def hashable(value: Any) -> Hashable:
+    """Give JSON data as a key. The order of an object's keys does not count."""
+    if isinstance(value, Mapping):
+        return frozenset((key, hashable(item)) for key, item in value.items())
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def input_key(arguments: Mapping[str, Any], tool: BaseTool | None) -> Hashable:
+    """Give a key that inputs share if they differ only in defaults and nulls that are written out."""
+    filled = arguments if tool is None else tool.defaults.fill(FrozenDict(arguments))
+    return hashable({name: value for name, value in filled.items() if value is not None})
+
+
+def substance_of(
+    action: Action, tool_named: Callable[[str], BaseTool | None], schema: Mapping[str, Any] | None
+) -> object:
+    """Give what two actions share if only their wording differs. `schema` is that of a typed answer."""
+    if not action.calls:
+        return None if schema is None else _choices_in(action.text, schema)
+
+    def key_of(call: Call) -> Hashable:
+        tool = tool_named(call.name)
+        has_only_wording = isinstance(tool, AgentTool) or (tool is not None and tool.handoff is not None)
+        return call.name, None if has_only_wording else input_key(call.input, tool)
+
+    return Counter(map(key_of, action.calls))
+
+
+def _choices_in(answer: str, schema: Mapping[str, Any]) -> set[tuple[str, object]]:
+    """Give a typed answer's booleans and enums, with their places. Those are decisions, and not wording."""
+    options = {value for key, value in _leaves(schema) if key.endswith(("/enum", "/const"))}
+    data: Any = None
+    with suppress(ValueError):
+        data = msgspec.json.decode(json_in(answer, lambda text: True))
+    return {(key, value) for key, value in _leaves(data) if isinstance(value, bool) or value in options}
+
+
+def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, object]]:
+    """Give each plain value with the keys that lead to it. Its position in a list is left out."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(item, f"{place}/{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, place)
+    else:
+        yield place, value

@@ -1,0 +1,136 @@
+"""What a backtest found."""
+
+from collections import Counter
+from typing import Any
+
+import attrs
+from attrs import frozen
+
+from elsai._text import brief, printable
+from elsai.evals._actions import Action, kind_of
+from elsai.evals._report import SHOWN, cost_sentence, counted
+from elsai.evals._statistics import SIGNIFICANT, sign_p_value
+
+_EXAMPLES = 3
+
+
+@frozen
+class Change:
+    """The first model call of a log whose action differs. `seq` is its `BeforeModelCallEvent`.
+
+    `session_id` is the log that has it, which may be a sub-agent's, and `root` the one that was tested.
+    """
+
+    session_id: str
+    seq: int
+    recorded: Action
+    now: Action
+    root: str
+    command: str | None = None
+
+
+@frozen(repr=False)
+class Backtest:
+    """Of the logs that were `compared`, those that `changed`, and those that changed under the control.
+
+    Those in `uncontrolled` had no control. `errors` are the logs that could not be compared, each with the
+    reason, and `notes` say what else was left out. `str()` gives it to read at a glance.
+    """
+
+    compared: tuple[str, ...]
+    changed: tuple[Change, ...]
+    control_changed: tuple[Change, ...]
+    uncontrolled: tuple[str, ...]
+    errors: dict[str, str]
+    notes: tuple[str, ...]
+    cost: float | None
+
+    @property
+    def rate(self) -> float:
+        """The share of the logs that changed."""
+        return len(self.changed) / len(self.compared)
+
+    @property
+    def control_rate(self) -> float | None:
+        """The share of those with a control that changed under it, or `None` if none has one."""
+        controlled = len(self.compared) - len(self.uncontrolled)
+        return len(self.control_changed) / controlled if controlled else None
+
+    @property
+    def p_value(self) -> float | None:
+        """McNemar's exact one-sided p-value for more changes than the control has, if there is one."""
+        if self.control_rate is None:
+            return None
+        today = {change.root for change in self.changed}.difference(self.uncontrolled)
+        control = {change.root for change in self.control_changed}
+        return sign_p_value(len(today - control), len(control - today))
+
+    @property
+    def is_significant(self) -> bool:
+        """Whether more changed than chance explains. Where there is no control, every change counts."""
+        if not {change.root for change in self.changed}.isdisjoint(self.uncontrolled):
+            return True
+        return self.p_value is not None and self.p_value <= SIGNIFICANT
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give it as JSON data."""
+        figures = {
+            name: getattr(self, name) for name in ("rate", "control_rate", "p_value", "is_significant")
+        }
+        return figures | attrs.asdict(self)
+
+    def __repr__(self) -> str:
+        return f"<Backtest: {self._headline()}>"
+
+    def __str__(self) -> str:
+        parts = ["\n".join([self._headline(), *self._verdict(), cost_sentence(self.cost), *self.notes])]
+        parts += self._groups()
+        if self.errors:
+            lines = [
+                f"  {brief(name, 60)}: {brief(why, 240)}" for name, why in list(self.errors.items())[:SHOWN]
+            ]
+            parts.append("\n".join([f"Could not compare {counted(len(self.errors), 'log')}:", *lines]))
+        return printable("\n\n".join(parts))
+
+    def _headline(self) -> str:
+        logs = counted(len(self.compared), "log")
+        return f"{len(self.changed):,} of {logs} would go differently ({self.rate:.0%})."
+
+    def _verdict(self) -> list[str]:
+        lines = []
+        if self.p_value is not None:
+            lines.append(f"Under the control, {len(self.control_changed):,} would ({self.control_rate:.0%}).")
+            controlled = len(self.compared) - len(self.uncontrolled)
+            if sign_p_value(controlled, 0) > SIGNIFICANT:
+                lines.append("There are too few logs to tell a change from chance.")
+            elif self.changed:
+                how = "more than" if self.p_value <= SIGNIFICANT else "no more than"
+                lines[-1] += f" The changes are {how} chance explains (p = {self.p_value:.2g})."
+        if self.uncontrolled:
+            lines.append(
+                f"There is no control for {counted(len(self.uncontrolled), 'log')} from another model, so "
+                "every change counts there. To have one, give the old agent as the control."
+            )
+        return lines
+
+    def _groups(self) -> list[str]:
+        """Group like changes, the commonest first, each with a few examples."""
+        groups: dict[str, list[Change]] = {}
+        for change in self.changed:
+            before, after = kind_of(change.recorded), kind_of(change.now)
+            other = "other choices" if not change.now.calls else "other arguments"
+            groups.setdefault(
+                f"{before} with {other}" if before == after else f"{before} → {after}", []
+            ).append(change)
+        parts = []
+        for title, _ in Counter({title: len(each) for title, each in groups.items()}).most_common(SHOWN):
+            lines = [f"{brief(title, 200)}, in {counted(len(groups[title]), 'log')}:"]
+            for change in groups[title][:_EXAMPLES]:
+                lines.append(f"  {brief(change.session_id, 60)}, event {change.seq}")
+                lines += [
+                    f"    was {brief(str(change.recorded), 200)}",
+                    f"    now {brief(str(change.now), 200)}",
+                ]
+                lines += [f"    {brief(change.command, 2000)}"] if change.command else []
+            parts.append("\n".join(lines))
+        return parts

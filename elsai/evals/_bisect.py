@@ -1,0 +1,267 @@
+"""Where did this run go wrong?
+
+The model calls of a log and its sub-agents are put in one row. A search finds the likeliest one, and then
+fresh forks from either side of it are tested. The search's own trials would flatter the step that they chose.
+"""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Unpack
+
+from elsai._loops import run_sync
+from elsai._threads import in_io_thread
+from elsai.agent._agent import Agent, session_of
+from elsai.core import events as e
+from elsai.core.model import Failure
+from elsai.core.options import check_count
+from elsai.errors import ConfigError
+from elsai.evals._actions import action_of
+from elsai.evals._bisection import Bisection, Probe
+from elsai.evals._case import Grader, checked_graders, recorded_case, steps_after
+from elsai.evals._change_point import ChangePoint
+from elsai.evals._evaluate import CONCURRENCY, Bounds, outcome_of, require_usable
+from elsai.evals._judge import Judging
+from elsai.evals._logs import LogReader, LogTree
+from elsai.evals._recording import Playback, Recording
+from elsai.evals._report import Outcome, view_command
+from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
+from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, Wallet
+from elsai.evals._statistics import fisher_p_value
+from elsai.replay._read import Log
+from elsai.stores import MemoryStore, Store
+from elsai.stores._open import open_store
+
+_LEAST_TRIALS = 3
+_SIGNIFICANT = 0.029  # at each of two looks, which makes 0.05 in all (Pocock, 1977)
+_WORTH_A_SECOND_LOOK = 0.35
+
+
+class _Options(Bounds, total=False):
+    """The keywords of `bisect`."""
+
+    trials: int
+    live_tools: Iterable[str]
+    store: Store | str | os.PathLike[str] | None
+
+
+def bisect(
+    agent: Agent[Any], log: Log, grader: Grader | Iterable[Grader], **options: Unpack[_Options]
+) -> Bisection:
+    """Find the reply that doomed a run, by forking it at model calls. Only `live_tools` are run.
+
+    Forks from just before that reply pass the grader significantly more often than forks from just after it.
+    Each probe is `trials` forks, whose logs go to `store`.
+    """
+    return run_sync(partial(bisect_async, agent, log, grader, **options))
+
+
+async def bisect_async(
+    agent: Agent[Any],
+    log: Log,
+    grader: Grader | Iterable[Grader],
+    *,
+    trials: int = 8,
+    live_tools: Iterable[str] = (),
+    store: Store | str | os.PathLike[str] | None = None,
+    max_concurrency: int = CONCURRENCY,
+    max_cost: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Bisection:
+    """Bisect as `bisect` does, on the caller's event loop."""
+    check_count("trials", trials, least=_LEAST_TRIALS)
+    check_count("max_concurrency", max_concurrency)
+    if not (graders := checked_graders(grader)):
+        raise ConfigError("bisect needs a grader, to tell a good run from a bad one.")
+    wallet = Wallet(max_cost)
+    await in_io_thread(wallet.require_usable, agent)
+    await in_io_thread(require_usable, wallet, None, graders)
+    tree = await in_io_thread(LogReader(agent.store).one, log)
+    forks = _Forks(agent, tree, graders, open_store(store), wallet, tool_names(live_tools))
+    return await _Search(tree, forks, wallet, trials, max_concurrency, on_progress).run()
+
+
+class _ModelCall(NamedTuple):
+    """A recorded call at any depth, and the fork that begins just before it."""
+
+    tree: LogTree
+    seq: int
+    reply: e.AfterModelCallEvent
+    fork: Fork
+
+
+def _model_calls_in(tree: LogTree) -> Iterator[_ModelCall]:
+    """Sub-agents that ran side by side are taken as if they had run in the order that they began."""
+    replies = tree.replies()
+    before_the_batch = 0
+    earlier_in_the_batch: tuple[str, ...] = ()
+    for event in tree.events:
+        if event.seq in replies:
+            yield _ModelCall(tree, event.seq, replies[event.seq], Fork(tree, event.seq - 1))
+        elif isinstance(event, e.BeforeToolsEvent):
+            before_the_batch = event.seq - 1
+            earlier_in_the_batch = ()
+        elif isinstance(event, e.ToolStartedEvent) and event.seq in tree.children:
+            call_id = event.tool_use["toolUseId"]
+            for inner in _model_calls_in(tree.children[event.seq]):
+                yield inner._replace(
+                    fork=Fork(tree, before_the_batch, (call_id, inner.fork), earlier_in_the_batch)
+                )
+            earlier_in_the_batch += (call_id,)
+
+
+class _Forks:
+    """Runs and grades forks of one log."""
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        tree: LogTree,
+        graders: tuple[Grader, ...],
+        store: Store,
+        wallet: Wallet,
+        live_tools: frozenset[str],
+    ) -> None:
+        self._agent = agent
+        self._tree = tree
+        self._case = recorded_case(tree)
+        self._recording = Recording(tree)
+        self._graders = graders
+        self._store = store
+        self._wallet = wallet
+        self._live_tools = live_tools
+
+    async def trial(self, fork: Fork | None) -> Outcome:
+        """Go on from a fork to the end of the conversation. With no fork, grade the log itself again."""
+        output = session_of(self._agent).definition.output
+        if fork is None:
+            judging = Judging(MemoryStore(), self._wallet)  # so that a judge is really asked again
+            return await outcome_of(self._case, self._tree, self._graders, judging, output)
+        session_id = f"bisect-{os.urandom(6).hex()}"
+        try:
+            await self._play(fork, session_id)
+        except Exception as error:
+            reason = str(error) if isinstance(error, NoScore) else str(Failure.of(error))
+            return Outcome(self._case.name, "", None, reason)
+        tree = await in_io_thread(LogTree.read, self._store, session_id)
+        assert tree is not None, "it has been played"
+        return await outcome_of(self._case, tree, self._graders, Judging(self._store, self._wallet), output)
+
+    async def _play(self, fork: Fork, session_id: str) -> None:
+        if self._wallet.is_empty:
+            raise OutOfMoney
+        playback = Playback(self._recording, fork.past())
+        sandbox = TrialSandbox(self._wallet, self._store, playback, self._live_tools)
+        await in_io_thread(sandbox.begin_at, fork, session_id)
+        agent = confined(self._agent, self._store, session_id, sandbox)
+        await play(agent, steps_after(self._tree.events, fork.at), sandbox, is_a_fork=True)
+        if not sandbox.has_reached_its_fork:
+            raise NoScore("Today's agent did not call the sub-agent that the fork was to begin within.")
+
+
+class _Search:
+    """One bisection."""
+
+    def __init__(
+        self,
+        tree: LogTree,
+        forks: _Forks,
+        wallet: Wallet,
+        trials: int,
+        max_concurrency: int,
+        on_progress: OnProgress | None,
+    ) -> None:
+        self._tree = tree
+        self._calls = list(_model_calls_in(tree))
+        self._forks = forks
+        self._wallet = wallet
+        self._trials = trials
+        self._max_concurrency = max_concurrency
+        self._on_progress = on_progress
+        self._probes: list[Probe] = []
+
+    async def run(self) -> Bisection:
+        """Search, and then test what was found."""
+        if not self._calls:
+            raise ConfigError(f"The log has no model call to fork at. {self._on_missing_logs()}".strip())
+        itself = await self._forks.trial(None)
+        if itself.score is None:
+            return self._report(f"The log itself has no score. {itself.reason}")
+        if itself.passed:
+            return self._report("The log passes the grader, so nothing went wrong.")
+
+        search = ChangePoint(len(self._calls))
+        most_probes = 2 * math.ceil(math.log2(len(self._calls))) + 4
+        while len(self._probes) < most_probes and (index := search.next_probe()) is not None:
+            probe = await self._probe(index)
+            search.add(index, probe.passes, probe.trials - probe.passes)
+            if self._wallet.is_empty:
+                return self._report(str(OutOfMoney()))
+        return await self._test(search.likeliest())
+
+    async def _test(self, index: int) -> Bisection:
+        before = after = (0, 0)
+        for _ in range(2):
+            before = _added(before, await self._probe(index))
+            after = _added(after, await self._probe(index + 1))
+            p_value = fisher_p_value(*before, *after)
+            if not _SIGNIFICANT < p_value <= _WORTH_A_SECOND_LOOK:
+                break
+
+        call = self._calls[index]
+        evidence = "{} of {} forks from before it pass, and {} of {} from after it".format(*before, *after)
+        if p_value <= _SIGNIFICANT:
+            return self._report(f"{evidence} (p = {p_value:.2g}).", call, p_value)
+        if self._wallet.is_empty:
+            return self._report(str(OutOfMoney()))
+        if not any(probe.trials for probe in self._probes if probe.seq is not None):
+            return self._report("No fork is evidence.")
+        if not any(probe.passes for probe in self._probes):
+            return self._report(
+                "No fork passes, so the fault may lie in the prompt, the tools or the grader."
+            )
+        return self._report(
+            f"The likeliest is event {call.seq}, but {evidence} (p = {p_value:.2g}).", None, p_value
+        )
+
+    async def _probe(self, index: int) -> Probe:
+        call = self._calls[index] if index < len(self._calls) else None
+        forks = [None if call is None else call.fork] * self._trials
+        outcomes = await map_concurrently(
+            self._forks.trial, forks, self._max_concurrency, self._tell_progress
+        )
+        evidence = [each for each in outcomes if each.score is not None and (call is None or not each.misses)]
+        log = self._tree if call is None else call.tree
+        seq = None if call is None else call.seq
+        self._probes.append(
+            Probe(log.session_id, seq, sum(each.passed for each in evidence), len(evidence), tuple(outcomes))
+        )
+        return self._probes[-1]
+
+    def _tell_progress(self, done: int, _: int) -> None:
+        if self._on_progress is not None:
+            self._on_progress(len(self._probes) * self._trials + done, 0)
+
+    def _on_missing_logs(self) -> str:
+        has_gaps = any(tree.missing for tree in self._tree.trees())
+        return "Some sub-agents' logs are missing. An export needs --children." if has_gaps else ""
+
+    def _report(self, reason: str, call: _ModelCall | None = None, p_value: float | None = None) -> Bisection:
+        missed = [name for probe in self._probes for outcome in probe.outcomes for name in outcome.misses]
+        return Bisection(
+            session_id=None if call is None else call.tree.session_id,
+            seq=None if call is None else call.seq,
+            reply=None if call is None else action_of(call.reply.message),
+            reason=f"{reason} {self._on_missing_logs()}".strip(),
+            p_value=p_value,
+            probes=tuple(self._probes),
+            missed_tools=tuple(dict.fromkeys(missed)),
+            cost=self._wallet.tally.cost,
+            command=None if call is None else view_command(call.tree.store, call.tree.session_id),
+        )
+
+
+def _added(so_far: tuple[int, int], probe: Probe) -> tuple[int, int]:
+    """Add a probe to some passes and trials."""
+    return so_far[0] + probe.passes, so_far[1] + probe.trials

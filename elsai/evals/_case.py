@@ -1,0 +1,137 @@
+"""What an agent is tried on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from attrs import field, frozen
+
+from elsai.core import events as e
+from elsai.core.evolve import fold
+from elsai.core.frozen import FrozenDict, escape_surrogates
+from elsai.core.labels import MAX_VALUE, NO_LABELS, freeze_labels
+from elsai.core.messages import LoggedMessage, text_of
+from elsai.core.options import optional_list
+from elsai.core.prompts import freeze_prompt
+from elsai.errors import ConfigError
+from elsai.evals._logs import LogReader, LogTree, opening_of
+from elsai.replay._read import Log
+
+Grader: TypeAlias = Callable[[Any], Any]
+
+
+class Prompt(NamedTuple):
+    """One invocation of a trial, with the options that its call has."""
+
+    messages: Sequence[LoggedMessage]
+    limits: Mapping[str, float | None] = FrozenDict()
+    metadata: FrozenDict = FrozenDict()
+    output_schema: FrozenDict | None = None
+
+
+Step: TypeAlias = Prompt | e.HistoryReplacedEvent | e.StateChangedEvent
+"""Something that is done to an agent from outside."""
+
+
+def checked_graders(graders: Iterable[Grader] | Grader | None) -> tuple[Grader, ...]:
+    """Give graders as a tuple. One may be passed alone."""
+    listed = (graders,) if callable(graders) else tuple(optional_list("graders", graders))
+    for grader in listed:
+        if isinstance(grader, type) or not callable(grader):
+            raise ConfigError(
+                f"A grader is a function of a trial, such as Contains('42'), not {grader!r:.60}."
+            )
+    return listed
+
+
+def _expected_text(expected: str | float | None) -> str | None:
+    if expected is None:
+        return None
+    if isinstance(expected, bool) or not isinstance(expected, str | int | float) or not str(expected).strip():
+        raise ConfigError(f"expected is text that the answer must contain, not {expected!r:.60}.")
+    return str(expected)
+
+
+@frozen(eq=False)
+class Case:
+    """A prompt, or a list of them for a conversation. The last answer must contain any `expected`.
+
+    `graders` join those of the whole eval, and `labels` are given to its trials' logs.
+    """
+
+    name: str
+    prompt: Any
+    expected: str | None = field(default=None, converter=_expected_text)
+    graders: tuple[Grader, ...] = field(default=(), converter=checked_graders)
+    labels: Mapping[str, str] = field(default=NO_LABELS, converter=freeze_labels, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        name = self.name
+        is_text = isinstance(name, str) and "\0" not in name and escape_surrogates(name) == name
+        if not (is_text and name.strip() and len(name) <= MAX_VALUE):
+            raise ConfigError(f"A case's name is text of 1 to {MAX_VALUE} characters, not {name!r:.60}.")
+        try:
+            steps_of(self)
+        except ConfigError as error:
+            raise ConfigError(f"Case {name!r}: {error}") from None
+
+    @staticmethod
+    def from_log(
+        log: Log, *, name: str | None = None, expected: str | None = None, graders: Iterable[Grader] = ()
+    ) -> "Case":
+        """Make a case of a log's prompts and labels. Its calls are answered from the log, and run no tool."""
+        tree = LogReader().one(log)
+        if opening_of(tree.events) is None:
+            raise ConfigError(f"Log {tree.session_id!r} has no prompt to make a case of.")
+        return recorded_case(tree, name, expected, graders)
+
+
+@frozen(eq=False)
+class RecordedCase(Case):
+    """A case that was made from a log."""
+
+    tree: LogTree = field(kw_only=True, repr=False)
+
+
+def recorded_case(
+    tree: LogTree, name: str | None = None, expected: str | None = None, graders: Iterable[Grader] = ()
+) -> RecordedCase:
+    """Make the case of a log that has been read."""
+    prompts = [step for step in steps_after(tree.events, 0) if isinstance(step, Prompt)]
+    texts = ["\n".join(map(text_of, prompt.messages)) for prompt in prompts]
+    prompt = texts[0] if len(texts) == 1 else texts
+    labels = fold(tree.events).labels
+    return RecordedCase(name or tree.session_id, prompt, expected, graders, labels=labels, tree=tree)
+
+
+def steps_of(case: Case) -> list[Step]:
+    """List what a trial of a case does. A list of content blocks or of messages is one prompt."""
+    if isinstance(case, RecordedCase):
+        return steps_after(case.tree.events, 0)
+    prompt = case.prompt
+    if isinstance(prompt, list | tuple) and not prompt:
+        raise ConfigError("Its prompt is empty.")
+    has_turns = isinstance(prompt, list | tuple) and not all(isinstance(part, Mapping) for part in prompt)
+    return [Prompt(freeze_prompt(turn)) for turn in (prompt if has_turns else [prompt])]
+
+
+def steps_after(events: Sequence[e.Event], seq: int) -> list[Step]:
+    """List what was done to a log from outside, past an event. A sent message becomes a prompt."""
+    has_sent_messages = any(isinstance(event, e.MessageReceivedEvent) for event in events)
+    steps: list[Step] = []
+    for event in events[seq:]:
+        match event:
+            case e.BeforeInvocationEvent(goes_on=False) if event.messages or not has_sent_messages:
+                steps.append(_prompt_of(event))
+            case e.MessageReceivedEvent():
+                steps.append(Prompt([event.message]))
+            case e.HistoryReplacedEvent() | e.StateChangedEvent() if event.phase is e.Phase.DONE:
+                steps.append(event)
+    return steps
+
+
+def _prompt_of(opening: e.BeforeInvocationEvent) -> Prompt:
+    """Keep what the call set for itself. The rest is today's agent's to set."""
+    logged = opening.limits | opening.budget
+    limits = {name: logged.get(name) for name in opening.per_call if name != "output_type"}
+    schema = opening.output_schema if "output_type" in opening.per_call else None
+    return Prompt(opening.messages, limits, opening.metadata, schema)

@@ -1,0 +1,295 @@
+"""`evaluate` runs an agent on cases and grades the logs. `grade` does only the second half."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+import attrs
+
+from elsai._loops import run_sync
+from elsai._threads import in_io_thread
+from elsai.agent._agent import Agent, session_of
+from elsai.core import events as e
+from elsai.core.evolve import fold
+from elsai.core.frozen import fingerprint
+from elsai.core.metrics import add_costs
+from elsai.core.model import Failure
+from elsai.core.options import check_count, optional_list
+from elsai.core.result import total_metrics
+from elsai.errors import ConfigError
+from elsai.evals._case import (
+    Case,
+    Grader,
+    Prompt,
+    RecordedCase,
+    Step,
+    checked_graders,
+    recorded_case,
+    steps_of,
+)
+from elsai.evals._graders import Contains
+from elsai.evals._judge import JUDGING, Judge, Judging, agent_of
+from elsai.evals._logs import LogReader, Logs, LogTree, Unreadable
+from elsai.evals._recording import Playback, Recording, misses_in
+from elsai.evals._report import Outcome, Report, view_command
+from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
+from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox, Wallet
+from elsai.evals._trial import outage_in, score_of, trial_of
+from elsai.models._model import model_name
+from elsai.stores import MemoryStore, Store
+from elsai.stores._open import open_store
+from elsai.tools._output import OutputShape
+from elsai.tools._tool import Tool
+
+CONCURRENCY = 4
+
+
+class Bounds(TypedDict, total=False):
+    """The keywords that every kind of eval takes."""
+
+    max_concurrency: int
+    max_cost: float | None
+    on_progress: OnProgress | None
+
+
+class _Options(Bounds, total=False):
+    """The keywords of `evaluate`."""
+
+    trials: int
+    approve: bool
+    live_tools: Iterable[str]
+    store: Store | str | os.PathLike[str] | None
+    resume: bool
+
+
+def evaluate(
+    agent: Agent[Any], cases: Iterable[Case], graders: Iterable[Grader] = (), **options: Unpack[_Options]
+) -> Report:
+    """Run each case `trials` times, each on a log of its own in `store`, and grade them.
+
+    A written case runs its tools, and is denied approvals unless `approve`. One from a log runs only
+    `live_tools`. With `resume`, the finished trials of the last such eval in the store are not run again.
+    """
+    return run_sync(partial(evaluate_async, agent, cases, graders, **options))
+
+
+async def evaluate_async(
+    agent: Agent[Any],
+    cases: Iterable[Case],
+    graders: Iterable[Grader] = (),
+    *,
+    trials: int = 1,
+    approve: bool = False,
+    live_tools: Iterable[str] = (),
+    store: Store | str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    max_concurrency: int = CONCURRENCY,
+    max_cost: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Evaluate as `evaluate` does, on the caller's event loop."""
+    check_count("trials", trials)
+    check_count("max_concurrency", max_concurrency)
+    if resume and store is None:
+        raise ConfigError("resume needs the store that has the trials.")
+    shared = checked_graders(graders)
+    suite = [_Prepared.of(case, shared) for case in _checked_cases(cases)]
+    wallet = Wallet(max_cost)
+    await in_io_thread(require_usable, wallet, agent, [grader for each in suite for grader in each.graders])
+
+    run = _Run(agent, open_store(store), wallet, tool_names(live_tools), approve=approve)
+    await run.begin(suite, resume=resume)
+    jobs = [(index, case, number) for index, case in enumerate(suite, 1) for number in range(1, trials + 1)]
+    outcomes = await map_concurrently(lambda job: run.trial(*job), jobs, max_concurrency, on_progress)
+    return Report(outcomes, run.store)
+
+
+def grade(
+    logs: Logs, graders: Iterable[Grader], *, case: str | None = None, **options: Unpack[Bounds]
+) -> Report:
+    """Grade recorded logs, one at a time and with no agent. The label named by `case` groups them into cases.
+
+    `logs` is a store, an export, or any iterable of logs.
+    """
+    return run_sync(partial(grade_async, logs, graders, case=case, **options))
+
+
+async def grade_async(
+    logs: Logs,
+    graders: Iterable[Grader],
+    *,
+    case: str | None = None,
+    max_concurrency: int = CONCURRENCY,
+    max_cost: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Grade as `grade` does, on the caller's event loop."""
+    check_count("max_concurrency", max_concurrency)
+    if not (checked := checked_graders(graders)):
+        raise ConfigError("grade needs at least one grader.")
+    wallet = Wallet(max_cost)
+    await in_io_thread(require_usable, wallet, None, checked)
+
+    async def grade_one(tree: LogTree | Unreadable) -> Outcome:
+        if isinstance(tree, Unreadable):
+            return Outcome(tree.session_id, tree.session_id, None, tree.fault)
+        recorded = recorded_case(tree)
+        if case is not None:
+            if not recorded.labels.get(case, "").strip():
+                return Outcome(tree.session_id, tree.session_id, None, f"It has no label {case!r}.")
+            recorded = attrs.evolve(recorded, name=recorded.labels[case])
+        return await outcome_of(recorded, tree, checked, Judging(MemoryStore(), wallet))
+
+    outcomes = await map_concurrently(grade_one, LogReader().many(logs), max_concurrency, on_progress)
+    if not outcomes:
+        raise ConfigError("There are no logs to grade.")
+    return Report(outcomes)
+
+
+def require_usable(wallet: Wallet, agent: Agent[Any] | None, graders: Iterable[Grader]) -> None:
+    """Find what is wrong with the agent or a judge, before any money is spent. This can block."""
+    judges = {agent_of(grader) for grader in graders if isinstance(grader, Judge)}
+    for each in judges if agent is None else (agent, *judges):
+        wallet.require_usable(each)
+
+
+async def outcome_of(
+    case: Case, tree: LogTree, graders: Sequence[Grader], judging: Judging, output: OutputShape | None = None
+) -> Outcome:
+    """Grade one log."""
+    state = fold(tree.events)
+    token = JUDGING.set(judging)
+    try:
+        score = await score_of(trial_of(case, tree, state, output), tree, graders)
+        value, reason = score.value, score.reason
+    except NoScore as error:
+        value, reason = None, str(error)
+    finally:
+        JUDGING.reset(token)
+    cost = add_costs(total_metrics(state).cost, judging.cost)
+    command = view_command(tree.store, tree.session_id)
+    return Outcome(case.name, tree.session_id, value, reason, cost, tuple(misses_in(tree)), command)
+
+
+def _checked_cases(cases: Iterable[Case]) -> list[Case]:
+    listed = [cases] if isinstance(cases, Case) else list(optional_list("cases", cases))
+    if not listed:
+        raise ConfigError("There are no cases.")
+    for case in listed:
+        if not isinstance(case, Case):
+            raise ConfigError(
+                f"cases has Case(name, prompt, expected) or Case.from_log(log), not {case!r:.60}."
+            )
+    [(name, count)] = Counter(case.name for case in listed).most_common(1)
+    if count > 1:
+        raise ConfigError(f"{count} cases are named {name!r}. For more trials of one, use trials=.")
+    return listed
+
+
+class _Prepared(NamedTuple):
+    """A case, with all that its trials share."""
+
+    case: Case
+    steps: list[Step]
+    graders: tuple[Grader, ...]
+    recording: Recording | None
+
+    @classmethod
+    def of(cls, case: Case, shared: tuple[Grader, ...]) -> "_Prepared":
+        expected = () if case.expected is None else (Contains(case.expected),)
+        if not (graders := (*expected, *case.graders, *shared)):
+            raise ConfigError(f"Nothing grades the case {case.name!r}. Give it `expected`, or a grader.")
+        return cls(
+            case, steps_of(case), graders, Recording(case.tree) if isinstance(case, RecordedCase) else None
+        )
+
+    def prompts(self) -> list[Prompt]:
+        return [step for step in self.steps if isinstance(step, Prompt)]
+
+
+class _Run:
+    """One eval. Its trials are named after it, so that a resume finds them."""
+
+    def __init__(
+        self, agent: Agent[Any], store: Store, wallet: Wallet, live_tools: frozenset[str], *, approve: bool
+    ) -> None:
+        self.store = store
+        self._agent = agent
+        self._definition = session_of(agent).definition
+        self._wallet = wallet
+        self._live_tools = live_tools
+        self._approve = approve
+        self._labels = {"eval.run": os.urandom(4).hex()}
+        self._is_resumed = False
+
+    async def begin(self, suite: list[_Prepared], *, resume: bool) -> None:
+        """To resume, take the name of the last eval with these cases and, as far as is seen, this agent."""
+        cases = [[each.case.name, each.case.labels, each.prompts()] for each in suite]
+        key = fingerprint([cases, list(self._description()), self._approve, sorted(self._live_tools)])
+        self._labels["eval.suite"] = key
+        if resume and (found := await self.store.find_async(labels={"eval.suite": key}, limit=1)):
+            self._labels["eval.run"] = found[0].labels["eval.run"]
+            self._is_resumed = True
+
+    def _description(self) -> Iterator[object]:
+        for member in self._definition.team():
+            prompt = member.system_prompt if isinstance(member.system_prompt, str) else None
+            tools = [attrs.astuple(tool.spec) for tool in member.known_tools() if isinstance(tool, Tool)]
+            yield member.name, model_name(member.model.chosen), prompt, tools
+
+    async def trial(self, index: int, prepared: _Prepared, number: int) -> Outcome:
+        """Run one trial unless it is finished, and grade it."""
+        case = prepared.case
+        session_id = f"eval-{self._labels['eval.run']}-{index}-{number}"
+        try:
+            tree = await self._finished_trial(session_id, prepared) if self._is_resumed else None
+            if tree is None:
+                await self._play(session_id, prepared)
+                tree = await self._read(session_id)
+        except Exception as error:
+            return await self._without_a_score(case, session_id, error)
+        assert tree is not None, "it has been played"
+        judging = Judging(self.store, self._wallet)
+        return await outcome_of(case, tree, prepared.graders, judging, self._definition.output)
+
+    async def _play(self, session_id: str, prepared: _Prepared) -> None:
+        if self._wallet.is_empty:
+            raise OutOfMoney
+        playback = None if prepared.recording is None else Playback(prepared.recording)
+        sandbox = TrialSandbox(self._wallet, self.store, playback, self._live_tools, approve=self._approve)
+        labels = {**prepared.case.labels, **self._labels, "eval.case": prepared.case.name}
+        await play(confined(self._agent, self.store, session_id, sandbox, labels), prepared.steps, sandbox)
+
+    async def _finished_trial(self, session_id: str, prepared: _Prepared) -> LogTree | None:
+        """One that was cut off is erased, and begins again. Resumed, it would be a trial of a crash."""
+        tree = await self._read(session_id)
+        if tree is None or _is_finished(tree, len(prepared.prompts())):
+            return tree
+        await self.store.erase_async(session_id)
+        return None
+
+    async def _read(self, session_id: str) -> LogTree | None:
+        if self.store.blocking:
+            return await in_io_thread(LogTree.read, self.store, session_id)
+        return LogTree.read(self.store, session_id)
+
+    async def _without_a_score(self, case: Case, session_id: str, error: Exception) -> Outcome:
+        reason = str(error) if isinstance(error, NoScore) else str(Failure.of(error))
+        tree = await self._read(session_id)
+        if tree is None:
+            return Outcome(case.name, "", None, reason)
+        cost = total_metrics(fold(tree.events)).cost
+        return Outcome(
+            case.name, session_id, None, reason, cost, command=view_command(self.store, session_id)
+        )
+
+
+def _is_finished(tree: LogTree, prompts: int) -> bool:
+    endings = [event for event in tree.events if isinstance(event, e.AfterInvocationEvent)]
+    if not endings or tree.events[-1].phase is not e.Phase.DONE or outage_in(tree) is not None:
+        return False
+    last = endings[-1]
+    was_cut_short = last.stop_reason == "cancelled" or last.shared_limit
+    return not was_cut_short and (len(endings) == prompts or last.error is not None)

@@ -1,0 +1,89 @@
+"""The built-in graders that need no model."""
+
+from typing import Any
+
+from elsai._text import brief
+from elsai.core.result import has_output
+from elsai.errors import ConfigError
+from elsai.evals._actions import Call
+from elsai.evals._trial import Score, Trial
+from elsai.tools._results import json_form
+
+_PASS = Score(1)
+
+
+def _checked_text(what: str, text: object) -> str:
+    if not (isinstance(text, str) and text.strip()):
+        raise ConfigError(f"{what} must be text that is not blank, not {text!r:.60}.")
+    return text
+
+
+def _answer_of(trial: Trial) -> str:
+    return str(trial.result)
+
+
+def _described(trial: Trial) -> str:
+    """Say what the answer was, and how the run ended if it was cut short."""
+    ending = "" if trial.result.stop_reason == "end_turn" else f" ({trial.result.stop_reason})"
+    return f"{brief(_answer_of(trial))!r}{ending}"
+
+
+class Contains:
+    """Passes if the last answer has this text in it, in any case."""
+
+    def __init__(self, text: str) -> None:
+        self._text = _checked_text("What an answer is to contain", text)
+
+    def __call__(self, trial: Trial) -> Score:
+        """Grade a trial."""
+        if self._text.casefold() in _answer_of(trial).casefold():
+            return _PASS
+        return Score(0, f"{brief(self._text)!r} is not in the answer {_described(trial)}.")
+
+
+class Equals:
+    """Passes if the typed answer is this value, or the last answer is this text but for space around it."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = json_form(value, "What an answer is to equal")
+
+    def __call__(self, trial: Trial) -> Score:
+        """Grade a trial."""
+        if has_output(trial.result) and json_form(trial.result.output, "The answer") == self._value:
+            return _PASS
+        if _answer_of(trial).strip() == str(self._value).strip():
+            return _PASS
+        return Score(0, f"The answer is {_described(trial)}, not {self._value!r:.100}.")
+
+
+class _CallGrader:
+    def __init__(self, name: str, /, **arguments: Any) -> None:
+        self._wanted = Call(_checked_text("A tool's name", name), json_form(arguments, "The arguments"))
+
+    def _matches_in(self, trial: Trial) -> list[Call]:
+        arguments = self._wanted.input.items()
+        named = [call for call in trial.calls if call.name == self._wanted.name]
+        return [call for call in named if all(call.input.get(key) == value for key, value in arguments)]
+
+
+class Called(_CallGrader):
+    """Passes if the agent or a sub-agent asked for this tool, with at least these arguments."""
+
+    def __call__(self, trial: Trial) -> Score:
+        """Grade a trial."""
+        if self._matches_in(trial):
+            return _PASS
+        wanted = self._wanted if self._wanted.input else self._wanted.name
+        made = brief(", ".join(map(str, trial.calls)), 200)
+        return Score(
+            0, f"It did not call {wanted}. " + (f"It called {made}." if made else "It called nothing.")
+        )
+
+
+class NeverCalled(_CallGrader):
+    """Passes unless `Called` would. Asking counts, even if the call was denied."""
+
+    def __call__(self, trial: Trial) -> Score:
+        """Grade a trial."""
+        matches = self._matches_in(trial)
+        return Score(0, f"It called {brief(str(matches[0]), 200)}.") if matches else _PASS

@@ -1,0 +1,222 @@
+"""What an eval found."""
+
+import math
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import attrs
+from attrs import frozen
+
+from elsai._text import brief, printable
+from elsai.core.metrics import add_costs
+from elsai.core.options import check_count
+from elsai.errors import ConfigError
+from elsai.evals import _statistics as statistics
+from elsai.replay._describe import dollars
+from elsai.stores import Store
+from elsai.stores._sql import SqlStore
+
+ENOUGH_CASES = 10
+SHOWN = 20
+"""How many failures, regressions or changes the text of a report lists."""
+
+
+@frozen
+class Outcome:
+    """How one trial went. Its `score` is `None` after an error that says nothing about the agent.
+
+    `misses` are the tools of the calls that a recording had no result for. `command` opens its log.
+    """
+
+    case: str
+    session_id: str
+    score: float | None
+    reason: str = ""
+    cost: float | None = 0.0
+    misses: tuple[str, ...] = ()
+    command: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        """Whether it scored 1."""
+        return self.score == 1
+
+
+class Report:
+    """The `outcomes` of an eval's trials, and their statistics. `str()` gives it to read at a glance.
+
+    `store` has the trials' logs. A figure that the trials cannot give is not a number, so no bar is met.
+    """
+
+    def __init__(self, outcomes: Iterable[Outcome], store: Store | None = None) -> None:
+        self.outcomes = tuple(outcomes)
+        self.store = store
+        self._cases: dict[str, list[Outcome]] = {}
+        for outcome in self.outcomes:
+            self._cases.setdefault(outcome.case, []).append(outcome)
+
+    @property
+    def cases(self) -> Mapping[str, Sequence[Outcome]]:
+        """The outcomes, by the name of their case."""
+        return self._cases
+
+    @property
+    def score(self) -> float:
+        """The mean of the cases' mean scores."""
+        means = case_means(self)
+        return fmean(means.values()) if means else math.nan
+
+    @property
+    def standard_error(self) -> float:
+        """The standard error of `score`, clustered by case."""
+        return statistics.standard_error(list(case_means(self).values()))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the score that cases like these would give."""
+        return statistics.score_interval(list(_scores_by_case(self).values()))
+
+    @property
+    def errors(self) -> int:
+        """How many trials have no score: for an outage, a grader's own exception, or want of money."""
+        return sum(outcome.score is None for outcome in self.outcomes)
+
+    @property
+    def cost(self) -> float | None:
+        """The dollars that the trials and their judges cost, or `None` if any of that is unknown."""
+        total: float | None = 0.0
+        for outcome in self.outcomes:
+            total = add_costs(total, outcome.cost)
+        return total
+
+    def pass_all(self, k: int) -> float:
+        """pass^k: the chance that `k` trials of a case all pass, over the cases that have so many."""
+        return fmean(statistics.chance_that_all(passes, trials, k) for passes, trials in self._passes(k))
+
+    def pass_any(self, k: int) -> float:
+        """pass@k: the chance that at least one of `k` trials of a case passes."""
+        return 1 - fmean(
+            statistics.chance_that_all(trials - passes, trials, k) for passes, trials in self._passes(k)
+        )
+
+    def _passes(self, k: int) -> list[tuple[int, int]]:
+        check_count("k", k)
+        counts = [
+            (scores.count(1), len(scores)) for scores in _scores_by_case(self).values() if len(scores) >= k
+        ]
+        if not counts:
+            raise ConfigError(f"No case has {k} trials with a score.")
+        return counts
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give it as JSON data. Saved to a file, that is a baseline for `compare`."""
+        return {
+            "score": _number_or_none(self.score),
+            "standard_error": _number_or_none(self.standard_error),
+            "interval": list(self.interval),
+            "errors": self.errors,
+            "cost": self.cost,
+            "outcomes": [
+                attrs.asdict(outcome) | {"misses": list(outcome.misses)} for outcome in self.outcomes
+            ],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Report: {headline(self)}>"
+
+    def __str__(self) -> str:
+        parts = ["\n".join([headline(self), *remarks(self)])]
+        for title, is_an_error in (("Failed", False), ("No score", True)):
+            if lines := _lines_for(self, are_errors=is_an_error):
+                parts.append("\n".join([f"{title}:", *lines]))
+        return printable("\n\n".join(parts))
+
+
+def _number_or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def _scores_by_case(report: Report) -> dict[str, list[float]]:
+    scores = {
+        name: [outcome.score for outcome in outcomes if outcome.score is not None]
+        for name, outcomes in report.cases.items()
+    }
+    return {name: each for name, each in scores.items() if each}
+
+
+def case_means(report: Report) -> dict[str, float]:
+    """Give the mean score of each case that has one."""
+    return {name: fmean(scores) for name, scores in _scores_by_case(report).items()}
+
+
+def counted(count: int, noun: str) -> str:
+    """Write "1 case" or "2 cases"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cost_sentence(cost: float | None) -> str:
+    """Say what something has cost."""
+    return "The cost is unknown." if cost is None else f"It cost {dollars(cost)}."
+
+
+def view_command(store: Store | None, session_id: str) -> str | None:
+    """Give the command that opens a log, if its store is one that a command can reach."""
+    if not isinstance(store, SqlStore):
+        return None
+    place = str(store).removeprefix(os.getcwd() + os.sep)
+    return shlex.join(["elsai", "view", session_id, "--store", place])
+
+
+def headline(report: Report) -> str:
+    """Give the score with its interval."""
+    if math.isnan(report.score):
+        return f"No score: none of {counted(len(report.outcomes), 'trial')} has one."
+    low, high = report.interval
+    size = f"{counted(len(report.cases), 'case')} and {counted(len(report.outcomes), 'trial')}"
+    return f"Score {report.score:.2f} (95% interval {low:.2f} to {high:.2f}), from {size}."
+
+
+def remarks(report: Report) -> list[str]:
+    """Give the sentences that follow the score."""
+    scores = _scores_by_case(report)
+    lines = []
+    if (k := max(map(len, scores.values()), default=0)) > 1:
+        lines.append(
+            f"All {k} trials of a case pass {report.pass_all(k):.0%} of the time, "
+            f"and at least one does {report.pass_any(k):.0%} of the time."
+        )
+    lines.append(cost_sentence(report.cost))
+    if 0 < len(scores) < ENOUGH_CASES:
+        lines.append("There are too few cases to tell much: trust the interval, and not the score.")
+    if report.errors:
+        lines.append(f"Left out, with no score: {counted(report.errors, 'trial')}.")
+    if misses := Counter(name for outcome in report.outcomes for name in outcome.misses):
+        names = ", ".join(name for name, _ in misses.most_common(SHOWN))
+        lines.append(
+            f"Not in the recordings, so given an error: {counted(misses.total(), 'call')} to {names}."
+        )
+    return lines
+
+
+def _lines_for(report: Report, *, are_errors: bool) -> list[str]:
+    """List the cases with such trials, the worst first, each with one of them."""
+    found = []
+    for name, outcomes in report.cases.items():
+        bad = [each for each in outcomes if not each.passed and (each.score is None) == are_errors]
+        if bad:
+            found.append(
+                (len(bad) / len(outcomes), f"{brief(name, 60)}, {len(bad)} of {len(outcomes)}", bad[0])
+            )
+    found.sort(key=lambda each: -each[0])
+    lines = []
+    for _, title, outcome in found[:SHOWN]:
+        lines.append(f"  {title}: {brief(outcome.reason, 240)}")
+        if outcome.session_id:
+            lines.append(f"    {brief(outcome.command or f'log {outcome.session_id}', 2000)}")
+    if len(found) > SHOWN:
+        lines.append(f"  and {counted(len(found) - SHOWN, 'more case')}.")
+    return lines

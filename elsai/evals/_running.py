@@ -1,0 +1,137 @@
+"""Running trials: each on a log of its own, and several at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from elsai._threads import in_io_thread
+from elsai.agent._agent import Agent, instance_of, session_of
+from elsai.core import events as e
+from elsai.core.frozen import thaw
+from elsai.core.result import AgentResult
+from elsai.core.state import State
+from elsai.errors import ConfigError
+from elsai.evals._case import Prompt, Step
+from elsai.evals._sandbox import OutOfMoney, TrialSandbox
+from elsai.stores import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+OnProgress: TypeAlias = Callable[[int, int], None]
+"""Is told how many are done, and how many there are, or 0 if that is not known."""
+
+MAX_TURNS = 100
+"""For an agent with no limits, since a model may ask for ever for what a trial always refuses."""
+
+
+def confined(
+    agent: Agent[Any],
+    store: Store,
+    session_id: str,
+    sandbox: TrialSandbox,
+    labels: Mapping[str, str] | None = None,
+) -> Agent[Any]:
+    """Give the agent on a trial's log, where its subscribers hear nothing."""
+    instance = instance_of(agent, store, session_id, labels)
+    session_of(instance).confine(sandbox)
+    return instance
+
+
+async def play(
+    agent: Agent[Any], steps: Sequence[Step], sandbox: TrialSandbox, *, is_a_fork: bool = False
+) -> None:
+    """Do the steps, up to an invocation that fails. Raise only what the log does not tell of."""
+    session = session_of(agent)
+    begun = 0
+    try:
+        if is_a_fork:
+            await _answer_questions(agent, await agent.resume_async(), sandbox)
+        for step in steps:
+            if sandbox.ran_out_of_money:
+                break
+            if isinstance(step, Prompt):
+                begun = 0 if session.loaded_state is None else session.loaded_state.invocation
+                await _answer_questions(agent, await _invoke(agent, step), sandbox)
+            else:
+                await in_io_thread(_write, agent, step)
+    except Exception:
+        if not _has_failed_since(session.loaded_state, begun):
+            raise
+    if sandbox.ran_out_of_money:
+        raise OutOfMoney
+
+
+def _has_failed_since(state: State | None, invocation: int) -> bool:
+    if state is None or state.invocation <= invocation:
+        return False
+    return state.phase is e.Phase.DONE and state.ending.error is not None
+
+
+async def _invoke(agent: Agent[Any], prompt: Prompt) -> AgentResult[Any]:
+    has_limits = bool(prompt.limits or session_of(agent).definition.limits)
+    return await agent.invoke_async(
+        list(prompt.messages),
+        limits=prompt.limits if has_limits else {"turns": MAX_TURNS},
+        metadata=prompt.metadata,
+        output_type=thaw(prompt.output_schema),
+    )
+
+
+async def _answer_questions(agent: Agent[Any], result: AgentResult[Any], sandbox: TrialSandbox) -> None:
+    while result.interrupts:
+        result = await agent.resume_async({asked.id: sandbox.answer_to(asked) for asked in result.interrupts})
+
+
+def _write(agent: Agent[Any], step: e.HistoryReplacedEvent | e.StateChangedEvent) -> None:
+    if isinstance(step, e.HistoryReplacedEvent):
+        agent.messages = list(step.messages)
+        return
+    for key, value in step.changes.items():
+        agent.state.set(key, value)
+    for key in step.deleted:
+        agent.state.delete(key)
+
+
+def tool_names(live_tools: Iterable[str] | str) -> frozenset[str]:
+    """Check `live_tools`."""
+    is_a_list = isinstance(live_tools, Iterable) and not isinstance(live_tools, str)
+    names = list(live_tools) if is_a_list else [live_tools]
+    for name in names:
+        if not isinstance(name, str):
+            raise ConfigError(f"live_tools has the names of tools, not {name!r:.60}.")
+    return frozenset(map(str, names))
+
+
+async def map_concurrently(
+    work: Callable[[T], Awaitable[R]],
+    items: Sequence[T] | Iterator[T],
+    max_concurrency: int,
+    on_progress: OnProgress | None = None,
+) -> list[R]:
+    """Give each item's result, in order. An iterator may block, and is read only as fast as it is needed."""
+    total = len(items) if isinstance(items, Sequence) else 0
+    numbered = enumerate(items)
+    turn_to_read = asyncio.Lock()
+    results: dict[int, R] = {}
+
+    async def take() -> tuple[int, T] | None:
+        if isinstance(items, Sequence):
+            return next(numbered, None)
+        async with turn_to_read:
+            return await in_io_thread(next, numbered, None)
+
+    async def worker() -> None:
+        while (taken := await take()) is not None:
+            results[taken[0]] = await work(taken[1])
+            if on_progress is not None:
+                on_progress(len(results), total)
+
+    workers = [asyncio.create_task(worker()) for _ in range(min(max_concurrency, total or max_concurrency))]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for task in workers:
+            task.cancel()
+        await asyncio.wait(workers)
+    return [results[number] for number in range(len(results))]

@@ -1,0 +1,155 @@
+"""What stands between one trial and the world: its money, its tools' results and its answers."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from elsai.agent._agent import Agent, session_of
+from elsai.core import events as e
+from elsai.core.limits import is_valid_cap
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.common import count_spending
+from elsai.core.metrics import Tally
+from elsai.core.result import Interrupt
+from elsai.core.verdicts import Answer, Deny
+from elsai.errors import ConfigError, ElsaiError
+from elsai.evals._logs import LogTree
+from elsai.evals._recording import MISS, Playback, StandIn
+from elsai.runtime import AgentTool, Team, adopted_by, fork_log, require_prices
+from elsai.stores import Store
+from elsai.tools._from_schema import OwnTool
+from elsai.tools._tool import BaseTool
+
+
+class NoScore(ElsaiError):
+    """A trial cannot be scored, for a reason that says nothing about the agent."""
+
+
+class OutOfMoney(NoScore):
+    """`max_cost` has been reached."""
+
+    def __init__(self) -> None:
+        super().__init__("max_cost was reached.")
+
+
+class Wallet:
+    """What one eval has spent, on all its trials and judges."""
+
+    def __init__(self, max_cost: float | None) -> None:
+        if max_cost is not None and not is_valid_cap("cost", max_cost):
+            raise ConfigError(f"max_cost must be a positive number of dollars, not {max_cost!r:.60}.")
+        self.max_cost = max_cost
+        self.tally = Tally()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no more model calls may begin."""
+        return self.max_cost is not None and self.tally.charged >= self.max_cost
+
+    def require_usable(self, agent: Agent[Any]) -> None:
+        """Refuse an agent that no trial could run, or whose cost could not be limited. This can block."""
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"Expected an Agent, not {agent!r:.60}.")
+        session = session_of(agent)
+        Team(session.definition, session.hooks)
+        if session.definition.workflow is None:
+            session.definition.model_for(summary=False)
+        require_prices(session.definition, {}, is_limited=self.max_cost is not None)
+
+
+class Fork(NamedTuple):
+    """Where a trial begins: after the first `at` events of a log.
+
+    To begin within a sub-agent, `at` is just before its batch. `into` is then that call's id with the
+    sub-agent's own fork, and `finished` are the ids of the sub-agents that are to give what they gave.
+    """
+
+    tree: LogTree
+    at: int
+    into: "tuple[str, Fork] | None" = None
+    finished: tuple[str, ...] = ()
+
+    def past(self) -> list[e.Event]:
+        """List the events that have happened before it, at every depth."""
+        return [*self.tree.walk(self.at), *([] if self.into is None else self.into[1].past())]
+
+
+class TrialSandbox:
+    """With a `playback`, no tool runs but those in `live_tools`. Without one, all do."""
+
+    def __init__(
+        self,
+        wallet: Wallet,
+        store: Store,
+        playback: Playback | None = None,
+        live_tools: Collection[str] = (),
+        *,
+        approve: bool = False,
+    ) -> None:
+        self.has_cost_limit = wallet.max_cost is not None
+        self.ran_out_of_money = False
+        self._wallet = wallet
+        self._store = store
+        self._playback = playback
+        self._live_tools = live_tools
+        self._approve = approve
+        self._child_forks: dict[tuple[str, str], Fork] = {}  # by log and call id
+        self._finished: set[tuple[str, str]] = set()
+
+    def may_call_the_model(self) -> bool:
+        """Say whether there is money left, and remember if there was not."""
+        self.ran_out_of_money |= self._wallet.is_empty
+        return not self.ran_out_of_money
+
+    def count(self, event: e.AfterModelCallEvent) -> None:
+        """Add a model call to what the eval has spent."""
+        count_spending(self._wallet.tally, event)
+
+    def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
+        """Sub-agents run, since they are confined too. So do elsai's own tools, which only read."""
+        playback = self._playback
+        if playback is None or isinstance(tool, OwnTool):
+            return tool
+        if isinstance(tool, AgentTool):
+            key = (session_id, call.tool_use["toolUseId"])
+            has_finished = key in self._finished
+            self._finished.discard(key)  # since ids repeat
+            runs = not (has_finished or playback.has_only_the_result_of(call.tool_use, tool))
+        else:
+            runs = tool.name in self._live_tools
+        return tool if runs else StandIn(tool, call.tool_use, playback.result_for(call.tool_use, tool))
+
+    def answer_to(self, asked: Interrupt) -> Answer:
+        """Answer as the recording does. Else approve only if that was asked for, or if no tool would run."""
+        if self._playback is None:
+            return self._approve and not _wants_a_value(asked)
+        if (recorded := self._playback.answer_for(asked.tool_use)) is not None:
+            return recorded
+        if asked.kind == "question":
+            return True if self._approve and not _wants_a_value(asked) else Deny(MISS)
+        return self._approve or asked.tool_use["name"] not in self._live_tools
+
+    def begin_at(self, fork: Fork, session_id: str, parent_log: str | None = None) -> None:
+        """Store the start of a trial's log, or of a sub-agent's in it. This blocks."""
+        events = fork.tree.events[: fork.at]
+        if parent_log is not None:
+            events = adopted_by(parent_log, events)
+        fork_log(events, None, self._store, session_id, source=None)
+        self._finished.update((session_id, call_id) for call_id in fork.finished)
+        if fork.into is not None:
+            call_id, child = fork.into
+            self._child_forks[session_id, call_id] = child
+
+    def prepare_child(self, call: ToolCall, parent: e.Parent, child_log: str) -> None:
+        """Store the start of the sub-agent that the trial begins within."""
+        fork = self._child_forks.pop((parent.session_id, call.tool_use["toolUseId"]), None)
+        if fork is not None:
+            self.begin_at(fork, child_log, parent.session_id)
+
+    @property
+    def has_reached_its_fork(self) -> bool:
+        """Whether the agent has called the sub-agent that the trial was to begin within, if there is one."""
+        return not self._child_forks
+
+
+def _wants_a_value(asked: Interrupt) -> bool:
+    return asked.kind == "question" and "schema" in asked.tool_use["input"]

@@ -1,0 +1,114 @@
+"""One run of one case, as graders see it, and the score that they give it."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+from attrs import frozen
+
+from elsai._signatures import name_of
+from elsai.core import events as e
+from elsai.core.evolve import fold
+from elsai.core.frozen import FrozenList
+from elsai.core.model import Failure
+from elsai.core.result import AgentResult, result_of
+from elsai.core.state import State
+from elsai.errors import ConfigError
+from elsai.evals._actions import Call
+from elsai.evals._case import Case, Grader
+from elsai.evals._logs import LogTree
+from elsai.evals._sandbox import NoScore
+from elsai.tools._output import OutputShape
+
+
+@frozen
+class Score:
+    """A grader's number from 0 to 1, and why. A trial passes at 1."""
+
+    value: float
+    reason: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.value, Real) and 0 <= self.value <= 1):
+            raise ConfigError(f"A score is True, False or a number from 0 to 1, not {self.value!r:.60}.")
+
+
+@frozen(eq=False, repr=False)
+class Trial:
+    """What a grader is given. `result` is that of its last invocation.
+
+    `messages` are all that joined its history, trimmed since or not. `calls` are all that were asked for,
+    whether or not they ran, with those of sub-agents at any depth.
+    """
+
+    case: Case
+    log: Sequence[e.Event]
+    result: AgentResult[Any]
+    messages: Sequence[Mapping[str, Any]]
+    calls: Sequence[Call]
+    labels: Mapping[str, str]
+
+
+def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None = None) -> Trial:
+    """Give a log as a trial. `state` is its fold, and `output` the type to read its answer as."""
+    result = result_of(state)
+    if output is not None and output.schema == state.current.opening.output_schema:
+        with suppress(ValueError):
+            result = result_of(state, output.decode)
+    messages: list[Mapping[str, Any]] = []
+    for event in tree.events:
+        if isinstance(event, e.HistoryReplacedEvent):
+            messages = list(event.messages)
+        elif isinstance(event, e.MessageAddedEvent):
+            messages.append(event.message)
+    closings = [event for event in tree.walk() if isinstance(event, e.AfterToolCallEvent)]
+    calls = [
+        Call(each.tool_use["name"], each.tool_use["input"], each.result, each.outcome) for each in closings
+    ]
+    calls += [Call(use["name"], use["input"]) for use in _open_calls(tree, state)]
+    return Trial(case, tree.events, result, FrozenList(messages), tuple(calls), state.labels)
+
+
+def _open_calls(tree: LogTree, state: State) -> list[Mapping[str, Any]]:
+    """List the calls that still wait, which only a paused or cut-off log has."""
+    if state.phase is e.Phase.DONE:
+        return []
+    states = [state if each is tree else fold(each.events) for each in tree.trees()]
+    return [call.tool_use for each in states for call in each.batch.open_calls()]
+
+
+def outage_in(tree: LogTree) -> Failure | None:
+    """Give the failure of a service that has ended a trial, or one of its sub-agents, if there was one."""
+    for each in tree.trees():
+        endings = [
+            event for event in each.events[each.forked_at :] if isinstance(event, e.AfterInvocationEvent)
+        ]
+        if endings and endings[-1].error is not None and endings[-1].error.kind in ("throttled", "transient"):
+            return endings[-1].error
+    return None
+
+
+async def score_of(trial: Trial, tree: LogTree, graders: Iterable[Grader]) -> Score:
+    """Give the lowest of the graders' scores, or raise `NoScore`."""
+    if (outage := outage_in(tree)) is not None:
+        raise NoScore(f"An outage: {outage}")
+    if trial.result.error is not None:
+        return Score(0, f"The run failed. {trial.result.error}")
+    scores = [await _ask(grader, trial) for grader in graders]
+    return min(scores, key=lambda score: score.value)
+
+
+async def _ask(grader: Grader, trial: Trial) -> Score:
+    try:
+        given = grader(trial)
+        given = await given if inspect.isawaitable(given) else given
+        is_a_numpy_bool = type(given).__name__ in ("bool", "bool_")
+        score = given if isinstance(given, Score) else Score(bool(given) if is_a_numpy_bool else given)
+    except NoScore:
+        raise
+    except Exception as error:
+        raise NoScore(f"The grader {name_of(grader)} failed. {Failure.of(error)}") from error
+    value = float(score.value)
+    return Score(value, str(score.reason) or ("" if value == 1 else f"{name_of(grader)} gave {value:g}."))

@@ -1,0 +1,50 @@
+"""One reply of an agent's model to a request, outside any run. Nothing is logged, and no call is run."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from itertools import count
+
+import attrs
+
+from elsai._threads import in_io_thread
+from elsai.core.events import AfterModelCallEvent
+from elsai.core.model import ModelRequest, to_exception
+from elsai.core.prices import Price
+from elsai.core.retry import backoff, may_retry
+from elsai.models._pricing import Pricing, load_table
+from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.model_call import ModelCall
+from elsai.runtime.outlet import outlet_to_nowhere
+from elsai.runtime.sandbox import Sandbox
+from elsai.runtime.stop import StopSignal
+
+
+async def sample(
+    agent: AgentDefinition, request: ModelRequest, prices: Mapping[str, Price], sandbox: Sandbox
+) -> AfterModelCallEvent | None:
+    """Give the reply, or `None` if the money has run out. A failure is retried as in a run, then raised."""
+    model = agent.model_for(summary=False)
+    pricing = Pricing(prices)
+    if pricing.must_load_the_table(model):
+        await in_io_thread(load_table)
+    request = attrs.evolve(request, cursor=None, cursor_covers=0)  # its server may have forgotten that
+    for attempt in count(1):
+        if not sandbox.may_call_the_model():
+            break
+        call = ModelCall(
+            model, request, StopSignal(), outlet_to_nowhere(), pricing, needs_estimate=sandbox.has_cost_limit
+        )
+        try:
+            await call.run()
+            event = call.reply_event()
+        except Exception as error:
+            event = call.failure_event(error)
+        assert event is not None, "nothing has asked it to stop"
+        sandbox.count(event)
+        if event.error is None:
+            return event
+        if agent.retry is None or not may_retry(agent.retry, event.error, attempt):
+            raise to_exception(event.error)
+        await asyncio.sleep(backoff(agent.retry, event.error, attempt, random.random()))
+    return None
