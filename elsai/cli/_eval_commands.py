@@ -22,6 +22,7 @@ Rubric = Annotated[Names, typer.Option(metavar="TEXT", help="A judge must find t
 Graders = Annotated[Names, typer.Option(metavar="FILE.py:NAME", help="A grader of your own.")]
 JudgeModel = Annotated[str | None, typer.Option(help="The judge's model. [default: the agent's]")]
 LiveTools = Annotated[Names, typer.Option(metavar="TOOL", help="Really run this tool, also for a log.")]
+Approve = Annotated[bool, typer.Option("--approve", help="Let tools that need approval really run.")]
 MaxConcurrency = Annotated[int, typer.Option(min=1, metavar="N", help="How many run at once.")]
 MaxCost = Annotated[float | None, typer.Option(metavar="DOLLARS", help="Begin no model call past this.")]
 JUnit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML here.")]
@@ -41,7 +42,7 @@ def eval_(
     rubric: Rubric = None,
     grader: Graders = None,
     judge_model: JudgeModel = None,
-    approve: Annotated[bool, typer.Option("--approve", help="Approve calls, which are else denied.")] = False,
+    approve: Approve = False,
     live_tool: LiveTools = None,
     min_score: Annotated[float | None, typer.Option(min=0, max=1, help="Exit 1 below this score.")] = None,
     baseline: Annotated[
@@ -95,11 +96,15 @@ def eval_(
             note("\nTo go on without paying for the finished trials again, add --resume.")
             raise
     comparison = None if before is None else compare_if_paired(before, report)
-    outputs.print(report, comparison)
-    outputs.write_report(report, before)
     reasons = why_it_fails(report, min_score, comparison, has_baseline=before is not None)
+    outputs.print(report, comparison, reasons)
+    outputs.write_report(report, before)
     for reason in reasons:
-        note(f"Failed: {reason}")
+        note(f"The eval fails: {reason}")
+    if report.errors:
+        note("To run only the trials that have no score, add --resume.")
+    if not reasons and (min_score is not None or before is not None):
+        note("The eval passes.")
     return Exit.FAILED if reasons else Exit.DONE
 
 
@@ -163,6 +168,7 @@ def bisect(
     judge_model: JudgeModel = None,
     trials: Annotated[int, typer.Option(min=3, metavar="N", help="How many forks a probe has.")] = 8,
     live_tool: LiveTools = None,
+    approve: Approve = False,
     junit: JUnit = None,
     save_failures: SaveFailures = None,
     max_concurrency: MaxConcurrency = 4,
@@ -189,6 +195,7 @@ def bisect(
             named_log(log, bench.agent.store),
             graders,
             trials=trials,
+            approve=approve,
             live_tools=live_tool or (),
             store=trial_store,
             max_concurrency=max_concurrency,

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from elsai.agent import Agent, AgentConfig
-from elsai.agent._agent import session_of
+from elsai.agent import Agent
 from elsai.cli._app import DEFAULT_STORE, note, prints_to_stderr
 from elsai.cli._find import is_file, matching, no_match, session_in
 from elsai.cli._progress import Progress
 from elsai.errors import ConfigError
-from elsai.evals import Called, Contains, Judge, NeverCalled
+from elsai.evals import Called, Contains, NeverCalled
 from elsai.evals._case import Grader
+from elsai.evals._judge import judges_for
 from elsai.evals._logs import StoredLog
 from elsai.models._model import as_model
 from elsai.replay._read import Log, read_log
@@ -37,7 +37,6 @@ class Bench:
         given = {"store": store, "model": as_model(model) if model else None}
         self._overrides = {key: value for key, value in given.items() if value is not None}
         self._judge_model = None if judge_model is None else as_model(judge_model)
-        self._judges: dict[str, Judge] = {}
         self._unit = unit
         self._progress = Progress()
         self._stack = ExitStack()
@@ -46,6 +45,7 @@ class Bench:
         with self._stack:
             self._stack.enter_context(prints_to_stderr())
             self.agent = self.load(self._file, self._overrides)
+            self.judge_for = judges_for(self.agent, self._judge_model)
             self._stack.enter_context(self._progress)
             self._stack = self._stack.pop_all()
         return self
@@ -76,14 +76,6 @@ class Bench:
             *map(self.judge_for, rubrics or ()),
             *map(self.resolve, own or ()),
         ]
-
-    def judge_for(self, rubric: str) -> Judge:
-        """Give a judge, with the prices of the agent's file."""
-        if rubric not in self._judges:
-            definition = session_of(self.agent).definition
-            config = AgentConfig(prices=definition.prices, retry_strategy=definition.retry)
-            self._judges[rubric] = Judge(self._judge_model or definition.model.get(), rubric, config=config)
-        return self._judges[rubric]
 
 
 def named_log(name: str, store: Store) -> Log:

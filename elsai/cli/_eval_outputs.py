@@ -13,7 +13,7 @@ from elsai.evals import Backtest, Bisection, Comparison, Outcome, Report
 from elsai.evals._html import html_of
 from elsai.evals._junit import junit_of
 from elsai.evals._logs import LogReader, Logs, LogTree
-from elsai.evals._report import case_means, counted
+from elsai.evals._report import case_means, counted, text_of
 from elsai.replay._export import export_lines
 from elsai.replay._read import is_database
 from elsai.stores import Store
@@ -48,18 +48,23 @@ class Outputs:
             if path.resolve() in read or is_database(path):
                 raise ConfigError(f"Writing to {path} would destroy what it holds. Choose another name.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            open(path, "ab", opener=open_privately).close()
+            is_new = not path.exists()
+            path.open("ab").close()
+            if is_new:
+                path.unlink()
         if self._failures is not None:
             self._failures.mkdir(parents=True, exist_ok=True)
 
-    def print(self, result: Result, comparison: Comparison | None = None) -> None:
+    def print(
+        self, result: Result, comparison: Comparison | None = None, objections: list[str] | None = None
+    ) -> None:
         """Print a result, and write it as JUnit XML if that was asked for."""
         if self._as_json:
             emit(result.to_dict() | ({} if comparison is None else {"comparison": attrs.asdict(comparison)}))
         else:
-            say(str(result) if comparison is None else f"{result}\n\n{comparison}")
+            say(text_of(result, comparison) if isinstance(result, Report) else str(result))
         if self._junit is not None:
-            self._junit.write_bytes(junit_of(result, self._title))
+            self._junit.write_bytes(junit_of(result, self._title, objections))
 
     def write_report(self, report: Report, baseline: Report | None) -> None:
         """Write an eval's page, and its trials that did not pass."""

@@ -91,12 +91,12 @@ def _choices_in(answer: str, schema: Mapping[str, Any]) -> set[tuple[str, object
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, object]]:
-    """Give each plain value with the keys that lead to it. Its position in a list is left out."""
+    """Give each plain value with the keys that lead to it. In a list, only an object's position counts."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, f"{place}/{key}")
     elif isinstance(value, list):
-        for item in value:
-            yield from _leaves(item, place)
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{place}/{index}" if isinstance(item, Mapping) else place)
     else:
         yield place, value

@@ -81,8 +81,8 @@ async def backtest_async(
                 return _Tested(tree.session_id, today.found())
             again = await _Pass(tree, wallet, same, as_recorded=control is None).over(control or agent)
             return _Tested(tree.session_id, today.found(), None if again.has_no_control else again.found())
-        except OutOfMoney:
-            return _Tested(tree.session_id, is_unpaid=True)
+        except OutOfMoney as error:
+            return _Tested(tree.session_id, error=str(error))
         except Exception as error:
             return _Tested(tree.session_id, error=str(Failure.of(error)))
 
@@ -105,7 +105,6 @@ class _Tested(NamedTuple):
     today: _Found = _Found()
     control: _Found | None = None
     error: str | None = None
-    is_unpaid: bool = False
 
 
 def _report_of(tested: list[_Tested], wallet: Wallet) -> Backtest:
@@ -129,9 +128,7 @@ def _report_of(tested: list[_Tested], wallet: Wallet) -> Backtest:
 
 
 def _notes_on(tested: list[_Tested]) -> Iterator[str]:
-    if unpaid := sum(each.is_unpaid for each in tested):
-        yield f"Left out, since max_cost was reached: {counted(unpaid, 'log')}."
-    if empty := sum(not (each.today.calls or each.error or each.is_unpaid) for each in tested):
+    if empty := sum(not (each.today.calls or each.error) for each in tested):
         yield f"Left out, with no reply to compare: {counted(empty, 'log')}."
     if skipped := sum(each.today.skipped for each in tested):
         yield (

@@ -94,12 +94,13 @@ class Backtest:
 
     def _headline(self) -> str:
         logs = counted(len(self.compared), "log")
-        return f"{len(self.changed):,} of {logs} would go differently ({self.rate:.0%})."
+        verdict = "Changed" if self.is_significant else "No clear change"
+        return f"{verdict}: {len(self.changed):,} of {logs} went differently ({self.rate:.0%})."
 
     def _verdict(self) -> list[str]:
         lines = []
         if self.p_value is not None:
-            lines.append(f"Under the control, {len(self.control_changed):,} would ({self.control_rate:.0%}).")
+            lines.append(f"Under the control, {len(self.control_changed):,} did ({self.control_rate:.0%}).")
             controlled = len(self.compared) - len(self.uncontrolled)
             if sign_p_value(controlled, 0) > SIGNIFICANT:
                 lines.append("There are too few logs to tell a change from chance.")
@@ -126,11 +127,14 @@ class Backtest:
         for title, _ in Counter({title: len(each) for title, each in groups.items()}).most_common(SHOWN):
             lines = [f"{brief(title, 200)}, in {counted(len(groups[title]), 'log')}:"]
             for change in groups[title][:_EXAMPLES]:
-                lines.append(f"  {brief(change.session_id, 60)}, event {change.seq}")
+                within = "" if change.root == change.session_id else " of a sub-agent"
+                lines.append(f"  {brief(change.root, 60)}, event {change.seq}{within}")
                 lines += [
                     f"    was {brief(str(change.recorded), 200)}",
                     f"    now {brief(str(change.now), 200)}",
                 ]
                 lines += [f"    {brief(change.command, 2000)}"] if change.command else []
+            if (more := len(groups[title]) - _EXAMPLES) > 0:
+                lines.append(f"  and {more:,} more.")
             parts.append("\n".join(lines))
         return parts

@@ -29,6 +29,7 @@ from elsai.evals._report import Outcome, view_command
 from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
 from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._statistics import fisher_p_value
+from elsai.evals._typos import warn_of_typos
 from elsai.replay._read import Log
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
@@ -42,6 +43,7 @@ class _Options(Bounds, total=False):
     """The keywords of `bisect`."""
 
     trials: int
+    approve: bool
     live_tools: Iterable[str]
     store: Store | str | os.PathLike[str] | None
 
@@ -63,6 +65,7 @@ async def bisect_async(
     grader: Grader | Iterable[Grader],
     *,
     trials: int = 8,
+    approve: bool = False,
     live_tools: Iterable[str] = (),
     store: Store | str | os.PathLike[str] | None = None,
     max_concurrency: int = CONCURRENCY,
@@ -78,16 +81,21 @@ async def bisect_async(
     await in_io_thread(wallet.require_usable, agent)
     await in_io_thread(require_usable, wallet, None, graders)
     tree = await in_io_thread(LogReader(agent.store).one, log)
-    forks = _Forks(agent, tree, graders, open_store(store), wallet, tool_names(live_tools))
+    live = tool_names(live_tools)
+    warn_of_typos(agent, graders, live)
+    forks = _Forks(agent, tree, graders, open_store(store), wallet, live, approve=approve)
     return await _Search(tree, forks, wallet, trials, max_concurrency, on_progress).run()
 
 
 class _ModelCall(NamedTuple):
-    """A recorded call at any depth, and the fork that begins just before it."""
+    """A recorded call at any depth, and the fork that begins just before it.
+
+    With no `reply`, it is where an invocation was broken off, by a failed call or a cancel.
+    """
 
     tree: LogTree
     seq: int
-    reply: e.AfterModelCallEvent
+    reply: e.AfterModelCallEvent | None
     fork: Fork
 
 
@@ -95,20 +103,28 @@ def _model_calls_in(tree: LogTree) -> Iterator[_ModelCall]:
     """Sub-agents that ran side by side are taken as if they had run in the order that they began."""
     replies = tree.replies()
     before_the_batch = 0
-    earlier_in_the_batch: tuple[str, ...] = ()
+    earlier_in_the_batch: dict[str, LogTree] = {}
+    broken_off_at = None
     for event in tree.events:
         if event.seq in replies:
             yield _ModelCall(tree, event.seq, replies[event.seq], Fork(tree, event.seq - 1))
+            broken_off_at = None
+        elif isinstance(event, e.BeforeModelCallEvent | e.CancelRequestedEvent):
+            broken_off_at = broken_off_at or event.seq
+        elif isinstance(event, e.AfterInvocationEvent):
+            if broken_off_at is not None and event.stop_reason in ("error", "cancelled"):
+                yield _ModelCall(tree, broken_off_at, None, Fork(tree, broken_off_at - 1))
+            broken_off_at = None
         elif isinstance(event, e.BeforeToolsEvent):
             before_the_batch = event.seq - 1
-            earlier_in_the_batch = ()
+            earlier_in_the_batch = {}
         elif isinstance(event, e.ToolStartedEvent) and event.seq in tree.children:
             call_id = event.tool_use["toolUseId"]
             for inner in _model_calls_in(tree.children[event.seq]):
                 yield inner._replace(
                     fork=Fork(tree, before_the_batch, (call_id, inner.fork), earlier_in_the_batch)
                 )
-            earlier_in_the_batch += (call_id,)
+            earlier_in_the_batch = {**earlier_in_the_batch, call_id: tree.children[event.seq]}
 
 
 class _Forks:
@@ -122,6 +138,8 @@ class _Forks:
         store: Store,
         wallet: Wallet,
         live_tools: frozenset[str],
+        *,
+        approve: bool,
     ) -> None:
         self._agent = agent
         self._tree = tree
@@ -131,6 +149,7 @@ class _Forks:
         self._store = store
         self._wallet = wallet
         self._live_tools = live_tools
+        self._approve = approve
 
     async def trial(self, fork: Fork | None) -> Outcome:
         """Go on from a fork to the end of the conversation. With no fork, grade the log itself again."""
@@ -146,13 +165,14 @@ class _Forks:
             return Outcome(self._case.name, "", None, reason)
         tree = await in_io_thread(LogTree.read, self._store, session_id)
         assert tree is not None, "it has been played"
+        tree = fork.completed(tree)
         return await outcome_of(self._case, tree, self._graders, Judging(self._store, self._wallet), output)
 
     async def _play(self, fork: Fork, session_id: str) -> None:
         if self._wallet.is_empty:
             raise OutOfMoney
         playback = Playback(self._recording, fork.past())
-        sandbox = TrialSandbox(self._wallet, self._store, playback, self._live_tools)
+        sandbox = TrialSandbox(self._wallet, self._store, playback, self._live_tools, approve=self._approve)
         await in_io_thread(sandbox.begin_at, fork, session_id)
         agent = confined(self._agent, self._store, session_id, sandbox)
         await play(agent, steps_after(self._tree.events, fork.at), sandbox, is_a_fork=True)
@@ -183,13 +203,15 @@ class _Search:
 
     async def run(self) -> Bisection:
         """Search, and then test what was found."""
-        if not self._calls:
+        if not any(call.reply for call in self._calls):
             raise ConfigError(f"The log has no model call to fork at. {self._on_missing_logs()}".strip())
+        if self._tree.events[-1].phase is not e.Phase.DONE:
+            return self._report("The log is unfinished. Resume it, or cancel it.")
         itself = await self._forks.trial(None)
         if itself.score is None:
             return self._report(f"The log itself has no score. {itself.reason}")
         if itself.passed:
-            return self._report("The log passes the grader, so nothing went wrong.")
+            return self._report("The log passes the grader, so there is no failure to look for.")
 
         search = ChangePoint(len(self._calls))
         most_probes = 2 * math.ceil(math.log2(len(self._calls))) + 4
@@ -211,6 +233,11 @@ class _Search:
 
         call = self._calls[index]
         evidence = "{} of {} forks from before it pass, and {} of {} from after it".format(*before, *after)
+        if p_value <= _SIGNIFICANT and call.reply is None:
+            place = f"event {call.seq} of log {call.tree.session_id}"
+            return self._report(
+                f"No reply is at fault. It was broken off at {place}: {evidence}.", None, p_value
+            )
         if p_value <= _SIGNIFICANT:
             return self._report(f"{evidence} (p = {p_value:.2g}).", call, p_value)
         if self._wallet.is_empty:
@@ -231,7 +258,11 @@ class _Search:
         outcomes = await map_concurrently(
             self._forks.trial, forks, self._max_concurrency, self._tell_progress
         )
-        evidence = [each for each in outcomes if each.score is not None and (call is None or not each.misses)]
+        evidence = [
+            each
+            for each in outcomes
+            if each.score is not None and (call is None or not (each.misses or each.denials))
+        ]
         log = self._tree if call is None else call.tree
         seq = None if call is None else call.seq
         self._probes.append(
@@ -252,13 +283,14 @@ class _Search:
         return Bisection(
             session_id=None if call is None else call.tree.session_id,
             seq=None if call is None else call.seq,
-            reply=None if call is None else action_of(call.reply.message),
+            reply=None if call is None or call.reply is None else action_of(call.reply.message),
             reason=f"{reason} {self._on_missing_logs()}".strip(),
             p_value=p_value,
             probes=tuple(self._probes),
             missed_tools=tuple(dict.fromkeys(missed)),
             cost=self._wallet.tally.cost,
             command=None if call is None else view_command(call.tree.store, call.tree.session_id),
+            agent=None if call is None else call.tree.agent_name,
         )
 
 

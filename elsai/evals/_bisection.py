@@ -14,7 +14,7 @@ from elsai.evals._report import Outcome, cost_sentence, counted
 class Probe:
     """Forks from just before the model call `seq` of a log. With no `seq`, it is the whole log, graded again.
 
-    `trials` counts only those that are evidence: they have a score, and no miss.
+    `trials` counts only those that are evidence: they have a score, and no miss or denial.
     """
 
     session_id: str
@@ -41,6 +41,7 @@ class Bisection:
     missed_tools: tuple[str, ...]
     cost: float | None
     command: str | None = None
+    agent: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Give it as JSON data."""
@@ -64,20 +65,28 @@ class Bisection:
                 f"No evidence, for calls that the log has no result for: {count}. "
                 f"If they are safe to run, make these tools live: {', '.join(self.missed_tools)}."
             )
+        if denied := sum(bool(outcome.denials) for outcome in outcomes):
+            lines.append(
+                f"No evidence, for a live tool that needs approval: {counted(denied, 'trial')}. "
+                "With `approve`, it really runs in every fork."
+            )
         if errors := [outcome for outcome in outcomes if outcome.score is None]:
             lines.append(f"No score: {counted(len(errors), 'trial')}. {brief(errors[0].reason, 240)}")
         lines.append(
             f"{counted(len(self.probes), 'probe')}, {counted(len(outcomes), 'trial')}. "
             + cost_sentence(self.cost)
         )
-        for probe in self.probes:
-            place = "the end" if probe.seq is None else f"event {probe.seq}"
-            lines.append(
-                f"  {probe.passes} of {probe.trials} pass from {place} of {brief(probe.session_id, 60)}"
-            )
+        totals: dict[tuple[str, int | None], tuple[int, int]] = {}
+        for probe in sorted(self.probes, key=lambda each: (each.seq is None, each.session_id, each.seq)):
+            passes, trials = totals.get((probe.session_id, probe.seq), (0, 0))
+            totals[probe.session_id, probe.seq] = (passes + probe.passes, trials + probe.trials)
+        for (log, seq), (passes, trials) in totals.items():
+            place = "the end" if seq is None else f"event {seq}"
+            lines.append(f"  {passes} of {trials} pass from {place} of {brief(log, 60)}")
         return printable("\n".join(lines))
 
     def _headline(self) -> str:
         if self.seq is None:
             return f"Cannot tell. {self.reason}"
-        return f"It went wrong with the reply to event {self.seq} of log {brief(str(self.session_id), 60)}:"
+        whose = "the reply" if self.agent is None else f"the reply of {brief(self.agent, 60)}"
+        return f"It went wrong with {whose} to event {self.seq} of log {brief(str(self.session_id), 60)}:"

@@ -12,7 +12,7 @@ from elsai._text import brief
 from elsai.errors import ConfigError, ElsaiError
 from elsai.evals._case import Case, Grader
 from elsai.evals._case_rows import Row, column_name, rows_of
-from elsai.evals._graders import Called, NeverCalled
+from elsai.evals._graders import Called, Contains, NeverCalled
 
 _KEYS = ("name", "prompt", "expected", "called", "never_called", "rubric", "log", "labels")
 _SHOWN_FAULTS = 20
@@ -84,6 +84,9 @@ def _case_of(values: dict[str, Any], folder: Path, judge_for: Callable[[str], Gr
         graders.append(judge_for(_text(values, "rubric")))
     name = values.get("name")
     expected = values.get("expected")
+    if isinstance(expected, list):
+        graders += map(Contains, expected)
+        expected = None
     if "prompt" in values and "log" in values:
         raise ConfigError("It has both a prompt and a log.")
     if "log" in values:

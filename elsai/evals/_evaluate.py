@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import attrs
@@ -29,21 +30,25 @@ from elsai.evals._case import (
     recorded_case,
     steps_of,
 )
+from elsai.evals._case_files import read_cases
 from elsai.evals._graders import Contains
-from elsai.evals._judge import JUDGING, Judge, Judging, agent_of
+from elsai.evals._judge import JUDGING, Judge, Judging, agent_of, judges_for
 from elsai.evals._logs import LogReader, Logs, LogTree, Unreadable
-from elsai.evals._recording import Playback, Recording, misses_in
+from elsai.evals._recording import Playback, Recording, denials_in, misses_in
 from elsai.evals._report import Outcome, Report, view_command
-from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
+from elsai.evals._running import CUT_OFF, OnProgress, confined, map_concurrently, play, tool_names
 from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._trial import outage_in, score_of, trial_of
+from elsai.evals._typos import warn_of_typos
 from elsai.models._model import model_name
+from elsai.runtime import AgentDefinition, AgentTool
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import Tool
 
 CONCURRENCY = 4
+Cases = Iterable[Case] | str | os.PathLike[str]
 
 
 class Bounds(TypedDict, total=False):
@@ -65,19 +70,20 @@ class _Options(Bounds, total=False):
 
 
 def evaluate(
-    agent: Agent[Any], cases: Iterable[Case], graders: Iterable[Grader] = (), **options: Unpack[_Options]
+    agent: Agent[Any], cases: Cases, graders: Iterable[Grader] = (), **options: Unpack[_Options]
 ) -> Report:
     """Run each case `trials` times, each on a log of its own in `store`, and grade them.
 
-    A written case runs its tools, and is denied approvals unless `approve`. One from a log runs only
-    `live_tools`. With `resume`, the finished trials of the last such eval in the store are not run again.
+    `cases` may be the path of a file. A written case runs its tools, and one from a log only `live_tools`.
+    Either needs `approve` for a tool that needs approval. With `resume`, the finished trials of the last
+    such eval in the store are not run again.
     """
     return run_sync(partial(evaluate_async, agent, cases, graders, **options))
 
 
 async def evaluate_async(
     agent: Agent[Any],
-    cases: Iterable[Case],
+    cases: Cases,
     graders: Iterable[Grader] = (),
     *,
     trials: int = 1,
@@ -95,11 +101,18 @@ async def evaluate_async(
     if resume and store is None:
         raise ConfigError("resume needs the store that has the trials.")
     shared = checked_graders(graders)
+    if isinstance(cases, str | os.PathLike):
+        cases = await in_io_thread(
+            partial(read_cases, Path(cases), judges_for(agent), has_graders=bool(shared))
+        )
     suite = [_Prepared.of(case, shared) for case in _checked_cases(cases)]
     wallet = Wallet(max_cost)
-    await in_io_thread(require_usable, wallet, agent, [grader for each in suite for grader in each.graders])
+    graded_by = [grader for each in suite for grader in each.graders]
+    await in_io_thread(require_usable, wallet, agent, graded_by)
+    live = tool_names(live_tools)
 
-    run = _Run(agent, open_store(store), wallet, tool_names(live_tools), approve=approve)
+    run = _Run(agent, open_store(store), wallet, live, approve=approve)
+    warn_of_typos(agent, graded_by, live)
     await run.begin(suite, resume=resume)
     jobs = [(index, case, number) for index, case in enumerate(suite, 1) for number in range(1, trials + 1)]
     outcomes = await map_concurrently(lambda job: run.trial(*job), jobs, max_concurrency, on_progress)
@@ -170,7 +183,9 @@ async def outcome_of(
         JUDGING.reset(token)
     cost = add_costs(total_metrics(state).cost, judging.cost)
     command = view_command(tree.store, tree.session_id)
-    return Outcome(case.name, tree.session_id, value, reason, cost, tuple(misses_in(tree)), command)
+    return Outcome(
+        case.name, tree.session_id, value, reason, cost, misses_in(tree), command, denials_in(tree)
+    )
 
 
 def _checked_cases(cases: Iterable[Case]) -> list[Case]:
@@ -226,18 +241,18 @@ class _Run:
 
     async def begin(self, suite: list[_Prepared], *, resume: bool) -> None:
         """To resume, take the name of the last eval with these cases and, as far as is seen, this agent."""
-        cases = [[each.case.name, each.case.labels, each.prompts()] for each in suite]
-        key = fingerprint([cases, list(self._description()), self._approve, sorted(self._live_tools)])
+        cases = [[each.case.name, each.case.labels, each.prompts(), _version_of(each.case)] for each in suite]
+        key = fingerprint(
+            [cases, list(_description_of(self._definition)), self._approve, sorted(self._live_tools)]
+        )
         self._labels["eval.suite"] = key
-        if resume and (found := await self.store.find_async(labels={"eval.suite": key}, limit=1)):
-            self._labels["eval.run"] = found[0].labels["eval.run"]
+        found = await self.store.find_async(labels={"eval.suite": key}) if resume else []
+        trials = (
+            info for info in found if info.session_id.startswith("eval-")
+        )  # their forks have the label too
+        if (latest := next(trials, None)) is not None:
+            self._labels["eval.run"] = latest.labels["eval.run"]
             self._is_resumed = True
-
-    def _description(self) -> Iterator[object]:
-        for member in self._definition.team():
-            prompt = member.system_prompt if isinstance(member.system_prompt, str) else None
-            tools = [attrs.astuple(tool.spec) for tool in member.known_tools() if isinstance(tool, Tool)]
-            yield member.name, model_name(member.model.chosen), prompt, tools
 
     async def trial(self, index: int, prepared: _Prepared, number: int) -> Outcome:
         """Run one trial unless it is finished, and grade it."""
@@ -245,6 +260,7 @@ class _Run:
         session_id = f"eval-{self._labels['eval.run']}-{index}-{number}"
         try:
             tree = await self._finished_trial(session_id, prepared) if self._is_resumed else None
+            was_kept = tree is not None
             if tree is None:
                 await self._play(session_id, prepared)
                 tree = await self._read(session_id)
@@ -252,7 +268,8 @@ class _Run:
             return await self._without_a_score(case, session_id, error)
         assert tree is not None, "it has been played"
         judging = Judging(self.store, self._wallet)
-        return await outcome_of(case, tree, prepared.graders, judging, self._definition.output)
+        outcome = await outcome_of(case, tree, prepared.graders, judging, self._definition.output)
+        return attrs.evolve(outcome, was_kept=True) if was_kept else outcome
 
     async def _play(self, session_id: str, prepared: _Prepared) -> None:
         if self._wallet.is_empty:
@@ -286,10 +303,29 @@ class _Run:
         )
 
 
+def _description_of(definition: AgentDefinition) -> Iterator[object]:
+    """Give what can be seen of an agent, with its team and its sub-agents. The code of functions cannot."""
+    for member in definition.team():
+        prompt = member.system_prompt if isinstance(member.system_prompt, str) else None
+        yield member.name, model_name(member.model.chosen), prompt, member.workflow and member.workflow.name
+        for tool in member.known_tools():
+            if isinstance(tool, Tool):
+                yield attrs.astuple(tool.spec)
+            if isinstance(tool, AgentTool):
+                yield from _description_of(tool.definition)
+
+
+def _version_of(case: Case) -> object:
+    return [case.tree.session_id, case.tree.events[-1].time] if isinstance(case, RecordedCase) else None
+
+
 def _is_finished(tree: LogTree, prompts: int) -> bool:
     endings = [event for event in tree.events if isinstance(event, e.AfterInvocationEvent)]
     if not endings or tree.events[-1].phase is not e.Phase.DONE or outage_in(tree) is not None:
         return False
     last = endings[-1]
-    was_cut_short = last.stop_reason == "cancelled" or last.shared_limit
-    return not was_cut_short and (len(endings) == prompts or last.error is not None)
+    was_cut_short = last.stop_reason == "cancelled" or CUT_OFF in fold(tree.events).labels
+    never_began = last.error is not None and not any(
+        each.replies() for each in tree.trees()
+    )  # as with a bad key
+    return not (was_cut_short or never_began) and (len(endings) == prompts or last.error is not None)

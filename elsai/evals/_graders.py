@@ -87,3 +87,8 @@ class NeverCalled(_CallGrader):
         """Grade a trial."""
         matches = self._matches_in(trial)
         return Score(0, f"It called {brief(str(matches[0]), 200)}.") if matches else _PASS
+
+
+def call_wanted_by(grader: object) -> Call | None:
+    """Give the call that a grader looks for, if it is one of these. A function, so that they gain no name."""
+    return grader._wanted if isinstance(grader, _CallGrader) else None  # noqa: SLF001

@@ -1,7 +1,10 @@
 """A model as a grader."""
 
-import os
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
+from itertools import count
+from typing import Any
 
 from attrs import define, field
 
@@ -74,10 +77,11 @@ class Judge:
         name = f"judge-{fingerprint([trial.log[0].session_id, model, self._rubric, transcript])}"
         sandbox = TrialSandbox(judging.wallet, judging.store)
         labels = {**trial.labels, JUDGED: trial.log[0].session_id}
-        agent = confined(self._agent, judging.store, name, sandbox, labels)
-        state = await in_io_thread(session_of(agent).state)
-        if state.seq and state.ending.output is None:  # an earlier try gave no verdict
-            agent = confined(self._agent, judging.store, f"{name}-{os.urandom(4).hex()}", sandbox, labels)
+        for attempt in count(1):  # past the logs of earlier tries that gave no verdict
+            agent = confined(self._agent, judging.store, f"{name}-{attempt}", sandbox, labels)
+            state = await in_io_thread(session_of(agent).state)
+            if not state.seq or state.ending.output is not None:
+                break
 
         try:
             result = (
@@ -92,6 +96,18 @@ class Judge:
         if not has_output(result):
             raise NoScore(f"The judge gave no verdict: it stopped with {result.stop_reason}.")
         return Score(result.output["passed"] is True, f"The judge: {result.output['reason']}")
+
+
+def judges_for(agent: Agent[Any], model: Model | None = None) -> Callable[[str], Judge]:
+    """Give what makes the judge of a rubric: with the agent's prices, and by default with its model."""
+
+    @cache
+    def judge_for(rubric: str) -> Judge:
+        definition = session_of(agent).definition
+        config = AgentConfig(prices=definition.prices, retry_strategy=definition.retry)
+        return Judge(model or definition.model.get(), rubric, config=config)
+
+    return judge_for
 
 
 def agent_of(judge: Judge) -> Agent[dict[str, object]]:

@@ -1,7 +1,7 @@
 """Reports as JUnit XML, which CI services show as test results."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -25,9 +25,16 @@ class _Test(NamedTuple):
     details: str = ""
 
 
-def junit_of(result: Report | Backtest | Bisection, suite: str) -> bytes:
-    """Give a document with a test for each case, for each log, or for the one bisection."""
+def junit_of(
+    result: Report | Backtest | Bisection, suite: str, objections: Sequence[str] | None = None
+) -> bytes:
+    """Give a document with a test for each case, for each log, or for the one bisection.
+
+    `objections` are the reasons for which an eval fails as a whole, which is one more test.
+    """
     tests = list(_tests_in(result))
+    if objections is not None:
+        tests.insert(0, _Test("(the gate)", _Verdict.FAILURE if objections else None, " ".join(objections)))
     counts = {f"{verdict}s": str(sum(test.verdict is verdict for test in tests)) for verdict in _Verdict}
     root = ElementTree.Element("testsuites")
     parent = ElementTree.SubElement(root, "testsuite", counts, name=_legal(suite), tests=str(len(tests)))

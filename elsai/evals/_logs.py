@@ -38,6 +38,8 @@ class LogTree:
     children: Mapping[int, "LogTree"]
     missing: tuple[str, ...] = ()
     store: Store | None = None
+    borrowed: frozenset[int] = frozenset()
+    """In a fork, the keys of the children that are its source's."""
 
     @classmethod
     def of(cls, events: Sequence[e.Event], find: FindLog, store: Store | None = None) -> "LogTree":
@@ -71,6 +73,12 @@ class LogTree:
         """The name of the log."""
         return self.events[0].session_id
 
+    @property
+    def agent_name(self) -> str | None:
+        """The name of the agent that began it."""
+        opening = opening_of(self.events)
+        return None if opening is None else opening.agent_name
+
     @cached_property
     def forked_at(self) -> int:
         """The `seq` of its last fork, or 0. The events before that are another log's."""
@@ -94,6 +102,13 @@ class LogTree:
         yield self
         for child in self.children.values():
             yield from child.trees()
+
+    def own_trees(self) -> Iterator["LogTree"]:
+        """Give those of its `trees` that are not borrowed."""
+        yield self
+        for seq, child in self.children.items():
+            if seq not in self.borrowed:
+                yield from child.own_trees()
 
     def walk(self, until: int | None = None) -> Iterator[e.Event]:
         """Give its first events, with all of a sub-agent's just after the one that began it."""

@@ -14,6 +14,7 @@ from elsai.evals._logs import LogTree
 from elsai.tools._tool import BaseTool, RunnableTool, ToolContext
 
 MISS = "This call is not in the recording, so it did not run."
+UNAPPROVED = "Nobody is there to approve it."
 
 
 class Recorded(NamedTuple):
@@ -28,6 +29,7 @@ class Recording:
 
     def __init__(self, tree: LogTree) -> None:
         self.missing_logs = {name for each in tree.trees() for name in each.missing}
+        self.turns = max(len(each.replies()) for each in tree.trees())
         self.answers: defaultdict[Hashable, list[e.AnswerEvent]] = defaultdict(list)
         self._by_name: defaultdict[str, list[Recorded]] = defaultdict(list)
         self._by_input: WeakKeyDictionary[BaseTool, dict[Hashable, list[Recorded]]] = WeakKeyDictionary()
@@ -67,6 +69,7 @@ class Playback:
     """One trial's place in a recording. `past` are the events that it begins after, if it is a fork."""
 
     def __init__(self, recording: Recording, past: Iterable[e.Event] = ()) -> None:
+        self.recorded_turns = recording.turns
         self._recording = recording
         self._used = {(event.session_id, event.seq) for event in past}
 
@@ -127,13 +130,25 @@ def _as_returned(result: ToolResult, tool_use: Json) -> dict[str, object]:
     return {"status": "success", **result, "toolUseId": tool_use["toolUseId"]}
 
 
-def misses_in(tree: LogTree) -> Iterator[str]:
+def misses_in(tree: LogTree) -> tuple[str, ...]:
     """Name the tool of each call in a trial that the recording had no result for."""
-    for each in tree.trees():
-        for event in each.events[each.forked_at :]:
-            if isinstance(event, e.AfterToolCallEvent) and event.child is None and _is_a_miss(event.result):
+    return tuple(_refused_with(MISS, tree))
+
+
+def denials_in(tree: LogTree) -> tuple[str, ...]:
+    """Name the tool of each call in a trial that was denied for want of `approve`."""
+    return tuple(_refused_with(UNAPPROVED, tree))
+
+
+def _refused_with(words: str, tree: LogTree) -> Iterator[str]:
+    for each in tree.own_trees():
+        closings = (
+            event for event in each.events[each.forked_at :] if isinstance(event, e.AfterToolCallEvent)
+        )
+        for event in closings:
+            if (
+                event.child is None
+                and event.result.get("status") == "error"
+                and words in result_text(event.result)
+            ):
                 yield event.tool_use["name"]
-
-
-def _is_a_miss(result: ToolResult) -> bool:
-    return result.get("status") == "error" and MISS in result_text(result)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-import attrs
+import msgspec
 from attrs import frozen
 
 from elsai._text import brief, printable
@@ -30,6 +30,7 @@ class Outcome:
     """How one trial went. Its `score` is `None` after an error that says nothing about the agent.
 
     `misses` are the tools of the calls that a recording had no result for. `command` opens its log.
+    `denials` are those of the calls that lacked `approve`. It `was_kept` if a resume found it finished.
     """
 
     case: str
@@ -39,6 +40,8 @@ class Outcome:
     cost: float | None = 0.0
     misses: tuple[str, ...] = ()
     command: str | None = None
+    denials: tuple[str, ...] = ()
+    was_kept: bool = False
 
     @property
     def passed(self) -> bool:
@@ -120,20 +123,26 @@ class Report:
             "interval": list(self.interval),
             "errors": self.errors,
             "cost": self.cost,
-            "outcomes": [
-                attrs.asdict(outcome) | {"misses": list(outcome.misses)} for outcome in self.outcomes
-            ],
+            "outcomes": msgspec.json.decode(msgspec.json.encode(self.outcomes)),
         }
 
     def __repr__(self) -> str:
         return f"<Report: {headline(self)}>"
 
     def __str__(self) -> str:
-        parts = ["\n".join([headline(self), *remarks(self)])]
-        for title, is_an_error in (("Failed", False), ("No score", True)):
-            if lines := _lines_for(self, are_errors=is_an_error):
-                parts.append("\n".join([f"{title}:", *lines]))
-        return printable("\n\n".join(parts))
+        return text_of(self)
+
+
+def text_of(report: Report, comparison: object = None) -> str:
+    """Write a report: its score, any comparison, and then what did not pass."""
+    parts = [
+        "\n".join([headline(report), *remarks(report)]),
+        *([] if comparison is None else [str(comparison)]),
+    ]
+    for title, is_an_error in (("Failures", False), ("No score", True)):
+        if lines := _lines_for(report, are_errors=is_an_error):
+            parts.append("\n".join([f"{title}:", *lines]))
+    return printable("\n\n".join(parts))
 
 
 def _number_or_none(value: float) -> float | None:
@@ -176,8 +185,10 @@ def headline(report: Report) -> str:
     if math.isnan(report.score):
         return f"No score: none of {counted(len(report.outcomes), 'trial')} has one."
     low, high = report.interval
-    size = f"{counted(len(report.cases), 'case')} and {counted(len(report.outcomes), 'trial')}"
-    return f"Score {report.score:.2f} (95% interval {low:.2f} to {high:.2f}), from {size}."
+    passes = sum(outcome.passed for outcome in report.outcomes)
+    trials = counted(len(report.outcomes) - report.errors, "trial")
+    size = f"{passes:,} of {trials} passed, in {counted(len(case_means(report)), 'case')}"
+    return f"Score {report.score:.2f} (95% interval {low:.2f} to {high:.2f}): {size}."
 
 
 def remarks(report: Report) -> list[str]:
@@ -186,10 +197,14 @@ def remarks(report: Report) -> list[str]:
     lines = []
     if (k := max(map(len, scores.values()), default=0)) > 1:
         lines.append(
-            f"All {k} trials of a case pass {report.pass_all(k):.0%} of the time, "
-            f"and at least one does {report.pass_any(k):.0%} of the time."
+            f"Cases that pass all of {k} trials: {report.pass_all(k):.0%}. "
+            f"At least one: {report.pass_any(k):.0%}."
         )
     lines.append(cost_sentence(report.cost))
+    if kept := sum(outcome.was_kept for outcome in report.outcomes):
+        lines.append(f"Kept from an earlier run, and counted in that cost: {counted(kept, 'trial')}.")
+    if denials := sum(len(outcome.denials) for outcome in report.outcomes):
+        lines.append(f"Denied, since `approve` was not given: {counted(denials, 'call')}.")
     if 0 < len(scores) < ENOUGH_CASES:
         lines.append("There are too few cases to tell much: trust the interval, and not the score.")
     if report.errors:
@@ -203,20 +218,20 @@ def remarks(report: Report) -> list[str]:
 
 
 def _lines_for(report: Report, *, are_errors: bool) -> list[str]:
-    """List the cases with such trials, the worst first, each with one of them."""
+    """List the cases with such trials, the worst first, each with one of them. Like errors are told once."""
     found = []
     for name, outcomes in report.cases.items():
         bad = [each for each in outcomes if not each.passed and (each.score is None) == are_errors]
         if bad:
-            found.append(
-                (len(bad) / len(outcomes), f"{brief(name, 60)}, {len(bad)} of {len(outcomes)}", bad[0])
-            )
+            title = f"{brief(name, 60)}, {len(bad)} of {len(outcomes)}{'' if are_errors else ' failed'}"
+            found.append((len(bad) / len(outcomes), title, bad[0]))
     found.sort(key=lambda each: -each[0])
+    shown = list({each[2].reason: each for each in reversed(found)}.values())[::-1] if are_errors else found
     lines = []
-    for _, title, outcome in found[:SHOWN]:
+    for _, title, outcome in shown[:SHOWN]:
         lines.append(f"  {title}: {brief(outcome.reason, 240)}")
         if outcome.session_id:
             lines.append(f"    {brief(outcome.command or f'log {outcome.session_id}', 2000)}")
-    if len(found) > SHOWN:
-        lines.append(f"  and {counted(len(found) - SHOWN, 'more case')}.")
+    if more := len(found) - len(shown[:SHOWN]):
+        lines.append(f"  and {counted(more, 'more case')}.")
     return lines

@@ -18,11 +18,11 @@ from elsai.stores import Store
 T = TypeVar("T")
 R = TypeVar("R")
 
+CUT_OFF = "eval.cut_off"
+"""The label of a trial that ran out of money, which a resume is to run again."""
+
 OnProgress: TypeAlias = Callable[[int, int], None]
 """Is told how many are done, and how many there are, or 0 if that is not known."""
-
-MAX_TURNS = 100
-"""For an agent with no limits, since a model may ask for ever for what a trial always refuses."""
 
 
 def confined(
@@ -59,6 +59,7 @@ async def play(
         if not _has_failed_since(session.loaded_state, begun):
             raise
     if sandbox.ran_out_of_money:
+        await agent.label_async(**{CUT_OFF: "max_cost"})
         raise OutOfMoney
 
 
@@ -69,18 +70,21 @@ def _has_failed_since(state: State | None, invocation: int) -> bool:
 
 
 async def _invoke(agent: Agent[Any], prompt: Prompt) -> AgentResult[Any]:
-    has_limits = bool(prompt.limits or session_of(agent).definition.limits)
     return await agent.invoke_async(
         list(prompt.messages),
-        limits=prompt.limits if has_limits else {"turns": MAX_TURNS},
+        limits=prompt.limits,
         metadata=prompt.metadata,
         output_type=thaw(prompt.output_schema),
     )
 
 
 async def _answer_questions(agent: Agent[Any], result: AgentResult[Any], sandbox: TrialSandbox) -> None:
-    while result.interrupts:
+    """A workflow may ask for ever for what is always refused, so in the end it is cancelled."""
+    for _ in range(2 * sandbox.max_turns):
+        if not result.interrupts:
+            return
         result = await agent.resume_async({asked.id: sandbox.answer_to(asked) for asked in result.interrupts})
+    await in_io_thread(agent.cancel)
 
 
 def _write(agent: Agent[Any], step: e.HistoryReplacedEvent | e.StateChangedEvent) -> None:

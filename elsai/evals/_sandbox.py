@@ -1,23 +1,27 @@
 """What stands between one trial and the world: its money, its tools' results and its answers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from elsai.agent._agent import Agent, session_of
 from elsai.core import events as e
+from elsai.core.frozen import FrozenDict
 from elsai.core.limits import is_valid_cap
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.metrics import Tally
 from elsai.core.result import Interrupt
-from elsai.core.verdicts import Answer, Deny
+from elsai.core.verdicts import Answer, Deny, Replace
 from elsai.errors import ConfigError, ElsaiError
 from elsai.evals._logs import LogTree
-from elsai.evals._recording import MISS, Playback, StandIn
+from elsai.evals._recording import MISS, UNAPPROVED, Playback, StandIn
 from elsai.runtime import AgentTool, Team, adopted_by, fork_log, require_prices
 from elsai.stores import Store
 from elsai.tools._from_schema import OwnTool
 from elsai.tools._tool import BaseTool
+
+_MAX_TURNS = 100  # since a model may ask for ever for what a trial always refuses
 
 
 class NoScore(ElsaiError):
@@ -60,17 +64,32 @@ class Fork(NamedTuple):
     """Where a trial begins: after the first `at` events of a log.
 
     To begin within a sub-agent, `at` is just before its batch. `into` is then that call's id with the
-    sub-agent's own fork, and `finished` are the ids of the sub-agents that are to give what they gave.
+    sub-agent's own fork, and `finished` are the sub-agents that are to give what they gave, by their ids.
     """
 
     tree: LogTree
     at: int
     into: "tuple[str, Fork] | None" = None
-    finished: tuple[str, ...] = ()
+    finished: Mapping[str, LogTree] = FrozenDict()
 
     def past(self) -> list[e.Event]:
         """List the events that have happened before it, at every depth."""
         return [*self.tree.walk(self.at), *([] if self.into is None else self.into[1].past())]
+
+    def completed(self, trial: LogTree) -> LogTree:
+        """Give a trial that began here the sub-agents of its past, which its own store does not have."""
+        past = {seq: child for seq, child in self.tree.children.items() if seq <= self.at}
+        own = dict(trial.children)
+        first_batch = takewhile(
+            lambda event: not isinstance(event, e.AfterToolsEvent), trial.events[self.at :]
+        )
+        for start in (event for event in first_batch if isinstance(event, e.ToolStartedEvent)):
+            call_id = start.tool_use["toolUseId"]
+            if call_id in self.finished:
+                past[start.seq] = self.finished[call_id]
+            elif self.into is not None and call_id == self.into[0] and start.seq in own:
+                own[start.seq] = self.into[1].completed(own[start.seq])
+        return LogTree(trial.events, own | past, store=trial.store, borrowed=frozenset(past))
 
 
 class TrialSandbox:
@@ -86,6 +105,7 @@ class TrialSandbox:
         approve: bool = False,
     ) -> None:
         self.has_cost_limit = wallet.max_cost is not None
+        self.max_turns = _MAX_TURNS if playback is None else max(_MAX_TURNS, 2 * playback.recorded_turns)
         self.ran_out_of_money = False
         self._wallet = wallet
         self._store = store
@@ -119,14 +139,19 @@ class TrialSandbox:
         return tool if runs else StandIn(tool, call.tool_use, playback.result_for(call.tool_use, tool))
 
     def answer_to(self, asked: Interrupt) -> Answer:
-        """Answer as the recording does. Else approve only if that was asked for, or if no tool would run."""
-        if self._playback is None:
-            return self._approve and not _wants_a_value(asked)
-        if (recorded := self._playback.answer_for(asked.tool_use)) is not None:
-            return recorded
+        """Answer as the recording does. Only `approve` lets a tool really run: a person agreed just once."""
+        recorded = None if self._playback is None else self._playback.answer_for(asked.tool_use)
         if asked.kind == "question":
-            return True if self._approve and not _wants_a_value(asked) else Deny(MISS)
-        return self._approve or asked.tool_use["name"] not in self._live_tools
+            if recorded is not None:
+                return recorded
+            if self._approve and not _wants_a_value(asked):
+                return True
+            return Deny(UNAPPROVED if self._playback is None else MISS)
+
+        answer = True if recorded is None else recorded
+        is_live = self._playback is None or asked.tool_use["name"] in self._live_tools
+        would_run = is_live and (answer is True or isinstance(answer, Replace))
+        return Deny(UNAPPROVED) if would_run and not self._approve else answer
 
     def begin_at(self, fork: Fork, session_id: str, parent_log: str | None = None) -> None:
         """Store the start of a trial's log, or of a sub-agent's in it. This blocks."""

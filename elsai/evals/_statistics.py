@@ -64,18 +64,15 @@ def paired_test(differences: Sequence[float]) -> PairedTest:
     count = len(differences)
     mean = fmean(differences)
     error = standard_error(differences)
-    if count == 1 or error < _NO_SPREAD:
-        return _test_without_spread(mean, count)
-    half_width = t_quantile(count - 1) * error
+    degrees = count - 1
+    if count == 1 or error < _NO_SPREAD:  # so Student's test would claim certainty
+        if abs(mean) < _NO_SPREAD:
+            may_differ = 1 - _wilson(1.0, count, _Z)[0]  # the share of cases that could yet be anything
+            return PairedTest(0.0, (-may_differ, may_differ), 1.0)
+        error, degrees = abs(mean) / count, count  # as if one more case had not changed
+    half_width = t_quantile(degrees) * error
     interval = (max(mean - half_width, -1.0), min(mean + half_width, 1.0))
-    return PairedTest(mean, interval, t_p_value(mean / error, count - 1))
-
-
-def _test_without_spread(difference: float, count: int) -> PairedTest:
-    """Student's test would claim certainty. Here, the share of cases that Wilson allows may be anything."""
-    alike, _ = _wilson(1.0, count, _Z)
-    interval = (alike * difference - (1 - alike), alike * difference + (1 - alike))
-    return PairedTest(difference, interval, 2 * _NORMAL.cdf(-math.sqrt(count * abs(difference))))
+    return PairedTest(mean, interval, t_p_value(mean / error, degrees))
 
 
 def t_p_value(statistic: float, degrees: int) -> float:

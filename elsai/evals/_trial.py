@@ -81,7 +81,7 @@ def _open_calls(tree: LogTree, state: State) -> list[Mapping[str, Any]]:
 
 def outage_in(tree: LogTree) -> Failure | None:
     """Give the failure of a service that has ended a trial, or one of its sub-agents, if there was one."""
-    for each in tree.trees():
+    for each in tree.own_trees():
         endings = [
             event for event in each.events[each.forked_at :] if isinstance(event, e.AfterInvocationEvent)
         ]
@@ -108,6 +108,8 @@ async def _ask(grader: Grader, trial: Trial) -> Score:
         score = given if isinstance(given, Score) else Score(bool(given) if is_a_numpy_bool else given)
     except NoScore:
         raise
+    except AssertionError as error:  # as a grader is written in pytest
+        return Score(0, f"{name_of(grader)} failed an assertion. {error}".strip())
     except Exception as error:
         raise NoScore(f"The grader {name_of(grader)} failed. {Failure.of(error)}") from error
     value = float(score.value)

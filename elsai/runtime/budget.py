@@ -63,11 +63,18 @@ class SharedBudget:
 
     def ending_for_callers(self) -> AfterInvocationEvent | None:
         """Give the event that ends this run, if a limit of those that led to it is used up."""
-        if self._sandbox is not None and not self._sandbox.may_call_the_model():
-            return AfterInvocationEvent(stop_reason="limit_cost", shared_limit=True)
-        if self._caller is None or (stop_reason := self._caller.budget.used_up()) is None:
-            return None
-        return AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
+        stop_reason = None if self._sandbox is None else self._used_up_in(self._sandbox)
+        if stop_reason is None and self._caller is not None:
+            stop_reason = self._caller.budget.used_up()
+        return (
+            None if stop_reason is None else AfterInvocationEvent(stop_reason=stop_reason, shared_limit=True)
+        )
+
+    def _used_up_in(self, sandbox: Sandbox) -> str | None:
+        current = self._state.current
+        if not current.limits and current.tally.turns >= sandbox.max_turns:
+            return "limit_turns"
+        return None if sandbox.may_call_the_model() else "limit_cost"
 
     def count_own_call(self, event: AfterModelCallEvent) -> None:
         """Tell the runs that led to this one what its model call has cost."""

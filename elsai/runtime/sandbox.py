@@ -14,6 +14,10 @@ class Sandbox(Protocol):
     def has_cost_limit(self) -> bool:
         """Whether a model call whose cost is unknown needs an estimate."""
 
+    @property
+    def max_turns(self) -> int:
+        """How many turns an invocation gets, if it has no limits of its own."""
+
     def may_call_the_model(self) -> bool:
         """Say whether there is money left. If not, the invocation ends with `limit_cost`."""
 

@@ -28,6 +28,7 @@ class Workflow:
             raise ConfigError(
                 f"{name_of(function)} must take two arguments: the flow, and the prompt."
             ) from None
+        self.name = name_of(function)
         self.targets = targets
         self._function = function
         input_type = annotation_of(function, signature.parameters[input_name], {})

@@ -178,7 +178,7 @@ def test_failures_are_retried_and_then_counted_apart():
 def test_max_cost_leaves_logs_out_and_comparing_nothing_is_an_error():
     agent = ruled(calls_then_repeats("add", a=1, b=2), tools=[add])
     found = backtest(agent, record(agent, 9), max_cost=0.1, max_concurrency=1)
-    assert (len(found.compared), found.cost) == (2, 0.1) and "7 logs" in found.notes[0]
+    assert (len(found.compared), found.cost) == (2, 0.1) and len(found.errors) == 7
     with pytest.raises(ConfigError, match=r"No model call was compared\. There are no logs"):
         backtest(agent, [])
     with pytest.raises(ConfigError, match="ran no workflow"):

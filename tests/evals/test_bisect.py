@@ -7,12 +7,12 @@ import pytest
 from elsai import Agent, Flow
 from elsai import hooks as h
 from elsai.agent.conversation_manager import NullConversationManager
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, ModelError
 from elsai.evals import Contains, NeverCalled, bisect
 from elsai.replay import read_log
-from elsai.testing import tool_call
+from elsai.testing import ScriptedModel, tool_call
 from tests.evals.agents import CONFIG, contents, has_results, last_text, ruled
-from tests.support import of_type
+from tests.support import ADD, add, of_type
 
 
 class Walk:
@@ -116,7 +116,12 @@ def test_it_finds_the_step_within_a_sub_agent_and_runs_no_tool(kind, any_store):
     ran.clear()
     before = contents(any_store)
 
-    found = bisect(agent, agent.log, Contains("'Right.', 'Right.', 'Right.'"), trials=4)
+    def has_looked_four_times(trial):
+        return [call.name for call in trial.calls].count("look") == 4
+
+    found = bisect(
+        agent, agent.log, [Contains("'Right.', 'Right.', 'Right.'"), has_looked_four_times], trials=4
+    )
     child = read_log(any_store, found.session_id)
     assert of_type(child, h.MessageAddedEvent)[0].message["content"][0]["text"] == "second"
     assert (found.seq, found.reply.text) == (of_type(child, h.BeforeModelCallEvent)[1].seq, "Wrong.")
@@ -141,3 +146,13 @@ def test_max_cost_ends_the_search_and_a_log_with_no_model_call_is_an_error():
     idle.state.set("a", 1)
     with pytest.raises(ConfigError, match="no model call"):
         bisect(idle, idle.log, NeverCalled("refund"))
+
+
+def test_no_reply_is_blamed_for_a_call_that_failed_or_was_cut_off():
+    failed = Agent(ScriptedModel([ADD, ModelError("Bad key.")]), tools=[add])
+    with pytest.raises(ModelError):
+        failed("Add.")
+    today = ruled(lambda request: "3" if has_results(request) else ADD, tools=[add])
+    found = bisect(today, failed.log, Contains("3"))
+    assert found.seq is None and "No reply is at fault" in found.reason
+    assert "unfinished" in bisect(today, failed.log[:-2], Contains("3")).reason

@@ -71,7 +71,7 @@ def test_eval_scores_writes_its_reports_and_gates():
     command = next(line.split() for line in done.stdout.splitlines() if "elsai view" in line)
     elsai(*command[1:], "-o", "page.html")
     suite = ElementTree.parse("out/j.xml").getroot()[0]
-    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("12", "1", "0")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("13", "1", "0")
     [first, _] = Path("failed").iterdir()
     elsai("check", first)
     assert not Path(".elsai/log.db").exists()
@@ -127,7 +127,9 @@ def test_backtest_and_bisect_run_no_tool(monkeypatch):
     elsai("export", "A/0", "-o", "a.jsonl")
     for number in range(1, 5):
         elsai("import", "a.jsonl", "--session", f"A/{number}")
-    assert elsai("backtest", "strict.json", "--label", "week=1").stdout.startswith("0 of 5 logs")
+    assert elsai("backtest", "strict.json", "--label", "week=1").stdout.startswith(
+        "No clear change: 0 of 5 logs"
+    )
     done = elsai("backtest", "generous.json", "--save-failures", "changed", "--junit", "j.xml", code=1)
     assert "an answer → refund, in 5 logs" in done.stdout
     assert ElementTree.parse("j.xml").getroot()[0].get("failures") == "5"
@@ -186,7 +188,7 @@ def test_files_as_people_save_them_load_alike(name, data):
         ("a.csv", "name,prompt,expected\n", "has no cases"),
         ("a.xlsx", "PK", "CSV UTF-8"),
         ("a.jsonl", '{"prompt": "a", "expected": "b"}\n{"prompt"', "line 2"),
-        ("a.yaml", "- {prompt: a, expected: [b]}", "case 1: expected is text"),
+        ("a.yaml", "- {prompt: a, expected: {b: c}}", "case 1: expected is text"),
         ("a.yaml", "- {prompt: a, prompt: b}", "twice"),
         ("a.yaml", "- {log: gone.jsonl, expected: a}", "case 1"),
     ],

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import weakref
 
@@ -350,3 +351,56 @@ def test_grade_holds_only_a_few_logs_at_a_time():
 
     assert grade(logs(), [count], max_concurrency=2).score == 1
     assert most <= 3
+
+
+def test_a_sub_agent_or_a_workflow_that_never_ends_is_stopped():
+    looping = ruled(lambda _: tool_call("add", a=1, b=2), tools=[add], name="looping")
+    boss = ruled(calls_then_repeats("looping", prompt="Go."), tools=[looping.as_tool()])
+    assert evaluate(boss, [Case("a", "Go.", "limit_turns")]).score == 1
+
+    async def insist(flow, text):
+        for number in itertools.count():
+            if await flow.ask(f"ask {number}", "Now?"):
+                return
+
+    assert (
+        evaluate(
+            Agent(workflow=insist), [Case("a", "Go.")], [lambda t: t.result.stop_reason == "cancelled"]
+        ).score
+        == 1
+    )
+
+
+def test_a_resume_sees_a_changed_sub_agent_a_trial_that_ran_out_of_money_and_a_later_verdict():
+    options = {"store": MemoryStore(), "resume": True}
+
+    def boss(prompt):
+        clerk = ruled(lambda request: request.system_prompt, name="clerk", system_prompt=prompt)
+        return ruled(calls_then_repeats("clerk", prompt="Go."), tools=[clerk.as_tool()])
+
+    assert scores(evaluate(boss("42"), [ECHO], max_cost=0.01, **options)) == [None]
+    assert [evaluate(boss(prompt), [ECHO], **options).score for prompt in ("42", "43")] == [1, 0]
+
+    judge = Judge(ScriptedModel([ModelError("Down."), '{"reason": "", "passed": true}']), "Fine.")
+    assert [scores(evaluate(boss("42"), [ECHO], [judge], **options)) for _ in range(3)] == [[None], [1], [1]]
+
+
+def test_a_recorded_approval_never_lets_a_live_tool_run():
+    shop = Shop(approval=True)
+    case = Case.from_log(shop.record("team"), expected="Receipt")
+    report = evaluate(shop.team, [case], live_tools=["refund"])
+    assert (shop.paid, report.outcomes[0].denials) == ([], ("refund",))
+    assert "`approve` was not given: 1 call" in str(report)
+    assert (evaluate(shop.team, [case], live_tools=["refund"], approve=True).score, shop.paid) == (1, [7])
+
+
+def test_a_failed_assertion_scores_zero_a_typo_is_warned_of_and_cases_may_be_a_file(folder, caplog):
+    def is_rude(trial):
+        assert "No" in str(trial.result)
+
+    (folder / "cases.csv").write_text("prompt\nHi.\n")
+    report = evaluate(
+        Shop().team, "cases.csv", [is_rude, NeverCalled("refnd"), NeverCalled("refund", ordr=1)]
+    )
+    assert scores(report) == [0]
+    assert "Did you mean 'refund'?" in caplog.text and "Did you mean 'order'?" in caplog.text

@@ -144,3 +144,9 @@ def test_tau_benchs_recorded_runs_give_its_published_figures(folder):
     assert [round(report.pass_all(k), 3) for k in (1, 2, 3, 4)] == [0.420, 0.273, 0.220, 0.200]
     assert (round(report.standard_error, 3), round(report.pass_any(4), 2)) == (0.052, 0.72)
     assert (len(report.cases), report.errors) == (50, 0)
+
+
+def test_when_every_case_falls_alike_that_is_worse_than_when_most_do():
+    before = report_of([1] * 10)
+    most, every = (compare(before, report_of([0.75] * count + [1] * (10 - count))) for count in (9, 10))
+    assert every.is_worse and every.p_value < most.p_value
