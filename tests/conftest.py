@@ -36,7 +36,7 @@ _SERVICES = (
     "PG",
 )
 for name in list(os.environ):
-    if name.startswith(_SERVICES) or name in ("ELSAI_MODEL", "ELSAI_STORE"):
+    if name.startswith(_SERVICES) or name in ("ELSAI_MODEL", "ELSAI_STORE", "ELSAI_TOKEN"):
         del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

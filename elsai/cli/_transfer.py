@@ -17,7 +17,7 @@ from elsai.errors import ConfigError, LogFormatError
 from elsai.replay._export import export_lines
 from elsai.replay._openai_chats import Chat, read_chats
 from elsai.replay._read import read_logs
-from elsai.runtime import copy_log, log_exists_error
+from elsai.runtime import copy_log, import_log, log_exists_error
 from elsai.stores import Store
 from elsai.stores._catalog import catalog_of, with_progress
 from elsai.stores._erase import family_of
@@ -92,7 +92,7 @@ def import_export(path: Path, target: Store, session: str | None, *, as_json: bo
             raise log_exists_error(session_id)
     with Progress() as progress:
         for session_id in with_progress(list(logs), "Importing", progress):
-            copy_log(logs[session_id], target, session_id)
+            import_log(logs[session_id], target, session_id)
     return _report({name: len(events) for name, events in logs.items()}, [], exported.faults, as_json=as_json)
 
 

@@ -41,9 +41,10 @@ def worker(
     import asyncio
     import signal
 
+    from elsai.cli._named_agents import load_named_agent
     from elsai.temporal import serve
 
-    agents = [_load_agent(file, store) for file in files]
+    agents = [load_named_agent(file, store) for file in files]
 
     async def work() -> None:
         loop = asyncio.get_running_loop()
@@ -140,19 +141,3 @@ def _interrupts_in(store: str | None, session: str) -> Any:
 
     with Agent(store=store or DEFAULT_STORE, session_id=session) as agent:
         return agent.interrupts
-
-
-def _load_agent(file: str, store: str | None) -> Any:
-    """Load an agent file, or import the agent that `file.py:name` names."""
-    from pathlib import Path
-
-    from elsai.agent._agent import Agent, instance_of
-    from elsai.spec._imports import resolve
-    from elsai.spec._load import Loader
-    from elsai.stores._open import open_store
-
-    if ":" not in file or Path(file).exists():
-        return Loader(Path(file)).load({"store": store} if store else {}, {"name": Path(file).stem})
-    if not isinstance(agent := resolve(file, Path.cwd()), Agent):
-        raise ConfigError(f"{file} is not an Agent.")
-    return instance_of(agent, open_store(store), agent.session_id) if store else agent

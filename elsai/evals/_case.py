@@ -15,6 +15,7 @@ from elsai.core.prompts import freeze_prompt
 from elsai.errors import ConfigError
 from elsai.evals._logs import LogReader, LogTree, opening_of
 from elsai.replay._read import Log
+from elsai.runtime.marks import without_marks
 
 Grader: TypeAlias = Callable[[Any], Any]
 
@@ -134,4 +135,4 @@ def _prompt_of(opening: e.BeforeInvocationEvent) -> Prompt:
     logged = opening.limits | opening.budget
     limits = {name: logged.get(name) for name in opening.per_call if name != "output_type"}
     schema = opening.output_schema if "output_type" in opening.per_call else None
-    return Prompt(opening.messages, limits, opening.metadata, schema)
+    return Prompt(opening.messages, limits, without_marks(opening.metadata), schema)

@@ -1,27 +1,34 @@
 """The one async loop: decide, append, commit, publish, perform. It is private to elsai.
 
-The rest of the package uses only the names below, and those of `flow`, `workflow`, `rehearsal` and
-`sampling`, which most programs never load. To read it, start with `session`, and then `runner`.
+The rest of the package uses only the names below, those of `marks`, and those of `flow`, `workflow`,
+`rehearsal` and `sampling`, which most programs never load. To read it, start with `session`, then `runner`.
 """
 
 from elsai.core.loop.stopping import StopRequest
+from elsai.runtime.answers import answer_events
 from elsai.runtime.background import BackgroundRuns, Run
-from elsai.runtime.child_logs import open_child_logs, parent_log_of
+from elsai.runtime.child_logs import MAX_TAKEOVERS, is_resumed_in_vain, open_child_logs, parent_log_of
 from elsai.runtime.children import AgentTool, ChildSession, require_prices
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume
 from elsai.runtime.definition import AgentDefinition, Member
-from elsai.runtime.forks import adopted_by, copy_log, fork_log
+from elsai.runtime.forks import adopted_by, copy_log, fork_log, import_log
 from elsai.runtime.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.hook_runner import CUT_OFF, UNGUARDED, guards_only_prompts
+from elsai.runtime.live_log import identity_of
 from elsai.runtime.log_writer import log_exists_error
+from elsai.runtime.poller import pulses_of
+from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.seed import Seed
 from elsai.runtime.session import Session
 from elsai.runtime.session_state import SessionState
+from elsai.runtime.stop import IS_TAKEN_UP_LATER
 from elsai.runtime.subscriptions import Subscribers, Subscription, labels_at
 from elsai.runtime.team import Team
 
 __all__ = [
     "CUT_OFF",
+    "IS_TAKEN_UP_LATER",
+    "MAX_TAKEOVERS",
     "UNGUARDED",
     "AgentDefinition",
     "AgentTool",
@@ -34,6 +41,7 @@ __all__ = [
     "Member",
     "Resume",
     "Run",
+    "RunHandle",
     "Seed",
     "Session",
     "SessionState",
@@ -42,14 +50,19 @@ __all__ = [
     "Subscription",
     "Team",
     "adopted_by",
+    "answer_events",
     "checked_function",
     "copy_log",
     "fork_log",
     "guards_only_prompts",
+    "identity_of",
+    "import_log",
+    "is_resumed_in_vain",
     "labels_at",
     "log_exists_error",
     "open_child_logs",
     "parent_log_of",
+    "pulses_of",
     "require_prices",
     "write_prompt",
 ]

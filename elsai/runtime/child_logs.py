@@ -13,6 +13,8 @@ from elsai.errors import ConfigError, LogFormatError
 from elsai.runtime.loading import StateLoader
 from elsai.stores import Store
 
+MAX_TAKEOVERS = 10
+
 
 def child_log_of(call: ToolCall, session_id: str) -> str:
     """Name the log that a started call's sub-agent has, or would have if it ran one."""
@@ -54,6 +56,15 @@ def last_progress(state: State, store: Store) -> datetime | None:
         with suppress(LogFormatError):
             times.append(last_progress(StateLoader(store, log).load(), store))
     return max(filter(None, times), default=None)
+
+
+def is_resumed_in_vain(state: State, store: Store) -> bool:
+    """Whether a run has been taken up so often with no progress, at any depth, that it must be the cause."""
+    resumes = state.current.resumed_at
+    if len(resumes) < MAX_TAKEOVERS:
+        return False
+    progressed_at = last_progress(state, store)
+    return sum(progressed_at is None or when > progressed_at for when in resumes) >= MAX_TAKEOVERS
 
 
 def require_child_logs(answers: Sequence[e.AnswerEvent], state: State, store: Store) -> None:

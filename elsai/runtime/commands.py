@@ -20,6 +20,7 @@ from elsai.core.state import State
 from elsai.errors import ConfigError, TakeoverError, UnfinishedError
 from elsai.runtime.budget import Caller
 from elsai.runtime.definition import AgentDefinition
+from elsai.runtime.marks import without_marks
 from elsai.runtime.team import Team
 from elsai.tools._output import OutputShape
 
@@ -240,7 +241,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
         messages=_input_of_retry(state, has_mail=has_mail),
         goes_on=not last.prompt_was_withheld or (last.opening.workflow and last.opening.goes_on),
         limits=limits,
-        metadata=FrozenDict(last.opening.metadata | command.metadata),
+        metadata=FrozenDict(without_marks(last.opening.metadata) | command.metadata),
         output=output,
         per_call=tuple(per_call),
         agent_name=last.opening.agent_name,

@@ -1,6 +1,7 @@
 """Whole logs, written in one commit: imports and forks."""
 
 import logging
+import os
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -9,10 +10,13 @@ from elsai._loops import ctrl_c_deferred
 from elsai.core.child_names import forked_child_log
 from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent, LabelledEvent
 from elsai.core.evolve import fold
+from elsai.core.frozen import FrozenDict
+from elsai.core.machine import DONE
 from elsai.errors import ConfigError, LogFormatError
 from elsai.runtime.child_logs import child_log_of
 from elsai.runtime.loading import StateLoader
 from elsai.runtime.log_writer import LogWriter
+from elsai.runtime.marks import IMPORTED_LABEL, SERVED_KEY
 from elsai.stores import Store
 
 logger = logging.getLogger("elsai")
@@ -33,6 +37,14 @@ def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Se
             writer.commit()
         finally:
             writer.close()
+
+
+def import_log(events: Sequence[Event], store: Store, session_id: str) -> None:
+    """Store an exported log. If a server was running it, note that none here is to finish it by itself."""
+    state = fold(events)
+    was_served = state.phase is not DONE and SERVED_KEY in state.current.opening.metadata
+    note = LabelledEvent(labels=FrozenDict({IMPORTED_LABEL: str(state.seq)}), id=os.urandom(16).hex())
+    copy_log(events, store, session_id, then=[note] if was_served else [])
 
 
 def fork_log(

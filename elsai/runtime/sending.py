@@ -33,17 +33,17 @@ SeedOf: TypeAlias = Callable[[State], list[Event]]
 Publish: TypeAlias = Callable[[list[Event], State], None]
 
 
-def send(live: LiveLog, message: LoggedMessage, seed_of: SeedOf, publish: Publish) -> bool:
+def send(live: LiveLog, message: LoggedMessage, seed_of: SeedOf, publish: Publish, id_prefix: str) -> bool:
     """Store a message durably, and say whether a run is under way. This blocks.
 
     If the sender has to write the log itself, `seed_of` gives what a new one starts with, and `publish` gets
-    the events.
+    the events. `id_prefix` lets a sender tell its own messages in the log.
     """
     if not live.latest_state().seq and _labels_in(seed_of(State())):  # or the message would be nobody's
         with suppress(ConcurrencyError):  # a run is logging them
             if (written := _append_if_idle(live, None, seed_of)) is not None:
                 publish(*written)
-    mail = Mail(os.urandom(16).hex(), message)
+    mail = Mail(id_prefix + os.urandom(16).hex(), message)
     room = MAX_QUEUED - len(_logged_queue(live))
     if room <= 0:
         raise queue_full_error(live.session_id)

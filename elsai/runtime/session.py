@@ -33,7 +33,6 @@ from elsai.errors import ConcurrencyError, ConfigError
 from elsai.hooks._registry import Hook, HookContext, HookTable
 from elsai.runtime import sending
 from elsai.runtime.answers import answer_events
-from elsai.runtime.child_logs import last_progress
 from elsai.runtime.commands import CancelIdle, Command, Invoke, Resume, as_retry, require_done
 from elsai.runtime.committer import Committer
 from elsai.runtime.definition import AgentDefinition
@@ -162,14 +161,6 @@ class Session:
     def refresh(self, *, through_invocation: float = inf) -> State:
         """Catch up with other writers, and give the state. This blocks, and no run may be under way here."""
         return self._loader.refresh(through_invocation)
-
-    def count_resumes_in_vain(self) -> int:
-        """Count the resumes since the run, or a sub-agent of it at any depth, last got anywhere."""
-        state = self.state()
-        progressed_at = last_progress(state, self.store)
-        return len(
-            [when for when in state.current.resumed_at if progressed_at is None or when > progressed_at]
-        )
 
     def read(self, after: int = 0) -> Iterator[Event]:
         """Give the stored events past a `seq`."""
@@ -472,7 +463,7 @@ class Session:
         for call in deferred:
             call()
 
-    def send(self, message: LoggedMessage) -> bool:
+    def send(self, message: LoggedMessage, *, id_prefix: str = "") -> bool:
         """Leave a message for the log's run, durably, and say whether one is under way. This blocks."""
         if leaves_messages_unguarded(self.hooks):
             raise ConfigError(UNGUARDED)
@@ -481,7 +472,9 @@ class Session:
         if (rehearsed := self._rehearsed_state()) is not None:
             return rehearsed.phase is not DONE
         self.require_own_labels()
-        return sending.send(self._live_log, message, self._seed.events_for, self._subscribers.publish)
+        return sending.send(
+            self._live_log, message, self._seed.events_for, self._subscribers.publish, id_prefix
+        )
 
     def label(self, labels: FrozenDict) -> None:
         """Add or change labels, durably, whether or not a run is under way. This blocks."""

@@ -7,6 +7,7 @@ a `StopScope`, so a commit is never cut in half. What a request then does is for
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from elsai._threads import in_io_thread
@@ -16,11 +17,16 @@ from elsai.stores import Store
 T = TypeVar("T")
 
 
+IS_TAKEN_UP_LATER: ContextVar[bool] = ContextVar("elsai_is_taken_up_later", default=False)
+"""Set for runs that a server will resume. If their event loop shuts down, they end as in a crash."""
+
+
 class StopSignal:
     """The strongest request to stop that one run has had."""
 
     def __init__(self) -> None:
         self.request = StopRequest.NONE
+        self.is_taken_up_later = IS_TAKEN_UP_LATER.get()
         self.loop = asyncio.get_running_loop()
         self.task: asyncio.Task[Any] | None = None
         """The task of the run."""
@@ -63,6 +69,9 @@ class StopSignal:
                 return await asyncio.shield(future)
             except asyncio.CancelledError:
                 if future.cancelled():
+                    raise
+                if self.is_taken_up_later:
+                    await asyncio.wait([future])
                     raise
                 self.uncancel()
                 self.request_stop(StopRequest.CALLER_GONE)
@@ -113,7 +122,7 @@ class StopScope:
         if isinstance(error, KeyboardInterrupt):
             signal.note_keyboard_interrupt(error)
         elif not self._has_cancelled:
-            if not isinstance(error, asyncio.CancelledError):
+            if not isinstance(error, asyncio.CancelledError) or signal.is_taken_up_later:
                 return False
             signal.request_stop(StopRequest.CALLER_GONE)  # the event loop is shutting down
         signal.uncancel()

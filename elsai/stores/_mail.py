@@ -44,6 +44,10 @@ class MailWaiting(ElsaiError):
         self.mail = mail
 
 
+class QueueFull(ConfigError):
+    """A log has as many messages waiting as it may."""
+
+
 def ids_received_in(events: Iterable[Event]) -> list[str]:
     """List the mail that these events log."""
     return [event.id for event in events if isinstance(event, _FROM_MAIL) and event.id]
@@ -51,6 +55,6 @@ def ids_received_in(events: Iterable[Event]) -> list[str]:
 
 def queue_full_error(session_id: str) -> ConfigError:
     """Give the error for one message too many."""
-    return ConfigError(
+    return QueueFull(
         f"Log {session_id!r} has {MAX_QUEUED} messages waiting, which is the limit. This one was not sent."
     )

@@ -114,6 +114,13 @@ class SqlExtras(StoreExtras):
                 pulses[name.decode()] = Pulse(seq, is_alive(writer))
         return pulses
 
+    def abandoned(self) -> dict[str, int]:
+        is_alive = self.database.liveness_check()
+        rows = self.database.query(
+            "SELECT name, seq, writer FROM elsai_logs WHERE status = ?", ["unfinished"]
+        )
+        return {name.decode(): seq for name, seq, writer in rows if not is_alive(writer)}
+
     def change_mark(self) -> object:
         return self.database.change_mark()
 

@@ -135,6 +135,10 @@ class StoreExtras:
         """The pulses of those of these logs that exist, if they can be had without listing every log."""
         return None
 
+    def abandoned(self) -> dict[str, int] | None:
+        """The `seq` of each log that is cut off, if they can be had without listing every log."""
+        return None
+
     def change_mark(self) -> object | None:
         """A value that changes whenever anything is written, if the store can give one very cheaply."""
         return None

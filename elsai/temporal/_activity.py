@@ -31,12 +31,12 @@ from elsai.errors import (
     needs_upgrade,
 )
 from elsai.hooks._registry import HookTable
-from elsai.runtime import CancelIdle, Command, Invoke, Resume
-from elsai.temporal._inbox import COMMAND_KEY, Entry, Inbox, Kind
+from elsai.runtime import MAX_TAKEOVERS, CancelIdle, Command, Invoke, Resume, is_resumed_in_vain
+from elsai.runtime.marks import COMMAND_KEY
+from elsai.temporal._inbox import Entry, Inbox, Kind
 
 LONG_BACKOFF_SECONDS = 5  # a longer one is left to a timer of Temporal's
 SLICE_SECONDS = 600  # then the log goes back to the queue, so that no worker keeps one for ever
-MAX_TAKEOVERS = 10  # in a row with no progress: the run itself is what kills its workers
 MAX_SET_UPS = 5  # tries at a prompt that fails before it is logged, as when an MCP server is down
 
 _MAX_PROMPTS = 10  # then the workflow gets a turn, in which it can shed the signals that have piled up
@@ -188,8 +188,7 @@ class RunActivity:
 
     async def _take_over(self, state: State) -> None:
         """Resume the log, unless it has only ever brought its workers down."""
-        is_suspect = len(state.current.resumed_at) >= MAX_TAKEOVERS
-        if is_suspect and await in_io_thread(self._session.count_resumes_in_vain) >= MAX_TAKEOVERS:
+        if await in_io_thread(is_resumed_in_vain, state, self._agent.store):
             logger.error(
                 "Log %r is cancelled: it was taken up %d times in vain.", state.session_id, MAX_TAKEOVERS
             )

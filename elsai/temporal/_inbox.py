@@ -12,9 +12,6 @@ from elsai.stores._database import stored_name
 from elsai.stores._sql import SqlExtras
 from elsai.stores._store import extras_of
 
-COMMAND_KEY = "elsai.command"
-"""The metadata key by which a log shows that it has taken an entry of the inbox."""
-
 # The table's indexes are on the hash of a log's name, since the name may be too long for one.
 _OF_LOG = "sha256(name) = sha256(?)"
 _PENDING = f"{_OF_LOG} AND payload IS NOT NULL"

@@ -1,5 +1,5 @@
-"""The debugger page, behind `elsai view`. Private."""
+"""The debugger's page, behind `elsai view`, and the console that is made of the same files. Private."""
 
-from elsai.viewer._page import render
+from elsai.viewer._page import console_page, data_in_pieces, empty_page_with, render
 
-__all__ = ["render"]
+__all__ = ["console_page", "data_in_pieces", "empty_page_with", "render"]

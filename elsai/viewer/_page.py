@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections import deque
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from itertools import chain
 
 from elsai.core.child_names import child_logs_named_in
 from elsai.core.events import Event
@@ -13,11 +14,13 @@ from elsai.core.frozen import to_json
 from elsai.core.machine import edges
 from elsai.errors import LogFormatError
 from elsai.replay import read_log
+from elsai.runtime import pulses_of
 from elsai.stores import Store
 from elsai.viewer._page_data import page_data
 from elsai.viewer._payloads import Payloads
 
-_SCRIPTS = ("dom.js", "conversation.js", "steps.js", "waterfall.js", "page.js")
+_STYLES = ("base.css", "page.css")
+_SCRIPTS = ("dom.js", "conversation.js", "diagram.js", "steps.js", "waterfall.js", "page.js")
 
 _LogAndFault = tuple[Sequence[Event], Exception | None]
 
@@ -29,6 +32,24 @@ def render(events: Sequence[Event], source: object = None, fault: Exception | No
 
 def render_in_pieces(events: Sequence[Event], source: object, fault: Exception | None) -> Iterator[str]:
     """Work the page out now, and give it piece by piece, so that a large one is never in memory whole."""
+    before_data, after_data = empty_page_with("{{data}}").split("{{data}}")
+    return chain([before_data], data_in_pieces(events, source, fault), [after_data])
+
+
+def empty_page_with(data: str = "") -> str:
+    """Give the page around its data. With none, it waits for the console to call its `showLogs`."""
+    return _filled_in("page.html", _STYLES, _SCRIPTS, data=data)
+
+
+def console_page() -> str:
+    """Give the console. It holds no data, and so needs no login."""
+    scripts = [f"console/{name}.js" for name in ("api", "logs", "log", "inbox", "chat", "shell")]
+    styles = ["base.css", "console/console.css"]
+    return _filled_in("console/console.html", styles, ["dom.js", "conversation.js", *scripts])
+
+
+def data_in_pieces(events: Sequence[Event], source: object, fault: Exception | None) -> Iterator[str]:
+    """Give the JSON that the page shows."""
     payloads = Payloads()
     logs = [
         payloads.compact(page_data(log) | {"fault": log_fault and str(log_fault)})
@@ -44,15 +65,17 @@ def _with_sub_agents(
     if not isinstance(source, Store):
         yield events, fault
         return
-    unread = {info.session_id for info in source.logs()}
+    seen = {events[0].session_id}
     waiting = deque([(events, fault)])
     while waiting:
         log, log_fault = waiting.popleft()
         yield log, log_fault
-        for name in child_logs_named_in(log):
-            if name not in unread:
+        named = dict.fromkeys(child_logs_named_in(log))
+        stored = pulses_of(source, named) if named else {}
+        for name in named:
+            if name in seen or name not in stored or not stored[name].seq:
                 continue
-            unread.remove(name)
+            seen.add(name)
             try:
                 waiting.append((read_log(source, name), None))
             except LogFormatError as error:
@@ -61,24 +84,23 @@ def _with_sub_agents(
 
 
 def _pieces(logs: list[object], payloads: Payloads) -> Iterator[str]:
-    before_data, after_data = _file("page.html").split("{{data}}")
     diagram = [[start, end, name] for (start, end), name in edges().items()]
-    yield _filled_in(before_data)
     yield f'{{"logs":{_script_json(logs)},"edges":{_script_json(diagram)},"payloads":['
     for index, entry in enumerate(payloads.entries):
         yield ("," if index else "") + _script_json(entry)
     yield "]}"
-    yield _filled_in(after_data)
 
 
-def _filled_in(template: str) -> str:
-    script = "\n".join(map(_file, _SCRIPTS))
+def _filled_in(template: str, styles: Sequence[str], scripts: Sequence[str], **more: str) -> str:
+    """Give one of the viewer's HTML files with its styles, its scripts and the hash that lets those run."""
+    script = "\n".join(map(_file, scripts))
     parts = {
-        "style": _file("page.css"),
+        "style": "\n".join(map(_file, styles)),
         "script": script,
         "hash": b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **more,
     }
-    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _file(template))
 
 
 def _script_json(value: object) -> str:

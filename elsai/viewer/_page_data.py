@@ -10,19 +10,21 @@ from typing import Any
 
 from attrs import define
 
+from elsai._text import brief
 from elsai.core import events as e
 from elsai.core.evolve import evolve
 from elsai.core.frozen import to_json
-from elsai.core.messages import Message
+from elsai.core.messages import Message, text_of, tool_uses
 from elsai.core.request import request_of
 from elsai.core.result import status_of, total_metrics
 from elsai.core.state import State
 from elsai.core.trim import dropped, survivors
-from elsai.replay._describe import Tone, cost_text, summary, tone
+from elsai.replay._describe import Tone, call_text, cost_text, summary, tone
 from elsai.replay._walk import Moment, Span, walk
 
 _IDLE_SECONDS = 0.005  # what the waterfall gives to a gap in which nothing ran, such as a pause of days
 _SUMMARY_WIDTH = 160
+_DETAIL_WIDTH = 60
 _ABOUT_A_CALL = (e.ToolStartedEvent, e.InterruptEvent, e.AnswerEvent, e.AfterToolCallEvent)
 
 
@@ -53,6 +55,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "totals": _totals(state),
         "labels": state.labels,
         "cost": cost_text(total_metrics(state)),
+        "waiting": [_question_of(asked) for asked in state.batch.interrupts()],
         "events": rows,
         "messages": list(history.in_order()),
         "values": values.all,
@@ -69,6 +72,15 @@ def _row(event: e.Event, began: datetime) -> list[Any]:
     words = summary(event, _SUMMARY_WIDTH)
     fields = e.event_codec().fields_of(event)
     return [e.type_name(event), seconds, event.phase, event.invocation, words, tone(event), fields]
+
+
+def _question_of(asked: e.InterruptEvent) -> dict[str, Any]:
+    return {
+        "seq": asked.seq,
+        "id": asked.id,
+        "reason": asked.reason,
+        "call": brief(call_text(asked.tool_use), 400),
+    }
 
 
 def _totals(state: State) -> dict[str, int]:
@@ -243,7 +255,7 @@ class _Waterfall:
     def take(self, moment: Moment) -> None:
         event = moment.event
         for span in moment.abandoned:  # they end at the last sign of life
-            self._open.pop(span)["end"] = self._clock
+            self._end_at_the_clock(self._open.pop(span))
         passed = max((event.time - self._last_time).total_seconds(), 0)
         self._clock += passed if self._open else min(passed, _IDLE_SECONDS)
         self._last_time = event.time
@@ -254,21 +266,41 @@ class _Waterfall:
 
     def bars(self) -> list[dict[str, Any]]:
         for bar in self._open.values():
-            bar["end"] = self._clock
+            self._end_at_the_clock(bar)
+            bar["note"] = "open"
         return self._bars
+
+    def _end_at_the_clock(self, bar: dict[str, Any]) -> None:
+        bar |= {"end": self._clock, "seconds": self._clock - bar["start"]}
 
     def _begin(self, span: Span) -> None:
         event = span.opening
         bar = {"kind": span.kind, "label": _label_of(span), "invocation": event.invocation}
-        bar |= {"start": self._clock, "from": event.seq, "to": event.seq, "unfinished": True}
+        bar |= {"start": self._clock, "from": event.seq, "to": event.seq, "note": "cut off"}
+        if isinstance(event, e.ToolStartedEvent):
+            bar["detail"] = brief(to_json(event.tool_use["input"]), _DETAIL_WIDTH)
         self._bars.append(bar)
         self._open[span] = bar
 
     def _end(self, span: Span, event: e.Event) -> None:
         bar = self._open.pop(span)
-        bar |= {"end": self._clock, "to": event.seq, "unfinished": False, "failed": tone(event) is Tone.ERROR}
-        if isinstance(event, e.AfterModelCallEvent):
+        self._end_at_the_clock(bar)
+        bar |= {"to": event.seq, "note": None, "failed": tone(event) is Tone.ERROR}
+        if isinstance(event, e.VerdictEvent):
+            bar["note"] = "not sent"
+        elif isinstance(event, e.AfterModelCallEvent):  # each has the time that the timeline shows
+            bar |= {"seconds": event.latency_ms / 1000, "detail": _what_it_said(event)}
+        elif isinstance(event, e.AfterToolCallEvent):
+            bar["seconds"] = event.duration_ms / 1000
+        if isinstance(event, e.AfterModelCallEvent | e.AfterToolCallEvent):  # which has a sub-agent's
             bar["tokens"] = [event.usage.get("inputTokens", 0), event.usage.get("outputTokens", 0)]
+
+
+def _what_it_said(reply: e.AfterModelCallEvent) -> str:
+    if reply.message is None:
+        return reply.stop_reason if reply.error is None else reply.error.type
+    calls = ", ".join(use["name"] for use in tool_uses(reply.message))
+    return brief(f"→ {calls}" if calls else text_of(reply.message), _DETAIL_WIDTH)
 
 
 def _label_of(span: Span) -> str:

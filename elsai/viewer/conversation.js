@@ -39,7 +39,13 @@ function messageNode(entry, seq) {
 
 function messageList(entries, seq, count = PAGE) {
   const hidden = entries.length - count;
-  const more = () => list.replaceWith(messageList(entries, seq, count * 4));
+  const more = () => {
+    const panel = byId("panel");
+    const fromTheEnd = panel.scrollHeight - panel.scrollTop;
+    list.replaceWith(messageList(entries, seq, count * 4));
+    panel.scrollTop = panel.scrollHeight - fromTheEnd;
+    panel.focus({ preventScroll: true });
+  };
   const list = el(
     "div",
     {},
@@ -67,6 +73,8 @@ function requestAt(log, seq) {
 }
 
 function drawRequest(panel, log, seq) {
+  const wasStopped = log.events[seq - 1].type === "BeforeModelCallEvent" && !log.requests[seq];
+  if (wasStopped) return panel.append(el("p", { class: "empty" }, "This request was not sent: a hook stopped it."));
   while (seq > 0 && !log.requests[seq]) seq -= 1;
   if (!seq) return panel.append(el("p", { class: "empty" }, "No request has been sent yet."));
   const { model, held, choice } = log.requests[seq];
@@ -78,7 +86,13 @@ function drawRequest(panel, log, seq) {
     request.system_prompt && [el("h3", {}, "System prompt"), longText(request.system_prompt)],
     request.tools.length > 0 && el("h3", {}, choice ? `Tools (choice: ${choice})` : "Tools"),
     request.tools.map((tool) =>
-      el("details", {}, el("summary", {}, el("b", {}, tool.name), " ", tool.description), jsonText(tool.input_schema)),
+      el(
+        "details",
+        {},
+        el("summary", {}, el("b", {}, tool.name), " ", tool.description),
+        longText(tool.description),
+        jsonText(tool.input_schema),
+      ),
     ),
     el("h3", {}, `Messages (${number(request.messages.length)}${held ? `, of which the server held ${held}` : ""})`),
     messageList(request.messages.map((message) => ({ message })), seq),

@@ -53,6 +53,21 @@ function longText(text, tag = "div", limit = 1200) {
 
 const jsonText = (value, limit) => longText(JSON.stringify(value, null, 2), "pre", limit);
 
+// Gives text as nodes, with the first match of some lower-case words marked. A late match is brought into view.
+function marked(text, words) {
+  const first = words ? text.toLowerCase().indexOf(words) : -1;
+  if (first < 0) return [text];
+  const before = first > 24 ? `…${text.slice(first - 12, first)}` : text.slice(0, first);
+  const end = first + words.length;
+  return [before, el("mark", {}, text.slice(first, end)), text.slice(end, end + 200)];
+}
+
+function toggleTheme() {
+  const { style } = document.documentElement;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = dark ? "light" : "dark";
+}
+
 // A list of any length, of which only the rows in view exist.
 class Rows {
   static HEIGHT = 26;
@@ -66,6 +81,7 @@ class Rows {
 
   show(items, index) {
     this.items = items;
+    this.inner.style.paddingTop = 0; // or the old padding would keep a shorter list long
     this.inner.style.height = `${items.length * Rows.HEIGHT}px`;
     const { box } = this;
     const top = index * Rows.HEIGHT;
@@ -76,9 +92,11 @@ class Rows {
   }
 
   draw() {
-    const first = Math.max(Math.floor(this.box.scrollTop / Rows.HEIGHT) - 5, 0);
-    const shown = this.items.slice(first, first + Math.ceil(this.box.clientHeight / Rows.HEIGHT) + 10);
+    const count = Math.ceil(this.box.clientHeight / Rows.HEIGHT) + 10;
+    const first = Math.max(Math.min(Math.floor(this.box.scrollTop / Rows.HEIGHT) - 5, this.items.length - count), 0);
+    const hadFocus = this.inner.contains(document.activeElement);
     this.inner.style.paddingTop = `${first * Rows.HEIGHT}px`;
-    this.inner.replaceChildren(...shown.map(this.drawRow));
+    this.inner.replaceChildren(...this.items.slice(first, first + count).map(this.drawRow));
+    if (hadFocus) this.box.focus({ preventScroll: true });
   }
 }

@@ -1,6 +1,6 @@
-// The timeline, the diagram and what is selected. The address holds the selection: #12, or #2.12 in log 2.
+// The timeline and what is selected. The address holds the selection: #12, #2.12 in log 2, or #12/Request.
+// In the console the page has no data of its own, and is given each new version through `showLogs`.
 
-const DATA = withPayloads(parse(byId("data").textContent));
 const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),
@@ -16,117 +16,192 @@ const TABS = {
   Waterfall: drawWaterfall,
   Event: drawEvent,
 };
-const PLACES = {
-  Done: [52, 32],
-  AwaitingModel: [200, 32],
-  ExecutingTools: [366, 32],
-  Trimming: [118, 120],
-  Retrying: [282, 120],
-};
 
-for (const log of DATA.logs) {
-  log.events = log.events.map(([type, seconds, phase, invocation, summary, tone, fields], index) => (
-    { seq: index + 1, type, seconds, phase, invocation, summary, tone, fields }
-  ));
-}
-
-const view = { log: null, seq: 1, filter: "All", tab: "Conversation", shown: [] };
+// Each log keeps its own `place`, so that going into a sub-agent and back loses nothing.
+const view = { logs: [], edges: [], log: null, shown: [] };
 const timeline = new Rows(byId("timeline"), drawRow);
 const shortName = (event) => event.type.replace(/Event$/, "");
+const firstTab = (log) => (log.steps.length ? "Steps" : "Conversation");
+const logNamed = (id) => view.logs.find((log) => log.id === id);
 
-function hashOf(seq, log = view.log) {
-  const index = DATA.logs.indexOf(log);
-  return index ? `#${index + 1}.${seq}` : `#${seq}`;
+function selection() {
+  return view.log && { log: view.log.id, seq: view.log.place.seq };
+}
+
+function showLogs(text) {
+  const { logs, edges } = withPayloads(parse(text));
+  for (const log of logs) {
+    log.events = log.events.map(([type, seconds, phase, invocation, summary, tone, fields], index) => (
+      { seq: index + 1, type, seconds, phase, invocation, summary, tone, fields }
+    ));
+    const before = logNamed(log.id);
+    log.place = before?.place ?? { seq: firstSeq(log), tab: firstTab(log), filter: "All", search: "", invocation: "" };
+    const followsTheEnd = before && before.place.seq === before.events.length;
+    if (followsTheEnd) log.place.seq = log.events.length;
+  }
+  const open = view.log;
+  Object.assign(view, { logs, edges });
+  byId("logs").replaceChildren(...logs.map((log) => new Option(log.name ? `${log.name} · ${log.id}` : log.id)));
+  if (!open) return followAddress();
+  const seq = open.place.seq;
+  openLog(logNamed(open.id) ?? logs[0]);
+  draw({ keepsPanel: seq < open.events.length });
+}
+
+function firstSeq(log) {
+  const failure = log.status === "error" && log.events.findLast((event) => event.tone === "error");
+  return log.waiting[0]?.seq ?? (failure || log.events.at(-1)).seq;
+}
+
+function hashOf(seq, log = view.log, tab = log.place.tab) {
+  const index = view.logs.indexOf(log);
+  return `#${index ? `${index + 1}.` : ""}${seq}${tab === firstTab(log) ? "" : `/${tab}`}`;
 }
 
 function linkTo(seq) {
   return el("a", { href: hashOf(seq) }, `#${seq}`);
 }
 
-function go(seq) {
-  history.replaceState(null, "", hashOf(seq));
+// A step replaces the address. A jump adds to the history, so that Back undoes it.
+function go(hash, { isJump = false } = {}) {
+  history[isJump ? "pushState" : "replaceState"](null, "", hash);
   followAddress();
 }
 
 function followAddress() {
-  const numbers = location.hash.slice(1).split(".").map(Number);
-  const log = (numbers.length > 1 && DATA.logs[numbers[0] - 1]) || DATA.logs[0];
+  if (!view.logs.length) return;
+  const [, logNumber = 1, seq, tab] = location.hash.match(/^#(?:(\d+)\.)?(\d+)(?:\/(\w+))?$/) ?? [];
+  const log = view.logs[logNumber - 1] ?? view.logs[0];
+  const isFound = log === view.logs[logNumber - 1] && Boolean(log.events[seq - 1]);
+  log.place.seq = isFound ? Number(seq) : firstSeq(log);
+  log.place.tab = Object.hasOwn(TABS, tab) ? tab : firstTab(log);
   if (log !== view.log) openLog(log);
-  const failure = log.status === "error" && log.events.findLast((event) => event.tone === "error");
-  view.seq = (log.events[numbers.at(-1) - 1] || failure || log.events.at(-1)).seq;
+  if (!view.shown.includes(log.events[log.place.seq - 1])) clearFilters();
+  const lost = location.hash.length > 1 && !isFound && `There is no ${location.hash}. This log has events 1 to ${log.events.length}.`;
+  const fault = [log.fault, lost].filter(Boolean).join(" ");
+  Object.assign(byId("fault"), { textContent: fault, hidden: !fault });
   draw();
 }
 
 function openLog(log) {
   view.log = log;
-  const isWorkflow = log.steps.length > 0;
-  if (isWorkflow || view.tab === "Steps") view.tab = isWorkflow ? "Steps" : "Conversation";
-  for (const button of byId("tabs").children) button.hidden = button.textContent === (isWorkflow ? "Request" : "Steps");
+  const unused = log.steps.length ? "Request" : "Steps";
+  for (const button of byId("tabs").children) button.hidden = button.textContent === unused;
   document.title = `${log.name ?? log.id} · elsai`;
-  byId("logs").selectedIndex = DATA.logs.indexOf(log);
-  const tone = { error: "error", end_turn: "good" }[log.status] ?? "warning";
-  Object.assign(byId("status"), { textContent: log.status, className: `badge ${tone}` });
-  Object.assign(byId("fault"), { textContent: log.fault, hidden: !log.fault });
-  const totals = Object.entries(log.totals).map(([name, count]) => el("span", {}, `${name} `, el("b", {}, number(count))));
-  if (log.cost) totals.push(el("span", {}, "cost ", el("b", {}, log.cost)));
-  for (const [key, value] of Object.entries(log.labels)) totals.push(el("span", { class: "badge" }, `${key}=${value}`));
-  byId("totals").replaceChildren(...totals, el("span", {}, new Date(log.began).toLocaleString()));
-  const errors = log.events.filter(FILTERS.Errors).length;
-  Object.assign(byId("next-error"), { textContent: `Next error (${errors})`, hidden: !errors });
-  const invocations = [...new Set(log.events.map((event) => event.invocation))];
+  byId("logs").selectedIndex = view.logs.indexOf(log);
+  drawHeader(log);
+  drawCallers(log);
+  drawWaiting(log);
+  const invocations = [...new Set(log.events.map((event) => event.invocation))].filter(Boolean);
   byId("invocation").hidden = invocations.length < 2;
-  byId("invocation").replaceChildren(new Option("All invocations", ""));
-  for (const n of invocations) byId("invocation").add(new Option(`Invocation ${n}`, n));
+  byId("invocation").replaceChildren(new Option("All invocations", ""), ...invocations.map((n) => new Option(`Invocation ${n}`, n)));
   applyFilters();
 }
 
+function drawHeader(log) {
+  const tone = { error: "error", end_turn: "good" }[log.status] ?? "warning";
+  Object.assign(byId("status"), { textContent: log.status, className: `badge ${tone}` });
+  const totals = Object.entries(log.totals).map(([name, count]) => el("span", {}, `${name} `, el("b", {}, number(count))));
+  if (log.cost) totals.push(el("span", {}, "cost ", el("b", {}, log.cost)));
+  for (const [key, value] of Object.entries(log.labels)) totals.push(el("span", { class: "badge Done" }, `${key}=${value}`));
+  byId("totals").replaceChildren(...totals, el("span", {}, new Date(log.began).toLocaleString()));
+  const errors = log.events.filter(FILTERS.Errors).length;
+  Object.assign(byId("next-error"), { textContent: `Next error (${errors})`, hidden: !errors });
+}
+
+function drawCallers(log) {
+  const callerOf = (child) => logNamed(child.events.find((event) => event.fields.parent)?.fields.parent.session_id);
+  const callers = [];
+  for (let caller = callerOf(log); caller && !callers.includes(caller); caller = callerOf(caller)) callers.unshift(caller);
+  const crumb = (caller) => [el("a", { href: hashOf(caller.place.seq, caller) }, caller.name ?? caller.id), " › "];
+  byId("crumbs").replaceChildren(...callers.flatMap(crumb), log.name ?? log.id);
+  byId("crumbs").hidden = !callers.length;
+}
+
+function drawWaiting({ waiting }) {
+  const line = ({ seq, id, reason, call }) => el("div", {}, el("a", { href: hashOf(seq) }, id), ` ${reason} `, el("code", {}, call));
+  byId("waiting").replaceChildren(el("b", {}, `Waiting for ${waiting.length === 1 ? "an answer" : `${waiting.length} answers`}`), ...waiting.map(line));
+  byId("waiting").hidden = !waiting.length;
+}
+
+// Searching
+
+function* textsIn(value) {
+  if (typeof value === "string") yield value;
+  else if (value && typeof value === "object") for (const item of Object.values(value)) yield* textsIn(item);
+}
+
+// As it stands in JSON, and also as it was said, where JSON has escaped something.
+function textOf(event) {
+  if (event.text === undefined) {
+    const json = JSON.stringify(event.fields);
+    const unescaped = json.includes("\\") ? [...textsIn(event.fields)].join(" ") : "";
+    event.text = `${event.summary} ${event.type} ${json} ${unescaped}`;
+    event.lowerText = event.text.toLowerCase();
+  }
+  return event.lowerText;
+}
+
 function applyFilters() {
-  const words = byId("search").value.toLowerCase();
-  const invocation = byId("invocation").value;
-  const textOf = (event) => (event.text ??= `${event.type} ${event.summary} ${JSON.stringify(event.fields)}`.toLowerCase());
+  const { filter, search, invocation } = view.log.place;
+  const words = search.toLowerCase();
   view.shown = view.log.events.filter(
     (event) =>
-      FILTERS[view.filter](event) &&
+      FILTERS[filter](event) &&
       (invocation === "" || event.invocation === Number(invocation)) &&
       (!words || textOf(event).includes(words)),
   );
+  if (byId("search").value !== search) byId("search").value = search;
+  byId("invocation").value = invocation;
   byId("count").textContent = `${number(view.shown.length)} of ${number(view.log.events.length)} events`;
 }
 
-function refilter() {
+function refilter(change) {
+  Object.assign(view.log.place, change);
   applyFilters();
   draw();
 }
 
-function draw() {
-  const event = view.log.events[view.seq - 1];
-  timeline.show(view.shown, view.shown.indexOf(event));
-  drawDiagram(event, view.log.events[view.seq - 2]?.phase ?? "Done");
+function clearFilters() {
+  Object.assign(view.log.place, { filter: "All", search: "", invocation: "" });
+  applyFilters();
+}
+
+// Drawing
+
+function draw({ keepsPanel = false } = {}) {
+  const { events, place } = view.log;
+  const event = events[place.seq - 1];
+  timeline.show(view.shown, keepsPanel ? -1 : view.shown.findLastIndex((each) => each.seq <= place.seq));
+  drawDiagram(view.edges, event, events[place.seq - 2]?.phase ?? "Done");
+  for (const button of byId("filters").children) button.ariaPressed = button.textContent === place.filter;
+  for (const button of byId("tabs").children) button.ariaSelected = button.textContent === place.tab;
+  if (keepsPanel) return;
   drawCard(event);
-  for (const button of byId("filters").children) button.ariaPressed = button.textContent === view.filter;
-  for (const button of byId("tabs").children) button.ariaSelected = button.textContent === view.tab;
   const panel = byId("panel");
   panel.replaceChildren();
-  panel.className = view.tab.toLowerCase();
-  TABS[view.tab](panel, view.log, view.seq);
+  panel.scrollTop = 0;
+  panel.className = place.tab.toLowerCase();
+  TABS[place.tab](panel, view.log, place.seq);
 }
 
 function drawRow(event) {
+  const { seq, search } = view.log.place;
+  const words = search.toLowerCase();
+  const isInTheSummary = !words || `${event.summary} ${event.type}`.toLowerCase().includes(words);
   return el(
     "a",
-    { class: `row event ${event.tone} ${event.phase}`, href: hashOf(event.seq), "aria-current": event.seq === view.seq },
+    { class: `row event ${event.tone} ${event.phase}`, href: hashOf(event.seq), tabindex: -1, "aria-current": event.seq === seq },
     el("span", { class: "figure" }, event.seq),
-    el("span", { class: "name" }, shortName(event)),
-    el("span", { class: "summary" }, event.summary),
+    el("span", { class: "name" }, marked(shortName(event), words)),
+    el("span", { class: "summary" }, marked(isInTheSummary ? event.summary : event.text, words)),
   );
 }
 
 function drawCard(event) {
-  const { child, idempotency_key: key, parent, subject, received } = event.fields;
-  const logLink = (id, seq, text) => {
-    const log = DATA.logs.find((other) => other.id === id);
-    return log && el("a", { href: hashOf(seq, log) }, text);
-  };
+  const { child, idempotency_key: key, parent, subject, received, error, result } = event.fields;
+  const logLink = (log, seq, text) => log && el("a", { href: hashOf(seq ?? log.place.seq, log) }, text);
+  const failure = error ? `${error.type}: ${error.message}` : result?.status === "error" && result.content[0]?.text;
   byId("card").replaceChildren(
     el("h2", { class: event.tone }, linkTo(event.seq), " ", shortName(event)),
     el(
@@ -136,10 +211,10 @@ function drawCard(event) {
       el("span", {}, `invocation ${event.invocation}`),
       subject && el("span", {}, "on ", linkTo(subject)),
       received && el("span", {}, "received at ", linkTo(received)),
-      logLink(child ?? key, 1, "Open the sub-agent's log"),
-      parent && logLink(parent.session_id, parent.seq, "Back to the caller"),
+      logLink(logNamed(child ?? key), 1, "Open the sub-agent's log"),
+      parent && logLink(logNamed(parent.session_id), null, "Back to the caller"),
     ),
-    el("p", { class: "text" }, event.summary),
+    failure && event.summary.includes("…") ? longText(failure, "p") : el("p", { class: "text" }, event.summary),
   );
 }
 
@@ -148,47 +223,23 @@ function drawEvent(panel, log, seq) {
   panel.append(jsonText({ seq, type, phase, invocation, ...fields }, 20000));
 }
 
-function drawDiagram(event, before) {
-  const halfWidth = (phase) => phase.length * 3.4 + 12;
-  const edge = ([from, to, name]) => {
-    const [[x1, y1], [x2, y2]] = [PLACES[from], PLACES[to]];
-    const [dx, dy] = [x2 - x1, y2 - y1];
-    const length = Math.hypot(dx, dy);
-    const aside = DATA.edges.some(([a, b]) => a === to && b === from) ? 5 / length : 0;
-    const inset = (phase) => Math.min((halfWidth(phase) + 4) / Math.abs(dx), 19 / Math.abs(dy));
-    const point = (part) => [x1 + dx * part + dy * aside, y1 + dy * part - dx * aside];
-    const [start, end] = [point(inset(from)), point(1 - inset(to))];
-    const turn = (Math.atan2(dy, dx) * 180) / Math.PI;
-    return svg(
-      "g",
-      { class: from === before && to === event.phase ? "edge lit" : "edge", "data-edge": `${from} ${to}` },
-      svg("title", {}, name),
-      svg("path", { d: `M${start} L${end}` }),
-      svg("polygon", { points: "1,0 -7,-3.5 -7,3.5", transform: `translate(${end}) rotate(${turn})` }),
-    );
-  };
-  const node = ([phase, [x, y]]) =>
-    svg(
-      "g",
-      { class: `state ${phase} ${phase === event.phase ? "lit" : ""}` },
-      svg("rect", { x: x - halfWidth(phase), y: y - 14, width: 2 * halfWidth(phase), height: 28, rx: 14 }),
-      svg("text", { x, y: y + 4 }, phase),
-    );
-  byId("diagram").replaceChildren(...DATA.edges.map(edge), ...Object.entries(PLACES).map(node));
-}
+// Moving
 
 function nextError() {
   const errors = view.log.events.filter(FILTERS.Errors);
-  if (errors.length) go((errors.find((event) => event.seq > view.seq) ?? errors[0]).seq);
+  const error = errors.find((event) => event.seq > view.log.place.seq) ?? errors[0];
+  if (error) go(hashOf(error.seq), { isJump: true });
 }
 
 function onKey(key) {
   const typing = key.target.matches("input");
-  if (key.ctrlKey || key.metaKey || key.altKey || key.target.matches("select")) return;
+  if (!view.log || key.ctrlKey || key.metaKey || key.altKey || key.target.matches("select, #panel, #card")) return;
   if (typing && !["ArrowDown", "ArrowUp", "Enter"].includes(key.key)) return;
-  const visit = (event) => event && (go(event.seq), event);
-  const next = () => visit(view.shown.find((event) => event.seq > view.seq));
-  const previous = () => visit(view.shown.findLast((event) => event.seq < view.seq));
+  const { seq } = view.log.place;
+  const visit = (event) => event && go(hashOf(event.seq));
+  const following = view.shown.find((event) => event.seq > seq);
+  const next = () => visit(following ?? view.shown.at(-1));
+  const previous = () => visit(view.shown.findLast((event) => event.seq < seq) ?? view.shown[0]);
   const action = {
     ArrowDown: next,
     ArrowRight: next,
@@ -196,7 +247,7 @@ function onKey(key) {
     ArrowLeft: previous,
     Home: () => visit(view.shown[0]),
     End: () => visit(view.shown.at(-1)),
-    Enter: typing && (() => next() ?? visit(view.shown[0])),
+    Enter: typing && (() => visit(following ?? view.shown[0])),
     e: nextError,
     "/": () => byId("search").focus(),
   }[key.key];
@@ -206,25 +257,24 @@ function onKey(key) {
   }
 }
 
-function chooser(id, names, field, then, role) {
-  const choose = (name) => () => {
-    view[field] = name;
-    then();
-  };
-  byId(id).append(...Object.keys(names).map((name) => el("button", { onclick: choose(name), role }, name)));
+function chooseTab(tab) {
+  const { place } = view.log;
+  place.tab = tab;
+  history.replaceState(null, "", hashOf(place.seq));
+  draw();
 }
 
-chooser("filters", FILTERS, "filter", refilter);
-chooser("tabs", TABS, "tab", draw, "tab");
-byId("logs").append(...DATA.logs.map((log) => new Option(log.name ? `${log.name} · ${log.id}` : log.id)));
-byId("logs").onchange = () => (location.hash = hashOf(0, DATA.logs[byId("logs").selectedIndex]));
-byId("search").oninput = byId("invocation").onchange = refilter;
-byId("next-error").onclick = nextError;
-byId("theme").onclick = () => {
-  const { style } = document.documentElement;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = dark ? "light" : "dark";
+byId("filters").append(...Object.keys(FILTERS).map((filter) => el("button", { onclick: () => refilter({ filter }) }, filter)));
+byId("tabs").append(...Object.keys(TABS).map((tab) => el("button", { onclick: () => chooseTab(tab), role: "tab" }, tab)));
+byId("logs").onchange = ({ target }) => {
+  const log = view.logs[target.selectedIndex];
+  go(hashOf(log.place.seq, log), { isJump: true });
 };
+byId("search").oninput = ({ target }) => refilter({ search: target.value });
+byId("invocation").onchange = ({ target }) => refilter({ invocation: target.value });
+byId("next-error").onclick = nextError;
+byId("theme").onclick = toggleTheme;
 addEventListener("hashchange", followAddress);
 addEventListener("keydown", onKey);
-followAddress();
+if (byId("data").textContent) showLogs(byId("data").textContent);
+else document.body.classList.add("embedded");

@@ -23,14 +23,14 @@ function drawSteps(panel, log, seq) {
     const last = events.at(-1);
     const [words, tone] = stateOfStep(last);
     const childId = events.findLast((event) => event.fields.child)?.fields.child;
-    const child = DATA.logs.find((other) => other.id === childId);
+    const child = logNamed(childId);
     const block = last.fields.result?.content[0];
     const value = block ? (block.text ?? JSON.stringify(block.json)) : last.fields.reason;
     return el(
       "div",
       { class: "row step", "aria-current": last.seq === seq },
       el("span", {}, el("a", { class: "name", href: hashOf(last.seq) }, step.name)),
-      el("span", {}, child ? el("a", { class: "child", href: hashOf(0, child) }, `${step.target} ↗`) : step.target),
+      el("span", {}, child ? el("a", { class: "child", href: hashOf(child.place.seq, child) }, `${step.target} ↗`) : step.target),
       el("span", {}, el("span", { class: `badge ${tone || "Done"}` }, words)),
       el("span", { class: "summary" }, value?.slice(0, 300)),
     );

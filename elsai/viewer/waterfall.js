@@ -1,24 +1,32 @@
-// Where one invocation's time and tokens went.
+// Where the time and the tokens went, in the invocations that the menu has chosen.
 
 function drawWaterfall(panel, log, seq) {
-  const { invocation } = log.events[seq - 1];
-  const spans = log.spans.filter((span) => span.invocation === invocation);
-  if (!spans.length) return panel.append(el("p", { class: "empty" }, "Nothing ran in this invocation."));
+  const { invocation } = log.place;
+  const spans = log.spans.filter((span) => invocation === "" || span.invocation === Number(invocation));
+  const range = invocation === "" ? "All invocations" : `Invocation ${invocation}`;
+  if (!spans.length) return panel.append(el("p", { class: "empty" }, `${range}: nothing ran.`));
   const start = spans[0].start;
   const length = spans.reduce((end, span) => Math.max(end, span.end), start) - start || 1;
-  const mostTokens = spans.reduce((most, { tokens }) => Math.max(most, tokens ? tokens[0] + tokens[1] : 0), 1);
+  const tokensOf = (span) => span.tokens ?? [0, 0];
+  const mostTokens = spans.reduce((most, span) => Math.max(most, tokensOf(span)[0] + tokensOf(span)[1]), 1);
+  const slowest = spans.reduce((found, span) => (span.seconds > found.seconds ? span : found));
   const percent = (part, whole) => `${(100 * part) / whole}%`;
 
   const drawRow = (span) => {
-    const seconds = span.end - span.start;
-    const [read, written] = span.tokens ?? [0, 0];
-    const place = `left:${percent(span.start - start, length)};width:${percent(seconds, length)}`;
+    const [read, written] = tokensOf(span);
+    const place = `left:${percent(span.start - start, length)};width:${percent(span.end - span.start, length)}`;
     return el(
       "a",
-      { class: "row span", href: hashOf(span.to), "aria-current": span.from <= seq && seq <= span.to },
-      el("span", { class: span.failed ? "error" : "" }, span.label),
+      {
+        class: span === slowest ? "row span slowest" : "row span",
+        href: hashOf(span.to),
+        tabindex: -1,
+        "aria-current": span.from <= seq && seq <= span.to,
+      },
+      el("span", { class: "figure" }, span.from),
+      el("span", { class: span.failed ? "error" : "" }, span.label, " ", el("span", { class: "summary" }, span.detail)),
       el("span", { class: "track" }, el("i", { class: `bar ${span.failed ? "failed" : span.kind}`, style: place })),
-      el("span", { class: "figure" }, span.unfinished ? "cut off" : duration(seconds)),
+      el("span", { class: "figure took" }, span.note ?? duration(span.seconds)),
       el(
         "span",
         { class: "tokens" },
@@ -29,11 +37,20 @@ function drawWaterfall(panel, log, seq) {
     );
   };
 
-  const total = (kind) => spans.reduce((sum, span) => sum + (span.kind === kind ? span.end - span.start : 0), 0);
-  const key = (kind) => el("span", {}, el("i", { class: `key ${kind}` }), `${kind} ${duration(total(kind))}`);
+  const sum = (valueOf) => spans.reduce((total, span) => total + valueOf(span), 0);
+  const key = (kind) =>
+    el("span", {}, el("i", { class: `key ${kind}` }), `${kind} ${duration(sum((span) => (span.kind === kind ? span.seconds : 0)))}`);
+  const tokens = [0, 1].map((index) => number(sum((span) => tokensOf(span)[index])));
   const box = el("div", { class: "rows" });
   panel.append(
-    el("p", { class: "lead" }, ["model", "tool", "backoff"].map(key), el("span", { class: "right" }, "tokens in + out")),
+    el(
+      "p",
+      { class: "lead" },
+      el("b", {}, range),
+      ["model", "tool", "backoff"].map(key),
+      el("span", {}, "slowest ", linkTo(slowest.to)),
+      el("span", { class: "right" }, `tokens: ${tokens[0]} in + ${tokens[1]} out`),
+    ),
     box,
   );
   new Rows(box, drawRow).show(spans, spans.findLastIndex((span) => span.from <= seq));

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from elsai import Agent
 from elsai.evals import Outcome, Report
@@ -12,36 +12,10 @@ from elsai.replay import read_log, request_at
 from elsai.testing import tool_call
 from elsai.viewer import render
 from tests.simulation import simulate
-from tests.support import ROOT, elsai, scripted, unavailable
+from tests.support import ROOT, elsai, scripted
 
 GOLDEN = ROOT / "specs" / "logs" / "v1"
 pytestmark = pytest.mark.xdist_group("viewer")
-
-
-@pytest.fixture
-def visit(tmp_path):
-    """Opens a page offline, and fails the test on any script error or request."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if program is None:
-        unavailable("There is no Chromium. Install it to test the viewer.")
-    complaints = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        page = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url),
-        )
-
-        def visit(html, place=""):
-            (tmp_path / "page.html").write_text(html, "utf-8")
-            page.goto("about:blank")
-            page.goto((tmp_path / "page.html").as_uri() + place)
-            return page
-
-        yield visit
-    assert not complaints
 
 
 def test_the_page_shows_the_cost_and_leads_from_a_taken_message_to_its_arrival(visit):
@@ -113,7 +87,7 @@ def test_a_sub_agents_log_is_in_the_page(visit, folder):
     page.click("text=Open the sub-agent's log")
     expect(page.locator("#card")).to_contain_text("Refund 5.")
     page.click("text=Back to the caller")
-    expect(page.locator("#card h2")).to_have_text("#69 ToolStarted")
+    expect(page.locator("#card h2")).to_have_text("#78 AfterToolCall")
 
 
 def test_the_page_grows_in_step_with_the_log_and_draws_only_what_is_in_view(visit):

@@ -22,7 +22,15 @@ MODULES = (
         "elsai.hooks",
         "elsai.models",
     ),
-    *("elsai.replay", "elsai.stores", "elsai.subscribers", "elsai.temporal", "elsai.testing", "elsai.tools"),
+    *(
+        "elsai.replay",
+        "elsai.server",
+        "elsai.stores",
+        "elsai.subscribers",
+        "elsai.temporal",
+        "elsai.testing",
+        "elsai.tools",
+    ),
     *("elsai.tools.builtin", "elsai.tools.executors"),
 )
 _SPECIAL = ("__call__", "__enter__", "__aenter__", "__bool__")
@@ -74,6 +82,7 @@ def _class(path: str, cls: type) -> Iterator[str]:
     }
     made_by_users = cls.__name__ not in (
         "AgentState",
+        "App",
         "Subscription",
         "Tool",
         "Model",

@@ -1,0 +1,77 @@
+"""`elsai serve`."""
+
+from typing import Annotated
+
+import typer
+
+from elsai.cli._app import DEFAULT_STORE, Where, command, note
+from elsai.errors import ConfigError, missing_extra_error
+
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+@command()
+def serve(
+    files: Annotated[
+        list[str] | None, typer.Argument(help="Agent files, or file.py:name. With none, it shows a store.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port, or 0 for any that is free.")] = 8000,
+    token: Annotated[
+        str | None, typer.Option(envvar="ELSAI_TOKEN", help="The operator's token. By default one is made.")
+    ] = None,
+    temporal: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Hand the runs to workers.")] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Another name by which it is reached.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call it.")
+    ] = None,
+    store: Where = None,
+) -> None:
+    """Serve agents over HTTP, with a console. SIGTERM or Ctrl-C suspends their runs."""
+    import asyncio
+    import secrets
+    import socket
+    from importlib.util import find_spec
+
+    from elsai.cli._named_agents import load_named_agent
+    from elsai.server import create_app
+    from elsai.server._access import LOOPBACK_HOSTS
+    from elsai.stores import MemoryStore
+
+    if find_spec("uvicorn") is None:
+        raise missing_extra_error("server", "elsai serve")
+    import uvicorn
+
+    agents = [load_named_agent(file, store) for file in files or ()]
+    has_a_store = any(not isinstance(agent.store, MemoryStore) for agent in agents)
+    made_token = None if token else secrets.token_urlsafe(24)
+    app = create_app(
+        agents,
+        token=token or made_token,
+        store=store or (None if has_a_store else DEFAULT_STORE),
+        temporal=temporal,
+        allowed_hosts=[*LOOPBACK_HOSTS, *([] if host in _EVERY_ADDRESS else [host]), *(allow_host or ())],
+        allowed_origins=allow_origin or (),
+    )
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which its connections inherit
+    shown_host = "localhost" if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
+    link = f"http://{shown_host}:{listener.getsockname()[1]}/"
+    note(f"Serving {', '.join(str(agent.name) for agent in agents) or 'the logs'}.")
+    note(f"The console: {link}" + ("" if made_token is None else f"#token={made_token}"))
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            for agent in agents:
+                await agent.aclose()
+
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5, ws="none")
+    asyncio.run(Server(config).serve([listener]))

@@ -1,0 +1,269 @@
+"""The ASGI app."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from contextvars import Context
+from typing import Any
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from elsai._loops import running_loop
+from elsai.agent._agent import Agent, session_of
+from elsai.core.options import check_count, optional_list
+from elsai.errors import ConfigError, ElsaiError, StoreError
+from elsai.runtime import Team, identity_of
+from elsai.server._access import LOOPBACK_HOSTS, MAX_NAME, Authenticate, Gate, checked_origin
+from elsai.server._console import Console
+from elsai.server._exchange import Exchange
+from elsai.server._http import HEADERS, Refusal, json_response
+from elsai.server._openapi import ENDPOINTS, Handler, openapi
+from elsai.server._runs import LocalRuns, Runs
+from elsai.server._served_log import MayAnswer, Service
+from elsai.server._signals import Signals
+from elsai.stores import MemoryStore, Store
+from elsai.stores._open import open_store
+from elsai.viewer import console_page, empty_page_with
+
+_GRACE_SECONDS = 25  # for running tools, within the 30 that Kubernetes gives by default
+_PAGE_HEADERS = {
+    **HEADERS,
+    "Content-Security-Policy": "frame-ancestors 'self'",
+    "Referrer-Policy": "no-referrer",
+}
+
+logger = logging.getLogger("elsai")
+
+
+def create_app(
+    agents: Iterable[Agent[Any]] = (),
+    *,
+    token: str | None = None,
+    authenticate: Authenticate | None = None,
+    may_answer: MayAnswer | None = None,
+    show_tools: Iterable[str] = (),
+    store: Store | str | os.PathLike[str] | None = None,
+    temporal: Any = None,
+    allowed_hosts: Iterable[str] = LOOPBACK_HOSTS,
+    allowed_origins: Iterable[str] = (),
+    max_body_bytes: int = 4 * 2**20,
+    max_runs: int = 1000,
+    max_caller_runs: int = 10,
+    max_caller_requests: int = 600,
+) -> "App":
+    """Serve named agents over HTTP. Their runs outlive their requests, and this process.
+
+    The operator holds `token`, or ELSAI_TOKEN, and sees everything. A caller is whoever `authenticate` gives
+    labels for, with a unique "caller" among them. They get their own conversations, the calls to
+    `show_tools`, and the questions for which `may_answer(labels, log_info, interrupt)` is true. With
+    `temporal`, an address or a client, workers do the running. `max_caller_requests` are for each minute.
+    """
+    token = token or os.environ.get("ELSAI_TOKEN") or None
+    if token is None and authenticate is None:
+        raise ConfigError(
+            "Nobody could log in. Give token= or ELSAI_TOKEN for an operator, or authenticate=."
+        )
+    if token is not None and not (isinstance(token, str) and token.isascii() and token.split() == [token]):
+        raise ConfigError("The token must be ASCII text with no spaces.")
+    for name, function in (("authenticate", authenticate), ("may_answer", may_answer)):
+        if not (function is None or callable(function)):
+            raise ConfigError(f"{name} must be a function, not {function!r:.60}.")
+    check_count("max_body_bytes", max_body_bytes)
+    check_count("max_runs", max_runs)
+    check_count("max_caller_runs", max_caller_runs)
+    check_count("max_caller_requests", max_caller_requests)
+
+    by_name = _by_name(optional_list("agents", agents))
+    logs = _store_of(list(by_name.values())) if store is None else open_store(store)
+    local_runs = LocalRuns(by_name, logs, max_runs, max_caller_runs)
+    runs: Runs = local_runs
+    if temporal is not None:
+        from elsai.server._worker_runs import WorkerRuns  # which needs another extra
+
+        runs = WorkerRuns(temporal, logs)
+    origins = list(map(checked_origin, optional_list("allowed_origins", allowed_origins)))
+    gate = Gate(token, authenticate, _names("allowed_hosts", allowed_hosts), origins, max_caller_requests)
+    service = Service(by_name, logs, runs, may_answer, _names("show_tools", show_tools))
+    return App(service, local_runs, gate, origins, max_body_bytes)
+
+
+def _names(argument: str, given: Iterable[str]) -> frozenset[str]:
+    names = list(optional_list(argument, given))
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{argument} must be a list of names.")
+    return frozenset(names)
+
+
+def _by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:
+    named: dict[str, Agent[Any]] = {}
+    for agent in agents:
+        name = agent.name if isinstance(agent, Agent) else None
+        if not (name and len(name) <= MAX_NAME and name.isprintable() and "/" not in name):
+            raise ConfigError(f"A served agent is an Agent with a name that has no '/', not {agent!r:.60}.")
+        if named.setdefault(name, agent) is not agent:
+            raise ConfigError(f"Two agents are named {name!r}.")
+        Team(session_of(agent).definition, session_of(agent).hooks)  # so that a mistake in it is raised now
+    return named
+
+
+def _store_of(agents: list[Agent[Any]]) -> Store:
+    """A server has one store. An agent that keeps its log only in memory goes along with the others."""
+    lasting = {
+        identity_of(agent.store): agent.store for agent in agents if not isinstance(agent.store, MemoryStore)
+    }
+    if len(lasting) > 1 or not agents:
+        raise ConfigError("A server has one store. Give the same to all its agents, or give store=.")
+    return next(iter(lasting.values()), agents[0].store)
+
+
+class App:
+    """What `create_app` gives: an ASGI app, to serve or to mount. It closes no agent."""
+
+    def __init__(
+        self, service: Service, local_runs: LocalRuns, gate: Gate, origins: list[str], max_body_bytes: int
+    ) -> None:
+        self._service = service
+        self._local_runs = local_runs
+        self._gate = gate
+        self._max_body_bytes = max_body_bytes
+        self._is_closing = False
+        self._watch: asyncio.Task[None] | None = None
+        self._routes: ASGIApp = Router(
+            self._list_routes(), redirect_slashes=False, default=_not_found, lifespan=self.lifespan
+        )
+        if origins:
+            self._routes = CORSMiddleware(
+                self._routes,
+                origins,
+                ["GET", "POST"],
+                ["*"],
+                allow_credentials=True,
+                expose_headers=["Retry-After"],
+            )
+        if running_loop() is not None:
+            self._start()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve a request, or a lifespan."""
+        self._start()
+        await self._routes(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """Take up abandoned runs from the start, and suspend at the end. A host app may pass this on."""
+        self._start()
+        try:
+            yield
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        """Begin no more runs, suspend those under way, and end the streams. Other servers take them up."""
+        self._is_closing = True
+        if self._watch is None:
+            return
+        self._signals.give_back()
+        self._watch.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._local_runs.suspend(), _GRACE_SECONDS)
+        if not self._closed.done():
+            self._closed.set_result(None)
+
+    def _start(self) -> None:
+        """Begin to look for abandoned runs, on the event loop that the requests come on."""
+        loop = asyncio.get_running_loop()
+        if self._watch is None or self._watch.get_loop() is not loop:
+            self._closed: asyncio.Future[None] = loop.create_future()
+            self._watch = loop.create_task(self._service.runs.keep_watch(), context=Context())
+            self._signals = Signals(self.aclose)
+        else:
+            self._signals.get_in_front()
+
+    def _list_routes(self) -> list[Route]:
+        console = Console(self._service.agents, self._service.store, self._local_runs)
+        reading = (console.agents, console.logs, console.days, console.log, console.info, console.inbox)
+        return [
+            *(
+                Route(
+                    each.path.replace("{session}", "{session:path}"),
+                    self._guarded(each.handler),
+                    methods=[each.method],
+                )
+                for each in ENDPOINTS
+            ),
+            Route("/health", self._health),
+            Route("/openapi.json", self._open(lambda: json_response(openapi()))),
+            Route("/", self._open(lambda: HTMLResponse(console_page(), headers=_PAGE_HEADERS))),
+            Route(
+                "/console/viewer", self._open(lambda: HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS))
+            ),
+            *(Route(f"/console/{each.__name__}", self._guarded(each, for_operator=True)) for each in reading),
+            Route("/console/fork", self._guarded(console.fork, for_operator=True), methods=["POST"]),
+        ]
+
+    async def _health(self, _: Request) -> Response:
+        """This alone takes any Host, since a load balancer asks by address."""
+        return (
+            json_response({"status": "closing"}, 503) if self._is_closing else json_response({"status": "ok"})
+        )
+
+    def _open(self, make: Callable[[], Response]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            try:
+                self._gate.check_address(request)
+            except Refusal as refusal:
+                return refusal.response()
+            return make()
+
+        return endpoint
+
+    def _guarded(
+        self, handler: Handler, *, for_operator: bool = False
+    ) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            is_operator = False
+            try:
+                self._gate.check_address(request)
+                person = await self._gate.person_of(request)
+                is_operator = person.is_operator
+                if for_operator and not is_operator:
+                    raise Refusal(403, "This is only for the operator.")
+                return await handler(
+                    Exchange(request, person, self._service, self._max_body_bytes, self._closed)
+                )
+            except Refusal as refusal:
+                return refusal.response()
+            except ClientDisconnect:
+                return Response(status_code=400)
+            except Exception as error:
+                return _refusal_for(error, is_operator=is_operator).response()
+
+        return endpoint
+
+
+def _refusal_for(error: Exception, *, is_operator: bool) -> Refusal:
+    """An exception's text may hold anything, so it is for the server's log, and at most for the operator."""
+    if is_operator and isinstance(error, ConfigError):
+        return Refusal(400, str(error))
+    logger.error("A request has failed.", exc_info=error)
+    text = (
+        str(error)
+        if is_operator and isinstance(error, ElsaiError)
+        else "The server has failed. Its log says why."
+    )
+    return Refusal(503 if isinstance(error, StoreError) else 500, text)
+
+
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "http":
+        await Refusal(404, "There is no such route. /openapi.json lists them.").response()(
+            scope, receive, send
+        )
+    else:
+        await send({"type": "websocket.close"})

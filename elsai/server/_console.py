@@ -1,0 +1,151 @@
+"""What the console's page asks for. All of it is the operator's alone, and none of it is a public API."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import attrs
+import msgspec
+from starlette.responses import Response
+
+from elsai._threads import in_io_thread
+from elsai.agent._agent import Agent, instance_of
+from elsai.core.result import interrupts_of
+from elsai.errors import ConfigError, LogFormatError
+from elsai.replay import read_log
+from elsai.runtime import Resume, Session, pulses_of
+from elsai.server._exchange import Exchange
+from elsai.server._http import HEADERS, Refusal, json_response, whole_number
+from elsai.server._runs import LocalRuns
+from elsai.server._served_log import question_data
+from elsai.stores import LogInfo, Store
+from elsai.stores._catalog import find_logs
+from elsai.stores._filter import LogFilter
+from elsai.stores._stats import figures_of, statistics_of
+from elsai.viewer import data_in_pieces
+
+_PAGE = 50
+_MAX_INBOX = 200
+
+
+class ForkBody(msgspec.Struct, forbid_unknown_fields=True):
+    """Where to fork, and what is to differ."""
+
+    log: str
+    at: int
+    system_prompt: str | None = None
+    model: str | None = None
+
+
+class Console:
+    """Its methods are routes. `runs` runs the forks, which never go to workers."""
+
+    def __init__(self, agents: Mapping[str, Agent[Any]], store: Store, runs: LocalRuns) -> None:
+        self._agents = agents
+        self._store = store
+        self._runs = runs
+        self._forks: set[asyncio.Task[None]] = set()
+
+    async def agents(self, exchange: Exchange) -> Response:
+        """List the agents."""
+        return json_response(
+            [{"name": name, "description": agent.description} for name, agent in self._agents.items()]
+        )
+
+    async def logs(self, exchange: Exchange) -> Response:
+        """Give the newest logs that pass the filters, and whether there are more."""
+        query = exchange.request.query_params
+        limit = whole_number("limit", query.get("limit")) or _PAGE
+        found = await in_io_thread(partial(find_logs, self._store, _filter_of(query), limit=limit + 1))
+        return json_response({"logs": list(map(_row_of, found[:limit])), "more": len(found) > limit})
+
+    async def days(self, exchange: Exchange) -> Response:
+        """Give their runs, failures and cost, by day."""
+        wanted = _filter_of(exchange.request.query_params)
+        statistics = await in_io_thread(statistics_of, self._store, wanted, "day")
+        return json_response(
+            [{"day": day, **figures_of(account)} for day, account in statistics.groups.items() if day]
+        )
+
+    async def log(self, exchange: Exchange) -> Response:
+        """Give the viewer's data, or 204 if the log is idle and still ends at `seq`."""
+        query = exchange.request.query_params
+        return await in_io_thread(self._log, query.get("id", ""), whole_number("seq", query.get("seq")))
+
+    def _log(self, name: str, seen: int | None) -> Response:
+        pulse = pulses_of(self._store, [name]).get(name)
+        if pulse is None or not pulse.seq:
+            raise Refusal(404, "There is no such log.")
+        if pulse.seq == seen and not pulse.has_writer:
+            return Response(status_code=204, headers=HEADERS)
+        fault = None
+        try:
+            events = read_log(self._store, name)
+        except LogFormatError as error:
+            if not error.events:
+                raise
+            events, fault = error.events, error
+        headers = {**HEADERS, "X-Elsai-Seq": str(0 if pulse.has_writer else pulse.seq)}
+        return Response("".join(data_in_pieces(events, self._store, fault)), 200, headers, "application/json")
+
+    async def info(self, exchange: Exchange) -> Response:
+        """Give one log's line."""
+        info = await self._store.info_async(exchange.request.query_params.get("id", ""))
+        if info is None:
+            raise Refusal(404, "There is no such log.")
+        return json_response(_row_of(info))
+
+    async def inbox(self, exchange: Exchange) -> Response:
+        """List the questions that wait, the oldest first."""
+        return json_response(await in_io_thread(self._inbox))
+
+    def _inbox(self) -> dict[str, Any]:
+        paused = self._store.find(status="paused")[::-1]
+        questions = []
+        for info in paused[:_MAX_INBOX]:
+            with suppress(LogFormatError):
+                waiting = interrupts_of(Session(self._store, info.session_id).state())
+                questions += [{"log": _row_of(info), **question_data(asked)} for asked in waiting]
+        return {"questions": questions, "more": max(len(paused) - _MAX_INBOX, 0)}
+
+    async def fork(self, exchange: Exchange) -> Response:
+        """Fork a log, and run on from there. Its tools really run."""
+        body = await exchange.body(ForkBody)
+        info = await self._store.info_async(body.log)
+        if info is None or info.agent not in self._agents:
+            raise Refusal(404, "There is no such log of an agent that is served here.")
+        changes = {key: value for key in ("system_prompt", "model") if (value := getattr(body, key))}
+        source = instance_of(self._agents[str(info.agent)], self._store, body.log)
+        fork = await in_io_thread(partial(source.fork, body.at, **changes))
+        handle = await self._runs.begin(fork, Resume())
+
+        async def close_at_its_end() -> None:
+            await asyncio.wait([handle.task])
+            await fork.aclose()
+
+        self._forks.add(closing := asyncio.create_task(close_at_its_end()))
+        closing.add_done_callback(self._forks.discard)
+        return json_response({"log": fork.session_id}, 202)
+
+
+def _row_of(info: LogInfo) -> dict[str, Any]:
+    return attrs.asdict(info, recurse=False)
+
+
+def _filter_of(query: Mapping[str, str]) -> LogFilter:
+    labels = [word.partition("=") for word in query.get("labels", "").split(",") if word.strip()]
+    if not all(equals for _, equals, _ in labels):
+        raise ConfigError("Write labels as KEY=VALUE, with commas between them.")
+    days = whole_number("days", query.get("days") or None)
+    return LogFilter(
+        labels={key.strip(): value.strip() for key, _, value in labels},
+        agent=query.get("agent", "").strip() or None,
+        status=query.get("status") or None,
+        tool=query.get("tool", "").strip() or None,
+        text=query.get("text", "").strip() or None,
+        errors=bool(query.get("errors")) or None,
+        since=None if days is None else timedelta(days=min(days, 36_500)),
+    )

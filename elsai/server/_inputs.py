@@ -1,0 +1,63 @@
+"""What a request may say. A client never supplies history or a tool's result: the log has those."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from elsai.core.frozen import fingerprint
+from elsai.core.messages import Json, LoggedMessage
+from elsai.core.prompts import freeze_sent
+from elsai.core.verdicts import Deny, Replace, Respond
+from elsai.errors import ConfigError
+from elsai.server._http import Refusal
+
+_KINDS = ({"text"}, {"image"}, {"document"})
+_MAX_KEY = 255
+
+
+def message_of(prompt: str | Sequence[Json]) -> LoggedMessage:
+    """Check a user's message, which is text or content blocks."""
+    if not isinstance(prompt, str) and any(block.keys() not in _KINDS for block in prompt):
+        raise Refusal(400, "A prompt is text, or blocks that each have one of text, image and document.")
+    try:
+        return freeze_sent(prompt)
+    except ConfigError as error:
+        raise Refusal(400, str(error)) from None
+
+
+def attachment_of(media_type: object, data: object) -> Json:
+    """Give a file that a chat client has sent, in base64, as a content block. No URL is ever fetched."""
+    kind = re.fullmatch(r"(image)/(png|jpeg|gif|webp)|application/(pdf)", str(media_type))
+    if kind is None or not isinstance(data, str):
+        raise Refusal(400, "A file must be a PNG, JPEG, GIF, WebP or PDF, sent as data and not as a link.")
+    return {kind[1] or "document": {"format": kind[2] or kind[3], "source": {"bytes": data}}}
+
+
+def answer_of(given: Any) -> object:
+    """Read an answer: true, false, or one of {"deny": reason}, {"replace": input} and {"respond": value}."""
+    match given:
+        case bool():
+            return given
+        case {"deny": str(reason)} if len(given) == 1:
+            return Deny(reason)
+        case {"replace": dict(arguments)} if len(given) == 1:
+            return Replace(arguments)
+        case {"respond": value} if len(given) == 1:
+            return Respond(value)
+    raise Refusal(
+        400, 'An answer is true, false, {"deny": reason}, {"replace": input} or {"respond": value}.'
+    )
+
+
+def checked_key(key: str | None) -> str | None:
+    """Check an Idempotency-Key."""
+    if key is not None and not (0 < len(key) <= _MAX_KEY and key.isprintable()):
+        raise Refusal(400, f"An Idempotency-Key is 1 to {_MAX_KEY} printable characters.")
+    return key
+
+
+def key_of(message_id: object, message: LoggedMessage) -> str:
+    """Give the key of a chat client's message. An edited one keeps its id, and is a new message."""
+    if not (isinstance(message_id, str) and message_id):
+        raise Refusal(400, "The user's message needs an id.")
+    return fingerprint([message_id, message])

@@ -1,0 +1,80 @@
+// Logging in, and going from place to place. The address says which: #logs, #log?id=…, #inbox or #chat.
+
+const PLACES = { logs: drawLogs, log: drawLog, inbox: drawInbox, chat: drawChat };
+let served = null;
+let visit = new AbortController();
+
+function agentNamed(name) {
+  return served.find((agent) => agent.name === name);
+}
+
+// Ends whatever the last place kept doing, and gives the signal that will end the next one's.
+function leavePlace() {
+  visit.abort();
+  visit = new AbortController();
+  byId("place").replaceChildren();
+  return visit.signal;
+}
+
+function showLogin() {
+  if (byId("token")) return;
+  leavePlace();
+  served = null;
+  const wasRefused = Boolean(sessionStorage.getItem(TOKEN_KEY));
+  const token = el("input", { id: "token", type: "password", "aria-label": "The operator's token", placeholder: "Token", pattern: "\\s*[!-~]+\\s*", required: true });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    sessionStorage.setItem(TOKEN_KEY, token.value.trim());
+    followAddress();
+  };
+  byId("place").append(
+    el(
+      "div",
+      { class: "sheet narrow" },
+      el("h2", {}, "Log in"),
+      el("p", { class: "soft" }, "Open the link that elsai serve printed, or give the operator's token. This tab keeps it until it is closed."),
+      wasRefused && el("p", { class: "problem", role: "alert" }, "That token was refused. One that elsai serve makes lasts until it stops."),
+      el("form", { class: "tools", onsubmit }, token, el("button", { class: "main" }, "Log in")),
+    ),
+  );
+  token.focus();
+}
+
+async function followAddress() {
+  if (location.hash.startsWith("#token=")) {
+    sessionStorage.setItem(TOKEN_KEY, location.hash.slice("#token=".length));
+    history.replaceState(null, "", "#logs");
+  }
+  const signal = leavePlace();
+  const place = byId("place");
+  const [, name, query] = location.hash.match(/^#(logs|log|inbox|chat)(?:\?(.*))?$/) ?? [, "logs"];
+  for (const link of byId("places").children) link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
+
+  place.append(loading());
+  while (!served && !signal.aborted) {
+    served = await get("console/agents", signal).catch(() => sleep(1000).then(() => served));
+  }
+  if (signal.aborted) return;
+  place.replaceChildren();
+  PLACES[name](place, new URLSearchParams(query), signal);
+  if (name !== "inbox") keepDoing(signal, 5, problemNode(), () => countQuestions(signal));
+}
+
+async function countQuestions(signal) {
+  const { questions, more } = await get("console/inbox", signal);
+  showUnanswered(questions.length + more);
+}
+
+function shareTheme() {
+  const { colorScheme } = document.documentElement.style;
+  for (const frame of document.querySelectorAll("iframe")) frame.contentDocument.documentElement.style.colorScheme = colorScheme;
+}
+
+document.documentElement.style.colorScheme = localStorage.getItem("elsai theme") ?? "";
+byId("theme").onclick = () => {
+  toggleTheme();
+  localStorage.setItem("elsai theme", document.documentElement.style.colorScheme);
+  shareTheme();
+};
+addEventListener("hashchange", followAddress);
+followAddress();

@@ -1,0 +1,171 @@
+"""A run outlives its server."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+import httpx2
+import pytest
+
+from elsai import Agent
+from elsai import hooks as h
+from elsai.core.frozen import FrozenDict
+from elsai.replay import read_log
+from elsai.runtime import copy_log
+from elsai.stores import SQLiteStore
+from tests.loopback import chat_call, chat_text
+from tests.server.desk import STORY, ledger, make_app, mounted
+from tests.server.serving import ai_sdk, client_of, events_in, in_a_process, in_a_thread, items, said
+from tests.support import ROOT, elsai, of_type, wait_until
+
+S = "/agents/desk/sessions/s"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "conversation"),
+    [
+        ("call ship", ["call ship", "ship", "The call's outcome is unknown.", "Done."]),
+        ("story", ["story", STORY]),
+    ],
+)
+def test_a_server_is_killed_in_a_tool_or_a_reply_and_the_other_finishes(
+    folder, sql_place, prompt, conversation
+):
+    with in_a_process(sql_place) as (doomed, first), in_a_process(sql_place) as (_, second):
+        first.post(f"{S}/runs", json={"prompt": prompt})
+        seen = []
+        with suppress(httpx2.TransportError), first.stream("GET", f"{S}/stream") as response:
+            for last_id, item in events_in(response):  # noqa: B007 (the last one is wanted)
+                seen.append(item)
+                if len(seen) == 2:
+                    wait_until(ledger)
+                    doomed.kill()
+        doomed.wait()
+        Path("go").touch()
+        seen += items(second, S, headers={"Last-Event-ID": str(last_id)})
+    assert said([item["message"] for item in seen if "message" in item]) == conversation
+    assert seen[-1]["result"]["stop_reason"] == "end_turn"
+    assert [line[0] for line in ledger()] == (["ship"] if "ship" in prompt else ["telling"] * 2)
+
+
+def test_sigterm_lets_a_mounted_apps_tool_finish_and_ends_its_streams(folder):
+    with in_a_process("log.db") as (process, client):
+        with client.stream("POST", "/agents/desk/ai-sdk", json=ai_sdk("call ship")) as response:
+            wait_until(ledger)
+            process.send_signal(signal.SIGTERM)
+            wait_until(lambda: client.get("/health").status_code == 503)
+            assert client.post(f"{S}2/runs", json={"prompt": "Hi."}).status_code == 503
+            Path("go").touch()
+            assert "Reconnect" in [item for _, item in events_in(response)][-1]["errorText"]
+        process.wait(30)
+    assert SQLiteStore("log.db").info("desk/ada/s").status == "abandoned"
+    with in_a_process("log.db") as (_, client):
+        items(client, S)
+        assert said(client.get(S).json()["messages"]) == ["call ship", "ship", "Shipped.", "Done."]
+    assert len(ledger()) == 1
+
+
+@pytest.mark.parametrize("prompt", ["story", "call ship"])
+def test_a_mounted_app_whose_event_loop_just_ends_cancels_nothing(folder, prompt):
+    with in_a_thread(mounted(make_app("log.db"))) as url, client_of(f"{url}/api") as client:
+        client.post(f"{S}/runs", json={"prompt": prompt})
+        wait_until(ledger)
+    assert isinstance(read_log("log.db", "desk/ada/s")[-1], h.BeforeModelCallEvent | h.ToolStartedEvent)
+
+
+def test_only_what_a_server_began_here_is_taken_up(folder, serve):
+    with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
+        client.post(f"{S}/runs", json={"prompt": "story"})
+        wait_until(ledger)
+    store = SQLiteStore("log.db")
+    served = read_log(store, "desk/ada/s")
+    Agent(store=store, session_id="desk/ada/s").fork(session_id="fork")
+    copy_log(
+        [attrs.evolve(each, metadata=FrozenDict()) if each is served[1] else each for each in served],
+        store,
+        "script",
+    )
+    elsai("export", "desk/ada/s", "-o", "run.jsonl", "--store", "log.db")
+    elsai("import", "run.jsonl", "--store", "other.db")
+    Path("go").touch()
+
+    elsewhere = serve("other.db")
+    assert items(serve(), S)[-1]["result"]["text"] == STORY
+    assert items(elsewhere, S)[-1]["result"]["stop_reason"] == "suspended"
+    assert elsewhere.get(S).json()["status"] == "abandoned"
+    assert {info.session_id for info in store.find(status="abandoned")} == {"fork", "script"}
+
+
+def test_after_ten_takeovers_with_no_progress_the_run_is_cancelled(folder):
+    for tries in range(1, 12):
+        with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
+            if tries == 1:
+                client.post(f"{S}/runs", json={"prompt": "story"})
+            wait_until(lambda tries=tries: len(ledger()) == tries)
+    with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
+        assert items(client, S)[-1]["result"]["stop_reason"] == "cancelled"
+    assert len(of_type(read_log("log.db", "desk/ada/s"), h.ResumedEvent)) == 10
+
+
+def test_the_command_serves_a_file_on_sqlite_and_prints_a_link_that_logs_in(folder, server):
+    server.will(chat_call("refund", order=7, amount=40), chat_text("Paid."))
+    command = [sys.executable, "-m", "elsai", "serve", ROOT / "specs/agents/refunds.yaml", "--port", "0"]
+    environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
+    with subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            assert process.stderr.readline() == "Serving refunds.\n"
+            url, token = re.search(r"(http\S+)/#token=(\S+)", process.stderr.readline()).groups()
+            with client_of(url) as client:
+                client.headers["Authorization"] = f"Bearer {token}"
+                path = "/agents/refunds/sessions/s/runs?wait=true"
+                [question] = client.post(path, json={"prompt": "Refund."}).json()["interrupts"]
+                assert client.post(path, json={"answers": {question["id"]: True}}).json()["text"] == "Paid."
+            assert "Cannot listen" in elsai("serve", "--port", url.rpartition(":")[2], code=2).stderr
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=30) == ("", "")
+        finally:
+            process.kill()
+    assert read_log(".elsai/log.db", "s")[-1].stop_reason == "end_turn"
+
+
+@pytest.mark.xdist_group("temporal")
+def test_with_temporal_the_workers_run_and_the_server_only_follows(serve, database, temporal):
+    boss = serve(database, temporal=temporal.address)
+    boss.headers["x-user"] = "boss"
+    once = {"json": {"prompt": "call refund"}, "headers": {"Idempotency-Key": "once"}}
+    assert [boss.post(f"{S}/runs", **once).json() for _ in range(2)] == [{"seq": 0}] * 2
+    assert boss.get(S).json()["status"] == "running"
+
+    command = [
+        sys.executable,
+        "-m",
+        "elsai",
+        "worker",
+        "tests.server.desk:desk",
+        "--temporal",
+        temporal.address,
+    ]
+    environment = os.environ | {"ELSAI_STORE": database, "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, env=environment) as worker:
+        try:
+            [question] = items(boss, S)[-1]["result"]["interrupts"]
+            assert (
+                boss.post(f"{S}/runs?wait=true", json={"answers": {question["id"]: True}}).json()["text"]
+                == "Done."
+            )
+            assert "Hello." in boss.post("/agents/desk/ai-sdk", json=ai_sdk("Hello.")).text
+            seq = boss.post(f"{S}/runs", json={"prompt": "story"}).json()["seq"]
+            wait_until(lambda: len(ledger()) == 2)
+            boss.post(f"{S}/cancel")
+            assert items(boss, S, params={"after": seq})[-1]["result"]["stop_reason"] == "cancelled"
+        finally:
+            worker.kill()
+    assert ledger() == [["refund-7", str(worker.pid)], ["telling", str(worker.pid)]]
+    assert read_log(database, "desk/boss/s")[0].labels["caller"] == "boss"

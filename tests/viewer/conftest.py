@@ -1,0 +1,44 @@
+"""A real browser, in which any script error, or request for another host, fails the test."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support import unavailable
+
+OWN = ("file:", "data:", "http://127.0.0.1:")
+
+
+@pytest.fixture
+def page():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        unavailable("There is no Chromium. Install it to test the viewer.")
+    complaints = []
+
+    def on_message(message):
+        if "Failed to load resource" not in message.text:  # which the console shows by itself
+            complaints.append(message.text)
+
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        page = browser.new_page(viewport={"width": 1366, "height": 768})
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", on_message)
+        page.on("request", lambda request: request.url.startswith(OWN) or complaints.append(request.url))
+        yield page
+    assert not complaints
+
+
+@pytest.fixture
+def visit(page, tmp_path):
+    """Opens a page offline."""
+    page.context.set_offline(True)
+
+    def visit(html, place=""):
+        (tmp_path / "page.html").write_text(html, "utf-8")
+        page.goto("about:blank")
+        page.goto((tmp_path / "page.html").as_uri() + place)
+        return page
+
+    return visit

@@ -1,0 +1,190 @@
+"""The console, in a real browser against a real server."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from elsai.server import create_app
+from tests.server.desk import STORY, TOKEN, ledger, make_app, mounted
+from tests.server.serving import client_of, in_a_thread
+from tests.support import wait_until
+
+pytestmark = pytest.mark.xdist_group("viewer")
+expect.set_options(timeout=20_000)
+
+NASTY = "<img src=x onerror=console.log(1)></script>"
+
+
+@pytest.fixture
+def client(folder):
+    with in_a_thread(mounted(make_app("log.db"))) as url, client_of(f"{url}/api") as client:
+        yield client
+        Path("go").touch()
+
+
+def run(client, session, prompt, user="ada", wait="true"):
+    path = f"/agents/desk/sessions/{session}/runs?wait={wait}"
+    assert client.post(path, json={"prompt": prompt}, headers={"x-user": user}).is_success
+
+
+def log_in(page, client, place=None):
+    page.goto(f"{client.base_url}#token={TOKEN}")
+    expect(page.locator("#list")).to_be_visible()
+    if place:
+        page.goto(f"{client.base_url}#{place}")
+    return page
+
+
+def test_it_logs_in_without_the_token_in_any_address_and_says_when_it_is_empty(page, client):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{client.base_url}#token=wrong")
+    expect(page.get_by_role("alert")).to_contain_text("That token was refused")
+    page.keyboard.type(TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.locator("#list")).to_contain_text("There are no logs yet")
+    page.click("text=Inbox")
+    expect(page.locator("main")).to_contain_text("Nothing is waiting")
+    assert TOKEN not in str([*asked, page.url, page.context.cookies()])
+
+
+def test_logs_appear_live_with_filters_and_a_chart_and_text_stays_text(page, client):
+    log_in(page, client)
+    run(client, "a", NASTY, user=NASTY)
+    run(client, "b", "fail")
+    expect(page.locator("a.log")).to_have_count(2)
+    page.select_option("[name=status]", "error")
+    expect(page.locator("a.log")).to_have_text([re.compile("desk/ada/b")])
+    expect(page.locator("#runs figcaption")).to_have_text("1 runs, of which 1 failed")
+    page.fill("[name=labels]", "tenant")
+    page.keyboard.press("Enter")
+    expect(page.locator(".problem")).to_contain_text("KEY=VALUE")
+
+    page.click("#places >> text=Logs")
+    expect(page.locator("#cost figcaption")).to_contain_text("$0.0033")
+    page.click(f"a.log:has-text('caller={NASTY}')")
+    viewer = page.frame_locator("iframe")
+    expect(viewer.locator(".message.assistant")).to_contain_text(NASTY)
+    assert page.locator("img").count() == viewer.locator("img").count() == 0
+
+
+def test_the_viewer_is_live_and_a_fork_runs_beside_its_original(page, client):
+    run(client, "a", "call ship", wait="false")
+    log_in(page, client, "log?id=desk/ada/a")
+    viewer = page.frame_locator("iframe")
+    expect(viewer.locator("#card")).to_contain_text("ToolStarted")
+    Path("go").touch()
+    expect(viewer.locator("#card")).to_contain_text("AfterInvocation")
+
+    viewer.locator(".row.event", has_text="AfterTools").click()
+    page.click("text=Fork from here")
+    page.get_by_label("Model").fill("nonsense")
+    page.click("text=Fork and run")
+    expect(page.locator("dialog .problem")).to_contain_text("provider:ID")
+    page.get_by_label("Model").fill("")
+    page.get_by_label("System prompt").fill("You are a pirate.")
+    page.click("text=Fork and run")
+    expect(page.locator("iframe")).to_have_count(2)
+    original, fork = (page.locator("iframe").nth(index).content_frame for index in (0, 1))
+    expect(fork.locator(".message").last).to_contain_text("Done. (as a pirate)")
+    expect(original.locator(".message .text").last).to_have_text("Done.")
+
+
+def test_the_inbox_approves_edits_and_denies_by_keyboard(page, client):
+    for session, prompt in (("a", "call refund"), ("b", "call clerk"), ("c", "call refund")):
+        run(client, session, prompt)
+    log_in(page, client, "inbox")
+    cards = page.locator(".question")
+    expect(page.locator("#unanswered")).to_have_text("3")
+    cards.first.get_by_role("link").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(cards).to_have_count(2)
+
+    cards.first.get_by_text("Edit", exact=True).press("Enter")
+    cards.first.locator("textarea").fill('{"order": ')
+    cards.first.get_by_text("Approve as edited").press("Enter")
+    expect(cards.first.get_by_role("alert")).to_contain_text("not JSON")
+    cards.first.locator("textarea").fill('{"order": 9007199254740993}')
+    cards.first.get_by_text("Approve as edited").press("Enter")
+    expect(cards).to_have_count(1)
+    cards.first.locator("input").fill("Too late.")
+    cards.first.get_by_text("Deny").press("Enter")
+    expect(page.locator("main")).to_contain_text("Nothing is waiting")
+    wait_until(lambda: [line[0] for line in ledger()] == ["refund-7", "refund-9007199254740993"])
+
+
+def test_the_chat_streams_survives_a_reload_sends_and_stops(page, client):
+    log_in(page, client, "chat")
+    box = page.get_by_label("Your message")
+
+    def say(text):
+        box.fill(text)
+        box.press("Enter")
+        expect(box).to_have_value("")
+
+    texts = page.locator(".message:visible .text")
+    say("story")
+    expect(texts).to_have_text(["story", "Once upon"])
+    page.reload()
+    expect(texts).to_have_text(["story", "Once upon"])
+    say(NASTY)
+    Path("go").touch()
+    expect(texts).to_have_text(["story", STORY, NASTY, NASTY])
+    expect(page.get_by_text("Stop")).to_be_hidden()
+
+    Path("go").unlink()
+    say("story")
+    expect(texts.last).to_have_text("Once upon")
+    page.click("text=Stop")
+    expect(page.locator(".tools .badge")).to_have_text("cancelled")
+    say("call refund")
+    page.click("button:text-is('Approve')")
+    expect(texts.last).to_have_text("Done.")
+    assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize("place", ["logs", "inbox", "chat", "log?id=desk/ada/a"])
+def test_it_fits_a_phone(page, client, place):
+    run(client, "a", "call refund")
+    run(client, "x" * 150, "call refund")
+    page.set_viewport_size({"width": 375, "height": 740})
+    log_in(page, client, place)
+    expect(page.locator("#unanswered")).to_have_text("2")
+    expect(page.get_by_text("Loading…")).to_have_count(0)
+    assert page.evaluate("Math.max(document.body.scrollWidth, place.scrollWidth)") <= 375
+
+
+def test_it_says_when_it_is_disconnected_and_recovers_and_can_show_a_store_alone(page, folder):
+    with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
+        run(client, "a", "call refund")
+        page.goto(f"{url}/#token={TOKEN}")
+        expect(page.locator("a.log")).to_have_count(1)
+    expect(page.locator("#connection")).to_be_visible()
+    with in_a_thread(create_app(token=TOKEN, store="log.db"), int(url.rpartition(":")[2])):
+        expect(page.locator("#connection")).to_be_hidden()
+        page.goto(f"{url}/#inbox")
+        page.reload()
+        expect(page.locator(".question")).to_contain_text("not served here")
+
+
+def test_a_page_from_another_origin_can_do_nothing_with_the_login(page, client, folder):
+    run(client, "a", "call refund")
+    log_in(page, client)
+    other = page.context.browser.new_page()
+    with in_a_thread(create_app(token="other", store="other.db")) as url:
+        for tab in (page, other):
+            tab.goto(f"{url}/health")
+        attack = """async (base) => {
+          const path = `${base}agents/desk/sessions/desk%2Fada%2Fa`;
+          await fetch(`${path}/cancel`, { method: "POST", mode: "no-cors", credentials: "include" });
+          const frame = Object.assign(document.createElement("iframe"), { src: base });
+          await new Promise((resolve) => { frame.onload = resolve; document.body.append(frame); });
+          return [sessionStorage.length, await fetch(path, { credentials: "include" }).catch(() => "blocked")];
+        }"""
+        assert page.evaluate("sessionStorage.length") == 0
+        assert other.evaluate(attack, str(client.base_url)) == [0, "blocked"]
+        assert other.frames[1].locator("#places").count() == 0
+    assert client.get("/agents/desk/sessions/a").json()["status"] == "paused"
