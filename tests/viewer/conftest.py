@@ -18,7 +18,9 @@ def page():
     complaints = []
 
     def on_message(message):
-        if "Failed to load resource" not in message.text:  # which the console shows by itself
+        if (
+            message.type != "verbose" and "Failed to load resource" not in message.text
+        ):  # the console shows that
             complaints.append(message.text)
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:

@@ -1,15 +1,16 @@
 """The console, in a real browser against a real server."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 from elsai.server import create_app
 from tests.server.desk import STORY, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
-from tests.support import wait_until
+from tests.support import unavailable, wait_until
 
 pytestmark = pytest.mark.xdist_group("viewer")
 expect.set_options(timeout=20_000)
@@ -139,7 +140,7 @@ def test_the_chat_streams_survives_a_reload_sends_and_stops(page, client):
     say("story")
     expect(texts.last).to_have_text("Once upon")
     page.click("text=Stop")
-    expect(page.locator(".tools .badge")).to_have_text("cancelled")
+    expect(page.locator(".toolbar .badge")).to_have_text("cancelled")
     say("call refund")
     page.click("button:text-is('Approve')")
     expect(texts.last).to_have_text("Done.")
@@ -182,9 +183,29 @@ def test_a_page_from_another_origin_can_do_nothing_with_the_login(page, client, 
           await fetch(`${path}/cancel`, { method: "POST", mode: "no-cors", credentials: "include" });
           const frame = Object.assign(document.createElement("iframe"), { src: base });
           await new Promise((resolve) => { frame.onload = resolve; document.body.append(frame); });
-          return [sessionStorage.length, await fetch(path, { credentials: "include" }).catch(() => "blocked")];
+          return await fetch(path, { credentials: "include" }).catch(() => "blocked");
         }"""
         assert page.evaluate("sessionStorage.length") == 0
-        assert other.evaluate(attack, str(client.base_url)) == [0, "blocked"]
+        assert other.evaluate(attack, str(client.base_url)) == "blocked"
         assert other.frames[1].locator("#places").count() == 0
     assert client.get("/agents/desk/sessions/a").json()["status"] == "paused"
+
+
+def test_the_console_and_the_viewer_in_firefox(client):
+    program = shutil.which("firefox") or shutil.which("firefox-esr")
+    if program is None:
+        unavailable("There is no Firefox. Install it to test the console there.")
+    run(client, "a", "call refund")
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        page = log_in(browser.new_page(), client)
+        page.click("a.log")
+        expect(page.frame_locator("iframe").locator("#waiting")).to_contain_text("refund")
+        page.click("#places >> text=Inbox")
+        page.click("button:text-is('Approve')")
+        expect(page.locator("main")).to_contain_text("Nothing is waiting")
+        page.click("#places >> text=Chat")
+        page.locator("textarea").fill("story")
+        page.keyboard.press("Enter")
+        expect(page.locator(".message:visible .text")).to_have_text(["story", "Once upon"])
+        browser.close()

@@ -33,6 +33,26 @@ WATCHING_ROWS = [
     ("1,000 idle watchers of 1,000 logs (% of a core)", "idle", "percent"),
     ("The same, while other logs are being written (% of a core)", "idle_in_a_busy_store", "percent"),
 ]
+SERVING_ROWS = [
+    (
+        "elsai's AG-UI route (runs a second)",
+        "elsai",
+        "throughput",
+        "runs",
+        "every step, synced to SQLite; another server finishes a run",
+    ),
+    ("Agno's AgentOS (runs a second)", "agno", "throughput", "runs", "the run, in SQLite, once it has ended"),
+    (
+        "Pydantic AI's AG-UI adapter (runs a second)",
+        "pydantic_ai",
+        "throughput",
+        "runs",
+        "nothing: the client has the history",
+    ),
+    ("elsai, with 1,000 streams open in mid-reply (MB)", "elsai", "open_streams", "streams_mb", ""),
+    ("elsai, after 1,000 sessions (MB)", "elsai", "sessions", "early_mb", ""),
+    ("elsai, after 10,000 sessions (MB)", "elsai", "sessions", "late_mb", ""),
+]
 EVAL_ROWS = [
     ("elsai, each a log in memory (s)", "elsai", "memory", "wall_s"),
     ("elsai, each a log synced to SQLite (s)", "elsai", "sqlite", "wall_s"),
@@ -128,7 +148,12 @@ def render(results):
         ]
         for title, name, place, key in EVAL_ROWS
     ]
+    serving = [
+        [title, figure(results.get(name, {}).get("serving", {}).get(workload, {}).get(key)), kept]
+        for title, name, workload, key, kept in SERVING_ROWS
+    ]
     return {
+        "serving": table(["One server process", "Figure", "What it keeps"], serving),
         "evals": table(["Trials", "1,000", "10,000"], evals),
         "searching": table(["Logs", *searches], searching),
         "steps": table(["Less is better", *STEPPERS.values(), "Lead"], steps),

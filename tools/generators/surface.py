@@ -11,6 +11,7 @@ import attrs
 import typer
 
 from elsai.cli import load_app
+from elsai.server._openapi import ENDPOINTS
 
 MODULES = (
     *(
@@ -39,8 +40,18 @@ _SPECIAL = ("__call__", "__enter__", "__aenter__", "__bool__")
 def describe() -> str:
     lines = [line for name in MODULES for line in _module(name)]
     return "\n".join(
-        ["# Written by tools/generate. After a release, lines are only ever added.", *lines, *_commands(), ""]
+        [
+            "# Written by tools/generate. After a release, lines are only ever added.",
+            *lines,
+            *_commands(),
+            *_routes(),
+            "",
+        ]
     )
+
+
+def _routes() -> list[str]:
+    return ["GET /health", "GET /openapi.json", *(f"{each.method} {each.path}" for each in ENDPOINTS)]
 
 
 def annotation(kind: Any) -> str:

@@ -75,7 +75,7 @@ function drawChat(place, parameters, signal) {
       said.scrollTop = said.scrollHeight;
     });
   };
-  const form = el("form", { class: "tools", onsubmit }, input, send, stop);
+  const form = el("form", { class: "toolbar", onsubmit }, input, send, stop);
   input.onkeydown = (key) => {
     if (key.key === "Enter" && !key.shiftKey && !key.isComposing) onsubmit(key);
   };
@@ -84,7 +84,7 @@ function drawChat(place, parameters, signal) {
   const onchange = ({ target }) => (location.hash = chatHash({ agent: target.value }));
   const options = served.map(({ name }) => el("option", { value: name, selected: name === agent.name }, name));
   const menu = el("select", { "aria-label": "Agent", onchange }, options);
-  const bar = el("div", { class: "tools" }, menu, status, el("span", { class: "grow" }), link, el("a", { href: chatHash({ agent: agent.name }) }, "New chat"));
+  const bar = el("div", { class: "toolbar" }, menu, status, el("span", { class: "grow" }), link, el("a", { href: chatHash({ agent: agent.name }) }, "New chat"));
   place.append(el("div", { class: "sheet narrow chat" }, bar, problem, said, failure, form));
   input.focus();
   keepDoing(signal, 2, problem, update);

@@ -83,7 +83,7 @@ function questionCard({ log, id, kind, reason, name, input }, key, onAnswered) {
     editor,
     problem,
     agentNamed(log.agent)
-      ? el("div", { class: "tools" }, approve, edit, kind !== "question" && why, deny)
+      ? el("div", { class: "toolbar" }, approve, edit, kind !== "question" && why, deny)
       : el("p", { class: "soft" }, "Its agent is not served here. Answer with elsai resume, or serve its file."),
   );
 }

@@ -33,7 +33,7 @@ function pane(name, signal) {
     shareTheme();
     keepDoing(signal, 0.7, problem, () => update().finally(() => waiting.remove()));
   };
-  return el("section", { class: "pane" }, el("div", { class: "tools" }, el("h2", {}, name), status, answer, stop, fork), problem, waiting, frame);
+  return el("section", { class: "pane" }, el("div", { class: "toolbar" }, el("h2", {}, name), status, answer, stop, fork), problem, waiting, frame);
 }
 
 function askAboutFork(name, selection) {
@@ -62,7 +62,7 @@ function askAboutFork(name, selection) {
       el("label", {}, "System prompt", prompt),
       el("label", {}, "Model", model),
       problem,
-      el("div", { class: "tools" }, start, el("button", { type: "button", onclick: () => dialog.close() }, "Cancel")),
+      el("div", { class: "toolbar" }, start, el("button", { type: "button", onclick: () => dialog.close() }, "Cancel")),
     ),
   );
   document.body.append(dialog);

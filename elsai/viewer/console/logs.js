@@ -1,7 +1,7 @@
 // The logs, with filters and a chart by day. The filters are in the address, so a search can be shared.
 
 const STATUSES = ["running", "paused", "abandoned", "end_turn", "error", "cancelled", "stopped", "limit_turns", "limit_cost"];
-const PERIODS = { "": "Any time", 1: "Last day", 7: "Last 7 days", 30: "Last 30 days" };
+const PERIODS = [["", "Any time"], ["1", "Last day"], ["7", "Last 7 days"], ["30", "Last 30 days"]];
 const CHART_DAYS = 30;
 
 function drawLogs(place, filters, signal) {
@@ -48,13 +48,13 @@ function filterForm(filters, onchange) {
     el("select", { name, "aria-label": label }, options.map(([value, text]) => el("option", { value, selected: filters.get(name) === value }, text)));
   return el(
     "form",
-    { class: "tools", role: "search", onchange, onsubmit: (event) => event.preventDefault() },
+    { class: "toolbar", role: "search", onchange, onsubmit: (event) => event.preventDefault() },
     field("text", "What was said"),
     field("labels", "Labels: key=value"),
     field("agent", "Agent"),
     field("tool", "Tool"),
     menu("status", "Status", [["", "Any status"], ...STATUSES.map((status) => [status, status])]),
-    menu("days", "Last written", Object.entries(PERIODS)),
+    menu("days", "Last written", PERIODS),
     el("label", {}, el("input", { name: "errors", type: "checkbox", checked: filters.has("errors") }), " With errors"),
   );
 }
@@ -109,7 +109,7 @@ function chartsOf(found) {
     ),
     chart(
       "cost",
-      [el("b", {}, cost), isPartial ? " cost: some calls have no price" : " cost"],
+      [el("b", {}, cost), isPartial ? " cost, without the calls whose cost is unknown" : " cost"],
       (day) => [["tool", day.known_cost]],
       (day) => `${day.cost === null ? "over " : ""}${dollars(day.known_cost)}`,
     ),

@@ -21,7 +21,7 @@ function showLogin() {
   leavePlace();
   served = null;
   const wasRefused = Boolean(sessionStorage.getItem(TOKEN_KEY));
-  const token = el("input", { id: "token", type: "password", "aria-label": "The operator's token", placeholder: "Token", pattern: "\\s*[!-~]+\\s*", required: true });
+  const token = el("input", { id: "token", type: "password", autocomplete: "current-password", "aria-label": "The operator's token", placeholder: "Token", pattern: "\\s*[!-~]+\\s*", required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     sessionStorage.setItem(TOKEN_KEY, token.value.trim());
@@ -34,7 +34,7 @@ function showLogin() {
       el("h2", {}, "Log in"),
       el("p", { class: "soft" }, "Open the link that elsai serve printed, or give the operator's token. This tab keeps it until it is closed."),
       wasRefused && el("p", { class: "problem", role: "alert" }, "That token was refused. One that elsai serve makes lasts until it stops."),
-      el("form", { class: "tools", onsubmit }, token, el("button", { class: "main" }, "Log in")),
+      el("form", { class: "toolbar", onsubmit }, token, el("button", { class: "main" }, "Log in")),
     ),
   );
   token.focus();

@@ -28,7 +28,7 @@ class Chat extends ai.AbstractChat {
   }
 
   get parts() {
-    return this.lastMessage.parts.filter((part) => part.type !== "step-start");
+    return (this.lastMessage?.parts ?? []).filter((part) => part.type !== "step-start");
   }
 
   get brief() {
