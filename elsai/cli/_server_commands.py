@@ -35,6 +35,7 @@ def serve(
     import socket
     from importlib.util import find_spec
 
+    from elsai.cli._find import store_at
     from elsai.cli._named_agents import load_named_agent
     from elsai.server import create_app
     from elsai.server._access import LOOPBACK_HOSTS
@@ -45,12 +46,12 @@ def serve(
     import uvicorn
 
     agents = [load_named_agent(file, store) for file in files or ()]
-    has_a_store = any(not isinstance(agent.store, MemoryStore) for agent in agents)
+    own_stores = [agent.store for agent in agents if not isinstance(agent.store, MemoryStore)]
     made_token = None if token else secrets.token_urlsafe(24)
     app = create_app(
         agents,
         token=token or made_token,
-        store=store or (None if has_a_store else DEFAULT_STORE),
+        store=store or (None if own_stores else DEFAULT_STORE),
         temporal=temporal,
         allowed_hosts=[*LOOPBACK_HOSTS, *([] if host in _EVERY_ADDRESS else [host]), *(allow_host or ())],
         allowed_origins=allow_origin or (),
@@ -64,7 +65,8 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which its connections inherit
     shown_host = "localhost" if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
     link = f"http://{shown_host}:{listener.getsockname()[1]}/"
-    note(f"Serving {', '.join(str(agent.name) for agent in agents) or 'the logs'}.")
+    names = ", ".join(str(agent.name) for agent in agents) or "no agent"
+    note(f"Serving {names}, with the logs in {own_stores[0] if own_stores else store_at(store)}.")
     note(f"The console: {link}" + ("" if made_token is None else f"#token={made_token}"))
 
     class Server(uvicorn.Server):

@@ -43,6 +43,8 @@ class Person(NamedTuple):
         longest = 1024 if self.is_operator else MAX_NAME
         if not (0 < len(session) <= longest and session.isprintable()):
             raise Refusal(400, f"A session id is 1 to {longest} printable characters.")
+        if session.endswith("/stream"):
+            raise Refusal(400, "A session id cannot end in /stream.")
         return session if self.caller is None else f"{agent}/{_escaped(self.caller)}/{_escaped(session)}"
 
 

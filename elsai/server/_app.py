@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any
 
@@ -89,7 +89,7 @@ def create_app(
         runs = WorkerRuns(temporal, logs)
     origins = list(map(checked_origin, optional_list("allowed_origins", allowed_origins)))
     gate = Gate(token, authenticate, _names("allowed_hosts", allowed_hosts), origins, max_caller_requests)
-    service = Service(by_name, logs, runs, may_answer, _names("show_tools", show_tools))
+    service = Service(by_name, logs, runs, may_answer, _names("show_tools", show_tools), forks={})
     return App(service, local_runs, gate, origins, max_body_bytes)
 
 
@@ -168,17 +168,23 @@ class App:
         self._is_closing = True
         if self._watch is None:
             return
-        self._signals.give_back()
         self._watch.cancel()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._local_runs.suspend(), _GRACE_SECONDS)
-        if not self._closed.done():
-            self._closed.set_result(None)
+        try:
+            if not self._closed.done():  # else it has had its grace
+                await asyncio.wait_for(self._local_runs.suspend(), _GRACE_SECONDS)
+        except TimeoutError:
+            logger.warning("Some tools are still running. They are left as a crash would leave them.")
+        finally:
+            self._signals.give_back()
+            if not self._closed.done():
+                self._closed.set_result(None)
 
     def _start(self) -> None:
         """Begin to look for abandoned runs, on the event loop that the requests come on."""
         loop = asyncio.get_running_loop()
         if self._watch is None or self._watch.get_loop() is not loop:
+            self._is_closing = False
+            self._local_runs.reopen()
             self._closed: asyncio.Future[None] = loop.create_future()
             self._watch = loop.create_task(self._service.runs.keep_watch(), context=Context())
             self._signals = Signals(self.aclose)
@@ -186,7 +192,7 @@ class App:
             self._signals.get_in_front()
 
     def _list_routes(self) -> list[Route]:
-        console = Console(self._service.agents, self._service.store, self._local_runs)
+        console = Console(self._service.agents, self._service.store, self._local_runs, self._service.forks)
         reading = (console.agents, console.logs, console.days, console.log, console.info, console.inbox)
         return [
             *(
@@ -198,10 +204,11 @@ class App:
                 for each in ENDPOINTS
             ),
             Route("/health", self._health),
-            Route("/openapi.json", self._open(lambda: json_response(openapi()))),
-            Route("/", self._open(lambda: HTMLResponse(console_page(), headers=_PAGE_HEADERS))),
+            Route("/openapi.json", self._open(_description)),
+            Route("/", self._open(lambda _: HTMLResponse(console_page(), headers=_PAGE_HEADERS))),
             Route(
-                "/console/viewer", self._open(lambda: HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS))
+                "/console/viewer",
+                self._open(lambda _: HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS)),
             ),
             *(Route(f"/console/{each.__name__}", self._guarded(each, for_operator=True)) for each in reading),
             Route("/console/fork", self._guarded(console.fork, for_operator=True), methods=["POST"]),
@@ -213,13 +220,13 @@ class App:
             json_response({"status": "closing"}, 503) if self._is_closing else json_response({"status": "ok"})
         )
 
-    def _open(self, make: Callable[[], Response]) -> Callable[[Request], Awaitable[Response]]:
+    def _open(self, make: Callable[[Request], Response]) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             try:
                 self._gate.check_address(request)
             except Refusal as refusal:
                 return refusal.response()
-            return make()
+            return make(request)
 
         return endpoint
 
@@ -245,6 +252,10 @@ class App:
                 return _refusal_for(error, is_operator=is_operator).response()
 
         return endpoint
+
+
+def _description(request: Request) -> Response:
+    return json_response(openapi() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
 
 
 def _refusal_for(error: Exception, *, is_operator: bool) -> Refusal:

@@ -1,6 +1,5 @@
 """What the console's page asks for. All of it is the operator's alone, and none of it is a public API."""
 
-import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -29,6 +28,7 @@ from elsai.viewer import data_in_pieces
 
 _PAGE = 50
 _MAX_INBOX = 200
+_KEPT_FORKS = 100
 
 
 class ForkBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -43,11 +43,13 @@ class ForkBody(msgspec.Struct, forbid_unknown_fields=True):
 class Console:
     """Its methods are routes. `runs` runs the forks, which never go to workers."""
 
-    def __init__(self, agents: Mapping[str, Agent[Any]], store: Store, runs: LocalRuns) -> None:
+    def __init__(
+        self, agents: Mapping[str, Agent[Any]], store: Store, runs: LocalRuns, forks: dict[str, Agent[Any]]
+    ) -> None:
         self._agents = agents
         self._store = store
         self._runs = runs
-        self._forks: set[asyncio.Task[None]] = set()
+        self._forks = forks
 
     async def agents(self, exchange: Exchange) -> Response:
         """List the agents."""
@@ -120,14 +122,11 @@ class Console:
         changes = {key: value for key in ("system_prompt", "model") if (value := getattr(body, key))}
         source = instance_of(self._agents[str(info.agent)], self._store, body.log)
         fork = await in_io_thread(partial(source.fork, body.at, **changes))
-        handle = await self._runs.begin(fork, Resume())
-
-        async def close_at_its_end() -> None:
-            await asyncio.wait([handle.task])
-            await fork.aclose()
-
-        self._forks.add(closing := asyncio.create_task(close_at_its_end()))
-        closing.add_done_callback(self._forks.discard)
+        await fork.label_async(fork_of=body.log)  # so that nobody takes its questions for the real ones
+        self._forks[fork.session_id] = fork
+        if len(self._forks) > _KEPT_FORKS:
+            await self._forks.pop(next(iter(self._forks))).aclose()
+        await self._runs.begin(fork, Resume())
         return json_response({"log": fork.session_id}, 202)
 
 

@@ -4,7 +4,7 @@ It works by what it lets through. Nothing is shown unless a case below names it,
 is hidden from callers until somebody decides otherwise.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from elsai.core import events as e
@@ -17,7 +17,13 @@ from elsai.server._access import Person
 CALLERS_MAIL = "caller-"
 """What the id of a message begins with, if the log's own caller sent it."""
 
-_FAILURES = {"denied": "The call was denied.", "unknown": "The call's outcome is unknown."}
+_OUTCOMES = {
+    "done": "Done.",
+    "approved": "Approved.",
+    "denied": "The call was denied.",
+    "replaced": "The call was replaced by another.",
+    "unknown": "The call's outcome is unknown.",
+}
 
 
 class Prompted(NamedTuple):
@@ -86,18 +92,18 @@ class Conversation:
     """Takes a log's events in order, and the pieces between them.
 
     Its ids hold the `seq` at which a thing was first shown, since a model's own ids repeat.
-    A caller sees the calls to `show_tools`, and those that they may answer. With `holds_pieces`, text comes
-    only once hooks have judged it.
+    A caller sees the calls to `show_tools`, and those that they may answer. `guarded` names the events that
+    the agent has hooks on today. Replies and results that hooks may judge come only once they have.
     """
 
-    def __init__(self, person: Person, show_tools: Collection[str], *, holds_pieces: bool) -> None:
+    def __init__(self, person: Person, show_tools: Collection[str], guarded: Iterable[str]) -> None:
         self.last_text = ""
         """What the assistant last said in the latest invocation."""
         self.call_ids: dict[str, str] = {}
         """The id of the call that each question is about, for the questions that the person may answer."""
         self._person = person
         self._show_tools = show_tools
-        self._holds_pieces = holds_pieces
+        self._guarded = set(guarded)
         self._reply_id = ""
         self._pieces: list[str] = []
         self._reply_seq: int | None = None  # of the reply that is due to join the history, and may be shown
@@ -107,7 +113,7 @@ class Conversation:
 
     def take_item(self, item: Mapping[str, Any]) -> Iterator[Happening]:
         """Take what a run produces besides its events."""
-        if item.get("data") and not self._holds_pieces:
+        if item.get("data") and e.AfterModelCallEvent.__name__ not in self._guarded:
             self._pieces.append(item["data"])
             yield Piece(self._reply_id, item["data"])
         elif "reset" in item:
@@ -127,7 +133,7 @@ class Conversation:
             case e.BeforeInvocationEvent():
                 yield from self._open(event)
             case e.HandoffEvent():
-                self._note_guards(event.guarded)
+                self._guarded.update(event.guarded)
             case e.MessageReceivedEvent() if self._person.is_operator or event.id.startswith(CALLERS_MAIL):
                 yield Prompted(f"elsai-{event.seq}", event.message["content"])
             case e.BeforeModelCallEvent() | e.AfterInvocationEvent():
@@ -152,16 +158,13 @@ class Conversation:
     def _open(self, opening: e.BeforeInvocationEvent) -> Iterator[Happening]:
         """A prompt is shown as its author wrote it. What a hook made of it is behind the conversation."""
         self.last_text = ""
-        self._note_guards((*opening.guarded, *opening.active_guarded))
+        self._guarded.update(opening.guarded, opening.active_guarded)
         is_their_own = self._person.is_operator or opening.metadata.get(BY_KEY) == self._person.signature
         prompts = [message for message in opening.messages if message["role"] == "user"]
         if is_their_own and prompts and not opening.goes_on:
             yield Prompted(
                 f"elsai-{opening.seq}", [block for message in prompts for block in message["content"]]
             )
-
-    def _note_guards(self, guarded: Collection[str]) -> None:
-        self._holds_pieces |= e.AfterModelCallEvent.__name__ in guarded
 
     def _take_verdict(self, event: e.VerdictEvent) -> Iterator[Happening]:
         """A reply that hooks rejected may be kept for the model. A hook's last word is the assistant's."""
@@ -198,10 +201,13 @@ class Conversation:
                 key = event.call if event.child_interrupt is None else event.id
                 yield from self._show_call(key, event.tool_use)
                 self.call_ids[event.id] = self._open_calls[key].id
+            case e.AnswerEvent(answer=Replace()) if event.id in self.call_ids:
+                call = self._open_calls.pop(event.id, None) or self._open_calls.pop(event.call)
+                yield self._without_content(call.id, "replaced")
             case e.AnswerEvent() if event.id in self._open_calls:  # a sub-agent's result never gets here
                 is_denied = event.answer is False or isinstance(event.answer, Deny)
                 yield self._without_content(
-                    self._open_calls.pop(event.id).id, "denied" if is_denied else None
+                    self._open_calls.pop(event.id).id, "denied" if is_denied else "approved"
                 )
             case e.ToolStartedEvent() if self._is_shown(event.tool_use):
                 yield from self._show_call(event.call, event.tool_use)
@@ -209,6 +215,8 @@ class Conversation:
                 if self._person.is_operator:  # a caller gets no call that never ran, unless they were asked
                     yield from self._show_call(event.call, event.tool_use)
                 self._unjudged = event
+                if e.AfterToolCallEvent.__name__ not in self._guarded:
+                    yield from self._release_result(event, None)
 
     def _is_shown(self, tool_use: ToolUse) -> bool:
         return self._person.is_operator or tool_use["name"] in self._show_tools
@@ -219,7 +227,9 @@ class Conversation:
             self._open_calls[key] = _OpenCall(call_id, tool_use, self._is_shown(tool_use))
             yield Called(call_id, tool_use["name"], tool_use["input"])
 
-    def _release_result(self, closing: e.AfterToolCallEvent, following: e.Event) -> Iterator[Happening]:
+    def _release_result(
+        self, closing: e.AfterToolCallEvent, following: e.Event | None
+    ) -> Iterator[Happening]:
         """Only the next step shows what hooks made of a result. An error's text may be an exception's."""
         self._unjudged = None
         call = self._open_calls.pop(closing.call, None)
@@ -239,11 +249,9 @@ class Conversation:
                 f"elsai-{self._seq}-result", call.id, result["content"], is_error, closing.outcome == "denied"
             )
         else:
-            yield self._without_content(call.id, closing.outcome if is_error else None)
+            yield self._without_content(call.id, closing.outcome if is_error else "done")
 
-    def _without_content(self, call_id: str, failure: str | None) -> Returned:
-        text = "Done." if failure is None else _FAILURES.get(failure, "The call failed.")
-        has_failed = failure is not None
-        return Returned(
-            f"elsai-{self._seq}-outcome", call_id, [{"text": text}], has_failed, failure == "denied"
-        )
+    def _without_content(self, call_id: str, outcome: str) -> Returned:
+        content = [{"text": _OUTCOMES.get(outcome, "The call failed.")}]
+        is_error = outcome not in ("done", "approved")
+        return Returned(f"elsai-{self._seq}-outcome", call_id, content, is_error, outcome == "denied")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -12,6 +13,7 @@ from elsai.server._http import EventStream, Refusal, read_body, wait_for_disconn
 from elsai.server._served_log import ServedLog, Service
 
 T = TypeVar("T")
+Body = TypeVar("Body", bound=msgspec.Struct)
 
 CUT_SHORT = "The stream was cut short, and the run goes on. Reconnect to follow it."
 
@@ -25,7 +27,7 @@ class Exchange(NamedTuple):
     max_body_bytes: int
     closing: "asyncio.Future[None]"
 
-    async def body(self, shape: type[T]) -> T:
+    async def body(self, shape: type[Body]) -> Body:
         """Read the request's JSON."""
         return await read_body(self.request, shape, self.max_body_bytes)
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 _HEARTBEAT_SECONDS = 15  # so that no proxy takes a quiet stream for a dead one
 _MAX_UNSENT_FRAMES = 256
@@ -62,7 +62,8 @@ async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
     except RecursionError:
         raise Refusal(400, "The body is nested too deeply.") from None
     except ValueError as error:
-        raise Refusal(400, f"The body is not valid: {error!s:.300}") from None
+        keys = ", ".join(field.encode_name for field in msgspec.structs.fields(shape))
+        raise Refusal(400, f"The body is not valid: {error!s:.300}. Its keys are {keys}.") from None
 
 
 def whole_number(name: str, text: str | None) -> int | None:

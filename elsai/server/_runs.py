@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -15,7 +16,7 @@ from elsai.agent._agent import Agent, context_of, instance_of, session_of
 from elsai.core.frozen import FrozenDict
 from elsai.core.messages import LoggedMessage
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, StoreError
+from elsai.errors import ConcurrencyError, StoreError, UnfinishedError
 from elsai.runtime import (
     IS_TAKEN_UP_LATER,
     MAX_TAKEOVERS,
@@ -118,6 +119,7 @@ class LocalRuns(Runs):
             self._background.add(handle)
             self._tally(caller, 1)
             handle.task.add_done_callback(lambda _: self._tally(caller, -1))
+            handle.task.add_done_callback(partial(_log_a_failure, agent.session_id))
 
         token = IS_TAKEN_UP_LATER.set(True)
         try:
@@ -141,13 +143,21 @@ class LocalRuns(Runs):
         await in_io_thread(agent.cancel)
 
     def will_finish(self, state: State) -> bool:
-        """Only what a server began, and with an agent that this one has."""
-        return is_a_servers_to_finish(state) and state.current.opening.agent_name in self._agents
+        """Only what a server began, with an agent that this one has and has not just failed to resume."""
+        is_stuck = not self._is_due(state.session_id, state.seq)
+        has_the_agent = state.current.opening.agent_name in self._agents
+        return is_a_servers_to_finish(state) and has_the_agent and not is_stuck
+
+    def reopen(self) -> None:
+        """Take runs again, after `suspend`."""
+        self._is_closing = False
 
     async def suspend(self) -> None:
         """Begin nothing more, and wait until the running tools have finished."""
         self._is_closing = True
         await asyncio.sleep(0)  # a run that was just begun gets adopted
+        if self._count:
+            logger.warning("Suspending the runs (%d), once their tools have finished.", self._count)
         self._background.suspend()
         await self._background.wait()
 
@@ -183,11 +193,21 @@ class LocalRuns(Runs):
             else:
                 agent = instance_of(self._agents[str(state.current.opening.agent_name)], self._store, name)
                 await self.begin(agent, Resume(expected_seq=state.seq))
+                logger.warning("Log %r was abandoned, and is taken up.", name)
         except (ConcurrencyError, Refusal):  # another server was quicker, or this one is full
             pass
         except Exception:
             logger.exception("Log %r could not be taken up.", name)
             self._passed_over[name] = (seq, time.monotonic() + _AFTER_A_FAILURE_SECONDS)
+
+
+def _log_a_failure(session_id: str, task: asyncio.Task[Any]) -> None:
+    """A caller is not told the cause, so somebody else must be."""
+    outcome = None if task.cancelled() else task.result()
+    if isinstance(outcome, Exception) and not isinstance(
+        outcome, ConcurrencyError | UnfinishedError | StoreError
+    ):
+        logger.warning("The run on log %r has failed: %r", session_id, outcome)
 
 
 def _abandoned_in(store: Store) -> dict[str, int]:

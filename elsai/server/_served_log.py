@@ -19,7 +19,7 @@ from elsai.core.messages import LoggedMessage
 from elsai.core.result import Interrupt, interrupts_of, result_of, status_of
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError, UnfinishedError
-from elsai.runtime import Resume, Session, answer_events, pulses_of
+from elsai.runtime import Invoke, Resume, Session, answer_events, pulses_of
 from elsai.runtime.marks import COMMAND_KEY
 from elsai.server._access import Person
 from elsai.server._conversation import CALLERS_MAIL, Conversation, Happening
@@ -27,7 +27,7 @@ from elsai.server._http import Refusal, too_many
 from elsai.server._runs import Order, Runs
 from elsai.stores import LogInfo, Store
 from elsai.stores._mail import QueueFull
-from elsai.stores._store import listed_status
+from elsai.stores._store import extras_of, listed_status
 
 MayAnswer: TypeAlias = Callable[[Mapping[str, str], LogInfo, Interrupt], bool | Awaitable[bool]]
 
@@ -46,6 +46,8 @@ class Service(NamedTuple):
     runs: Runs
     may_answer: MayAnswer | None
     show_tools: Collection[str]
+    forks: dict[str, Agent[Any]]
+    """The console's latest forks by their logs, so that each keeps its prompt and model through a pause."""
 
 
 class Moment(NamedTuple):
@@ -69,7 +71,7 @@ class ServedLog:
         self._template = template
         self._info: LogInfo | None = None
         self._followed = State(self.name)
-        self.conversation = Conversation(person, service.show_tools, holds_pieces=_guards_replies(template))
+        self.conversation = Conversation(person, service.show_tools, _guarded_by(template))
 
     async def read(self) -> None:
         """Catch up with the log, and refuse one that is not this person's and this agent's."""
@@ -96,12 +98,15 @@ class ServedLog:
                 raise Refusal(404, "There is no such session.")
 
     def _agent(self) -> Agent[Any]:
-        return instance_of(self._template, self._store, self.name, self.person.labels)
+        return instance_of(
+            self._service.forks.get(self.name, self._template), self._store, self.name, self.person.labels
+        )
 
     # Orders
 
     async def carry_out(self, order: Order) -> int:
         """Begin an order, unless its key has been seen. Give the `seq` after which its events come."""
+        self._require_fit(order)
         deadline = time.monotonic() + _LETTING_GO_SECONDS
         wait = _FIRST_WAIT_SECONDS
         while True:
@@ -116,13 +121,22 @@ class ServedLog:
                 return self.state.seq
             except (ConcurrencyError, UnfinishedError):
                 if time.monotonic() > deadline:
-                    raise Refusal(409, "This session is busy.") from None
+                    raise Refusal(
+                        409, "This session is busy. Wait until its run has ended or paused."
+                    ) from None
             except ConfigError as error:
                 if not self.person.is_operator:  # it may tell of keys, servers and prices
                     raise
                 raise Refusal(400, str(error)) from None
             await asyncio.sleep(wait := min(2 * wait, _LONGEST_WAIT_SECONDS))
             await self.read()
+
+    def _require_fit(self, order: Order) -> None:
+        """Refuse a prompt that the agent cannot take, such as an image for a workflow."""
+        try:
+            Invoke.of(session_of(self._template).definition, None, order.messages)
+        except ConfigError as error:
+            raise Refusal(400, str(error)) from None
 
     def _seq_before(self, key: str) -> int | None:
         commands = (
@@ -140,7 +154,8 @@ class ServedLog:
         waiting = {asked.id: asked for asked in interrupts_of(self.state)}
         for name, answer in answers.items():
             if name not in waiting:
-                raise Refusal(409, f"No question {name!r:.60} is waiting. An answer counts once.")
+                others = ", ".join(waiting) or "none"
+                raise Refusal(409, f"No question {name!r:.60} is waiting. Those that are: {others}.")
             if not await self.may_answer(waiting[name]):
                 raise Refusal(403, f"You may not answer {name}.")
             if not (self.person.is_operator or isinstance(answer, bool)):
@@ -203,6 +218,12 @@ class ServedLog:
             pulse = (await in_io_thread(pulses_of, self._store, [self.name])).get(self.name)
             status = listed_status(status, has_writer=pulse is not None and pulse.has_writer)
         return "running" if await self._service.runs.has_orders(self.name) else status
+
+    async def queued(self) -> list[LoggedMessage]:
+        """List the person's sent messages that are not in the log yet."""
+        mail = await in_io_thread(extras_of(self._store).mail, self.name)
+        own = [each for each in mail if self.person.is_operator or each.id.startswith(CALLERS_MAIL)]
+        return [each.message for each in own if each.message is not None]
 
     @property
     def latest_start(self) -> int:
@@ -302,11 +323,11 @@ def question_data(asked: Interrupt) -> dict[str, Any]:
     }
 
 
-def _guards_replies(agent: Agent[Any]) -> bool:
-    """Whether any member of its team has a hook on replies today. The log says what they had before."""
+def _guarded_by(agent: Agent[Any]) -> list[str]:
+    """Name the events that any member of its team guards today. The log says what they had before."""
     session = session_of(agent)
     tables = [
         session.hooks,
         *(member.hooks for each in session.definition.team() for member in each.members()),
     ]
-    return any(table.guard(e.AfterModelCallEvent) for table in tables)
+    return [name for table in tables for name in table.guarded()]

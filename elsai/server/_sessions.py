@@ -75,10 +75,15 @@ async def get_session(exchange: Exchange) -> Response:
     log = await exchange.existing_log()
     items = map(_item_of, await log.history())
     messages = [item["message"] for item in items]
-    status = await log.status()
-    return json_response(
-        {"status": status, "seq": log.state.seq, "messages": messages, "interrupts": log.interrupts()}
-    )
+    session = {
+        "status": await log.status(),
+        "seq": log.state.seq,
+        "messages": messages,
+        "queued": await log.queued(),
+        "interrupts": log.interrupts(),
+    }
+    error = log.result().get("error")
+    return json_response(session if error is None else session | {"error": error})
 
 
 async def stream_session(exchange: Exchange) -> Response:

@@ -13,7 +13,7 @@ from typing import Any
 
 
 class Signals:
-    """A second signal is passed on at once. That may be a crash, which loses nothing."""
+    """A second signal ends the wait. That may be a crash, which loses nothing."""
 
     def __init__(self, before_exit: Callable[[], Awaitable[None]]) -> None:
         self._before_exit = before_exit
@@ -40,17 +40,21 @@ class Signals:
                     signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self.give_back()
         if self._loop.is_closed():
+            self.give_back()
             self._theirs[number](number, frame)
         else:
             self._loop.call_soon_threadsafe(self._begin, number)
 
     def _begin(self, number: int) -> None:
-        self._task = self._loop.create_task(self._pass_on(number))
+        if self._task is None:
+            self._task = self._loop.create_task(self._pass_on(number))
+        else:
+            self._task.cancel()
 
     async def _pass_on(self, number: int) -> None:
         try:
             await self._before_exit()
         finally:
+            self.give_back()
             self._theirs[number](number, None)

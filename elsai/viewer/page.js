@@ -24,8 +24,12 @@ const shortName = (event) => event.type.replace(/Event$/, "");
 const firstTab = (log) => (log.steps.length ? "Steps" : "Conversation");
 const logNamed = (id) => view.logs.find((log) => log.id === id);
 
-function selection() {
-  return view.log && { log: view.log.id, seq: view.log.place.seq };
+// Where a fork of the selection would begin. From an invocation's end there is nothing to run, so that is its start.
+function forkPoint() {
+  const { id, events, place } = view.log;
+  const { phase, invocation } = events[place.seq - 1];
+  const opening = events.find((event) => event.type === "BeforeInvocationEvent" && event.invocation === Math.max(invocation, 1));
+  return { log: id, seq: phase === "Done" && opening ? opening.seq : place.seq };
 }
 
 function showLogs(text) {

@@ -12,6 +12,7 @@ EXTRAS = {
     "bedrock": "botocore",
     "postgres": "psycopg",
     "temporal": "temporalio",
+    "server": "starlette",
 }
 
 
@@ -20,7 +21,11 @@ def test_the_wheel_has_its_files_and_needs_no_extra(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
         metadata = message_from_bytes(wheel.read(next(name for name in names if name.endswith("METADATA"))))
-    viewer = {f"elsai/viewer/{file.name}" for file in (ROOT / "elsai" / "viewer").glob("*.*")}
+    viewer = {
+        str(file.relative_to(ROOT))
+        for file in ROOT.glob("elsai/**/*")
+        if file.suffix in (".js", ".css", ".html")
+    }
     assert {"elsai/py.typed", "elsai/models/chatml_tools.jinja", *viewer} <= names
     base = " ".join(line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line)
     assert not [heavy for heavy in EXTRAS.values() if heavy in base]
@@ -41,6 +46,7 @@ for use in [
     lambda: elsai.Agent(elsai.models.BedrockModel("m", base_url="http://127.0.0.1:1"))("Go."),
     lambda: elsai.Agent(store="postgresql://127.0.0.1:1/logs"),
     lambda: __import__("elsai.temporal"),
+    lambda: __import__("elsai.server"),
     lambda: elsai.Agent()("Go."),
 ]:
     try:

@@ -12,7 +12,7 @@ from elsai.errors import ConfigError
 from elsai.replay import read_log, verify
 from elsai.server import create_app
 from elsai.stores import SQLiteStore
-from tests.server.desk import OPERATOR, STORY, TOKEN, agents, authenticate, ledger
+from tests.server.desk import OPERATOR, STORY, TOKEN, agents, authenticate, ledger, make_app
 from tests.server.serving import ag_ui, ai_sdk, client_of, events_in, in_a_thread, items, said
 from tests.support import OwnStore, of_type, wait_until
 
@@ -104,7 +104,12 @@ def test_only_those_who_may_answer_see_the_call_and_the_log_says_who_did(ada, pr
     assert ledger() == []
     assert run(ada, answers={question["id"]: True})["text"] == "Done."
     assert ada.post(f"{S}/runs", json={"answers": {question["id"]: True}}).status_code == 409
-    assert said(ada.get(S).json()["messages"]) == [prompt, "refund", "Done.", "Done."]
+    assert said(ada.get(S).json()["messages"]) == [
+        prompt,
+        "refund",
+        "Done." if "refund" in prompt else "Approved.",
+        "Done.",
+    ]
 
     ada.headers.update(OPERATOR)
     path = "/agents/desk/sessions/desk/ada/s"
@@ -115,6 +120,7 @@ def test_only_those_who_may_answer_see_the_call_and_the_log_says_who_did(ada, pr
     answers = [of_type(read_log("log.db", f"desk/{name}/s"), h.AnswerEvent)[0] for name in ("boss", "ada")]
     assert [answer.metadata["elsai.by"] for answer in answers] == ["caller:boss", "operator"]
     assert "SECRET prompt" in str(items(ada, path))
+    assert "The call was replaced by another." in said(ada.get(path).json()["messages"])
 
 
 def test_a_workflow_is_served_with_its_typed_result_and_its_question(folder):
@@ -125,6 +131,8 @@ def test_a_workflow_is_served_with_its_typed_result_and_its_question(folder):
     with in_a_thread(app) as url, client_of(url) as operator:
         operator.headers.update(OPERATOR)
         [question] = run(operator, prompt="One two.")["interrupts"]
+        image = {"image": {"format": "png", "source": {"bytes": "AAAA"}}}
+        assert operator.post(f"{S}2/runs", json={"prompt": [image]}).status_code == 400
         assert run(operator, answers={question["id"]: {"respond": 3}})["output"] == {"words": 2, "times": 3}
 
 
@@ -231,3 +239,23 @@ def test_health_and_the_description_need_no_login(ada):
 def test_an_app_that_could_not_work_is_refused(served, options, cause):
     with pytest.raises(ConfigError, match=cause):
         create_app(served, **options)
+
+
+@pytest.mark.parametrize("agent", ["desk", "guarded"])
+def test_a_result_beside_a_question_comes_before_the_pause(serve, agent):
+    ada = serve(show_tools=["audit"])
+    path = f"/agents/{agent}/sessions/s"
+    assert run(ada, path, prompt="call audit refund")["stop_reason"] == "interrupt"
+    assert said(ada.get(path).json()["messages"])[1:] == [
+        "audit",
+        "SECRET books" if agent == "desk" else "Redacted.",
+    ]
+
+
+def test_an_app_can_be_served_again_and_a_message_that_waits_is_listed(folder):
+    app = make_app("log.db")
+    for times in (1, 2):
+        with in_a_thread(app) as url, client_of(url) as ada:
+            run(ada, prompt="Hi.")
+            ada.post(f"{S}/messages", json={"prompt": f"Later {times}."})
+            assert said(ada.get(S).json()["queued"]) == [f"Later {times}."]

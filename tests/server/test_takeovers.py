@@ -17,9 +17,10 @@ from elsai import hooks as h
 from elsai.core.frozen import FrozenDict
 from elsai.replay import read_log
 from elsai.runtime import copy_log
+from elsai.server import create_app
 from elsai.stores import SQLiteStore
 from tests.loopback import chat_call, chat_text
-from tests.server.desk import STORY, ledger, make_app, mounted
+from tests.server.desk import STORY, authenticate, ledger, make_app, mounted
 from tests.server.serving import ai_sdk, client_of, events_in, in_a_process, in_a_thread, items, said
 from tests.support import ROOT, elsai, of_type, wait_until
 
@@ -120,7 +121,7 @@ def test_the_command_serves_a_file_on_sqlite_and_prints_a_link_that_logs_in(fold
         command, env=environment, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
-            assert process.stderr.readline() == "Serving refunds.\n"
+            assert process.stderr.readline().startswith("Serving refunds, with the logs in ")
             url, token = re.search(r"(http\S+)/#token=(\S+)", process.stderr.readline()).groups()
             with client_of(url) as client:
                 client.headers["Authorization"] = f"Bearer {token}"
@@ -169,3 +170,27 @@ def test_with_temporal_the_workers_run_and_the_server_only_follows(serve, databa
             worker.kill()
     assert ledger() == [["refund-7", str(worker.pid)], ["telling", str(worker.pid)]]
     assert read_log(database, "desk/boss/s")[0].labels["caller"] == "boss"
+
+
+def test_a_second_signal_does_not_wait_for_a_tool(folder):
+    with in_a_process("log.db") as (process, client):
+        client.post(f"{S}/runs", json={"prompt": "call ship"})
+        wait_until(ledger)
+        process.send_signal(signal.SIGTERM)
+        wait_until(lambda: client.get("/health").status_code == 503)
+        process.send_signal(signal.SIGTERM)
+        process.wait(20)
+    assert isinstance(read_log("log.db", "desk/ada/s")[-1], h.ToolStartedEvent)
+
+
+def test_a_stream_does_not_wait_for_a_run_that_cannot_be_taken_up(folder):
+    with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
+        client.post(f"{S}/runs", json={"prompt": "story"})
+        wait_until(ledger)
+
+    async def changed(flow, text):
+        return text
+
+    app = create_app([Agent(workflow=changed, name="desk", store="log.db")], authenticate=authenticate)
+    with in_a_thread(app) as url, client_of(url) as client:
+        assert items(client, S)[-1]["result"]["stop_reason"] == "suspended"

@@ -1,16 +1,16 @@
 """The console, in a real browser against a real server."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from selenium import webdriver
 
 from elsai.server import create_app
 from tests.server.desk import STORY, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
-from tests.support import unavailable, wait_until
+from tests.support import ROOT, unavailable, wait_until
 
 pytestmark = pytest.mark.xdist_group("viewer")
 expect.set_options(timeout=20_000)
@@ -58,7 +58,7 @@ def test_logs_appear_live_with_filters_and_a_chart_and_text_stays_text(page, cli
     expect(page.locator("a.log")).to_have_count(2)
     page.select_option("[name=status]", "error")
     expect(page.locator("a.log")).to_have_text([re.compile("desk/ada/b")])
-    expect(page.locator("#runs figcaption")).to_have_text("1 runs, of which 1 failed")
+    expect(page.locator("#runs figcaption")).to_have_text("1 run, of which 1 failed")
     page.fill("[name=labels]", "tenant")
     page.keyboard.press("Enter")
     expect(page.locator(".problem")).to_contain_text("KEY=VALUE")
@@ -191,21 +191,51 @@ def test_a_page_from_another_origin_can_do_nothing_with_the_login(page, client, 
     assert client.get("/agents/desk/sessions/a").json()["status"] == "paused"
 
 
-def test_the_console_and_the_viewer_in_firefox(client):
-    program = shutil.which("firefox") or shutil.which("firefox-esr")
-    if program is None:
-        unavailable("There is no Firefox. Install it to test the console there.")
+def test_the_console_and_the_viewer_in_firefox(client, monkeypatch):
+    programs = ROOT / ".venv-servers" / "bin"
+    if not (programs / "geckodriver").exists():
+        unavailable("There is no Firefox. Install micromamba, and run tools/test.")
+    monkeypatch.setenv("SE_OFFLINE", "true")
+    monkeypatch.setenv("SE_AVOID_STATS", "true")
+    options = webdriver.FirefoxOptions()
+    options.add_argument("-headless")
+    options.binary_location = str(programs / "FirefoxApp" / "firefox")
     run(client, "a", "call refund")
-    with sync_playwright() as playwright:
-        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-        page = log_in(browser.new_page(), client)
-        page.click("a.log")
-        expect(page.frame_locator("iframe").locator("#waiting")).to_contain_text("refund")
-        page.click("#places >> text=Inbox")
-        page.click("button:text-is('Approve')")
-        expect(page.locator("main")).to_contain_text("Nothing is waiting")
-        page.click("#places >> text=Chat")
-        page.locator("textarea").fill("story")
-        page.keyboard.press("Enter")
-        expect(page.locator(".message:visible .text")).to_have_text(["story", "Once upon"])
-        browser.close()
+
+    def showing(selector, text=""):
+        find = """const [selector, text] = arguments;
+          return [...document.querySelectorAll(selector)].find((node) => node.innerText.includes(text))"""
+        return wait_until(lambda: firefox.execute_script(find, selector, text))
+
+    with webdriver.Firefox(options, webdriver.FirefoxService(str(programs / "geckodriver"))) as firefox:
+        firefox.get(f"{client.base_url}#token={TOKEN}")
+        showing("a.log", "paused").click()
+        firefox.switch_to.frame(showing("iframe:not([hidden])"))
+        showing("#waiting", "refund needs approval")
+        firefox.switch_to.default_content()
+        showing("#places a", "Inbox").click()
+        showing("button", "Approve").click()
+        showing("main", "Nothing is waiting")
+        showing("#places a", "Chat").click()
+        showing(".chat textarea").send_keys("story", webdriver.Keys.ENTER)
+        showing(".message", "Once upon")
+    assert [line[0] for line in ledger()] == ["refund-7", "telling"]
+
+
+def test_a_fork_from_the_end_runs_again_and_keeps_its_prompt_through_a_question(page, client):
+    run(client, "a", "call refund", user="boss")
+    path = "/agents/desk/sessions/a/runs?wait=true"
+    client.headers["x-user"] = "boss"
+    [question] = client.get("/agents/desk/sessions/a").json()["interrupts"]
+    client.post(path, json={"answers": {question["id"]: False}})
+    log_in(page, client, "log?id=desk/boss/a")
+    expect(page.frame_locator("iframe").locator("#card")).to_contain_text("AfterInvocation")
+    page.click("text=Fork from here")
+    page.get_by_label("System prompt").fill("You are a pirate.")
+    page.click("text=Fork and run")
+    page.click("a:text('Answer in the inbox'):visible")
+    expect(page.locator(".question h2")).to_have_text("refund in a fork")
+    page.click("button:text-is('Approve')")
+    expect(page.locator(".question")).to_have_count(0)
+    page.go_back()
+    expect(page.locator("iframe").nth(1).content_frame.locator(".message").last).to_contain_text("pirate")

@@ -2,21 +2,24 @@
 
 function drawChat(place, parameters, signal) {
   if (!served.length) return place.append(el("p", { class: "empty" }, "No agent is served here. Give elsai serve an agent's file."));
+  if (!parameters.size) parameters = new URLSearchParams(sessionStorage.getItem("elsai chat") ?? "");
   const agent = agentNamed(parameters.get("agent")) ?? served[0];
   const log = parameters.get("id") ?? `console-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
   const chatHash = (values) => `#chat?${new URLSearchParams(values)}`;
   history.replaceState(null, "", chatHash({ agent: agent.name, id: log }));
+  sessionStorage.setItem("elsai chat", new URLSearchParams({ agent: agent.name, id: log }));
   const path = sessionPath(agent.name, log);
 
   const [problem, messages, questions, status] = [problemNode(), el("div", {}, loading()), el("div"), el("span")];
+  const queued = el("div");
   const pieces = el("div", { class: "text" });
   const reply = el("article", { class: "message assistant", hidden: true }, el("div", { class: "who" }, agent.name), pieces);
-  const said = el("div", { class: "said", role: "log", tabindex: 0, "aria-label": "The conversation" }, messages, reply, questions);
+  const said = el("div", { class: "said", role: "log", tabindex: 0, "aria-label": "The conversation" }, messages, reply, questions, queued);
   const input = el("textarea", { rows: 2, placeholder: `Message ${agent.name}`, "aria-label": "Your message" });
   const send = el("button", { class: "main" }, "Send");
   const stop = el("button", { type: "button", hidden: true }, "Stop");
   const link = el("a", { href: logHash(log), hidden: true }, "Open its log");
-  let session = { status: "idle", seq: 0, messages: [], interrupts: [] };
+  let session = { status: "idle", seq: 0, messages: [], queued: [], interrupts: [] };
   let isFollowing = false;
 
   const keepingTheEnd = (change) => {
@@ -34,6 +37,7 @@ function drawChat(place, parameters, signal) {
     keepingTheEnd(() => {
       redraw(messages, session.messages.length ? session.messages.map(entry) : el("p", { class: "empty" }, agent.description ?? "Say something."));
       showQuestions(questions, waiting, update);
+      redraw(queued, session.queued.map((message) => messageNode({ message, by: "you, waiting for its turn" }, 0)), session.error && el("p", { class: "problem" }, session.error));
     });
     status.replaceChildren(session.seq ? statusNode(session.status) : "");
     link.hidden = !session.seq;
@@ -48,7 +52,6 @@ function drawChat(place, parameters, signal) {
       if (item.data && seq >= session.seq) showPieces(pieces.textContent + item.data);
       if ((item.message && seq > session.seq) || item.result) await refresh();
       if (item.message || item.reset) showPieces("");
-      if (item.result?.error) showProblem(failure, new Refusal(item.result.error));
     }
   };
   const update = async () => {

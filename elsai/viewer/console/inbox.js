@@ -24,7 +24,7 @@ function showQuestions(box, questions, onAnswered) {
   const fresh = new Map(questions.map((question) => [keyOf(question), question]));
   for (const card of [...box.children]) {
     if (fresh.delete(card.dataset.key)) continue;
-    if (card.contains(document.activeElement)) byId("place").focus({ preventScroll: true });
+    if (card.contains(document.activeElement) || document.activeElement === document.body) byId("place").focus({ preventScroll: true });
     card.remove();
   }
   for (const [key, question] of fresh) box.append(questionCard(question, key, onAnswered));
@@ -59,17 +59,21 @@ function questionCard({ log, id, kind, reason, name, input }, key, onAnswered) {
   const yes = () => (editor.hidden ? "true" : `{"${wantsValue ? "respond" : "replace"}":${typedJson()}}`);
   const approve = button({ crash: "Run it again", question: wantsValue ? "Answer" : "Yes" }[kind] ?? "Approve", yes, "main");
   const deny = button(kind === "question" ? "No" : "Deny", () => JSON.stringify(why.value ? { deny: why.value } : false));
-  const startEditing = () => {
-    [editor.hidden, shown.hidden, edit.hidden] = [false, true, true];
-    approve.textContent = "Approve as edited";
-    editor.focus();
+  const approveAsAsked = approve.textContent;
+  const toggleEditing = () => {
+    const isEditing = editor.hidden;
+    [editor.hidden, shown.hidden] = [!isEditing, isEditing];
+    approve.textContent = isEditing ? "Approve as edited" : approveAsAsked;
+    edit.textContent = isEditing ? "Undo the edit" : "Edit";
+    if (isEditing) editor.focus();
   };
-  const edit = el("button", { onclick: startEditing, hidden: kind === "question" }, "Edit");
+  const edit = el("button", { onclick: toggleEditing, hidden: kind === "question" }, "Edit");
+  why.onkeydown = (key) => void (key.key === "Enter" && why.value && deny.click());
 
   return el(
     "article",
     { class: "question", "data-key": key },
-    el("h2", {}, kind === "question" ? "A question" : name),
+    el("h2", {}, kind === "question" ? "A question" : name, " ", log.labels?.fork_of && el("span", { class: "badge warning" }, "in a fork")),
     el(
       "p",
       { class: "lead" },

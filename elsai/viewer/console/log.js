@@ -8,8 +8,8 @@ function drawLog(place, parameters, signal) {
 function pane(name, signal) {
   const [problem, status, waiting] = [problemNode(), el("span"), loading()];
   const frame = el("iframe", { src: "console/viewer", title: `The log ${name}`, hidden: true });
-  const stop = el("button", { hidden: true }, "Stop");
-  const fork = el("button", { hidden: true, onclick: () => askAboutFork(name, frame.contentWindow.selection()) }, "Fork from here…");
+  const stop = el("button", { hidden: true }, "Cancel the run");
+  const fork = el("button", { hidden: true, onclick: () => askAboutFork(name, frame.contentWindow.forkPoint()) }, "Fork from here…");
   const answer = el("a", { href: "#inbox", hidden: true }, "Answer in the inbox");
   const query = new URLSearchParams({ id: name });
   let seq = 0;
@@ -19,14 +19,17 @@ function pane(name, signal) {
     const isServed = Boolean(agentNamed(info.agent));
     status.replaceChildren(statusNode(info.status));
     stop.hidden = !isServed || info.parent !== null || !["running", "paused", "abandoned"].includes(info.status);
-    stop.onclick = () => attempt(stop, problem, () => call(`${sessionPath(info.agent, name)}/cancel`, { body: {} }));
+    const cancel = () => call(`${sessionPath(info.agent, name)}/cancel`, { body: {} });
+    stop.onclick = () => confirm("End this run? Questions that wait are dropped.") && attempt(stop, problem, cancel);
     fork.hidden = !isServed;
     answer.hidden = info.status !== "paused";
     const response = await call(`console/log?${query}&seq=${seq}`, { signal });
     if (response.status === 204) return;
     const text = await response.text();
+    const isFirst = frame.hidden;
     frame.hidden = false;
     frame.contentWindow.showLogs(text);
+    if (isFirst) frame.contentWindow.focus(); // so that the arrow keys step at once
     seq = response.headers.get("X-Elsai-Seq");
   };
   frame.onload = () => {

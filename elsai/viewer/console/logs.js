@@ -36,6 +36,7 @@ function drawLogs(place, filters, signal) {
     filters = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
     history.replaceState(null, "", `#logs${filters.size ? `?${filters}` : ""}`);
     list.replaceChildren(loading());
+    charts.replaceChildren();
     begin();
   });
   place.append(el("div", { class: "sheet" }, form, problem, charts, list));
@@ -51,8 +52,8 @@ function filterForm(filters, onchange) {
     { class: "toolbar", role: "search", onchange, onsubmit: (event) => event.preventDefault() },
     field("text", "What was said"),
     field("labels", "Labels: key=value"),
-    field("agent", "Agent"),
-    field("tool", "Tool"),
+    field("agent", "Agent's name"),
+    field("tool", "Tool's name"),
     menu("status", "Status", [["", "Any status"], ...STATUSES.map((status) => [status, status])]),
     menu("days", "Last written", PERIODS),
     el("label", {}, el("input", { name: "errors", type: "checkbox", checked: filters.has("errors") }), " With errors"),
@@ -103,7 +104,7 @@ function chartsOf(found) {
   return [
     chart(
       "runs",
-      [el("b", {}, number(total("runs"))), " runs, of which ", el("b", { class: total("failures") > 0 && "failures" }, number(total("failures"))), " failed"],
+      [el("b", {}, number(total("runs"))), total("runs") === 1 ? " run, of which " : " runs, of which ", el("b", { class: total("failures") > 0 && "failures" }, number(total("failures"))), " failed"],
       (day) => [["failed", day.failures], ["model", day.runs - day.failures]],
       (day) => `${day.runs} runs, ${day.failures} failed`,
     ),

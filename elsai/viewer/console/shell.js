@@ -67,7 +67,10 @@ async function countQuestions(signal) {
 
 function shareTheme() {
   const { colorScheme } = document.documentElement.style;
-  for (const frame of document.querySelectorAll("iframe")) frame.contentDocument.documentElement.style.colorScheme = colorScheme;
+  for (const frame of document.querySelectorAll("iframe")) {
+    const root = frame.contentDocument?.documentElement; // one that is still loading has none
+    if (root) root.style.colorScheme = colorScheme;
+  }
 }
 
 document.documentElement.style.colorScheme = localStorage.getItem("elsai theme") ?? "";

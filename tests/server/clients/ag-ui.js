@@ -26,7 +26,7 @@ assert.deepEqual(brief(9), ["Hello there.", "Hello there."]);
 for (let times = 0; times < 2; times++) await run("call search"); // the model gives both calls one id
 assert.deepEqual(brief(8), Array(2).fill(["call search", "search", '{"found":7}', "Done."]).flat());
 
-for (const [prompt, payload, result] of [["call refund", true, "Done."], ["call refund", false, "The call was denied."], ["call clerk", true, "Done."]]) {
+for (const [prompt, payload, result] of [["call refund", true, "Done."], ["call refund", false, "The call was denied."], ["call clerk", true, "Approved."]]) {
   const [{ id, toolCallId }] = (await run(prompt)).outcome.interrupts;
   assert.equal(agent.messages.at(-1).toolCalls[0].id, toolCallId);
   const resume = [{ interruptId: id, status: "resolved", payload: { approved: payload } }];
