@@ -58,13 +58,16 @@ def last_progress(state: State, store: Store) -> datetime | None:
     return max(filter(None, times), default=None)
 
 
+def count_resumes_in_vain(state: State, store: Store) -> int:
+    """Count the resumes since the run, or a sub-agent of it at any depth, last got anywhere."""
+    progressed_at = last_progress(state, store)
+    return sum(progressed_at is None or when > progressed_at for when in state.current.resumed_at)
+
+
 def is_resumed_in_vain(state: State, store: Store) -> bool:
     """Whether a run has been taken up so often with no progress, at any depth, that it must be the cause."""
-    resumes = state.current.resumed_at
-    if len(resumes) < MAX_TAKEOVERS:
-        return False
-    progressed_at = last_progress(state, store)
-    return sum(progressed_at is None or when > progressed_at for when in resumes) >= MAX_TAKEOVERS
+    is_suspect = len(state.current.resumed_at) >= MAX_TAKEOVERS  # else no sub-agent's log need be read
+    return is_suspect and count_resumes_in_vain(state, store) >= MAX_TAKEOVERS
 
 
 def require_child_logs(answers: Sequence[e.AnswerEvent], state: State, store: Store) -> None:

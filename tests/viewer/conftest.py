@@ -7,7 +7,8 @@ from playwright.sync_api import sync_playwright
 
 from tests.support import unavailable
 
-OWN = ("file:", "data:", "http://127.0.0.1:")
+OFFLINE = ("file:", "data:")
+OWN = (*OFFLINE, "http://127.0.0.1:")
 
 
 @pytest.fixture
@@ -34,8 +35,11 @@ def page():
 
 @pytest.fixture
 def visit(page, tmp_path):
-    """Opens a page offline."""
+    """Opens a page offline. Unlike the console, it may log nothing and ask no server for anything."""
     page.context.set_offline(True)
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("request", lambda request: request.url.startswith(OFFLINE) or complaints.append(request.url))
 
     def visit(html, place=""):
         (tmp_path / "page.html").write_text(html, "utf-8")
@@ -43,4 +47,5 @@ def visit(page, tmp_path):
         page.goto((tmp_path / "page.html").as_uri() + place)
         return page
 
-    return visit
+    yield visit
+    assert not complaints
