@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 import msgspec
 from attrs import field, frozen
 
+from elsai.core.events import InterruptEvent
 from elsai.core.loop.common import can_be_retried
 from elsai.core.machine import DONE
 from elsai.core.messages import Message, message_of, text_of
@@ -67,11 +68,14 @@ def has_output(result: AgentResult[Any]) -> bool:
     return bool(result._output)  # noqa: SLF001 (a function, so that the public class gains no name)
 
 
+def interrupt_of(asked: InterruptEvent) -> Interrupt:
+    """Give a question as users see it."""
+    return Interrupt(asked.id, asked.kind, asked.tool_use, asked.reason)
+
+
 def interrupts_of(state: State) -> tuple[Interrupt, ...]:
     """List the open questions, as users see them."""
-    return tuple(
-        Interrupt(asked.id, asked.kind, asked.tool_use, asked.reason) for asked in state.batch.interrupts()
-    )
+    return tuple(map(interrupt_of, state.batch.interrupts()))
 
 
 def result_of(state: State, decode: Callable[[str], Any] = msgspec.json.decode) -> AgentResult[Any]:

@@ -25,6 +25,11 @@ logger = logging.getLogger("elsai")
 def copy_log(events: Sequence[Event], store: Store, session_id: str, *, then: Sequence[Event] = ()) -> None:
     """Store events as a new log, with their numbers and times. `then` are new events to end it with."""
     fold(events)  # so that a log which breaks a rule leaves no trace in the store
+    _write_log(events, store, session_id, then)
+
+
+def _write_log(events: Sequence[Event], store: Store, session_id: str, then: Sequence[Event]) -> None:
+    """Write events that the caller has folded, and so checked."""
     writer = LogWriter(StateLoader(store, session_id))
     with ctrl_c_deferred():
         try:
@@ -44,7 +49,7 @@ def import_log(events: Sequence[Event], store: Store, session_id: str) -> None:
     state = fold(events)
     was_served = state.phase is not DONE and SERVED_KEY in state.current.opening.metadata
     note = LabelledEvent(labels=FrozenDict({IMPORTED_LABEL: str(state.seq)}), id=os.urandom(16).hex())
-    copy_log(events, store, session_id, then=[note] if was_served else [])
+    _write_log(events, store, session_id, [note] if was_served else [])
 
 
 def fork_log(

@@ -29,7 +29,7 @@ from elsai.server._exchange import CUT_SHORT, Exchange
 from elsai.server._http import Refusal, frame
 from elsai.server._inputs import attachment_of, key_of, message_of
 from elsai.server._runs import Order
-from elsai.server._served_log import ServedLog
+from elsai.server._served_log import ServedLog, failure_in
 
 _Event = dict[str, Any]
 _OWN_ID = re.compile(r"elsai-(\d{1,18})\b")
@@ -106,9 +106,8 @@ async def _frames(log: ServedLog, after: int, body: AgUiBody) -> AsyncGenerator[
 
 def _ending_of(result: dict[str, Any], run: dict[str, str]) -> _Event:
     stop_reason = result["stop_reason"]
-    if stop_reason in ("error", "suspended") or stop_reason.startswith("limit_"):
-        message = result.get("error", f"The run stopped: {stop_reason}.")
-        return {"type": "RUN_ERROR", "message": message, "code": stop_reason}
+    if (failure := failure_in(result)) is not None:
+        return {"type": "RUN_ERROR", "message": failure, "code": stop_reason}
     outcome: _Event = {"type": "cancelled" if stop_reason == "cancelled" else "success"}
     if result["interrupts"]:
         outcome = {"type": "interrupt", "interrupts": list(map(_interrupt_of, result["interrupts"]))}

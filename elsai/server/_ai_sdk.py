@@ -28,7 +28,7 @@ from elsai.server._exchange import CUT_SHORT, Exchange
 from elsai.server._http import HEADERS, Refusal, frame
 from elsai.server._inputs import attachment_of, key_of, message_of
 from elsai.server._runs import Order
-from elsai.server._served_log import ServedLog
+from elsai.server._served_log import ServedLog, failure_in
 
 _Chunk = dict[str, Any]
 _END = b"data: [DONE]\n\n"
@@ -171,8 +171,8 @@ class _Reply:
         stop_reason = result["stop_reason"]
         if stop_reason == "cancelled":
             yield {"type": "abort"}
-        elif stop_reason in ("error", "suspended") or stop_reason.startswith("limit_"):
-            yield {"type": "error", "errorText": result.get("error", f"The run stopped: {stop_reason}.")}
+        elif (failure := failure_in(result)) is not None:
+            yield {"type": "error", "errorText": failure}
         else:
             yield {"type": "finish", "finishReason": _FINISH_REASONS.get(stop_reason, "stop")}
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable
+from functools import cache
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, NamedTuple, TypeAlias
@@ -67,6 +68,7 @@ ENDPOINTS = (
 )
 
 
+@cache
 def openapi() -> dict[str, Any]:
     """Describe the routes. It names no agent, and so needs no login."""
     bodies = [endpoint.body for endpoint in ENDPOINTS if endpoint.body is not None]

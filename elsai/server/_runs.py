@@ -90,20 +90,21 @@ class LocalRuns(Runs):
         self._max_caller_runs = max_caller_runs
         self._background = BackgroundRuns()
         self._running: Counter[str | None] = Counter()  # by caller
-        self._count = 0
         self._is_closing = False
         self._passed_over: dict[str, tuple[int, float]] = {}  # a log's `seq` then, and when to look again
 
     async def start(self, agent: Agent[Any], person: Person, order: Order, seq: int) -> None:
         """Return once the prompt, or the answers, are committed."""
         metadata = {BY_KEY: person.signature} | ({} if order.key is None else {COMMAND_KEY: order.key})
-        command: Command = Resume.of(dict(order.answers), metadata=metadata)
+        command: Command
         if order.messages:
             metadata[SERVED_KEY] = agent.session_id
             definition = session_of(agent).definition
             command = Invoke.of(
                 definition, agent.name, order.messages, limits=limits_for(agent), metadata=metadata
             )
+        else:
+            command = Resume.of(dict(order.answers), metadata=metadata)
         await self.begin(agent, attrs.evolve(command, expected_seq=seq), person.caller)
 
     async def begin(self, agent: Agent[Any], command: Command, caller: str | None = None) -> RunHandle:
@@ -132,8 +133,11 @@ class LocalRuns(Runs):
         asyncio.get_running_loop().call_soon(self._tally, caller, -1)
         return await asyncio.shield(opening)  # a request that is dropped does not stop it
 
+    @property
+    def _count(self) -> int:
+        return self._running.total()
+
     def _tally(self, caller: str | None, change: int) -> None:
-        self._count += change
         self._running[caller] += change
         if not self._running[caller]:
             del self._running[caller]

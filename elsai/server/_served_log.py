@@ -16,7 +16,7 @@ from elsai.core import events as e
 from elsai.core.evolve import evolve
 from elsai.core.machine import DONE
 from elsai.core.messages import LoggedMessage
-from elsai.core.result import Interrupt, interrupts_of, result_of, status_of
+from elsai.core.result import Interrupt, interrupt_of, interrupts_of, result_of, status_of
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError, UnfinishedError
 from elsai.runtime import Invoke, Resume, Session, answer_events, pulses_of
@@ -254,9 +254,7 @@ class ServedLog:
 
     async def _take(self, event: e.Event) -> Moment:
         evolve(self._followed, event)
-        may_answer = isinstance(event, e.InterruptEvent) and await self.may_answer(
-            Interrupt(event.id, event.kind, event.tool_use, event.reason)
-        )
+        may_answer = isinstance(event, e.InterruptEvent) and await self.may_answer(interrupt_of(event))
         return Moment(list(self.conversation.take(event, may_answer=may_answer)), event)
 
     async def _entries(self) -> AsyncGenerator[e.Event | Mapping[str, Any], None]:
@@ -309,6 +307,14 @@ class ServedLog:
             "usage": result.metrics.accumulated_usage,
         }
         return data | ({"error": str(result.error)} if result.error and self.person.is_operator else {})
+
+
+def failure_in(result: Mapping[str, Any]) -> str | None:
+    """Say what a chat client is to show as an error, if the run stopped short of an answer."""
+    stop_reason = result["stop_reason"]
+    if stop_reason in ("error", "suspended") or stop_reason.startswith("limit_"):
+        return str(result.get("error", f"The run stopped: {stop_reason}."))
+    return None
 
 
 def question_data(asked: Interrupt) -> dict[str, Any]:

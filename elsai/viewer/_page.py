@@ -3,8 +3,8 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.resources import files
 from itertools import chain
 
@@ -36,11 +36,13 @@ def render_in_pieces(events: Sequence[Event], source: object, fault: Exception |
     return chain([before_data], data_in_pieces(events, source, fault), [after_data])
 
 
+@cache
 def empty_page_with(data: str = "") -> str:
     """Give the page around its data. With none, it waits for the console to call its `showLogs`."""
     return _filled_in("page.html", _STYLES, _SCRIPTS, data=data)
 
 
+@cache
 def console_page() -> str:
     """Give the console. It holds no data, and so needs no login."""
     scripts = [f"console/{name}.js" for name in ("api", "logs", "log", "inbox", "chat", "shell")]
@@ -66,21 +68,21 @@ def _with_sub_agents(
         yield events, fault
         return
     seen = {events[0].session_id}
-    waiting = deque([(events, fault)])
-    while waiting:
-        log, log_fault = waiting.popleft()
-        yield log, log_fault
-        named = dict.fromkeys(child_logs_named_in(log))
-        stored = pulses_of(source, named) if named else {}
+    level = [(events, fault)]
+    while level:
+        yield from level
+        named = dict.fromkeys(name for log, _ in level for name in child_logs_named_in(log))
+        stored = pulses_of(source, named) if named else {}  # once a level, since it may list the store
+        level = []
         for name in named:
             if name in seen or name not in stored or not stored[name].seq:
                 continue
             seen.add(name)
             try:
-                waiting.append((read_log(source, name), None))
+                level.append((read_log(source, name), None))
             except LogFormatError as error:
                 if error.events:
-                    waiting.append((error.events, error))
+                    level.append((error.events, error))
 
 
 def _pieces(logs: list[object], payloads: Payloads) -> Iterator[str]:
