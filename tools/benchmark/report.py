@@ -5,26 +5,33 @@ from pathlib import Path
 
 NAMES = {
     "elsai": "elsai",
+    "release": "elsai 0.1",
     "agno": "Agno",
     "strands": "Strands",
     "pydantic_ai": "Pydantic AI",
     "langgraph": "LangGraph",
     "openai_agents": "OpenAI Agents",
 }
+OWN = ("elsai", "release")
 STEPPERS = {"elsai": "elsai", "langgraph": "LangGraph, functional API", "dbos": "DBOS"}
 # The title, the workload and its figure, and whether LangGraph is the peer to compare with.
 ROWS = [
-    ("CPU per turn, in memory, 100 turns (µs)", "turns 100", "cpu_us", False),
-    ("CPU per turn at 10,000 turns, full history (µs)", "turns 10000", "cpu_us", False),
-    ("CPU per durable turn, 1 KB results, 100 turns (µs)", "durable 100", "cpu_us", True),
+    ("CPU per everyday turn (µs)", "everyday 100", "cpu_us", False),
+    ("CPU per plain turn (µs)", "turns 100", "cpu_us", False),
+    ("The same at 10,000 turns (µs)", "turns 10000", "cpu_us", False),
+    ("CPU per durable turn, sync call (µs)", "sync_durable 100", "cpu_us", True),
+    ("CPU per durable turn, async (µs)", "durable 100", "cpu_us", True),
     ("Size on disk of that run (kB)", "durable 100", "kb", True),
-    ("Reopening 1,000 turns (ms)", "durable 1000", "reopen_ms", True),
+    ("Reopening 1,000 turns that ended (ms)", "durable 1000", "reopen_ms", True),
+    ("Reopening 1,000 turns that were cut off (ms)", "reopen 1000", "wall_ms", True),
     ("CPU per streamed delta (µs)", "deltas", "cpu_us", False),
     ("1,000 agents at once (ms)", "crowd", "wall_ms", False),
     ("Their peak memory (MB)", "crowd", "peak_mb", False),
     ("Process start to agent built (ms)", "start", "wall_ms", False),
-    ("Client CPU per HTTP request, 200 messages (µs)", "request", "cpu_us", False),
+    ("CPU per HTTP turn, as the history grows (µs)", "conversation 100", "cpu_us", False),
+    ("CPU per HTTP request, 200 new messages (µs)", "request", "cpu_us", False),
 ]
+HEADLINES = ("everyday", "durable turn, async", "cut off", "delta", "Process start", "HTTP turn")
 WATCHING_ROWS = [
     ("From a commit to a watcher in the same process, median (ms)", "same_process", "median"),
     ("The same, 95th percentile (ms)", "same_process", "p95"),
@@ -94,7 +101,7 @@ def ratios(results):
         peers = [
             value
             for name, value in figures.items()
-            if name != "elsai" and (name == "langgraph" or not durable)
+            if name not in OWN and (name == "langgraph" or not durable)
         ]
         if "elsai" in figures:
             yield title, figures, min(peers) / figures["elsai"] if peers else None
@@ -204,7 +211,7 @@ def publish(results, docs: Path):
         fill(docs / "performance.md", name, text)
     lead = {title: f"{ratio:.1f}x" for title, _, ratio in ratios(results) if ratio}
     own = {title: figure(figures["elsai"]) for title, figures, _ in ratios(results)}
-    rows = [[title, own[title], lead[title]] for title, *_ in (ROWS[n] for n in (0, 2, 4, 5, 8))]
+    rows = [[title, own[title], lead[title]] for title in lead if any(w in title for w in HEADLINES)]
     fill(
         docs.parent / "README.md",
         "headline",

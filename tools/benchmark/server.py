@@ -1,7 +1,7 @@
 """A Chat Completions server on 127.0.0.1 that prints its port.
 
 The model "mock" gives one delta, and only to a request with the whole 200-message history. The model
-"paced" gives twenty, 50 ms apart.
+"paced" gives twenty, 50 ms apart. Under /turns/N, any model calls a tool N times, if it is sent every result.
 """
 
 import asyncio
@@ -35,19 +35,42 @@ HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding
     {"role": "assistant"}
 )
 DELTA = chunk({"content": "tok "})
-TAIL = (
-    chunk({}, "stop", usage={"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2})
-    + frame("[DONE]")
-    + b"0\r\n\r\n"
-)
+USAGE = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+END = frame("[DONE]") + b"0\r\n\r\n"
+TAIL = chunk({}, "stop", usage=USAGE) + END
+
+
+def next_turn(body, turns):
+    """Give the response that asks for the next call, or ends the conversation. It streams if asked to."""
+    results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
+    texts = [result if isinstance(result, str) else result[0]["text"] for result in results]
+    assert texts == [str(n + 2).ljust(1024, ".") for n in range(len(texts))], "the history lacks results"
+    step = len(texts) + 1
+    message, finish = {"role": "assistant", "content": "done"}, "stop"
+    if step <= turns:
+        function = {"name": "add", "arguments": json.dumps({"a": step, "b": 1})}
+        call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
+        message, finish = {"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls"
+    if body.get("stream"):
+        return HEAD + chunk(message) + chunk({}, finish, usage=USAGE) + END
+    choices = [{"index": 0, "message": message, "finish_reason": finish}]
+    whole = {"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": choices}
+    content = json.dumps(whole | {"usage": USAGE}).encode()
+    return b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
+        len(content),
+        content,
+    )
 
 
 async def answer(reader, writer):
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
-            length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1]
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = re.search(rb"(?i)content-length: (\d+)", head)[1]
             body = json.loads(await reader.readexactly(int(length)))
-            if body["model"] == "paced":
+            if turns := re.search(rb"/turns/(\d+)", head):
+                writer.write(next_turn(body, int(turns[1])))
+            elif body["model"] == "paced":
                 writer.write(HEAD)
                 for _ in range(20):
                     await asyncio.sleep(0.05)

@@ -6,18 +6,25 @@ from agno.agent import Agent
 from agno.models.base import Model
 from agno.models.message import Message
 from agno.models.response import ModelResponse
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
+
+
+def reply(asked):
+    calls = [
+        {"id": name, "type": "function", "function": {"name": "add", "arguments": json.dumps(given)}}
+        for name, given in asked
+    ]
+    return ModelResponse(role="assistant", content=None if calls else ANSWER, tool_calls=calls)
 
 
 class Scripted(Model):
-    invoke = invoke_stream = _parse_provider_response = _parse_provider_response_delta = None
+    invoke_stream = _parse_provider_response = _parse_provider_response_delta = None
+
+    def invoke(self, messages, **_):
+        return reply(SCRIPT.get().next_calls(messages))
 
     async def ainvoke(self, messages, **_):
-        calls = [
-            {"id": name, "type": "function", "function": {"name": "add", "arguments": json.dumps(given)}}
-            for name, given in await SCRIPT.get().calls(messages)
-        ]
-        return ModelResponse(role="assistant", content=None if calls else ANSWER, tool_calls=calls)
+        return reply(await SCRIPT.get().calls(messages))
 
     async def ainvoke_stream(self, *_, **__):
         for _ in range(SCRIPT.get().deltas):
@@ -41,13 +48,21 @@ class Agno(Framework):
                 "checkpoint": self.variant,
                 "add_history_to_context": True,
             }
-        self.agent = Agent(model=model, tools=[add], telemetry=False, **stored)
+        function = sync_add if self.has_sync_tool else add
+        if self.everyday:
+            from agno.tools import tool
+
+            function = tool(pre_hook=guard, post_hook=observe)(function)
+        self.agent = Agent(model=model, tools=[function], telemetry=False, **stored)
 
     async def close(self):
         self.db.close()
 
     async def run(self, prompt):
         return (await self.agent.arun(prompt)).content
+
+    def call(self, prompt):
+        return self.agent.run(prompt).content
 
     async def resume(self):
         if (last := self._last_run()) is None:

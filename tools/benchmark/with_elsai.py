@@ -1,10 +1,19 @@
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
 
 from elsai import Agent, tool
 from elsai.agent.conversation_manager import NullConversationManager
+from elsai.hooks import BeforeToolCallEvent
 from elsai.models import ModelResponse, TextDelta
 
 TOOL = tool(add)
+
+
+def hook(event: BeforeToolCallEvent):
+    guard()
+
+
+def subscriber(event):
+    observe()
 
 
 class Scripted:
@@ -30,13 +39,20 @@ class Elsai(Framework):
 
             model = OpenAIModel("mock", base_url=self.url, api_key="dummy")
         stored = {"store": f"{self.store}/db", "session_id": self.session} if self.store else {}
-        self.agent = Agent(model, tools=[TOOL], conversation_manager=NullConversationManager(), **stored)
+        tools = [sync_add if self.has_sync_tool else TOOL]
+        if self.everyday:
+            self.agent = Agent(model, tools=tools, hooks=[hook], subscribers=[subscriber])
+        else:
+            self.agent = Agent(model, tools=tools, conversation_manager=NullConversationManager(), **stored)
 
     async def close(self):
         await self.agent.aclose()
 
     async def run(self, prompt):
         return str(await self.agent.invoke_async(prompt))
+
+    def call(self, prompt):
+        return str(self.agent(prompt))
 
     async def resume(self):
         return str(await self.agent.resume_async())

@@ -3,13 +3,33 @@
 from typing import Annotated
 
 from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import tool
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
 
 TOOL = tool(add)
+
+
+def reply(asked):
+    calls = [{"id": name, "name": "add", "args": given} for name, given in asked]
+    message = AIMessage("" if calls else ANSWER, tool_calls=calls)
+    return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+async def hook(request, handler):
+    guard()
+    return await handler(request)
+
+
+class Listener(BaseCallbackHandler):
+    run_inline = True
+
+    def on_tool_end(self, *_, **__):
+        observe()
 
 
 class Scripted(BaseChatModel):
@@ -20,16 +40,11 @@ class Scripted(BaseChatModel):
     def bind_tools(self, *_, **__):
         return self
 
-    def _generate(self, *_, **__):
-        raise NotImplementedError
+    def _generate(self, messages, stop=None, run_manager=None, **_):
+        return reply(SCRIPT.get().next_calls(messages))
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **_):
-        calls = [
-            {"id": name, "name": "add", "args": given} for name, given in await SCRIPT.get().calls(messages)
-        ]
-        return ChatResult(
-            generations=[ChatGeneration(message=AIMessage("" if calls else ANSWER, tool_calls=calls))]
-        )
+        return reply(await SCRIPT.get().calls(messages))
 
     async def _astream(self, messages, stop=None, run_manager=None, **_):
         for _ in range(SCRIPT.get().deltas):
@@ -55,15 +70,27 @@ class LangGraph(Framework):
             from langchain_openai import ChatOpenAI
 
             model = ChatOpenAI(model="mock", base_url=self.url, api_key="dummy")
-        if self.store:
+        if self.store and self.sync:
+            import sqlite3
+
+            from langgraph.checkpoint.sqlite import SqliteSaver
+
+            saver = SqliteSaver(sqlite3.connect(f"{self.store}/db", check_same_thread=False))
+        elif self.store:
             import aiosqlite
             from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
             self.db = await aiosqlite.connect(f"{self.store}/db")
-            saver, self.options["durability"] = AsyncSqliteSaver(self.db), "sync"
+            saver = AsyncSqliteSaver(self.db)
+        if self.store:
+            self.options["durability"] = "sync"
             self.options["config"]["configurable"] = {"thread_id": self.session}
         schema = state_in_deltas() if self.variant == "delta" else None
-        self.agent = create_agent(model, [TOOL], checkpointer=saver, state_schema=schema)
+        tools = [tool(sync_add) if self.has_sync_tool else TOOL]
+        hooks = [wrap_tool_call(hook)] if self.everyday else []
+        if self.everyday:
+            self.options["config"]["callbacks"] = [Listener()]
+        self.agent = create_agent(model, tools, middleware=hooks, checkpointer=saver, state_schema=schema)
 
     async def close(self):
         await self.db.close()
@@ -71,6 +98,9 @@ class LangGraph(Framework):
     async def run(self, prompt):
         state = await self.agent.ainvoke(prompt and {"messages": [HumanMessage(prompt)]}, **self.options)
         return state["messages"][-1].content
+
+    def call(self, prompt):
+        return self.agent.invoke({"messages": [HumanMessage(prompt)]}, **self.options)["messages"][-1].content
 
     async def resume(self):
         return await self.run(None)
@@ -82,7 +112,9 @@ class LangGraph(Framework):
                 yield chunk.content
 
     async def load(self):
-        return (await self.agent.aget_state(self.options["config"])).values.get("messages", [])
+        config = self.options["config"]
+        state = self.agent.get_state(config) if self.sync else await self.agent.aget_state(config)
+        return state.values.get("messages", [])
 
     def results(self, messages):
         return [message.content for message in messages if message.type == "tool"]

@@ -4,7 +4,7 @@ import json
 
 import agents
 from openai.types import responses as items
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
 
 agents.set_tracing_disabled(True)
 TOOL, UNTRACED = agents.function_tool(add), agents.RunConfig(tracing_disabled=True)
@@ -40,6 +40,14 @@ class Scripted(agents.Model):
         )
 
 
+class Hooks(agents.AgentHooks):
+    async def on_tool_start(self, *_):
+        guard()
+
+    async def on_tool_end(self, *_):
+        observe()
+
+
 class OpenAIAgents(Framework):
     shared = False
 
@@ -50,15 +58,19 @@ class OpenAIAgents(Framework):
 
             model = agents.OpenAIChatCompletionsModel("mock", AsyncOpenAI(base_url=self.url, api_key="dummy"))
         self.db = agents.SQLiteSession(self.session, f"{self.store}/db") if self.store else None
-        self.agent = agents.Agent(name="bench", model=model, tools=[TOOL])
+        tools = [agents.function_tool(sync_add) if self.has_sync_tool else TOOL]
+        hooks = Hooks() if self.everyday else None
+        self.agent = agents.Agent(name="bench", model=model, tools=tools, hooks=hooks)
+        self.options = {"max_turns": 10**6, "run_config": UNTRACED, "session": self.db}
 
     async def close(self):
         self.db.close()
 
     async def run(self, prompt):
-        return (
-            await agents.Runner.run(self.agent, prompt, max_turns=10**6, run_config=UNTRACED, session=self.db)
-        ).final_output
+        return (await agents.Runner.run(self.agent, prompt, **self.options)).final_output
+
+    def call(self, prompt):
+        return agents.Runner.run_sync(self.agent, prompt, **self.options).final_output
 
     async def stream(self, history):
         messages = [{"role": role, "content": text} for role, text in (*history, ("user", PROMPT))]

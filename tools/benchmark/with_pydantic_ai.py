@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from pydantic_ai import Agent, Tool
 from pydantic_ai import messages as parts
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.usage import RequestUsage, UsageLimits
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
 
 TOOL, UNLIMITED = Tool(add), UsageLimits(request_limit=None)
 
@@ -35,6 +36,16 @@ class Scripted(Model):
         yield Deltas(parameters)
 
 
+class Hooks(AbstractCapability):
+    async def before_tool_execute(self, ctx, *, args, **_):
+        guard()
+        return args
+
+    async def after_tool_execute(self, ctx, *, result, **_):
+        observe()
+        return result
+
+
 class PydanticAI(Framework):
     async def open(self):
         model = Scripted()
@@ -43,7 +54,8 @@ class PydanticAI(Framework):
             from pydantic_ai.providers.openai import OpenAIProvider
 
             model = OpenAIChatModel("mock", provider=OpenAIProvider(base_url=self.url, api_key="dummy"))
-        self.agent = Agent(model, tools=[TOOL], name="bench")
+        tools = [Tool(sync_add) if self.has_sync_tool else TOOL]
+        self.agent = Agent(model, tools=tools, name="bench", capabilities=[Hooks()] if self.everyday else [])
 
     async def run(self, prompt):
         return (await self.agent.run(prompt, usage_limits=UNLIMITED)).output

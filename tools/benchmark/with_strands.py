@@ -4,8 +4,9 @@ import json
 import sys
 
 from strands import Agent, tool
+from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
-from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, main
+from workloads import ANSWER, DELTA, PROMPT, SCRIPT, Framework, add, guard, main, observe, sync_add
 
 TOOL = tool(add)
 sys.setrecursionlimit(20_000)  # its loop recurses once a turn
@@ -54,12 +55,20 @@ class Strands(Framework):
                 sessions = SnapshotSessionManager(
                     self.session, storage=LocalFileStorage(self.store), save_latest_on="message"
                 )
+        tools = [tool(sync_add) if self.has_sync_tool else TOOL]
+        untrimmed = {} if self.everyday else {"context_manager": False}
         self.agent = Agent(
-            model=model, tools=[TOOL], callback_handler=None, session_manager=sessions, context_manager=False
+            model=model, tools=tools, callback_handler=None, session_manager=sessions, **untrimmed
         )
+        if self.everyday:
+            self.agent.hooks.add_callback(BeforeToolCallEvent, lambda _: guard())
+            self.agent.hooks.add_callback(AfterToolCallEvent, lambda _: observe())
 
     async def run(self, prompt):
         return str(await self.agent.invoke_async(prompt)).strip()
+
+    def call(self, prompt):
+        return str(self.agent(prompt)).strip()
 
     async def resume(self):
         return await self.run(None if self.agent.messages else "continue")

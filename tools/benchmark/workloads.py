@@ -20,16 +20,23 @@ SCRIPT = contextvars.ContextVar("script")
 
 
 class Framework:
-    """One agent. It keeps its state in the folder `store`, and talks to the server at `url`, if given."""
+    """One agent. It keeps its state in the folder `store`, and talks to the server at `url`, if given.
+
+    With `sync`, it is used through `call`. With `everyday`, it has `guard` as a hook before each tool call,
+    `observe` as a listener, and its default way of bounding the history. With either, its tool is sync.
+    """
 
     shared = True  # whether one agent object is the fastest way to serve many conversations
 
-    def __init__(self, variant="", store=None, session="s", url=None):
+    def __init__(self, variant="", store=None, session="s", url=None, *, sync=False, everyday=False):
         self.variant, self.store, self.session, self.url = variant, store, session, url
+        self.sync, self.everyday = sync, everyday
+        self.has_sync_tool = sync or everyday
 
     async def open(self): ...
     async def close(self): ...
     async def run(self, prompt): ...
+    def call(self, prompt): ...
     async def stream(self, history):
         """Yield the text deltas of a reply to PROMPT, after (role, text) pairs."""
 
@@ -49,12 +56,16 @@ class Script:
     def __init__(self, turns=0, size=0, latency=0.0, deltas=0):
         self.turns, self.size, self.latency, self.deltas = turns, size, latency, deltas
         self.step, self.runs, self.seen = 0, 0, []
+        self.guarded, self.observed = 0, 0
         SCRIPT.set(self)
 
     async def calls(self, messages):
         """(id, arguments) of each call in the next reply. None means the final answer."""
         if self.latency:
             await asyncio.sleep(self.latency)
+        return self.next_calls(messages)
+
+    def next_calls(self, messages):
         if self.step == self.turns:
             self.seen = list(messages)
             return []
@@ -62,18 +73,43 @@ class Script:
         return [(f"call_{self.step}", {"a": self.step, "b": 1})]
 
     async def add(self, a, b):
+        return self.sum(a, b)
+
+    def sum(self, a, b):
         self.runs += 1
         return str(a + b).ljust(self.size, ".")
 
     def check(self, framework, answer, messages=None):
-        wanted = [str(n + 2).ljust(self.size, ".") for n in range(self.turns)]
         assert (answer, self.runs) == (ANSWER, self.turns), (answer, self.runs)
-        assert framework.results(messages or self.seen) == wanted, "the history lacks results"
+        if framework.url:
+            return  # the server answers only to a whole history
+        wanted = [str(n + 2).ljust(self.size, ".") for n in range(self.turns)]
+        results = framework.results(messages or self.seen)
+        if framework.everyday:
+            assert self.guarded == self.turns <= self.observed, (self.guarded, self.observed)
+            wanted = wanted[-len(results) :]  # a window may have dropped the first ones
+        assert results == wanted, "the history lacks results"
 
 
 async def add(a: int, b: int) -> str:
     """Add two numbers."""
     return await SCRIPT.get().add(a, b)
+
+
+def sync_add(a: int, b: int) -> str:
+    """Add two numbers."""
+    return SCRIPT.get().sum(a, b)
+
+
+sync_add.__name__ = "add"
+
+
+def guard():
+    SCRIPT.get().guarded += 1
+
+
+def observe():
+    SCRIPT.get().observed += 1
 
 
 class Timer:
@@ -104,9 +140,34 @@ async def converse(framework, turns, size=0):
     return script, timer
 
 
-async def turns(cls, variant, count):
-    await converse(await opened(cls, variant), 5)
-    _, timer = await converse(await opened(cls, variant), count)
+async def turns(cls, variant, count, size=0, **options):
+    await converse(await opened(cls, variant, **options), 5, size)
+    _, timer = await converse(await opened(cls, variant, **options), count, size)
+    return {"cpu_us": timer.cpu / count * 1e6}
+
+
+async def everyday(cls, variant, count):
+    return await turns(cls, variant, count, everyday=True)
+
+
+async def conversation(cls, variant, count, url):
+    """A history that grows by a call and its result with each request. The path says for how long."""
+    await converse(await opened(cls, variant, url=f"{url}/turns/5"), 5, size=1024)
+    _, timer = await converse(await opened(cls, variant, url=f"{url}/turns/{count}"), count, size=1024)
+    return {"cpu_us": timer.cpu / count * 1e6}
+
+
+def sync_durable(cls, variant, count):
+    """Like `durable`, from a program that has no event loop."""
+    for turns in (3, count):
+        with tempfile.TemporaryDirectory() as store:
+            framework = asyncio.run(opened(cls, variant, store, sync=True))
+            asyncio.run(framework.load())  # which makes the tables
+            script = Script(turns, size=1024)
+            with Timer() as timer:
+                answer = framework.call(PROMPT)
+            script.check(framework, answer)
+            script.check(framework, answer, asyncio.run(framework.load()))
     return {"cpu_us": timer.cpu / count * 1e6}
 
 
@@ -127,6 +188,36 @@ async def durable(cls, variant, count):
         script.check(framework, ANSWER, messages)
         await framework.close()
     return {"cpu_us": timer.cpu / count * 1e6, "kb": size / 1e3, "reopen_ms": reopening.wall * 1e3}
+
+
+class Hanging(Script):
+    """After its turns, the model asks for one more call, which says so and never returns."""
+
+    def __init__(self, turns):
+        super().__init__(turns + 1, size=1024)
+
+    async def add(self, a, b):
+        if a == self.turns:
+            print("hanging", flush=True)
+            await asyncio.sleep(600)
+        return self.sum(a, b)
+
+
+async def hang(cls, variant, store, count):
+    Hanging(count)
+    await (await opened(cls, variant, store)).run(PROMPT)
+
+
+async def reopen(cls, variant, store, count):
+    """Read the history of a run that was killed in `hang`."""
+    with tempfile.TemporaryDirectory() as warm:
+        await converse(await opened(cls, variant, warm), 3)
+        await (await opened(cls, variant, warm)).load()
+    with Timer() as timer:
+        framework = await opened(cls, variant, store)
+        messages = await framework.load()
+    assert framework.results(messages) == [str(n + 2).ljust(1024, ".") for n in range(count)]
+    return {"wall_ms": timer.wall * 1e3}
 
 
 async def deltas(cls, variant):
@@ -198,10 +289,17 @@ async def crash(cls, variant, store, resumed):
 
 
 def main(cls):
-    workload, *arguments = json.loads(sys.argv[1])
+    name, *arguments = json.loads(sys.argv[1])
+    workload = globals()[name]
 
-    async def measure():
-        print(json.dumps(await globals()[workload](cls, *arguments)), flush=True)
+    def report(figures):
+        print(json.dumps(figures), flush=True)
         os._exit(0)  # some frameworks leave threads behind
 
-    asyncio.run(measure())
+    async def measure():
+        report(await workload(cls, *arguments))
+
+    if asyncio.iscoroutinefunction(workload):
+        asyncio.run(measure())
+    else:
+        report(workload(cls, *arguments))
