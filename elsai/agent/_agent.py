@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._loops import run_sync, running_loop
 from elsai._threads import in_io_thread
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 _LiveObjects: TypeAlias = Mapping[str, Any]
 
+_DEFAULT_CONFIG = AgentConfig()
+
 
 class Agent(Calls[Output]):
     """One conversation with a model, a team or a workflow. Constructing it does no I/O.
@@ -81,7 +83,7 @@ class Agent(Calls[Output]):
     ) -> None:
         self.name = optional_text("name", name)
         self.description = optional_text("description", description)
-        self._config = AgentConfig() if config is None else config
+        self._config = _DEFAULT_CONFIG if config is None else config
         self._conversation_manager = conversation_manager
         self._borrowed: tuple[Store, AgentDefinition] | None = None  # from the agent that it was made from
         self._background = BackgroundRuns()
@@ -260,11 +262,11 @@ class Agent(Calls[Output]):
     def _inherit_from(self, source: "Agent[Any]", overridden: Mapping[str, Any]) -> None:
         """As a new fork, take over what its source has only in checked form, and so could not pass."""
         theirs = session_of(source)
-        definition = attrs.evolve(self._session.definition, labels=theirs.definition.labels)
+        definition = replace(self._session.definition, labels=theirs.definition.labels)
         if overridden.keys().isdisjoint(("output_type", "workflow")):
-            definition = attrs.evolve(definition, output=theirs.definition.output)
+            definition = replace(definition, output=theirs.definition.output)
         if "subscribers" not in overridden:
-            definition = attrs.evolve(definition, subscribers=theirs.definition.subscribers)
+            definition = replace(definition, subscribers=theirs.definition.subscribers)
         hooks = self._session.hooks if "hooks" in overridden else HookTable(theirs.hooks)
         self._session = Session(
             self.store, self.session_id, definition, hooks, seed=Seed((), NO_LABELS, definition.labels)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import islice, pairwise
 
 from attrs import frozen
+from msgspec import Struct
 
 from elsai.core.frozen import json_size
 from elsai.core.messages import Json, Message, is_prompt, result_text, tool_results
@@ -184,8 +185,7 @@ def _drop_oversized(request: TrimRequest, keep_first: int) -> TrimPlan | None:
     return None
 
 
-@frozen
-class _PlacedResult:
+class _PlacedResult(Struct, frozen=True):
     """A tool result, where it is in the history, and its size in bytes."""
 
     message: int

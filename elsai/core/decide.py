@@ -9,6 +9,7 @@ from collections.abc import Callable
 from elsai.core.effects import Step
 from elsai.core.header import Phase
 from elsai.core.loop import model, retry, tools, trim, workflow
+from elsai.core.machine import AWAITING_MODEL
 from elsai.core.policy import Policy
 from elsai.core.state import State
 
@@ -25,6 +26,6 @@ def decide(state: State, policy: Policy) -> Step:
 
     It raises what the user's conversation manager or output type raises.
     """
-    if state.workflow is not None and state.phase is Phase.AWAITING_MODEL:
+    if state.workflow is not None and state.phase is AWAITING_MODEL:
         return workflow.decide(state, state.workflow)
     return _DECIDE[state.phase](state, policy)

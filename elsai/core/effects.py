@@ -3,30 +3,26 @@
 from datetime import datetime
 from typing import TypeAlias
 
-from attrs import frozen
+from msgspec import Struct
 
 from elsai.core.events import Event
 from elsai.core.model import Failure
 from elsai.core.retry import ModelRetryStrategy
 
 
-@frozen
-class CallModel:
+class CallModel(Struct, frozen=True):
     """Make the model call that was just announced."""
 
 
-@frozen
-class WritePrompt:
+class WritePrompt(Struct, frozen=True):
     """Call the function that gives the invocation's system prompt."""
 
 
-@frozen
-class RunWorkflow:
+class RunWorkflow(Struct, frozen=True):
     """Let a workflow's function go on, until it asks for steps or ends."""
 
 
-@frozen
-class PlanRetry:
+class PlanRetry(Struct, frozen=True):
     """Draw the delay before the next try, which takes a random number."""
 
     strategy: ModelRetryStrategy
@@ -34,34 +30,29 @@ class PlanRetry:
     failed_attempts: int
 
 
-@frozen
-class Sleep:
+class Sleep(Struct, frozen=True):
     """Wait out a backoff."""
 
     until: datetime
 
 
-@frozen
-class CheckCall:
+class CheckCall(Struct, frozen=True):
     """Validate the arguments of the call at this position in the batch."""
 
     call: int
 
 
-@frozen
-class StartCall:
+class StartCall(Struct, frozen=True):
     """Run the tool of the call at this position in the batch."""
 
     call: int
 
 
-@frozen
-class AwaitCalls:
+class AwaitCalls(Struct, frozen=True):
     """Wait for a running tool to finish."""
 
 
-@frozen
-class Pause:
+class Pause(Struct, frozen=True):
     """Return to the caller: nothing can happen until a person answers."""
 
 

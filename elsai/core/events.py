@@ -8,9 +8,6 @@ providers reuse ids.
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import attrs
-from attrs import frozen
-
 from elsai.core.frozen import FrozenDict
 from elsai.core.header import Header
 from elsai.core.header import Phase as Phase
@@ -18,6 +15,7 @@ from elsai.core.limits import NO_LIMITS, Limits
 from elsai.core.messages import LoggedMessage, ToolResult, ToolUse
 from elsai.core.model import NO_USAGE, Failure, Fallback, ModelSpend, Settings, Usage
 from elsai.core.trim import TrimPlan, TrimReason
+from elsai.core.value import Value
 from elsai.core.verdicts import Answer, Ruling
 
 if TYPE_CHECKING:
@@ -28,8 +26,7 @@ InterruptKind: TypeAlias = Literal["approval", "crash", "question"]
 StepKind: TypeAlias = Literal["tool", "agent", "question"]
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class Event(Header):
+class Event(Header, frozen=True, kw_only=True):
     """One entry of a log. `seq` counts from 1 without gaps, and `phase` is the phase after it."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -41,33 +38,18 @@ class Event(Header):
         """Give the event that `to_dict` gave this data for. Anything else raises `LogFormatError`."""
         return event_codec().from_dict(data)
 
-    # These are written once here, because generating them for each event slows every program's start.
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Event) and type(other) is type(self) and _values(self) == _values(other)
-
     def __hash__(self) -> int:
         return hash((self.session_id, self.seq))
 
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in _values(self))
-        return f"{type(self).__name__}({fields})"
 
-
-def _values(event: Event) -> list[tuple[str, object]]:
-    return [(field.name, getattr(event, field.name)) for field in attrs.fields(type(event))]
-
-
-@frozen
-class Parent:
+class Parent(Value, frozen=True):
     """The call that started a sub-agent: its log, and the `seq` of its `ToolStartedEvent`."""
 
     session_id: str
     seq: int
 
 
-@frozen
-class StepRequest:
+class StepRequest(Value, frozen=True):
     """A step that a workflow asks for. Of the steps in one `pool`, at most `max_concurrency` run at once."""
 
     name: str
@@ -78,8 +60,7 @@ class StepRequest:
     max_concurrency: int | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeInvocationEvent(Event):
+class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     """A call begins, with `messages` as its input.
 
     `per_call` names the limits, and the `output_type`, that the call set for itself. `guarded` names the
@@ -104,8 +85,7 @@ class BeforeInvocationEvent(Event):
     active_guarded: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterInvocationEvent(Event):
+class AfterInvocationEvent(Event, frozen=True, kw_only=True):
     """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
 
     With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
@@ -120,30 +100,26 @@ class AfterInvocationEvent(Event):
     charged: float = 0.0
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class MessageAddedEvent(Event):
+class MessageAddedEvent(Event, frozen=True, kw_only=True):
     """A message joins the history."""
 
     message: LoggedMessage
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class MessageReceivedEvent(Event):
+class MessageReceivedEvent(Event, frozen=True, kw_only=True):
     """A message from `send` waits in the queue. Its hooks run when it is taken."""
 
     message: LoggedMessage
     id: str
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class MessageTakenEvent(Event):
+class MessageTakenEvent(Event, frozen=True, kw_only=True):
     """The message of the event numbered `received` leaves the queue, to be judged and join the history."""
 
     received: int
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeModelCallEvent(Event):
+class BeforeModelCallEvent(Event, frozen=True, kw_only=True):
     """A model is about to be called. `settings` is set when they changed, and `summary` for a summary."""
 
     attempt: int = 1
@@ -151,8 +127,7 @@ class BeforeModelCallEvent(Event):
     summary: TrimPlan | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterModelCallEvent(Event):
+class AfterModelCallEvent(Event, frozen=True, kw_only=True):
     """A model call ended, with a reply or an `error`. `fallbacks` are the models that failed on the way.
 
     `cost` is in dollars. When it is unknown, a cost limit is charged `estimate`.
@@ -170,18 +145,15 @@ class AfterModelCallEvent(Event):
     estimate: float | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeToolsEvent(Event):
+class BeforeToolsEvent(Event, frozen=True, kw_only=True):
     """The calls of the last reply, or the steps that a workflow has asked for, are opened as one batch."""
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterToolsEvent(Event):
+class AfterToolsEvent(Event, frozen=True, kw_only=True):
     """Every call of the batch has its result."""
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeToolCallEvent(Event):
+class BeforeToolCallEvent(Event, frozen=True, kw_only=True):
     """A call has valid arguments, and guards may judge it. `handoff` is the agent that it would transfer to.
 
     The `tool_use` of a workflow's step has the step's name under "step", and its target's under "name".
@@ -192,8 +164,7 @@ class BeforeToolCallEvent(Event):
     handoff: str | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class ToolStartedEvent(Event):
+class ToolStartedEvent(Event, frozen=True, kw_only=True):
     """A tool is about to run. This is on record before it does. `child` is a sub-agent's log."""
 
     call: int
@@ -202,8 +173,7 @@ class ToolStartedEvent(Event):
     child: str | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterToolCallEvent(Event):
+class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens.
 
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
@@ -225,8 +195,7 @@ class AfterToolCallEvent(Event):
     handoff: str | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class InterruptEvent(Event):
+class InterruptEvent(Event, frozen=True, kw_only=True):
     """A call waits for a person. For a sub-agent's question, `child_interrupt` is its id in log `child`."""
 
     call: int
@@ -238,8 +207,7 @@ class InterruptEvent(Event):
     child_interrupt: str | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AnswerEvent(Event):
+class AnswerEvent(Event, frozen=True, kw_only=True):
     """A person answered the interrupt `id`. If that drops a sub-agent, `spend` and `charged` are its."""
 
     call: int
@@ -251,8 +219,7 @@ class AnswerEvent(Event):
     charged: float = 0.0
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class HandoffEvent(Event):
+class HandoffEvent(Event, frozen=True, kw_only=True):
     """The agent `to` answers from now on, in place of `source`. `guarded` names the events that it guards."""
 
     to: str
@@ -260,22 +227,19 @@ class HandoffEvent(Event):
     guarded: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class StepsRequestedEvent(Event):
+class StepsRequestedEvent(Event, frozen=True, kw_only=True):
     """A workflow's function waits for these steps, which make the next batch."""
 
     steps: tuple[StepRequest, ...]
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class StepsSetAsideEvent(Event):
+class StepsSetAsideEvent(Event, frozen=True, kw_only=True):
     """Changed code asks for other steps. The open ones leave their batch, until it asks for them again."""
 
     steps: tuple[str, ...]
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class WorkflowEndedEvent(Event):
+class WorkflowEndedEvent(Event, frozen=True, kw_only=True):
     """A workflow's function returned, or raised `error` because of `failed_steps` or for its own reasons.
 
     `text` is what it returned if that is text. Anything else, and a typed answer, is in `output` as JSON.
@@ -287,36 +251,31 @@ class WorkflowEndedEvent(Event):
     failed_steps: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeTrimEvent(Event):
+class BeforeTrimEvent(Event, frozen=True, kw_only=True):
     """The conversation manager has something to cut."""
 
     reason: TrimReason
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterTrimEvent(Event):
+class AfterTrimEvent(Event, frozen=True, kw_only=True):
     """The history was cut according to `plan`."""
 
     plan: TrimPlan
     summary: LoggedMessage | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class BeforeRetryEvent(Event):
+class BeforeRetryEvent(Event, frozen=True, kw_only=True):
     """Try number `attempt` failed, and the next comes after `delay` seconds."""
 
     attempt: int
     delay: float
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class AfterRetryEvent(Event):
+class AfterRetryEvent(Event, frozen=True, kw_only=True):
     """The wait is over."""
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class VerdictEvent(Event):
+class VerdictEvent(Event, frozen=True, kw_only=True):
     """What hooks decided about the event numbered `subject`, or the `error` of `failed_hook`."""
 
     subject: int
@@ -325,27 +284,23 @@ class VerdictEvent(Event):
     error: Failure | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class CancelRequestedEvent(Event):
+class CancelRequestedEvent(Event, frozen=True, kw_only=True):
     """The invocation was cancelled. The events that follow close it."""
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class ResumedEvent(Event):
+class ResumedEvent(Event, frozen=True, kw_only=True):
     """An unfinished invocation was taken up again."""
 
     metadata: FrozenDict = FrozenDict()
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class HistoryReplacedEvent(Event):
+class HistoryReplacedEvent(Event, frozen=True, kw_only=True):
     """`agent.messages` was assigned."""
 
     messages: tuple[LoggedMessage, ...]
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class StateChangedEvent(Event):
+class StateChangedEvent(Event, frozen=True, kw_only=True):
     """Keys of `agent.state` were set or deleted. `call` is set when a tool did it."""
 
     changes: FrozenDict = FrozenDict()
@@ -353,8 +308,7 @@ class StateChangedEvent(Event):
     call: int | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class ForkedEvent(Event):
+class ForkedEvent(Event, frozen=True, kw_only=True):
     """The events before this one were copied from the log `source`.
 
     With `new_prompt`, the fork was given a system prompt of its own, which takes the place of the logged one.
@@ -366,16 +320,14 @@ class ForkedEvent(Event):
     ancestors: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class LabelledEvent(Event):
+class LabelledEvent(Event, frozen=True, kw_only=True):
     """The log was given `labels`. Those from `agent.label` have an `id`, and only those can change."""
 
     labels: FrozenDict
     id: str | None = None
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class UnknownEvent(Event):
+class UnknownEvent(Event, frozen=True, kw_only=True):
     """An event from a newer release. A log that holds one can be read, but not added to."""
 
     type: str

@@ -7,11 +7,11 @@ store exactly as it went in. Copies and pickles are ordinary dicts and lists.
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NoReturn, TypeVar, overload
 
 import msgspec
-from attrs import define
+from msgspec import Struct
 
 from elsai.errors import ConfigError
 
@@ -34,9 +34,10 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 
 class FrozenDict(dict[str, Any]):
-    """A dict that refuses every change."""
+    """A dict that refuses every change. So what is worked out from it can be kept with it, as its `memo`."""
 
-    __slots__ = ()
+    __slots__ = ("memo",)
+    memo: Any
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,6 +75,8 @@ class View(Sequence[T]):
     @overload
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
+        if type(index) is int and 0 <= index < self._length:
+            return self._items[index]
         positions = range(self._length)[index]
         if isinstance(positions, int):
             return self._items[positions]
@@ -86,9 +89,8 @@ class View(Sequence[T]):
         return repr(list(self))
 
 
-@define
-class AlreadyRead:
-    """A payload that an earlier event of a stored log brought. `freeze` shares it, and makes no copy."""
+class AlreadyFrozen(Struct):
+    """A payload that has just been through `freeze`, which therefore shares it, and makes no copy."""
 
     payload: FrozenDict
 
@@ -123,14 +125,16 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
             if not is_plain:
                 _put(frozen, key, freeze(item, levels - 1))
         return frozen
+    if kind is list or kind is tuple or kind is FrozenList:
+        if levels <= 0:
+            raise _too_deep_error()
+        return FrozenList(map(freeze, value, repeat(levels - 1)))
+    if kind is AlreadyFrozen:
+        return value.payload
     if kind is int:
         if not _TOO_LOW < value < _TOO_HIGH:
             raise ConfigError("an integer of more than 4,300 characters could not be read back")
         return value
-    if kind is list or kind is tuple or kind is FrozenList:
-        if levels <= 0:
-            raise _too_deep_error()
-        return FrozenList([freeze(item, levels - 1) for item in value])
     if kind is str:
         return escape_surrogates(value)
     if value is None or kind is bool:
@@ -139,14 +143,24 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
         if not math.isfinite(value):
             raise ConfigError(f"{value} is not a JSON number")
         return value
-    if kind is AlreadyRead:
-        return value.payload
     return freeze(_as_builtin(value), levels)
 
 
 def freeze_logged(value: Any) -> Any:
     """Freeze data that was read from a log."""
     return freeze(value, _MAX_LOGGED_DEPTH)
+
+
+def freeze_trusted(value: Any) -> Any:
+    """Freeze newly decoded JSON that elsai wrote itself, and that so needs no check."""
+    if type(value) is dict:
+        for key, item in value.items():
+            if type(item) is not str:
+                value[key] = freeze_trusted(item)
+        return FrozenDict(value)
+    if type(value) is list:
+        return FrozenList(map(freeze_trusted, value))
+    return value
 
 
 def _too_deep_error() -> ConfigError:

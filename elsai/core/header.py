@@ -3,7 +3,9 @@
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from attrs import frozen
+from msgspec.structs import force_setattr
+
+from elsai.core.value import Value
 
 
 class Phase(StrEnum):
@@ -16,8 +18,7 @@ class Phase(StrEnum):
     DONE = "Done"
 
 
-@frozen(kw_only=True, eq=False, repr=False)
-class Header:
+class Header(Value, frozen=True, kw_only=True):
     """An event's place in its log. `seq` counts from 1 without gaps, and `phase` is the phase after it."""
 
     seq: int = 0
@@ -29,23 +30,13 @@ class Header:
 
 HEADER = ("seq", "time", "phase", "session_id", "invocation")
 
-# A frozen class refuses assignment, but the descriptors of its slots do not.
-_set_seq = vars(Header)["seq"].__set__
-_set_time = vars(Header)["time"].__set__
-_set_phase = vars(Header)["phase"].__set__
-_set_session_id = vars(Header)["session_id"].__set__
-_set_invocation = vars(Header)["invocation"].__set__
-
 
 def assign_header(
     event: Header, seq: int, time: datetime, phase: Phase, session_id: str, invocation: int
 ) -> None:
-    """Fill in the header of a new event that nobody else holds yet.
-
-    It is done in place, because building the event a second time would double its cost.
-    """
-    _set_seq(event, seq)
-    _set_time(event, time)
-    _set_phase(event, phase)
-    _set_session_id(event, session_id)
-    _set_invocation(event, invocation)
+    """Fill in the header of a new event that nobody else holds yet."""
+    force_setattr(event, "seq", seq)
+    force_setattr(event, "time", time)
+    force_setattr(event, "phase", phase)
+    force_setattr(event, "session_id", session_id)
+    force_setattr(event, "invocation", invocation)

@@ -48,6 +48,8 @@ def leave_out(
 
     `also` has further parts, with the reason for each by its fingerprint. The last prompt always stays whole.
     """
+    if not (also or _may_have_a_record(messages)):
+        return messages
     reasons = dict(also or {})
     changed: dict[int, Message] = {}
     for index in reversed(range(len(messages))):
@@ -61,6 +63,11 @@ def leave_out(
         return messages
     changed.pop(last_prompt(messages), None)
     return [changed.get(index, message) for index, message in enumerate(messages)]
+
+
+def _may_have_a_record(messages: Sequence[Message]) -> bool:
+    """A quick look, since every request takes it, and hardly any history has one."""
+    return any(message["content"] and "provider" in message["content"][-1] for message in messages)
 
 
 def _with_notes(holder: Json, reasons: Mapping[str, str]) -> Json:

@@ -42,8 +42,9 @@ the steps that the function asks for are a batch of tool calls: see `loop/workfl
 from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from transitions import Machine, MachineError
 
 from elsai.core import events as e
@@ -62,7 +63,7 @@ ANY_PHASE = (*RUNNING, DONE)
 STAYS = None
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True):
     """All that the loop needs to know about one type of event."""
 
     sources: tuple[Phase, ...]

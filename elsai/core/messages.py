@@ -6,6 +6,7 @@ of an image or a document are held as base64 text.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NewType, TypeAlias
 
 from elsai.core.frozen import FrozenDict, FrozenList, escape_surrogates, to_json
@@ -22,6 +23,8 @@ MESSAGE_LEVELS = 8
 """How deep a list of messages wraps the data in it, such as a call's input."""
 
 MEDIA = ("image", "document")
+
+_id_of = itemgetter("toolUseId")
 
 
 def message_of(role: str, blocks: Iterable[Json]) -> LoggedMessage:
@@ -182,7 +185,7 @@ def check_next(message: Message, open_calls: Sequence[ToolUse], *, first: bool) 
             answered_ids.append(block["toolResult"]["toolUseId"])
 
     if answered_ids or open_calls:
-        asked_ids = [use["toolUseId"] for use in open_calls]
+        asked_ids = [*map(_id_of, open_calls)]
         if answered_ids != asked_ids:
             raise ConfigError(
                 f"it has results for {answered_ids}, but the message before it calls {asked_ids}"

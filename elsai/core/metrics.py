@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from attrs import define, field, frozen
+from msgspec import Struct, field
 
 from elsai.core.frozen import FrozenDict
+from elsai.core.value import Value
 
 USAGE_KEYS = ("inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 DOLLAR_DIGITS = 10  # sums are rounded, so that ten calls of 0.1 reach a limit of 1
 
 
-@frozen
-class ToolMetrics:
+class ToolMetrics(Value, frozen=True):
     """One tool's calls, how many gave an error result, and the time that they ran."""
 
     calls: int = 0
@@ -19,8 +19,7 @@ class ToolMetrics:
     duration_ms: float = 0.0
 
 
-@frozen
-class ModelMetrics:
+class ModelMetrics(Value, frozen=True):
     """One model's calls, their tokens, and their cost in dollars, which is `None` if any of it is unknown."""
 
     calls: int
@@ -28,8 +27,7 @@ class ModelMetrics:
     cost: float | None
 
 
-@frozen
-class Metrics:
+class Metrics(Value, frozen=True):
     """A frozen account. `inputTokens` includes cached tokens, and `latencyMs` is time in model calls.
 
     `cost` is in dollars, and `None` if that of any call is unknown. Like tokens, it includes sub-agents.
@@ -44,8 +42,7 @@ class Metrics:
     by_model: Mapping[str, ModelMetrics] = FrozenDict()
 
 
-@define
-class ToolTally:
+class ToolTally(Struct):
     """The running totals behind `ToolMetrics`."""
 
     calls: int = 0
@@ -53,24 +50,22 @@ class ToolTally:
     duration_ms: float = 0.0
 
 
-@define
-class ModelTally:
+class ModelTally(Struct):
     """The running totals behind `ModelMetrics`."""
 
     calls: int = 0
-    usage: dict[str, int] = field(factory=dict)
+    usage: dict[str, int] = field(default_factory=dict)
     cost: float | None = 0.0
 
 
-@define
-class Tally:
+class Tally(Struct):
     """The running totals behind `Metrics`."""
 
     latency_ms: float = 0.0
     turns: int = 0
     retries: int = 0
-    tools: dict[str, ToolTally] = field(factory=dict)
-    models: dict[str, ModelTally] = field(factory=dict)
+    tools: dict[str, ToolTally] = field(default_factory=dict)
+    models: dict[str, ModelTally] = field(default_factory=dict)
     charged: float = 0.0
     """The dollars that count against a cost limit: the known costs, and estimates for the others."""
 

@@ -8,6 +8,7 @@ from attrs import field, frozen
 from elsai import errors
 from elsai.core.frozen import FrozenDict, escape_surrogates
 from elsai.core.messages import Message
+from elsai.core.value import Value
 
 Usage = NewType("Usage", FrozenDict)
 NO_USAGE = Usage(FrozenDict())
@@ -29,8 +30,7 @@ _ERRORS_BY_KIND = {
 }
 
 
-@frozen
-class ToolSpec:
+class ToolSpec(Value, frozen=True):
     """A tool as the model sees it."""
 
     name: str
@@ -38,8 +38,7 @@ class ToolSpec:
     input_schema: FrozenDict
 
 
-@frozen
-class Settings:
+class Settings(Value, frozen=True):
     """All of a request but its messages.
 
     `instructions` come with skills and servers, and follow the system prompt. `unavailable` names the
@@ -53,8 +52,7 @@ class Settings:
     unavailable: tuple[str, ...] = ()
 
 
-@frozen
-class ModelRequest:
+class ModelRequest(Value, frozen=True):
     """One model call. A stateful model's server already holds the first `cursor_covers` messages.
 
     `output_schema` is that of a typed answer, which the system prompt also asks for. `tool_choice` is
@@ -70,8 +68,7 @@ class ModelRequest:
     tool_choice: str | None = None
 
 
-@frozen
-class TextDelta:
+class TextDelta(Value, frozen=True):
     """A piece of the answer."""
 
     text: str
@@ -108,8 +105,7 @@ class ModelResponse:
     cost: float | None = None
 
 
-@frozen
-class ModelSpend:
+class ModelSpend(Value, frozen=True):
     """What a sub-agent spent on one model. `cost` is in dollars, and `None` if any of it is unknown."""
 
     model_id: str
@@ -118,8 +114,7 @@ class ModelSpend:
     cost: float | None
 
 
-@frozen
-class Failure:
+class Failure(Value, frozen=True):
     """An exception as the log keeps it. `kind` is what the loop can do about it."""
 
     type: str
@@ -175,8 +170,7 @@ def to_exception(failure: Failure) -> Exception:
     return error
 
 
-@frozen
-class Fallback:
+class Fallback(Value, frozen=True):
     """A model that failed during a call, and gave way to the next."""
 
     model_id: str

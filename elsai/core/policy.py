@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from elsai.core.frozen import FrozenDict
 from elsai.core.messages import Json
@@ -14,8 +15,7 @@ from elsai.core.trim import ConversationManager
 OnCrash: TypeAlias = Literal["report", "rerun", "ask"]
 
 
-@frozen(kw_only=True)
-class ToolRules:
+class ToolRules(Struct, frozen=True, kw_only=True):
     """When a tool's calls need a person, and what becomes of one whose outcome was lost."""
 
     needs_approval: bool = False
@@ -34,8 +34,7 @@ class ToolRules:
         return self.needs_approval and (self.approval_when is None or self.approval_when(arguments))
 
 
-@frozen(kw_only=True)
-class Policy:
+class Policy(Struct, frozen=True, kw_only=True):
     """The agent's configuration, as far as it bears on the next step."""
 
     settings: Settings
@@ -56,4 +55,4 @@ class Policy:
 
     def with_prompt(self, system_prompt: str | None) -> "Policy":
         """Give the policy once the function for its system prompt has been called."""
-        return evolve(self, settings=evolve(self.settings, system_prompt=system_prompt), lacks_prompt=False)
+        return replace(self, settings=replace(self.settings, system_prompt=system_prompt), lacks_prompt=False)

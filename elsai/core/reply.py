@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from elsai.core.frozen import FrozenDict, escape_surrogates, freeze, validate_and_freeze
+from elsai.core.frozen import AlreadyFrozen, FrozenDict, escape_surrogates, freeze, validate_and_freeze
 from elsai.core.media import encode_media
 from elsai.core.messages import MESSAGE_LEVELS, LoggedMessage, check_message
 from elsai.core.model import Usage, safe_str
@@ -57,7 +57,7 @@ def _tidy_call(use: dict[str, Any], used_ids: set[str]) -> dict[str, Any]:
     arguments = _parse_arguments(use.get("input"))
     if arguments is None:
         return {**use, "toolUseId": use_id, "input": {}, "invalidInput": safe_str(use.get("input"))}
-    return {**use, "toolUseId": use_id, "input": arguments}
+    return {**use, "toolUseId": use_id, "input": AlreadyFrozen(arguments)}
 
 
 def _parse_arguments(given: object) -> FrozenDict | None:

@@ -13,18 +13,8 @@ fields are declared in `loop`, beside the code that uses them:
     retry.py    `retry`, a failed model call and its backoff
 """
 
-from attrs import define
-
-from elsai.core.header import Phase
-from elsai.core.loop.model import ModelState
 from elsai.core.loop.tools import ToolsState
 
 
-@define(slots=False)
-class State(ModelState, ToolsState):
+class State(ToolsState):
     """The fold of one log."""
-
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether it is between invocations, wholly understood, and holds no steps for a retry."""
-        return self.phase is Phase.DONE and self.newer is None and self.workflow is None

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from elsai.core.value import Value
+
 
 @frozen
 class Replace:
@@ -69,8 +71,7 @@ class Ask:
     reason: str = ""
 
 
-@frozen
-class UnknownVerdict:
+class UnknownVerdict(Value, frozen=True):
     """A verdict or an answer from a newer release, kept as it was logged."""
 
     type: str
@@ -81,8 +82,7 @@ Verdict: TypeAlias = Replace | Stop | Configure | Retry | Respond | Deny | Ask
 Answer: TypeAlias = bool | Deny | Replace | Respond
 
 
-@frozen
-class Ruling:
+class Ruling(Value, frozen=True):
     """A verdict, and the name of the hook that gave it.
 
     An `add_prompt` that the log has had lately is left out of its verdict. `repeats` is then its number

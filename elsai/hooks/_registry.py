@@ -6,6 +6,7 @@ from types import UnionType
 from typing import Any, Protocol, TypeAlias, Union, get_args, get_origin
 
 from attrs import frozen
+from msgspec import Struct
 
 from elsai._signatures import annotation_of, name_of
 from elsai.core.events import Event, MessageReceivedEvent
@@ -36,8 +37,7 @@ _GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
 _NAMES_IN_ANNOTATIONS = {kind.__name__: kind for kind in (Event, HookContext, *TABLE)}
 
 
-@frozen(eq=False)
-class Hook:
+class Hook(Struct, frozen=True, eq=False):
     """A hook's or subscriber's callback, with what its signature says."""
 
     callback: Callable[..., Any]

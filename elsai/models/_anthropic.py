@@ -47,7 +47,8 @@ class AnthropicModel(HttpModel):
         history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
         messages = _messages(history)
         if self._cache and messages and messages[-1]["role"] == "user":
-            messages[-1]["content"][-1] |= _CACHE_CONTROL
+            blocks = messages[-1]["content"]
+            blocks[-1] = blocks[-1] | _CACHE_CONTROL
         tools = [*map(_tool, history.tools.values()), *self._params.get("tools", ())]
         body = {
             "model": self.model_id,
@@ -128,21 +129,25 @@ def _messages(history: History) -> list[dict[str, Any]]:
     wire: list[dict[str, Any]] = []
     prompt_index = last_prompt(history.request.messages)
     turn_start = 0  # in `wire`, just after the last prompt
-    for position, message in enumerate(history):
-        blocks = _blocks(message["content"], history)
-        while blocks and _is_thought(blocks[-1]):  # a reply that was cut short; it is refused
-            blocks.pop()
-        blocks.sort(key=_is_result, reverse=True)  # results go first, and the sort is stable
-
+    contents = zip(history.request.messages, history.converted(_content), strict=True)
+    for position, (message, blocks) in enumerate(contents):
         if wire and wire[-1]["role"] == message["role"]:
             wire[-1]["content"] += blocks
         elif blocks or not wire:
-            wire.append({"role": message["role"], "content": blocks or [_text(NO_OUTPUT)]})
+            wire.append({"role": message["role"], "content": [*blocks] or [_text(NO_OUTPUT)]})
         if position == prompt_index:
             turn_start = len(wire)
     _drop_unanswered_server_calls(wire, turn_start)
     _strip_final_whitespace(wire)
     return wire
+
+
+def _content(message: Json, history: History) -> list[dict[str, Any]]:
+    blocks = _blocks(message["content"], history)
+    while blocks and _is_thought(blocks[-1]):  # a reply that was cut short; it is refused
+        blocks.pop()
+    blocks.sort(key=_is_result, reverse=True)  # results go first, and the sort is stable
+    return blocks
 
 
 def _drop_unanswered_server_calls(wire: list[dict[str, Any]], turn_start: int) -> None:
@@ -164,9 +169,9 @@ def _drop_unanswered_server_calls(wire: list[dict[str, Any]], turn_start: int) -
 def _strip_final_whitespace(wire: list[dict[str, Any]]) -> None:
     """Strip the end of an assistant message that the model is to go on from."""
     if wire and wire[-1]["role"] == "assistant":
-        last_block = wire[-1]["content"][-1]
-        if last_block["type"] == "text":
-            last_block["text"] = last_block["text"].rstrip()
+        blocks = wire[-1]["content"]
+        if blocks[-1]["type"] == "text":
+            blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"].rstrip()}
 
 
 def _blocks(content: list[Json], history: History) -> list[dict[str, Any]]:

@@ -13,10 +13,10 @@ from importlib.util import find_spec
 from typing import Any, Unpack
 from urllib.parse import quote
 
-import attrs
 from attrs import frozen
+from msgspec.structs import replace
 
-from elsai._threads import ForkSafeLock, in_new_thread
+from elsai._threads import ForkSafeLock, in_own_thread
 from elsai.core.frozen import to_json
 from elsai.core.media import base64_of
 from elsai.core.messages import MEDIA, Json, block_text, result_text
@@ -99,7 +99,7 @@ class BedrockModel(HttpModel):
         if find_spec("botocore") is None:
             raise missing_extra_error("bedrock", "BedrockModel")
         if request.tool_choice == "none":  # Bedrock has no such value
-            request = attrs.evolve(request, tools=(), tool_choice=None)
+            request = replace(request, tools=(), tool_choice=None)
         history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
         messages = _MessageEncoder(history, self.model_id).encode()
         if self._cache and messages:
@@ -146,7 +146,7 @@ class BedrockModel(HttpModel):
 
     async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
         # Finding credentials can hang on the network or a helper program, and must then hold up no pool.
-        return await in_new_thread(partial(self._sign, body, key), "elsai-aws-credentials")
+        return await in_own_thread(partial(self._sign, body, key), "elsai-aws-credentials")
 
     def _ca_bundle(self) -> str | None:
         return None if self._aws is None else self._aws.ca_bundle
@@ -239,8 +239,9 @@ class _MessageEncoder:
 
     def encode(self) -> list[dict[str, Any]]:
         """Give the messages. Their roles alternate, and none is empty."""
-        for message in self._history:
-            self._add_message(message["role"], self._blocks(message["content"]))
+        contents = self._history.converted(lambda message, _: self._blocks(message["content"]))
+        for message, blocks in zip(self._history.request.messages, contents, strict=True):
+            self._add_message(message["role"], [*blocks])
         return self._wire
 
     def _add_message(self, role: str, blocks: list[dict[str, Any]]) -> None:

@@ -8,19 +8,22 @@ import hashlib
 import mimetypes
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterator
-from itertools import takewhile
-from typing import Any
+from collections.abc import Callable
+from itertools import islice, takewhile
+from typing import Any, TypeVar
 
 import msgspec
 
+from elsai.core.frozen import FrozenDict
 from elsai.core.left_out import note_on
 from elsai.core.media import base64_of
-from elsai.core.messages import MEDIA, Json, Message, is_prompt
+from elsai.core.messages import MEDIA, Json, Message, is_prompt, tool_uses
 from elsai.core.model import ModelRequest
 from elsai.errors import ModelError
 from elsai.models._classify import RefusalError
 from elsai.models._wire_tools import WireTools
+
+T = TypeVar("T")
 
 _TEXT_FORMATS = frozenset({"txt", "text", "md", "csv", "tsv", "html", "json", "xml", "yaml"})
 _IMAGE_FORMATS = frozenset({"png", "jpg", "jpeg", "gif", "webp"})
@@ -30,17 +33,28 @@ NO_REPLY = "(no reply)"  # for services that forbid a user's text right after to
 NO_OUTPUT = "(no output)"
 
 
-class WholeRequest(ModelRequest):
+class WholeRequest(ModelRequest, frozen=True):
     """A request of which nothing more may be left out, since another model may take it all.
 
     A built-in model that cannot raises `RefusalError`.
     """
 
 
+class _Memo(msgspec.Struct, frozen=True):
+    """The form in which a message was last sent."""
+
+    converter: object
+    call_ids: frozenset[str]
+    form: Any
+
+
+_NO_MEMO = _Memo(object(), frozenset(), None)
+
+
 class History:
     """One request's messages, as the model named `origin` may be sent them.
 
-    It keeps its place while it is iterated, because both a signature and a call's id depend on what came
+    It keeps its place while it converts them, because both a signature and a call's id depend on what came
     before. So ask about a block only while its message is the current one.
     """
 
@@ -54,12 +68,38 @@ class History:
         self._position = 0
         self._hash: Any = None
         self._hashed_messages = 0
+        renames_arguments = any(tool.wire_names for tool in self.tools.values())
+        self._converter = None if renames_arguments else (tools, bool(request.tools))
+        """All that a plain message's form depends on, or `None` once anything goes by another name."""
 
-    def __iter__(self) -> Iterator[Message]:
-        for position, message in enumerate(self.request.messages):
-            self._position = position
-            yield message
+    def converted(self, convert: "Callable[[Message, History], T]", start: int = 0) -> list[T]:
+        """Give the service's form of each message from `start` on. Those forms must not be changed.
+
+        Every request repeats the history, so a message that would always give the same keeps its form.
+        """
+        forms: list[T] = []
+        used_ids = self._used_ids
+        for message in islice(self.request.messages, start, None):
+            memo = getattr(message, "memo", _NO_MEMO)
+            if memo.converter == self._converter and used_ids.isdisjoint(memo.call_ids):
+                used_ids |= memo.call_ids
+                forms.append(memo.form)
+            else:
+                self._position = start + len(forms)
+                forms.append(convert(message, self))
+                self._remember(message, forms[-1])
         self._position = len(self.request.messages)
+        return forms
+
+    def _remember(self, message: Message, form: object) -> None:
+        """Keep a form from its second use on. A history may well be loaded for one request alone."""
+        if type(message) is not FrozenDict or self._converter is None:
+            return
+        if getattr(message, "memo", None) is None:
+            message.memo = _NO_MEMO
+        elif _is_plain(message):
+            call_ids = frozenset(use["toolUseId"] for use in tool_uses(message))
+            message.memo = _Memo(self._converter, call_ids or _NO_MEMO.call_ids, form)
 
     def provider_data(self, block: Json, key: str = "data") -> Any:
         """Give the opaque data of a block in the current message, if this model may be sent it.
@@ -100,6 +140,7 @@ class History:
         wire_id = logged_id
         while wire_id in self._used_ids or not self._accepts(wire_id, block):
             wire_id = hashlib.sha256(f"{wire_id}{self._position}".encode()).hexdigest()[:9]
+            self._converter = None
         self._used_ids.add(wire_id)
         self._wire_ids[logged_id] = wire_id
         return str(wire_id)
@@ -154,6 +195,20 @@ class History:
             self._hash.update(_canonical(message))
         self._hashed_messages = self._position
         return str(self._hash.hexdigest()[:16])
+
+
+def _is_plain(message: Json) -> bool:
+    """Whether a message has nothing that is signed for its place in a request, and no media.
+
+    The form of a document depends on its place too, and that of an image is too large to keep.
+    """
+    for block in message["content"]:
+        is_signed = "prefix" in block.get("provider", ())
+        if is_signed or not block.keys().isdisjoint(MEDIA):
+            return False
+        if "toolResult" in block and attachments(block["toolResult"]):
+            return False
+    return True
 
 
 def _canonical(value: object) -> bytes:

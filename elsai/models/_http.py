@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any, ClassVar, TypedDict, Unpack
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +15,7 @@ import msgspec
 
 from elsai._json_schema import without
 from elsai._text import hide_secrets
-from elsai._threads import in_new_thread
+from elsai._threads import in_own_thread
 from elsai.core.frozen import MAX_BYTES, FrozenDict, validate_and_freeze
 from elsai.core.messages import Json
 from elsai.core.model import ModelRequest
@@ -117,7 +118,7 @@ class HttpModel(ABC):
         if not callable(self._api_key):
             return self._api_key
         try:
-            made = await in_new_thread(self._api_key, "elsai-api-key")
+            made = await in_own_thread(self._api_key, "elsai-api-key")
             key = await made if inspect.isawaitable(made) else made
         except ElsaiError:
             raise
@@ -160,7 +161,9 @@ class HttpModel(ABC):
         try:
             async with AsyncExitStack() as stack:
                 client = await stack.enter_async_context(self._pool.client(url, self._ca_bundle()))
-                posting = client.stream("POST", url, content=content, headers=headers, timeout=self._timeout)
+                posting = client.stream(
+                    "POST", _parsed(url), content=content, headers=headers, timeout=self._timeout
+                )
                 async with self._before(deadline):
                     response = await stack.enter_async_context(posting)
                 chunks = await stack.enter_async_context(aclosing(self._chunks(response, deadline)))
@@ -227,6 +230,9 @@ class HttpModel(ABC):
         text = hide_secrets(text, _secrets_of(url, headers))
         retry_after = getattr(error, "retry_after", None)
         return kind(f"{self.log_name} at {parts.scheme}://{host}: {text}", retry_after=retry_after)
+
+
+_parsed = lru_cache(maxsize=64)(httpx2.URL)
 
 
 def join_url(base_url: str, path: str) -> str:

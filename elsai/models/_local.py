@@ -8,8 +8,9 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import attrs
+from msgspec.structs import replace
 
-from elsai._threads import ForkSafeLock, in_io_thread, in_new_thread
+from elsai._threads import ForkSafeLock, in_io_thread, in_own_thread
 from elsai.core.frozen import validate_and_freeze
 from elsai.core.model import GENERAL_CHOICES, ModelRequest, ModelResponse
 from elsai.core.options import check_count
@@ -65,7 +66,7 @@ class LocalModel:
         loaded = self._loaded
         if loaded is None:
             # A download can take minutes, and must hold up neither a pool nor the process's exit.
-            loaded = await in_new_thread(self._start, "elsai-local-model")
+            loaded = await in_own_thread(self._start, "elsai-local-model")
         async with aclosing(loaded.client.stream(_for_llama_cpp(request))) as items:
             async for item in items:
                 yield attrs.evolve(item, model_id=self.log_name) if isinstance(item, ModelResponse) else item
@@ -130,8 +131,8 @@ class LocalModel:
 def _for_llama_cpp(request: ModelRequest) -> ModelRequest:
     """It takes no tool's name as a choice, and under a schema for the answer it could call no tool."""
     if request.tools and request.output_schema is not None:
-        request = attrs.evolve(request, output_schema=None)
+        request = replace(request, output_schema=None)
     if request.tool_choice is None or request.tool_choice in GENERAL_CHOICES:
         return request
     chosen = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
-    return attrs.evolve(request, tools=chosen, tool_choice="required")
+    return replace(request, tools=chosen, tool_choice="required")

@@ -124,9 +124,9 @@ class OpenAIModel(HttpModel):
             fields["tool_choice"] = {"type": "function", "function": {"name": choice}}
 
         schema = self._output_schema_of(request)
-        if request.tools and not self._preset.constrains_beside_tools_at(self._base_url):
+        if schema is None or (request.tools and not self._preset.constrains_beside_tools_at(self._base_url)):
             return fields
-        if self._provider == "deepseek" and schema is not None and schema.get("type") == "object":
+        if self._provider == "deepseek" and schema.get("type") == "object":
             fields["response_format"] = {"type": "json_object"}
         elif (form := openai_format(schema)) is not None:
             fields["response_format"] = {"type": "json_schema", "json_schema": form}
@@ -144,21 +144,28 @@ class OpenAIModel(HttpModel):
         wire: list[dict[str, Any]] = []
         if system_prompt := history.request.system_prompt:
             wire.append({"role": "system", "content": system_prompt})
-        for message in history:
-            if message["role"] == "assistant":
-                wire.append(self._assistant_message(message, history))
-                continue
-            parts: list[dict[str, Any]] = []
-            for block in message["content"]:
-                if result := block.get("toolResult"):
-                    text = with_status(result, result_text(result) or NO_OUTPUT)
-                    wire.append({"role": "tool", "tool_call_id": history.result_id(result), "content": text})
-                    parts += self._parts(attachments(result), history)
-                else:
-                    parts += self._parts([block], history)
-            if parts:
-                self._add_user_message(wire, parts)
+        for messages, user_parts in history.converted(self._convert):
+            wire += messages
+            if user_parts:
+                self._add_user_message(wire, user_parts)
         return wire
+
+    def _convert(
+        self, message: Message, history: History
+    ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """Give the service's messages for one of elsai's, and the parts that follow them as the user's."""
+        if message["role"] == "assistant":
+            return [self._assistant_message(message, history)], []
+        results = []
+        parts: list[dict[str, Any]] = []
+        for block in message["content"]:
+            if result := block.get("toolResult"):
+                text = with_status(result, result_text(result) or NO_OUTPUT)
+                results.append({"role": "tool", "tool_call_id": history.result_id(result), "content": text})
+                parts += self._parts(attachments(result), history)
+            else:
+                parts += self._parts([block], history)
+        return results, parts
 
     def _add_user_message(self, wire: list[dict[str, Any]], parts: list[dict[str, Any]]) -> None:
         """Add a user message, merged with one right before it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from msgspec import Struct
 
 from elsai.errors import ConfigError
 
@@ -45,8 +45,7 @@ def _ollama_address(host: str) -> str:
     return parts._replace(netloc=f"{user}{at}{name}" + (f":{port}" if port else "")).geturl()
 
 
-@frozen
-class Preset:
+class Preset(Struct, frozen=True):
     """One service's address, the environment variables that its vendor uses, and its dialect."""
 
     address: str | None

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, Unpack
 
-import attrs
+from msgspec.structs import replace
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
@@ -58,9 +58,7 @@ class OpenAIResponsesModel(HttpModel):
         if self.stateful and request.cursor is not None:
             cursors = [request.cursor, None]
         for cursor in cursors:
-            history = History(
-                attrs.evolve(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN, self._tools
-            )
+            history = History(replace(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN, self._tools)
             body = self._body(history)
             max_tokens = self._params.get("max_output_tokens", self._max_tokens)
             parser = ResponsesParser(history, max_tokens, stateful=self.stateful)
@@ -122,13 +120,13 @@ def _input_items(history: History) -> Iterator[dict[str, Any]]:
     """Yield the items of the messages that the server does not hold yet."""
     request = history.request
     held_by_server = request.cursor_covers if request.cursor else 0
-    for position, message in enumerate(history):
-        if position < held_by_server:
-            continue
-        if message["role"] == "assistant":
-            yield from _assistant_items(message, history)
-        else:
-            yield from _user_items(message, history)
+    for items in history.converted(_items_of, start=held_by_server):
+        yield from items
+
+
+def _items_of(message: Message, history: History) -> list[dict[str, Any]]:
+    convert = _assistant_items if message["role"] == "assistant" else _user_items
+    return list(convert(message, history))
 
 
 def _user_items(message: Message, history: History) -> Iterator[dict[str, Any]]:

@@ -17,6 +17,7 @@ MAX_PLAIN_BODY_BYTES = 2**20  # how much is kept of a body that turns out not to
 
 _HEADERS = {"content-type": "text/event-stream"}
 _NO_REQUEST = httpx2.Request("POST", "/")
+_decode = json.JSONDecoder(strict=False).decode
 _ERROR_FIELD = re.compile(rb"[\r\n]error: ?([^\r\n]+)")
 
 
@@ -29,6 +30,7 @@ async def sse_frames(chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
     has_events = False
     async with aclosing(_keeping_tail(chunks, tail)) as content:
         stream = httpx2.Response(200, headers=_HEADERS, content=content, request=_NO_REQUEST)
+        stream.encoding = "utf-8"  # or it would parse the header to find that out
         async for event in httpx2.EventSource(stream, MAX_BYTES):
             has_events = True
             data = event.data.strip()
@@ -38,7 +40,7 @@ async def sse_frames(chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
                 _raise_error_field(tail)
                 yield None
             elif data.startswith(("{", "[")):  # anything else only keeps the connection alive
-                yield json.loads(data, strict=False)
+                yield _decode(data)
     _raise_error_field(tail)
     if has_events:
         return

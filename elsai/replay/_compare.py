@@ -10,9 +10,9 @@ from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
-import attrs
 import msgspec
 from attrs import frozen
+from msgspec.structs import replace
 
 from elsai._json_schema import meaning_of
 from elsai.core import events as e
@@ -196,7 +196,7 @@ def _steps(events: Sequence[e.Event]) -> list[_Step]:
     for event in _in_request_order(_carried_out(events)):
         if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
             if event.settings == named_settings:
-                event = attrs.evolve(event, settings=None)
+                event = replace(event, settings=None)
             else:
                 named_settings = event.settings
         steps.append(_Step(event.seq, comparable(event)))
@@ -229,7 +229,7 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
                 started_keys.add(key)
             case e.BeforeModelCallEvent(summary=None):
                 settings = event.settings or settings
-                event = attrs.evolve(event, settings=settings)
+                event = replace(event, settings=settings)
         if not is_abandoned:
             kept.append(event)
     return kept
@@ -241,7 +241,7 @@ def _with_whole_verdicts(events: Sequence[e.Event]) -> Iterator[e.Event]:
     for event in events:
         if isinstance(event, e.VerdictEvent):
             rulings = [Ruling("", verdict) for verdict in added_prompts.take(event.rulings)]
-            event = attrs.evolve(event, rulings=tuple(rulings))
+            event = replace(event, rulings=tuple(rulings))
         yield event
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import attrs
 from attrs import frozen
+from msgspec.structs import replace
 
 from elsai._loops import run_sync
 from elsai.agent._agent import Agent, context_of, session_of
@@ -150,7 +151,7 @@ class _Verifier:
 
     async def _check(self, event: e.Event) -> Difference | None:
         if isinstance(event, e.BeforeInvocationEvent):
-            as_today = attrs.evolve(event, workflow=self._definition.workflow is not None)
+            as_today = replace(event, workflow=self._definition.workflow is not None)
             return self._compare(event, as_today) or self._check_output_schema(event)
         await self._rehearsal.find_the_targets()
         difference = await self._check_hooks(event)
@@ -206,9 +207,7 @@ class _Verifier:
         if "output_type" in event.per_call:
             return None
         output = self._definition.output
-        difference = self._compare(
-            event, attrs.evolve(event, output_schema=output.schema if output else None)
-        )
+        difference = self._compare(event, replace(event, output_schema=output.schema if output else None))
         if difference is not None and output is not None and output.was_logged_as(event.output_schema):
             self._findings[_READ_OTHERWISE] = None
             return None
@@ -263,7 +262,7 @@ class _Verifier:
             case effects.CallModel() | e.AfterModelCallEvent() if isinstance(recorded, e.AfterModelCallEvent):
                 return recorded  # the reply, or the text until a cancel
             case e.BeforeModelCallEvent() if self._keeps_agreed_settings(recorded):
-                return attrs.evolve(step, settings=None)  # since comparing them again takes long
+                return replace(step, settings=None)  # since comparing them again takes long
             case effects.PlanRetry():
                 return e.BeforeRetryEvent(attempt=step.failed_attempts, delay=0)
             case effects.Sleep():
@@ -306,7 +305,7 @@ class _Verifier:
 
     def _comparable(self, event: e.Event) -> dict[str, Any]:
         if isinstance(event, e.BeforeModelCallEvent) and event.settings is None:
-            event = attrs.evolve(event, settings=self._state.settings)
+            event = replace(event, settings=self._state.settings)
         data = comparable(event)
         if self._unmet_ignore:
             self._met_fields.update(_keys_in(data))
@@ -362,7 +361,7 @@ class _Verifier:
 
 def _field_names() -> set[str]:
     """List the names that any log may have, even if the one at hand does not."""
-    return {name for kind in (*TABLE, Settings) for name in attrs.fields_dict(kind)}
+    return {*Settings.__struct_fields__, *(name for kind in TABLE for name in kind.__struct_fields__)}
 
 
 def _keys_in(value: object) -> Iterator[str]:
@@ -393,7 +392,7 @@ def _step_of(event: e.Event | None) -> tuple[object, ...]:
 def _with_usage_of(recorded: e.Event, today: e.Event) -> e.Event:
     """Take as recorded the spending of a sub-agent that was ended along with its call."""
     if isinstance(recorded, e.AfterToolCallEvent) and isinstance(today, e.AfterToolCallEvent):
-        return attrs.evolve(today, usage=recorded.usage, spend=recorded.spend, charged=recorded.charged)
+        return replace(today, usage=recorded.usage, spend=recorded.spend, charged=recorded.charged)
     return today
 
 
@@ -408,7 +407,7 @@ def _has_a_corrected_result(recorded: e.AfterToolCallEvent, today: e.Event) -> b
 def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
     assert isinstance(writes, e.StateChangedEvent)
     changes = {key: None if key in keys else value for key, value in writes.changes.items()}
-    return attrs.evolve(writes, changes=FrozenDict(changes))
+    return replace(writes, changes=FrozenDict(changes))
 
 
 def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event, state: State) -> bool:

@@ -4,11 +4,10 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING
 
-import attrs
+from msgspec.structs import replace
 
 from elsai.core import effects
 from elsai.core import events as e
-from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.policy import Policy
 from elsai.errors import ElsaiError
@@ -24,7 +23,6 @@ from elsai.runtime.tool_inputs import ToolInputs
 from elsai.runtime.tool_runner import ToolRunner
 from elsai.runtime.toolbox import ToolSource
 from elsai.tools._output import OutputShape
-from elsai.tools._tool import BaseTool
 
 if TYPE_CHECKING:
     from elsai.runtime.workflow_run import WorkflowRun
@@ -57,14 +55,15 @@ class ActiveAgent:
             team.first.hooks, context, run.values, run.stop, members_hooks=team.own_hooks(member)
         )
         self.inputs = ToolInputs(state, {})  # the tools come with `connect_tools`
-        self.children = Children(run, lineage, self._tool_of)
-        self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox)
         self.workflow: WorkflowRun | None = None
         if definition.workflow is not None:
             from elsai.runtime import workflow_run  # most agents never need it
 
             self.workflow = workflow_run.WorkflowRun(definition.workflow, output, run)
             self.inputs.tools = self.workflow.tools
+        own_tools = definition.own_tools() if self.workflow is None else self.workflow.tools
+        self.children = Children(run, lineage, own_tools)
+        self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox)
         self._run = run
         self._context = context
         self._output = output
@@ -83,7 +82,7 @@ class ActiveAgent:
         """Work out what `decide` must know of it."""
         self.policy = self._tool_source.latest.policy(self.definition, self._output, needs_model=needs_model)
         if self.workflow is not None:
-            self.policy = attrs.evolve(self.policy, tools=self.workflow.rules)
+            self.policy = replace(self.policy, tools=self.workflow.rules)
 
     async def follow_toolsets(self) -> None:
         """Take up the tools that servers have now, which a batch of calls may have changed."""
@@ -114,7 +113,3 @@ class ActiveAgent:
         self.tool_runner.abandon()
         if self.workflow is not None:
             self.workflow.close()
-
-    def _tool_of(self, call: ToolCall) -> BaseTool | None:
-        tools = self.definition.own_tools() if self.workflow is None else self.workflow.tools
-        return tools.get(call.tool_key)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from attrs import frozen
+from msgspec import Struct
 
 from elsai.core.events import AfterInvocationEvent, AfterModelCallEvent
 from elsai.core.limits import first_used_up, remaining, spent_by
@@ -109,8 +109,7 @@ class SharedBudget:
             self._unlogged_total[name] = self._unlogged_total.get(name, 0) + amount
 
 
-@frozen(eq=False, repr=False)
-class Caller:
+class Caller(Struct, frozen=True, eq=False):
     """What a sub-agent's run has of the run that called it. `call` is that call's idempotency key."""
 
     budget: SharedBudget

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
-import attrs
 import msgspec
+from msgspec.structs import replace
 
 from elsai._threads import in_io_thread
 from elsai.core import events as e
@@ -157,7 +157,7 @@ class AgentTool(BaseTool):
 
     def rules(self) -> ToolRules:
         """A sub-agent goes on where it stopped, so it may be run again any number of times."""
-        return attrs.evolve(super().rules(), reruns_are_limited=False)
+        return replace(super().rules(), reruns_are_limited=False)
 
     async def aclose(self) -> None:
         """Close the agent."""
@@ -256,7 +256,7 @@ class ChildCall(RunningCall):
             if not state.batch.has_questions:
                 raise
             # The child refused an answer, so the person is asked again and told why.
-            self._questions = tuple(attrs.evolve(asked, reason=str(error)) for asked in interrupts_of(state))
+            self._questions = tuple(replace(asked, reason=str(error)) for asked in interrupts_of(state))
             return ""
         finally:
             if child.loaded_state is not None:
@@ -289,7 +289,7 @@ class ChildCall(RunningCall):
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
         labels = FrozenDict(self._run.state.labels | state.labels)  # the caller's may have changed since
-        return attrs.evolve(invoke, parent=self._parent, labels=labels, force=True, caller=self._caller)
+        return replace(invoke, parent=self._parent, labels=labels, force=True, caller=self._caller)
 
     def _value_of(self, result: AgentResult[Any], state: State) -> object:
         """Give what the parent's model is to see of the child's result, if that is its last."""
@@ -342,7 +342,7 @@ class ChildCall(RunningCall):
 def _with_spending(event: e.AfterToolCallEvent, log: str, tally: Tally) -> e.AfterToolCallEvent:
     """Add a sub-agent's log, and what it has spent, to the result of its call."""
     usage = Usage(FrozenDict(tally.usage))
-    return attrs.evolve(event, child=log, usage=usage, spend=_spend_of(tally), charged=tally.charged)
+    return replace(event, child=log, usage=usage, spend=_spend_of(tally), charged=tally.charged)
 
 
 def _spend_of(tally: Tally) -> tuple[ModelSpend, ...]:
@@ -357,16 +357,14 @@ def _error(text: str) -> dict[str, Any]:
 
 
 class Children:
-    """The sub-agents of one run. `tool_of` gives a call's tool, if the agent has it."""
+    """The sub-agents of one run. `tools` are the agent's own, by each call's `tool_key`."""
 
-    def __init__(
-        self, run: RunContext, lineage: Lineage, tool_of: Callable[[ToolCall], BaseTool | None]
-    ) -> None:
+    def __init__(self, run: RunContext, lineage: Lineage, tools: Mapping[str, BaseTool]) -> None:
         self._run = run
         self._lineage = lineage
         self._store = lineage.store
         self._budget = lineage.budget
-        self._tool_of = tool_of
+        self._tools = tools
 
     def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
         """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
@@ -378,7 +376,7 @@ class Children:
             return False
         if call.step is not None:
             return is_an_agents(call)
-        tool = self._tool_of(call)
+        tool = self._tools.get(call.tool_key)
         return call.child is not None or tool is None or isinstance(tool, AgentTool)
 
     async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
@@ -400,11 +398,11 @@ class Children:
             self._store, lambda: spending_so_far(call, state, self._store)
         )
         self._budget.hand_over_to_the_log(call)
-        return attrs.evolve(answer, spend=_spend_of(tally), charged=tally.charged)
+        return replace(answer, spend=_spend_of(tally), charged=tally.charged)
 
     async def cancel_child(self, call: ToolCall) -> State | None:
         """Cancel a call's sub-agent, which is not running, and give its state if that could be read."""
-        tool = self._tool_of(call)
+        tool = self._tools.get(call.tool_key)
         log = child_log_of(call, self._run.state.session_id)
         open_child = tool.open_child if isinstance(tool, AgentTool) else self._lineage.open_unknown
         child, context = self._lineage.open(open_child, log, self._run)
@@ -419,7 +417,7 @@ class Children:
         for call in [] if progress is None else list(progress.unfinished.values()):
             if call.may_have_acted and is_an_agents(call) and (child := await self.cancel_child(call)):
                 tally.add(tally_for(child, call))
-        return attrs.evolve(ending, spend=_spend_of(tally), charged=tally.charged)
+        return replace(ending, spend=_spend_of(tally), charged=tally.charged)
 
 
 async def _cancel_idle_child(child: ChildSession, context: HookContext, log: str) -> None:

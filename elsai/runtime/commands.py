@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
-from attrs import frozen
+from msgspec import Struct
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
@@ -29,8 +29,7 @@ _GO_ON = "Go on from where you stopped."
 logger = logging.getLogger("elsai")
 
 
-@frozen(kw_only=True)
-class _Conditions:
+class _Conditions(Struct, frozen=True, kw_only=True):
     """How a command takes the log."""
 
     force: bool = False
@@ -43,8 +42,7 @@ class _Conditions:
     """Awaited once the prompt, or the resume with its answers, is committed."""
 
 
-@frozen(kw_only=True)
-class Invoke(_Conditions):
+class Invoke(_Conditions, frozen=True, kw_only=True):
     """Begin an invocation."""
 
     messages: tuple[LoggedMessage, ...]
@@ -90,8 +88,7 @@ class Invoke(_Conditions):
         )
 
 
-@frozen(kw_only=True)
-class Resume(_Conditions):
+class Resume(_Conditions, frozen=True, kw_only=True):
     """Go on with an invocation that was paused or cut off."""
 
     answers: Mapping[str, Any] = FrozenDict()
@@ -130,8 +127,7 @@ class Resume(_Conditions):
         )
 
 
-@frozen(kw_only=True)
-class CancelIdle(_Conditions):
+class CancelIdle(_Conditions, frozen=True, kw_only=True):
     """Cancel an invocation that nobody is running."""
 
 

@@ -26,6 +26,8 @@ class Committer:
     """Stores what one run has appended, and then gives it to subscribers and to the outlet."""
 
     def __init__(self, writer: LogWriter, subscribers: Subscribers, outlet: Outlet, stop: StopSignal) -> None:
+        self.are_tools_running = False
+        """Kept up by the runner. A commit must not hold up a tool that shares the event loop."""
         self._writer = writer
         self._subscribers = subscribers
         self._outlet = outlet
@@ -65,6 +67,14 @@ class Committer:
             return False
         self._times_given_way = 0
         return True
+
+    async def keep_checkpoint(self) -> None:
+        """Have the store keep the state. No mail comes in meanwhile, since another thread is reading it."""
+        self._is_committing = True
+        try:
+            await self._stop.call_store(self._writer.store, self._writer.offer_checkpoint)
+        finally:
+            self._is_committing = False
 
     async def receive(self, mail: Sequence[Mail]) -> None:
         """Log mail from the mailbox, which takes it out of there."""
@@ -126,9 +136,10 @@ class Committer:
         return state.phase is not DONE
 
     async def _commit(self, unless_mail: e.Event | None) -> None:
+        may_block = self._stop.owns_its_loop and not (self.are_tools_running or self._subscribers.are_working)
         self._is_committing = True
         try:
-            events = await self._writer.commit_async(self._stop, unless_mail)
+            events = await self._writer.commit_async(self._stop, unless_mail, may_block)
         finally:
             self._is_committing = False
         self._publish(events)

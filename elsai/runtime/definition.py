@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from elsai._threads import in_io_thread
 from elsai.core.frozen import FrozenDict
@@ -24,13 +24,12 @@ if TYPE_CHECKING:
     from elsai.runtime.workflow import Workflow
 
 
-@frozen(kw_only=True, eq=False)
-class AgentDefinition:
+class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     """An agent's checked arguments. Sibling sessions, sub-agent calls and workers all share one."""
 
     name: str | None = None
     description: str | None = None
-    model: ModelChoice = field(factory=lambda: ModelChoice(None))
+    model: ModelChoice = field(default_factory=lambda: ModelChoice(None))
     summary_model: ModelChoice | None = None
     system_prompt: str | FromContext | None = None
     invocation_state: FromContext | None = None

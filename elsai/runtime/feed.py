@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from elsai._loops import running_loop
+from elsai._threads import resolve
 from elsai.core import events as e
 from elsai.core.result import AgentResult
 from elsai.core.state import State
@@ -94,10 +95,10 @@ class Feed:
         for waiter, loop in self._waiters.copy().items():
             self._waiters.pop(waiter, None)
             if loop is here:
-                _resolve(waiter)
+                resolve(waiter)
             else:
                 with suppress(RuntimeError):  # that loop has closed
-                    loop.call_soon_threadsafe(_resolve, waiter)
+                    loop.call_soon_threadsafe(resolve, waiter)
 
     # For watchers
 
@@ -125,8 +126,3 @@ class Feed:
                 await waiter
         finally:
             self._waiters.pop(waiter, None)
-
-
-def _resolve(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)

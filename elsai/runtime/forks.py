@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._loops import ctrl_c_deferred
 from elsai.core.child_names import forked_child_log
@@ -36,7 +36,7 @@ def _write_log(events: Sequence[Event], store: Store, session_id: str, then: Seq
             writer.open_new()
             for event in events:
                 is_renamed = event.session_id != session_id
-                writer.append_copy(attrs.evolve(event, session_id=session_id) if is_renamed else event)
+                writer.append_copy(replace(event, session_id=session_id) if is_renamed else event)
             for event in then:
                 writer.append(event)
             writer.commit()
@@ -103,5 +103,5 @@ def adopted_by(parent_log: str, events: Iterable[Event]) -> list[Event]:
 
 def _with_parent(event: Event, parent_log: str) -> Event:
     if isinstance(event, BeforeInvocationEvent) and event.parent is not None:
-        return attrs.evolve(event, parent=attrs.evolve(event.parent, session_id=parent_log))
+        return replace(event, parent=replace(event.parent, session_id=parent_log))
     return event

@@ -15,6 +15,7 @@ from enum import Enum, auto
 from typing import Any
 
 import attrs
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict, freeze, thaw, validate_and_freeze
@@ -153,7 +154,7 @@ class GuardRound(HookRound):
         return self._inputs.validate(self._state.batch.calls[self._event.call], arguments)
 
     def _with_input(self, arguments: FrozenDict) -> e.BeforeToolCallEvent:
-        return attrs.evolve(self._event, tool_use=with_input(self._event.tool_use, arguments))
+        return replace(self._event, tool_use=with_input(self._event.tool_use, arguments))
 
 
 class FirstReleaseGuardRound(GuardRound):

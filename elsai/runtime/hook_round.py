@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._loops import is_being_cancelled
 from elsai.core import events as e
@@ -156,19 +156,19 @@ class HookRound:
         if isinstance(event, e.BeforeInvocationEvent):
             messages = freeze_prompt(value)
             check_something_to_answer(self._state, messages)
-            self._event = attrs.evolve(event, messages=messages)
+            self._event = replace(event, messages=messages)
             return FrozenList(messages)
         if isinstance(event, e.MessageReceivedEvent):
             message = freeze_sent(
                 value["content"] if isinstance(value, dict) and "content" in value else value
             )
-            self._event = attrs.evolve(event, message=message)
+            self._event = replace(event, message=message)
             return message
         if isinstance(event, e.AfterModelCallEvent):
             message = freeze_reply(text_message("assistant", value) if isinstance(value, str) else value)
-            self._event = attrs.evolve(event, message=message)
+            self._event = replace(event, message=message)
             return message
         assert isinstance(event, e.AfterToolCallEvent), "`GuardRound` replaces tool inputs"
         result = to_result(event.tool_use, value)
-        self._event = attrs.evolve(event, result=result)
+        self._event = replace(event, result=result)
         return result

@@ -4,7 +4,9 @@ from contextlib import suppress
 from math import inf
 
 from elsai._threads import ForkSafeLock
+from elsai.core.checkpoint import can_be_saved
 from elsai.core.evolve import evolve
+from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import LogFormatError, StoreError
 from elsai.stores import Claim, Store
@@ -25,6 +27,7 @@ class StateLoader:
         """The state as it was last seen here, or `None` if the log has yet to be read."""
         self._generation: int | None = None  # tells the log that was read from a later one of its name
         self._checkpoint_seq = 0  # of the last checkpoint that is known here
+        self._checkpoint_is_mid_run = False
 
     def load(self) -> State:
         """Give the state, and read the log only if that was never done."""
@@ -76,18 +79,26 @@ class StateLoader:
         """Have the next use read the log again."""
         self.loaded = None
 
-    def offer_checkpoint(self, claim: Claim) -> None:
-        """Let the store keep the state, if enough has happened since it last did.
+    def is_checkpoint_due(self, state: State) -> bool:
+        """Whether enough has happened since the last checkpoint, or the long run that made it has ended.
 
         A longer history waits longer, so that the cost per event stays flat.
         """
+        new_events = state.seq - self._checkpoint_seq
+        has_waited = new_events >= CHECKPOINT_EVENTS and new_events >= len(state.messages)
+        return (has_waited or (self._checkpoint_is_mid_run and state.phase is DONE)) and can_be_saved(state)
+
+    def offer_checkpoint(self, claim: Claim) -> None:
+        """Let the store keep the state, if a checkpoint is due. All of it must be committed."""
         state = self.loaded
-        if state is None or not state.is_at_rest:
-            return
-        if state.seq - self._checkpoint_seq >= max(CHECKPOINT_EVENTS, len(state.messages)):
-            self._checkpoint_seq = state.seq
+        if state is not None and self.is_checkpoint_due(state):
+            self._note_checkpoint(state)
             with suppress(StoreError):  # it only saves time
                 extras_of(self.store).keep_checkpoint(claim, state)
+
+    def _note_checkpoint(self, state: State) -> None:
+        self._checkpoint_seq = state.seq
+        self._checkpoint_is_mid_run = state.phase is not DONE
 
     def _take(self) -> State | None:
         """Give the state and forget it, so that it is not kept half updated if reading fails."""
@@ -97,7 +108,7 @@ class StateLoader:
 
     def _checkpoint_or_start(self) -> State:
         state = extras_of(self.store).checkpoint(self.session_id) or State(self.session_id)
-        self._checkpoint_seq = state.seq
+        self._note_checkpoint(state)
         return state
 
     def _was_replaced(self) -> bool:

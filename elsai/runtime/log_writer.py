@@ -83,8 +83,8 @@ class LogWriter:
                 self._raise_as_store_error(error)
         return self._take_committed()
 
-    async def commit_async(self, stop: StopSignal, unless_mail: Event | None = None) -> list[Event]:
-        """Commit without blocking the event loop. No request to stop cuts it short.
+    async def commit_async(self, stop: StopSignal, unless_mail: Event | None, may_block: bool) -> list[Event]:
+        """Commit without holding up anything else on the event loop. No request to stop cuts it short.
 
         `unless_mail` is a last event to commit with the rest. If the mailbox has mail, this raises
         `MailWaiting` and changes nothing. That is why it is folded in only once it is stored.
@@ -102,6 +102,8 @@ class LogWriter:
             self.uncommitted.append(unless_mail)
         try:
             if self.store.blocking:
+                if isinstance(claim, TrackedClaim):
+                    claim.may_block = may_block
                 await stop.await_shielded(self.store.append_async(claim, self.uncommitted, status))
             else:
                 self.store.append(claim, self.uncommitted, status)
@@ -117,6 +119,14 @@ class LogWriter:
             evolve(self.state, unless_mail, is_stamped=True)
         return self._take_committed()
 
+    def is_checkpoint_due(self) -> bool:
+        """Whether `offer_checkpoint` would have anything to do."""
+        return self._loader.is_checkpoint_due(self.state) and not self.uncommitted
+
+    def offer_checkpoint(self) -> None:
+        """Let the store keep the state, so that the log opens sooner. This blocks."""
+        self._loader.offer_checkpoint(self._claim)
+
     def close(self) -> None:
         """Drop what was not committed, and let go of the log. This blocks."""
         if not self._is_open:
@@ -125,7 +135,7 @@ class LogWriter:
         try:
             if self.uncommitted:
                 self._loader.forget()
-            self._loader.offer_checkpoint(self._claim)
+            self.offer_checkpoint()
         finally:
             with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
                 self.store.release(self._claim)

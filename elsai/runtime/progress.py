@@ -3,20 +3,30 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from typing import Protocol
 
 from elsai._loops import running_loop
+from elsai.core.messages import ToolUse
 from elsai.runtime.items import Item
 from elsai.runtime.outlet import Outlet
 
 _MAX_WAITING = 1000  # a thread can report faster than the loop passes it on, and then the oldest go
 
 
-class Reporter(Protocol):
-    """A call that reports progress."""
+class Reporter:
+    """Takes the progress of one call, from any thread."""
 
-    is_logged: bool
-    """Whether its result has gone to the log, after which its reports are dropped."""
+    __slots__ = ("_relay", "_tool_use", "is_logged")
+
+    def __init__(self, relay: "ProgressRelay", tool_use: ToolUse) -> None:
+        self.is_logged = False
+        """Whether the call's result has gone to the log, after which its reports are dropped."""
+        self._relay = relay
+        self._tool_use = tool_use
+
+    def __call__(self, progress: Item) -> None:
+        """Report how far the call has got."""
+        use = self._tool_use
+        self._relay.report(self, {"toolUseId": use["toolUseId"], "name": use["name"], **progress})
 
 
 class ProgressRelay:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-import attrs
 from attrs import frozen
+from msgspec.structs import replace
 
 from elsai.core import effects
 from elsai.core import events as e
@@ -170,7 +170,7 @@ class Rehearsal:
 
     def _run_context(self) -> RunContext:
         values = SharedValues(self.state)
-        return RunContext(self.state, values, self._context.invocation_state, self._stop, outlet_to_nowhere())
+        return RunContext(values, self._context.invocation_state, self._stop, outlet_to_nowhere())
 
     def _hook_runner(self, guard_round: type[GuardRound] = GuardRound) -> HookRunner:
         hooks = self._team.first.hooks
@@ -210,14 +210,14 @@ class Rehearsal:
             await self.write_prompt()
         if self._prompt_failure is not None:
             raise to_exception(self._prompt_failure)
-        evolve(self.state, attrs.evolve(event, settings=self.settings()))
+        evolve(self.state, replace(event, settings=self.settings()))
         verdicts = (await self.run_hooks(event)).events[:1]
 
         state = _copy_for_a_verdict(self.state)
         if "output_type" not in state.current.opening.per_call:
             output = self._team.first.definition.output
             schema = None if output is None else output.schema
-            state.current.opening = attrs.evolve(state.current.opening, output_schema=schema)
+            state.current.opening = replace(state.current.opening, output_schema=schema)
         for verdict in verdicts:
             assert isinstance(verdict, e.VerdictEvent), "it comes before the writes"
             if verdict.error is not None:
@@ -247,7 +247,7 @@ class Rehearsal:
         limits = merge_limits(first.limits, own_limits)
         evolve(
             self.state,
-            attrs.evolve(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
+            replace(event, limits=only(limits, COUNT_NAMES), budget=only(limits, BUDGET_NAMES)),
         )
         has_own_type = "output_type" in event.per_call
         self._has_written_prompt = False
@@ -260,7 +260,7 @@ class Rehearsal:
         """Give the agent at this point, with its tools and output type as the first release read them."""
         if self._first_release_toolbox is None:
             tools = {name: tool.as_first_released() for name, tool in self._toolbox.tools.items()}
-            self._first_release_toolbox = attrs.evolve(self._toolbox, tools=tools)
+            self._first_release_toolbox = replace(self._toolbox, tools=tools)
         output = None if self._output is None else self._output.as_first_released()
         earlier = copy(self)
         earlier.use(self._first_release_toolbox, output)
@@ -312,7 +312,7 @@ class Rehearsal:
         self._output = output
         self._policy = toolbox.policy(self._definition, output, needs_model=False)
         if self._workflow is not None:
-            self._policy = attrs.evolve(self._policy, tools=self._workflow.rules)
+            self._policy = replace(self._policy, tools=self._workflow.rules)
         if self._has_written_prompt:
             self._policy = self._policy.with_prompt(self._written_prompt)
 
@@ -329,8 +329,8 @@ class Rehearsal:
             return end_with_failure(self._prompt_failure)
         policy = self._policy
         if model is not None:
-            settings = attrs.evolve(policy.settings, model=model)
-            policy = attrs.evolve(policy, settings=settings, summary_model=model)
+            settings = replace(policy.settings, model=model)
+            policy = replace(policy, settings=settings, summary_model=model)
         try:
             return decide(self.state, policy) if call is None else decide_for_call(self.state, policy, call)
         except Exception as error:
@@ -400,10 +400,10 @@ class Rehearsal:
 def _copy_for_a_verdict(state: State) -> State:
     """Copy as much as a verdict on a model call can change, so that the recorded one can still follow."""
     other = copy(state)
-    other.current = attrs.evolve(state.current, pending_messages=copy(state.current.pending_messages))
+    other.current = replace(state.current, pending_messages=copy(state.current.pending_messages))
     other.model = copy(state.model)
     other.ending = copy(state.ending)
-    other.shown = attrs.evolve(state.shown, added_prompts=copy(state.shown.added_prompts))
+    other.shown = replace(state.shown, added_prompts=copy(state.shown.added_prompts))
     return other
 
 

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._threads import in_io_thread
 from elsai.core import effects
@@ -155,6 +155,7 @@ class Runner:
     async def _loop(self) -> None:
         """Take one step at a time. A request to stop comes before any other step."""
         state = self._state
+        handlers = self._HANDLERS
         while state.phase is not DONE and not self._is_returning:
             if self._stop.request and not self._has_stopped_everything():
                 await self._act_on_stop_request()
@@ -165,17 +166,16 @@ class Runner:
                 continue
 
             try:
-                step = decide(state, self._agent.policy)
+                step: Any = decide(state, self._agent.policy)
             except Exception as error:  # from a user's conversation manager or output type
                 step = self._failure_with(error)
 
             if type(step) is effects.CheckCall or type(step) is effects.StartCall:
                 step = self._agent.check_or_prepare(step)
-            if not isinstance(step, e.Event):
-                await self._PERFORM[type(step)](self, step)
-            elif type(step) in self._RECORD:
-                await self._RECORD[type(step)](self, step)
-            elif type(step) in self._hooks:
+            kind = type(step)
+            if kind in handlers:
+                await handlers[kind](self, step)
+            elif kind in self._hooks:
                 await self._record(step)
             else:
                 self._writer.append(step)  # all that `_record` would do, without the cost of a coroutine
@@ -221,7 +221,7 @@ class Runner:
         if member is None and not self._state.ending.is_broken_off:
             self._stop.suspend_for(missing_member_error(event.to, self._state))
             return
-        event = attrs.evolve(event, guarded=() if member is None else self._team.own_guards(member))
+        event = replace(event, guarded=() if member is None else self._team.own_guards(member))
         self._writer.append(event)
         await self._committer.commit()
         try:
@@ -298,7 +298,7 @@ class Runner:
         return await live_objects_unless_stopped(build, self._context, self._stop, may_fail=only_ends)
 
     def _activate(self, member: Member, context: HookContext) -> None:
-        run = RunContext(self._state, self._values, context.invocation_state, self._stop, self._outlet)
+        run = RunContext(self._values, context.invocation_state, self._stop, self._outlet)
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table
 
@@ -378,6 +378,8 @@ class Runner:
     async def _call_model(self, _: effects.CallModel) -> None:
         """Make one try, and record its reply, its failure or its cancelling. A suspended try logs nothing."""
         await self._committer.commit_before_effect()
+        if self._writer.is_checkpoint_due():
+            await self._committer.keep_checkpoint()
         if self._stop.request:
             return
 
@@ -476,6 +478,7 @@ class Runner:
             if self._stop.request >= StopRequest.CALLER_GONE:
                 return
             tool_runner.launch_prepared()
+            self._committer.are_tools_running = True
             self._tools_may_have_changed = self._agent.has_toolsets
             with self._stop.scope(StopRequest.CALLER_GONE):
                 await tool_runner.wait()
@@ -497,6 +500,7 @@ class Runner:
     async def _record_finished_calls(self) -> None:
         while self._agent.tool_runner.finished:
             events = await self._agent.tool_runner.take_events()
+            self._committer.are_tools_running = not self._agent.tool_runner.is_idle
             if events and type(events[-1]) is e.AfterToolCallEvent:
                 self._budget.hand_over_to_the_log(self._state.batch.calls[events[-1].call])
             await self._record(*events)
@@ -519,6 +523,7 @@ class Runner:
         e.MessageTakenEvent: _take_message,
     }
     """The events that take more than `_record`."""
+    _HANDLERS = _PERFORM | _RECORD
 
     # Stopping
 

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import attrs
-from attrs import Factory, field, frozen
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
@@ -20,12 +19,11 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, GiveUp, give_up
 from elsai.core.messages import ToolResult, error_result
 from elsai.core.model import safe_str
-from elsai.core.state import State
 from elsai.core.user_state import AgentState
 from elsai.runtime.call_observers import CALL_OBSERVERS
 from elsai.runtime.model_call import milliseconds_since
 from elsai.runtime.outlet import Outlet
-from elsai.runtime.progress import ProgressRelay
+from elsai.runtime.progress import ProgressRelay, Reporter
 from elsai.runtime.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
@@ -36,20 +34,20 @@ _MAX_ERROR_CHARACTERS = 100_000
 logger = logging.getLogger("elsai")
 
 
-@frozen(eq=False, repr=False)
 class RunContext:
     """What the calls of one run have in common."""
 
-    state: State
-    values: SharedValues
-    invocation_state: dict[str, Any]
-    stop: StopSignal
-    outlet: Outlet
-    step_errors: dict[str, BaseException] = field(factory=dict)
-    """What a workflow's steps have raised, by name. The log has only the text."""
-    progress: ProgressRelay = field(
-        init=False, default=Factory(lambda run: ProgressRelay(run.outlet, run.stop.loop), takes_self=True)
-    )
+    def __init__(
+        self, values: SharedValues, invocation_state: dict[str, Any], stop: StopSignal, outlet: Outlet
+    ) -> None:
+        self.state = values.state
+        self.values = values
+        self.invocation_state = invocation_state
+        self.stop = stop
+        self.outlet = outlet
+        self.progress = ProgressRelay(outlet, stop.loop)
+        self.step_errors: dict[str, BaseException] = {}
+        """What a workflow's steps have raised, by name. The log has only the text."""
 
 
 class RunningCall(ABC):
@@ -178,7 +176,7 @@ class PlainCall(RunningCall):
         self.writes = PendingWrites(run.values, call.index)
         self._tool = tool
         self._arguments = arguments
-        self.is_logged = False
+        self._reporter = Reporter(run.progress, call.tool_use)
         self._marks: Marked | None = None
         self._context = ToolContext(
             key,
@@ -187,18 +185,18 @@ class PlainCall(RunningCall):
             run.invocation_state,
             labels=run.state.labels,
             metadata=run.state.current.opening.metadata,
-            report=self._report,
+            report=self._reporter,
         )
 
     def events(self) -> list[e.Event]:
         """Give its result, after its writes to the state if it ran to its end."""
         if self._run.progress.waiting:  # so that none of it follows the result
             self._run.progress.pass_on()
-        self.is_logged = True
+        self._reporter.is_logged = True
         if self.outcome == "ran":
             closing = self._result_event()
             if self._marks is not None:
-                closing = attrs.evolve(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
+                closing = replace(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
             return [*self.writes.take_events(), closing]
         self.writes.discard()
         return [self._result_event()]
@@ -214,10 +212,6 @@ class PlainCall(RunningCall):
             return value
         self._marks = value
         return value.value
-
-    def _report(self, progress: dict[str, Any]) -> None:
-        use = self.call.tool_use
-        self._run.progress.report(self, {"toolUseId": use["toolUseId"], "name": use["name"], **progress})
 
     def _time_out(self) -> None:
         super()._time_out()

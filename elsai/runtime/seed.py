@@ -37,6 +37,8 @@ class Seed(NamedTuple):
     def events_for(self, state: State) -> list[Event]:
         """Give the events that a log has yet to get."""
         events: list[Event] = []
+        if not (self.labels or self.default_labels or self.messages):
+            return events
         labels = self.labels_once_seeded(state)
         to_fix = (self.labels.keys() - state.fixed_labels.keys()) | (labels.keys() - state.labels.keys())
         if new := {key: value for key, value in labels.items() if key in to_fix}:

@@ -18,6 +18,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 import attrs
+from msgspec.structs import replace
 
 from elsai._loops import ctrl_c_deferred, run_sync, running_loop
 from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
@@ -242,7 +243,7 @@ class Session:
             opened.set_result(None)
             await caller_has_gone_on.wait()
 
-        handle = await self.start(attrs.evolve(command, on_opened=on_opened), context)
+        handle = await self.start(replace(command, on_opened=on_opened), context)
         adopt(handle)
         try:
             await asyncio.wait([opened, handle.task], return_when=asyncio.FIRST_COMPLETED)
@@ -262,7 +263,13 @@ class Session:
                 f"The agent is busy with log {self.session_id!r} on this event loop, which a sync "
                 "call would block. Use `await agent.invoke_async(...)`, or another agent.session()."
             )
-        return run_sync(partial(self.run, command, context))
+
+        async def run_alone() -> AgentResult[Any]:
+            handle = await self.start(command, context)
+            handle.stop.owns_its_loop = True
+            return await handle.wait()
+
+        return run_sync(run_alone)
 
     def stream(
         self, command: Command, context: HookContext, *, with_events: bool

@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
+from elsai._loops import running_loop
 from elsai._threads import in_io_thread
 from elsai.core.loop.stopping import StopRequest
 from elsai.stores import Store
@@ -30,6 +31,8 @@ class StopSignal:
         self.loop = asyncio.get_running_loop()
         self.task: asyncio.Task[Any] | None = None
         """The task of the run."""
+        self.owns_its_loop = False
+        """Whether the event loop is there for this run alone, as that of a sync call is."""
         self.active_scope: StopScope | None = None
         self.on_suspend: Callable[[], None] | None = None
         """Called on the run's loop when it is asked to suspend, even while it waits for something else."""
@@ -41,6 +44,8 @@ class StopSignal:
     def request_stop(self, request: StopRequest) -> None:
         """Ask the run to stop. Any thread may call this."""
         self.request = max(self.request, request)
+        if running_loop() is self.loop:
+            self._pass_on_a_suspend()  # now, or sub-agents would begin more calls while it waits its turn
         with suppress(RuntimeError):  # the loop has closed, and the run with it
             self.loop.call_soon_threadsafe(self._deliver)
 
@@ -88,10 +93,13 @@ class StopSignal:
             pass
 
     def _deliver(self) -> None:
-        if self.request is StopRequest.SUSPEND and self.on_suspend is not None:
-            self.on_suspend()
+        self._pass_on_a_suspend()
         if self.active_scope is not None:
             self.active_scope.end_if_requested()
+
+    def _pass_on_a_suspend(self) -> None:
+        if self.request is StopRequest.SUSPEND and self.on_suspend is not None:
+            self.on_suspend()
 
 
 class StopScope:

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import TypeAlias
 
-from attrs import define
+from msgspec import Struct
 
 from elsai._loops import is_being_cancelled, run_sync, running_loop
 from elsai._threads import ForkSafeLock
@@ -48,8 +48,7 @@ class Subscription:
         self._on_close()
 
 
-@define(eq=False)
-class _Subscriber:
+class _Subscriber(Struct, eq=False):
     """A callback. A template shares it with the sessions made from it, so closing it ends it for all."""
 
     hook: Hook
@@ -67,9 +66,10 @@ class _Feed:
 
     def offer(self, events: Iterable[Event]) -> None:
         """Call the subscriber on each event that it asked for."""
-        hook = self.subscriber.hook
+        subscriber = self.subscriber
+        hook = subscriber.hook
         for event in events:
-            if self.subscriber.is_closed or not isinstance(event, hook.types):
+            if subscriber.is_closed or not isinstance(event, hook.types):
                 continue
             try:
                 outcome = hook.callback(event)

@@ -47,18 +47,22 @@ class ToolInputs:
         if call.step is not None and call.step.name not in self.tools:
             return arguments  # the function has not asked for it in this run, and until then it cannot start
         tool = self.tools[call.tool_key]
-        understood = tool.validate(self._without_defaults(call, arguments))
+        if not tool.defaults.has_any:
+            return tool.validate(arguments)
+        understood = tool.validate(self._without_defaults(call, tool, arguments))
         return tool.defaults.fill(understood) if self._fills_defaults else understood
 
     def arguments_for(self, call: ToolCall) -> FrozenDict:
         """Give what the tool is to be called with."""
-        return self._without_defaults(call, call.tool_use["input"])
+        tool = self.tools[call.tool_key]
+        arguments: FrozenDict = call.tool_use["input"]
+        return self._without_defaults(call, tool, arguments) if tool.defaults.has_any else arguments
 
-    def _without_defaults(self, call: ToolCall, arguments: FrozenDict) -> FrozenDict:
+    def _without_defaults(self, call: ToolCall, tool: BaseTool, arguments: FrozenDict) -> FrozenDict:
         as_asked = (
             self._state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
         )
-        return self.tools[call.tool_key].defaults.strip(arguments, as_asked)
+        return tool.defaults.strip(arguments, as_asked)
 
     def is_still_deferred(self, name: str) -> bool:
         """Whether the agent has a tool of this name that the model has yet to find."""

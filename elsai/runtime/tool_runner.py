@@ -7,6 +7,7 @@ import asyncio
 import os
 from collections import deque
 
+from elsai._threads import resolve
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.tools import GiveUp
@@ -114,6 +115,7 @@ class ToolRunner:
     def abandon(self) -> None:
         """Leave the calls as a crash would: tools are cancelled, and sub-agents are left to be resumed."""
         self.suspend_children()
+        self._run.stop.on_suspend = None
         for running in self._unfinished():
             if not isinstance(running, ChildCall):
                 running.give_up(GiveUp.INTERRUPTED)
@@ -126,5 +128,5 @@ class ToolRunner:
             self._crash = running.crash
         else:
             self.finished.append(running)
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+        if self._waiter is not None:
+            resolve(self._waiter)

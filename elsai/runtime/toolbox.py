@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from attrs import frozen
+from msgspec import Struct
 
 from elsai.core.frozen import FrozenDict
 from elsai.core.model import Settings, ToolSpec
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from elsai.runtime.log_tools import ReadLog
 
 
-@frozen
-class Toolbox:
+class Toolbox(Struct, frozen=True):
     """Tools by name, and the `instructions` that come with them.
 
     `served` are the names of those from servers, and `unavailable` the optional servers that are down.
@@ -40,7 +39,8 @@ class Toolbox:
         """Give what `decide` must know. Ending or verifying a run calls no model, so it needs none set."""
         needs_model = needs_model and agent.workflow is None
         reply_model = model_name(agent.model_for(summary=False)) if needs_model else ""
-        summary_model = model_name(agent.model_for(summary=True)) if needs_model else ""
+        has_summary_model = needs_model and agent.summary_model is not None
+        summary_model = model_name(agent.model_for(summary=True)) if has_summary_model else reply_model
         prompt = agent.system_prompt
         specs = tuple(tool.spec for tool in self.tools.values() if not tool.defer)
         return Policy(

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._threads import in_io_thread
 from elsai.agent._agent import Agent, context_of, instance_of, session_of
@@ -105,7 +105,7 @@ class LocalRuns(Runs):
             )
         else:
             command = Resume.of(dict(order.answers), metadata=metadata)
-        await self.begin(agent, attrs.evolve(command, expected_seq=seq), person.caller)
+        await self.begin(agent, replace(command, expected_seq=seq), person.caller)
 
     async def begin(self, agent: Agent[Any], command: Command, caller: str | None = None) -> RunHandle:
         """Begin a run, if there is room for it."""

@@ -22,7 +22,7 @@ _IS_EMPTY = "WHERE id = ? AND epoch = ? AND seq = 0"
 
 
 class Claims:
-    """The claims that one store holds. Only the thread of its `writer` changes them."""
+    """The claims that one store holds. Only the jobs and ticks of its `writer` change them."""
 
     def __init__(self, database: Database, store: object) -> None:
         self.database = database

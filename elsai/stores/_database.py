@@ -32,7 +32,7 @@ class CommitsSince(NamedTuple):
 
 
 class Database(ABC):
-    """One process's connections to a database. Any thread may read; only the store's thread writes."""
+    """One process's connections to a database. Any thread may read; one at a time writes."""
 
     row_lock: ClassVar[str] = ""
     """What a SELECT ends with, to keep others from changing its rows before the transaction ends."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-import attrs
+from msgspec.structs import replace
 
 from elsai._loops import ctrl_c_deferred
 from elsai.core.child_names import child_logs_named_in
@@ -135,6 +135,6 @@ def _first_event(store: Store, session_id: str) -> Event | None:
         events: Iterator[Event] = iter(store.read(session_id))
         for event in events:
             if isinstance(event, BeforeInvocationEvent):
-                event = attrs.evolve(event, parent=None)
-            return attrs.evolve(event, session_id="")
+                event = replace(event, parent=None)
+            return replace(event, session_id="")
     return None

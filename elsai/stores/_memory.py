@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from elsai._threads import ForkSafeLock
 from elsai.core.events import Event
@@ -28,20 +28,19 @@ from elsai.stores._store import (
 )
 
 
-@define
-class _Log:
+class _Log(Struct):
     """One log, and who is writing it."""
 
     generation: int
-    events: list[Event] = field(factory=list)
-    commit_numbers: list[int] = field(factory=list)
+    events: list[Event] = field(default_factory=list)
+    commit_numbers: list[int] = field(default_factory=list)
     """Each commit's number in the store."""
-    commit_ends: list[int] = field(factory=list)
+    commit_ends: list[int] = field(default_factory=list)
     """The `seq` of each commit's last event. An object for each commit would burden the garbage collector."""
     status: str = "idle"
     writer: Claim | None = None
     writer_process: int = 0
-    mail: dict[str, Mail] = field(factory=dict)
+    mail: dict[str, Mail] = field(default_factory=dict)
 
     @property
     def live_writer(self) -> Claim | None:
@@ -56,17 +55,29 @@ class _Log:
             yield self.commit_numbers[index], tuple(self.events[start : self.commit_ends[index]])
 
 
+class _Logs(dict[str, _Log]):
+    """A store's logs by name. `clock` numbers its commits, its claims and its logs."""
+
+    clock = 0
+
+    def named(self, session_id: str) -> _Log:
+        """Give a log, which is made if there is none."""
+        if session_id not in self:
+            self.clock += 1
+            self[session_id] = _Log(generation=self.clock)
+        return self[session_id]
+
+
 class _MemoryExtras(StoreExtras):
     """Memory needs no checkpoints or other caches."""
 
-    def __init__(self, logs: dict[str, _Log], lock: ForkSafeLock, log_named: Callable[[str], _Log]) -> None:
+    def __init__(self, logs: _Logs, lock: ForkSafeLock) -> None:
         self._logs = logs
         self._lock = lock
-        self._log_named = log_named
 
     def post(self, session_id: str, mail: Mail, room: int) -> bool:
         with self._lock:
-            log = self._log_named(session_id)
+            log = self._logs.named(session_id)
             if len(log.mail) >= room:
                 raise queue_full_error(session_id)
             log.mail[mail.id] = mail
@@ -92,10 +103,9 @@ class MemoryStore(Store):
     blocking = False
 
     def __init__(self) -> None:
-        self._logs: dict[str, _Log] = {}
+        self._logs = _Logs()
         self._lock = ForkSafeLock()
-        self._clock = 0  # numbers both commits and claims
-        self._offer_extras(_MemoryExtras(self._logs, self._lock, self._log_named))
+        self._offer_extras(_MemoryExtras(self._logs, self._lock))
 
     def read(self, session_id: str, after: int = 0) -> Iterator[Event]:
         log = self._logs.get(session_id)
@@ -115,14 +125,14 @@ class MemoryStore(Store):
 
     def claim(self, session_id: str, on_cancel: Callable[[], None], *, force: bool = False) -> Claim:
         with self._lock:
-            log = self._log_named(session_id)
+            log = self._logs.named(session_id)
             if log.live_writer is not None and not force:
                 raise busy_error(session_id)
-            self._clock += 1
+            self._logs.clock += 1
             updated = log.events[-1].time if log.events else None
             log.writer = TrackedClaim(
                 session_id,
-                self._clock,
+                self._logs.clock,
                 len(log.events),
                 updated,
                 on_cancel,
@@ -150,9 +160,9 @@ class MemoryStore(Store):
                     raise MailWaiting([*log.mail.values()])
                 for mail_id in ids_received_in(events):
                     log.mail.pop(mail_id, None)
-            self._clock += 1
+            self._logs.clock += 1
             log.events += events
-            log.commit_numbers.append(self._clock)
+            log.commit_numbers.append(self._logs.clock)
             log.commit_ends.append(len(log.events))
             log.status = status
 
@@ -177,12 +187,6 @@ class MemoryStore(Store):
             if session_id in self._logs and self._logs[session_id].live_writer is not None:
                 raise busy_error(session_id)
             self._logs.pop(session_id, None)
-
-    def _log_named(self, session_id: str) -> _Log:
-        if session_id not in self._logs:
-            self._clock += 1
-            self._logs[session_id] = _Log(generation=self._clock)
-        return self._logs[session_id]
 
     def _info(self, session_id: str) -> LogInfo:
         log = self._logs[session_id]

@@ -17,12 +17,11 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-import attrs
 import msgspec
 
 from elsai.core import events as e
 from elsai.core.codec import VERSION
-from elsai.core.frozen import AlreadyRead, FrozenDict
+from elsai.core.frozen import AlreadyFrozen, FrozenDict
 from elsai.core.machine import TABLE
 from elsai.core.messages import tool_uses
 from elsai.core.verdicts import Replace, Respond
@@ -35,7 +34,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _BETWEEN_TURNS = (e.BeforeModelCallEvent, e.AfterInvocationEvent, e.StepsRequestedEvent)
 _SHARED_FIELDS = ("message", "tool_use", "result")
 _TYPES_WITH_SHARED_FIELDS = frozenset(
-    kind.__name__ for kind in TABLE if not attrs.fields_dict(kind).keys().isdisjoint(_SHARED_FIELDS)
+    kind.__name__ for kind in TABLE if not set(kind.__struct_fields__).isdisjoint(_SHARED_FIELDS)
 )
 _ROW_TYPES = (int, int, int, int, bytes, bytes, bytes)
 _encode = msgspec.json.Encoder().encode
@@ -71,6 +70,7 @@ class RowWriter:
         self.checksum = checksum
         self.base = base
         self._name = session_id.encode()
+        self._codec = e.event_codec()
         self._payloads: list[Any] = []  # kept alive, so that their ids stay theirs
         self._places: dict[int | bytes, int] = {}  # by a payload's id, and by its JSON
         self._counts_from_the_end = False
@@ -99,8 +99,8 @@ class RowWriter:
         return Row(*heading, self.checksum, data)
 
     def _fields(self, event: e.Event) -> dict[str, Any]:
-        fields = e.event_codec().fields_of(event)
-        if self._payloads and type(event) is not e.UnknownEvent:
+        fields = self._codec.fields_of(event)
+        if self._payloads and type(event).__name__ in _TYPES_WITH_SHARED_FIELDS:
             for name in _SHARED_FIELDS:
                 if name in fields:
                     fields[name] = self._place_or_payload(fields[name])
@@ -124,7 +124,7 @@ class RowWriter:
         return place - len(self._payloads) if self._counts_from_the_end else place
 
     def _remember(self, event: e.Event) -> None:
-        if isinstance(event, _BETWEEN_TURNS):
+        if type(event) in _BETWEEN_TURNS:
             self._payloads = []
             self._places = {}
             self._counts_from_the_end = type(event) is e.StepsRequestedEvent
@@ -163,7 +163,7 @@ class RowReader:
                     self._put_payloads_back(fields)
                 header = (seq, time, phase, self._session_id, invocation)
                 event = e.event_codec().from_fields(kind, header, fields, row.version)
-                if isinstance(event, _BETWEEN_TURNS):
+                if type(event) in _BETWEEN_TURNS:
                     self._payloads = []
                 self._payloads += _payloads(event)
                 self.seq = seq
@@ -208,11 +208,11 @@ class RowReader:
     def _put_payloads_back(self, fields: dict[str, Any]) -> None:
         for name in _SHARED_FIELDS:
             if type(fields.get(name)) is int:
-                fields[name] = AlreadyRead(self._payloads[fields[name]])
+                fields[name] = AlreadyFrozen(self._payloads[fields[name]])
         if type(fields.get("message")) is dict:
             for block in fields["message"]["content"]:
                 if "toolResult" in block and type(block["toolResult"]) is int:
-                    block["toolResult"] = AlreadyRead(self._payloads[block["toolResult"]])
+                    block["toolResult"] = AlreadyFrozen(self._payloads[block["toolResult"]])
 
 
 def _payloads(event: Any) -> Sequence[Any]:

@@ -203,7 +203,8 @@ class SqlStore(Store):
         self._claims.writer.run(self._append_job(claim, events, status))
 
     def append_async(self, claim: Claim, events: Sequence[Event], status: str) -> asyncio.Future[None]:
-        return self._claims.writer.submit_async(self._append_job(claim, events, status))
+        may_block = isinstance(claim, SqlClaim) and claim.may_block
+        return self._claims.writer.submit_async(self._append_job(claim, events, status), may_block=may_block)
 
     def release(self, claim: Claim) -> None:
         if isinstance(claim, SqlClaim):

@@ -47,6 +47,8 @@ class TrackedClaim(Claim):
     """What was waiting in the mailbox when the log was claimed."""
     gives_way_to_mail: bool = False
     """Set by the writer, to have an append raise `MailWaiting` if there is any."""
+    may_block: bool = False
+    """Set by the writer while its event loop has nothing else to do, so that `append_async` may block it."""
 
 
 class Pulse(NamedTuple):
@@ -106,7 +108,7 @@ class StoreExtras:
         return None
 
     def keep_checkpoint(self, claim: Claim, state: State) -> None:
-        """Keep the state of the whole log, which is offered between invocations. It is only a cache."""
+        """Keep the state of the whole log, which is offered between turns. It is only a cache."""
 
     def was_deleted(self, session_id: str) -> bool:
         """Whether a log of that name is known to have been deleted."""

@@ -1,8 +1,11 @@
-"""The thread that makes all of a store's writes.
+"""The thread that makes a store's writes.
 
 Whatever queues up during one commit goes into the next, so many agents share each sync to disk. A job that
 raises fails alone. Every job is safe to repeat, so the rest of its group is tried again without it, and so
 is a group whose commit may or may not have landed.
+
+Waking a thread costs as much as a commit does. So a caller that may block does the work itself, if nobody
+else is writing.
 """
 
 import asyncio
@@ -15,7 +18,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from attrs import define
+from msgspec import Struct
 
 from elsai.errors import ElsaiError
 from elsai.stores._database import Database, Query
@@ -30,8 +33,7 @@ def _nothing() -> None:
     pass
 
 
-@define(eq=False)
-class Job:
+class Job(Struct, eq=False):
     """Work for a transaction. If `work` raises one of elsai's own errors, it must have written nothing."""
 
     action: str  # what it does, to complete "Could not ..."
@@ -52,7 +54,8 @@ class Writer:
         self._database = database
         self._tick = tick
         self._queue: SimpleQueue[Job | Future[None]] = SimpleQueue()  # a bare future asks it to stop
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # to start or end the thread
+        self._turn = threading.Lock()  # to use the database, or to tick
         self._thread: threading.Thread | None = None
 
     def run(self, job: Job) -> Any:
@@ -66,11 +69,14 @@ class Writer:
         self._put(job)
         return future
 
-    def submit_async(self, job: Job) -> asyncio.Future[Any]:
-        """Queue the job, for the running event loop to wait on."""
+    def submit_async(self, job: Job, *, may_block: bool = False) -> asyncio.Future[Any]:
+        """Queue the job, for the running event loop to wait on. With `may_block`, it may be done at once."""
         future = asyncio.get_running_loop().create_future()
         job.future = future
-        self._put(job)
+        if may_block and self._commit_here(job):
+            _set_outcomes([job])
+        else:
+            self._put(job)
         return future
 
     def stop(self) -> None:
@@ -81,6 +87,18 @@ class Writer:
                 return
             self._queue.put(stopped)
         stopped.result()
+
+    def _commit_here(self, job: Job) -> bool:
+        """Commit on the calling thread, and say whether it could be. Those who wait go first."""
+        if not (self._queue.empty() and self._turn.acquire(blocking=False)):
+            return False
+        try:
+            if self._thread is None:  # the connection that this would open is the thread's to close
+                return False
+            self._commit([job])
+            return True
+        finally:
+            self._turn.release()
 
     def _put(self, job: Job) -> None:
         with self._lock:
@@ -101,15 +119,17 @@ class Writer:
             taken = self._take()
             stop_requests = [item for item in taken if isinstance(item, Future)]
             if jobs := [item for item in taken if isinstance(item, Job)]:
-                self._commit(jobs)
+                with self._turn:
+                    self._commit(jobs)
                 _deliver(jobs)
                 idle_ticks = 0
             if stop_requests or time.monotonic() >= next_tick:
-                is_needed = self._tick()
-                idle_ticks = 0 if is_needed else idle_ticks + 1
+                with self._turn:
+                    is_needed = self._tick()
+                    idle_ticks = 0 if is_needed else idle_ticks + 1
+                    if not is_needed and (stop_requests or idle_ticks >= _IDLE_TICKS):
+                        ended = self._end_unless_busy()
                 next_tick = time.monotonic() + _TICK_SECONDS
-                if not is_needed and (stop_requests or idle_ticks >= _IDLE_TICKS):
-                    ended = self._end_unless_busy()
             for request in stop_requests:
                 request.set_result(None)
 

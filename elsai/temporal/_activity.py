@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import attrs
+from msgspec.structs import replace
 from temporalio import activity
 
 from elsai._threads import in_io_thread
@@ -160,7 +160,7 @@ class RunActivity:
             await self._settle(prompt, state.invocation)
             return
         try:
-            await self._run(attrs.evolve(self._command_of(prompt.payload), expected_seq=state.seq))
+            await self._run(replace(self._command_of(prompt.payload), expected_seq=state.seq))
         except (StoreError, ConcurrencyError):
             raise
         except Exception as error:  # also from the function that builds its `invocation_state`
@@ -184,7 +184,7 @@ class RunActivity:
         if payload.get("retry"):
             return Resume.of(retry=True, **options)
         command = Invoke.of(self._session.definition, self._agent.name, payload["messages"], **options)
-        return attrs.evolve(command, labels=freeze_labels(payload.get("labels")))
+        return replace(command, labels=freeze_labels(payload.get("labels")))
 
     async def _take_over(self, state: State) -> None:
         """Resume the log, unless it has only ever brought its workers down."""
@@ -194,7 +194,7 @@ class RunActivity:
             )
             # Its hooks and its sub-agents' hooks may be the cause, so none of them runs.
             self._session.hooks = HookTable()
-            self._session.definition = attrs.evolve(self._session.definition, tools=(), handoffs=())
+            self._session.definition = replace(self._session.definition, tools=(), handoffs=())
             await self._run(CancelIdle())
             self._is_dismissed = True  # the next prompt needs the whole agent, and so another activity
         else:

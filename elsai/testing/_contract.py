@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import attrs
 import pytest
+from msgspec.structs import replace
 
 from elsai.agent import Agent
 from elsai.core.events import Event
@@ -97,7 +97,7 @@ class StoreContract:
     def test_a_gap_or_a_rewrite_is_refused_whole(self, store: Store) -> None:
         events, claim = _events(), _claim(store)
         store.append(claim, events[:5], "unfinished")
-        for wrong in (events[6:], events[3:8], [attrs.evolve(events[4], invocation=9)]):
+        for wrong in (events[6:], events[3:8], [replace(events[4], invocation=9)]):
             with pytest.raises(ConflictError):
                 store.append(claim, wrong, "unfinished")
         assert list(store.read("log")) == list(events[:5])

@@ -19,16 +19,16 @@ class Defaults:
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self._root = schema
-        self._has_any = "'default'" in repr(schema)
+        self.has_any = "'default'" in repr(schema)
 
     def fill(self, arguments: FrozenDict) -> FrozenDict:
         """Add the default of everything that was left out."""
-        filled: FrozenDict = self._fill(arguments, self._root) if self._has_any else arguments
+        filled: FrozenDict = self._fill(arguments, self._root) if self.has_any else arguments
         return filled
 
     def strip(self, arguments: FrozenDict, given: object) -> FrozenDict:
         """Undo `fill`: take out whatever has its default, and was not in the arguments as first `given`."""
-        if not self._has_any or arguments is given:
+        if not self.has_any or arguments is given:
             return arguments
         stripped: FrozenDict = self._strip(arguments, given, self._root)
         return stripped

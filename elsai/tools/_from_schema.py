@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Unpack
 
-import attrs
+from msgspec.structs import replace
 
 from elsai.core.frozen import FrozenDict, thaw
 from elsai.core.policy import ToolRules
@@ -69,7 +69,7 @@ class OwnTool(SchemaTool):
 
     def rules(self) -> ToolRules:
         """Its results are never shortened."""
-        return attrs.evolve(super().rules(), pages_itself=True)
+        return replace(super().rules(), pages_itself=True)
 
     def _check_schema(self) -> None:
         """Its schema is known to be sound, and most runs never call it."""

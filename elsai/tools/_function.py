@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from elsai._signatures import innermost
-from elsai._threads import in_new_thread
+from elsai._threads import in_own_thread
 from elsai.core.frozen import FrozenDict
 from elsai.errors import ConfigError
 from elsai.tools._defaults import Defaults
@@ -44,8 +44,8 @@ async def call_as_a_tool(call: Callable[[], object], name: str, on_return: Calla
         finally:
             on_return()
 
-    result = await in_new_thread(call_and_say_so, name)
-    return await result if inspect.isawaitable(result) else result
+    result = await in_own_thread(call_and_say_so, name)
+    return await result if type(result) is not str and inspect.isawaitable(result) else result
 
 
 class FunctionTool(RunnableTool, Generic[P, R]):

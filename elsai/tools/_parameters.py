@@ -80,9 +80,9 @@ class Parameters:
             named = self._for_validate_call(named, arguments)
         for name in self._signature.context_names:
             named[name] = context
-        positional = [
-            named.pop(name, default) for name, default in self._signature.positional_defaults.items()
-        ]
+        positional = []
+        for name, default in self._signature.positional_defaults.items():
+            positional.append(named.pop(name, default))
         return positional, named
 
     def _for_validate_call(self, values: dict[str, Any], arguments: FrozenDict) -> dict[str, Any]:

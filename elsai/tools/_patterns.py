@@ -11,16 +11,14 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from attrs import define
-from msgspec import inspect
+from msgspec import Struct, inspect
 
 _BASE_SECONDS = 0.2
 _SECONDS_PER_SEARCH = 20e-6
 _SECONDS_PER_CHARACTER = 0.2e-6
 
 
-@define
-class _Allowance:
+class _Allowance(Struct):
     """The time that the searches of one validation may still take. It grows with the text searched."""
 
     seconds: float = _BASE_SECONDS

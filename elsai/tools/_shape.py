@@ -18,6 +18,8 @@ from elsai.tools._nulls import NullDefaults
 from elsai.tools._patterns import bounded_matching, check_patterns, with_bounded_patterns
 from elsai.tools._plain import to_plain
 
+_SCALARS = (str, int, float, bool)
+
 
 class Shape(ABC):
     """A JSON Schema, and the reading of data that fits it."""
@@ -114,6 +116,23 @@ class MsgspecArguments(MsgspecShape):
             for field in fields
         ]
         super().__init__(msgspec.defstruct("Arguments", members, kw_only=True, forbid_unknown_fields=True))
+        self._required = frozenset(field.name for field in fields if field.is_required)
+        self._scalar_types = {field.name: field.kind for field in fields if field.kind in _SCALARS}
+
+    def read(self, data: Any) -> Any:
+        """Give the members' values by name, or raise `ValueError`."""
+        return dict(data) if self._needs_no_reading(data) else super().read(data)
+
+    def normalise(self, data: Any) -> Any:
+        """Give the data as it is understood."""
+        return data if self._needs_no_reading(data) else super().normalise(data)
+
+    def _needs_no_reading(self, data: dict[str, Any]) -> bool:
+        """Whether no value is missing, and each is a scalar of just the type that is due."""
+        for name, value in data.items():
+            if type(value) is not self._scalar_types.get(name):
+                return False
+        return self._required <= data.keys()
 
     def _read(self, data: Any) -> dict[str, Any]:
         parsed = super()._read(data)

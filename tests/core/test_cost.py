@@ -1,6 +1,7 @@
 """A turn costs as much late in a long run as early in it. Cost is counted, and never timed."""
 
 import asyncio
+import gc
 import sys
 import tracemalloc
 from statistics import median
@@ -9,7 +10,7 @@ import pytest
 
 from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
 from elsai.testing import tool_call
-from tests.support import scripted
+from tests.support import ADD, scripted
 
 EARLY = range(10, 31)
 LATE = range(2000, 2021)
@@ -82,3 +83,23 @@ def test_a_turn_costs_no_more_as_the_history_grows(meter, options):
     early = median(costs[turn] for turn in EARLY)
     late = median(costs[turn] for turn in LATE)
     assert 0 < late <= 1.25 * early
+
+
+def test_a_finished_run_leaves_nothing_for_the_garbage_collector():
+    async def run():
+        await scripted(ADD, ADD, "Done.")[0].invoke_async("Go.")
+        await asyncio.sleep(0)
+
+    async def garbage_of_a_run():
+        await run()  # which loads what is loaded on first use
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            await run()
+            gc.collect()
+            return {type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("elsai")}
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+
+    assert asyncio.run(garbage_of_a_run()) == set()

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 import pytest
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.decide import decide
@@ -57,7 +58,7 @@ def state_after(events):
 def step_after(*events, **changes):
     """The next step, under POLICY with these changes. Deciding it must leave the state as it was."""
     state = state_after(events)
-    step = decide(state, attrs.evolve(POLICY, **changes))
+    step = decide(state, replace(POLICY, **changes))
     assert state == state_after(events)
     return step
 

@@ -155,4 +155,4 @@ def test_progress_at_any_depth_is_progress_of_the_run():
         assert not is_resumed_in_vain(session_of(top).state(), top.store)
         result = top.resume()
         resumes += 1
-    assert resumes > 10
+    assert resumes == 30

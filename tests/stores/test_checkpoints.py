@@ -3,13 +3,24 @@
 import pytest
 
 from elsai import Agent, tool
+from elsai.core.checkpoint import can_be_saved, from_checkpoint, to_checkpoint
+from elsai.core.evolve import evolve, fold
+from elsai.core.frozen import FrozenDict, FrozenList
+from elsai.core.state import State
 from elsai.errors import LogFormatError
+from elsai.hooks import BeforeModelCallEvent, Configure
+from elsai.models import ModelResponse
+from elsai.replay import read_log
 from elsai.stores import SQLiteStore
 from elsai.stores._store import extras_of
 from elsai.testing import tool_call
-from tests.support import ADD, assert_is_its_log, scripted, sql
+from tests.support import ADD, ROOT, add, assert_is_its_log, scripted, sql
 
 LONG = [*[ADD] * 120, "7"]
+
+
+class Crash(BaseException):
+    pass
 
 
 @pytest.fixture
@@ -52,15 +63,58 @@ def test_the_events_before_a_checkpoint_are_not_decoded(tmp_path):
     assert set(starts) == set(checkpoints(path))
 
 
-def test_a_newer_checkpoint_replaces_the_old_but_not_during_a_pause(place):
+def test_a_newer_checkpoint_replaces_the_old_during_a_run_so_that_a_paused_one_opens_from_it(place):
     [old] = checkpoints(place)
     tools = [tool(lambda a, b: 3, name="add"), tool(lambda: "", name="ask", approval=True)]
     agent, _ = scripted(*LONG[:-1], tool_call("ask"), "Done.", tools=tools, store=place, session_id="s")
     with agent:
         [asked] = agent("Go.").interrupts
-        assert checkpoints(place) == [old]
-        agent.resume({asked.id: True})
-        assert checkpoints(place) == [len(agent.log)]
+        [new] = checkpoints(place)
+        assert old + 1000 <= new < len(agent.log)
+    with scripted("Done.", tools=tools, store=place, session_id="s")[0] as later:
+        assert extras_of(later.store).checkpoint("s") == fold(later.log[:new])
+        assert_is_its_log(later)
+        assert str(later.resume({asked.id: True})) == "Done."
+        assert checkpoints(place) == [len(later.log)]
+
+
+def test_a_run_that_was_cut_off_right_after_its_checkpoint_resumes(sql_place):
+    class Cut:
+        async def stream(self, request):
+            if checkpoints(sql_place):
+                raise Crash
+            yield ModelResponse({"role": "assistant", "content": [ADD]}, "tool_use")
+
+    def configure(event: BeforeModelCallEvent):
+        return Configure(tools=["add"], add_prompt="Be brief.")
+
+    options = {"tools": [add], "hooks": [configure], "store": sql_place, "session_id": "s"}
+    with Agent(Cut(), **options) as agent, pytest.raises(Crash):
+        agent("Go.")
+    with scripted("Done.", **options)[0] as later:
+        assert checkpoints(sql_place) == [len(later.log)]
+        assert_is_its_log(later)
+        assert str(later.resume()) == "Done."
+        assert_is_its_log(later)
+
+
+@pytest.mark.parametrize("export", sorted(ROOT.glob("specs/logs/*/*.jsonl")), ids=lambda path: path.name)
+def test_a_state_comes_back_from_a_checkpoint_equal_and_read_only_wherever_one_may_be_taken(export):
+    state = State()
+    for event in read_log(export):
+        evolve(state, event)
+        if can_be_saved(state):
+            restored = from_checkpoint(to_checkpoint(state))
+            assert restored == state
+            payloads = [*restored.messages, *restored.user_state.values(), restored.labels]
+            assert all(map(is_read_only, payloads))
+
+
+def is_read_only(value):
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return type(value) in (FrozenDict, FrozenList) and all(map(is_read_only, parts))
+    return True
 
 
 @pytest.mark.parametrize("change", ["data = ?", "checksum = ?", "seq = 4, data = coalesce(data, ?)", None])

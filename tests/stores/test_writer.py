@@ -1,14 +1,18 @@
 """Many agents' appends share a commit, and each still fails alone."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from attrs import evolve
 
 from elsai.core.frozen import FrozenDict
 from elsai.errors import StoreError
+from elsai.hooks import AfterToolCallEvent
+from elsai.stores import SQLiteStore
 from elsai.stores._open import open_store
-from tests.support import scripted
+from elsai.testing import tool_call
+from tests.support import ADD, add, assert_is_its_log, names, scripted
 
 
 def test_an_append_that_cannot_be_encoded_fails_no_other(sql_place):
@@ -35,3 +39,52 @@ def test_an_append_that_cannot_be_encoded_fails_no_other(sql_place):
         store.release(claim)
     assert {name: list(store.read(name)) for name in logs} == logs | {"c": []}
     store.close()
+
+
+class Observed(SQLiteStore):
+    """Notes the last event of each commit, and whether it was over when `append_async` returned."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.in_place = {}
+
+    def append_async(self, claim, events, status):
+        [name] = names(events[-1:])
+        future = super().append_async(claim, events, status)
+        self.in_place.setdefault(name, []).append(future.done())
+        return future
+
+
+def test_a_sync_call_commits_on_its_own_loop_unless_a_tool_is_running_there(tmp_path):
+    async def wait(until: str):
+        while len(store.in_place.get("AfterToolCall", ())) < int(until):
+            await asyncio.sleep(0.001)
+
+    def observe(event: AfterToolCallEvent):
+        pass
+
+    store = Observed(tmp_path / "log.db")
+    calls = [tool_call("wait", until="0"), tool_call("wait", until="1")]
+    agent, _ = scripted(calls, *[ADD] * 5, "Done.", tools=[wait, add], hooks=[observe], store=store)
+    agent("Go.")
+    while_the_other_ran, *alone = store.in_place["AfterToolCall"]
+    assert not while_the_other_ran
+    assert sum(alone) >= 4  # the store's own thread takes a turn five times a second
+    assert_is_its_log(agent)
+
+
+def test_an_async_call_never_commits_on_the_callers_loop(tmp_path):
+    store = Observed(tmp_path / "log.db")
+    asyncio.run(scripted(ADD, "Done.", store=store)[0].invoke_async("Go."))
+    assert store.in_place["BeforeModelCall"] == [False, False]
+
+
+def test_sync_calls_in_many_threads_share_a_store(sql_place):
+    def converse(number):
+        with scripted(*[ADD] * 10, f"Done {number}.", store=store)[0] as agent:
+            assert str(agent("Go.")) == f"Done {number}."
+            assert_is_its_log(agent)
+
+    with open_store(sql_place) as store, ThreadPoolExecutor(8) as pool:
+        list(pool.map(converse, range(16)))
+        assert [info.status for info in store.logs()] == ["end_turn"] * 16

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from attrs import evolve
+from msgspec.structs import replace
 
 from elsai import Agent
 from elsai import hooks as h
@@ -253,7 +253,7 @@ def test_each_new_log_starts_from_the_served_agents_messages(fleet):
 
 def test_a_worker_that_wakes_late_does_not_begin_a_prompt_again():
     agent = Agent(ScriptedModel(["Once.", "Twice."]))
-    stale = evolve(Invoke.of(session_of(agent).definition, agent.name, "Go."), expected_seq=0)
+    stale = replace(Invoke.of(session_of(agent).definition, agent.name, "Go."), expected_seq=0)
     agent("Go.")
     finished = agent.log
     with pytest.raises(ConcurrencyError, match="moved on"):

@@ -11,6 +11,7 @@ import attrs
 import typer
 
 from elsai.cli import load_app
+from elsai.core.value import Value
 from elsai.server._openapi import ENDPOINTS
 
 MODULES = (
@@ -100,8 +101,11 @@ def _class(path: str, cls: type) -> Iterator[str]:
         "ConversationManager",
         "HookProvider",
     )
-    if "__init__" in own and made_by_users and "Event" not in (cls.__name__, *bases):
-        yield from _callable(path, cls.__init__, listed=True)
+    if made_by_users and "Event" not in (cls.__name__, *bases):
+        if issubclass(cls, Value):
+            yield from _callable(path, cls, listed=True)
+        elif "__init__" in own:
+            yield from _callable(path, cls.__init__, listed=True)
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
     for name in sorted({*fields, *own}):
         if (not name.startswith(("_", "test_"))) or name in _SPECIAL:

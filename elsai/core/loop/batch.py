@@ -15,9 +15,9 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Hashable
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.messages import Json, ToolResult, ToolUse
@@ -25,7 +25,7 @@ from elsai.core.verdicts import Answer
 
 MAX_RERUNS = 3
 
-_HELD_BACK = "held back"
+_HELD_BACK = object()
 
 
 class Stage(Enum):
@@ -49,7 +49,7 @@ LOST = Stage.LOST
 CLOSED = Stage.CLOSED
 
 
-class Move(NamedTuple):
+class Move(Struct, frozen=True):
     """What an event does to its call. `refusal` says what is wrong with a call in any other stage."""
 
     sources: tuple[Stage, ...]
@@ -76,8 +76,7 @@ class EarlierTry(Enum):
     UNKNOWN = auto()
 
 
-@define
-class ToolCall:
+class ToolCall(Struct):
     """One tool call of the open batch."""
 
     index: int
@@ -149,35 +148,36 @@ class ToolCall:
         return self.times_lost > MAX_RERUNS
 
 
-@define
-class _Pool:
+class _Pool(Struct):
     """Steps of which only so many may run at once. Those that are held back stand in no queue."""
 
-    placed: set[int] = field(factory=set)
-    held_back: dict[int, None] = field(factory=OrderedDict)
+    placed: set[int] = field(default_factory=set)
+    held_back: dict[int, None] = field(default_factory=OrderedDict)
 
 
-@define
-class Batch:
+class Batch(Struct):
     """The calls of one reply, in request order.
 
     Open calls that `decide` would treat alike stand in one queue, so it need look only at the head of
     each. That keeps a step as cheap in a batch of thousands as in a batch of one.
     """
 
-    calls: list[ToolCall] = field(factory=list)
-    _queues: dict[Any, list[int]] = field(factory=dict)
-    _queue_of: dict[int, Any] = field(factory=dict)
+    calls: list[ToolCall] = field(default_factory=list)
+    _queues: dict[Any, list[int]] = field(default_factory=dict)
+    _queue_of: dict[int, Any] = field(default_factory=dict)
     transfers: tuple[int, ...] = ()
     """The calls that would hand off to another agent."""
-    _pools: dict[str, _Pool] = field(factory=dict)
+    _pools: dict[str, _Pool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
         """Open a batch in which every call is NEW."""
-        indexes = list(range(len(tool_uses)))
-        calls = list(map(ToolCall, indexes, tool_uses))
-        return cls(calls, {NEW: indexes}, dict.fromkeys(indexes, NEW))
+        calls = []
+        queue_of = {}
+        for index, tool_use in enumerate(tool_uses):
+            calls.append(ToolCall(index, tool_use))
+            queue_of[index] = NEW
+        return cls(calls, {NEW: [*queue_of]}, queue_of)
 
     @classmethod
     def of_steps(cls, calls: list[ToolCall]) -> "Batch":
@@ -199,6 +199,8 @@ class Batch:
 
     def queue_heads(self) -> list[ToolCall]:
         """List the first open call of each kind, in request order."""
+        if len(self.calls) == 1 and self._queues:
+            return self.calls
         queues = sorted(self._queues.values())  # by their first calls, since no call is in two
         return [self.calls[queue[0]] for queue in queues]
 
@@ -227,7 +229,7 @@ class Batch:
         index = call.index
         self.calls[index] = call
         old_key = self._queue_of.pop(index)
-        if old_key != _HELD_BACK:
+        if old_key is not _HELD_BACK:
             old_queue = self._queues[old_key]
             if len(old_queue) == 1:
                 del self._queues[old_key]
@@ -238,7 +240,10 @@ class Batch:
         elif call.stage is not CLOSED:
             key = _queue_key(call)
             self._queue_of[index] = key
-            insort(self._queues.setdefault(key, []), index)
+            if key in self._queues:
+                insort(self._queues[key], index)
+            else:
+                self._queues[key] = [index]
 
     def _is_held_back(self, call: ToolCall, step: e.StepRequest) -> bool:
         """Give a step a place in its pool, or have it wait for one. One that needs none gives it up."""

@@ -4,7 +4,7 @@ from collections import deque
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from attrs import define, field, frozen
+from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.effects import CallModel, Step
@@ -26,15 +26,14 @@ _CALL_MODEL = CallModel()
 _UNNAMED_MODEL = "unknown"
 
 
-@define
-class Invocation:
+class Invocation(Struct):
     """The latest invocation: one prompt, and all that the agent does about it."""
 
     opening: e.BeforeInvocationEvent = e.BeforeInvocationEvent(messages=())
-    tally: Tally = field(factory=Tally)
-    pending_messages: deque[LoggedMessage] = field(factory=deque)
+    tally: Tally = field(default_factory=Tally)
+    pending_messages: deque[LoggedMessage] = field(default_factory=deque)
     """What is due to join the history. Until it has, a verdict can still swap it."""
-    due_results: list[e.AfterToolCallEvent] = field(factory=list)
+    due_results: list[e.AfterToolCallEvent] = field(default_factory=list)
     """If the first of those holds a batch's results: the events that first brought them, in its order."""
     has_settings: bool = False
     """Whether it has announced a model call, so that the log has its system prompt."""
@@ -48,7 +47,7 @@ class Invocation:
     """The model call in flight, for a reply or for a summary."""
     progressed_at: datetime | None = None
     """When it last got a reply, a result or an answer."""
-    resumed_at: list[datetime] = field(factory=list)
+    resumed_at: list[datetime] = field(default_factory=list)
     """When it has been resumed since then."""
     forked_at: int = 0
     """The `seq` of its latest fork, if it has been forked."""
@@ -97,8 +96,7 @@ class Invocation:
         self.resumed_at.clear()
 
 
-@define
-class Ending:
+class Ending(Struct):
     """How the latest invocation ends. Each field is set as soon as it is known, before the last event."""
 
     stop_reason: str | None = None
@@ -113,16 +111,14 @@ class Ending:
         return self.cancelled or self.error is not None
 
 
-@frozen
-class NewerPart:
+class NewerPart(Struct, frozen=True):
     """Something in a log that only a newer release can have written."""
 
     seq: int
     description: str
 
 
-@define(slots=False)
-class CommonState:
+class CommonState(Struct):
     """What a log adds up to, apart from the progress of each phase."""
 
     session_id: str = ""
@@ -131,9 +127,9 @@ class CommonState:
     phase: Phase = Phase.DONE
     invocation: int = 0
 
-    messages: list[LoggedMessage] = field(factory=list)
+    messages: list[LoggedMessage] = field(default_factory=list)
     """The history. It is only appended to or swapped for a new list, which keeps views of it stable."""
-    pending_tool_uses: list[ToolUse] = field(factory=list)
+    pending_tool_uses: list[ToolUse] = field(default_factory=list)
     """The calls in the last message, whose results have yet to join the history."""
     settings: Settings | None = None
     """The model, system prompt and tools of the last model call."""
@@ -143,21 +139,21 @@ class CommonState:
     """A stateful model's handle on the first `cursor_covers` messages, which its server holds."""
     cursor_covers: int = 0
 
-    shown: Shown = field(factory=Shown)
+    shown: Shown = field(default_factory=Shown)
     labels: FrozenDict = NO_LABELS
     fixed_labels: FrozenDict = NO_LABELS
     """Those of the labels that never change."""
     active: str | None = None
     """The member of a team that the last handoff went to."""
 
-    queue: deque[e.MessageReceivedEvent] = field(factory=deque)
+    queue: deque[e.MessageReceivedEvent] = field(default_factory=deque)
     """The sent messages that wait for their turn."""
-    user_state: dict[str, Any] = field(factory=dict)
+    user_state: dict[str, Any] = field(default_factory=dict)
     """The values behind `agent.state`."""
-    past_totals: Tally = field(factory=Tally)
+    past_totals: Tally = field(default_factory=Tally)
     """The account of the invocations before `current`."""
-    current: Invocation = field(factory=Invocation)
-    ending: Ending = field(factory=Ending)
+    current: Invocation = field(default_factory=Invocation)
+    ending: Ending = field(default_factory=Ending)
 
     awaiting_verdict: e.Event | None = None
     """The event that hooks may still rule on. They run between events, so there is at most one."""

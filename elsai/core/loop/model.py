@@ -4,8 +4,8 @@ A prompt, a reply or a batch's results first wait in `pending_messages`, where a
 and then join the history through a `MessageAddedEvent`.
 """
 
-import attrs
-from attrs import define, field
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.effects import Step, WritePrompt
@@ -39,8 +39,7 @@ _CUT_SHORT = ("max_tokens", "content_filtered", "cancelled")
 _UNCONFIGURED = Configure()
 
 
-@define
-class ModelProgress:
+class ModelProgress(Struct):
     """The model's replies in the latest invocation."""
 
     configure: Configure = _UNCONFIGURED
@@ -55,11 +54,10 @@ class ModelProgress:
     """Typed answers that were sent back."""
 
 
-@define(slots=False)
 class ModelState(TrimState):
     """The state, as far as calling the model needs it."""
 
-    model: ModelProgress = field(factory=ModelProgress)
+    model: ModelProgress = field(default_factory=ModelProgress)
 
 
 # Evolve
@@ -298,10 +296,10 @@ def settings_for(state: ModelState, policy: Policy) -> Settings:
     """Give the settings of the next call: the agent's, with the prompt and the revealed tools of the log."""
     settings = policy.settings
     if policy.lacks_prompt and state.settings is not None:
-        settings = attrs.evolve(settings, system_prompt=state.settings.system_prompt)
+        settings = replace(settings, system_prompt=state.settings.system_prompt)
     if state.shown.revealed:
         revealed = [policy.deferred[name] for name in state.shown.revealed if name in policy.deferred]
-        settings = attrs.evolve(settings, tools=(*settings.tools, *revealed))
+        settings = replace(settings, tools=(*settings.tools, *revealed))
     return settings
 
 

@@ -5,7 +5,7 @@ The end of the wait is in the log, so a resumed run waits only for what is left 
 
 from datetime import datetime, timedelta
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.effects import PlanRetry, Sleep, Step
@@ -15,8 +15,7 @@ from elsai.core.policy import Policy
 from elsai.core.retry import may_retry
 
 
-@define
-class RetryProgress:
+class RetryProgress(Struct):
     """The failures of the model call that is being tried."""
 
     last_failure: Failure | None = None
@@ -26,11 +25,10 @@ class RetryProgress:
     retry_at: datetime | None = None
 
 
-@define(slots=False)
 class RetryState(CommonState):
     """The state, as far as retrying needs it."""
 
-    retry: RetryProgress = field(factory=RetryProgress)
+    retry: RetryProgress = field(default_factory=RetryProgress)
 
 
 # Evolve

@@ -6,7 +6,8 @@ All of it is folded from the log, and all of it is bounded, so that a long run's
 import re
 from collections.abc import Sequence
 
-from attrs import define, evolve, field
+from attrs import evolve
+from msgspec import Struct, field
 
 from elsai.core.events import AfterToolCallEvent
 from elsai.core.messages import Message, result_text, tool_results
@@ -18,20 +19,18 @@ MAX_KEPT_CHARACTERS = 100_000
 _MAX_REMEMBERED_PROMPTS = 32
 
 
-@define
-class KeptText:
+class KeptText(Struct):
     """A result that outlives trims. `message` is its place in the history, or `None` once it has left."""
 
     text: str
     message: int | None
 
 
-@define
-class AddedPrompts:
+class AddedPrompts(Struct):
     """The texts that hooks have lately added to the system prompt, so that the log stores each only once."""
 
     count: int = 0
-    latest: list[tuple[int, str]] = field(factory=list)
+    latest: list[tuple[int, str]] = field(default_factory=list)
     """Each one's number and text. The one that was used last comes last."""
 
     def ruling_of(self, hook: str, verdict: Verdict) -> Ruling:
@@ -63,16 +62,15 @@ class AddedPrompts:
         return verdicts
 
 
-@define
-class Shown:
+class Shown(Struct):
     """The part of the state that only requests and trims need."""
 
-    revealed: dict[str, int] = field(factory=dict)
+    revealed: dict[str, int] = field(default_factory=dict)
     """The deferred tools that searches have found, in that order, with the `seq` of each one's last use."""
-    kept: dict[str, KeptText] = field(factory=dict)
+    kept: dict[str, KeptText] = field(default_factory=dict)
     """What has been read of skills, oldest first."""
-    added_prompts: AddedPrompts = field(factory=AddedPrompts)
-    not_prompts: list[int] = field(factory=list)
+    added_prompts: AddedPrompts = field(default_factory=AddedPrompts)
+    not_prompts: list[int] = field(default_factory=list)
     """Where the history has user text that is no prompt: feedback, sent messages and summaries."""
     replaced_at: int = 0
     """The `seq` at which the history was last assigned. No earlier result can be read again."""

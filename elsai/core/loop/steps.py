@@ -6,8 +6,8 @@ end of an invocation only while it can be retried.
 
 from collections.abc import Iterable
 
-import attrs
-from attrs import define, field
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.frozen import FrozenDict
@@ -15,19 +15,18 @@ from elsai.core.loop.batch import CLOSED, Batch, EarlierTry, ToolCall
 from elsai.core.messages import ToolUse, with_input
 
 
-@define
-class WorkflowProgress:
+class WorkflowProgress(Struct):
     """How far the latest workflow has got, over all its retries."""
 
     first_message: int
     """Where its input begins in the history."""
     input: str | None = None
     """The text that its function is given, fixed once that has done anything."""
-    requested: list[ToolCall] = field(factory=list)
+    requested: list[ToolCall] = field(default_factory=list)
     """The steps of the batch that is about to open."""
     last_requested_at: int = 0
-    finished: dict[str, ToolCall] = field(factory=dict)
-    unfinished: dict[str, ToolCall] = field(factory=dict)
+    finished: dict[str, ToolCall] = field(default_factory=dict)
+    unfinished: dict[str, ToolCall] = field(default_factory=dict)
     """Steps that were set aside or are to be retried. Each goes on from here if the function asks for it."""
     ending: e.WorkflowEndedEvent | None = None
 
@@ -97,12 +96,12 @@ def _tool_use_of(step: e.StepRequest) -> ToolUse:
 
 def _moved(call: ToolCall, step: e.StepRequest, index: int, seq: int) -> ToolCall:
     """Give a call a place in a new batch. Its open questions keep their ids."""
-    return attrs.evolve(
+    return replace(
         call,
         index=index,
         step=step,
         requested_at=seq,
-        interrupts=tuple(attrs.evolve(asked, call=index) for asked in call.interrupts),
+        interrupts=tuple(replace(asked, call=index) for asked in call.interrupts),
         before_answer=None if call.before_answer is None else _moved(call.before_answer, step, index, seq),
     )
 

@@ -11,14 +11,15 @@ from copy import copy
 from enum import Enum
 from typing import Any
 
-from attrs import define, field
+from msgspec import field
 
 from elsai.core import events as e
 from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
 from elsai.core.frozen import FrozenDict
 from elsai.core.loop.batch import LOST, NEW, STAGE_TABLE, STARTED, WAITING, Batch, EarlierTry, ToolCall
-from elsai.core.loop.common import CommonState, count_spending
+from elsai.core.loop.common import count_spending
 from elsai.core.loop.handoff import decide_transfer, winner_of
+from elsai.core.loop.model import ModelState
 from elsai.core.loop.steps import WorkflowProgress
 from elsai.core.messages import (
     ToolResult,
@@ -36,6 +37,7 @@ OUTCOME_UNKNOWN = "The call was started, but its outcome is unknown: it may or m
 
 _RUN_IT_AGAIN = f"{OUTCOME_UNKNOWN} Run it again?"
 _AWAIT_CALLS = AwaitCalls()
+_PAUSE = Pause()
 _RULES_OF_A_MISSING_TOOL = ToolRules()
 
 
@@ -47,11 +49,10 @@ class GiveUp(Enum):
     INTERRUPTED = "The run was interrupted."
 
 
-@define(slots=False)
-class ToolsState(CommonState):
+class ToolsState(ModelState):
     """The state, as far as running tools needs it."""
 
-    batch: Batch = field(factory=Batch)
+    batch: Batch = field(default_factory=Batch)
     workflow: WorkflowProgress | None = None
     """Set while the latest invocation is a workflow's, and is unfinished or can be retried."""
 
@@ -103,7 +104,8 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     current.mark_progress(event.time)
     errors = 1 if event.result.get("status") == "error" else 0
     current.tally.count_calls(call.tool_use["name"], 1, errors, event.duration_ms)
-    count_spending(current.tally, event)
+    if event.spend or event.usage:
+        count_spending(current.tally, event)
 
 
 def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:
@@ -178,9 +180,14 @@ def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
     if state.workflow is not None:
         state.workflow.take_batch(batch.calls)
         return
-    results = [FrozenDict(toolResult=call.result) for call in batch.calls]
+    results = []
+    closings = []
+    for call in batch.calls:
+        results.append(FrozenDict(toolResult=call.result))
+        if call.closed_by is not None:
+            closings.append(call.closed_by)
     state.current.pending_messages.append(message_of("user", results))
-    state.current.due_results = [call.closed_by for call in batch.calls if call.closed_by is not None]
+    state.current.due_results = closings
     if batch.transfers:
         state.current.handoff_due = winner_of(batch)
 
@@ -261,9 +268,9 @@ def _advance(state: ToolsState, call: ToolCall, event: e.Event) -> None:
 
 def decide(state: ToolsState, policy: Policy) -> Step:
     """Move on the first call that can move, and end the batch when none is open."""
-    if state.batch.is_finished:
-        return e.AfterToolsEvent()
     calls = state.batch.queue_heads()
+    if not calls:
+        return e.AfterToolsEvent()
     if state.ending.is_broken_off:
         return _give_up_on_first(state, calls)
     if policy.sequential:
@@ -272,16 +279,15 @@ def decide(state: ToolsState, policy: Policy) -> Step:
     first_ready = None
     for call in calls:
         step = _next_step_of(state, policy, call)
-        if isinstance(step, (CheckCall, e.Event)):  # all of these come before any call starts
+        if type(step) is StartCall:
+            first_ready = first_ready or step
+        elif step is not _AWAIT_CALLS and step is not _PAUSE:  # it comes before any call starts
             return step
-        if first_ready is None and isinstance(step, StartCall):
-            first_ready = step
 
-    running = state.batch.running_count
-    has_room = policy.max_concurrency is None or running < policy.max_concurrency
-    if first_ready is not None and has_room:
+    limit = policy.max_concurrency
+    if first_ready is not None and (limit is None or state.batch.running_count < limit):
         return first_ready
-    return _AWAIT_CALLS if running else Pause()
+    return _AWAIT_CALLS if state.batch.running_count else _PAUSE
 
 
 def decide_for_call(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
@@ -297,7 +303,7 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     if call.stage is STARTED:
         return _AWAIT_CALLS
     if call.stage is WAITING:
-        return Pause()
+        return _PAUSE
 
     rules = policy.tools.get(call.tool_key, _RULES_OF_A_MISSING_TOOL)
     if call.stage is LOST:

@@ -4,7 +4,7 @@ A plan that only drops or shortens is applied at once. One that asks for a summa
 first, which can fail and be retried like any other. The plan is logged, so a replay needs no manager.
 """
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.effects import Step
@@ -27,8 +27,7 @@ from elsai.core.trim import (
 from elsai.errors import ConfigError
 
 
-@define
-class SummaryProgress:
+class SummaryProgress(Struct):
     """The summary that a trim is waiting for."""
 
     plan: TrimPlan | None = None
@@ -38,8 +37,7 @@ class SummaryProgress:
     """A number of messages that was itself too long to be summarised."""
 
 
-@define
-class TrimProgress:
+class TrimProgress(Struct):
     """The trims of the latest invocation."""
 
     reason: TrimReason = "before_call"
@@ -48,14 +46,13 @@ class TrimProgress:
     """The model's complaint that the request is too long, while no trim has answered it."""
     overflow_rounds: int = 0
     """Trims for an overflow since the last reply."""
-    summary: SummaryProgress = field(factory=SummaryProgress)
+    summary: SummaryProgress = field(default_factory=SummaryProgress)
 
 
-@define(slots=False)
 class TrimState(RetryState):
     """The state, as far as trimming needs it."""
 
-    trim: TrimProgress = field(factory=TrimProgress)
+    trim: TrimProgress = field(default_factory=TrimProgress)
 
 
 # Evolve

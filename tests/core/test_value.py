@@ -1,0 +1,34 @@
+"""Events and the values on them do what they did as attrs classes."""
+
+import copy
+import pickle
+import weakref
+
+import attrs
+import pytest
+
+from elsai import hooks as h
+from tests.support import ADD, of_type, scripted
+
+
+@pytest.fixture
+def values():
+    agent, model = scripted(ADD, "Done.")
+    result = agent("Go.")
+    return [*agent.log, of_type(agent, h.BeforeModelCallEvent)[0].settings, result.metrics, model.requests[0]]
+
+
+def test_attrs_reads_and_copies_them(values):
+    for value in values:
+        fields = attrs.asdict(value, recurse=False)
+        assert list(fields) == [field.name for field in attrs.fields(type(value))]
+        assert type(value)(**fields) == attrs.evolve(value) == value
+    assert attrs.evolve(values[0], seq=9).seq == 9 != values[0].seq
+
+
+def test_they_can_be_pickled_copied_and_weakly_held_and_not_changed(values):
+    for value in values:
+        assert pickle.loads(pickle.dumps(value)) == copy.deepcopy(value) == value
+        assert weakref.ref(value)() is value
+        with pytest.raises(AttributeError):
+            setattr(value, attrs.fields(type(value))[0].name, None)
