@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 from elsai._threads import after_fork_in_child
 
@@ -21,11 +22,30 @@ _MAX_IDLE_THREADS = 16
 _CTRL_C_POLL_SECONDS = 0.1  # a wait without a timeout can miss Ctrl-C
 
 
+class _TaskRegister:
+    """A task factory that knows its tasks. `asyncio.all_tasks` would look through those of every loop."""
+
+    def __init__(self) -> None:
+        self.tasks: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        self.tasks.add(task)
+        return task
+
+
+def has_no_other_task(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether a borrowed loop has only the task of `run_sync`, and one that this waits for."""
+    register = loop.get_task_factory()
+    return isinstance(register, _TaskRegister) and sum(not task.done() for task in register.tasks) <= 2
+
+
 class LoopThread:
     """An event loop that runs in a daemon thread until it is stopped."""
 
     def __init__(self, name: str) -> None:
         self.loop = asyncio.new_event_loop()
+        self.loop.set_task_factory(_TaskRegister())
         self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self.thread.start()
 
@@ -67,10 +87,13 @@ def is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def run_sync(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def run_sync(
+    start: Callable[[], Coroutine[Any, Any, T]], on_interrupt: Callable[[], None] = lambda: None
+) -> T:
     """Run a coroutine on a borrowed loop, and wait for it.
 
     Ctrl-C cancels the coroutine, lets it clean up, and is then raised. A second one does not wait.
+    `on_interrupt` is called first, in this thread, since the loop may be busy.
     """
     try:
         borrowed = _idle_threads.pop()
@@ -81,6 +104,7 @@ def run_sync(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         borrowed.loop.call_soon_threadsafe(call.begin, context=contextvars.copy_context())
         call.wait()
     except BaseException:
+        on_interrupt()
         borrowed.loop.call_soon_threadsafe(call.cancel)
         call.wait()
         raise

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
+from attrs import frozen
 from msgspec import Struct, field
 
 from elsai.core.frozen import FrozenDict
-from elsai.core.value import Value
 
 USAGE_KEYS = ("inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 DOLLAR_DIGITS = 10  # sums are rounded, so that ten calls of 0.1 reach a limit of 1
 
 
-class ToolMetrics(Value, frozen=True):
+@frozen
+class ToolMetrics:
     """One tool's calls, how many gave an error result, and the time that they ran."""
 
     calls: int = 0
@@ -19,7 +20,8 @@ class ToolMetrics(Value, frozen=True):
     duration_ms: float = 0.0
 
 
-class ModelMetrics(Value, frozen=True):
+@frozen
+class ModelMetrics:
     """One model's calls, their tokens, and their cost in dollars, which is `None` if any of it is unknown."""
 
     calls: int
@@ -27,7 +29,8 @@ class ModelMetrics(Value, frozen=True):
     cost: float | None
 
 
-class Metrics(Value, frozen=True):
+@frozen
+class Metrics:
     """A frozen account. `inputTokens` includes cached tokens, and `latencyMs` is time in model calls.
 
     `cost` is in dollars, and `None` if that of any call is unknown. Like tokens, it includes sub-agents.

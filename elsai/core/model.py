@@ -30,7 +30,8 @@ _ERRORS_BY_KIND = {
 }
 
 
-class ToolSpec(Value, frozen=True):
+@frozen
+class ToolSpec:
     """A tool as the model sees it."""
 
     name: str
@@ -52,7 +53,8 @@ class Settings(Value, frozen=True):
     unavailable: tuple[str, ...] = ()
 
 
-class ModelRequest(Value, frozen=True):
+@frozen
+class ModelRequest:
     """One model call. A stateful model's server already holds the first `cursor_covers` messages.
 
     `output_schema` is that of a typed answer, which the system prompt also asks for. `tool_choice` is
@@ -68,7 +70,8 @@ class ModelRequest(Value, frozen=True):
     tool_choice: str | None = None
 
 
-class TextDelta(Value, frozen=True):
+@frozen
+class TextDelta:
     """A piece of the answer."""
 
     text: str

@@ -13,7 +13,6 @@ from elsai.core.messages import Message, message_of, text_of
 from elsai.core.metrics import Metrics, metrics_of
 from elsai.core.model import Failure
 from elsai.core.state import State
-from elsai.core.value import Value
 from elsai.errors import OutputError
 
 if TYPE_CHECKING:  # a type variable can have a default only from Python 3.13
@@ -26,7 +25,8 @@ else:
     Output = TypeVar("Output")
 
 
-class Interrupt(Value, frozen=True):
+@frozen
+class Interrupt:
     """A call that waits for a person.
 
     `kind` is "approval", "crash" when its outcome is unknown, or "question" for a workflow's `ask`.

@@ -22,14 +22,14 @@ from elsai.core.messages import (
     result_text,
     tool_results,
 )
-from elsai.core.value import Value
 from elsai.errors import ConfigError
 
 TrimReason: TypeAlias = Literal["before_call", "overflow", "end"]
 T = TypeVar("T")
 
 
-class TrimRequest(Value, frozen=True):
+@frozen
+class TrimRequest:
     """What a conversation manager is asked.
 
     `prompt` is the index of the running invocation's prompt, and `input_tokens` the size of the last

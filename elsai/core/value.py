@@ -1,7 +1,7 @@
-"""The base of events, and of the other public values that only elsai builds.
+"""The base of events, and of the values on them, which only elsai builds.
 
 They are msgspec structs, which are defined and built several times faster than attrs classes. Public classes
-that users may subclass are attrs classes, and attrs' functions, such as `evolve` and `asdict`, take both.
+that users may build or subclass are attrs classes. attrs' functions, such as `evolve`, take both.
 """
 
 from functools import cache

@@ -13,10 +13,11 @@ from importlib.util import find_spec
 from typing import Any, Unpack
 from urllib.parse import quote
 
+import attrs
 from attrs import frozen
-from msgspec.structs import replace
 
-from elsai._threads import ForkSafeLock, in_own_thread
+from elsai._own_threads import in_own_thread
+from elsai._threads import ForkSafeLock
 from elsai.core.frozen import to_json
 from elsai.core.media import base64_of
 from elsai.core.messages import MEDIA, Json, block_text, result_text
@@ -99,7 +100,7 @@ class BedrockModel(HttpModel):
         if find_spec("botocore") is None:
             raise missing_extra_error("bedrock", "BedrockModel")
         if request.tool_choice == "none":  # Bedrock has no such value
-            request = replace(request, tools=(), tool_choice=None)
+            request = attrs.evolve(request, tools=(), tool_choice=None)
         history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)
         messages = _MessageEncoder(history, self.model_id).encode()
         if self._cache and messages:

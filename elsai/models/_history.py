@@ -33,7 +33,7 @@ NO_REPLY = "(no reply)"  # for services that forbid a user's text right after to
 NO_OUTPUT = "(no output)"
 
 
-class WholeRequest(ModelRequest, frozen=True):
+class WholeRequest(ModelRequest):
     """A request of which nothing more may be left out, since another model may take it all.
 
     A built-in model that cannot raises `RefusalError`.

@@ -14,8 +14,8 @@ import httpx2
 import msgspec
 
 from elsai._json_schema import without
+from elsai._own_threads import in_own_thread
 from elsai._text import hide_secrets
-from elsai._threads import in_own_thread
 from elsai.core.frozen import MAX_BYTES, FrozenDict, validate_and_freeze
 from elsai.core.messages import Json
 from elsai.core.model import ModelRequest

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import attrs
-from msgspec.structs import replace
 
-from elsai._threads import ForkSafeLock, in_io_thread, in_own_thread
+from elsai._own_threads import in_own_thread
+from elsai._threads import ForkSafeLock, in_io_thread
 from elsai.core.frozen import validate_and_freeze
 from elsai.core.model import GENERAL_CHOICES, ModelRequest, ModelResponse
 from elsai.core.options import check_count
@@ -131,8 +131,8 @@ class LocalModel:
 def _for_llama_cpp(request: ModelRequest) -> ModelRequest:
     """It takes no tool's name as a choice, and under a schema for the answer it could call no tool."""
     if request.tools and request.output_schema is not None:
-        request = replace(request, output_schema=None)
+        request = attrs.evolve(request, output_schema=None)
     if request.tool_choice is None or request.tool_choice in GENERAL_CHOICES:
         return request
     chosen = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
-    return replace(request, tools=chosen, tool_choice="required")
+    return attrs.evolve(request, tools=chosen, tool_choice="required")

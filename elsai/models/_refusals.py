@@ -14,7 +14,6 @@ from contextlib import aclosing, suppress
 from typing import Any, TypeAlias
 
 import attrs
-from msgspec.structs import replace
 
 from elsai.core.left_out import leave_out, parts_of, record_block
 from elsai.core.messages import MEDIA, last_prompt
@@ -62,7 +61,7 @@ async def stream_past_refusals(call: Call, request: ModelRequest, origin: str) -
 
 def _request_without(request: ModelRequest, origin: str, reasons: dict[str, str]) -> ModelRequest:
     messages = leave_out(request.messages, origin, reasons)
-    return request if messages is request.messages else replace(request, messages=messages)
+    return request if messages is request.messages else attrs.evolve(request, messages=messages)
 
 
 class _Search:

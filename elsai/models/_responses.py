@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, Unpack
 
-from msgspec.structs import replace
+import attrs
 
 from elsai.core.frozen import to_json
 from elsai.core.messages import Json, Message, result_text
@@ -58,7 +58,9 @@ class OpenAIResponsesModel(HttpModel):
         if self.stateful and request.cursor is not None:
             cursors = [request.cursor, None]
         for cursor in cursors:
-            history = History(replace(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN, self._tools)
+            history = History(
+                attrs.evolve(request, cursor=cursor), self.log_name, _CALL_ID_PATTERN, self._tools
+            )
             body = self._body(history)
             max_tokens = self._params.get("max_output_tokens", self._max_tokens)
             parser = ResponsesParser(history, max_tokens, stateful=self.stateful)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import attrs
 from attrs import frozen
-from msgspec.structs import replace
 
 from elsai._loops import run_sync
 from elsai.core.events import BeforeModelCallEvent, Event, Phase, VerdictEvent, type_name
@@ -68,7 +68,7 @@ def request_at(log: Log, seq: int) -> ModelRequest:
     if state.current.model_call is None:
         raise ConfigError(f"A hook stopped the model call at event {seq}, so no request was sent.")
     request = request_of(state)
-    return replace(request, messages=FrozenList(request.messages))
+    return attrs.evolve(request, messages=FrozenList(request.messages))
 
 
 async def _publish(subscribers: Subscribers, events: Sequence[Event]) -> None:

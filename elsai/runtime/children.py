@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
+import attrs
 import msgspec
 from msgspec.structs import replace
 
@@ -256,7 +257,7 @@ class ChildCall(RunningCall):
             if not state.batch.has_questions:
                 raise
             # The child refused an answer, so the person is asked again and told why.
-            self._questions = tuple(replace(asked, reason=str(error)) for asked in interrupts_of(state))
+            self._questions = tuple(attrs.evolve(asked, reason=str(error)) for asked in interrupts_of(state))
             return ""
         finally:
             if child.loaded_state is not None:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from elsai._loops import running_loop
+from elsai._loops import has_no_other_task, running_loop
 from elsai.core import events as e
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.loop.stopping import StopRequest
@@ -26,8 +26,6 @@ class Committer:
     """Stores what one run has appended, and then gives it to subscribers and to the outlet."""
 
     def __init__(self, writer: LogWriter, subscribers: Subscribers, outlet: Outlet, stop: StopSignal) -> None:
-        self.are_tools_running = False
-        """Kept up by the runner. A commit must not hold up a tool that shares the event loop."""
         self._writer = writer
         self._subscribers = subscribers
         self._outlet = outlet
@@ -136,7 +134,7 @@ class Committer:
         return state.phase is not DONE
 
     async def _commit(self, unless_mail: e.Event | None) -> None:
-        may_block = self._stop.owns_its_loop and not (self.are_tools_running or self._subscribers.are_working)
+        may_block = self._stop.owns_its_loop and has_no_other_task(self._stop.loop)
         self._is_committing = True
         try:
             events = await self._writer.commit_async(self._stop, unless_mail, may_block)

@@ -478,7 +478,6 @@ class Runner:
             if self._stop.request >= StopRequest.CALLER_GONE:
                 return
             tool_runner.launch_prepared()
-            self._committer.are_tools_running = True
             self._tools_may_have_changed = self._agent.has_toolsets
             with self._stop.scope(StopRequest.CALLER_GONE):
                 await tool_runner.wait()
@@ -500,7 +499,6 @@ class Runner:
     async def _record_finished_calls(self) -> None:
         while self._agent.tool_runner.finished:
             events = await self._agent.tool_runner.take_events()
-            self._committer.are_tools_running = not self._agent.tool_runner.is_idle
             if events and type(events[-1]) is e.AfterToolCallEvent:
                 self._budget.hand_over_to_the_log(self._state.batch.calls[events[-1].call])
             await self._record(*events)

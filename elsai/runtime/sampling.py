@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping
 from itertools import count
 
-from msgspec.structs import replace
+import attrs
 
 from elsai._threads import in_io_thread
 from elsai.core.events import AfterModelCallEvent
@@ -28,7 +28,7 @@ async def sample(
     pricing = Pricing(prices)
     if pricing.must_load_the_table(model):
         await in_io_thread(load_table)
-    request = replace(request, cursor=None, cursor_covers=0)  # its server may have forgotten that
+    request = attrs.evolve(request, cursor=None, cursor_covers=0)  # its server may have forgotten that
     for attempt in count(1):
         if not sandbox.may_call_the_model():
             break

@@ -21,6 +21,7 @@ import attrs
 from msgspec.structs import replace
 
 from elsai._loops import ctrl_c_deferred, run_sync, running_loop
+from elsai._own_threads import SpareThreads
 from elsai.core.events import AnswerEvent, Event, HistoryReplacedEvent
 from elsai.core.frozen import FrozenDict
 from elsai.core.labels import NO_LABELS
@@ -263,13 +264,15 @@ class Session:
                 f"The agent is busy with log {self.session_id!r} on this event loop, which a sync "
                 "call would block. Use `await agent.invoke_async(...)`, or another agent.session()."
             )
+        started: list[RunHandle] = []
 
         async def run_alone() -> AgentResult[Any]:
             handle = await self.start(command, context)
             handle.stop.owns_its_loop = True
+            started.append(handle)
             return await handle.wait()
 
-        return run_sync(run_alone)
+        return run_sync(run_alone, on_interrupt=partial(_tell_that_the_caller_is_gone, started))
 
     def stream(
         self, command: Command, context: HookContext, *, with_events: bool
@@ -289,13 +292,9 @@ class Session:
                 await handle.leave()
             yield {"result": handle.result()}
 
-        def on_dropped() -> None:
-            for handle in started:
-                handle.stop.request_stop(StopRequest.CALLER_GONE)
-
         generator = items()
         # After a bare `break`, Python closes the generator only later. The next call must already know.
-        weakref.finalize(generator, on_dropped).atexit = False
+        weakref.finalize(generator, _tell_that_the_caller_is_gone, started).atexit = False
         return generator
 
     @property
@@ -356,7 +355,8 @@ class Session:
             if isinstance(command, Invoke):
                 feed.start = feed.seq
             run = live.activity.run = LiveRun(writer.state, feed, committer)
-            await runner.run(seed.events_for(writer.state))
+            with SpareThreads():
+                await runner.run(seed.events_for(writer.state))
             if feed.watchers:
                 feed.result = runner.result_for_watchers()
         finally:
@@ -565,6 +565,12 @@ class Session:
             "or cancel() it; for a parallel conversation, use agent.session(). During a run, state can be "
             "written only by its tools, and by its hooks on events that they do not merely observe."
         )
+
+
+def _tell_that_the_caller_is_gone(started: list[RunHandle]) -> None:
+    """This takes effect at once, from any thread, where a cancelled task would have to wait for its loop."""
+    for handle in started:
+        handle.stop.request_stop(StopRequest.CALLER_GONE)
 
 
 def _open_without_agent(

@@ -32,7 +32,7 @@ class StopSignal:
         self.task: asyncio.Task[Any] | None = None
         """The task of the run."""
         self.owns_its_loop = False
-        """Whether the event loop is there for this run alone, as that of a sync call is."""
+        """Whether the event loop was borrowed for this run, by a sync call."""
         self.active_scope: StopScope | None = None
         self.on_suspend: Callable[[], None] | None = None
         """Called on the run's loop when it is asked to suspend, even while it waits for something else."""

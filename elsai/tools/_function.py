@@ -8,8 +8,8 @@ from functools import partial
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from elsai._own_threads import in_own_thread
 from elsai._signatures import innermost
-from elsai._threads import in_own_thread
 from elsai.core.frozen import FrozenDict
 from elsai.errors import ConfigError
 from elsai.tools._defaults import Defaults

@@ -1,4 +1,4 @@
-"""Events and the values on them do what they did as attrs classes."""
+"""Events and the values on them are structs, and can be handled like the attrs classes beside them."""
 
 import copy
 import pickle
@@ -8,6 +8,8 @@ import attrs
 import pytest
 
 from elsai import hooks as h
+from elsai.agent import Interrupt, Metrics
+from elsai.models import ModelRequest, ModelResponse, TextDelta, ToolSpec
 from tests.support import ADD, of_type, scripted
 
 
@@ -32,3 +34,12 @@ def test_they_can_be_pickled_copied_and_weakly_held_and_not_changed(values):
         assert weakref.ref(value)() is value
         with pytest.raises(AttributeError):
             setattr(value, attrs.fields(type(value))[0].name, None)
+
+
+@pytest.mark.parametrize("kind", [TextDelta, ModelRequest, ModelResponse, ToolSpec, Metrics, Interrupt])
+def test_what_users_build_can_be_subclassed(kind):
+    @attrs.frozen
+    class Extended(kind):
+        note: str = ""
+
+    assert [*attrs.fields_dict(Extended)] == [*attrs.fields_dict(kind), "note"]

@@ -12,7 +12,7 @@ from elsai.hooks import AfterToolCallEvent
 from elsai.stores import SQLiteStore
 from elsai.stores._open import open_store
 from elsai.testing import tool_call
-from tests.support import ADD, add, assert_is_its_log, names, scripted
+from tests.support import ADD, add, assert_is_its_log, names, run_python, scripted
 
 
 def test_an_append_that_cannot_be_encoded_fails_no_other(sql_place):
@@ -88,3 +88,42 @@ def test_sync_calls_in_many_threads_share_a_store(sql_place):
     with open_store(sql_place) as store, ThreadPoolExecutor(8) as pool:
         list(pool.map(converse, range(16)))
         assert [info.status for info in store.logs()] == ["end_turn"] * 16
+
+
+def test_a_sync_call_does_not_commit_on_its_loop_while_a_tool_has_left_a_task_there(tmp_path):
+    async def leave_a_task():
+        tasks.append(asyncio.create_task(asyncio.Event().wait()))
+
+    async def end_it():
+        tasks[0].cancel()
+        await asyncio.wait(tasks)
+
+    tasks = []
+    store = Observed(tmp_path / "log.db")
+    script = [tool_call("leave_a_task"), tool_call("end_it"), "Done."]
+    scripted(*script, tools=[leave_a_task, end_it], store=store)[0]("Go.")
+    assert not store.in_place["BeforeModelCall"][1]
+
+
+def test_no_tool_starts_after_a_ctrl_c_that_came_while_the_loop_was_busy(tmp_path):
+    program = """
+import os, signal, time
+from elsai import Agent
+from elsai.hooks import BeforeToolCallEvent
+from elsai.testing import ScriptedModel, tool_call
+
+def wipe():
+    print("wiped")
+
+def press_ctrl_c(event: BeforeToolCallEvent):
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(1)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+agent = Agent(ScriptedModel([tool_call("wipe"), "Done."]), tools=[wipe], hooks=[press_ctrl_c], store="log.db")
+try:
+    agent("Go.")
+except KeyboardInterrupt:
+    print(agent.log[-1].stop_reason)
+"""
+    assert run_python("-c", program, cwd=tmp_path).split() == ["cancelled"]
