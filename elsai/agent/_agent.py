@@ -56,8 +56,21 @@ _DEFAULT_CONFIG = AgentConfig()
 class Agent(Calls[Output]):
     """One conversation with a model, a team or a workflow. Constructing it does no I/O.
 
-    `handoffs` are the agents that the model may pass the conversation to, or their names. A `workflow` is an
-    async function of a `Flow` and the prompt, which chooses the calls in place of a model.
+    - `model`: text such as "openai:ID", or a `Model`. Left out, it is the one that ELSAI_MODEL names.
+    - `tools`: functions, `Tool`s, `MCPServer`s and `Skills`.
+    - `system_prompt`: text, or a function of the `HookContext` that gives it.
+    - `conversation_manager`: what keeps the history small. By default, a window of 100 messages.
+    - `config`: limits, prices, retries and how tools are run.
+    - `hooks`: callbacks that may steer a run. `subscribers` only watch it.
+    - `messages`: the history that a new log begins with.
+    - `output_type`: a type or a JSON Schema for the answer, which is then `result.output`.
+    - `name`, `description`: what other agents, the server and searches know it by.
+    - `store`: a SQLite path, a PostgreSQL URL or a `Store`. By default, the log is in memory.
+    - `session_id`: the log's name. By default, a new one.
+    - `labels`: text by which the log is found. They never change.
+    - `invocation_state`: a function of the `HookContext` that builds live objects for tools and hooks.
+    - `handoffs`: the agents that the model may pass the conversation to, or their names.
+    - `workflow`: an async function of a `Flow` and the prompt, which chooses steps in place of a model.
     """
 
     def __init__(
@@ -156,7 +169,7 @@ class Agent(Calls[Output]):
 
     @property
     def interrupts(self) -> tuple[Interrupt, ...]:
-        """The calls that wait for a person."""
+        """The questions that wait for a person."""
         return interrupts_of(self._state())
 
     @property
@@ -240,7 +253,7 @@ class Agent(Calls[Output]):
         return fork
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
-        """Give this agent as a tool that takes a `prompt`. Each call has a log in the caller's store."""
+        """Give this agent as a tool that takes a `prompt`. Each use has a log in the caller's store."""
         options["name"] = options.get("name") or self.name
         options["description"] = options.get("description") or self.description
         return AgentTool(self._session.definition, self._open_instance, self.aclose, **options)

@@ -74,7 +74,11 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        """Run the loop on text, content blocks or messages, until it ends or pauses."""
+        """Run an invocation on text, content blocks or messages, until it ends or pauses.
+
+        `limits` and `output_type` go over the agent's own. `metadata` is JSON that is logged.
+        `invocation_state` has live objects for tools and hooks, and is not. A failure is logged, and raised.
+        """
         command = self._invoke_command(prompt, limits, output_type, metadata)
         return self._session.call(command, self._context(invocation_state))
 
@@ -99,7 +103,7 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        """Run the loop as a call does, on the caller's event loop."""
+        """Run an invocation as `agent(...)` does, on the caller's event loop."""
         command = self._invoke_command(prompt, limits, output_type, metadata)
         return await self._session.run(command, self._context(invocation_state))
 

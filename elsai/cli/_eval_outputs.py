@@ -9,7 +9,7 @@ import attrs
 from elsai.cli._app import emit, note, say
 from elsai.core.frozen import fingerprint
 from elsai.errors import ConfigError
-from elsai.evals import Backtest, Bisection, Comparison, Outcome, Report
+from elsai.evals import Backtest, Bisection, Comparison, Report, TrialOutcome
 from elsai.evals._html import html_of
 from elsai.evals._junit import junit_of
 from elsai.evals._logs import LogReader, Logs, LogTree
@@ -75,7 +75,7 @@ class Outputs:
 
     def write_backtest(self, backtest: Backtest, logs: Logs) -> None:
         """Export the logs that would change."""
-        changed = {change.root for change in backtest.changed}
+        changed = {change.root_session_id for change in backtest.changed}
         trees = (tree for tree in LogReader().many(logs) if isinstance(tree, LogTree))
         self._save(tree for tree in trees if tree.session_id in changed)
 
@@ -84,7 +84,7 @@ class Outputs:
         forks = [outcome for probe in bisection.probes if probe.seq is not None for outcome in probe.outcomes]
         self._save_trials(forks, open_store(store))
 
-    def _save_trials(self, outcomes: Iterable[Outcome], store: Store) -> None:
+    def _save_trials(self, outcomes: Iterable[TrialOutcome], store: Store) -> None:
         names = [outcome.session_id for outcome in outcomes if outcome.session_id and not outcome.passed]
         self._save(filter(None, (LogTree.read(store, name) for name in names)))
 

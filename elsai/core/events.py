@@ -43,7 +43,7 @@ class Event(Header, frozen=True, kw_only=True):
 
 
 class Parent(Value, frozen=True):
-    """The call that started a sub-agent: its log, and the `seq` of its `ToolStartedEvent`."""
+    """The tool call that started a sub-agent: its log, and the `seq` of its `ToolStartedEvent`."""
 
     session_id: str
     seq: int
@@ -61,12 +61,12 @@ class StepRequest(Value, frozen=True):
 
 
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
-    """A call begins, with `messages` as its input.
+    """An invocation begins, with `messages` as its input.
 
-    `per_call` names the limits, and the `output_type`, that the call set for itself. `guarded` names the
+    `per_call` names the limits, and the `output_type`, that it set for itself. `guarded` names the
     events whose hooks stand guard, so that an agent without those hooks cannot wave one through. `budget`
     has the limits on cost and seconds. With `goes_on`, it takes up the work of the invocation before it.
-    With `workflow`, code chooses its calls. `active` is the member of a team that answers after a handoff,
+    With `workflow`, code chooses its steps. `active` is the member of a team that answers after a handoff,
     and `active_guarded` names the events that its own hooks guard.
     """
 
@@ -86,7 +86,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
 
 
 class AfterInvocationEvent(Event, frozen=True, kw_only=True):
-    """The call is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
+    """The invocation is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
 
     With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
     `spend` and `charged` are those of the sub-agents whose steps a workflow set aside for good.
@@ -146,15 +146,15 @@ class AfterModelCallEvent(Event, frozen=True, kw_only=True):
 
 
 class BeforeToolsEvent(Event, frozen=True, kw_only=True):
-    """The calls of the last reply, or the steps that a workflow has asked for, are opened as one batch."""
+    """The tool calls of the last reply, or the steps that a workflow has asked for, are opened as a batch."""
 
 
 class AfterToolsEvent(Event, frozen=True, kw_only=True):
-    """Every call of the batch has its result."""
+    """Every tool call of the batch has its result."""
 
 
 class BeforeToolCallEvent(Event, frozen=True, kw_only=True):
-    """A call has valid arguments, and guards may judge it. `handoff` is the agent that it would transfer to.
+    """A tool call has valid arguments, and guards may judge it. `handoff` is the agent it would transfer to.
 
     The `tool_use` of a workflow's step has the step's name under "step", and its target's under "name".
     """
@@ -174,11 +174,11 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
 
 
 class AfterToolCallEvent(Event, frozen=True, kw_only=True):
-    """A call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's log and tokens.
+    """A tool call has its result, and `outcome` says how. `child` and `usage` are a sub-agent's.
 
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
-    `handoff` is the agent that the call transfers to.
+    `handoff` is the agent that it transfers to.
     """
 
     call: int
@@ -196,7 +196,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
 
 
 class InterruptEvent(Event, frozen=True, kw_only=True):
-    """A call waits for a person. For a sub-agent's question, `child_interrupt` is its id in log `child`."""
+    """A tool call waits for a person. A sub-agent's question has the id `child_interrupt` in log `child`."""
 
     call: int
     tool_use: ToolUse

@@ -33,7 +33,7 @@ class ModelMetrics:
 class Metrics:
     """A frozen account. `inputTokens` includes cached tokens, and `latencyMs` is time in model calls.
 
-    `cost` is in dollars, and `None` if that of any call is unknown. Like tokens, it includes sub-agents.
+    `cost` is in dollars, and `None` if any model call's is unknown. Like tokens, it includes sub-agents.
     """
 
     accumulated_usage: Mapping[str, int]

@@ -86,7 +86,7 @@ class ReasoningDelta:
 
 @frozen
 class ToolUseDelta:
-    """A piece of a call's JSON arguments."""
+    """A piece of a tool call's JSON arguments."""
 
     tool_use_id: str
     name: str
@@ -95,7 +95,7 @@ class ToolUseDelta:
 
 @frozen
 class ModelResponse:
-    """The whole reply, which ends a stream. A call's `input` may be a dict or the JSON text of one.
+    """The whole reply, which ends a stream. A tool call's `input` may be a dict, or that as JSON text.
 
     `cost` is the service's own figure, in dollars, if it gives one.
     """
@@ -174,7 +174,7 @@ def to_exception(failure: Failure) -> Exception:
 
 
 class Fallback(Value, frozen=True):
-    """A model that failed during a call, and gave way to the next."""
+    """A model that failed during a model call, and gave way to the next."""
 
     model_id: str
     error: Failure

@@ -27,7 +27,7 @@ else:
 
 @frozen
 class Interrupt:
-    """A call that waits for a person.
+    """A tool call that waits for a person.
 
     `kind` is "approval", "crash" when its outcome is unknown, or "question" for a workflow's `ask`.
     """

@@ -59,14 +59,14 @@ class Respond:
 
 @frozen
 class Deny:
-    """Refuse the call, and tell the model why."""
+    """Refuse a tool call or a sent message. The model is told why a tool call was refused."""
 
     reason: str = ""
 
 
 @frozen
 class Ask:
-    """Pause the call until a person answers."""
+    """Pause the tool call until a person answers."""
 
     reason: str = ""
 

@@ -1,6 +1,6 @@
 """Evals: is the new agent better, which recorded runs would it change, and where did one go wrong?"""
 
-from elsai.evals._actions import Action, Call
+from elsai.evals._actions import Action, ToolCall
 from elsai.evals._backtest import backtest, backtest_async
 from elsai.evals._backtest_report import Backtest, Change
 from elsai.evals._bisect import bisect, bisect_async
@@ -10,14 +10,13 @@ from elsai.evals._compare import Comparison, compare
 from elsai.evals._evaluate import evaluate, evaluate_async, grade, grade_async
 from elsai.evals._graders import Called, Contains, Equals, NeverCalled
 from elsai.evals._judge import Judge
-from elsai.evals._report import Outcome, Report
+from elsai.evals._report import Report, TrialOutcome
 from elsai.evals._trial import Score, Trial
 
 __all__ = [
     "Action",
     "Backtest",
     "Bisection",
-    "Call",
     "Called",
     "Case",
     "Change",
@@ -26,11 +25,12 @@ __all__ = [
     "Equals",
     "Judge",
     "NeverCalled",
-    "Outcome",
     "Probe",
     "Report",
     "Score",
+    "ToolCall",
     "Trial",
+    "TrialOutcome",
     "backtest",
     "backtest_async",
     "bisect",

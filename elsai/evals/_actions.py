@@ -17,7 +17,7 @@ from elsai.tools._tool import BaseTool
 
 
 @frozen
-class Call:
+class ToolCall:
     """A call to a tool, or a workflow's step. In a trial, it also has its `result` and its `outcome`."""
 
     name: str
@@ -34,7 +34,7 @@ class Call:
 class Action:
     """One reply of a model: its `calls`, or with none its answer. `text` is what it said."""
 
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     text: str = ""
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ def action_of(message: Message | None) -> Action:
     """Give the action in a reply."""
     if message is None:
         return Action()
-    return Action(tuple(Call(use["name"], use["input"]) for use in tool_uses(message)), text_of(message))
+    return Action(tuple(ToolCall(use["name"], use["input"]) for use in tool_uses(message)), text_of(message))
 
 
 def kind_of(action: Action) -> str:
@@ -73,7 +73,7 @@ def substance_of(
     if not action.calls:
         return None if schema is None else _choices_in(action.text, schema)
 
-    def key_of(call: Call) -> Hashable:
+    def key_of(call: ToolCall) -> Hashable:
         tool = tool_named(call.name)
         has_only_wording = isinstance(tool, AgentTool) or (tool is not None and tool.handoff is not None)
         return call.name, None if has_only_wording else input_key(call.input, tool)

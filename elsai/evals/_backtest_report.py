@@ -18,15 +18,16 @@ _EXAMPLES = 3
 class Change:
     """The first model call of a log whose action differs. `seq` is its `BeforeModelCallEvent`.
 
-    `session_id` is the log that has it, which may be a sub-agent's, and `root` the one that was tested.
+    `session_id` is the log that has it, which may be a sub-agent's, and `root_session_id` the one that
+    was tested. `view_command` opens the log.
     """
 
     session_id: str
     seq: int
     recorded: Action
     now: Action
-    root: str
-    command: str | None = None
+    root_session_id: str
+    view_command: str | None = None
 
 
 @frozen(repr=False)
@@ -61,14 +62,14 @@ class Backtest:
         """McNemar's exact one-sided p-value for more changes than the control has, if there is one."""
         if self.control_rate is None:
             return None
-        today = {change.root for change in self.changed}.difference(self.uncontrolled)
-        control = {change.root for change in self.control_changed}
+        today = {change.root_session_id for change in self.changed}.difference(self.uncontrolled)
+        control = {change.root_session_id for change in self.control_changed}
         return sign_p_value(len(today - control), len(control - today))
 
     @property
     def is_significant(self) -> bool:
         """Whether more changed than chance explains. Where there is no control, every change counts."""
-        if not {change.root for change in self.changed}.isdisjoint(self.uncontrolled):
+        if not {change.root_session_id for change in self.changed}.isdisjoint(self.uncontrolled):
             return True
         return self.p_value is not None and self.p_value <= SIGNIFICANT
 
@@ -127,13 +128,13 @@ class Backtest:
         for title, _ in Counter({title: len(each) for title, each in groups.items()}).most_common(SHOWN):
             lines = [f"{brief(title, 200)}, in {counted(len(groups[title]), 'log')}:"]
             for change in groups[title][:_EXAMPLES]:
-                within = "" if change.root == change.session_id else " of a sub-agent"
-                lines.append(f"  {brief(change.root, 60)}, event {change.seq}{within}")
+                within = "" if change.root_session_id == change.session_id else " of a sub-agent"
+                lines.append(f"  {brief(change.root_session_id, 60)}, event {change.seq}{within}")
                 lines += [
                     f"    was {brief(str(change.recorded), 200)}",
                     f"    now {brief(str(change.now), 200)}",
                 ]
-                lines += [f"    {brief(change.command, 2000)}"] if change.command else []
+                lines += [f"    {brief(change.view_command, 2000)}"] if change.view_command else []
             if (more := len(groups[title]) - _EXAMPLES) > 0:
                 lines.append(f"  and {more:,} more.")
             parts.append("\n".join(lines))

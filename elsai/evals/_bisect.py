@@ -25,7 +25,7 @@ from elsai.evals._evaluate import CONCURRENCY, Bounds, outcome_of, require_usabl
 from elsai.evals._judge import Judging
 from elsai.evals._logs import LogReader, LogTree
 from elsai.evals._recording import Playback, Recording
-from elsai.evals._report import Outcome, view_command
+from elsai.evals._report import TrialOutcome, view_command
 from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
 from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._statistics import fisher_p_value
@@ -151,7 +151,7 @@ class _Forks:
         self._live_tools = live_tools
         self._approve = approve
 
-    async def trial(self, fork: Fork | None) -> Outcome:
+    async def trial(self, fork: Fork | None) -> TrialOutcome:
         """Go on from a fork to the end of the conversation. With no fork, grade the log itself again."""
         output = session_of(self._agent).definition.output
         if fork is None:
@@ -162,7 +162,7 @@ class _Forks:
             await self._play(fork, session_id)
         except Exception as error:
             reason = str(error) if isinstance(error, NoScore) else str(Failure.of(error))
-            return Outcome(self._case.name, "", None, reason)
+            return TrialOutcome(self._case.name, "", None, reason)
         tree = await in_io_thread(LogTree.read, self._store, session_id)
         assert tree is not None, "it has been played"
         tree = fork.completed(tree)
@@ -261,7 +261,7 @@ class _Search:
         evidence = [
             each
             for each in outcomes
-            if each.score is not None and (call is None or not (each.misses or each.denials))
+            if each.score is not None and (call is None or not (each.missed_tools or each.denied_tools))
         ]
         log = self._tree if call is None else call.tree
         seq = None if call is None else call.seq
@@ -279,7 +279,9 @@ class _Search:
         return "Some sub-agents' logs are missing. An export needs --children." if has_gaps else ""
 
     def _report(self, reason: str, call: _ModelCall | None = None, p_value: float | None = None) -> Bisection:
-        missed = [name for probe in self._probes for outcome in probe.outcomes for name in outcome.misses]
+        missed = [
+            name for probe in self._probes for outcome in probe.outcomes for name in outcome.missed_tools
+        ]
         return Bisection(
             session_id=None if call is None else call.tree.session_id,
             seq=None if call is None else call.seq,
@@ -289,7 +291,7 @@ class _Search:
             probes=tuple(self._probes),
             missed_tools=tuple(dict.fromkeys(missed)),
             cost=self._wallet.tally.cost,
-            command=None if call is None else view_command(call.tree.store, call.tree.session_id),
+            view_command=None if call is None else view_command(call.tree.store, call.tree.session_id),
             agent=None if call is None else call.tree.agent_name,
         )
 

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from elsai._text import brief, printable
 from elsai.evals._actions import Action
-from elsai.evals._report import Outcome, cost_sentence, counted
+from elsai.evals._report import TrialOutcome, cost_sentence, counted
 
 
 @frozen
@@ -21,7 +21,7 @@ class Probe:
     seq: int | None
     passes: int
     trials: int
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[TrialOutcome, ...]
 
 
 @frozen(repr=False)
@@ -40,7 +40,7 @@ class Bisection:
     probes: tuple[Probe, ...]
     missed_tools: tuple[str, ...]
     cost: float | None
-    command: str | None = None
+    view_command: str | None = None
     agent: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,17 +55,17 @@ class Bisection:
         if self.reply is not None:
             lines += [
                 f"  {brief(str(self.reply), 240)}",
-                *([f"  {brief(self.command, 2000)}"] if self.command else []),
+                *([f"  {brief(self.view_command, 2000)}"] if self.view_command else []),
             ]
             lines.append(self.reason)
         outcomes = [outcome for probe in self.probes for outcome in probe.outcomes]
         if self.missed_tools:
-            count = counted(sum(bool(outcome.misses) for outcome in outcomes), "trial")
+            count = counted(sum(bool(outcome.missed_tools) for outcome in outcomes), "trial")
             lines.append(
                 f"No evidence, for calls that the log has no result for: {count}. "
                 f"If they are safe to run, make these tools live: {', '.join(self.missed_tools)}."
             )
-        if denied := sum(bool(outcome.denials) for outcome in outcomes):
+        if denied := sum(bool(outcome.denied_tools) for outcome in outcomes):
             lines.append(
                 f"No evidence, for a live tool that needs approval: {counted(denied, 'trial')}. "
                 "With `approve`, it really runs in every fork."

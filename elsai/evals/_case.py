@@ -79,7 +79,7 @@ class Case:
     def from_log(
         log: Log, *, name: str | None = None, expected: str | None = None, graders: Iterable[Grader] = ()
     ) -> "Case":
-        """Make a case of a log's prompts and labels. Its calls are answered from the log, and run no tool."""
+        """Make a case of a log's prompts and labels. Its tool calls get the recorded results."""
         tree = LogReader().one(log)
         if opening_of(tree.events) is None:
             raise ConfigError(f"Log {tree.session_id!r} has no prompt to make a case of.")

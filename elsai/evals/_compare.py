@@ -9,7 +9,7 @@ from attrs import frozen
 
 from elsai._text import brief, printable
 from elsai.errors import ConfigError
-from elsai.evals._report import ENOUGH_CASES, SHOWN, Outcome, Report, case_means, counted
+from elsai.evals._report import ENOUGH_CASES, SHOWN, Report, TrialOutcome, case_means, counted
 from elsai.evals._statistics import paired_test
 
 Baseline = Report | str | os.PathLike[str]
@@ -17,7 +17,7 @@ Baseline = Report | str | os.PathLike[str]
 
 @frozen
 class Comparison:
-    """The mean `difference` in score over the `cases` that both have, with its 95% `interval`.
+    """The mean `difference` in score over the `paired` cases, which both have, with its 95% `interval`.
 
     `p_value` is two-sided. `regressions` and `improvements` name the cases that moved, the furthest first,
     and `unpaired` those that only one of them has a score for.
@@ -28,7 +28,7 @@ class Comparison:
     p_value: float
     regressions: tuple[str, ...]
     improvements: tuple[str, ...]
-    cases: int
+    paired: int
     unpaired: tuple[str, ...]
 
     @property
@@ -42,9 +42,9 @@ class Comparison:
         lines = [
             f"{verdict}: {self.difference:+.2f} against the baseline "
             f"(95% interval {low:+.2f} to {high:+.2f}, p = {self.p_value:.2g}), "
-            f"on {counted(self.cases, 'case')}."
+            f"on {counted(self.paired, 'case')}."
         ]
-        if self.cases < ENOUGH_CASES:
+        if self.paired < ENOUGH_CASES:
             lines.append("There are too few cases to tell any but a large change.")
         for title, names in (
             ("Lower", self.regressions),
@@ -68,7 +68,7 @@ def compare(before: Baseline, after: Baseline) -> Comparison:
         *paired_test(list(differences.values())),
         regressions=tuple(name for name in ordered if differences[name] < 0),
         improvements=tuple(name for name in ordered if differences[name] > 0),
-        cases=len(differences),
+        paired=len(differences),
         unpaired=tuple(name for name in old | new if name not in differences),
     )
 
@@ -79,7 +79,7 @@ def compare_if_paired(before: Report, after: Report) -> Comparison | None:
 
 
 class _Saved(msgspec.Struct):
-    outcomes: list[Outcome]
+    outcomes: list[TrialOutcome]
 
 
 def as_report(report: Baseline) -> Report:

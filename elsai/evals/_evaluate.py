@@ -35,7 +35,7 @@ from elsai.evals._graders import Contains
 from elsai.evals._judge import JUDGING, Judge, Judging, agent_of, judges_for
 from elsai.evals._logs import LogReader, Logs, LogTree, Unreadable
 from elsai.evals._recording import Playback, Recording, denials_in, misses_in
-from elsai.evals._report import Outcome, Report, view_command
+from elsai.evals._report import Report, TrialOutcome, view_command
 from elsai.evals._running import CUT_OFF, OnProgress, confined, map_concurrently, play, tool_names
 from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._trial import outage_in, score_of, trial_of
@@ -145,13 +145,13 @@ async def grade_async(
     wallet = Wallet(max_cost)
     await in_io_thread(require_usable, wallet, None, checked)
 
-    async def grade_one(tree: LogTree | Unreadable) -> Outcome:
+    async def grade_one(tree: LogTree | Unreadable) -> TrialOutcome:
         if isinstance(tree, Unreadable):
-            return Outcome(tree.session_id, tree.session_id, None, tree.fault)
+            return TrialOutcome(tree.session_id, tree.session_id, None, tree.fault)
         recorded = recorded_case(tree)
         if case is not None:
             if not recorded.labels.get(case, "").strip():
-                return Outcome(tree.session_id, tree.session_id, None, f"It has no label {case!r}.")
+                return TrialOutcome(tree.session_id, tree.session_id, None, f"It has no label {case!r}.")
             recorded = attrs.evolve(recorded, name=recorded.labels[case])
         return await outcome_of(recorded, tree, checked, Judging(MemoryStore(), wallet))
 
@@ -170,7 +170,7 @@ def require_usable(wallet: Wallet, agent: Agent[Any] | None, graders: Iterable[G
 
 async def outcome_of(
     case: Case, tree: LogTree, graders: Sequence[Grader], judging: Judging, output: OutputShape | None = None
-) -> Outcome:
+) -> TrialOutcome:
     """Grade one log."""
     state = fold(tree.events)
     token = JUDGING.set(judging)
@@ -183,7 +183,7 @@ async def outcome_of(
         JUDGING.reset(token)
     cost = add_costs(total_metrics(state).cost, judging.cost)
     command = view_command(tree.store, tree.session_id)
-    return Outcome(
+    return TrialOutcome(
         case.name, tree.session_id, value, reason, cost, misses_in(tree), command, denials_in(tree)
     )
 
@@ -254,7 +254,7 @@ class _Run:
             self._labels["eval.run"] = latest.labels["eval.run"]
             self._is_resumed = True
 
-    async def trial(self, index: int, prepared: _Prepared, number: int) -> Outcome:
+    async def trial(self, index: int, prepared: _Prepared, number: int) -> TrialOutcome:
         """Run one trial unless it is finished, and grade it."""
         case = prepared.case
         session_id = f"eval-{self._labels['eval.run']}-{index}-{number}"
@@ -292,14 +292,14 @@ class _Run:
             return await in_io_thread(LogTree.read, self.store, session_id)
         return LogTree.read(self.store, session_id)
 
-    async def _without_a_score(self, case: Case, session_id: str, error: Exception) -> Outcome:
+    async def _without_a_score(self, case: Case, session_id: str, error: Exception) -> TrialOutcome:
         reason = str(error) if isinstance(error, NoScore) else str(Failure.of(error))
         tree = await self._read(session_id)
         if tree is None:
-            return Outcome(case.name, "", None, reason)
+            return TrialOutcome(case.name, "", None, reason)
         cost = total_metrics(fold(tree.events)).cost
-        return Outcome(
-            case.name, session_id, None, reason, cost, command=view_command(self.store, session_id)
+        return TrialOutcome(
+            case.name, session_id, None, reason, cost, view_command=view_command(self.store, session_id)
         )
 
 

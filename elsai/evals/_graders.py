@@ -5,7 +5,7 @@ from typing import Any
 from elsai._text import brief
 from elsai.core.result import has_output
 from elsai.errors import ConfigError
-from elsai.evals._actions import Call
+from elsai.evals._actions import ToolCall
 from elsai.evals._trial import Score, Trial
 from elsai.tools._results import json_form
 
@@ -58,9 +58,9 @@ class Equals:
 
 class _CallGrader:
     def __init__(self, name: str, /, **arguments: Any) -> None:
-        self._wanted = Call(_checked_text("A tool's name", name), json_form(arguments, "The arguments"))
+        self._wanted = ToolCall(_checked_text("A tool's name", name), json_form(arguments, "The arguments"))
 
-    def _matches_in(self, trial: Trial) -> list[Call]:
+    def _matches_in(self, trial: Trial) -> list[ToolCall]:
         arguments = self._wanted.input.items()
         named = [call for call in trial.calls if call.name == self._wanted.name]
         return [call for call in named if all(call.input.get(key) == value for key, value in arguments)]
@@ -81,7 +81,7 @@ class Called(_CallGrader):
 
 
 class NeverCalled(_CallGrader):
-    """Passes unless `Called` would. Asking counts, even if the call was denied."""
+    """Passes unless `Called` would. Asking counts, even if the tool call was denied."""
 
     def __call__(self, trial: Trial) -> Score:
         """Grade a trial."""
@@ -89,6 +89,6 @@ class NeverCalled(_CallGrader):
         return Score(0, f"It called {brief(str(matches[0]), 200)}.") if matches else _PASS
 
 
-def call_wanted_by(grader: object) -> Call | None:
+def call_wanted_by(grader: object) -> ToolCall | None:
     """Give the call that a grader looks for, if it is one of these. A function, so that they gain no name."""
     return grader._wanted if isinstance(grader, _CallGrader) else None  # noqa: SLF001

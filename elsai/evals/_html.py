@@ -8,7 +8,7 @@ import jinja2
 
 from elsai.core.frozen import escape_surrogates
 from elsai.evals._compare import compare_if_paired
-from elsai.evals._report import Outcome, Report, case_means, headline, remarks
+from elsai.evals._report import Report, TrialOutcome, case_means, headline, remarks
 
 
 class _Bar(NamedTuple):
@@ -23,7 +23,7 @@ class _Row(NamedTuple):
     """A case in the grid. `change` is from the baseline."""
 
     name: str
-    outcomes: list[Outcome]
+    outcomes: list[TrialOutcome]
     mean: float | None
     change: float | None
 

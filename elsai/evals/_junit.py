@@ -51,7 +51,7 @@ def _tests_in(result: Report | Backtest | Bisection) -> Iterable[_Test]:
     if isinstance(result, Bisection):
         yield _Test("bisect", _Verdict.ERROR if result.seq is None else _Verdict.FAILURE, str(result))
     elif isinstance(result, Backtest):
-        changes = {change.root: change for change in result.changed}
+        changes = {change.root_session_id: change for change in result.changed}
         for name in result.compared:
             change = changes.get(name)
             details = (
@@ -64,7 +64,7 @@ def _tests_in(result: Report | Backtest | Bisection) -> Iterable[_Test]:
         for name, outcomes in result.cases.items():
             bad = [each for each in outcomes if not each.passed]
             verdict = _Verdict.FAILURE if any(each.score is not None for each in bad) else _Verdict.ERROR
-            details = "\n".join(f"{each.reason} {each.command or each.session_id}" for each in bad)
+            details = "\n".join(f"{each.reason} {each.view_command or each.session_id}" for each in bad)
             yield _Test(name, verdict, details) if bad else _Test(name)
 
 

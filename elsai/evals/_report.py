@@ -26,11 +26,11 @@ SHOWN = 20
 
 
 @frozen
-class Outcome:
+class TrialOutcome:
     """How one trial went. Its `score` is `None` after an error that says nothing about the agent.
 
-    `misses` are the tools of the calls that a recording had no result for. `command` opens its log.
-    `denials` are those of the calls that lacked `approve`. It `was_kept` if a resume found it finished.
+    `missed_tools` were called with arguments that a recording had no result for, and `denied_tools` lacked
+    `approve`. `view_command` opens its log. It `was_kept` if a resume found it finished.
     """
 
     case: str
@@ -38,9 +38,9 @@ class Outcome:
     score: float | None
     reason: str = ""
     cost: float | None = 0.0
-    misses: tuple[str, ...] = ()
-    command: str | None = None
-    denials: tuple[str, ...] = ()
+    missed_tools: tuple[str, ...] = ()
+    view_command: str | None = None
+    denied_tools: tuple[str, ...] = ()
     was_kept: bool = False
 
     @property
@@ -55,15 +55,15 @@ class Report:
     `store` has the trials' logs. A figure that the trials cannot give is not a number, so no bar is met.
     """
 
-    def __init__(self, outcomes: Iterable[Outcome], store: Store | None = None) -> None:
+    def __init__(self, outcomes: Iterable[TrialOutcome], store: Store | None = None) -> None:
         self.outcomes = tuple(outcomes)
         self.store = store
-        self._cases: dict[str, list[Outcome]] = {}
+        self._cases: dict[str, list[TrialOutcome]] = {}
         for outcome in self.outcomes:
             self._cases.setdefault(outcome.case, []).append(outcome)
 
     @property
-    def cases(self) -> Mapping[str, Sequence[Outcome]]:
+    def cases(self) -> Mapping[str, Sequence[TrialOutcome]]:
         """The outcomes, by the name of their case."""
         return self._cases
 
@@ -203,13 +203,13 @@ def remarks(report: Report) -> list[str]:
     lines.append(cost_sentence(report.cost))
     if kept := sum(outcome.was_kept for outcome in report.outcomes):
         lines.append(f"Kept from an earlier run, and counted in that cost: {counted(kept, 'trial')}.")
-    if denials := sum(len(outcome.denials) for outcome in report.outcomes):
+    if denials := sum(len(outcome.denied_tools) for outcome in report.outcomes):
         lines.append(f"Denied, since `approve` was not given: {counted(denials, 'call')}.")
     if 0 < len(scores) < ENOUGH_CASES:
         lines.append("There are too few cases to tell much: trust the interval, and not the score.")
     if report.errors:
         lines.append(f"Left out, with no score: {counted(report.errors, 'trial')}.")
-    if misses := Counter(name for outcome in report.outcomes for name in outcome.misses):
+    if misses := Counter(name for outcome in report.outcomes for name in outcome.missed_tools):
         names = ", ".join(name for name, _ in misses.most_common(SHOWN))
         lines.append(
             f"Not in the recordings, so given an error: {counted(misses.total(), 'call')} to {names}."
@@ -231,7 +231,7 @@ def _lines_for(report: Report, *, are_errors: bool) -> list[str]:
     for _, title, outcome in shown[:SHOWN]:
         lines.append(f"  {title}: {brief(outcome.reason, 240)}")
         if outcome.session_id:
-            lines.append(f"    {brief(outcome.command or f'log {outcome.session_id}', 2000)}")
+            lines.append(f"    {brief(outcome.view_command or f'log {outcome.session_id}', 2000)}")
     if more := len(found) - len(shown[:SHOWN]):
         lines.append(f"  and {counted(more, 'more case')}.")
     return lines

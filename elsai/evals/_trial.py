@@ -16,7 +16,7 @@ from elsai.core.model import Failure
 from elsai.core.result import AgentResult, result_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
-from elsai.evals._actions import Call
+from elsai.evals._actions import ToolCall
 from elsai.evals._case import Case, Grader
 from elsai.evals._logs import LogTree
 from elsai.evals._sandbox import NoScore
@@ -47,7 +47,7 @@ class Trial:
     log: Sequence[e.Event]
     result: AgentResult[Any]
     messages: Sequence[Mapping[str, Any]]
-    calls: Sequence[Call]
+    calls: Sequence[ToolCall]
     labels: Mapping[str, str]
 
 
@@ -65,9 +65,10 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
             messages.append(event.message)
     closings = [event for event in tree.walk() if isinstance(event, e.AfterToolCallEvent)]
     calls = [
-        Call(each.tool_use["name"], each.tool_use["input"], each.result, each.outcome) for each in closings
+        ToolCall(each.tool_use["name"], each.tool_use["input"], each.result, each.outcome)
+        for each in closings
     ]
-    calls += [Call(use["name"], use["input"]) for use in _open_calls(tree, state)]
+    calls += [ToolCall(use["name"], use["input"]) for use in _open_calls(tree, state)]
     return Trial(case, tree.events, result, FrozenList(messages), tuple(calls), state.labels)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from elsai._json_schema import properties_of
 from elsai.agent._agent import Agent, session_of
-from elsai.evals._actions import Call
+from elsai.evals._actions import ToolCall
 from elsai.evals._case import Grader
 from elsai.evals._graders import call_wanted_by
 from elsai.runtime import AgentDefinition, AgentTool
@@ -21,7 +21,7 @@ def warn_of_typos(agent: Agent[Any], graders: Iterable[Grader], live_tools: Iter
     arguments: dict[str, set[str]] = {}
     for tool in _tools_of(session_of(agent).definition):
         arguments.setdefault(tool.name, set()).update(properties_of(tool.spec.input_schema))
-    calls = [*filter(None, map(call_wanted_by, graders)), *(Call(name, {}) for name in live_tools)]
+    calls = [*filter(None, map(call_wanted_by, graders)), *(ToolCall(name, {}) for name in live_tools)]
     for name, keys in {(call.name, tuple(call.input)) for call in calls}:
         _warn_unless_among(arguments, name, "The agent has no tool")
         for key in keys:

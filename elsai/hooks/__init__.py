@@ -24,6 +24,7 @@ from elsai.core.events import (
     MessageAddedEvent,
     MessageReceivedEvent,
     MessageTakenEvent,
+    Parent,
     ResumedEvent,
     StateChangedEvent,
     StepRequest,
@@ -34,7 +35,8 @@ from elsai.core.events import (
     VerdictEvent,
     WorkflowEndedEvent,
 )
-from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Stop
+from elsai.core.model import Failure, Fallback, ModelSpend, Settings
+from elsai.core.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Ruling, Stop
 from elsai.hooks._registry import HookContext, HookProvider, HookRegistry
 
 __all__ = [
@@ -56,6 +58,8 @@ __all__ = [
     "Configure",
     "Deny",
     "Event",
+    "Failure",
+    "Fallback",
     "ForkedEvent",
     "HandoffEvent",
     "HistoryReplacedEvent",
@@ -67,10 +71,14 @@ __all__ = [
     "MessageAddedEvent",
     "MessageReceivedEvent",
     "MessageTakenEvent",
+    "ModelSpend",
+    "Parent",
     "Replace",
     "Respond",
     "ResumedEvent",
     "Retry",
+    "Ruling",
+    "Settings",
     "StateChangedEvent",
     "StepRequest",
     "StepsRequestedEvent",

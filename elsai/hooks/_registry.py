@@ -23,7 +23,7 @@ EventTypes: TypeAlias = type[Event] | UnionType | tuple[type[Event], ...] | None
 class HookContext:
     """A hook's optional second argument.
 
-    `labels` are the log's, and `metadata` is that of the call that began the invocation.
+    `labels` are the log's, and `metadata` is what the invocation began with.
     """
 
     agent: Any

@@ -24,9 +24,9 @@ from elsai.models._model import (
 
 
 class FallbackModel(Composite):
-    """Tries its models in order on every call. Each failure is logged in the reply's `fallbacks`.
+    """Tries its models in order at every model call. Each failure is logged in the reply's `fallbacks`.
 
-    An overflow goes to the conversation manager instead. When all fail, the call is retried if any of
+    An overflow goes to the conversation manager instead. When all fail, it is retried if any of
     the failures was a transient one. Every model gets the full history.
     """
 

@@ -98,11 +98,11 @@ class HttpModel(ABC):
         return f"{type(self).__name__}({self.model_id!r})"
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`."""
+        """Make one model call, and yield its deltas and last its `ModelResponse`."""
         return stream_past_refusals(self._call, request, self.log_name)
 
     async def aclose(self) -> None:
-        """Close idle connections. The next call opens new ones."""
+        """Close idle connections. The next model call opens new ones."""
         await self._pool.close()
 
     @abstractmethod

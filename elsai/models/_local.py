@@ -61,7 +61,7 @@ class LocalModel:
         return f"LocalModel({self.model_id!r})"
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
-        """Make one call, and yield its deltas and last its `ModelResponse`."""
+        """Make one model call, and yield its deltas and last its `ModelResponse`."""
         # This reference keeps the server alive through the call, even if the model is closed meanwhile.
         loaded = self._loaded
         if loaded is None:
@@ -72,7 +72,7 @@ class LocalModel:
                 yield attrs.evolve(item, model_id=self.log_name) if isinstance(item, ModelResponse) else item
 
     async def aclose(self) -> None:
-        """Unload the model, once the calls that are using it end. The next call loads it again."""
+        """Unload the model, once nothing is using it. The next model call loads it again."""
         loaded = self._loaded
         if loaded is None:
             return

@@ -56,7 +56,7 @@ class OpenAIModel(HttpModel):
         self._needs_responses = False
 
     async def aclose(self) -> None:
-        """Close idle connections. The next call opens new ones."""
+        """Close idle connections. The next model call opens new ones."""
         await super().aclose()
         if self._responses is not None:
             await self._responses.aclose()

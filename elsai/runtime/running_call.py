@@ -185,7 +185,7 @@ class PlainCall(RunningCall):
             run.invocation_state,
             labels=run.state.labels,
             metadata=run.state.current.opening.metadata,
-            report=self._reporter,
+            _report=self._reporter,
         )
 
     def events(self) -> list[e.Event]:

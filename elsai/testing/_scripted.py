@@ -27,7 +27,7 @@ def tool_call(name: str, /, **arguments: Any) -> dict[str, Any]:
 
 
 class ScriptedModel:
-    """Gives one reply of the script to each call, and keeps the `requests` that it got.
+    """Gives one reply of the script to each model call, and keeps the `requests` that it got.
 
     A reply is text, a `tool_call`, a list of those, a message, a `ModelResponse`, an exception to raise,
     or a function from the request to any of these. `usage` is what each reply costs, unless it says.

@@ -180,8 +180,8 @@ def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], FunctionTool[
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool, with options. Its schema comes from the annotations and the docstring.
 
-    `timeout` is in seconds. `approval=True` pauses each call for a person. `on_crash` says what a resume
-    does with a call whose outcome was lost: "report" it to the model, "rerun" it, or "ask" a person.
+    `timeout` is in seconds. `approval=True` pauses each tool call for a person. `on_crash` says what a resume
+    does with one whose outcome was lost: "report" it to the model, "rerun" it, or "ask" a person.
     `defer=True` hides the tool until the model finds it with `search_tools`.
     """
     check_options(options)

@@ -29,9 +29,9 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # valid for every provider
 class ToolContext:
     """Annotate a tool's parameter with this to get it. The model does not see that parameter.
 
-    `idempotency_key` is the same when a call is run again after a crash. `cancelled` turns true when
+    `idempotency_key` is the same when a tool call is run again after a crash. `cancelled` turns true when
     nobody waits for the result any more; a thread cannot be stopped, so a long sync tool should check it.
-    `labels` are the log's, and `metadata` is that of the call that began the invocation.
+    `labels` are the log's, and `metadata` is what the invocation began with.
     """
 
     idempotency_key: str
@@ -41,10 +41,12 @@ class ToolContext:
     cancelled: bool = False
     labels: Mapping[str, str] = field(default=FrozenDict(), kw_only=True)
     metadata: Mapping[str, Any] = field(default=FrozenDict(), kw_only=True)
-    _report: Callable[[dict[str, Any]], None] | None = field(default=None, kw_only=True, repr=False)
+    _report: Callable[[dict[str, Any]], None] | None = field(
+        default=None, kw_only=True, repr=False, alias="_report"
+    )
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
-        """Tell those who stream or watch the run how far the call has got. It is not logged."""
+        """Tell those who stream or watch the run how far the tool has got. It is not logged."""
         counts = [count for count in (done, total) if count is not None]
         are_numbers = all(isinstance(count, Real) and math.isfinite(count) for count in counts)
         if not (isinstance(message, str) and are_numbers):
@@ -209,7 +211,7 @@ class Offer(NamedTuple):
 class Toolset(ABC):
     """Tools that are known only once something has been connected to."""
 
-    defer = False
+    defer: bool
 
     @abstractmethod
     async def _connect(self) -> Offer:

@@ -1,4 +1,4 @@
-"""How the calls of one reply are run."""
+"""How the tool calls of one reply are run."""
 
 from attrs import frozen
 
@@ -20,4 +20,4 @@ class ConcurrentToolExecutor:
 
 @frozen
 class SequentialToolExecutor:
-    """One at a time, in request order. A call that waits for a person holds up those after it."""
+    """One at a time, in request order. One that waits for a person holds up those after it."""

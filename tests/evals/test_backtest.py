@@ -96,7 +96,7 @@ def test_it_descends_into_sub_agents_and_runs_no_tool(kind, any_store):
     today = Shop(order=9)
     found = backtest(getattr(today, kind), any_store, control=getattr(recorded, kind))
     [change] = found.changed
-    assert (change.root, any_store.info(change.session_id).agent) == ("recorded", "clerk")
+    assert (change.root_session_id, any_store.info(change.session_id).agent) == ("recorded", "clerk")
     assert (change.now.calls[0].input, found.control_rate, found.notes) == ({"order": 9}, 0, ())
     assert "too few logs" in str(found)
     assert (today.paid, recorded.paid, today.heard, recorded.heard, contents(any_store)) == (

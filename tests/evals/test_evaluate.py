@@ -129,7 +129,7 @@ def test_a_case_from_a_log_runs_no_tool_at_any_depth(kind, approval, any_store):
     report = evaluate(
         getattr(shop, kind), [case], [Equals(answer), lambda t: t.labels["tenant"] == "acme"], trials=2
     )
-    assert (scores(report), report.outcomes[0].misses) == ([1, 1], ()), str(report)
+    assert (scores(report), report.outcomes[0].missed_tools) == ([1, 1], ()), str(report)
     assert (shop.paid, shop.heard, contents(any_store)) == ([], [], before)
 
 
@@ -139,7 +139,7 @@ def test_a_miss_gets_an_error_and_is_counted_unless_its_tool_is_live():
     case = Case.from_log(read_log(recorded.team.store, "recorded"), expected="Receipt")
     today = Shop(order=9)
     report = evaluate(today.team, [case])
-    assert (scores(report), report.outcomes[0].misses, today.paid) == ([0], ("refund",), [])
+    assert (scores(report), report.outcomes[0].missed_tools, today.paid) == ([0], ("refund",), [])
     assert "1 call to refund" in str(report)
     assert (evaluate(today.team, [case], live_tools=["refund"]).score, today.paid) == (1, [9])
 
@@ -196,7 +196,7 @@ def test_elsais_own_tools_run_in_a_case_from_a_log():
     agent = ruled(rule, tools=[tool(add, defer=True)])
     agent("Add.")
     report = evaluate(agent, [Case.from_log(agent.log, expected="3")])
-    assert (report.score, report.outcomes[0].misses) == (1, ())
+    assert (report.score, report.outcomes[0].missed_tools) == (1, ())
 
 
 def test_max_cost_bounds_trials_sub_agents_and_judges_together():
@@ -389,7 +389,7 @@ def test_a_recorded_approval_never_lets_a_live_tool_run():
     shop = Shop(approval=True)
     case = Case.from_log(shop.record("team"), expected="Receipt")
     report = evaluate(shop.team, [case], live_tools=["refund"])
-    assert (shop.paid, report.outcomes[0].denials) == ([], ("refund",))
+    assert (shop.paid, report.outcomes[0].denied_tools) == ([], ("refund",))
     assert "`approve` was not given: 1 call" in str(report)
     assert (evaluate(shop.team, [case], live_tools=["refund"], approve=True).score, shop.paid) == (1, [7])
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from elsai.errors import ConfigError
-from elsai.evals import Outcome, Report, compare, grade
+from elsai.evals import Report, TrialOutcome, compare, grade
 from elsai.evals._change_point import ChangePoint
 from elsai.evals._statistics import fisher_p_value, sign_p_value, t_p_value, t_quantile
 from tests.support import elsai, tau_bench
@@ -17,7 +17,9 @@ AFTER = [0.75, 0.75, 0, 0.25, 1, 0, 0.5, 0.5, 0.25, 0.25, 1, 0.5]
 
 def report_of(cases):
     cases = [scores if isinstance(scores, list) else [scores] for scores in cases]
-    return Report(Outcome(f"c{number}", "", score) for number, scores in enumerate(cases) for score in scores)
+    return Report(
+        TrialOutcome(f"c{number}", "", score) for number, scores in enumerate(cases) for score in scores
+    )
 
 
 def test_the_standard_error_and_the_paired_test_are_scipys():

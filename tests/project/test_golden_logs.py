@@ -9,6 +9,9 @@ import pytest
 
 from elsai import hooks as h
 from elsai.core.codec import VERSION
+from elsai.core.events import event_codec
+from elsai.core.header import HEADER
+from elsai.core.machine import TABLE
 from elsai.replay import read_log, replay
 from elsai.stores import SQLiteStore
 from tests.support import ROOT, assert_is_its_log, scripted
@@ -45,4 +48,30 @@ def test_the_newest_golden_logs_have_every_event_and_verdict_and_fit_the_schema(
     assert all(map(schema.is_valid, lines))
     assert not schema.is_valid(lines[0] | {"seq": "1"})
     absent = {name for name in h.__all__ if f'"type": "{name}"' not in json.dumps(lines)}
-    assert absent == {"Event", "UnknownEvent", "HookContext", "HookProvider", "HookRegistry", "StepRequest"}
+    parts_of_events = {"Failure", "Fallback", "ModelSpend", "Parent", "Ruling", "Settings", "StepRequest"}
+    assert absent - parts_of_events == {
+        "Event",
+        "UnknownEvent",
+        "HookContext",
+        "HookProvider",
+        "HookRegistry",
+    }
+
+
+def test_the_newest_golden_logs_use_every_field_of_every_event():
+    unused = {(kind, name) for kind in TABLE for name in kind.__struct_fields__ if name not in HEADER}
+    for path in FORMATS[-1].glob("*.jsonl"):
+        for event in read_log(path):
+            unused -= {(type(event), name) for name in event_codec().fields_of(event)}
+    assert unused == set()
+
+
+def test_a_golden_store_keeps_its_logs_their_labels_and_a_message_that_waits(tmp_path):
+    with SQLiteStore(shutil.copy(FORMATS[0] / "added.db", tmp_path)) as store:
+        names = {info.session_id for info in store.find(children=True)}
+        assert names == {"steered", "shaped", "team", "workflow"}
+        assert all(read_log(store, name) == read_log(FORMATS[0] / f"{name}.jsonl") for name in names)
+        assert [info.session_id for info in store.find(labels={"tenant": "acme"})] == ["shaped"]
+        agent, model = scripted("Got it.", store=store, session_id="shaped")
+        assert str(agent([])) == "Got it."
+        assert model.requests[0].messages[-1]["content"] == [{"text": "This waits in the mailbox."}]

@@ -35,6 +35,21 @@ MODULES = (
     ),
     *("elsai.tools.builtin", "elsai.tools.executors"),
 )
+_MADE_BY_ELSAI = {
+    *(
+        "AgentState",
+        "App",
+        "ConversationManager",
+        "Flow",
+        "HookProvider",
+        "Model",
+        "Run",
+        "Subscription",
+        "Tool",
+    ),
+    *("Fallback", "ModelSpend", "Parent", "Ruling", "Settings", "StepRequest"),
+    *("Action", "Backtest", "Bisection", "Change", "Comparison", "Probe", "Report", "TrialOutcome"),
+}
 _SPECIAL = ("__call__", "__enter__", "__aenter__", "__bool__")
 
 
@@ -57,6 +72,7 @@ def _routes() -> list[str]:
 
 def annotation(kind: Any) -> str:
     text = kind.__name__ if isinstance(kind, type) else str(kind)
+    text = re.sub(r"ForwardRef\('(.*?)'\)", r"\1", text).replace("~", "").replace("NoneType", "None")
     text = re.sub(r"(\w+\.)+(?=\w)", "", text)
     return re.sub(
         r"^Optional\[(.*)\]$",
@@ -86,39 +102,34 @@ def _class(path: str, cls: type) -> Iterator[str]:
     if issubclass(cls, Enum):
         yield from (f"{path}.{member.name} = {member.value!r}" for member in cls)
         return
-    own = {
-        name: value
-        for base in cls.__mro__[::-1]
-        if base.__module__.startswith("elsai")
-        for name, value in vars(base).items()
-    }
-    made_by_users = cls.__name__ not in (
-        "AgentState",
-        "App",
-        "Subscription",
-        "Tool",
-        "Model",
-        "ConversationManager",
-        "HookProvider",
-    )
-    if made_by_users and "Event" not in (cls.__name__, *bases):
-        if issubclass(cls, Value):
-            yield from _callable(path, cls, listed=True)
-        elif "__init__" in own:
-            yield from _callable(path, cls.__init__, listed=True)
+    if is_made_by_users(cls) and "Event" not in (cls.__name__, *bases):
+        yield from _callable(path, cls if issubclass(cls, Value) else cls.__init__, listed=True)
+    for name in members_of(cls):
+        member = getattr(cls, name, None)
+        yield from _callable(f"{path}.{name}", member) if inspect.isroutine(member) else [f"{path}.{name}"]
+
+
+def is_made_by_users(cls: type) -> bool:
+    """Whether the class has a constructor of elsai's, and that is public."""
+    has_constructor = issubclass(cls, Value) or "__init__" in _own_names(cls)
+    return has_constructor and cls.__name__ not in _MADE_BY_ELSAI
+
+
+def members_of(cls: type) -> list[str]:
+    """Name the public fields, properties and methods."""
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
-    for name in sorted({*fields, *own}):
-        if (not name.startswith(("_", "test_"))) or name in _SPECIAL:
-            member = getattr(cls, name, None)
-            yield from (
-                _callable(f"{path}.{name}", member) if inspect.isroutine(member) else [f"{path}.{name}"]
-            )
+    names = sorted({*fields, *_own_names(cls)})
+    return [name for name in names if not name.startswith(("_", "test_")) or name in _SPECIAL]
+
+
+def _own_names(cls: type) -> set[str]:
+    return {name for base in cls.__mro__ if base.__module__.startswith("elsai") for name in vars(base)}
 
 
 def _callable(path: str, function: Any, *, listed: bool = False) -> Iterator[str]:
     if not listed:
         yield path + " is async" * inspect.iscoroutinefunction(function)
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    parameters = [p for p in inspect.signature(function).parameters.values() if not is_private(p)]
     for position, parameter in enumerate(parameters):
         if (
             options := getattr(parameter.annotation, "__args__", ())
@@ -132,6 +143,10 @@ def _callable(path: str, function: Any, *, listed: bool = False) -> Iterator[str
         plain = isinstance(parameter.default, int | float | None) or parameter.default in ((), "")
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}" if plain else "="
         yield f"{path}({place}{stars}{parameter.name}{default})"
+
+
+def is_private(parameter: inspect.Parameter) -> bool:
+    return parameter.name == "self" or parameter.name.startswith("_")
 
 
 def _commands() -> Iterator[str]:
