@@ -225,3 +225,8 @@ def tau_bench():
     if not path.exists():
         pytest.skip("Set ELSAI_TAU_BENCH to τ-bench's airline chats, as gzipped JSON Lines.")
     return path
+
+
+def example(page, language):
+    """The first block in this language on a page of the manual."""
+    return (ROOT / "docs" / page).read_text("utf-8").partition(f"```{language}\n")[2].partition("```")[0]

@@ -1,5 +1,6 @@
 """Every Python, YAML and console block of the manual runs, in order, against a mock model."""
 
+import asyncio
 import json
 import os
 import re
@@ -10,10 +11,16 @@ from pathlib import Path
 
 import pytest
 
+from elsai import load_agent
+from elsai.errors import ModelError
+from elsai.testing import ScriptedModel
 from tests.loopback import chat_call, chat_text
-from tests.support import ROOT, elsai, unavailable
+from tests.servers import free_port
+from tests.support import ROOT, elsai, example, run_python, unavailable
 
 PAGES = sorted(str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+NOT_PROGRAMS = ("mermaid", "text", "pyi")  # pictures, the output of a real model, and signatures
+RUN_ELSEWHERE = [("docs/serving.md", "js"), ("docs/deploying.md", "nginx")]  # in tests/server/test_clients.py
 
 
 def obliging(request):
@@ -57,7 +64,6 @@ def run_console(block, environment):
 
 
 def needs_the_local_model():
-    from elsai.errors import ModelError
     from elsai.models._local_files import fetch
 
     try:
@@ -72,7 +78,9 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
     (folder / "specs").symlink_to(ROOT / "specs")
     environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    text = (ROOT / page).read_text("utf-8")
+    text = re.sub(
+        r"(?<=--port )8000|(?<=127\.0\.0\.1:)8000", str(free_port()), (ROOT / page).read_text("utf-8")
+    )
     program = ""
     if "$DATABASE_URL" in text:
         environment["DATABASE_URL"] = request.getfixturevalue("database")
@@ -89,13 +97,13 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
         elif language == "sh":  # the scripts that set up a venv; the next test runs what the quickstart runs
             assert all(os.access(ROOT / shlex.split(line)[0], os.X_OK) for line in block.splitlines())
         else:
-            assert language in ("mermaid", "text")  # a picture, or the output of a real model
+            assert language in NOT_PROGRAMS or (page, language) in RUN_ELSEWHERE
     if program:
         done = subprocess.run(
             [sys.executable, "-c", program], env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-    for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+    for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?ms)^```.*?^```", "", text)):
         target = (ROOT / page).parent / link[0] if link[0] else ROOT / page
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if link[1] else []
@@ -109,3 +117,46 @@ def test_the_quickstarts_command_calls_the_calculator(folder):
     done = elsai("run", ROOT / "specs" / "agents" / "calculator.yaml", "What is 1234 * 5678?")
     assert "ExecutingTools" in done.stderr and "7006652" in done.stderr
     assert done.stdout.strip()
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert sorted(["README.md", *listed]) == PAGES
+
+
+def test_the_manual_builds_into_a_site_that_can_be_searched(tmp_path):
+    run_python("-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path, cwd=ROOT)
+    assert 'href="docs/tutorial.html"' in (tmp_path / "index.html").read_text("utf-8")
+    assert "backtest" in (tmp_path / "searchindex.js").read_text("utf-8")
+
+
+def test_the_batch_recipe_survives_failed_items_and_a_crash_and_repeats_no_finished_one(folder):
+    class Crash(BaseException):
+        pass
+
+    def reply(request):
+        name = request.messages[0]["content"][0]["text"]
+        asked.append(name)
+        fault = faults.get(name)
+        if isinstance(fault, BaseException):
+            raise fault
+        return fault or '{"order": 7, "complaint": "Late."}'
+
+    recipe = {}
+    exec(example("examples.md", "python").partition("\nextractor = ")[0], recipe)
+    model = ScriptedModel([reply] * 99)
+    extractor = load_agent(ROOT / "specs" / "agents" / "extractor.yaml", model=model, store="batch.db")
+    mails = {name: name for name in ("good", "down", "garbled", "cut off")} | {"blank": ""}
+    asked = []
+
+    faults = {"cut off": Crash()}
+    with pytest.raises(Crash):
+        extractor.session("cut off")("cut off")
+    faults = {"down": ModelError("No credit."), "garbled": "Not JSON."}
+    found, failed = asyncio.run(recipe["extract_all"](extractor, mails))
+    assert (set(found), set(failed)) == ({"good", "cut off"}, {"down", "garbled", "blank"})
+
+    faults = {}
+    asked.clear()
+    found, failed = asyncio.run(recipe["extract_all"](extractor, mails))
+    assert (len(found), set(failed), sorted(asked)) == (4, {"blank"}, ["down", "garbled"])

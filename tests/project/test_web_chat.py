@@ -1,6 +1,5 @@
 """The web chat in specs/agents, served by real processes."""
 
-import json
 import os
 import sqlite3
 import subprocess
@@ -10,8 +9,11 @@ from contextlib import closing, contextmanager
 import httpx2
 
 from tests.loopback import chat_call, chat_text, chunk, sse
+from tests.server.serving import events_in
 from tests.servers import free_port, listens
 from tests.support import ROOT, wait_until
+
+ADA = {"x-api-key": "key-of-ada"}
 
 
 @contextmanager
@@ -28,18 +30,20 @@ def web_process(model_server):
         str(port),
     ]
     environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": model_server.url}
+    environment |= {"CHAT_KEYS": "key-of-ada=ada key-of-bob=bob", "ELSAI_TOKEN": "dummy"}
     with subprocess.Popen([*command, "--host", "127.0.0.1"], env=environment) as process:
         try:
             wait_until(lambda: listens(port))
-            with httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
+            with httpx2.Client(
+                base_url=f"http://127.0.0.1:{port}/agents/refunds/sessions", timeout=60, trust_env=False
+            ) as client:
                 yield client
         finally:
             process.kill()
 
 
-def items(client, **body):
-    with client.stream("POST", "/chat/s", json=body) as response:
-        yield from (json.loads(event.data) for event in httpx2.EventSource(response))
+def run(client, session, headers, **body):
+    return client.post(f"/{session}/runs?wait=true", json=body, headers=headers)
 
 
 def test_a_stop_from_another_process_and_an_approval_after_a_restart(server, folder):
@@ -48,11 +52,18 @@ def test_a_stop_from_another_process_and_an_approval_after_a_restart(server, fol
     )
     with web_process(server) as other:
         with web_process(server) as first:
-            for item in items(first, prompt="Think."):
-                if item == {"data": "Well"}:
-                    other.post("/chat/s/stop")
-            assert (item["stop_reason"], item["text"]) == ("cancelled", "Well")
-            [question] = list(items(first, prompt="Refund."))[-1]["questions"]
-        assert list(items(other, answers={question: True}))[-1]["text"] == "Paid."
+            first.post("/s/runs", json={"prompt": "Think."}, headers=ADA)
+            with first.stream("GET", "/s/stream", headers=ADA) as response:
+                for _, item in events_in(response):
+                    if item == {"data": "Well"}:
+                        other.post("/s/cancel", headers=ADA)
+            assert (item["result"]["stop_reason"], item["result"]["text"]) == ("cancelled", "Well")
+            [question] = run(first, "s", ADA, prompt="Refund.").json()["interrupts"]
+        yes = {question["id"]: True}
+        assert run(other, "s", {}, answers=yes).status_code == 401
+        assert run(other, "s", ADA, answers=yes).status_code == 403
+        assert other.get("/s", headers={"x-api-key": "key-of-bob"}).status_code == 404
+        operator = {"authorization": "Bearer dummy"}
+        assert run(other, "refunds%2Fada%2Fs", operator, answers=yes).json()["text"] == "Paid."
     with closing(sqlite3.connect("refunds.db")) as books:
         assert books.execute("SELECT order_number, amount FROM refunds").fetchall() == [(7, 40)]

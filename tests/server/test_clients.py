@@ -1,22 +1,70 @@
 """The official clients chat, see tools, approve, stop and reconnect."""
 
+import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
+from elsai import Agent
+from elsai.server import create_app
+from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import ledger
-from tests.support import ROOT, unavailable
+from tests.server.serving import client_of, events_in, in_a_thread
+from tests.servers import find, free_port, listens
+from tests.support import ROOT, example, unavailable, wait_until
 
 CLIENTS = Path(__file__).with_name("clients")
 NODE = ROOT / ".venv-servers" / "bin" / "node"
+
+NGINX_FOLDERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
 @pytest.mark.parametrize("script", [["ag-ui.js"], ["ai-sdk.js", "ai6"], ["ai-sdk.js", "ai7"]], ids=str)
 def test_an_official_client(ada, script):
     if not (NODE.exists() and (CLIENTS / "node_modules").exists()):
         unavailable("There is no Node 22 with the chat clients. Install micromamba, and run tools/test.")
-    command = [NODE, CLIENTS / script[0], *script[1:], str(ada.base_url)]
+    options = [*script[1:], example("serving.md", "js")] if script[1:] else []
+    command = [NODE, CLIENTS / script[0], *options, str(ada.base_url)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert done.stdout.endswith("All is well.\n"), done.stdout + done.stderr
     assert [line[0] for line in ledger()] == ["refund-7", "refund-7", "telling", "telling"]
+
+
+def test_a_stream_gets_through_the_manuals_nginx_as_it_is_written(folder):
+    if (nginx := find("nginx")) is None:
+        unavailable("There is no nginx. Install micromamba, and run tools/test.")
+    was_heard = threading.Event()
+
+    def wait() -> bool:
+        return was_heard.wait(30)
+
+    model = ScriptedModel([["One moment.", tool_call("wait")], "Done."])
+    agent = Agent(model, name="desk", tools=[wait], store="logs.db")
+    served = create_app([agent], authenticate=lambda request: {"caller": "ada"})
+    port = free_port()
+    with in_a_thread(Starlette(routes=[Mount("/ai", served)], lifespan=served.lifespan)) as url:
+        location = example("deploying.md", "nginx").replace("http://127.0.0.1:8000", url)
+        folders = " ".join(f"{kind}_temp_path {folder};" for kind in NGINX_FOLDERS)
+        as_root = "user root;" if os.geteuid() == 0 else ""  # or it looks for the group "nobody"
+        Path("nginx.conf").write_text(
+            f"{as_root} daemon off; master_process off; pid {folder}/pid; events {{}} "
+            f"http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port}; {location} }} }}"
+        )
+        with subprocess.Popen([nginx, "-e", "stderr", "-c", folder / "nginx.conf"]) as proxy:
+            try:
+                wait_until(lambda: listens(port))
+                with client_of(f"http://127.0.0.1:{port}/ai/agents/desk/sessions/s") as client:
+                    origin = {"origin": f"http://127.0.0.1:{port}"}
+                    assert client.post("/runs", json={"prompt": "Go."}, headers=origin).status_code == 202
+                    with client.stream("GET", "/stream") as response:
+                        for _, item in events_in(response):
+                            if "One moment." in str(item):
+                                was_heard.set()
+            finally:
+                proxy.kill()
+    assert item["result"]["text"] == "Done."
+    assert model.requests[-1].messages[-1]["content"][0]["toolResult"]["content"] == [{"text": "true"}]

@@ -1,9 +1,11 @@
-// Drives a server with the AI SDK's own chat engine. Its arguments are the package and the server's URL.
+// Drives a server with the AI SDK's own chat engine. Its arguments are the package, the manual's example and the server's URL.
 import assert from "node:assert/strict";
 import { rmSync, writeFileSync } from "node:fs";
 
-const [version, url] = process.argv.slice(2);
+const [version, example, url] = process.argv.slice(2);
 const ai = await import(version);
+const source = example.replace('"ai"', JSON.stringify(import.meta.resolve(version)));
+const { chatOptions, stop } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
 const headers = { "x-user": "boss" };
 const STORY = "Once upon a time. The end.";
 
@@ -18,10 +20,8 @@ class Chat extends ai.AbstractChat {
       snapshot: structuredClone,
     };
     super({
-      id,
+      ...chatOptions(`${url}/agents/desk`, id, headers),
       state,
-      transport: new ai.DefaultChatTransport({ api: `${url}/agents/desk/ai-sdk`, headers }),
-      sendAutomaticallyWhen: ai.lastAssistantMessageIsCompleteWithApprovalResponses,
       onToolCall: () => assert.fail("The client was asked to run a tool."),
       onFinish: (ending) => (this.ending = ending),
     });
@@ -84,7 +84,7 @@ rmSync("go");
 // The stop button.
 const stopped = cut.sendMessage({ text: "story" });
 await until(() => cut.brief[0] === "Once upon");
-await fetch(`${url}/agents/desk/sessions/two/cancel`, { method: "POST", headers });
+await stop(`${url}/agents/desk`, "two", headers);
 await stopped;
 assert.deepEqual([cut.status, cut.brief], ["ready", ["Once upon"]]);
 await cut.sendMessage({ text: "Still here." });
