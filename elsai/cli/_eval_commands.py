@@ -75,8 +75,12 @@ def eval_(
     with Bench(file, None, model, judge_model, "Trials") as bench:
         graders = bench.graders(expected, called, never_called, rubric, grader)
         suite = read_cases(cases, bench.judge_for, has_graders=bool(graders))
-        if before is not None and before.cases.keys().isdisjoint(case.name for case in suite):
-            raise ConfigError(f"{baseline} has none of these cases. They are paired by name.")
+        if before is not None:
+            paired = sum(case.name in before.cases for case in suite)
+            if not paired or 2 * paired < min(len(suite), len(before.cases)):
+                raise ConfigError(
+                    f"{baseline} has {paired or 'none'} of these cases. They are paired by name."
+                )
         outputs.prepare(inputs=[file, cases, baseline])
         try:
             report = evaluate(

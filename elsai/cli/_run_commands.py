@@ -68,9 +68,11 @@ def resume(
     as_json: AsJson = False,
 ) -> Exit:
     """Go on after a pause or a crash, or with --retry after a failure."""
+    from elsai.agent._agent import session_of
     from elsai.cli._find import count_paused_runs
     from elsai.cli._input import answers_of, limits_of, with_values
     from elsai.cli._terminal import TerminalAgent
+    from elsai.core.result import has_fallen_short
 
     answers = answers_of(approve, deny, reason)
     limits = limits_of(limit, retry=retry)
@@ -79,6 +81,10 @@ def resume(
             raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         terminal.open(log)
         answers = with_values(answers, answer, terminal.agent.interrupts)
+        if retry and not has_fallen_short(session_of(terminal.agent).state()):
+            note(
+                "There is nothing to retry: the run is unfinished, or it ended without a failure or a limit."
+            )
         return terminal.finish(terminal.resume(answers, force=force, retry=retry, limits=limits))
 
 

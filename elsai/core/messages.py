@@ -100,6 +100,21 @@ def is_prompt(message: Message) -> bool:
     return message["role"] == "user" and not tool_results(message)
 
 
+def has_attachments(value: object) -> bool:
+    """Whether JSON data is a list of content blocks, among them an image or a document."""
+    if not (isinstance(value, list) and all(isinstance(block, dict) and len(block) == 1 for block in value)):
+        return False
+    kinds = {kind for block in value for kind in block}
+    if kinds.isdisjoint(MEDIA) or not kinds <= {"text", *MEDIA}:
+        return False
+    try:
+        for block in value:
+            check_block(block)
+    except ConfigError:
+        return False
+    return True
+
+
 def last_prompt(messages: Sequence[Message]) -> int:
     """Give the index of the last prompt, or 0 if there is none."""
     return next((i for i in reversed(range(len(messages))) if is_prompt(messages[i])), 0)

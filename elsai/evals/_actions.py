@@ -18,7 +18,10 @@ from elsai.tools._tool import BaseTool
 
 @frozen
 class ToolCall:
-    """A call to a tool, or a workflow's step. In a trial, it also has its `result` and its `outcome`."""
+    """A call to a tool, or a workflow's step. In a trial, it also has its `result` and its `outcome`.
+
+    That is "ran", "invalid", "denied", "answered" (without running), "skipped" or "unknown".
+    """
 
     name: str
     input: Mapping[str, Any]

@@ -95,15 +95,22 @@ class Backtest:
 
     def _headline(self) -> str:
         logs = counted(len(self.compared), "log")
-        verdict = "Changed" if self.is_significant else "No clear change"
+        verdict = "No clear change"
+        if self.is_significant:
+            verdict = "Changed"
+        elif self.changed and self._has_too_few_logs():
+            verdict = "Cannot tell"
         return f"{verdict}: {len(self.changed):,} of {logs} went differently ({self.rate:.0%})."
+
+    def _has_too_few_logs(self) -> bool:
+        """Whether it would not be significant even if every log with a control had changed."""
+        return sign_p_value(len(self.compared) - len(self.uncontrolled), 0) > SIGNIFICANT
 
     def _verdict(self) -> list[str]:
         lines = []
         if self.p_value is not None:
             lines.append(f"Under the control, {len(self.control_changed):,} did ({self.control_rate:.0%}).")
-            controlled = len(self.compared) - len(self.uncontrolled)
-            if sign_p_value(controlled, 0) > SIGNIFICANT:
+            if self._has_too_few_logs():
                 lines.append("There are too few logs to tell a change from chance.")
             elif self.changed:
                 how = "more than" if self.p_value <= SIGNIFICANT else "no more than"

@@ -30,7 +30,7 @@ def read_cases(path: Path, judge_for: Callable[[str], Grader], *, has_graders: b
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     cases = []
-    faults = []
+    faults: dict[str, list[str]] = {}  # the places of each
     places: dict[str, str] = {}
     unused: set[str] = set()
     for row in rows:
@@ -46,11 +46,12 @@ def read_cases(path: Path, judge_for: Callable[[str], Grader], *, has_graders: b
                 )
             cases.append(case)
         except ElsaiError as error:
-            faults.append(f"{path}, {row.place}: {error}")
+            faults.setdefault(str(error), []).append(row.place)
 
     if faults:
-        more = [f"And {len(faults) - _SHOWN_FAULTS:,} more."] if len(faults) > _SHOWN_FAULTS else []
-        raise ConfigError("\n".join([*faults[:_SHOWN_FAULTS], *more]))
+        lines = [f"{path}, {brief(', '.join(places), 200)}: {fault}" for fault, places in faults.items()]
+        more = [f"And {len(lines) - _SHOWN_FAULTS:,} more."] if len(lines) > _SHOWN_FAULTS else []
+        raise ConfigError("\n".join([*lines[:_SHOWN_FAULTS], *more]))
     if not cases:
         raise ConfigError(f"{path} has no cases.")
     if unused:

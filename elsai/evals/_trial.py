@@ -97,7 +97,17 @@ async def score_of(trial: Trial, tree: LogTree, graders: Iterable[Grader]) -> Sc
         raise NoScore(f"An outage: {outage}")
     if trial.result.error is not None:
         return Score(0, f"The run failed. {trial.result.error}")
-    scores = [await _ask(grader, trial) for grader in graders]
+    scores = []
+    failure = None
+    for grader in graders:
+        try:
+            scores.append(await _ask(grader, trial))
+        except NoScore as error:
+            failure = failure or error
+    # Graders tend to break on bad answers, and leaving those out would raise the score.
+    has_failed_anyway = any(score.value == 0 for score in scores)
+    if failure is not None and not has_failed_anyway:
+        raise failure
     return min(scores, key=lambda score: score.value)
 
 

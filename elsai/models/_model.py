@@ -82,7 +82,10 @@ def members_of(model: object) -> list[object]:
 def build_model(provider: str, model_id: str | None, **options: Any) -> Model:
     """Make a built-in provider's model."""
     if provider not in PROVIDERS:
-        raise ConfigError(f"Unknown model provider {provider!r}. The providers are {', '.join(PROVIDERS)}.")
+        raise ConfigError(
+            f"Unknown model provider {provider!r}. The providers are {', '.join(PROVIDERS)}. "
+            "Pass a model of your own as an object, or in a file as {use: ./file.py:Model}."
+        )
     if provider in CHAT_PRESETS:
         options["provider"] = provider
     elif provider in RESPONSES_PROVIDERS:

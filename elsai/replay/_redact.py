@@ -19,6 +19,7 @@ import msgspec
 
 from elsai.core.frozen import to_json
 from elsai.core.machine import TABLE
+from elsai.core.messages import has_attachments
 from elsai.errors import ConfigError
 
 MARK = "[redacted]"
@@ -232,6 +233,8 @@ class Redactor:
 
     def _data(self, value: Any) -> Any:
         """Redact a user's own JSON, in which keys and numbers may be secrets too."""
+        if isinstance(value, dict) and "document" in value and has_attachments([value]):
+            return self._block(value)  # as a workflow's steps pass them on
         if isinstance(value, dict):
             return {self._text(key): self._data(item) for key, item in value.items()}
         if isinstance(value, list):

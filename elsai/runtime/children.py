@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
 import attrs
@@ -24,7 +25,7 @@ from elsai.core.loop.steps import is_an_agents
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.loop.tools import interrupt_id
 from elsai.core.machine import DONE
-from elsai.core.messages import ToolUse
+from elsai.core.messages import ToolUse, has_attachments
 from elsai.core.metrics import Tally
 from elsai.core.model import ANSWERED, ModelSpend, Usage
 from elsai.core.policy import ToolRules
@@ -148,11 +149,19 @@ class AgentTool(BaseTool):
         self.definition = definition
         self.open_child = open_child
         self._close_agent = close_agent
+        self._takes_attachments = False
+
+    def as_step(self) -> "AgentTool":
+        """Give it for a workflow, whose code may attach files to the prompt. A model may give only text."""
+        step = copy(self)
+        step._takes_attachments = True  # noqa: SLF001
+        return step
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Refuse anything but one prompt that says something."""
         prompt = arguments.get("prompt")
-        if len(arguments) != 1 or not isinstance(prompt, str) or not prompt.strip():
+        is_text = isinstance(prompt, str) and bool(prompt.strip())
+        if len(arguments) != 1 or not (is_text or (self._takes_attachments and has_attachments(prompt))):
             raise ValueError("expected one argument, `prompt`, with the task as text")
         return arguments
 

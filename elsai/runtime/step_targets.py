@@ -11,6 +11,7 @@ import msgspec
 from elsai._signatures import innermost, name_of, return_annotation_of
 from elsai.core.events import StepKind
 from elsai.core.frozen import FrozenDict, thaw, to_json
+from elsai.core.messages import has_attachments
 from elsai.errors import ConfigError
 from elsai.runtime.children import AgentTool
 from elsai.tools._function import FunctionTool
@@ -32,6 +33,7 @@ class Target:
         self._keys: Mapping[str, str] = {}
         self._wants_json = False
         if isinstance(tool, AgentTool):
+            self.tool = tool.as_step()
             self.kind = "agent"
             self._keys = {"prompt": "prompt"}
             self._wants_json = tool.definition.workflow is not None and tool.definition.workflow.takes_json
@@ -62,7 +64,8 @@ class Target:
 
         logged: FrozenDict = json_form(_in_a_fixed_order(arguments), f"The input of step {step!r}")
         prompt = logged.get("prompt", "")
-        if self.kind == "agent" and (self._wants_json or not isinstance(prompt, str)):
+        is_a_prompt = isinstance(prompt, str) or has_attachments(prompt)
+        if self.kind == "agent" and (self._wants_json or not is_a_prompt):
             return FrozenDict(logged, prompt=to_json(prompt))
         return logged
 

@@ -160,9 +160,10 @@ class WorkflowRun:
         assert call.result is not None, "it has finished"
         if call.has_failed:
             how = _HOW_IT_ENDED.get(call.outcome, "did not run")
-            raise StepError(
-                f"Step {name!r} {how}: {result_text(call.result)}", step=name, outcome=call.outcome
-            )
+            complaint = f"Step {name!r} {how}: {result_text(call.result)}"
+            if others := self._failures_behind.get(name, [])[1:]:
+                complaint += f"\nOf that map, {len(others):,} more failed: {', '.join(others):.500}"
+            raise StepError(complaint, step=name, outcome=call.outcome)
         try:
             return step.target.read(value_in(call.result))
         except ValueError as error:

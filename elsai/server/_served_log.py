@@ -202,7 +202,7 @@ class ServedLog:
         except QueueFull:
             raise too_many("Too many messages are waiting in this session.") from None
         except ConfigError as error:
-            why = str(error) if self.person.is_operator else "This agent takes no messages during a run."
+            why = str(error) if self.person.is_operator else "This agent takes no messages, only prompts."
             raise Refusal(409, why) from None
 
     async def cancel(self) -> None:

@@ -92,7 +92,7 @@ def test_eval_fails_against_a_baseline_only_when_it_is_clearly_worse():
 
 def test_eval_fails_when_a_case_has_no_score_and_resumes():
     done = elsai("eval", "strict.json", "cases.jsonl", "--grader", "builtins:len", code=1)
-    assert "no score for 12 cases" in done.stderr
+    assert "no score for 11 cases" in done.stderr
     assert "own print" not in elsai("eval", "strict.json", "cases.jsonl", "--resume").stderr
 
 
@@ -196,3 +196,27 @@ def test_files_as_people_save_them_load_alike(name, data):
 def test_a_bad_file_names_its_cause(name, data, cause):
     with pytest.raises(ConfigError, match=cause):
         read(name, data)
+
+
+def test_a_baseline_that_shares_few_cases_is_refused_but_one_for_a_part_of_them_is_not():
+    Path("base.json").write_text(elsai("eval", "strict.json", "cases.jsonl", "--json").stdout)
+    lines = Path("cases.jsonl").read_text().splitlines()
+    Path("renamed.jsonl").write_text(
+        "\n".join([lines[0], *(line.replace("case", "test") for line in lines[1:11])])
+    )
+    Path("part.jsonl").write_text("\n".join(lines[:2]))
+    done = elsai("eval", "strict.json", "renamed.jsonl", "--baseline", "base.json", code=2)
+    assert "has 1 of these cases" in done.stderr
+    assert "No clear change" in elsai("eval", "strict.json", "part.jsonl", "--baseline", "base.json").stdout
+
+
+def test_a_mistyped_heading_is_one_fault():
+    Path("cases.csv").write_text("prompt,expectd\nOne,1\nTwo,2\n")
+    with pytest.raises(ConfigError, match=r"^cases.csv, row 2, row 3: There is no key 'expectd'.*\?$"):
+        read_cases(Path("cases.csv"), Contains, has_graders=False)
+
+
+def test_a_backtest_of_too_few_logs_says_that_it_cannot_tell_and_a_needless_retry_says_so():
+    elsai("run", "strict.json", "Hello.")
+    assert elsai("backtest", "generous.json").stdout.startswith("Cannot tell: 1 of 1 log")
+    assert "nothing to retry" in elsai("resume", "strict.json", "last", "--retry").stderr

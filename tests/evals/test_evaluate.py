@@ -404,3 +404,12 @@ def test_a_failed_assertion_scores_zero_a_typo_is_warned_of_and_cases_may_be_a_f
     )
     assert scores(report) == [0]
     assert "Did you mean 'refund'?" in caplog.text and "Did you mean 'order'?" in caplog.text
+
+
+def test_a_grader_that_breaks_on_a_bad_answer_does_not_take_it_out_of_the_score():
+    def needs_a_call(trial):
+        return trial.calls[0].name == "add"
+
+    cases = [Case("wrong", "Go.", expected="Right."), Case("right", "Go.", expected="Wrong.")]
+    report = evaluate(Agent(ScriptedModel(["Wrong."] * 2)), cases, [needs_a_call])
+    assert ([outcome.score for outcome in report.outcomes], report.errors) == ([0, None], 1)

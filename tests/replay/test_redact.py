@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from elsai import ToolContext
+from elsai import Agent, ToolContext
 from elsai import hooks as h
 from elsai.errors import ConfigError
 from elsai.replay import read_log, replay
@@ -95,3 +95,19 @@ def test_a_document_that_cannot_be_searched_is_warned_of(tmp_path, caplog):
     agent([{"document": {"format": "pdf", "name": "people", "source": {"bytes": b"%PDF-1.7\n\xff\xfe"}}}])
     redacted(agent, EMAIL, tmp_path / "out.jsonl")
     assert "pdf document, whose text cannot be searched" in caplog.text
+
+
+def test_a_document_that_a_workflow_passes_on_is_redacted(tmp_path):
+    def document(text):
+        return {"document": {"format": "txt", "source": {"bytes": base64.b64encode(text.encode()).decode()}}}
+
+    reader, _ = scripted("Read.", name="reader")
+
+    async def read(flow, _):
+        return await flow.step("read", reader, await flow.step("fetch", lambda: [document(SECRET)]))
+
+    agent = Agent(workflow=read)
+    agent("Go.")
+    text, _ = redacted(agent, EMAIL, tmp_path / "log.jsonl")
+    found = {base64.b64decode(encoded) for encoded in re.findall(r'"bytes": ?"(.*?)"', text)}
+    assert found == {b"[redacted]"}

@@ -498,3 +498,43 @@ def test_every_question_of_a_map_is_asked_whatever_its_concurrency():
     agent = Agent(workflow=workflow)
     asked = agent("Go.").interrupts
     assert len(asked) == 5 and agent.resume({each.id: True for each in asked}).output == list(range(5))
+
+
+PDF = {"document": {"format": "pdf", "name": "a", "source": {"bytes": "JVBERg=="}}}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "content"),
+    [
+        ([{"text": "Read it."}, PDF], [{"text": "Read it."}, PDF]),
+        ([{"document": PDF["document"] | {"source": {"bytes": b"%PDF"}}}], [PDF]),
+        ([{"text": "Only data."}], [{"text": '[{"text":"Only data."}]'}]),
+        ([{"document": "a.pdf"}], [{"text": '[{"document":"a.pdf"}]'}]),
+    ],
+)
+def test_an_agents_step_takes_attachments_as_they_are_and_other_data_as_json(prompt, content):
+    reader, model = scripted("Read.", name="reader")
+
+    async def read(flow: Flow, _: str) -> str:
+        return await flow.step("read", reader, prompt)
+
+    agent = Agent(workflow=read)
+    assert str(agent("Go.")) == "Read."
+    assert model.requests[0].messages[0]["content"] == content
+    assert verify(agent.log, agent).ok
+
+
+def test_a_model_cannot_give_a_sub_agent_attachments():
+    reader, _ = scripted(name="reader")
+    agent, _ = scripted(tool_call("reader", prompt=[PDF]), "Done.", tools=[reader.as_tool()])
+    agent("Go.")
+    [(status, text)] = results(agent)
+    assert status == "error" and "as text" in text
+
+
+def test_the_error_of_a_map_names_all_its_failures():
+    async def invert(flow: Flow, _: str) -> list:
+        return await flow.map("invert", lambda number: 1 / number, [0, 1, 0, 0])
+
+    with pytest.raises(StepError, match=r"(?s)'invert\[0\]'.*2 more failed: invert\[2\], invert\[3\]$"):
+        Agent(workflow=invert)("Go.")
