@@ -68,7 +68,7 @@ def eval_(
     from elsai.cli._eval_outputs import Outputs, why_it_fails
     from elsai.evals import evaluate
     from elsai.evals._case_files import read_cases
-    from elsai.evals._compare import as_report, compare_if_paired
+    from elsai.evals._compare import as_report, compare_if_paired, name_to_pair
 
     outputs = Outputs(file.stem, junit, save_failures, html, as_json=as_json)
     before = None if baseline is None else as_report(baseline)
@@ -76,7 +76,8 @@ def eval_(
         graders = bench.graders(expected, called, never_called, rubric, grader)
         suite = read_cases(cases, bench.judge_for, has_graders=bool(graders))
         if before is not None:
-            paired = sum(case.name in before.cases for case in suite)
+            known = set(map(name_to_pair, before.cases))
+            paired = sum(name_to_pair(case.name) in known for case in suite)
             if not paired or 2 * paired < min(len(suite), len(before.cases)):
                 raise ConfigError(
                     f"{baseline} has {paired or 'none'} of these cases. They are paired by name."

@@ -73,6 +73,8 @@ def _listed_in(document: object) -> list[Row]:
 
 
 def _json_lines_in(text: str) -> Iterator[Row]:
+    if text.lstrip().startswith("["):
+        raise ConfigError("It is a list, and not a case on each line. Name it .json.")
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from pathlib import Path
 
 import msgspec
@@ -59,7 +60,7 @@ class Comparison:
 
 def compare(before: Baseline, after: Baseline) -> Comparison:
     """Test whether a change is real, pairing the cases by name. Either report may be a saved one's path."""
-    old, new = (case_means(as_report(report)) for report in (before, after))
+    old, new = (_means_to_pair(as_report(report)) for report in (before, after))
     differences = {name: round(mean - old[name], 12) for name, mean in new.items() if name in old}
     if not differences:
         raise ConfigError("The two reports have no case with a score in common. Cases are paired by name.")
@@ -75,7 +76,16 @@ def compare(before: Baseline, after: Baseline) -> Comparison:
 
 def compare_if_paired(before: Report, after: Report) -> Comparison | None:
     """Compare, unless no case has a score in both."""
-    return None if case_means(before).keys().isdisjoint(case_means(after)) else compare(before, after)
+    return None if _means_to_pair(before).keys().isdisjoint(_means_to_pair(after)) else compare(before, after)
+
+
+def name_to_pair(name: str) -> str:
+    """Give a case's name as it is paired. Systems differ in how they store a letter with an accent."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _means_to_pair(report: Report) -> dict[str, float]:
+    return {name_to_pair(name): mean for name, mean in case_means(report).items()}
 
 
 class _Saved(msgspec.Struct):

@@ -220,3 +220,9 @@ def test_a_backtest_of_too_few_logs_says_that_it_cannot_tell_and_a_needless_retr
     elsai("run", "strict.json", "Hello.")
     assert elsai("backtest", "generous.json").stdout.startswith("Cannot tell: 1 of 1 log")
     assert "nothing to retry" in elsai("resume", "strict.json", "last", "--retry").stderr
+
+
+def test_a_json_list_under_the_name_of_json_lines_is_told_its_name():
+    Path("list.jsonl").write_text(json.dumps([{"prompt": "Hi.", "expected": "Hi."}], indent=2))
+    with pytest.raises(ConfigError, match=r"Name it \.json\.$"):
+        read_cases(Path("list.jsonl"), Contains, has_graders=False)

@@ -152,3 +152,8 @@ def test_when_every_case_falls_alike_that_is_worse_than_when_most_do():
     before = report_of([1] * 10)
     most, every = (compare(before, report_of([0.75] * count + [1] * (10 - count))) for count in (9, 10))
     assert every.is_worse and every.p_value < most.p_value
+
+
+def test_a_case_is_paired_however_its_accents_are_stored():
+    before, after = (Report([TrialOutcome(name, "", 1)]) for name in ("caf\u00e9", "cafe\u0301"))
+    assert (compare(before, after).paired, compare(before, after).unpaired) == (1, ())
