@@ -40,9 +40,9 @@ async def in_own_thread(call: Callable[[], T], name: str) -> T:
     job = _Job(call, name)
     inbox = None if spares is None else spares.take()
     if inbox is None:
-        threading.Thread(target=_serve, args=(job, spares), name=name, daemon=True).start()
-    else:
-        inbox.put(job)
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox, spares), name=name, daemon=True).start()
+    inbox.put(job)
 
     was_quick = spares is not None and name in spares.quick_names
     if not job.wait(_QUICK_SECONDS if was_quick else 0):
@@ -144,12 +144,13 @@ class _Job(Generic[T]):
                 self.waiter.get_loop().call_soon_threadsafe(resolve, self.waiter)
 
 
-def _serve(job: _Job[Any] | None, spares: SpareThreads | None) -> None:
+def _serve(inbox: _Inbox, spares: SpareThreads | None) -> None:
     """Run a job, and those that come while this thread is a spare."""
-    inbox: _Inbox = SimpleQueue()
-    while job is not None:
+    while (job := inbox.get()) is not None:
         job.run()
         if spares is not None:
             spares.keep(inbox)  # before the caller goes on, so that its next call finds this thread
         job.wake_the_caller()
-        job = None if spares is None else inbox.get()
+        del job  # or its result, and the locals of a tool that raised, would live until the next
+        if spares is None:
+            return

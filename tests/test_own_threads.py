@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -116,5 +117,18 @@ def test_no_call_is_lost_when_it_ends_just_as_the_loop_stops_waiting():
             for number in range(1000):
                 assert await in_own_thread(number.__abs__, "call") == number
                 await in_own_thread(lambda: time.sleep(0.0002), "call")
+
+    asyncio.run(main())
+
+
+def test_an_idle_thread_keeps_nothing_of_its_last_call_alive():
+    class Result:
+        pass
+
+    async def main():
+        with SpareThreads():
+            was_freed = threading.Event()
+            weakref.finalize(await in_own_thread(Result, "call"), was_freed.set)
+            assert await asyncio.to_thread(was_freed.wait, 10)
 
     asyncio.run(main())

@@ -29,7 +29,7 @@ class Comparison:
     p_value: float
     regressions: tuple[str, ...]
     improvements: tuple[str, ...]
-    paired: int
+    paired: tuple[str, ...]
     unpaired: tuple[str, ...]
 
     @property
@@ -43,9 +43,9 @@ class Comparison:
         lines = [
             f"{verdict}: {self.difference:+.2f} against the baseline "
             f"(95% interval {low:+.2f} to {high:+.2f}, p = {self.p_value:.2g}), "
-            f"on {counted(self.paired, 'case')}."
+            f"on {counted(len(self.paired), 'case')}."
         ]
-        if self.paired < ENOUGH_CASES:
+        if len(self.paired) < ENOUGH_CASES:
             lines.append("There are too few cases to tell any but a large change.")
         for title, names in (
             ("Lower", self.regressions),
@@ -69,7 +69,7 @@ def compare(before: Baseline, after: Baseline) -> Comparison:
         *paired_test(list(differences.values())),
         regressions=tuple(name for name in ordered if differences[name] < 0),
         improvements=tuple(name for name in ordered if differences[name] > 0),
-        paired=len(differences),
+        paired=tuple(differences),
         unpaired=tuple(name for name in old | new if name not in differences),
     )
 

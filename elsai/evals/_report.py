@@ -55,6 +55,9 @@ class Report:
     `store` has the trials' logs. A figure that the trials cannot give is not a number, so no bar is met.
     """
 
+    outcomes: tuple[TrialOutcome, ...]
+    store: Store | None
+
     def __init__(self, outcomes: Iterable[TrialOutcome], store: Store | None = None) -> None:
         self.outcomes = tuple(outcomes)
         self.store = store

@@ -40,6 +40,7 @@ _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "nul
 _SCHEMA_KEYWORDS_FOR_DATA = ("default", "const", "enum", "examples")
 _SCHEMA_KEYWORDS_FOR_NAMES = ("properties", "patternProperties", "$defs", "definitions")
 _BINARY_FORMATS = ("pdf", "doc", "docx", "xls", "xlsx")
+_BYTES_IN_JSON_TEXT = re.compile(r'"source\\{0,7}": ?\{\\{0,7}"bytes')
 _JSON_ESCAPE = re.compile(
     r"""\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}  # a surrogate pair
       | \\u[0-9a-fA-F]{4}
@@ -233,10 +234,8 @@ class Redactor:
 
     def _data(self, value: Any) -> Any:
         """Redact a user's own JSON, in which keys and numbers may be secrets too."""
-        if isinstance(value, dict) and "document" in value and has_attachments([value]):
-            return self._block(value)  # as a workflow's steps pass them on
         if isinstance(value, dict):
-            return {self._text(key): self._data(item) for key, item in value.items()}
+            return {self._text(key): self._data_under(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._data(item) for item in value]
         if value is None or isinstance(value, bool):
@@ -244,7 +243,13 @@ class Redactor:
         redacted = self._text(str(value))
         return value if redacted == str(value) else redacted
 
+    def _data_under(self, key: str, value: Any) -> Any:
+        is_a_document = key == "document" and has_attachments([{key: value}])  # as workflows pass them on
+        return self._document(value) if is_a_document else self._data(value)
+
     def _text(self, text: str) -> str:
+        if _BYTES_IN_JSON_TEXT.search(text):
+            logger.warning("%s has a file as base64 within its text. It may still hold secrets.", self._place)
         pieces = []
         position = 0
         for start, stop in sorted(_matches(self._pattern, text, _MAX_ESCAPE_DEPTH)):

@@ -64,10 +64,9 @@ class Target:
 
         logged: FrozenDict = json_form(_in_a_fixed_order(arguments), f"The input of step {step!r}")
         prompt = logged.get("prompt", "")
-        is_a_prompt = isinstance(prompt, str) or has_attachments(prompt)
-        if self.kind == "agent" and (self._wants_json or not is_a_prompt):
-            return FrozenDict(logged, prompt=to_json(prompt))
-        return logged
+        if self.kind != "agent" or (not self._wants_json and _is_a_prompt(prompt, step)):
+            return logged
+        return FrozenDict(logged, prompt=to_json(prompt))
 
 
 class Targets:
@@ -106,6 +105,18 @@ def _tool_of(given: Any) -> BaseTool:
         raise ConfigError(f"To nest {name_of(given)} as a step, pass Agent(workflow={name_of(given)}).")
     name = getattr(innermost(given), "__name__", None)
     return FunctionTool(given, name=as_tool_name(name.strip("<>"))) if name else FunctionTool(given)
+
+
+def _is_a_prompt(value: object, step: str) -> bool:
+    """Tell text or content blocks from data. A file in what is neither would reach the model as base64."""
+    if isinstance(value, str) or has_attachments(value):
+        return True
+    if any(has_attachments([item]) for item in (value if isinstance(value, list) else [value])):
+        raise ConfigError(
+            f"The prompt of step {step!r} has an image or a document, so it must be a list of content "
+            "blocks, with text as {'text': ...}."
+        )
+    return False
 
 
 def _in_a_fixed_order(arguments: dict[str, Any]) -> Any:

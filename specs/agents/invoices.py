@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from elsai import Agent, Flow, tool
+from elsai import Agent, Flow, ToolContext, tool
 
 
 @dataclass
@@ -25,12 +25,13 @@ def read(path: str) -> list[dict]:
     ]
 
 
-@tool(on_crash="rerun")  # which is safe, since the table takes each number once
-def book(invoice: Invoice) -> None:
-    """Write an invoice into the books."""
+@tool(on_crash="rerun")  # which is safe, since the table takes each key once
+def book(invoice: Invoice, context: ToolContext) -> None:
+    """Write an invoice into the books. Another with a number that is there already fails."""
     with closing(sqlite3.connect("books.db")) as books, books:
-        books.execute("CREATE TABLE IF NOT EXISTS invoices (number PRIMARY KEY, total)")
-        books.execute("INSERT OR IGNORE INTO invoices VALUES (?, ?)", (invoice.number, invoice.total))
+        books.execute("CREATE TABLE IF NOT EXISTS invoices (key PRIMARY KEY, number UNIQUE, total)")
+        row = (context.idempotency_key, invoice.number, invoice.total)
+        books.execute("INSERT INTO invoices VALUES (?, ?, ?) ON CONFLICT (key) DO NOTHING", row)
 
 
 async def process(flow: Flow, path: str) -> str:

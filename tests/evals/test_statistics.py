@@ -156,4 +156,4 @@ def test_when_every_case_falls_alike_that_is_worse_than_when_most_do():
 
 def test_a_case_is_paired_however_its_accents_are_stored():
     before, after = (Report([TrialOutcome(name, "", 1)]) for name in ("caf\u00e9", "cafe\u0301"))
-    assert (compare(before, after).paired, compare(before, after).unpaired) == (1, ())
+    assert (compare(before, after).paired, compare(before, after).unpaired) == (("caf\u00e9",), ())

@@ -111,3 +111,14 @@ def test_a_document_that_a_workflow_passes_on_is_redacted(tmp_path):
     text, _ = redacted(agent, EMAIL, tmp_path / "log.jsonl")
     found = {base64.b64decode(encoded) for encoded in re.findall(r'"bytes": ?"(.*?)"', text)}
     assert found == {b"[redacted]"}
+
+
+def test_a_document_beside_other_keys_is_redacted_and_one_within_text_gets_a_warning(tmp_path, caplog):
+    encoded = base64.b64encode(SECRET.encode()).decode()
+    data = {"document": {"format": "txt", "source": {"bytes": encoded}}, "note": "Hi."}
+    agent, _ = scripted("Done.", "Done.")
+    agent("Go.", metadata=data)
+    assert encoded not in redacted(agent, EMAIL, tmp_path / "log.jsonl")[0] and not caplog.text
+    agent(json.dumps(data))
+    redacted(agent, EMAIL, tmp_path / "log.jsonl")
+    assert "base64 within its text" in caplog.text

@@ -538,3 +538,12 @@ def test_the_error_of_a_map_names_all_its_failures():
 
     with pytest.raises(StepError, match=r"(?s)'invert\[0\]'.*2 more failed: invert\[2\], invert\[3\]$"):
         Agent(workflow=invert)("Go.")
+
+
+@pytest.mark.parametrize("prompt", [["Read it.", PDF], PDF])
+def test_a_document_in_what_is_no_prompt_is_refused(prompt):
+    async def read(flow: Flow, _: str) -> str:
+        return await flow.step("read", scripted(name="reader")[0], prompt)
+
+    with pytest.raises(ConfigError, match="must be a list of content blocks"):
+        Agent(workflow=read)("Go.")

@@ -50,6 +50,7 @@ _MADE_BY_ELSAI = {
     *("Fallback", "ModelSpend", "Parent", "Ruling", "Settings", "StepRequest"),
     *("Action", "Backtest", "Bisection", "Change", "Comparison", "Probe", "Report", "TrialOutcome"),
 }
+_INTERNAL = {"Failure": {"of"}}
 _SPECIAL = ("__call__", "__enter__", "__aenter__", "__bool__")
 
 
@@ -118,7 +119,10 @@ def is_made_by_users(cls: type) -> bool:
 def members_of(cls: type) -> list[str]:
     """Name the public fields, properties and methods."""
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
-    names = sorted({*fields, *_own_names(cls)})
+    names = sorted(
+        {*fields, *_own_names(cls), *vars(cls).get("__annotations__", ())}
+        - _INTERNAL.get(cls.__name__, set())
+    )
     return [name for name in names if not name.startswith(("_", "test_")) or name in _SPECIAL]
 
 
