@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from elsai import Agent
-from elsai.evals import Outcome, Report
+from elsai.evals import Report, TrialOutcome
 from elsai.evals._html import html_of
 from elsai.replay import read_log, request_at
 from elsai.testing import tool_call
@@ -127,10 +127,10 @@ def test_after_a_handoff_each_reply_says_who_gave_it(visit):
 
 def test_an_evals_page_has_its_chart_grid_and_comparison_and_text_stays_text(visit):
     name = '<img src=x onerror="console.log(1)">'
-    before = Report(Outcome(case, "old", 1) for case in (name, "b") for _ in range(2))
+    before = Report(TrialOutcome(case, "old", 1) for case in (name, "b") for _ in range(2))
     outcomes = [(name, 0), (name, None), ("b", 1), ("b", 1)]
     after = Report(
-        Outcome(case, "new", score, "</p><script>console.log(2)</script>") for case, score in outcomes
+        TrialOutcome(case, "new", score, "</p><script>console.log(2)</script>") for case, score in outcomes
     )
     page = visit(html_of(after, name, before))
     expect(page.locator("#scores circle")).to_have_count(2)
