@@ -7,6 +7,7 @@ from elsai._util.lazy import lazy
 if TYPE_CHECKING:
     from elsai.agent import Agent
     from elsai.core.events import Phase
+    from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.effects.flow import Flow
     from elsai.spec import load_agent
     from elsai.tools import ToolContext, tool
@@ -17,10 +18,11 @@ else:
         Agent="agent",
         Flow="runtime.effects.flow",
         Phase="core.events",
+        Schedule="runtime.definition.schedule",
         ToolContext="tools",
         Worker="worker",
         load_agent="spec",
         tool="tools",
     )
 
-__all__ = ["Agent", "Flow", "Phase", "ToolContext", "Worker", "load_agent", "tool"]
+__all__ = ["Agent", "Flow", "Phase", "Schedule", "ToolContext", "Worker", "load_agent", "tool"]

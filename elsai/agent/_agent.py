@@ -55,6 +55,7 @@ from elsai.stores._types import check_session_id
 from elsai.tools._tool import SkillSource, Tool, Toolset
 
 if TYPE_CHECKING:
+    from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.effects.flow import Flow
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -81,6 +82,7 @@ class Agent(Calls[Output]):
     - `invocation_state`: a function of the `HookContext` that builds live objects for tools and hooks.
     - `handoffs`: the agents that the model may pass the conversation to, or their names.
     - `workflow`: an async function of a `Flow` and the prompt, which chooses steps in place of a model.
+    - `schedules`: prompts that it gets at set times, each in a new log, while a worker serves it.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class Agent(Calls[Output]):
         invocation_state: Callable[[HookContext], _LiveObjects | Awaitable[_LiveObjects]] | None = None,
         handoffs: "Iterable[Agent[Any] | str]" = (),
         workflow: "Callable[[Flow, Any], Awaitable[Any]] | None" = None,
+        schedules: "Iterable[Schedule]" = (),
     ) -> None:
         self.name = optional_text("name", name)
         self.description = optional_text("description", description)
@@ -126,6 +129,7 @@ class Agent(Calls[Output]):
             description=self.description,
             handoffs=tuple(map(as_member, optional_list("handoffs", handoffs))),
             workflow=workflow,
+            schedules=schedules,
         )
         hook_table = _checked_for(definition, hook_table_of(hooks))
         seed = Seed(() if messages is None else freeze_history(messages, "messages"), definition.labels)

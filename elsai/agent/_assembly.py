@@ -17,7 +17,7 @@ from elsai.core.data.options import optional_list, optional_text
 from elsai.errors import ConfigError
 from elsai.hooks._registry import MODEL_CALL_EVENTS, Hook, describe
 from elsai.models._model import ModelChoice
-from elsai.runtime import AgentDefinition, FromContext, Member, checked_function
+from elsai.runtime import AgentDefinition, FromContext, Invoke, Member, checked_function
 from elsai.tools._function import FunctionTool
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, SkillSource, Toolset
@@ -43,6 +43,7 @@ def define_agent(
     description: str | None,
     handoffs: tuple[Member | str, ...],
     workflow: Any,
+    schedules: Any,
 ) -> AgentDefinition:
     """Check `Agent`'s arguments, and give the definition that they make. This does no I/O."""
     if not isinstance(config, AgentConfig):
@@ -82,7 +83,10 @@ def define_agent(
         prices=config.prices or {},
         output=None if output_type is None else OutputShape.of(output_type),
         subscribers=tuple(describe(each, None) for each in optional_list("subscribers", subscribers)),
+        schedules=tuple(optional_list("schedules", schedules)),
     )
+    if definition.schedules:
+        _check_schedules(definition)
     definition.own_tools()  # so that two of one name are refused now
     return definition
 
@@ -99,6 +103,21 @@ def _as_workflow(given: Any) -> "Workflow":
     from elsai.runtime.definition.workflow import Workflow  # most agents never need it
 
     return given if isinstance(given, Workflow) else Workflow(given)
+
+
+def _check_schedules(definition: AgentDefinition) -> None:
+    from elsai.runtime.definition.schedule import Schedule, labels_for  # most agents never need them
+
+    names = set()
+    for schedule in definition.schedules:
+        if not isinstance(schedule, Schedule):
+            raise ConfigError(f"schedules is a list of Schedule objects, and {schedule!r:.60} is not one.")
+        if schedule.name in names:
+            raise ConfigError(f"Two schedules are named {schedule.name!r}.")
+        names.add(schedule.name)
+        freeze_labels(definition.labels | labels_for(schedule.name, schedule.labels))  # not too many
+        if not callable(schedule.prompt):
+            Invoke.of(definition, None, schedule.prompt)  # a workflow takes only text
 
 
 def _refuse_beside_a_workflow(**arguments: object) -> None:

@@ -1,8 +1,8 @@
 """The one async loop: decide, append, commit, publish, perform. It is private to elsai.
 
-The rest of the package uses only the names below, those of `marks`, and those of `flow`, `workflow`, `tree`
-and `sampling`, which most programs never load. Only the rehearsal, in `elsai.replay`, reaches further.
-To read it, start with `session`, then `runner`.
+The rest of the package uses only the names below, those of `marks`, and those of `flow`, `workflow`, `tree`,
+`sampling`, `schedule` and `cron`, which most programs never load. Only the rehearsal, in `elsai.replay`,
+reaches further. To read it, start with `session`, then `runner`.
 """
 
 from elsai.core.loop.stopping import StopRequest

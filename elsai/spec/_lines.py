@@ -1,4 +1,4 @@
-"""The line that a key stands on, for the mistakes in a team's or a workflow's file."""
+"""The line that a key stands on, for mistakes in handoffs, steps and schedules."""
 
 import re
 import tomllib
@@ -14,7 +14,7 @@ from elsai._util.yaml import nodes_of
 from elsai.errors import ConfigError
 from elsai.spec._document import read_text
 
-_KEY_FIRST = re.compile(r"(?:steps|output|workflow|handoffs)(?:\[\d+\]|\.\w+)*(?=: )")
+_KEY_FIRST = re.compile(r"(?:steps|output|workflow|handoffs|schedules)(?:\[\d+\]|\.\w+)*(?=: )")
 _TOML_STATEMENT = re.compile(r"""^[ \t]*(?:\[|[\w"'.-]+[ \t]*=)""", re.MULTILINE)
 
 _Key = str | int

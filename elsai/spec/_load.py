@@ -209,6 +209,10 @@ class Loader:
                 from elsai.runtime.definition.workflow import Workflow
 
                 return Workflow(self._place.resolve(value))
+            case "schedules", _:
+                from elsai.spec._schedules import schedules_of
+
+                return schedules_of(value, self._place)
             case "labels", _:
                 return freeze_labels(value)
             case "skills", _:

@@ -252,6 +252,19 @@ class InFile:
 
 
 @frozen(kw_only=True)
+class Schedule:
+    """Begin a log with this `prompt` at each time that a `cron` line names. A function gets the due time."""
+
+    name: str
+    cron: str
+    prompt: str | InFile | Function
+    timezone: str | None = None
+    labels: dict[str, str] | None = None
+    overlap: Literal["allow", "skip"] | None = None
+    missed: Literal["all", "last"] | None = None
+
+
+@frozen(kw_only=True)
 class Conditional:
     if_: str | bool | None = None
 
@@ -354,6 +367,7 @@ class AgentFile:
     output_type: str | None = None
     store: str | None = None
     session_id: str | None = None
+    schedules: list[Schedule] | None = None
     handoffs: list[str] | None = None
     workflow: str | None = None
     steps: list[Step] | None = None

@@ -21,6 +21,7 @@ from elsai.tools._tool import BaseTool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 if TYPE_CHECKING:
+    from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.definition.workflow import Workflow
 
 
@@ -47,6 +48,7 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     subscribers: tuple[Hook, ...] = ()
     handoffs: "tuple[Member | str, ...]" = ()
     workflow: "Workflow | None" = None
+    schedules: "tuple[Schedule, ...]" = ()
 
     def model_for(self, *, summary: bool) -> Model:
         """Give the model that writes summaries, or the one that replies."""

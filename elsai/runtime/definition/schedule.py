@@ -1,0 +1,84 @@
+"""A prompt that an agent is to get at set times."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.labels import freeze_labels
+from elsai.core.data.prompts import freeze_prompt
+from elsai.errors import ConfigError
+from elsai.runtime.definition.cron import check_line, check_timezone
+
+LABEL = "schedule"
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")  # with no slash, which the name of every caller's log has
+
+
+@frozen
+class Schedule:
+    """Begins a log at each time that a `cron` line names, while a worker serves the agent.
+
+    - `prompt`: a prompt, or a function of the due time that gives one.
+    - `timezone`: whose clocks the line goes by.
+    - `labels`: for each log, which is also labelled `schedule=NAME`.
+    - `overlap`: with "skip", it does not fire while its last run is unfinished.
+    - `missed`: with "last", only the latest of the firings that no worker was there for runs.
+    """
+
+    name: str
+    cron: str
+    prompt: str | list[Any] | Callable[[datetime], Any] = field(kw_only=True, hash=False)
+    timezone: str = field(default="UTC", kw_only=True)
+    labels: Mapping[str, str] | None = field(default=None, kw_only=True, hash=False)
+    overlap: Literal["allow", "skip"] = field(default="allow", kw_only=True)
+    missed: Literal["all", "last"] = field(default="all", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        check_name(self.name)
+        check_line(self.cron)
+        check_timezone(self.timezone)
+        check_prompt(self.prompt)
+        labels_for(self.name, self.labels)
+        if self.overlap not in ("allow", "skip"):
+            raise ConfigError(f"overlap is 'allow' or 'skip', not {self.overlap!r:.60}.")
+        if self.missed not in ("all", "last"):
+            raise ConfigError(f"missed is 'all' or 'last', not {self.missed!r:.60}.")
+        if self.labels is not None:
+            object.__setattr__(self, "labels", freeze_labels(self.labels))
+
+
+def check_name(name: object) -> None:
+    """Refuse a name that could not be part of a log's."""
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise ConfigError(
+            f"A schedule's name is up to 100 letters, digits and '_', with '-' or '.' within, not {name!r:.60}."
+        )
+
+
+def check_prompt(prompt: object) -> None:
+    """Refuse anything but a prompt, or a function that could be called with the due time."""
+    if not callable(prompt):
+        if prompt is None or not freeze_prompt(prompt):
+            raise ConfigError("A schedule's prompt cannot be empty.")
+        return
+    try:
+        inspect.signature(prompt).bind(None)
+    except TypeError:
+        raise ConfigError(
+            f"A schedule's prompt may be a function of one argument, the due time, unlike {prompt!r:.60}."
+        ) from None
+    except ValueError:  # it has no signature to check
+        pass
+
+
+def labels_for(name: str, given: Mapping[str, str] | None) -> FrozenDict:
+    """Give the labels that a schedule puts on its logs."""
+    labels = freeze_labels(given)
+    if LABEL in labels:
+        raise ConfigError(f"The label {LABEL!r} is the schedule's name. Choose another key.")
+    return freeze_labels(labels | {LABEL: name})
