@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.effects.flow import Flow
     from elsai.spec import load_agent
-    from elsai.tools import ToolContext, tool
+    from elsai.tools import ToolContext, Wait, tool
     from elsai.worker import Worker
 else:
     __getattr__, __dir__ = lazy(
@@ -20,9 +20,10 @@ else:
         Phase="core.events",
         Schedule="runtime.definition.schedule",
         ToolContext="tools",
+        Wait="tools",
         Worker="worker",
         load_agent="spec",
         tool="tools",
     )
 
-__all__ = ["Agent", "Flow", "Phase", "Schedule", "ToolContext", "Worker", "load_agent", "tool"]
+__all__ = ["Agent", "Flow", "Phase", "Schedule", "ToolContext", "Wait", "Worker", "load_agent", "tool"]

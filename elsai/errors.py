@@ -9,6 +9,7 @@ __all__ = [
     "ConflictError",
     "ContextOverflowError",
     "ElsaiError",
+    "ExpiredError",
     "LogFormatError",
     "ModelError",
     "ModelThrottledError",
@@ -52,12 +53,24 @@ class StepError(ElsaiError):
         self.outcome = outcome
 
 
+class ExpiredError(StepError):
+    """A workflow's question got no answer in time, or its wait got no signal."""
+
+
 class TakeoverError(ConfigError):
     """This agent cannot go on with an unfinished log. The log, and any that waits for it, stays resumable."""
 
 
 class NoLogError(ConfigError):
     """There is no such log, and only a prompt creates one."""
+
+
+class NoInvocationError(ConfigError):
+    """A signal was sent to a log that has no invocation under way, and none queued."""
+
+
+class TooLateError(ConfigError):
+    """An answer came after its question had expired."""
 
 
 class KeyReusedError(ConfigError):

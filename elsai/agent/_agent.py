@@ -21,7 +21,7 @@ from elsai.core.data.metrics import Metrics
 from elsai.core.data.options import check_count, optional_dict, optional_list, optional_text
 from elsai.core.data.prompts import freeze_history
 from elsai.core.data.user_state import AgentState
-from elsai.core.events import Event, Phase
+from elsai.core.events import Event, Phase, WaitStartedEvent
 from elsai.core.interrupt import Interrupt
 from elsai.core.result import Output, interrupts_of, total_metrics
 from elsai.core.state import State
@@ -62,6 +62,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _LiveObjects: TypeAlias = Mapping[str, Any]
 
 _DEFAULT_CONFIG = AgentConfig()
+_WHERE_IT_IS_KEPT = {"store", "session_id"}
 
 
 class Agent(Calls[Output]):
@@ -192,6 +193,11 @@ class Agent(Calls[Output]):
         return interrupts_of(self._state())
 
     @property
+    def waits(self) -> tuple[WaitStartedEvent, ...]:
+        """The events that began what its tool calls wait for: times, signals and their next tries."""
+        return self._state().batch.waits()
+
+    @property
     def queued(self) -> list[dict[str, Any]]:
         """The sent messages that wait for their turn, read from the store."""
         return FrozenList(self._session.log.queued())
@@ -319,6 +325,7 @@ class Agent(Calls[Output]):
         self._session = Session(self.store, self.session_id, definition, hooks, seed=seed)
         if self.name == source.name:
             self._session.original_hooks = theirs.original_hooks
+            self._session.is_varied = theirs.is_varied or bool(overridden.keys() - _WHERE_IT_IS_KEPT)
         self._borrowed = (theirs.store, theirs.definition)
 
     # Closing
@@ -453,4 +460,7 @@ def variant_of(
     session_id = agent.session_id if session_id is None else check_session_id(session_id)
     variant = agent._on(session.variant(store, session_id, definition, freeze_labels(labels)))  # noqa: SLF001
     variant._borrowed = None  # noqa: SLF001
+    session_of(variant).is_varied |= any(
+        each is not None for each in (model, system_prompt, invocation_state)
+    )
     return variant

@@ -148,7 +148,7 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AgentResult[Any]:
-        """Go on after a pause or a crash. On a finished log, return its last result.
+        """Go on after a pause, a sleep or a crash. On a finished log, return its last result.
 
         With `retry`, an invocation that failed, was cancelled or hit a limit is followed by another that
         goes on from there, under the same limits or with `limits` laid over them. An agent that lacks one
@@ -323,6 +323,20 @@ class Calls(ABC, Generic[Output]):
         """Send as `send` does, without blocking the event loop."""
         send = partial(self.send, message, idempotency_key=idempotency_key)
         return await call_store(self._session.store, send)
+
+    def signal(self, name: str, value: Any = None, *, idempotency_key: str | None = None) -> None:
+        """Give a value to the wait for this signal, in the invocation that is under way or else queued.
+
+        It is durable on return, from any process. One that comes early is held until a wait takes it. With an
+        `idempotency_key` it counts once in the log. It raises `ConfigError` if there is no such invocation,
+        or if the value does not fit the wait's type.
+        """
+        if not is_in_a_trial():
+            self._session.log.with_sender(lambda sender: sender.signal(name, value, idempotency_key), None)
+
+    async def signal_async(self, name: str, value: Any = None, *, idempotency_key: str | None = None) -> None:
+        """Signal as `signal` does, without blocking the event loop."""
+        await in_io_thread(partial(self.signal, name, value, idempotency_key=idempotency_key))
 
     def cancel(self) -> None:
         """End the invocation now, wherever it is running, and keep what it has finished.

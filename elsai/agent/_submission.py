@@ -9,13 +9,13 @@ from typing import Any, Generic, NamedTuple
 from elsai._concurrency.threads import in_io_thread
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core import orders
+from elsai.core.data.durations import moment_or_duration
 from elsai.core.data.frozen import validate_and_freeze
 from elsai.core.data.options import check_seconds
 from elsai.core.result import AgentResult, Output
 from elsai.errors import ConfigError
 from elsai.runtime import Invoke, Resume, Sender, Session, Terms, is_in_a_trial
 from elsai.runtime.output.results import result_if_ready
-from elsai.runtime.sending import checked_due
 from elsai.stores import Order
 from elsai.tools._output import OutputShape
 
@@ -34,7 +34,7 @@ class Submission(Generic[Output]):
         return self._session.session_id
 
     def result(self, timeout: float | None = None) -> AgentResult[Output]:
-        """Wait until its invocation has ended or paused. One that failed has the stop reason "error".
+        """Wait until its invocation ends, pauses or sleeps. One that failed has the stop reason "error".
 
         Raise `ConfigError` if it was refused or withdrawn, or its log is stuck. Raise `TimeoutError` after
         `timeout` seconds.
@@ -117,7 +117,7 @@ def place(sender: Sender, session: Session, request: Request, terms: Terms) -> O
     prompt, answers, retry, limits, output_type, metadata, _, due = request
     if [prompt is not None, answers is not None, bool(retry)].count(True) != 1:
         raise ConfigError("Submit one of a prompt, answers and retry=True.")
-    when = checked_due(due)
+    when = None if due is None else moment_or_duration("due", due)
     if prompt is not None:
         invoke = Invoke.of(
             session.definition, None, prompt, limits=limits, output_type=output_type, metadata=metadata

@@ -46,7 +46,7 @@ class AwaitCalls(Struct, frozen=True):
 
 
 class Pause(Struct, frozen=True):
-    """Wait: nothing can happen until a person answers, or the log is due, as `loop/waiting.py` tells."""
+    """Wait for an answer or a signal, or until the log is due, as `loop/waiting.py` tells."""
 
 
 Effect: TypeAlias = (

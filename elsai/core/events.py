@@ -5,6 +5,7 @@ are filled in as an event is appended. A tool call is named by `call`, its posit
 providers reuse ids.
 """
 
+from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -22,9 +23,10 @@ from elsai.core.data.verdicts import Answer, Ruling
 if TYPE_CHECKING:
     from elsai.core.codec import EventCodec
 
-Outcome: TypeAlias = Literal["ran", "invalid", "denied", "answered", "skipped", "unknown"]
+Outcome: TypeAlias = Literal["ran", "invalid", "denied", "answered", "skipped", "unknown", "expired"]
 InterruptKind: TypeAlias = Literal["approval", "crash", "question"]
-StepKind: TypeAlias = Literal["tool", "agent", "question"]
+StepKind: TypeAlias = Literal["tool", "agent", "question", "wait"]
+WaitEnding: TypeAlias = Literal["time", "signal"]
 
 
 class Event(Header, frozen=True, kw_only=True):
@@ -132,6 +134,7 @@ class AfterInvocationEvent(Event, frozen=True, kw_only=True):
 
     With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
     `spend` and `charged` are those of the sub-agents whose steps a workflow set aside for good.
+    `unused_signals` names each signal that no wait has taken. Only a retry still gets those.
     """
 
     stop_reason: str
@@ -140,6 +143,7 @@ class AfterInvocationEvent(Event, frozen=True, kw_only=True):
     shared_limit: bool = False
     spend: tuple[ModelSpend, ...] = ()
     charged: float = 0.0
+    unused_signals: tuple[str, ...] = ()
 
 
 class MessageAddedEvent(Event, frozen=True, kw_only=True):
@@ -241,6 +245,7 @@ class InterruptEvent(Event, frozen=True, kw_only=True):
     """A tool call waits for a person. A sub-agent's question has the id `child_interrupt` in log `child`.
 
     With the first of the questions that it asks at one time, `spend` is what the sub-agent has spent so far.
+    It is denied unless it is answered before it `expires`.
     """
 
     call: int
@@ -250,6 +255,68 @@ class InterruptEvent(Event, frozen=True, kw_only=True):
     reason: str = ""
     child: str | None = None
     child_interrupt: str | None = None
+    spend: tuple[ModelSpend, ...] = ()
+    expires: datetime | None = None
+
+
+class WaitStartedEvent(Event, frozen=True, kw_only=True):
+    """A tool call waits `until` a moment, for a `signal` that fits `schema`, or for whichever comes first.
+
+    With `error`, its try number `attempt` has failed, and it waits for the next. A sub-agent's wait has the
+    id `child_wait` in log `child`, and `spend` is as for its questions.
+    """
+
+    call: int
+    tool_use: ToolUse
+    id: str
+    until: datetime | None = None
+    signal: str | None = None
+    schema: FrozenDict | None = None
+    attempt: int | None = None
+    error: Failure | None = None
+    child: str | None = None
+    child_wait: str | None = None
+    spend: tuple[ModelSpend, ...] = ()
+
+
+class WaitEndedEvent(Event, frozen=True, kw_only=True):
+    """The wait `id` was ended `by` "time", or by a "signal" with this `value`.
+
+    `received` is the `seq` of that signal, unless it was sent to the log of a calling agent.
+    """
+
+    call: int
+    tool_use: ToolUse
+    id: str
+    by: WaitEnding
+    value: Any = None
+    received: int | None = None
+
+
+class SignalReceivedEvent(Event, frozen=True, kw_only=True):
+    """A signal, `sent` at that time by the store's clock, is held until a wait takes it.
+
+    It is `unused` if its invocation has ended since, or never began. Only subscribers hear of it. Hooks
+    get its value as the result of the call that takes it.
+    """
+
+    name: str
+    value: Any = None
+    sent: datetime
+    id: str
+    unused: bool = False
+
+
+class SubAgentPausedEvent(Event, frozen=True, kw_only=True):
+    """The sub-agent in log `child` was woken while it waited for more, and now waits again.
+
+    `open` has the ids, in its own log, of the earlier questions and waits that it still has.
+    """
+
+    call: int
+    tool_use: ToolUse
+    child: str
+    open: tuple[str, ...] = ()
     spend: tuple[ModelSpend, ...] = ()
 
 
@@ -263,7 +330,10 @@ class SubAgentSuspendedEvent(Event, frozen=True, kw_only=True):
 
 
 class AnswerEvent(Event, frozen=True, kw_only=True):
-    """A person answered the interrupt `id`. If that drops the sub-agent `child`, it says what that spent."""
+    """A person answered the interrupt `id`, or with `expired` nobody did in time, which denies it.
+
+    If the answer drops the sub-agent `child`, it says what that spent.
+    """
 
     call: int
     tool_use: ToolUse
@@ -273,6 +343,7 @@ class AnswerEvent(Event, frozen=True, kw_only=True):
     spend: tuple[ModelSpend, ...] = ()
     charged: float = 0.0
     child: str | None = None
+    expired: bool = False
 
 
 class HandoffEvent(Event, frozen=True, kw_only=True):

@@ -10,7 +10,19 @@ from typing import Any
 
 from elsai.core import events as e
 from elsai.core.data.header import assign_header
-from elsai.core.loop import handoff, invocation, model, queue, retry, tools, trim, verdicts, workflow
+from elsai.core.loop import (
+    handoff,
+    invocation,
+    model,
+    pauses,
+    queue,
+    retry,
+    signals,
+    tools,
+    trim,
+    verdicts,
+    workflow,
+)
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
 from elsai.core.vocabulary import require_known
@@ -34,9 +46,13 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.BeforeToolCallEvent: tools.on_before_tool_call,
     e.ToolStartedEvent: tools.on_tool_started,
     e.AfterToolCallEvent: tools.on_after_tool_call,
-    e.InterruptEvent: tools.on_interrupt,
+    e.InterruptEvent: pauses.on_interrupt,
     e.SubAgentSuspendedEvent: tools.on_sub_agent_suspended,
-    e.AnswerEvent: tools.on_answer,
+    e.AnswerEvent: pauses.on_answer,
+    e.WaitStartedEvent: pauses.on_wait_started,
+    e.WaitEndedEvent: pauses.on_wait_ended,
+    e.SubAgentPausedEvent: pauses.on_sub_agent_paused,
+    e.SignalReceivedEvent: signals.on_signal_received,
     e.AfterToolsEvent: tools.on_after_tools,
     e.HandoffEvent: handoff.on_handoff,
     e.StepsRequestedEvent: workflow.on_steps_requested,

@@ -102,6 +102,9 @@ TABLE: dict[type[Event], Row] = {
     e.AfterToolCallEvent: Row((EXECUTING_TOOLS,), STAYS, (Replace,), guarded=True, hooks_reversed=True),
     e.InterruptEvent: Row((EXECUTING_TOOLS,), STAYS),
     e.AnswerEvent: Row((EXECUTING_TOOLS,), STAYS),
+    e.WaitStartedEvent: Row((EXECUTING_TOOLS,), STAYS),
+    e.WaitEndedEvent: Row((EXECUTING_TOOLS,), STAYS),
+    e.SubAgentPausedEvent: Row((EXECUTING_TOOLS,), STAYS),
     # Teams and workflows
     e.HandoffEvent: Row((AWAITING_MODEL,), STAYS),
     e.StepsRequestedEvent: Row((AWAITING_MODEL,), STAYS),
@@ -119,6 +122,7 @@ TABLE: dict[type[Event], Row] = {
     e.StateChangedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.ForkedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.LabelledEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
+    e.SignalReceivedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     # Its hooks run later, when it is taken from the queue: see `loop/queue.py`.
     e.MessageReceivedEvent: Row(
         ANY_PHASE, STAYS, (Replace, Deny), guarded=True, is_aside=True, from_outside=True

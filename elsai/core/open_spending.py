@@ -4,12 +4,17 @@ A sub-agent's spending joins its caller's account when its call ends. Until then
 from here.
 """
 
+from typing import TypeAlias
+
 from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.child_names import call_key_in
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ModelSpend
+
+SoFar: TypeAlias = e.InterruptEvent | e.WaitStartedEvent | e.SubAgentPausedEvent | e.SubAgentSuspendedEvent
+"""The events that can say what a sub-agent has spent so far."""
 
 
 class Change(Struct, frozen=True):
@@ -30,11 +35,11 @@ class OpenSpending(Struct):
 
     def take(self, event: e.Event) -> Change:
         """Keep the latest figure for each call, until an event counts all that its sub-agent has spent."""
+        if isinstance(event, SoFar) and event.child is not None and event.spend:
+            removed = self.by_call.get(call_key_in(event.child), ())
+            self.by_call[call_key_in(event.child)] = event.spend
+            return Change(event.spend, removed)
         match event:
-            case e.InterruptEvent(child=str(log)) | e.SubAgentSuspendedEvent(child=str(log)) if event.spend:
-                removed = self.by_call.get(call_key_in(log), ())
-                self.by_call[call_key_in(log)] = event.spend
-                return Change(event.spend, removed)
             case e.AnswerEvent(child=str(log)) | e.AfterToolCallEvent(child=str(log)):
                 return Change(removed=self.by_call.pop(call_key_in(log), ()))
             case e.AfterInvocationEvent() if self.by_call:

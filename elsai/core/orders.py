@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, freeze_logged
@@ -73,6 +74,12 @@ class Answers(_Content, frozen=True, kw_only=True, tag="answers"):
             return set()
         return {asked.id for asked in state.batch.interrupts()}
 
+    def still_open(self, state: State) -> "Answers | None":
+        """Leave out the answers whose questions are closed, as some are after a crash between two of them."""
+        open_ids = self.open_ids(state)
+        answers = [answer for answer in self.answers if answer.get("id") in open_ids]
+        return replace(self, answers=answers) if answers else None
+
     def is_logged_by(self, event: e.Event) -> bool:
         """Only the last answer counts, so that a crash between two of them loses none."""
         return isinstance(event, e.AnswerEvent) and event.id == self.answers[-1]["id"]
@@ -88,6 +95,38 @@ class Cancel(_Content, frozen=True, kw_only=True, tag="cancel"):
     def is_logged_by(self, event: e.Event) -> bool:
         """An invocation that ends by itself meanwhile needs no more."""
         return isinstance(event, e.CancelRequestedEvent | e.AfterInvocationEvent)
+
+
+class _Signal(_Content, frozen=True, kw_only=True):
+    event_id: str
+    name: str
+    value: Any = None
+
+    def event_for(self, sent: datetime, *, is_unused: bool) -> e.Event:
+        """Give the event that logs it."""
+        value = freeze_logged(self.value)
+        return e.SignalReceivedEvent(
+            name=self.name, value=value, sent=sent, id=self.event_id, unused=is_unused
+        )
+
+    def is_logged_by(self, event: e.Event) -> bool:
+        return isinstance(event, e.SignalReceivedEvent) and event.id == self.event_id
+
+
+class Signal(_Signal, frozen=True, kw_only=True, tag="signal"):
+    """Give a signal to that `invocation`, which was under way when it was sent."""
+
+    lane = "urgent"
+
+    invocation: int
+
+
+class EarlySignal(_Signal, frozen=True, kw_only=True, tag="early signal"):
+    """Give a signal to the invocation that the queued order `prompt` is to begin. It wakes nobody."""
+
+    lane = "mail"
+
+    prompt: str
 
 
 class _Mail(_Content, frozen=True, kw_only=True):
@@ -137,16 +176,18 @@ class Labels(_Mail, frozen=True, kw_only=True, tag="labels"):
 
 Queued: TypeAlias = Prompt | Retry
 Mail: TypeAlias = Message | Labels
-Content: TypeAlias = Queued | Answers | Cancel | Mail
+AnySignal: TypeAlias = Signal | EarlySignal
+Content: TypeAlias = Queued | Answers | Cancel | AnySignal | Mail
 KINDS = frozenset(each.__struct_config__.tag for each in get_args(Content))
 """Those that this release knows. Any other is a newer release's, and is left for that."""
 
 
 class Taken(NamedTuple):
-    """An order's id, and what it asks."""
+    """An order's id, what it asks, and when the store `received` it."""
 
     id: str
     content: Content
+    received: datetime
 
 
 def encode(content: Content) -> bytes:

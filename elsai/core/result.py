@@ -1,6 +1,7 @@
 """What a call returns."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 import msgspec
@@ -9,8 +10,10 @@ from attrs import field, frozen
 from elsai.core.data.messages import Message, message_of, text_of
 from elsai.core.data.metrics import Metrics, Tally, metrics_of
 from elsai.core.data.model import Failure
+from elsai.core.events import WaitStartedEvent
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.common import Invocation, can_be_retried
+from elsai.core.loop.waiting import due_at
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import OutputError
@@ -27,7 +30,11 @@ else:
 
 @frozen
 class AgentResult(Generic[Output]):
-    """How an invocation ended or paused. `str()` gives the text of its last assistant message."""
+    """How an invocation ended or paused. `str()` gives the text of its last assistant message.
+
+    A run that is "sleeping" has `waits`, as a paused one may. `wake_at` is the first of their deadlines, and
+    of its questions'. With `needs_resume`, no worker will wake it, and only `resume()` does.
+    """
 
     stop_reason: str
     message: Message
@@ -35,6 +42,9 @@ class AgentResult(Generic[Output]):
     interrupts: tuple[Interrupt, ...] = ()
     error: Failure | None = None
     _output: tuple[Any, ...] = field(default=(), repr=False, eq=False)
+    waits: tuple[WaitStartedEvent, ...] = field(default=(), kw_only=True)
+    wake_at: datetime | None = field(default=None, kw_only=True)
+    needs_resume: bool = field(default=False, kw_only=True)
 
     @property
     def output(self) -> Output:
@@ -60,14 +70,19 @@ def interrupts_of(state: State) -> tuple[Interrupt, ...]:
     return state.batch.questions()
 
 
-def result_of(state: State, decode: Callable[[str], Any] = msgspec.json.decode) -> AgentResult[Any]:
+def result_of(
+    state: State, decode: Callable[[str], Any] = msgspec.json.decode, *, needs_resume: bool = False
+) -> AgentResult[Any]:
     """Give the result of the latest invocation, as it stands. `decode` reads its typed answer."""
     ending = state.ending
     interrupts = interrupts_of(state)
     if state.phase is DONE and ending.stop_reason:
         stop_reason = ending.stop_reason
+    elif interrupts:
+        stop_reason = "interrupt"
     else:
-        stop_reason = "interrupt" if interrupts else "suspended"
+        stop_reason = "sleeping" if is_sleeping(state) else "suspended"
+    has_waited = state.batch.waiting is not None
     return AgentResult(
         stop_reason,
         state.current.last_message or message_of("assistant", ()),
@@ -75,7 +90,15 @@ def result_of(state: State, decode: Callable[[str], Any] = msgspec.json.decode) 
         interrupts,
         ending.error,
         () if ending.output is None else (decode(ending.output),),
+        waits=state.batch.waits() if has_waited else (),
+        wake_at=due_at(state) if has_waited else None,
+        needs_resume=needs_resume,
     )
+
+
+def is_sleeping(state: State) -> bool:
+    """Whether the run has nothing to do until a time or a signal comes."""
+    return state.batch.is_asleep and not state.ending.is_broken_off
 
 
 def total_metrics(state: State) -> Metrics:
@@ -89,10 +112,14 @@ def _tallies_of(invocation: Invocation) -> list[Tally]:
 
 
 def status_of(state: State) -> str:
-    """Give one word for a listing: "unfinished", "paused", "idle" before any call, or the stop reason."""
+    """Give one word for a listing: "unfinished", "paused", "sleeping", "idle", or the stop reason."""
     if state.phase is DONE:
         return state.ending.stop_reason or "idle"
-    return "paused" if state.batch.has_questions else "unfinished"
+    if state.batch.waiting is None:
+        return "unfinished"
+    if state.batch.has_questions:
+        return "paused"
+    return "sleeping" if is_sleeping(state) else "unfinished"
 
 
 def has_fallen_short(state: State) -> bool:

@@ -13,7 +13,7 @@ from elsai.core.data.header import Phase
 from elsai.core.data.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.loop.common import Spending, count_spending
-from elsai.core.open_spending import OpenSpending
+from elsai.core.open_spending import OpenSpending, SoFar
 
 REVISION = 3  # raise it whenever the same events come to give another summary
 
@@ -149,7 +149,7 @@ class Summary(Struct):
                 overview.tools.add(event.tool_use["name"][:_MAX_NAME])
             case e.AfterToolCallEvent():
                 self._take_tool_call(event)
-        if isinstance(event, Spending | e.InterruptEvent | e.SubAgentSuspendedEvent):
+        if isinstance(event, Spending | SoFar):
             self._count_spending(event)
 
     def _run(self) -> Account:
@@ -218,13 +218,21 @@ class Summary(Struct):
         self.overview.cost = None if totals.unknown_costs else totals.known_cost
 
 
-_WRITTEN_WHILE_IDLE = (e.StateChangedEvent, e.LabelledEvent, e.MessageReceivedEvent, e.ForkedEvent)
+_WRITTEN_WHILE_IDLE = (
+    e.StateChangedEvent,
+    e.LabelledEvent,
+    e.MessageReceivedEvent,
+    e.SignalReceivedEvent,
+    e.ForkedEvent,
+)
 
 
 def has_an_error(event: e.Event) -> bool:
     """Whether an event tells of a failure: of a model call, a tool call, a hook or the invocation."""
     if isinstance(event, e.AfterToolCallEvent):
         return event.result.get("status") == "error"
+    if isinstance(event, e.WaitStartedEvent) and event.child_wait is not None:
+        return False  # the sub-agent's own log tells of it
     return getattr(event, "error", None) is not None
 
 

@@ -27,6 +27,7 @@ _WORDS: dict[type[e.Event], tuple[Callable[[Any], Iterable[str]], Container[str]
     e.AfterModelCallEvent: (lambda event: [event.error.kind] if event.error else (), get_args(FailureKind)),
     e.AfterToolCallEvent: (lambda event: [event.outcome], get_args(e.Outcome)),
     e.InterruptEvent: (lambda event: [event.kind], get_args(e.InterruptKind)),
+    e.WaitEndedEvent: (lambda event: [event.by], get_args(e.WaitEnding)),
     e.BeforeTrimEvent: (lambda event: [event.reason], get_args(TrimReason)),
     e.StepsRequestedEvent: (lambda event: [step.kind for step in event.steps], get_args(e.StepKind)),
     e.VerdictEvent: (lambda event: _types_of_unread(ruling.verdict for ruling in event.rulings), ()),

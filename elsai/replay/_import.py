@@ -98,6 +98,8 @@ class _Copy:
                 message = freeze_sent(content.message["content"])
                 prefix = content.event_id[:-_RANDOM_PART]
                 return sender.message(message, key=content.key, id_prefix=prefix, may_create=True)
+            case orders.Signal() | orders.EarlySignal():
+                return sender.signal(content.name, content.value, content.key)
             case orders.Labels():
                 return sender.label(freeze_labels(content.labels), may_create=True)
         request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)

@@ -14,7 +14,7 @@ from elsai.core.events import BeforeModelCallEvent, Event, Phase, VerdictEvent, 
 from elsai.core.evolve import evolve, fold
 from elsai.core.interrupt import Interrupt
 from elsai.core.request import request_of
-from elsai.core.result import AgentResult, interrupts_of, result_of, total_metrics
+from elsai.core.result import AgentResult, interrupts_of, is_sleeping, result_of, total_metrics
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
@@ -43,7 +43,9 @@ def replay(log: Log, until: int | None = None, subscribers: Iterable[Callable[[A
     state = fold(events)
     if described := [describe(subscriber, None) for subscriber in subscribers]:
         run_sync(lambda: _publish(Subscribers(described), events))
-    has_result = state.invocation > 0 and (state.phase is Phase.DONE or state.batch.has_questions)
+    has_result = state.invocation > 0 and (
+        state.phase is Phase.DONE or state.batch.has_questions or is_sleeping(state)
+    )
     return Snapshot(
         state.seq,
         state.phase,

@@ -25,8 +25,9 @@ from elsai.core.data.revision import DESCRIBED_AS_TODAY
 from elsai.core.data.verdicts import Deny
 from elsai.core.decide import needs_admission
 from elsai.core.loop.batch import STARTED, ToolCall
-from elsai.core.loop.waiting import event_when_due
+from elsai.core.loop.waiting import timer_event
 from elsai.core.machine import TABLE
+from elsai.core.open_spending import SoFar
 from elsai.core.state import State
 from elsai.core.vocabulary import require_known
 from elsai.errors import ConfigError
@@ -150,9 +151,9 @@ class _Verifier:
             return self._compare(event, as_today) or self._check_output_schema(event)
         await self._rehearsal.find_the_targets()
         difference = await self._check_hooks(event)
-        is_a_persons = isinstance(event, e.AnswerEvent)
-        is_a_childs = isinstance(event, e.InterruptEvent) and event.child_interrupt is not None
-        if difference or isinstance(event, e.VerdictEvent) or is_a_persons or is_a_childs:
+        is_the_worlds = isinstance(event, e.AnswerEvent | e.WaitEndedEvent)
+        is_a_childs = isinstance(event, SoFar) and event.child is not None
+        if difference or isinstance(event, e.VerdictEvent) or is_the_worlds or is_a_childs:
             return difference
         if self._has_failed_to_set_up(event):
             return None
@@ -259,8 +260,8 @@ class _Verifier:
                 return replace(step, limits=recorded.limits, lifts_turns=recorded.lifts_turns)
             case effects.PlanRetry():
                 return e.BeforeRetryEvent(attempt=step.failed_attempts, delay=0)
-            case effects.Pause():
-                return event_when_due(self._state)
+            case effects.Pause() if self._state.phase is e.Phase.RETRYING:
+                return timer_event(self._state)
         return _with_usage_of(recorded, step) if isinstance(step, e.Event) else None
 
     def _with_tools_as_logged(self, today: Settings, recorded: e.Event) -> Settings:

@@ -8,7 +8,7 @@ reaches further. To read it, start with `session`, then `runner`.
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.definition.agent import AgentDefinition, Member
-from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume
+from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume, resume_for
 from elsai.runtime.definition.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.definition.prices import require_prices
 from elsai.runtime.definition.seed import Seed
@@ -68,5 +68,6 @@ __all__ = [
     "open_without_agent",
     "parent_log_of",
     "require_prices",
+    "resume_for",
     "write_prompt",
 ]

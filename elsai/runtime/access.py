@@ -27,7 +27,7 @@ from elsai.runtime.output.subscriptions import Subscribers
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.sending import Sender, Terms
 from elsai.stores import Store
-from elsai.stores._types import UNFINISHED_STATUSES
+from elsai.stores._types import UNFINISHED_STATUSES, moved_on_error
 
 T = TypeVar("T")
 
@@ -79,6 +79,9 @@ class LogAccess(ABC):
 
     def catch_up(self) -> None:  # noqa: B027
         """Have `state` show what other writers have done since."""
+
+    def receive_signals(self, expected_seq: int) -> None:  # noqa: B027
+        """Log the signals that wait, and run nothing. Raise `ConflictError` if the log has moved."""
 
     def cancel(self, end_idle: Callable[[], object]) -> None:  # noqa: B027
         """End the invocation, wherever it is running. `end_idle` ends one that is running nowhere."""
@@ -204,6 +207,16 @@ class StoredLog(LogAccess):
                 )
                 events = writer.commit()
         self.subscribers.publish(events, writer.state)
+
+    def receive_signals(self, expected_seq: int) -> None:
+        """Claim the log for one commit of its signals."""
+        with self.exclusion.write():
+            with writing(self.loader) as writer:
+                if writer.state.seq != expected_seq:
+                    raise moved_on_error(self._session_id)
+                writer.append_signals()
+                events = writer.commit()
+            self.subscribers.publish(events, writer.state)
 
     def cancel(self, end_idle: Callable[[], object]) -> None:
         """Drop the prompts that are due, and then end the invocation."""

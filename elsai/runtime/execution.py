@@ -1,13 +1,15 @@
 """One command, from claiming its log to letting go of it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import attrs
 
 from elsai._concurrency.own_threads import SpareThreads
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.loop.waiting import due_at
+from elsai.core.loop.waiting import due_at, needs_waking
 from elsai.core.machine import DONE
+from elsai.core.state import State
 from elsai.errors import ConcurrencyError
 from elsai.hooks._registry import HookContext
 from elsai.runtime.access import StoredLog
@@ -50,14 +52,22 @@ class Execution:
         stream: Stream | None,
         sandbox: Sandbox | None,
         open_child: OpenChild,
+        could_workers_go_on: Callable[[], bool],
     ) -> Runner:
-        """Give the runner, once it has done all that it can, and the log is free."""
+        """Give the runner, once it has done all that it can, and the log is free.
+
+        `could_workers_go_on` says whether those that serve an agent of this name have the same agent.
+        """
         log, writer, stop = self._log, self._writer, self._stop
         try:
             log.subscribers.publish_missed(await stop.call_store(writer.store, self._open))
             command = self._command
             if isinstance(command, Resume) and command.retry:
                 command = as_retry(command, team, writer.state, has_mail=bool(writer.intake.mail))
+            if command.served_as is None and team.first.definition.name is not None:
+                has_live_objects = bool(context.invocation_state)
+                name = _name_for_workers(command, team.first.definition.name, writer.state)
+                writer.woken_by = name if not has_live_objects and could_workers_go_on() else None
             seed = log.seed.under(command.labels) if isinstance(command, Invoke) else log.seed
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
@@ -83,13 +93,21 @@ class Execution:
             with SpareThreads():
                 await runner.run(seed.events_for(writer.state))
             if writer.state.phase is not DONE and not stop.request:  # so it only waits
-                writer.plan = Plan(command.served_as, due_at(writer.state))
-                await committer.commit_plan()
+                await self._leave_plan(committer)
             if feed.watchers:
                 feed.result = runner.result_for_watchers()
             return runner
         finally:
             await self._let_go()
+
+    async def _leave_plan(self, committer: Committer) -> None:
+        """Say when workers are to go on. A run that has found nothing to do takes no timer away from them."""
+        writer = self._writer
+        if self._command.served_as is not None:
+            writer.plan = Plan(self._command.served_as, due_at(writer.state))
+        elif writer.woken_by is None and writer.state.seq == writer.head.seq and needs_waking(writer.state):
+            return
+        await committer.commit_plan()
 
     def _open(self) -> Missed:
         """Claim the log, and refuse one that the command is not for. This blocks."""
@@ -132,6 +150,16 @@ class Execution:
         finally:
             if activity.run is not None and activity.run.feed is self.feed:
                 activity.run = None
+
+
+def _name_for_workers(command: Command, own_name: str, state: State) -> str | None:
+    """Name the agent that a run is of. There is none for a sub-agent's, or one that had live objects."""
+    if command.caller is not None:
+        return None
+    if isinstance(command, Invoke) or state.current.forked_at:
+        return own_name
+    opening = state.current.opening
+    return None if opening.parent is not None or opening.has_invocation_state else opening.agent_name
 
 
 def _outlet_for(command: Command, feed: Feed, stream: Stream | None) -> Outlet:

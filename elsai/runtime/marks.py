@@ -14,3 +14,8 @@ BY_KEY = "elsai.by"
 def without_marks(metadata: Mapping[str, Any]) -> FrozenDict:
     """Give a call's metadata for another call, which nobody has submitted."""
     return FrozenDict({key: value for key, value in metadata.items() if not key.startswith("elsai.")})
+
+
+def with_key(metadata: dict[str, Any], key: str | None) -> dict[str, Any]:
+    """Add the idempotency key that something was submitted under, if it had one."""
+    return metadata if key is None else metadata | {COMMAND_KEY: key}

@@ -7,10 +7,8 @@ would, so it can be resumed.
 `Runner._STEPS` says who takes each kind of step. The run's meters are asked in `Runner._take` alone.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,10 +20,11 @@ from elsai.core import events as e
 from elsai.core.data.model import Failure, to_exception
 from elsai.core.decide import decide, needs_admission
 from elsai.core.loop.common import end_with_failure
+from elsai.core.loop.signals import with_unused_signals
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
-from elsai.core.loop.waiting import due_at, event_when_due
+from elsai.core.loop.waiting import events_for, needs_waking
 from elsai.core.loop.workflow import current_steps, within_limits
-from elsai.core.machine import DONE
+from elsai.core.machine import DONE, RETRYING
 from elsai.core.result import AgentResult, result_of
 from elsai.errors import ConfigError, TakeoverError
 from elsai.hooks._registry import HookContext
@@ -46,7 +45,7 @@ from elsai.runtime.definition.prices import has_a_helper_with_a_cost_limit, requ
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.active_agent import ActiveAgent
-from elsai.runtime.effects.answers import answer_events
+from elsai.runtime.effects.answers import answer_events, can_expire
 from elsai.runtime.effects.call_steps import CallSteps
 from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
 from elsai.runtime.effects.model_steps import ModelSteps
@@ -54,6 +53,7 @@ from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
 from elsai.runtime.effects.subagent.budget import SharedBudget
 from elsai.runtime.effects.subagent.lineage import Lineage, OpenChild
+from elsai.runtime.effects.wait_steps import WaitSteps
 from elsai.runtime.log.state_writes import SharedValues
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.meters.meter import Meters
@@ -65,7 +65,6 @@ if TYPE_CHECKING:
     from elsai.runtime.effects.workflow_run import WorkflowRun
 
 _JUST_PAST_SECONDS = 0.01
-_WORKERS_PATIENCE = timedelta(seconds=5)
 
 
 class Runner:
@@ -120,6 +119,8 @@ class Runner:
             seed = ()
         if not self._only_ends_or_reports:
             await self._committer.receive_mail()
+        elif self._writer.intake.signals:
+            await self._committer.receive_signals()
         await self._set_up_whoever_answers()
         try:
             with suppress(HooksLeftUnfinished):
@@ -152,7 +153,12 @@ class Runner:
         return None
 
     def _logged_result(self) -> AgentResult[Any]:
-        return result_of(self._state, self._output.decode) if self._output else result_of(self._state)
+        state = self._state
+        is_left_to_workers = self._command.served_as is not None or self._writer.woken_by is not None
+        needs_resume = state.phase is not DONE and needs_waking(state) and not is_left_to_workers
+        if self._output is None:
+            return result_of(state, needs_resume=needs_resume)
+        return result_of(state, self._output.decode, needs_resume=needs_resume)
 
     async def _loop(self) -> None:
         """Take one step at a time. A request to stop comes before any other step."""
@@ -198,6 +204,7 @@ class Runner:
     # Events that take more than recording
 
     async def _end_invocation(self, event: e.AfterInvocationEvent) -> None:
+        event = with_unused_signals(self._state.current, event)
         await self._record_unless_mail(await self._calls.close_those_set_aside(event))
 
     async def _record_unless_mail(self, event: e.BeforeModelCallEvent | e.AfterInvocationEvent) -> None:
@@ -279,6 +286,10 @@ class Runner:
             await self._say_that_it_has_opened()
             if any(type(event) in self._hooks for event in (*seed, opening)):
                 await self._recorder.commit_and_run_hooks([*seed, opening])
+            if self._writer.intake.has_early_signals:
+                await self._committer.commit()  # which says what invocation their prompt has begun
+                await self._committer.look_for_orders()
+                await self._committer.receive_mail()
             return
 
         is_unfinished = self._state.phase is not DONE
@@ -306,8 +317,12 @@ class Runner:
                 await self._stop_before_resuming()
                 return
             set_aside = workflow.set_aside_if_changed()
+        if command.answered_at is None and can_expire(command.answers, state):
+            store = self._writer.store
+            command = replace(command, answered_at=await self._stop.call_store(store, store.now))
         answers = answer_events(command, state, self._agent.inputs)
-        if state.phase is DONE or (not (answers or set_aside) and self._only_waits_for_answers()):
+        wakes = events_for(state, command.wakes) if command.wakes else []
+        if state.phase is DONE or (not (answers or wakes or set_aside) and await self._only_waits()):
             return
         if answers:
             await self._calls.require_answerable(answers)
@@ -322,6 +337,8 @@ class Runner:
         await self._recorder.rerun_pending_hooks()
         for answer in answers:
             await self._calls.record_answer(answer)
+        for wake in wakes:
+            await self._recorder.record(wake)
         if set_aside is not None and not state.ending.is_broken_off:
             await self._recorder.record(set_aside)
         await self._say_that_it_has_opened()
@@ -337,10 +354,14 @@ class Runner:
             with self._stop.scope(StopRequest.SUSPEND):
                 await self._command.on_opened()
 
-    def _only_waits_for_answers(self) -> bool:
-        if self._agent.hook_runner.has_pending_hooks or not self._state.batch.has_questions:
+    async def _only_waits(self) -> bool:
+        """Whether a resume would come straight to a pause, and so need not be logged."""
+        state = self._state
+        may_be_waiting = state.batch.waiting is not None or state.phase is RETRYING
+        if self._agent.hook_runner.has_pending_hooks or not may_be_waiting:
             return False
-        return isinstance(decide(self._state, self._agent.policy), effects.Pause)
+        would_pause = isinstance(decide(state, self._agent.policy), effects.Pause)
+        return would_pause and not await self._waits().is_anything_to_do()
 
     # Effects
 
@@ -385,19 +406,16 @@ class Runner:
         return None if self._stop.request >= unless else workflow
 
     async def _pause(self, _: effects.Pause) -> None:
-        """Sleep until the log is due, or else return to the caller. A worker is not held for long."""
-        due = due_at(self._state)
-        is_far_off = due is not None and due - datetime.now(UTC) > _WORKERS_PATIENCE
-        if due is None or (is_far_off and self._command.served_as is not None):
-            self._is_returning = True
-            return
-        await self._committer.commit_before_effect()
-        if self._stop.request:
-            return
-        with self._stop.scope(StopRequest.SUSPEND) as scope:
-            await asyncio.sleep((due - datetime.now(UTC)).total_seconds())
-        if not scope.was_interrupted and (event := event_when_due(self._state)):
-            await self._recorder.record(event)
+        self._is_returning = not await self._waits().pause()
+
+    def _await_calls(self, _: effects.AwaitCalls) -> Awaitable[None]:
+        return self._calls.await_next() if self._state.batch.waiting is None else self._waits().await_calls()
+
+    def _waits(self) -> WaitSteps:
+        """It is made on need, since most runs never wait."""
+        return WaitSteps(
+            self._command, self._agent, self._calls, self._recorder, self._committer, self._writer, self._stop
+        )
 
     _STEPS: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
         effects.CallModel: _call_model,
@@ -405,7 +423,7 @@ class Runner:
         effects.RunWorkflow: _run_workflow,
         effects.PlanRetry: lambda self, step: self._model.plan_retry(step),
         effects.Pause: _pause,
-        effects.AwaitCalls: lambda self, _: self._calls.await_next(),
+        effects.AwaitCalls: _await_calls,
         e.AfterToolCallEvent: lambda self, event: self._calls.close(event),
         e.InterruptEvent: lambda self, event: self._calls.ask(event),
         e.MessageTakenEvent: lambda self, event: self._recorder.take_message(event),
@@ -443,7 +461,7 @@ class Runner:
 
     def _failure_with(self, error: Exception) -> e.AfterInvocationEvent:
         self._errors = [error]
-        return end_with_failure(Failure.of(error))
+        return with_unused_signals(self._state.current, end_with_failure(Failure.of(error)))
 
     def _exception_behind(self, failure: Failure) -> BaseException:
         """Give the exception that a logged failure was made from, or else one like it."""

@@ -13,27 +13,37 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from elsai.core import orders
+from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import LoggedMessage
-from elsai.core.data.options import check_seconds
+from elsai.core.data.signals import checked_signal_name
 from elsai.core.data.verdicts import Deny, Replace, Respond
+from elsai.core.events import InterruptEvent
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.machine import DONE
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, ConfigError, ConflictError, KeyReusedError, NoLogError
+from elsai.errors import (
+    ConcurrencyError,
+    ConfigError,
+    ConflictError,
+    KeyReusedError,
+    NoInvocationError,
+    NoLogError,
+    TooLateError,
+)
 from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
-from elsai.runtime.effects.answers import answer_events
+from elsai.runtime.effects.answers import answer_events, can_expire, require_in_time
 from elsai.runtime.log.intake import due_prompts, mail_among
+from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Order, QueueFullError, Settlement
+from elsai.stores._types import moved_on_error
 from elsai.tools._results import json_form
 
 MAX_KEY = 1024
 CANCELLED = Settlement(refusal="It was cancelled before it began.")
-
-_LONGEST_WAIT = timedelta(days=36_500)
 
 
 class Terms(NamedTuple):
@@ -95,13 +105,52 @@ class Sender:
         if not answers:
             raise ConfigError("There are no answers to give.")
 
+        asked: list[InterruptEvent] = []
+
         def make(look: _Look) -> orders.Content:
-            events = answer_events(Resume(answers=answers), look.state, None)
+            now = self._store.now() if can_expire(answers, look.state) else None
+            events = answer_events(Resume(answers=answers, answered_at=now), look.state, None)
+            asked[:] = [each for each in look.state.batch.interrupts() if each.id in answers]
             given = [event.to_dict() for event in events]
             return orders.Answers(invocation=look.state.invocation, answers=given, metadata=metadata)
 
         request = ({name: _as_data(answer) for name, answer in answers.items()}, metadata)
-        return self._place(make, request, terms)
+        order = self._place(make, request, terms)
+        try:
+            for question in asked:  # its deadline may have passed just now, and the order's stamp decides
+                require_in_time(question, order.received)
+        except TooLateError as error:
+            self._store.settle(self._session_id, order.id, Settlement(refusal=str(error)))
+            raise
+        return order
+
+    def signal(self, name: object, value: object, key: str | None) -> Order:
+        """Leave a signal for the invocation that is under way, or else for the next that is queued."""
+        signal = checked_signal_name(name)
+        data = signal_value(value)
+        event_id = _new_id()
+
+        def make(look: _Look) -> orders.Content:
+            self._require_top_level(look, "Signal")
+            if look.state.phase is not DONE:
+                require_room_and_fit(signal, data, look.state, self._store)
+                return orders.Signal(
+                    event_id=event_id, name=signal, value=data, invocation=look.state.invocation
+                )
+            prompt = self._next_prompt(look)
+            require_room_and_fit(signal, data, look.state, self._store)
+            return orders.EarlySignal(event_id=event_id, name=signal, value=data, prompt=prompt.id)
+
+        return self._place(make, (signal, data), Terms(key))
+
+    def _next_prompt(self, look: _Look) -> Order:
+        for order in self._store.waiting(self._session_id, "queued", 1):
+            return order
+        if self._store.head(self._session_id).has_moved_from(look.head):  # as when it has just begun
+            raise moved_on_error(self._session_id)
+        raise NoInvocationError(
+            f"Log {self._session_id!r} has no invocation under way or queued, so nothing can take a signal."
+        )
 
     def cancel(self, terms: Terms) -> Order:
         """Drop the prompts that are due, and have the log's writer, or else a worker, end its invocation."""
@@ -211,21 +260,26 @@ class Sender:
         order_id = _new_id() if key is None else orders.id_for(self._session_id, key)
         digest = None if key is None else fingerprint(request).encode()
         while True:
-            with self._live.lock:  # so that the state stands still
-                look = self._look()
-                if not (look.head.exists or may_create):
-                    raise NoLogError(f"There is no log {self._session_id!r}. Only a prompt begins one.")
-                may_be_a_repeat = key is not None and look.head.exists
-                if may_be_a_repeat and (earlier := self._store.order(self._session_id, order_id)) is not None:
-                    return self._as_a_repeat(earlier, digest, key)
-                content = replace(make(look), key=key)
-                agent = None if content.lane == "mail" else self._agent_for(content, look, terms.agent)
+            with suppress(ConflictError):  # the log has moved, so the order is made anew
+                with self._live.lock:  # so that the state stands still
+                    look = self._look()
+                    if not (look.head.exists or may_create):
+                        raise NoLogError(f"There is no log {self._session_id!r}. Only a prompt begins one.")
+                    may_be_a_repeat = key is not None and look.head.exists
+                    earlier = self._store.order(self._session_id, order_id) if may_be_a_repeat else None
+                    if earlier is not None:
+                        return self._as_a_repeat(earlier, digest, key)
+                    content = replace(make(look), key=key)
+                    agent = self._agent_for(content, look, terms.agent)
 
-            due = self._due_time_for(content, look.head, terms.head_start)
-            order = Order(order_id, content.kind, content.lane, orders.encode(content), digest, agent, due)
-            seen = look.head if look.head.exists else look.head._replace(labels=self._seed.labels)
-            with suppress(ConflictError):
-                stored = self._store.put(order, seen, if_unchanged=if_unchanged or not seen.exists, room=room)
+                due = self._due_time_for(content, look.head, terms.head_start)
+                order = Order(
+                    order_id, content.kind, content.lane, orders.encode(content), digest, agent, due
+                )
+                seen = look.head if look.head.exists else look.head._replace(labels=self._seed.labels)
+                wakes_nobody = isinstance(content, orders.EarlySignal)  # so its prompt must not have begun
+                must_be_unchanged = if_unchanged or wakes_nobody or not seen.exists
+                stored = self._store.put(order, seen, if_unchanged=must_be_unchanged, room=room)
                 return self._as_a_repeat(stored, digest, key)
 
     def _due_time_for(
@@ -251,11 +305,11 @@ class Sender:
     def _agent_for(self, content: orders.Content, look: _Look, wanted: str | None) -> str | None:
         """Name those whose workers are to take an order. A fork is anybody's, until it is submitted to."""
         current = look.state.current
-        if current.opening.parent is not None and not current.forked_at:
-            if isinstance(content, orders.Cancel):
-                return None
-            caller = current.opening.parent.session_id
-            raise ConfigError(f"Log {self._session_id!r} is a sub-agent's. Submit to its caller, {caller!r}.")
+        if content.lane == "mail" or isinstance(content, orders.Signal):  # these hand no log to workers
+            return None
+        if isinstance(content, orders.Cancel) and _caller_of(look.state) is not None:
+            return None
+        self._require_top_level(look, "Submit to")
         logged = current.opening.agent_name
         owner = look.head.plan.agent if current.forked_at or logged is None else logged
         if wanted is not None and owner not in (None, wanted):
@@ -264,6 +318,10 @@ class Sender:
         if agent is None and not isinstance(content, orders.Cancel):
             raise ConfigError(f"Workers find an agent by its name, and log {self._session_id!r} has none.")
         return agent
+
+    def _require_top_level(self, look: _Look, verb: str) -> None:
+        if (caller := _caller_of(look.state)) is not None:
+            raise ConfigError(f"Log {self._session_id!r} is a sub-agent's. {verb} its caller, {caller!r}.")
 
     def _require_idle(self, look: _Look, terms: Terms) -> None:
         """A twin of this very prompt, with its key, is not in its way."""
@@ -285,24 +343,14 @@ def given_or_new_key(key: object) -> str:
     return os.urandom(8).hex() if key is None else checked_key(key)
 
 
-def checked_due(due: object) -> datetime | timedelta | None:
-    """Check a moment, or a duration from now."""
-    if due is None:
-        return None
-    if isinstance(due, datetime) and due.utcoffset() is not None:
-        seconds = abs(due - datetime.now(UTC)).total_seconds()
-    elif isinstance(due, timedelta | int | float):
-        seconds = due.total_seconds() if isinstance(due, timedelta) else due
-    else:
-        raise ConfigError(f"due is seconds, a timedelta, or a datetime with a time zone, not {due!r:.60}.")
-    check_seconds("due", seconds, zero=True)
-    if seconds > _LONGEST_WAIT.total_seconds():
-        raise ConfigError(f"due is at most {_LONGEST_WAIT.days:,} days from now.")
-    return due.astimezone(UTC) if isinstance(due, datetime) else timedelta(seconds=seconds)
+def _caller_of(state: State) -> str | None:
+    """Name the log whose sub-agent this is. A fork is nobody's."""
+    parent = state.current.opening.parent
+    return None if parent is None or state.current.forked_at else parent.session_id
 
 
 def _moment_of(due: datetime | timedelta | None) -> datetime | None:
-    return datetime.now(UTC) + due if isinstance(due, timedelta) else due
+    return moment_of(due, datetime.now(UTC))
 
 
 def _as_data(answer: object) -> object:

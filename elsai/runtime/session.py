@@ -45,7 +45,7 @@ from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
 from elsai.runtime.sending import Sender
 from elsai.runtime.stop import StopSignal
-from elsai.runtime.trials import as_a_trial
+from elsai.runtime.trials import as_a_trial, is_in_a_trial
 from elsai.stores import Head, Store
 from elsai.stores._tail import Position, Tail
 
@@ -91,6 +91,8 @@ class Session:
         self._sandbox: Sandbox | None = None
         self.original_hooks = self.hooks
         """Those of the agent that it is a sibling or a fork of, which is the one that workers have."""
+        self.is_varied = False
+        """Whether it has another model, tools or the like than that agent."""
 
     @property
     def log(self) -> LogAccess:
@@ -126,6 +128,12 @@ class Session:
             if all(hook.callback != shared.callback for shared in self.original_hooks.get(kind, ()))
         ]
 
+    def _is_as_workers_have_it(self) -> bool:
+        """Whether a worker that went on with its run would do what it does itself."""
+        if self.is_varied or self._sandbox is not None or is_in_a_trial():
+            return False
+        return self.hooks is self.original_hooks or not self.guards_of_its_own()
+
     # Other sessions
 
     def sibling(self, session_id: str, labels: FrozenDict = NO_LABELS) -> "Session":
@@ -133,6 +141,7 @@ class Session:
         seed = Seed((), self.definition.labels).under(labels)
         sibling = Session(self.store, session_id, self.definition, HookTable(self.hooks), seed=seed)
         sibling.original_hooks = self.original_hooks
+        sibling.is_varied = self.is_varied
         return sibling
 
     def instance(self, store: Store, session_id: str, labels: FrozenDict) -> "Session":
@@ -151,7 +160,9 @@ class Session:
 
     def _copy(self, store: Store, session_id: str, definition: AgentDefinition, seed: Seed) -> "Session":
         subscribers = self._stored.subscribers.copy(partial(Tail, store, session_id))
-        return Session(store, session_id, definition, HookTable(self.hooks), subscribers, seed)
+        session = Session(store, session_id, definition, HookTable(self.hooks), subscribers, seed)
+        session.is_varied = self.is_varied
+        return session
 
     def hand_on(self) -> Readings:
         """Give what it has read of its log, for a session that is to take its place."""
@@ -323,7 +334,9 @@ class Session:
         execution = Execution(self._stored, command, stop)
         try:
             team = self.team(None if command.caller is None else command.caller.hooks)
-            return await execution.run(team, context, stream, self._sandbox, open_without_agent)
+            return await execution.run(
+                team, context, stream, self._sandbox, open_without_agent, self._is_as_workers_have_it
+            )
         finally:
             self.live.activity.leave(self)
             if execution.feed is not None:

@@ -6,10 +6,9 @@ from elsai.core import orders
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.limits import DEFAULT_TURNS
 from elsai.core.orders import Taken
-from elsai.core.state import State
 from elsai.errors import ConfigError
-from elsai.runtime import AgentDefinition, Command, Invoke, Resume
-from elsai.runtime.marks import BY_KEY, COMMAND_KEY
+from elsai.runtime import AgentDefinition, Command, Invoke, Resume, resume_for
+from elsai.runtime.marks import BY_KEY, with_key
 
 _SERVED_TURNS = 50  # the default for a prompt that came through a server, and so may be a stranger's
 
@@ -18,12 +17,12 @@ def command_for(order: Taken, definition: AgentDefinition) -> Command:
     """Give the command for a prompt, a retry or answers. What does not fit the agent raises `ConfigError`."""
     content = order.content
     assert isinstance(content, orders.Prompt | orders.Retry | orders.Answers), "no other is a run's to begin"
-    metadata = content.metadata if content.key is None else content.metadata | {COMMAND_KEY: content.key}
+    metadata = with_key(content.metadata, content.key)
     match content:
         case orders.Retry():
             return replace(Resume.of(retry=True, limits=content.limits, metadata=metadata), order=order)
         case orders.Answers():
-            return replace(Resume.of(content.given(), metadata=metadata), order=order)
+            return resume_for(order)
     for key, value in content.agent_labels.items():
         if definition.labels.get(key, value) != value:
             raise ConfigError(
@@ -40,10 +39,3 @@ def command_for(order: Taken, definition: AgentDefinition) -> Command:
     )
     default_turns = _SERVED_TURNS if BY_KEY in metadata else DEFAULT_TURNS
     return replace(invoke, order=order, labels=freeze_labels(content.labels), default_turns=default_turns)
-
-
-def still_open(content: orders.Answers, state: State) -> orders.Answers | None:
-    """Leave out the answers whose questions are closed, as some are after a crash between two of them."""
-    open_ids = content.open_ids(state)
-    answers = [answer for answer in content.answers if answer.get("id") in open_ids]
-    return replace(content, answers=answers) if answers else None

@@ -39,8 +39,9 @@ from elsai.runtime import (
     Session,
     open_without_agent,
 )
-from elsai.runtime.log.intake import content_of, is_a_due_prompt
-from elsai.scheduling.commands import command_for, still_open
+from elsai.runtime.effects.answers import too_late_error
+from elsai.runtime.log.intake import is_a_due_prompt, taken_of
+from elsai.scheduling.commands import command_for
 from elsai.scheduling.obstacles import (
     brings_workers_down,
     commit_if_unchanged,
@@ -79,6 +80,20 @@ class _Look(NamedTuple):
     """The urgent orders, and the first two that are queued."""
     head: Head
     state: State
+    is_awake: bool
+    """Whether the time in its plan has come, by the store's clock."""
+
+    @property
+    def is_left_to_nobody(self) -> bool:
+        """Whether it is a script's run that was cut off."""
+        return self.head.status == "unfinished" and self.head.plan.wake_at is None
+
+    @property
+    def is_for_workers_to_wake(self) -> bool:
+        """Whether it has a run that workers may go on with, though nobody has submitted to it."""
+        current = self.state.current
+        needs_its_caller = current.opening.has_invocation_state and not current.forked_at
+        return self.state.phase is not DONE and not (self.is_left_to_nobody or needs_its_caller)
 
     @property
     def has_more_to_follow(self) -> bool:
@@ -127,7 +142,9 @@ class _Driver:
         first_queued = self._first_sound(queued[:1])
         prompt = first_queued if first_queued and is_a_due_prompt(first_queued.content) else None
         head = self._catch_up()
-        return _Look(first_urgent, prompt, urgent + queued, head, self._session.state())
+        wake_at = head.plan.wake_at
+        is_awake = wake_at is not None and wake_at <= self._store.now()
+        return _Look(first_urgent, prompt, urgent + queued, head, self._session.state(), is_awake)
 
     def _catch_up(self) -> Head:
         head = self._store.head(self._session_id)
@@ -142,21 +159,19 @@ class _Driver:
         for order in waiting:
             if order.kind not in orders.KINDS:
                 raise newer_format_error(f"Only a newer release can take the {order.kind} that waits for it.")
-            if (content := content_of(order, self._store, self._session_id)) is not None:
-                return Taken(order.id, content)
+            if (taken := taken_of(order, self._store, self._session_id)) is not None:
+                return taken
         return None
 
     async def _take_a_step(self, look: _Look) -> bool:
         """Do the first thing that is due, and say whether there was one."""
         state, plan = look.state, look.head.plan
-        is_awake = plan.wake_at is not None and plan.wake_at <= _now()
-        if plan.obstacle is not None and not is_awake:
+        if plan.obstacle is not None and not look.is_awake:
             return False
         if look.urgent is not None:
             await self._carry_out(look.urgent, look)
         elif state.phase is not DONE:
-            is_left_to_nobody = look.head.status == "unfinished" and plan.wake_at is None
-            if not (is_awake or (is_left_to_nobody and look.prompt is not None)):
+            if not (look.is_awake or (look.is_left_to_nobody and look.prompt is not None)):
                 return False
             await self._take_over(look)
         elif look.prompt is not None:
@@ -182,12 +197,15 @@ class _Driver:
                 await self._run(CancelIdle(), look)
             case orders.Retry() if not has_fallen_short(state):
                 await self._settle(order, nothing_to_do)
-            case orders.Answers():
-                answers = still_open(order.content, state)
-                if answers is None:
-                    await self._settle(order, Settlement(refusal=NOT_OPEN))
+            case orders.Answers() as answers:
+                if (still_open := answers.still_open(state)) is None:
+                    await self._settle(order, Settlement(refusal=_why_not_open(answers, state)))
                 else:
-                    await self._run(Taken(order.id, answers), look)
+                    await self._run(order._replace(content=still_open), look)
+            case orders.Signal() if look.is_for_workers_to_wake:
+                await self._take_over(look)  # whose run logs it
+            case orders.Signal():
+                await call_store(self._store, self._session.log.receive_signals, look.head.seq)
             case _:
                 await self._run(order, look)
 
@@ -255,6 +273,13 @@ class _Driver:
 
     async def _settle(self, order: Taken, settlement: Settlement) -> bool:
         return await call_store(self._store, self._store.settle, self._session_id, order.id, settlement)
+
+
+def _why_not_open(answers: orders.Answers, state: State) -> str:
+    for interrupt_id in answers.given():
+        if interrupt_id in state.current.expired:
+            return str(too_late_error(interrupt_id, state.current.expired[interrupt_id]))
+    return NOT_OPEN
 
 
 def _now() -> datetime:

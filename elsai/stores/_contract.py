@@ -7,6 +7,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, ClassVar
 
 from elsai._concurrency.threads import in_io_thread
@@ -90,6 +91,13 @@ class Storage(ABC):
         """Whether a log of that name was ever deleted. To know that, keep a hash of the name."""
 
     # Orders
+
+    def now(self) -> datetime:
+        """The time by the clock that stamps orders, which `put` reads while no commit to its log can be made.
+
+        Override it if that is not this machine's.
+        """
+        return datetime.now(UTC)
 
     @abstractmethod
     def put(self, order: Order, seen: Head, *, if_unchanged: bool = False, room: int | None = None) -> Order:

@@ -12,7 +12,7 @@ from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiErro
 from elsai.stores._copies import closing_fork
 
 MAX_SESSION_ID = 1024
-UNFINISHED_STATUSES = ("unfinished", "paused")
+UNFINISHED_STATUSES = ("unfinished", "paused", "sleeping")
 
 _MAX_RECORD_KEY = 512  # so that any key fits PostgreSQL's index
 _MAX_CURSOR_DIGITS = 18  # so that every part fits a 64-bit column
@@ -178,7 +178,7 @@ class Claim:
 
 @frozen
 class LogInfo:
-    """One line of a listing. `status` is running, paused, abandoned, stuck, idle, or the last stop reason.
+    """One line of a listing. `status` is running, paused, sleeping, abandoned, stuck, idle, or a stop reason.
 
     Only `find` and `info` fill in the fields after `updated`. `parent` is a sub-agent's calling log. `turns`,
     `tokens` and `cost` are as in `agent.metrics`, and `errors` counts the events that tell of a failure.
@@ -242,11 +242,11 @@ def listed_status(status: str, *, has_writer: bool, is_stuck: bool) -> str:
 def due_time(status: str, plan: Plan, waiting: Iterable[Order]) -> datetime | None:
     """Say when a log needs a worker: at its own `wake_at`, or at the first order that it can take.
 
-    It takes no order while it has an obstacle, and no queued one while it is paused or has a `wake_at`.
+    It takes no order while it has an obstacle, nor a queued one if it is paused, sleeps or has a `wake_at`.
     """
     if plan.obstacle is not None:
         return plan.wake_at
-    takes_queued = status != "paused" and plan.wake_at is None
+    takes_queued = status not in ("paused", "sleeping") and plan.wake_at is None
     lanes = ("urgent", "queued") if takes_queued else ("urgent",)
     times = [plan.wake_at, *(order.due for order in waiting if order.lane in lanes)]
     return min(filter(None, times), default=None)

@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from elsai._util.lazy import lazy
+from elsai.core.data.retry import ToolRetryStrategy
 from elsai.tools._function import tool
 from elsai.tools._tool import Tool, ToolContext
+from elsai.tools._wait import Wait
 
 if TYPE_CHECKING:
     from elsai.tools._mcp.server import MCPServer
@@ -12,4 +14,4 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy(__name__, MCPServer="_mcp.server", Skills="_skills.skills")
 
-__all__ = ["MCPServer", "Skills", "Tool", "ToolContext", "tool"]
+__all__ = ["MCPServer", "Skills", "Tool", "ToolContext", "ToolRetryStrategy", "Wait", "tool"]

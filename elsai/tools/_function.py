@@ -53,7 +53,9 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             self._parameters.schema,
             timeout=self.options.get("timeout"),
             approval=self.options.get("approval", False),
-            on_crash=self.options.get("on_crash", "report"),
+            approval_timeout=self.options.get("approval_timeout"),
+            retry_strategy=self.options.get("retry_strategy"),
+            on_crash=self.options.get("on_crash"),
             defer=self.options.get("defer", False),
         )
         self.defaults = Defaults(self.spec.input_schema)
@@ -149,8 +151,10 @@ def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], FunctionTool[
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool, with options. Its schema comes from the annotations and the docstring.
 
-    `timeout` is in seconds. `approval=True` pauses each tool call for a person. `on_crash` says what a resume
-    does with one whose outcome was lost: "report" it to the model, "rerun" it, or "ask" a person.
+    `timeout` is in seconds. `approval=True` pauses each tool call for a person, and denies it if nobody has
+    answered after `approval_timeout`. `on_crash` says what a resume does with a call whose outcome was lost:
+    "report" it to the model, "rerun" it, or "ask" a person. A `retry_strategy` runs a call again after an
+    exception. That says that a repeat is safe, so `on_crash` is then "rerun" unless it is given.
     `defer=True` hides the tool until the model finds it with `search_tools`.
     """
     check_options(options, Options)

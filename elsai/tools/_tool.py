@@ -16,10 +16,12 @@ from attrs import define, field
 
 from elsai._concurrency.own_threads import in_own_thread
 from elsai._util.json_schema import properties_of
+from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.frozen import FrozenDict, escape_surrogates, thaw, validate_and_freeze
 from elsai.core.data.model import ToolSpec
 from elsai.core.data.options import check_seconds
 from elsai.core.data.policy import OnCrash, ToolRules
+from elsai.core.data.retry import ToolRetryStrategy
 from elsai.core.data.tool_names import as_tool_name
 from elsai.core.data.user_state import AgentState
 from elsai.errors import ConfigError
@@ -31,7 +33,7 @@ from elsai.tools._schema.shape import SchemaShape
 class ToolContext:
     """Annotate a tool's parameter with this to get it. The model does not see that parameter.
 
-    `idempotency_key` is the same when a tool call is run again after a crash. `cancelled` turns true when
+    `idempotency_key` is the same whenever a tool call is run again, as after a crash. `cancelled` is true if
     nobody waits for the result any more; a thread cannot be stopped, so a long sync tool should check it.
     `labels` are the log's, and `metadata` is what the invocation began with.
     """
@@ -77,6 +79,8 @@ class RunOptions(TypedDict, total=False):
 
     timeout: float | None
     approval: bool
+    approval_timeout: Duration | None
+    retry_strategy: ToolRetryStrategy | None
     on_crash: OnCrash
     defer: bool
 
@@ -92,7 +96,9 @@ class Tool:
         *,
         timeout: float | None = None,
         approval: bool = False,
-        on_crash: OnCrash = "report",
+        approval_timeout: Duration | None = None,
+        retry_strategy: ToolRetryStrategy | None = None,
+        on_crash: OnCrash | None = None,
         defer: bool = False,
     ) -> None:
         if not (isinstance(name, str) and as_tool_name(name) == name):
@@ -104,6 +110,14 @@ class Tool:
             check_seconds(f"The timeout of {name}", timeout)
         if not isinstance(approval, bool | ApprovalCondition):
             raise ConfigError(f"approval for {name} must be True or False. For a condition, use a hook.")
+        if approval_timeout is not None and not approval:
+            raise ConfigError(f"{name} has an approval_timeout, but needs no approval.")
+        if not isinstance(retry_strategy, ToolRetryStrategy | None):
+            raise ConfigError(
+                f"retry_strategy for {name} is a ToolRetryStrategy, not {retry_strategy!r:.60}."
+            )
+        if on_crash is None:
+            on_crash = "report" if retry_strategy is None else "rerun"
         if on_crash not in get_args(OnCrash):
             raise ConfigError(f"on_crash for {name} must be 'report', 'rerun' or 'ask', not {on_crash!r}.")
         if not isinstance(defer, bool):
@@ -113,6 +127,8 @@ class Tool:
         self.timeout = timeout
         self.approval = bool(approval)
         self._approval_when = approval.holds_for if isinstance(approval, ApprovalCondition) else None
+        self.approval_timeout = optional_seconds(f"The approval_timeout of {name}", approval_timeout)
+        self.retry_strategy = retry_strategy
         self.on_crash = on_crash
         schema = validate_and_freeze(input_schema, f"The schema of {name}")
         self.spec = ToolSpec(name, escape_surrogates(description), schema)
@@ -140,6 +156,8 @@ class BaseTool(Tool, ABC):
     """Text that it adds to the system prompt."""
     handoff: str | None = None
     """The agent that a call to it transfers to."""
+    timing: str | None = None
+    """The key in a step's input that says how long it waits. Once logged, that holds whatever code says."""
 
     @abstractmethod
     def validate(self, arguments: FrozenDict) -> FrozenDict:
@@ -149,7 +167,11 @@ class BaseTool(Tool, ABC):
         """Give its options as `decide` needs them."""
         when = None if self._approval_when is None else self._needs_approval_for
         return ToolRules(
-            needs_approval=self.approval, approval_when=when, on_crash=self.on_crash, handoff=self.handoff
+            needs_approval=self.approval,
+            approval_when=when,
+            approval_timeout=self.approval_timeout,
+            on_crash=self.on_crash,
+            handoff=self.handoff,
         )
 
     def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:

@@ -20,7 +20,7 @@ from elsai.core.effects import AwaitCalls, CallModel, CheckCall, Pause, PlanRetr
 from elsai.core.evolve import evolve
 from elsai.core.loop.batch import MAX_RERUNS, STAGE_TABLE, Stage
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
-from elsai.core.loop.waiting import due_at, event_when_due
+from elsai.core.loop.waiting import due_at, timer_event
 from elsai.core.machine import next_phase
 from elsai.core.state import State
 from elsai.errors import LogFormatError
@@ -199,7 +199,7 @@ def test_a_backoff_ends_at_its_logged_time(then):
     state = state_after([*WAITING_TO_RETRY, *then])
     assert decide(state, POLICY) == Pause()
     assert due_at(state) == NOW + timedelta(seconds=5)
-    assert event_when_due(state) == e.AfterRetryEvent()
+    assert timer_event(state) == e.AfterRetryEvent()
 
 
 def test_a_fork_does_not_wait_out_its_sources_backoff():
@@ -534,7 +534,7 @@ NEVER_DUE = {
 @pytest.mark.parametrize("where", NEVER_DUE)
 def test_a_log_that_waits_for_no_moment_is_never_due(where):
     state = state_after(NEVER_DUE[where])
-    assert (due_at(state), event_when_due(state)) == (None, None)
+    assert due_at(state) is None
 
 
 # Stopping

@@ -19,6 +19,7 @@ class ToolRules(Struct, frozen=True, kw_only=True):
     """When a tool's calls need a person, and what becomes of one whose outcome was lost."""
 
     needs_approval: bool = False
+    approval_timeout: float | None = None
     on_crash: OnCrash = "report"
     reruns_are_limited: bool = True
     """False for a tool that goes on where it stopped, so that running it again repeats nothing."""

@@ -1,23 +1,54 @@
-"""When to try a failed model call again, and after how long."""
+"""When to try a failed model call or tool call again, and after how long."""
 
-from attrs import frozen
+from attrs import field, frozen
 
+from elsai.core.data.durations import Duration, seconds_of
 from elsai.core.data.model import Failure
-from elsai.core.data.options import check_count, check_seconds
+from elsai.core.data.options import check_count
+from elsai.errors import ConfigError
+
+
+def _initial_delay(duration: Duration) -> float:
+    return seconds_of("initial_delay", duration)
+
+
+def _max_delay(duration: Duration) -> float:
+    return seconds_of("max_delay", duration)
+
+
+def _exception_types(given: type[Exception] | tuple[type[Exception], ...]) -> tuple[type[Exception], ...]:
+    kinds = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not (kinds and all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)):
+        raise ConfigError(f"on is a type of exception, or a tuple of them, not {given!r:.60}.")
+    return kinds
 
 
 @frozen
-class ModelRetryStrategy:
-    """Exponential backoff. `max_attempts` counts every try of one model call."""
+class Backoff:
+    """What both strategies have."""
 
     max_attempts: int = 6
-    initial_delay: float = 4.0
-    max_delay: float = 240.0
+    initial_delay: float = field(default=4.0, converter=_initial_delay)
+    max_delay: float = field(default=240.0, converter=_max_delay)
 
     def __attrs_post_init__(self) -> None:
         check_count("max_attempts", self.max_attempts)
-        check_seconds("initial_delay", self.initial_delay, zero=True)
-        check_seconds("max_delay", self.max_delay, zero=True)
+
+
+@frozen
+class ModelRetryStrategy(Backoff):
+    """Exponential backoff. `max_attempts` counts every try of one model call."""
+
+
+@frozen
+class ToolRetryStrategy(Backoff):
+    """Exponential backoff for a tool that raises one of the exceptions in `on`.
+
+    `max_attempts` counts every try of one tool call, and all have one idempotency key. A try that the tool's
+    `timeout` ends counts as a `TimeoutError`.
+    """
+
+    on: tuple[type[Exception], ...] = field(default=(Exception,), converter=_exception_types, kw_only=True)
 
 
 def may_retry(strategy: ModelRetryStrategy, failure: Failure, failed_attempts: int) -> bool:
@@ -28,7 +59,12 @@ def may_retry(strategy: ModelRetryStrategy, failure: Failure, failed_attempts: i
     return may_pass and has_attempts_left and wait_is_bearable
 
 
-def backoff(strategy: ModelRetryStrategy, failure: Failure, failed_attempts: int, jitter: float) -> float:
+def may_retry_tool(strategy: ToolRetryStrategy, error: BaseException, failed_attempts: int) -> bool:
+    """Whether a tool call that has failed this many times gets another try."""
+    return isinstance(error, strategy.on) and failed_attempts < strategy.max_attempts
+
+
+def backoff(strategy: Backoff, failure: Failure, failed_attempts: int, jitter: float) -> float:
     """Give the seconds to wait after this many failures in a row. `jitter` is between 0 and 1."""
     doublings = min(failed_attempts - 1, 64)  # more would overflow, and change nothing
     delay = strategy.initial_delay * 2.0**doublings * (1 + jitter / 4)

@@ -5,7 +5,12 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.value import Value
+
+
+def _timeout_in_seconds(timeout: Duration | None) -> float | None:
+    return optional_seconds("timeout", timeout)
 
 
 @frozen
@@ -69,9 +74,10 @@ class Deny:
 
 @frozen
 class Ask:
-    """Pause the tool call until a person answers."""
+    """Pause the tool call until a person answers. If nobody has after `timeout`, it is denied."""
 
     reason: str = ""
+    timeout: float | None = field(default=None, kw_only=True, converter=_timeout_in_seconds)
 
 
 Verdict: TypeAlias = Replace | Stop | Configure | Retry | Respond | Deny | Ask

@@ -1,9 +1,9 @@
 """The tool calls of one reply, and the stages that each goes through.
 
     NEW ─► CHECKED ─► STARTED ─► CLOSED
-             ▲  │        │
-             │  ▼        ▼
-            WAITING ◄── LOST
+             ▲  │     │  │
+             │  ▼     │  ▼
+            WAITING ◄─┴─ LOST
 
 `STAGE_TABLE` has every move. A call can be closed from any stage, since a cancel gives each a result.
 
@@ -22,8 +22,10 @@ from msgspec import Struct, field
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import ToolResult, ToolUse
+from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer
-from elsai.core.interrupt import Interrupt, interrupt_of
+from elsai.core.interrupt import Interrupt
+from elsai.core.loop.wait_index import WaitIndex
 
 MAX_RERUNS = 3
 
@@ -35,7 +37,7 @@ class Stage(Enum):
 
     NEW = auto()  # its arguments are yet to be validated, and shown to guards
     CHECKED = auto()  # guards have seen it
-    WAITING = auto()  # a person has been asked about it
+    WAITING = auto()  # for a person, a time or a signal
     STARTED = auto()  # its tool is running
     LOST = auto()  # it was started by a run that is gone
     CLOSED = auto()  # it has its result
@@ -64,8 +66,12 @@ STAGE_TABLE: dict[type[e.Event], Move] = {
     e.ToolStartedEvent: Move((CHECKED, LOST), STARTED, "is not ready to start"),
     # A running sub-agent can ask too, and several questions at once.
     e.InterruptEvent: Move((CHECKED, LOST, STARTED, WAITING), WAITING, "is yet to be checked"),
+    e.WaitStartedEvent: Move((STARTED, WAITING), WAITING, "is not running"),
+    e.SubAgentPausedEvent: Move((STARTED,), WAITING, "is not running"),
     # The call waits on while it has other questions. With an edited input, it is NEW again.
-    e.AnswerEvent: Move((WAITING,), CHECKED, "has no open interrupt"),
+    # Only one whose sub-agent was woken for something else has any open while it is CHECKED or LOST.
+    e.AnswerEvent: Move((WAITING, CHECKED, LOST), CHECKED, "has no open interrupt"),
+    e.WaitEndedEvent: Move((WAITING, CHECKED, LOST), CHECKED, "has no open wait"),
     e.SubAgentSuspendedEvent: Move((STARTED,), STARTED, "is not running"),
     e.ResumedEvent: Move((STARTED,), LOST),
     e.AfterToolCallEvent: Move((NEW, CHECKED, WAITING, STARTED, LOST), CLOSED),
@@ -101,22 +107,29 @@ class ToolCall(Struct, omit_defaults=True):
     """Kept only for a model's call, since a step's result joins no history."""
     question: str | None = None
     """A guard's reason to ask a person."""
+    question_timeout: float | None = None
+    """The least of the seconds that guards give that person."""
     approved_input: FrozenDict | None = None
     """The input that a person agreed to. An approval holds for no other."""
     edited_input: FrozenDict | None = None
     """The input that a person gave it in place of its own."""
     interrupts: tuple[e.InterruptEvent, ...] = ()
+    waits: tuple[e.WaitStartedEvent, ...] = ()
     before_answer: "ToolCall | None" = None
     """The call as it was before an answer that has had no effect yet. A fork goes back to that."""
 
     idempotency_key: str | None = None
     """Set once the call has been started, and the same whenever it is run again."""
     times_lost: int = 0
+    failed_tries: int = 0
+    """How often its tool has failed, and been given another try."""
     inherited: bool = False
     """Whether it was started in the log that this one was forked from."""
     child: str | None = None
     """The log of the sub-agent that it runs, if this log has named one."""
     child_answers: ChildAnswers = ChildAnswers()
+    child_wakes: tuple[Wake, ...] = ()
+    """The waits and questions of that sub-agent that a signal or the time has ended."""
 
     step: e.StepRequest | None = None
     """What a workflow asked for, if this is one of its steps."""
@@ -187,8 +200,8 @@ class Batch(Struct):
     transfers: tuple[int, ...] = ()
     """The calls that would hand off to another agent."""
     _pools: dict[str, _Pool] = field(default_factory=dict)
-    _questions_of: dict[int, list[Interrupt]] = field(default_factory=dict)
-    """Those of each WAITING call, made once, since the result of every answer lists all the others."""
+    waiting: WaitIndex | None = None
+    """What its calls wait for, once any of them has."""
 
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
@@ -218,6 +231,7 @@ class Batch(Struct):
             pool.held_back = OrderedDict(pool.held_back)
             batch._queue_of.update(dict.fromkeys(pool.held_back, _HELD_BACK))
         for call in batch.open_calls():
+            batch._index_waits_of(call)
             if call.index not in batch._queue_of:
                 batch._enqueue(call)
         return batch
@@ -258,27 +272,43 @@ class Batch(Struct):
     @property
     def has_questions(self) -> bool:
         """Whether any call waits for a person."""
-        return WAITING in self._queues
+        return self.waiting is not None and bool(self.waiting.questions)
+
+    @property
+    def has_sleepers(self) -> bool:
+        """Whether any call waits for a time or a signal. A backoff does not count."""
+        return self.waiting is not None and bool(self.waiting.sleepers)
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether it has such calls, and none that is running or was cut off."""
+        return self.has_sleepers and not any(call.stage in (STARTED, LOST) for call in self.queue_heads())
 
     def interrupts(self) -> list[e.InterruptEvent]:
         """List the open questions, in request order."""
-        waiting = list(self._queues.get(WAITING, ()))  # a copy, since another thread may be running the log
-        return [interrupt for index in waiting for interrupt in self.calls[index].interrupts]
+        asking = () if self.waiting is None else sorted(self.waiting.questions)
+        return [interrupt for index in asking for interrupt in self.calls[index].interrupts]
 
     def questions(self) -> tuple[Interrupt, ...]:
-        """List those as users see them."""
+        """List those as users see them. It takes a copy, since another thread may be running the log."""
+        by_call = {} if self.waiting is None else self.waiting.questions.copy()
         questions: list[Interrupt] = []
-        for index in list(self._queues.get(WAITING, ())):
-            questions += self._questions_of.get(index, ())
+        for index in sorted(by_call):
+            questions += by_call[index]
         return tuple(questions)
+
+    def waits(self) -> tuple[e.WaitStartedEvent, ...]:
+        """List the open waits, in request order."""
+        by_call = {} if self.waiting is None else self.waiting.waits.copy()
+        return tuple(wait for index in sorted(by_call) for wait in by_call[index])
 
     def update(self, call: ToolCall) -> None:
         """Put a call in the queue where it now belongs. This must follow every change to an open call."""
         index = call.index
         self.calls[index] = call
         old_key = self._queue_of.pop(index)
-        if old_key is WAITING:
-            del self._questions_of[index]
+        if self.waiting is not None or call.interrupts or call.waits:
+            self._index_waits_of(call)
         if old_key is not _HELD_BACK:
             old_queue = self._queues[old_key]
             if len(old_queue) == 1:
@@ -290,11 +320,16 @@ class Batch(Struct):
         elif call.stage is not CLOSED:
             self._enqueue(call)
 
+    def _index_waits_of(self, call: ToolCall) -> None:
+        if self.waiting is not None:
+            self.waiting.remove(call.index)
+        if call.stage is not CLOSED and (call.interrupts or call.waits):
+            self.waiting = self.waiting or WaitIndex()
+            self.waiting.add(call.index, call.interrupts, call.waits, is_running=call.stage is STARTED)
+
     def _enqueue(self, call: ToolCall) -> None:
         key = _queue_key(call)
         self._queue_of[call.index] = key
-        if key is WAITING:
-            self._questions_of[call.index] = [interrupt_of(asked) for asked in call.interrupts]
         if key in self._queues:
             insort(self._queues[key], call.index)
         else:

@@ -15,6 +15,7 @@ from elsai.core.data.messages import LoggedMessage, ToolUse
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import UNNAMED_MODEL, Failure, Settings
 from elsai.core.data.revision import FIRST_REVISION
+from elsai.core.data.signals import HeldSignal
 from elsai.core.effects import CallModel, Step
 from elsai.core.loop.shown import Shown
 from elsai.core.open_spending import OpenSpending
@@ -71,7 +72,7 @@ class Invocation(Struct):
     model_call: e.BeforeModelCallEvent | None = None
     """The model call in flight, for a reply or for a summary."""
     progressed_at: datetime | None = None
-    """When it last got a reply, a result or an answer."""
+    """When it last got a reply, a result or an answer, or began or ended a wait."""
     resumed_at: list[datetime] = field(default_factory=list)
     """When it has been resumed since then."""
     forked_at: int = 0
@@ -88,6 +89,11 @@ class Invocation(Struct):
     """The sent message that has left the queue, and is yet to join the history."""
     taken_message: LoggedMessage | None = None
     """That message, as hooks have left it."""
+
+    signals: dict[str, list[HeldSignal]] = field(default_factory=dict)
+    """Those that no wait has taken yet, by name."""
+    expired: dict[str, datetime] = field(default_factory=dict)
+    """When each question that nobody answered in time expired, by its id."""
 
     handoff_due: str | None = None
     """The agent that the last batch has transferred to, until the `HandoffEvent`."""

@@ -50,6 +50,7 @@ def _begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         revision=event.revision,
         guards=event.guards,
         without_hooks=event.without_hooks,
+        signals=state.current.signals if event.goes_on else {},
     )
     state.note_guarded(event.guarded + event.active_guarded, event.seq)
     if event.active != state.active:

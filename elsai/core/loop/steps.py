@@ -152,19 +152,23 @@ def _tool_use_of(step: e.StepRequest) -> ToolUse:
 
 
 def _moved(call: ToolCall, step: e.StepRequest, index: int, seq: int) -> ToolCall:
-    """Give a call a place in a new batch. Its open questions keep their ids."""
+    """Give a call a place in a new batch. Its open questions and waits keep their ids."""
     return replace(
         call,
         index=index,
         step=step,
         requested_at=seq,
         interrupts=tuple(replace(asked, call=index) for asked in call.interrupts),
+        waits=tuple(replace(wait, call=index) for wait in call.waits),
         before_answer=None if call.before_answer is None else _moved(call.before_answer, step, index, seq),
     )
 
 
 def _is_in_doubt(call: ToolCall) -> bool:
     """Whether a failed step may have taken effect. One whose result was withheld or unfit surely has."""
+    is_still_out_there = call.outcome == "expired" and call.was_started  # as a job that another system has
+    if is_still_out_there:
+        return True
     return call.outcome == "unknown" or call.has_run_well or call.earlier_try is EarlierTry.UNKNOWN
 
 

@@ -23,7 +23,7 @@ class StopAction(Enum):
 
     CONTINUE = auto()
     SUSPEND = auto()  # let running tools and hooks finish, begin nothing new, and leave the log unfinished
-    LEAVE_PAUSED = auto()  # give up on running tools, and leave the open questions to be answered
+    LEAVE_PAUSED = auto()  # give up on running tools, and leave the open questions and waits
     CANCEL = auto()  # give up on everything, and end the invocation
 
 
@@ -41,7 +41,8 @@ def stop_action(request: StopRequest, state: State) -> StopAction:
 def weakest_request_that_cancels(state: State) -> StopRequest:
     """Give the least that it takes to cancel the run.
 
-    A caller who goes away cancels it, unless a person has been asked something. Leaving is what a caller
-    does on seeing a question, and that question must still be there when the answer comes.
+    A caller who goes away cancels it, unless a call waits for a person, a time or a signal. Leaving is what a
+    caller does on seeing that, and the call must still be there when its wait is over.
     """
-    return StopRequest.CANCEL if state.batch.has_questions else StopRequest.CALLER_GONE
+    is_waiting = state.batch.has_questions or state.batch.has_sleepers
+    return StopRequest.CANCEL if is_waiting else StopRequest.CALLER_GONE

@@ -4,11 +4,11 @@ A call gets exactly one result, and the batch ends only when every call has one.
 in request order, whatever order they came in. In a concurrent batch, guards see every call before any of
 them starts. A call whose outcome was lost runs again only when its tool or a person says so.
 
-`batch.py` has the table of a call's stages.
+`batch.py` has the table of a call's stages, and `pauses.py` the fold for a call that waits.
 """
 
 import re
-from copy import copy
+from datetime import timedelta
 from enum import Enum
 from typing import Any
 
@@ -22,11 +22,9 @@ from elsai.core.data.messages import (
     check_tool_use,
     error_result,
     message_of,
-    result_of,
     with_input,
 )
 from elsai.core.data.policy import Policy, ToolRules
-from elsai.core.data.verdicts import Answer, Deny, Replace, Respond
 from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
 from elsai.core.loop.batch import (
     LOST,
@@ -35,13 +33,13 @@ from elsai.core.loop.batch import (
     STARTED,
     WAITING,
     Batch,
-    ChildAnswers,
     EarlierTry,
     ToolCall,
 )
 from elsai.core.loop.common import count_spending
 from elsai.core.loop.handoff import decide_transfer, winner_of
 from elsai.core.loop.model import ModelState
+from elsai.core.loop.signals import ending_by_a_signal
 from elsai.core.loop.steps import FinishedStep, WorkflowProgress
 
 OUTCOME_UNKNOWN = "The call was started, but its outcome is unknown: it may or may not have taken effect."
@@ -85,28 +83,28 @@ def on_before_tools(state: ToolsState, event: e.BeforeToolsEvent) -> None:
 
 def on_before_tool_call(state: ToolsState, event: e.BeforeToolCallEvent) -> None:
     """Keep a call's input as its tool has understood it."""
-    call = _call_of(state, event)
+    call = call_of(state, event)
     call.tool_use = event.tool_use
     if event.handoff is not None:
         state.batch.transfers += (call.index,)
-    _advance(state, call, event)
+    advance(state, call, event)
 
 
 def on_tool_started(state: ToolsState, event: e.ToolStartedEvent) -> None:
     """Note that a call may now act on the world."""
-    call = _call_of(state, event)
+    call = call_of(state, event)
     if call.result is not None:
         raise ValueError(f"call {event.call} is not ready to start")
     call.idempotency_key = event.idempotency_key
     call.child = event.child or call.child
     call.before_answer = None
     call.earlier_try = None
-    _advance(state, call, event)
+    advance(state, call, event)
 
 
 def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     """Close a call with its result, and count it."""
-    call = _call_of(state, event)
+    call = call_of(state, event)
     is_error = event.result.get("status") == "error"
     call.result = event.result
     call.outcome = event.outcome
@@ -114,7 +112,7 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     call.before_answer = None
     if call.step is None:
         call.closed_by = event
-    _advance(state, call, event)
+    advance(state, call, event)
 
     current = state.current
     current.mark_progress(event.time)
@@ -125,75 +123,10 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
         current.open_spending.take(event)
 
 
-def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:
-    """Make a call wait for a person."""
-    call = _call_of(state, event)
-    call.interrupts += (event,)
-    call.child = event.child or call.child
-    state.current.open_spending.take(event)
-    _advance(state, call, event)
-
-
 def on_sub_agent_suspended(state: ToolsState, event: e.SubAgentSuspendedEvent) -> None:
     """Keep what the sub-agent has spent. Its call stays started, so a resume takes it up."""
-    _call_of(state, event)
+    call_of(state, event)
     state.current.open_spending.take(event)
-
-
-def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
-    """Act on a person's answer, or keep it for the sub-agent that asked."""
-    call = _call_of(state, event)
-    asked = next((interrupt for interrupt in call.interrupts if interrupt.id == event.id), None)
-    if asked is None:
-        raise ValueError(f"call {event.call} has no open interrupt {event.id!r}")
-
-    state.current.mark_progress(event.time)
-    count_spending(state.current.tally, event)
-    state.current.open_spending.take(event)
-    call.before_answer = call.before_answer or copy(call)
-    call.interrupts = tuple(other for other in call.interrupts if other is not asked)
-    if not call.interrupts:
-        call.stage = STAGE_TABLE[e.AnswerEvent].target
-    if asked.child_interrupt is not None:
-        call.child_answers = ChildAnswers([*call.child_answers, (asked.child_interrupt, event.answer)])
-    elif is_yes_or_no(asked) and not isinstance(event.answer, Respond):
-        respond(call, result_of(call.tool_use, "success", [FrozenDict(json=event.answer is True)]))
-    else:
-        _apply_answer(call, event.answer)
-    state.batch.update(call)
-
-
-def is_yes_or_no(asked: e.InterruptEvent) -> bool:
-    """Whether it is a workflow's question, and one that wants no typed answer."""
-    return asked.kind == "question" and "schema" not in asked.tool_use["input"]
-
-
-def _apply_answer(call: ToolCall, answer: Answer) -> None:
-    call.question = None
-    match answer:
-        case True:
-            call.approved_input = call.tool_use["input"]
-        case Replace(arguments):
-            replace_input(call, arguments)
-            call.approved_input = arguments
-            call.edited_input = arguments
-            _start_over(call)
-        case Respond(result):
-            respond(call, result)
-        case Deny(reason):
-            deny(call, reason)
-        case _:
-            deny(call, "A person refused it.")
-
-
-def _start_over(call: ToolCall) -> None:
-    """Make an edited call a new one: guards must see it, and it shares no key with what ran before."""
-    call.stage = NEW
-    call.result = None
-    call.idempotency_key = None
-    call.inherited = False
-    call.earlier_try = None
-    call.child = None
 
 
 def on_after_tools(state: ToolsState, event: e.AfterToolsEvent) -> None:
@@ -270,7 +203,7 @@ def deny(call: ToolCall, reason: str) -> None:
     call.question = None
 
 
-def _call_of(state: ToolsState, event: Any) -> ToolCall:
+def call_of(state: ToolsState, event: Any) -> ToolCall:
     """Give the call that an event is about, if the table of stages allows the event now."""
     call = state.batch.open_call(event.call)
     if call is None:
@@ -281,7 +214,8 @@ def _call_of(state: ToolsState, event: Any) -> ToolCall:
     return call
 
 
-def _advance(state: ToolsState, call: ToolCall, event: e.Event) -> None:
+def advance(state: ToolsState, call: ToolCall, event: e.Event) -> None:
+    """Move a call to the stage that the table has for this event."""
     call.stage = STAGE_TABLE[type(event)].target
     state.batch.update(call)
 
@@ -296,6 +230,8 @@ def decide(state: ToolsState, policy: Policy) -> Step:
         return e.AfterToolsEvent()
     if state.ending.is_broken_off:
         return _give_up_on_first(state, calls)
+    if state.current.signals and (ending := ending_by_a_signal(state.current, state.batch)):
+        return ending
     if policy.sequential:
         calls = calls[:1]
 
@@ -334,18 +270,27 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     if call.earlier_try is not None and _needs_leave_to_run_again(call, rules):
         return _ask(state, call, "crash", f"{_RUN_IT_AGAIN} {call.question or ''}".rstrip())
     if call.question is not None:
-        return _ask(state, call, "approval", call.question)
+        return _ask(state, call, "approval", call.question, _approval_timeout(call, rules))
     if call.result is not None:
         return e.AfterToolCallEvent(
             call=call.index, tool_use=call.tool_use, result=call.result, outcome=call.outcome
         )
     if rules.needs_approval and not call.is_approved and rules.asks_about(call.tool_use["input"]):
-        return _ask(state, call, "approval", f"{call.tool_use['name']} needs approval.")
+        return _ask(
+            state, call, "approval", f"{call.tool_use['name']} needs approval.", rules.approval_timeout
+        )
     if rules.handoff is not None:
         return decide_transfer(state.batch, call, rules.handoff)
     if call.step is not None and call.step.kind == "question":
-        return _ask(state, call, "question", str(call.tool_use["input"].get("question", "")))
+        arguments = call.tool_use["input"]
+        return _ask(state, call, "question", str(arguments.get("question", "")), arguments.get("timeout"))
     return StartCall(call.index)
+
+
+def _approval_timeout(call: ToolCall, rules: ToolRules) -> float | None:
+    """A yes to a guard's question approves the call, so the tool's own timeout holds for that too."""
+    timeouts = (call.question_timeout, rules.approval_timeout)
+    return min((seconds for seconds in timeouts if seconds is not None), default=None)
 
 
 def _needs_leave_to_run_again(call: ToolCall, rules: ToolRules) -> bool:
@@ -378,9 +323,18 @@ def why_cancelled(state: ToolsState) -> GiveUp:
     return GiveUp.OUT_OF_TIME if state.ending.out_of_time else GiveUp.CANCELLED
 
 
-def _ask(state: ToolsState, call: ToolCall, kind: e.InterruptKind, reason: str) -> e.Event:
+def _ask(
+    state: ToolsState, call: ToolCall, kind: e.InterruptKind, reason: str, timeout: float | None = None
+) -> e.Event:
+    """Its time counts from the log's last event, which this very run has appended."""
+    expires = None if timeout is None or state.time is None else state.time + timedelta(seconds=timeout)
     return e.InterruptEvent(
-        call=call.index, tool_use=call.tool_use, id=interrupt_id(state.seq + 1), kind=kind, reason=reason
+        call=call.index,
+        tool_use=call.tool_use,
+        id=interrupt_id(state.seq + 1),
+        kind=kind,
+        reason=reason,
+        expires=expires,
     )
 
 

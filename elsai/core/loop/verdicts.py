@@ -139,8 +139,10 @@ def _apply_to_call(call: ToolCall, verdict: Verdict) -> None:
             replace_input(call, arguments)
         case Respond(result):
             respond(call, result)
-        case Ask(reason):
+        case Ask(reason, timeout=timeout):
             call.question = call.question or reason
+            if timeout is not None and (call.question_timeout is None or timeout < call.question_timeout):
+                call.question_timeout = timeout
         case Deny(reason):
             deny(call, reason)
 

@@ -2,24 +2,107 @@
 
 `decide` says only `Pause`. Every deadline is in the log, so whoever has the state knows when it is due, and
 its passing is logged too, so a replay needs no clock.
+
+A *timer* is a wait that only time can end: a sleep, or the backoff before another try. An *expiry* is the
+deadline of a question or of a wait for a signal. Only a top-level log decides those, since orders go to it.
 """
 
 from datetime import datetime
 
 from elsai.core import events as e
+from elsai.core.data.durations import in_words
+from elsai.core.data.signals import Wake
+from elsai.core.data.verdicts import Deny
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.signals import ending_by_a_signal
+from elsai.core.loop.wait_index import Deadline, WaitIndex
 from elsai.core.machine import RETRYING
 from elsai.core.state import State
+
+_NO_WAITS = WaitIndex()
 
 
 def due_at(state: State) -> datetime | None:
     """Give the moment at which a log that is only waiting goes on by itself. It may have passed.
 
-    Give `None` for any other log: one that has ended, has a step to take now, or waits only for a person.
+    Give `None` if there is none, as when it has ended, or waits with no deadline for a person or a signal.
     """
-    is_in_a_backoff = state.phase is RETRYING and not state.ending.is_broken_off
-    return state.retry.retry_at if is_in_a_backoff else None
+    if not state.ending.is_broken_off and ending_by_a_signal(state.current, state.batch) is not None:
+        return state.time
+    return min(filter(None, [next_timer_at(state), next_expiry_at(state)]), default=None)
 
 
-def event_when_due(state: State) -> e.Event | None:
-    """Give the event that logs the coming of that moment, if there is such a moment."""
-    return None if due_at(state) is None else e.AfterRetryEvent()
+def needs_waking(state: State) -> bool:
+    """Whether a time or a signal can make the log go on, with nobody there to resume it."""
+    return state.batch.has_sleepers or next_expiry_at(state) is not None
+
+
+def next_try_at(state: State) -> datetime | None:
+    """Give the end of the first backoff, of a model call or a tool call."""
+    if state.phase is RETRYING and not state.ending.is_broken_off:
+        return state.retry.retry_at
+    return _first_time(_waits_of(state).backoffs)
+
+
+def next_timer_at(state: State) -> datetime | None:
+    """Give the end of the first timer."""
+    return next_try_at(state) if state.phase is RETRYING else _first_time(_waits_of(state).timers)
+
+
+def next_expiry_at(state: State) -> datetime | None:
+    """Give the first expiry."""
+    return _first_time(_waits_of(state).expiries)
+
+
+def has_come(moment: datetime | None, now: datetime) -> bool:
+    """Whether there is such a moment, and it is not after `now`."""
+    return moment is not None and moment <= now
+
+
+def timer_event(state: State) -> e.Event:
+    """Give the event that logs the end of the first timer."""
+    if state.phase is RETRYING:
+        return e.AfterRetryEvent()
+    return _event_at(state, _waits_of(state).timers[0])
+
+
+def expiry_event(state: State) -> e.Event:
+    """Give the event that logs the first expiry."""
+    return _event_at(state, _waits_of(state).expiries[0])
+
+
+def events_for(state: State, wakes: tuple[Wake, ...]) -> list[e.Event]:
+    """Give the events that log what was decided outside the log. What is no longer open is passed over."""
+    opened: list[e.InterruptEvent | e.WaitStartedEvent] = [*state.batch.interrupts(), *state.batch.waits()]
+    calls = {each.id: state.batch.calls[each.call] for each in opened}
+    return [_event_for(calls.pop(wake.id), wake) for wake in wakes if wake.id in calls]
+
+
+def _event_at(state: State, deadline: Deadline) -> e.Event:
+    return _event_for(state.batch.calls[deadline.call], Wake(deadline.id))
+
+
+def _event_for(call: ToolCall, wake: Wake) -> e.Event:
+    """An expiry of a question is its answer, so whoever follows questions need know of nothing else."""
+    for asked in call.interrupts:
+        if asked.id == wake.id:
+            deadline = "in time" if asked.expires is None else f"by {in_words(asked.expires)}"
+            refusal = Deny(f"Nobody answered {deadline}.")
+            return e.AnswerEvent(
+                call=call.index, tool_use=asked.tool_use, id=asked.id, answer=refusal, expired=True
+            )
+    wait = next(wait for wait in call.waits if wait.id == wake.id)
+    if wake.content is None:
+        return e.WaitEndedEvent(call=call.index, tool_use=wait.tool_use, id=wait.id, by="time")
+    value = wake.content["value"]
+    return e.WaitEndedEvent(call=call.index, tool_use=wait.tool_use, id=wait.id, by="signal", value=value)
+
+
+def _waits_of(state: State) -> WaitIndex:
+    """An invocation that is being closed waits for nothing."""
+    waiting = state.batch.waiting
+    return _NO_WAITS if waiting is None or state.ending.is_broken_off else waiting
+
+
+def _first_time(deadlines: list[Deadline]) -> datetime | None:
+    return deadlines[0].time if deadlines else None

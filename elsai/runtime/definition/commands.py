@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from elsai.core import events as e
+from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.limits import DEFAULT_TURNS, LIMIT_NAMES, Limits, lifts_turns, merge_limits
@@ -14,18 +17,22 @@ from elsai.core.data.messages import LoggedMessage, text_message
 from elsai.core.data.options import freeze_metadata, optional_dict, optional_list
 from elsai.core.data.prompts import freeze_prompt
 from elsai.core.data.revision import REVISION
+from elsai.core.data.signals import Wake
 from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.machine import DONE
 from elsai.core.orders import Taken
-from elsai.core.result import has_fallen_short
+from elsai.core.result import has_fallen_short, status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, TakeoverError, UnfinishedError
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.caller import Caller
 from elsai.runtime.definition.guards import added_guards, guards_of, require_guards
 from elsai.runtime.definition.team import Team
-from elsai.runtime.marks import without_marks
+from elsai.runtime.marks import with_key, without_marks
 from elsai.tools._output import OutputShape
+
+IN_TIME = datetime.min.replace(tzinfo=UTC)
+"""When answers count as given if another has judged that, as a sub-agent's caller has."""
 
 _GO_ON = "Go on from where you stopped."
 
@@ -116,6 +123,10 @@ class Resume(_Conditions, frozen=True, kw_only=True):
     """Go on with an invocation that was paused or cut off."""
 
     answers: Mapping[str, Any] = FrozenDict()
+    answered_at: datetime | None = None
+    """When they were given, by the store's clock, unless that is now."""
+    wakes: tuple[Wake, ...] = ()
+    """The waits and questions that whoever decides for this log has ended: its caller, or an eval."""
     metadata: FrozenDict = FrozenDict()
     output: OutputShape | None = None
     """The type that this call asks for the answer in, if it names one."""
@@ -163,6 +174,14 @@ class CancelIdle(_Conditions, frozen=True, kw_only=True):
 Command: TypeAlias = Invoke | Resume | CancelIdle
 
 
+def resume_for(order: Taken) -> Resume:
+    """Give the command that logs submitted answers."""
+    content = order.content
+    assert isinstance(content, orders.Answers), "it is given no other"
+    resume = Resume.of(content.given(), metadata=with_key(content.metadata, content.key))
+    return replace(resume, order=order, answered_at=order.received)
+
+
 def _hook_names(given: object) -> tuple[str, ...]:
     names = tuple(optional_list("without_hooks", given))
     if not all(isinstance(name, str) for name in names):
@@ -178,7 +197,8 @@ def _require_only_text(messages: tuple[LoggedMessage, ...]) -> None:
 def require_done(state: State) -> None:
     """Refuse to begin anything new in a log whose last invocation has not ended."""
     if state.phase is not DONE:
-        how = "is waiting for an answer" if state.batch.has_questions else f"was cut off in {state.phase}"
+        ways = {"paused": "is waiting for an answer", "sleeping": "is sleeping"}
+        how = ways.get(status_of(state), f"was cut off in {state.phase}")
         raise UnfinishedError(
             f"Log {state.session_id!r} {how}. Call resume() to go on, or cancel() to end it."
         )

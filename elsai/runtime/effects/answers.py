@@ -1,15 +1,17 @@
 """People's answers, checked and turned into events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from elsai.core import events as e
+from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import escape_surrogates, validate_and_freeze
 from elsai.core.data.messages import ToolResult, value_in
 from elsai.core.data.verdicts import Answer, Deny, Replace, Respond
-from elsai.core.loop.tools import is_yes_or_no
+from elsai.core.loop.pauses import is_yes_or_no
 from elsai.core.state import State
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, TooLateError
 from elsai.runtime.definition.commands import Resume
 from elsai.runtime.effects.tool_inputs import ToolInputs
 from elsai.tools._output import OutputShape
@@ -23,11 +25,14 @@ def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> l
     events = []
     for interrupt_id, given in command.answers.items():
         asked = questions.get(interrupt_id)
+        if interrupt_id in state.current.expired:
+            raise too_late_error(interrupt_id, state.current.expired[interrupt_id])
         if asked is None:
             raise ConfigError(
                 f"Log {state.session_id!r} has no open interrupt {interrupt_id!r}; an answer counts once. "
                 f"Open now: {', '.join(questions) or 'none'}."
             )
+        require_in_time(asked, command.answered_at)
         answer = _loggable_answer(given, asked)
         if inputs is not None:
             answer = _checked_against_tools(answer, asked, state, inputs)
@@ -36,6 +41,25 @@ def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> l
         )
         events.append(event)
     return events
+
+
+def can_expire(answers: Mapping[str, Any], state: State) -> bool:
+    """Whether it matters when these answers were given."""
+    has_deadlines = state.batch.waiting is not None and bool(answers)
+    return has_deadlines and any(asked.expires for asked in state.batch.interrupts() if asked.id in answers)
+
+
+def require_in_time(asked: e.InterruptEvent, answered_at: datetime | None) -> None:
+    """Refuse an answer that was given when its question's time was up, even if that is not logged yet."""
+    if asked.expires is not None and answered_at is not None and answered_at >= asked.expires:
+        raise too_late_error(asked.id, asked.expires)
+
+
+def too_late_error(interrupt_id: str, expired: datetime) -> TooLateError:
+    """Give the error for an answer to a question that has expired."""
+    return TooLateError(
+        f"The answer to {interrupt_id} came too late: the question expired at {in_words(expired)}."
+    )
 
 
 def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:

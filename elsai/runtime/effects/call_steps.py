@@ -55,7 +55,7 @@ class CallSteps:
         await self.record_finished()
 
     async def record_finished(self) -> None:
-        """Record the results, or the questions, of the calls that have ended."""
+        """Record the results, or the questions and waits, of the calls that have ended."""
         if self._children.lender.waiting:
             await self._record_writes_of_lent_hooks()
         while self._tool_runner.finished:
@@ -63,7 +63,7 @@ class CallSteps:
             events = await running.finish()
             if events and type(events[-1]) is e.AfterToolCallEvent:
                 self._children.hand_over_to_the_log(running.call)
-            asks = bool(events) and type(events[0]) is e.InterruptEvent
+            asks = e.InterruptEvent in map(type, events)
             await (self.ask(*events) if asks else self._recorder.record(*events))
 
     async def ask(self, *questions: e.Event) -> None:

@@ -1,18 +1,24 @@
 """What a workflow's function is given, to ask for its steps."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, TypeVar, overload
 
 from msgspec import Struct
 
+from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.frozen import escape_surrogates
 from elsai.core.data.options import check_count
 from elsai.errors import ConfigError
 from elsai.runtime.effects.step_targets import Target, Targets
+from elsai.tools._question import QuestionTool
+from elsai.tools._wait import SignalStep, SleepStep
 
 T = TypeVar("T")
 
 MAX_NAME = 200
+
+_SLEEP = SleepStep()
 
 
 class WantedSteps(Struct):
@@ -29,12 +35,13 @@ class WantedSteps(Struct):
 class _Unanswered(Coroutine[Any, Any, Any]):
     """A coroutine that is neither true nor false, so that `if flow.ask(...)` with no `await` is no yes."""
 
-    def __init__(self, asking: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, asking: Coroutine[Any, Any, Any], method: str) -> None:
         self._asking = asking
+        self._method = method
 
     def __bool__(self) -> bool:
         self.close()
-        raise ConfigError("A question has no answer until it is awaited: write `await flow.ask(...)`.")
+        raise ConfigError(f"It has no answer until it is awaited: write `await flow.{self._method}(...)`.")
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._asking.__await__()
@@ -101,22 +108,85 @@ class Flow:
             yield own_name, target.for_item(own_name, item)
 
     @overload
-    def ask(self, name: str, question: str, /, *, output_type: None = None) -> Coroutine[Any, Any, bool]: ...
+    def ask(
+        self, name: str, question: str, /, *, output_type: None = None, timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, bool]: ...
     @overload
-    def ask(self, name: str, question: str, /, *, output_type: type[T]) -> Coroutine[Any, Any, T]: ...
+    def ask(
+        self, name: str, question: str, /, *, output_type: type[T], timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, T]: ...
     @overload
-    def ask(self, name: str, question: str, /, *, output_type: object) -> Coroutine[Any, Any, Any]: ...
-    def ask(self, name: str, question: str, /, *, output_type: Any = None) -> Coroutine[Any, Any, Any]:
-        """Await this to pause until a person answers: yes or no, or a value of `output_type`."""
-        return _Unanswered(self._ask(name, question, output_type))
+    def ask(
+        self, name: str, question: str, /, *, output_type: object, timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, Any]: ...
+    def ask(
+        self, name: str, question: str, /, *, output_type: Any = None, timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Await this to pause until a person answers: yes or no, or a value of `output_type`.
 
-    async def _ask(self, name: str, question: str, output_type: Any) -> Any:
+        If nobody has after `timeout`, it raises `ExpiredError`.
+        """
+        return _Unanswered(self._ask(name, question, output_type, timeout), "ask")
+
+    async def _ask(self, name: str, question: str, output_type: Any, timeout: object) -> Any:
         name = self._claim(name)
         if not isinstance(question, str):
             raise ConfigError(f"The question of step {name!r} must be text, not {type(question).__name__}.")
-        target = self._targets.of_a_question(output_type)
-        [answer] = await self._values_of(WantedSteps(target, [(name, target.arguments_to_ask(question))]))
-        return answer
+        target = self._targets.typed(QuestionTool, None if output_type is bool else output_type)
+        assert isinstance(target.tool, QuestionTool), "that was asked for"
+        seconds = optional_seconds(f"The timeout of step {name!r}", timeout)
+        return await self._value_of(name, target, target.tool.input_for(question, seconds))
+
+    async def sleep(self, name: str, until: datetime | Duration, /) -> None:
+        """Sleep until a moment, or for a duration. Meanwhile the run needs no process."""
+        name = self._claim(name)
+        await self._value_of(name, self._targets.of(_SLEEP), _SLEEP.input_for(name, until))
+
+    @overload
+    def wait(
+        self,
+        name: str,
+        /,
+        signal: str | None = None,
+        *,
+        output_type: type[T],
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def wait(
+        self,
+        name: str,
+        /,
+        signal: str | None = None,
+        *,
+        output_type: object = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, Any]: ...
+    def wait(
+        self,
+        name: str,
+        /,
+        signal: str | None = None,
+        *,
+        output_type: Any = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Await this to sleep until the signal of this step's name, or else `signal`, comes. Give its value.
+
+        One that came early counts. If none has come after `timeout`, it raises `ExpiredError`.
+        """
+        return _Unanswered(self._wait(name, signal, output_type, timeout), "wait")
+
+    async def _wait(self, name: str, signal: str | None, output_type: Any, timeout: object) -> Any:
+        name = self._claim(name)
+        target = self._targets.typed(SignalStep, output_type)
+        assert isinstance(target.tool, SignalStep), "that was asked for"
+        arguments = target.tool.input_for(name, name if signal is None else signal, timeout)
+        return await self._value_of(name, target, arguments)
+
+    async def _value_of(self, name: str, target: Target, arguments: dict[str, Any]) -> Any:
+        [value] = await self._values_of(WantedSteps(target, [(name, arguments)]))
+        return value
 
     def _claim(self, name: object) -> str:
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME):

@@ -117,9 +117,10 @@ class HookRound:
                 text = validate_and_freeze(text, "Its text")
                 ending: Verdict = type(verdict)(text, keep=self._keep_to_log(keep))
                 return ending
-            case Deny(str(text)) | Ask(str(text)), _:
-                loggable: Verdict = type(verdict)(validate_and_freeze(text, "Its text"))
-                return loggable
+            case Deny(str(text)), _:
+                return Deny(validate_and_freeze(text, "Its text"))
+            case Ask(str(text), timeout=timeout), _:
+                return Ask(validate_and_freeze(text, "Its text"), timeout=timeout)
         raise ConfigError(f"{verdict!r:.80} holds a value of the wrong type.")
 
     def _keep_to_log(self, keep: bool | None) -> bool | None:

@@ -6,19 +6,24 @@ that is dropped.
 
 import asyncio
 import logging
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
 
 from elsai.core import events as e
+from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import ToolResult, error_result
-from elsai.core.data.model import safe_str
+from elsai.core.data.model import Failure, safe_str
+from elsai.core.data.retry import backoff, may_retry_tool
 from elsai.core.data.user_state import AgentState
 from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.pauses import wait_id
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, GiveUp, give_up
 from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import milliseconds_since
@@ -28,6 +33,7 @@ from elsai.runtime.output.progress import ProgressRelay, Reporter
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
 from elsai.tools._tool import Marked, RunnableTool, ToolContext, UnknownOutcomeError
+from elsai.tools._wait import TypedWait, Wait
 
 CLOSING_SECONDS = 5
 """How long a run waits for a call that it has cancelled to close a log of its own."""
@@ -97,7 +103,7 @@ class RunningCall(ABC):
 
     def give_up(self, reason: GiveUp) -> None:
         """End the call now, without its tool's result."""
-        may_have_acted = self.task is not None or self.call.times_lost > 0
+        may_have_acted = self.task is not None or self.call.times_lost > 0 or self.call.failed_tries > 0
         event = give_up(self.call, reason, was_started=may_have_acted)
         self._end(event.result, event.outcome)
         self._cancel_tool()
@@ -201,6 +207,7 @@ class PlainCall(RunningCall):
         self._arguments = arguments
         self._reporter = Reporter(run.progress, call.tool_use)
         self._marks: Marked | None = None
+        self._wait: e.WaitStartedEvent | None = None  # what the log gets in place of its result
         self._context = ToolContext(
             key,
             run.state.session_id,
@@ -219,17 +226,21 @@ class PlainCall(RunningCall):
         self.give_up(GiveUp.INTERRUPTED)
 
     def events(self) -> list[e.Event]:
-        """Give its result, after its writes to the state if it ran to its end."""
+        """Give its result or its wait, after its writes to the state if it ran to its end."""
         if self._run.progress.waiting:  # so that none of it follows the result
             self._run.progress.pass_on()
         self._reporter.is_logged = True
         if self.outcome == "ran":
-            closing = self._result_event()
-            if self._marks is not None:
-                closing = replace(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
-            return [*self.writes.take_events(), closing]
-        self.writes.discard()
-        return [self._result_event()]
+            writes = self.writes.take_events()
+        else:
+            self.writes.discard()
+            writes = []
+        if self._wait is not None:
+            return [*writes, replace(self._wait, id=wait_id(self._run.state.seq + len(writes) + 1))]
+        closing = self._result_event()
+        if self._marks is not None and self.outcome == "ran":
+            closing = replace(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
+        return [*writes, closing]
 
     async def _call_tool(self) -> object:
         CURRENT_WRITES.set(self.writes)
@@ -243,8 +254,39 @@ class PlainCall(RunningCall):
         self._marks = value
         return value.value
 
+    def _end_with_value(self, value: object) -> None:
+        if isinstance(value, Wait):
+            schema = value.schema if isinstance(value, TypedWait) else None
+            self._wait_instead(value.until, signal=value.signal, schema=schema)
+            value = ""
+        super()._end_with_value(value)
+
+    def _end_with_error(self, error: BaseException) -> None:
+        self._plan_another_try(error)
+        super()._end_with_error(error)
+
+    def _plan_another_try(self, error: BaseException) -> None:
+        strategy = self._tool.retry_strategy
+        attempt = self.call.failed_tries + 1
+        if strategy is None or self._run.state.ending.is_broken_off:
+            return
+        if may_retry_tool(strategy, error, attempt):
+            failure = Failure.of(error)
+            delay = timedelta(seconds=backoff(strategy, failure, attempt, random.random()))
+            self._wait_instead(delay, attempt=attempt, error=failure)
+
+    def _wait_instead(self, until: datetime | timedelta | None, **details: Any) -> None:
+        """Have the log get a wait in place of the result that follows, unless the call has ended already."""
+        if self.result is None:
+            call = self.call
+            deadline = moment_of(until, datetime.now(UTC))
+            self._wait = e.WaitStartedEvent(
+                call=call.index, tool_use=call.tool_use, id="", until=deadline, **details
+            )
+
     def _time_out(self) -> None:
         super()._time_out()
+        self._plan_another_try(TimeoutError(self._cancel_message))
         self._end_as_unknown()  # without waiting, since a tool can ignore being cancelled
 
     def _cancel_tool(self) -> None:

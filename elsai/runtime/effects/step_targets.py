@@ -1,10 +1,12 @@
 """What a workflow's step runs: a function, a tool or an agent, each as a tool that takes and gives JSON."""
 
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, reduce
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
@@ -22,6 +24,7 @@ from elsai.tools._results import json_form
 from elsai.tools._schema.plain import to_json_hook, to_plain
 from elsai.tools._schema.types import shape_of_type
 from elsai.tools._tool import BaseTool
+from elsai.tools._wait import Wait, WaitingStep
 
 
 class NamedArguments(dict[str, Any]):
@@ -48,9 +51,12 @@ class Target:
         elif isinstance(tool, QuestionTool):
             self.kind = "question"
             self.read = tool.read
+        elif isinstance(tool, WaitingStep):
+            self.kind = "wait"
+            self.read = tool.read
         elif isinstance(tool, FunctionTool):
             self._keys = tool.keys_by_name()
-            returned = return_annotation_of(tool.function)
+            returned = _without_wait(return_annotation_of(tool.function))
             if returned not in (Any, object):
                 self.read = shape_of_type(returned, f"The result of {tool.name}").read
 
@@ -74,13 +80,11 @@ class Target:
             return {key: item}
         raise self._too_many_error(step, 1)
 
-    def arguments_to_ask(self, question: str) -> dict[str, Any]:
-        """Give the arguments of a question."""
-        assert isinstance(self.tool, QuestionTool), "it is a question's target"
-        return self.tool.input_for(question)
-
     def input_of(self, step: str, arguments: dict[str, Any], logged: FrozenDict | None) -> FrozenDict:
         """Give arguments as the log keeps them. `logged` is what it has for this step, if anything."""
+        if logged is not None and (timing := self.tool.timing) is not None:
+            arguments = {key: value for key, value in arguments.items() if key != timing}
+            arguments |= {key: value for key, value in logged.items() if key == timing}
         if logged is not None and self.is_logged_as(logged, arguments):
             return logged
         frozen: FrozenDict = json_form(_in_a_fixed_order(arguments), f"The input of step {step!r}")
@@ -108,7 +112,7 @@ class Targets:
     def __init__(self) -> None:
         # What each was made from is kept alive, so that its id stays its own.
         self._made: dict[Hashable, tuple[object, Target]] = {}
-        self._questions: dict[type | None, Target] = {}
+        self._typed: dict[tuple[object, type | None], Target] = {}
 
     def of(self, given: Any) -> Target:
         """Give the target for a function, a tool or an agent, or raise `ConfigError`."""
@@ -119,25 +123,31 @@ class Targets:
             self._made[key] = (given, Target(_tool_of(given)))
         return self._made[key][1]
 
-    def of_a_question(self, output_type: Any) -> Target:
-        """Give the target for a question. With no `output_type`, its answer is yes or no."""
-        if output_type is not None and not isinstance(
-            output_type, type
-        ):  # such as a schema, which may change
-            return _question_target(output_type)
-        if output_type not in self._questions:
-            self._questions[output_type] = _question_target(output_type)
-        return self._questions[output_type]
-
-
-def _question_target(output_type: Any) -> Target:
-    return Target(QuestionTool(None if output_type in (None, bool) else OutputShape.of(output_type)))
+    def typed(self, kind: Callable[[OutputShape | None], BaseTool], output_type: Any) -> Target:
+        """Give the target for a question or a signal, whose value has this type, if any."""
+        is_fixed = output_type is None or isinstance(output_type, type)  # and not a schema, which may change
+        if is_fixed and (kind, output_type) in self._typed:
+            return self._typed[kind, output_type]
+        target = Target(kind(None if output_type is None else OutputShape.of(output_type)))
+        if is_fixed:
+            self._typed[kind, output_type] = target
+        return target
 
 
 @lru_cache(maxsize=1024)
 def _target_of_a_named_function(function: Callable[..., Any]) -> Target:
     """One that is neither nested nor a lambda holds no run's data, so all runs can share it."""
     return Target(_tool_of(function))
+
+
+def _without_wait(annotation: Any) -> Any:
+    """Give the type of a step's value. If its function gives only a `Wait`, that is any signal's."""
+    is_a_union = get_origin(annotation) in (Union, UnionType)
+    members = get_args(annotation) if is_a_union else (annotation,)
+    others = [member for member in members if member is not Wait]
+    if len(others) == len(members):
+        return annotation
+    return reduce(operator.or_, others) if others else Any
 
 
 def _tool_of(given: Any) -> BaseTool:

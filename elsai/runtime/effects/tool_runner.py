@@ -35,6 +35,7 @@ class ToolRunner:
         self._prepared: list[RunningCall] = []
         self._to_suspend: dict[int, RunningCall] = {}
         self._waiter: asyncio.Future[None] | None = None
+        self._is_woken = False
         self._crash: BaseException | None = None
 
     @property
@@ -71,11 +72,17 @@ class ToolRunner:
     async def wait(self) -> None:
         """Wait for a call to finish, or for a lent hook's writes. Raise what a call has crashed with."""
         await asyncio.sleep(0)  # a tool that waits for nothing ends now, which saves a turn of the event loop
-        if not (self.finished or self._children.lender.waiting) and self._crash is None:
+        if not (self.finished or self._children.lender.waiting or self._is_woken) and self._crash is None:
             self._waiter = self._run.stop.loop.create_future()
             await self._waiter
+        self._is_woken = False
         if self._crash is not None:
             raise self._crash
+
+    def wake(self) -> None:
+        """Have `wait` return, now or the next time, though no call has finished."""
+        self._is_woken = True
+        self._wake()
 
     def take_finished(self) -> RunningCall:
         """Give the next call that has ended, and forget it."""

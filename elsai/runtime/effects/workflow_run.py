@@ -19,7 +19,7 @@ from elsai.core.data.tool_names import name_in_the_first_revision
 from elsai.core.loop.batch import CLOSED, ToolCall
 from elsai.core.loop.steps import FinishedStep, is_for
 from elsai.core.loop.workflow import current_steps, input_of
-from elsai.errors import ConfigError, OutputError, StepError, TakeoverError
+from elsai.errors import ConfigError, ExpiredError, OutputError, StepError, TakeoverError
 from elsai.runtime.definition.workflow import Workflow
 from elsai.runtime.effects.flow import Flow, WantedSteps
 from elsai.runtime.effects.running_call import RunContext
@@ -35,9 +35,15 @@ _SLEEPING_SECONDS = 30  # how long a resume waits for a task that sleeps on its 
 _TIMER_REFUSED = (
     "A workflow cannot put a timer around its steps or questions, as with asyncio.wait_for or "
     "asyncio.timeout: on a resume it would not fire, and the function would go the other way too. Give the "
-    "step a timeout with @tool(timeout=...) or as_tool(timeout=...), or the run limits={'seconds': ...}."
+    "step a timeout with @tool(timeout=...), as_tool(timeout=...), flow.ask(timeout=...) or "
+    "flow.wait(timeout=...), or the run limits={'seconds': ...}."
 )
-_HOW_IT_ENDED = {"ran": "failed", "answered": "failed", "unknown": "has an unknown outcome"}
+_HOW_IT_ENDED = {
+    "ran": "failed",
+    "answered": "failed",
+    "unknown": "has an unknown outcome",
+    "expired": "has expired",
+}
 
 _RUNNING: "ContextVar[WorkflowRun | None]" = ContextVar("elsai_workflow", default=None)
 
@@ -226,7 +232,7 @@ class WorkflowRun:
         self._note_timeouts()
         ended = self._run.stop.loop.create_future()
         self._next_batch.append(_Wait(steps, ended))
-        may_pause = steps[0].kind == "question"
+        may_pause = steps[0].kind in ("question", "wait")
         self._may_ask_for_more |= may_pause or asyncio.current_task() is not self._task
         self._wake()
         await ended
@@ -253,7 +259,8 @@ class WorkflowRun:
             self._failures_behind[name] = failed  # of a `map`'s failures, the function gets only the first
             if others := failed[1:]:
                 complaint += f"\nOf that map, {len(others):,} more failed: {', '.join(others):.500}"
-            raise StepError(complaint, step=name, outcome=call.outcome)
+            kind = ExpiredError if call.outcome == "expired" else StepError
+            raise kind(complaint, step=name, outcome=call.outcome)
         try:
             return target.read(call.value)
         except ValueError as error:

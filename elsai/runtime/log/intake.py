@@ -25,6 +25,15 @@ class Mail(NamedTuple):
     content: orders.Mail
 
 
+class WaitingSignal(NamedTuple):
+    """A signal's order, and the invocation that it is for, unless that never began."""
+
+    id: str
+    content: orders.AnySignal
+    sent: datetime
+    invocation: int | None
+
+
 def content_of(order: Order, store: Store, session_id: str) -> orders.Content | None:
     """Read a waiting order, unless it is a newer release's. This blocks.
 
@@ -38,6 +47,13 @@ def content_of(order: Order, store: Store, session_id: str) -> orders.Content | 
         logger.error("A %s for log %r is damaged, and was passed over: %s", order.kind, session_id, error)
         store.settle(session_id, order.id, Settlement(refusal="It was damaged in the store."))
         return None
+
+
+def taken_of(order: Order, store: Store, session_id: str) -> orders.Taken | None:
+    """Read a waiting order as `content_of` does, and keep its id and stamp with it. This blocks."""
+    assert order.received is not None, "it is stored"
+    content = content_of(order, store, session_id)
+    return None if content is None else orders.Taken(order.id, content, order.received)
 
 
 def mail_among(waiting: Iterable[Order], store: Store, session_id: str) -> list[Mail]:
@@ -65,6 +81,16 @@ class Intake:
     def __init__(self, store: Store, session_id: str, on_cancel: Callable[[], None]) -> None:
         self.mail: list[Mail] = []
         """What was waiting when it last looked."""
+        self.signals: list[WaitingSignal] = []
+        """The signals that were, and could be logged, in the order in which they were sent."""
+        self.has_early_signals = False
+        """Whether others were, whose prompts had yet to begin."""
+        self.answers: list[orders.Taken] = []
+        """The answers that were, as of the last `look_again`."""
+        self.has_news = False
+        """Whether it has heard of a signal since it last looked."""
+        self.on_news: Callable[[], None] | None = None
+        """Called on any thread when it does."""
         self.last_order = 0
         """The number of the last order that the log had then."""
         self.taken: dict[str, orders.Content] = {}
@@ -91,12 +117,16 @@ class Intake:
                 else:  # its invocation has ended, or never began
                     self._store.settle(self._session_id, order.id, Settlement(state.invocation, state.seq))
         if claim.orders:
-            self.mail = mail_among(claim.orders, self._store, self._session_id)
+            self._sort(claim.orders)
         if self._cancels:
             self._act_on_cancels()
 
     def hear_of(self, order: Order) -> None:
-        """Take an urgent order that has come since the claim, from any thread. Only a cancel cannot wait."""
+        """Take an urgent order that has come since the claim, from any thread. Answers wait for the next."""
+        if order.kind == "signal":
+            self.has_news = True
+            if (on_news := self.on_news) is not None:
+                on_news()
         if order.kind == "cancel" and order.content is not None:
             cancel = orders.decode(order.content)
             if isinstance(cancel, orders.Cancel):
@@ -106,10 +136,13 @@ class Intake:
     def look_again(self) -> None:
         """Find what has come since the last look. This blocks."""
         store, session_id = self._store, self._session_id
+        self.has_news = False
         self.last_order = store.head(session_id).last_order  # first, so that a later one is not taken as seen
-        self.mail = mail_among(store.waiting(session_id, "mail"), store, session_id)
-        for order in store.waiting(session_id, "urgent"):
-            self.hear_of(order)
+        urgent = store.waiting(session_id, "urgent")
+        self._sort([*store.waiting(session_id, "mail"), *urgent])
+        for order in urgent:
+            if order.kind == "cancel":
+                self.hear_of(order)
 
     def settlements_by(self, events: Sequence[Event]) -> dict[str, Settlement]:
         """Say which orders a commit of these events settles."""
@@ -126,6 +159,33 @@ class Intake:
         for order_id in settled:
             if isinstance(self.taken.pop(order_id), orders.Cancel):
                 self._settled += (order_id,)  # since it may be heard of again
+
+    def _sort(self, waiting: Sequence[Order]) -> None:
+        """Read the orders that wait, apart from cancels and those that it has taken. This blocks."""
+        self.mail = []
+        self.signals = []
+        self.answers = []
+        self.has_early_signals = False
+        for order in sorted(waiting, key=lambda order: order.number):
+            if order.kind == "cancel" or order.id in self.taken:
+                continue
+            match taken := taken_of(order, self._store, self._session_id):
+                case orders.Taken(content=orders.Message() | orders.Labels() as mail):
+                    self.mail.append(Mail(order.id, mail))
+                case orders.Taken(content=orders.Signal() as signal, received=sent):
+                    self.signals.append(WaitingSignal(order.id, signal, sent, signal.invocation))
+                case orders.Taken(content=orders.EarlySignal() as early, received=sent):
+                    self._sort_early_signal(order.id, early, sent)
+                case orders.Taken(content=orders.Answers()):
+                    self.answers.append(taken)
+
+    def _sort_early_signal(self, order_id: str, signal: orders.EarlySignal, sent: datetime) -> None:
+        prompt = self._store.order(self._session_id, signal.prompt)
+        if prompt is not None and prompt.settlement is None:
+            self.has_early_signals = True
+            return
+        invocation = None if prompt is None or prompt.settlement is None else prompt.settlement.invocation
+        self.signals.append(WaitingSignal(order_id, signal, sent, invocation))
 
     def _act_on_cancels(self) -> None:
         for order_id, cancel in self._cancels.copy().items():

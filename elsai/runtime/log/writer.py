@@ -10,6 +10,8 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import AfterInvocationEvent, Event
 from elsai.core.evolve import evolve, stamp
+from elsai.core.loop.waiting import due_at, needs_waking
+from elsai.core.machine import DONE
 from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError, StoreError
@@ -41,6 +43,8 @@ class LogWriter:
     plan: Plan
     """What commits tell workers, until the invocation has ended. It begins as the log had it."""
     stored_plan: Plan
+    woken_by: str | None = None
+    """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
     _claim: Claim
 
     def __init__(self, loader: StateLoader, on_cancel: Callable[[], None] = _ignore) -> None:
@@ -78,6 +82,22 @@ class LogWriter:
         for order_id, content in mail:
             self.intake.taken[order_id] = content
             self.append(content.event_for(self.state))
+
+    def append_signals(self) -> None:
+        """Append the events of the signals that the intake has found."""
+        signals, self.intake.signals = self.intake.signals, []
+        for order_id, content, sent, invocation in signals:
+            is_under_way = invocation == self.state.invocation and self.state.phase is not DONE
+            self.intake.taken[order_id] = content
+            self.append(content.event_for(sent, is_unused=not is_under_way))
+
+    def plan_for(self, status: str) -> Plan:
+        """Give what a commit that leaves the log with this status tells workers."""
+        if status not in UNFINISHED_STATUSES:
+            return NO_PLAN
+        if status == "unfinished" or self.woken_by is None or not needs_waking(self.state):
+            return self.plan
+        return Plan(self.woken_by, due_at(self.state))
 
     def commit(
         self,
@@ -149,7 +169,7 @@ class LogWriter:
                 self.store.release(self._claim)
 
     def _change(self, status: str, unless_order_after: int | None) -> Change:
-        plan = self.plan if status in UNFINISHED_STATUSES else NO_PLAN
+        plan = self.plan_for(status)
         settles = self.intake.settlements_by(self.uncommitted) if self.intake.taken else _NOTHING_SETTLED
         return Change(self.uncommitted, status, plan, settles, unless_order_after)
 

@@ -4,6 +4,7 @@ from elsai._concurrency.loops import has_no_other_task
 from elsai.core import events as e
 from elsai.core import orders
 from elsai.core.loop.stopping import StopRequest
+from elsai.core.result import status_of
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.subscriptions import Subscribers
@@ -28,6 +29,10 @@ class Committer:
         if self._writer.uncommitted:
             await self._commit(unless_order=None)
 
+    async def commit_even_if_empty(self) -> None:
+        """Commit. Afterwards a look finds every order that was stamped before."""
+        await self._commit(unless_order=None)
+
     async def commit_before_effect(self) -> None:
         """Commit, and let the stream's reader see it, who may well answer with a request to stop."""
         if self._writer.uncommitted:
@@ -49,8 +54,8 @@ class Committer:
                 break
             except NewOrderError:
                 self._times_given_way += 1
-            await self._look_for_orders()
-            if self._writer.intake.mail:
+            await self.look_for_orders()
+            if self._writer.intake.mail or self._writer.intake.signals:
                 await self.receive_mail()
                 return False
         else:
@@ -64,24 +69,35 @@ class Committer:
         await self._stop.call_store(self._writer.store, self._writer.offer_checkpoint)
 
     async def receive_mail(self) -> None:
-        """Log the sent messages and labels that were last seen waiting."""
+        """Log the sent messages, labels and signals that were last seen waiting."""
         self._writer.append_mail(self._writer.intake.mail)
+        await self.receive_signals()
+
+    async def receive_signals(self) -> None:
+        """Log the signals that were last seen waiting."""
+        if self._writer.intake.signals:
+            self._writer.append_signals()
         await self.commit()
 
     async def receive_labels(self) -> None:
-        """Log the labels that wait, as a run does before it leaves its log unfinished."""
-        await self._look_for_orders()
+        """Log the labels and signals that wait, as a run does before it leaves its log unfinished."""
+        await self.look_for_orders()
         mail = self._writer.intake.mail
         self._writer.append_mail([each for each in mail if isinstance(each.content, orders.Labels)])
-        await self.commit()
+        await self.receive_signals()
 
     async def commit_plan(self) -> None:
         """Store the writer's plan, unless the log has that already."""
-        plan, stored = self._writer.plan, self._writer.stored_plan
-        if (plan.wake_at, plan.obstacle) != (stored.wake_at, stored.obstacle):
+        writer = self._writer
+        plan, stored = writer.plan_for(status_of(writer.state)), writer.stored_plan
+        names_another_agent = plan.agent is not None and plan.agent != (
+            stored.agent or writer.head.plan.agent
+        )
+        if names_another_agent or (plan.wake_at, plan.obstacle) != (stored.wake_at, stored.obstacle):
             await self._commit(unless_order=None)
 
-    async def _look_for_orders(self) -> None:
+    async def look_for_orders(self) -> None:
+        """Have the intake find what waits now."""
         await self._stop.call_store(self._writer.store, self._writer.intake.look_again)
 
     async def _commit(self, unless_order: e.Event | None) -> None:

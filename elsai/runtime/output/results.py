@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from elsai.core.loop.waiting import needs_waking, next_try_at
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult, result_of
 from elsai.core.state import State
@@ -36,7 +37,7 @@ def settlement_if_any(live: LiveLog, order_id: str) -> Settlement | None:
 
 
 def result_if_ready(live: LiveLog, order_id: str, output: OutputShape | None) -> AgentResult[Any] | None:
-    """Give the result of the invocation that an order went into, once it has ended or paused. This blocks."""
+    """Give the result of the invocation that an order went into, once it has ended or rests. This blocks."""
     settlement = settlement_if_any(live, order_id)
     if settlement is None:
         return None
@@ -51,10 +52,19 @@ def result_if_ready(live: LiveLog, order_id: str, output: OutputShape | None) ->
         if not another_has_begun:
             if state.phase is not DONE:
                 _require_not_stuck(head)
-            will_go_on = state.phase is not DONE and (has_urgent_orders or head.plan.wake_at is not None)
+            will_go_on = state.phase is not DONE and (has_urgent_orders or _is_under_way(live, head, state))
             if head.has_writer or will_go_on:
                 return None
         return _result_as_asked_for(state, output)
+
+
+def _is_under_way(live: LiveLog, head: Head, state: State) -> bool:
+    """Whether a worker is to go on with an unfinished run, and not only after a sleep or at an expiry."""
+    plan = head.plan
+    if plan.wake_at is None:
+        return False
+    is_tried_again = plan.obstacle is not None or next_try_at(state) is not None
+    return is_tried_again or not needs_waking(state) or plan.wake_at <= live.store.now()
 
 
 def _result_as_asked_for(state: State, output: OutputShape | None) -> AgentResult[Any]:

@@ -110,7 +110,7 @@ class Watcher:
         head = self._store.head(self._live.session_id)
         if head.plan.agent is None or head.listed_status in ("running", "stuck"):
             return False
-        if head.status == "paused":
+        if head.status in ("paused", "sleeping"):
             return bool(self._store.waiting(head.session_id, "urgent", 1))
         return head.status != "unfinished" and bool(due_prompts(self._store, head.session_id, 1))
 

@@ -245,7 +245,7 @@ def _tag(*fact: str) -> bytes:
 
 def _status_tag(status: str) -> bytes:
     """Whether an unfinished log is running depends on its writer, so all of those share a tag."""
-    is_unfinished = status in ("unfinished", "paused", "running", "abandoned")
+    is_unfinished = status in ("unfinished", "paused", "sleeping", "running", "abandoned")
     return _tag("status", "unfinished" if is_unfinished else status)
 
 

@@ -39,7 +39,8 @@ def plan_columns(dialect: Dialect) -> tuple[str, ...]:
         "queued_due bigint",
         f"""due bigint GENERATED ALWAYS AS (CASE
             WHEN obstacle IS NOT NULL THEN wake_at
-            WHEN wake_at IS NOT NULL OR status = 'paused' THEN {_earlier("wake_at", "urgent_due")}
+            WHEN wake_at IS NOT NULL OR status IN ('paused', 'sleeping')
+                THEN {_earlier("wake_at", "urgent_due")}
             ELSE {_earlier("queued_due", "urgent_due")} END) {dialect.generated_column}""",
     )
 

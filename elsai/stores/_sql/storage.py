@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -135,6 +136,9 @@ class SqlStorage(Storage):
         return deleting.was_deleted(self._database.query, session_id)
 
     # Orders
+
+    def now(self) -> datetime:
+        return self._database.now(self._database.query)
 
     def put(self, order: Order, seen: Head, *, if_unchanged: bool = False, room: int | None = None) -> Order:
         def work(query: Query) -> Order:

@@ -1,8 +1,7 @@
-"""One call to a sub-agent, from its start until it ends, asks or is suspended."""
+"""One call to a sub-agent, from its start until it ends, pauses or is suspended."""
 
-from typing import Any, cast
+from typing import Any
 
-import attrs
 import msgspec
 from msgspec.structs import replace
 
@@ -11,22 +10,21 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.limits import DEFAULT_TURNS, LIMIT_NAMES, first_used_up
-from elsai.core.data.messages import ToolUse
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ANSWERED, ModelSpend, Usage
-from elsai.core.interrupt import Interrupt
+from elsai.core.data.verdicts import Answer
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
-from elsai.core.loop.tools import interrupt_id
 from elsai.core.machine import DONE
-from elsai.core.result import AgentResult, has_fallen_short, interrupts_of
+from elsai.core.result import AgentResult, has_fallen_short
 from elsai.core.state import State
 from elsai.errors import ConfigError, StoreError, TakeoverError
 from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.definition.caller import Caller
-from elsai.runtime.definition.commands import Command, Invoke, Resume
+from elsai.runtime.definition.commands import IN_TIME, Command, Invoke, Resume
 from elsai.runtime.effects.running_call import RunContext, RunningCall
 from elsai.runtime.effects.subagent.budget import Share
+from elsai.runtime.effects.subagent.copies import copies_for
 from elsai.runtime.effects.subagent.lineage import ChildSession, Lineage
 from elsai.runtime.effects.subagent.tool import AgentTool
 from elsai.runtime.log.child_logs import child_log_of, is_of_an_earlier_try, tally_for
@@ -68,7 +66,8 @@ class ChildCall(RunningCall):
         self._parent = e.Parent(state.session_id, state.seq + 1)
         self._left = lineage.budget.left_by_the_log()
         self._child: ChildSession | None = None
-        self._questions: tuple[Interrupt, ...] = ()
+        self._paused: State | None = None  # the child's, if it waits for a person, a time or a signal
+        self._complaint: str | None = None  # about an answer that the child has refused
         self._should_suspend = False
         self._is_suspended = False
 
@@ -92,19 +91,16 @@ class ChildCall(RunningCall):
         return events
 
     def events(self) -> list[e.Event]:
-        """Give the sub-agent's questions, or the call's result with what it has spent."""
+        """Give the sub-agent's questions and waits, or the call's result with what it has spent."""
         if self._is_suspended and self.outcome == "ran":
             spend = self._spent_so_far()
             suspended = e.SubAgentSuspendedEvent(
                 call=self.call.index, tool_use=self.call.tool_use, child=self.child_log, spend=spend
             )
             return [suspended] if spend else []
-        if self._questions and self.outcome == "ran":
-            first_seq = self._run.state.seq + 1
-            first, *others = (
-                self._ask_for_child(asked, seq) for seq, asked in enumerate(self._questions, first_seq)
-            )
-            return [replace(first, spend=self._spent_so_far()), *others]
+        if self._paused is not None and self.outcome == "ran":
+            next_seq = self._run.state.seq + 1
+            return copies_for(self.call, self._paused, next_seq, self._spent_so_far(), self._complaint)
         if self._child is None:
             return [self._result_event()]
         return [_with_spending(self._result_event(), self.child_log, self._tally)]
@@ -142,10 +138,10 @@ class ChildCall(RunningCall):
             self._run.stop.suspend_for(error)
             return ""
         except ConfigError as error:
-            if not state.batch.has_questions:
+            if not self._answers_for(state):
                 raise
-            # The child refused an answer, so the person is asked again and told why.
-            self._questions = tuple(attrs.evolve(asked, reason=str(error)) for asked in interrupts_of(state))
+            self._paused = state
+            self._complaint = str(error)
             return ""
         finally:
             if child.loaded_state is not None:
@@ -157,7 +153,7 @@ class ChildCall(RunningCall):
 
         | The child's log                                           | Command                    |
         | is empty                                                  | its prompt                 |
-        | is unfinished, or has ended since this call was asked for | a resume, with any answers |
+        | is unfinished, or has ended since this call was asked for | a resume, with what it got |
         | had answered before its step was retried                  | a resume, for that answer  |
         | had failed before then, or is a workflow's with steps     | a retry                    |
         | had ended in another way, as when a hook stopped it       | its prompt again           |
@@ -171,9 +167,12 @@ class ChildCall(RunningCall):
                 del fresh_limits["turns"]
             return Resume(retry=True, limits=fresh_limits, parent=self._parent)
         if state.invocation and not is_tried_again:
-            open_ids = {asked.id for asked in state.batch.interrupts()}
-            answers = {key: answer for key, answer in self.call.child_answers if key in open_ids}
-            return Resume(answers=answers)
+            return Resume(answers=self._answers_for(state), answered_at=IN_TIME, wakes=self.call.child_wakes)
+        if self.call.child_wakes and not (state.invocation or self.call.inherited):
+            raise TakeoverError(
+                f"A sub-agent is to be woken, whose log {self.child_log!r} is not in this store. "
+                "Export and import that log too, or cancel this one."
+            )
 
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
@@ -181,11 +180,18 @@ class ChildCall(RunningCall):
         default_turns = self._run.state.current.opening.default_turns or DEFAULT_TURNS
         return replace(invoke, parent=self._parent, labels=labels, default_turns=default_turns)
 
+    def _answers_for(self, state: State) -> dict[str, Answer]:
+        """Give the answers that the child has yet to get. One that it refused may have expired since."""
+        open_ids = {asked.id for asked in state.batch.interrupts()}
+        open_ids -= {wake.id for wake in self.call.child_wakes}
+        return {key: answer for key, answer in self.call.child_answers if key in open_ids}
+
     async def _value_of(self, result: AgentResult[Any], state: State) -> object:
         """Give what the parent's model is to see of the child's result, if that is its last."""
         if state.phase is not DONE:
-            self._questions = result.interrupts
-            self._is_suspended = not result.interrupts
+            is_paused = bool(result.interrupts) or (bool(result.waits) and not self._should_suspend)
+            self._paused = state if is_paused else None
+            self._is_suspended = not is_paused
             if self._is_suspended:  # also if that was its own idea: the parent cannot go on without it
                 self._run.stop.request_stop(StopRequest.SUSPEND)
             return ""
@@ -209,17 +215,6 @@ class ChildCall(RunningCall):
         if self._child is not None and self._child.loaded_state is not None:
             total.add(self._child.loaded_state.current.open_spending.tally())
         return spend_of(total)
-
-    def _ask_for_child(self, asked: Interrupt, seq: int) -> e.InterruptEvent:
-        return e.InterruptEvent(
-            call=self.call.index,
-            tool_use=ToolUse(FrozenDict(asked.tool_use)),
-            id=interrupt_id(seq),
-            kind=cast(e.InterruptKind, asked.kind),
-            reason=asked.reason,
-            child=self.child_log,
-            child_interrupt=asked.id,
-        )
 
     def _forward(self, item: Item) -> None:
         is_shown = self._run.shows_sub_agents or _is_progress(item)

@@ -48,12 +48,17 @@ class AgentTool(SubAgent):
         name = options.get("name")
         if not name:
             raise ConfigError("An agent needs a name to be a tool: Agent(name=...) or as_tool(name=...).")
+        if options.get("retry_strategy") is not None:
+            raise ConfigError(
+                f"{name} is an agent, which takes no retry_strategy. Give one to its model or tools."
+            )
         super().__init__(
             name,
             options.get("description") or f"Hand a task to the {name} agent.",
             _SCHEMA,
             timeout=options.get("timeout"),
             approval=options.get("approval", False),
+            approval_timeout=options.get("approval_timeout"),
             on_crash=options.get("on_crash", "rerun"),
             defer=options.get("defer", False),
         )

@@ -1,0 +1,112 @@
+"""Having a tool call wait, and the targets of a workflow's `sleep` and `wait`, which do only that."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+from attrs import field, frozen
+
+from elsai.core.data.durations import Duration, moment_or_duration, optional_seconds
+from elsai.core.data.frozen import FrozenDict, thaw
+from elsai.core.data.signals import checked_signal_name
+from elsai.errors import ConfigError
+from elsai.tools._output import OutputShape
+from elsai.tools._tool import RunnableTool, ToolContext
+
+
+def _checked_until(until: datetime | Duration | None) -> datetime | timedelta | None:
+    return None if until is None else moment_or_duration("until", until)
+
+
+@frozen(kw_only=True)
+class Wait:
+    """Return this from a tool to keep its call open `until` a moment or for a duration, or for a `signal`.
+
+    Meanwhile the run sleeps, and needs no process. The signal's value becomes the call's result. With both,
+    a signal that has not come in time gives an error result.
+    """
+
+    until: datetime | timedelta | None = field(default=None, converter=_checked_until)
+    signal: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.until is None and self.signal is None:
+            raise ConfigError("A Wait needs `until`, `signal` or both.")
+        if self.signal is not None:
+            checked_signal_name(self.signal)
+
+
+@frozen(kw_only=True)
+class TypedWait(Wait):
+    """A wait whose signal must fit a `schema`, which is logged so that any sender can check it."""
+
+    schema: FrozenDict | None
+
+
+class WaitingStep(RunnableTool):
+    """The target of a step that only waits, so that a repeat is always safe."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "Wait.", {"type": "object"}, on_crash="rerun")
+
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        """Refuse what a hook may have put in the input's place, unless it makes a wait."""
+        try:
+            self._wait_for(arguments)
+        except (KeyError, TypeError):
+            raise ValueError("only its time and its signal can be changed, to others") from None
+        return arguments
+
+    async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
+        """Give the wait."""
+        return self._wait_for(arguments)
+
+    def read(self, value: Any) -> Any:
+        """Give what the step's result stands for, or raise `ValueError`."""
+        return thaw(value)
+
+    def _wait_for(self, arguments: FrozenDict) -> Wait:
+        raise NotImplementedError
+
+
+class SleepStep(WaitingStep):
+    """Its input has `until`: seconds, or a moment as text."""
+
+    timing = "until"
+
+    def __init__(self) -> None:
+        super().__init__("sleep")
+
+    def input_for(self, step: str, until: object) -> FrozenDict:
+        """Give the input of a call."""
+        when = moment_or_duration(f"The time of step {step!r}", until)
+        return FrozenDict(until=when.isoformat() if isinstance(when, datetime) else when.total_seconds())
+
+    def _wait_for(self, arguments: FrozenDict) -> Wait:
+        until = arguments["until"]
+        return Wait(until=datetime.fromisoformat(until) if isinstance(until, str) else until)
+
+
+class SignalStep(WaitingStep):
+    """Its input has `signal`, and may have a `timeout` in seconds."""
+
+    timing = "timeout"
+
+    def __init__(self, output: OutputShape | None) -> None:
+        super().__init__("wait")
+        self._output = output
+
+    def input_for(self, step: str, signal: object, timeout: object) -> FrozenDict:
+        """Give the input of a call."""
+        arguments = FrozenDict(signal=checked_signal_name(signal))
+        seconds = optional_seconds(f"The timeout of step {step!r}", timeout)
+        return arguments if seconds is None else FrozenDict(arguments, timeout=seconds)
+
+    def read(self, value: Any) -> Any:
+        """Give the value that a signal stands for, or raise `ValueError`."""
+        return thaw(value) if self._output is None else self._output.read(value)
+
+    def _wait_for(self, arguments: FrozenDict) -> Wait:
+        schema = None if self._output is None else self._output.schema
+        signal = checked_signal_name(arguments["signal"])
+        return TypedWait(until=arguments.get("timeout"), signal=signal, schema=schema)
