@@ -168,8 +168,8 @@ class OwnStore(Store):
     def logs_awaited_by(self, kind):
         return self._inner.logs_awaited_by(kind)
 
-    def due_logs(self, agents, limit):
-        return self._inner.due_logs(agents, limit)
+    def due_logs(self, agents, limit, *, latest=False):
+        return self._inner.due_logs(agents, limit, latest=latest)
 
     def lift_obstacles(self, agents):
         self._inner.lift_obstacles(agents)

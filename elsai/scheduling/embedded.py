@@ -21,14 +21,16 @@ logger = logging.getLogger("elsai")
 
 
 class EmbeddedLoop:
-    """Drives up to `concurrency` logs at once."""
+    """Drives up to `concurrency` logs at once. A backlog leaves `kept_free` of those places to `take`."""
 
-    def __init__(self, roster: Roster, concurrency: int) -> None:
+    def __init__(self, roster: Roster, concurrency: int, kept_free: int = 0) -> None:
         self.driving: dict[str, asyncio.Task[None]] = {}
         """The task that drives each log here. It never fails."""
         self._roster = roster
         self._store = roster.store
         self._concurrency = concurrency
+        self._most_found = concurrency - kept_free
+        self._found: set[str] = set()  # those that are being driven because the lookout found them
         self._at_work: set[Agent[Any]] = set()
         self._asked_again: set[str] = set()
         self._failures: dict[str, BaseException] = {}  # of the logs that failed, while it works only once
@@ -85,11 +87,18 @@ class EmbeddedLoop:
         if self.driving:
             await asyncio.wait(list(self.driving.values()))
 
+    @property
+    def _has_room_for_a_find(self) -> bool:
+        return self.has_room and len(self._found) < self._most_found
+
     async def _take_what_is_due(self) -> None:
-        if not self.has_room:
+        if not self._has_room_for_a_find:
             return
-        for due in await self._lookout.due_now(self._roster.agents, self._concurrency + len(self._failures)):
-            if due.session_id not in self.driving and due.session_id not in self._failures:
+        passed_over = self.driving.keys() | self._failures.keys()
+        window = self._concurrency + len(self._failures)
+        for due in await self._lookout.due_now(self._roster.agents, window, passed_over):
+            if self._has_room_for_a_find and due.session_id not in self.driving:
+                self._found.add(due.session_id)
                 self.take(due.session_id, due.agent)
 
     async def _drive(self, session_id: str, agent_name: str) -> None:
@@ -106,6 +115,7 @@ class EmbeddedLoop:
                 await asyncio.sleep(_AFTER_A_FAILURE_SECONDS)
         finally:
             del self.driving[session_id]
+            self._found.discard(session_id)
             self._asked_again.discard(session_id)
             self._lookout.look_soon()
 

@@ -129,8 +129,11 @@ class Storage(ABC):
         """The logs for which an order of this kind waits."""
 
     @abstractmethod
-    def due_logs(self, agents: Collection[str], limit: int) -> list[Due]:
-        """These agents' logs that have a `due_time`, past or to come, and no live writer, earliest first."""
+    def due_logs(self, agents: Collection[str], limit: int, *, latest: bool = False) -> list[Due]:
+        """These agents' logs that have a `due_time`, past or to come, and no live writer, earliest first.
+
+        With `latest`, give only those whose time has come, and the latest first.
+        """
 
     @abstractmethod
     def lift_obstacles(self, agents: Collection[str]) -> None:

@@ -15,6 +15,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import Event
 from elsai.stores._copies import as_commits
+from elsai.stores._due_index import DueIndex, Entry
 from elsai.stores._listeners import Listeners
 from elsai.stores._store import Store
 from elsai.stores._types import (
@@ -128,7 +129,7 @@ class MemoryStore(Store):
         self._clock = 0  # numbers its commits, its claims and its logs
         self._logs: dict[str, _Log] = {}
         self._deleted: set[int] = set()  # a hash of each name
-        self._due: dict[str, datetime] = {}  # by the log's name
+        self._due = DueIndex()
         self._records: dict[tuple[str, str], Record] = {}
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
         self._listeners = Listeners()
@@ -270,16 +271,14 @@ class MemoryStore(Store):
                 if any(order.kind == kind for lane in log.lanes.values() for order in lane)
             ]
 
-    def due_logs(self, agents: Collection[str], limit: int) -> list[Due]:
-        now = datetime.now(UTC)
-        found = []
+    def due_logs(self, agents: Collection[str], limit: int, *, latest: bool = False) -> list[Due]:
         with self._lock:
-            for name, time in self._due.items():
-                log = self._logs[name]
-                agent = log.plan.agent
-                if agent is not None and agent in agents and log.writer is None:
-                    found.append(Due(name, agent, (time - now).total_seconds()))
-        return heapq.nsmallest(limit, found, key=attrgetter("seconds"))
+            now = datetime.now(UTC)
+            entries = self._due.back_from(now, agents) if latest else self._due.from_the_start(agents)
+            free = (entry for entry in entries if self._logs[entry.session_id].writer is None)
+            return [
+                Due(name, agent, (time - now).total_seconds()) for time, name, agent in islice(free, limit)
+            ]
 
     def lift_obstacles(self, agents: Collection[str]) -> None:
         with self._lock:
@@ -375,9 +374,9 @@ class MemoryStore(Store):
         if log.plan.agent is None:
             return
         if (due := log.due) is None:
-            self._due.pop(log.name, None)
+            self._due.discard(log.name)
         else:
-            self._due[log.name] = due
+            self._due.put(Entry(due, log.name, log.plan.agent))
 
     def _check_records(self, records: Sequence[Record], begun_log: str | None) -> None:
         """`begun_log` is one that exists once this commit is made."""
@@ -405,7 +404,7 @@ class MemoryStore(Store):
 
     def _remove(self, log: _Log) -> None:
         del self._logs[log.name]
-        self._due.pop(log.name, None)
+        self._due.discard(log.name)
         for place in log.records:
             del self._records[place]
         for blob_hash in log.blobs:

@@ -20,6 +20,7 @@ from elsai.temporal._workflow import CANCEL, DRIVE
 
 _SLICE_SECONDS = 600  # then the log goes back to the queue, so that no worker keeps one for ever
 _BEAT_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 1  # of a workflow, whose timer would put its log in the queue whatever the backlog
 
 
 class Activities:
@@ -32,10 +33,13 @@ class Activities:
 
     @activity.defn(name=DRIVE)
     async def drive(self, session_id: str) -> float | None:
-        """Give the seconds until the log needs a worker again, or `None` when only an order can do that."""
+        """Give the seconds until the log needs a worker again, or `None` to leave that to the sweep."""
         async with self._roster.agent_on(self._agent_name, session_id) as agent:
             due = await _Shift(agent, self._worker_is_stopping).work()
-        return None if due is None else max((due - datetime.now(UTC)).total_seconds(), 0)
+        if due is None:
+            return None
+        seconds = max((due - datetime.now(UTC)).total_seconds(), 0)
+        return seconds if seconds <= _LONGEST_WAIT_SECONDS else None
 
     @activity.defn(name=CANCEL)
     async def cancel(self, session_id: str) -> None:

@@ -1,7 +1,8 @@
 """Waking the workflows of logs that are due, though Temporal may not know it.
 
 A plain `submit` tells Temporal nothing, a signal may be lost, and a workflow may be terminated. The store
-still knows what is due.
+still knows what is due. It also keeps the timers, and any backlog: Temporal's queue is first come, first
+served, so it is given only a few logs from each end at a time.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from elsai.scheduling.lookout import Lookout
 from elsai.stores import Due, Record, Store
 from elsai.temporal._workflow import wake
 
-_WINDOW = 1000  # of an agent's due logs, the oldest. Each leaves it when a worker takes it.
+_SMALLEST_WINDOW = 5
 _AT_ONCE = 50
 _FIRST_PAUSE_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 30
@@ -36,7 +37,11 @@ class _Woken(NamedTuple):
 class Sweep:
     """Sweeps for one agent, so that no other's backlog is in its way. One worker at a time does that."""
 
-    def __init__(self, agent_name: str, store: Store, temporal: Client, lookout: Lookout) -> None:
+    def __init__(
+        self, agent_name: str, store: Store, temporal: Client, lookout: Lookout, concurrency: int
+    ) -> None:
+        self._window = max(concurrency // 2, _SMALLEST_WINDOW)
+        """How many logs it wakes at each end of a backlog. Each leaves it when a worker takes it."""
         self._agent_name = agent_name
         self._temporal = temporal
         self._lookout = lookout
@@ -44,11 +49,11 @@ class Sweep:
         self._woken: dict[str, _Woken] = {}
 
     async def look(self) -> None:
-        """Wake the workflows of the oldest logs that are due. Raise `ElsaiError` if Temporal is down."""
+        """Wake the workflows of the logs whose turn it is. Raise `ElsaiError` if Temporal is down."""
         if self._lease.is_anothers:
             return
         now = time.monotonic()
-        logs = await self._lookout.due_now([self._agent_name], _WINDOW)
+        logs = await self._lookout.due_now([self._agent_name], self._window)
         still_due = {due.session_id for due in logs}
         self._woken = {name: woken for name, woken in self._woken.items() if name in still_due}
         if not logs or not await in_io_thread(self._lease.hold):
@@ -56,7 +61,8 @@ class Sweep:
         wanted = [due for due in logs if self._needs_waking(due, now)]
         wanted.sort(key=lambda due: due.session_id in self._woken)  # first, those that never were
         await asyncio.gather(*map(self._wake, wanted[:_AT_ONCE]))
-        if len(wanted) > _AT_ONCE:
+        may_be_more = len(wanted) > _AT_ONCE or len(logs) >= self._window
+        if may_be_more:  # and the store gives no hint when a worker takes one
             self._lookout.look_soon()
 
     def _needs_waking(self, due: Due, now: float) -> bool:

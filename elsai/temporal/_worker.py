@@ -93,7 +93,9 @@ class TemporalLoop:
         )
 
     async def _sweep(self, client: Client) -> None:
-        sweeps = [Sweep(name, self._store, client, self._lookout) for name in self._roster.agents]
+        sweeps = [
+            Sweep(name, self._store, client, self._lookout, self._concurrency) for name in self._roster.agents
+        ]
 
         async def look() -> None:
             for sweep in sweeps:

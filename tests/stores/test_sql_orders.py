@@ -217,6 +217,7 @@ def test_no_work_on_one_log_reads_a_whole_table_or_sorts_its_orders(tmp_path):
         store.lift_obstacles(["clerk"])
         with writing(store, "other"):
             store.due_logs(["clerk", "helper"], 1)
+            store.due_logs(["clerk", "helper"], 1, latest=True)
         records = [Record("note", "a", b"", "log")]
         write(store, settles={"queued": Settlement()}, records=records, blobs={"0": b""})
         store.records("note", by_due=True)

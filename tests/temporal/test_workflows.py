@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, Wor
 
 from elsai import Agent, Worker
 from elsai.errors import ConfigError
+from elsai.hooks import BeforeInvocationEvent
 from elsai.temporal import Client
 from elsai.temporal._bell import Bell
 from elsai.temporal._workflow import HEARTBEAT_TIMEOUTS, LogWorkflow, connect, queue_of, workflow_of
@@ -68,14 +70,12 @@ def test_a_long_queue_is_not_signalled_for_each_prompt(play):
     play(scenario)
 
 
-def test_a_plain_submit_is_found_though_the_workflow_sleeps(play):
+def test_no_workflow_waits_for_what_is_due_later_and_a_plain_submit_is_found(play):
     async def scenario(scene):
         agent = scene.agent(["Now.", "Soon."])
         async with scene.worker(agent):
             await scene.client.submit(scene.name, "Tomorrow.", session_id="s", due=86_400)
-            async for event in scene.workflow().fetch_history_events(wait_new_event=True):
-                if event.HasField("timer_started_event_attributes"):
-                    break
+            await scene.workflow().result()
             now = await agent.session("s").submit_async("Now.")
             assert str(await now.result_async()) == "Now."
             soon = await agent.session("t").submit_async("Soon.", due=0.2)
@@ -112,6 +112,24 @@ def test_many_workers_ring_once_for_a_backlog_which_holds_up_no_other_agent(play
             scene.get_up.set()
             assert {str(await each.result_async()) for each in sent} == {"Done."}
         assert await scene.signals("59") < 4
+
+    play(scenario)
+
+
+def test_a_new_prompt_does_not_wait_for_a_backlog(play):
+    async def scenario(scene):
+        agent = scene.agent([tool_call("nap")] + ["Done."] * 41)
+        begun = []
+        agent.subscribe(lambda event: begun.append(event.session_id), BeforeInvocationEvent)
+        due = datetime.now(UTC)
+        sent = [await agent.session(str(number)).submit_async("Go.", due=due) for number in range(40)]
+        async with scene.worker(agent):
+            await scene.naps.get()
+            new = await scene.client.submit(scene.name, "Go.", session_id="new")
+            scene.get_up.set()
+            assert str(await scene.client.wait(new)) == "Done."
+            assert {str(await each.result_async()) for each in sent} == {"Done."}
+        assert begun.index("new") < 25
 
     play(scenario)
 

@@ -62,7 +62,8 @@ class OwnWorker(Workers):
 
     def start(self) -> None:
         """Serve in a task of its own, which inherits nothing from the request that happens to be first."""
-        self._loop = EmbeddedLoop(Roster(self._agents, self._store), self._max_runs)
+        for_requests = self._max_runs // 2  # or else a backlog would have them all refused
+        self._loop = EmbeddedLoop(Roster(self._agents, self._store), self._max_runs, kept_free=for_requests)
         self._serving = asyncio.create_task(self._serve(), context=Context())
 
     async def _serve(self) -> None:

@@ -140,38 +140,44 @@ def logs_awaited_by(query: Query, kind: str) -> list[str]:
     return [text_of(name) for (name,) in query(sql, [kind])]
 
 
-def due_logs(database: Database, agents: Collection[str], limit: int) -> list[Due]:
+def due_logs(database: Database, agents: Collection[str], limit: int, *, latest: bool) -> list[Due]:
     """Do as `Store.due_logs` says. It reads again whenever it meets a live writer that is new to it."""
     is_alive = database.liveness_check()
     live_writers: list[str] = []
+    back_from = database.now(database.query) if latest else None
     while True:
-        rows = sorted(_first_due(database.query, agents, live_writers, limit), key=lambda row: row[:2])[
-            :limit
-        ]
+        rows = _first_due(database.query, agents, live_writers, limit, back_from)
+        rows = sorted(rows, key=lambda row: row[:2], reverse=latest)[:limit]
         found_alive = {writer for *_, writer in rows if is_alive(writer)}
         if not found_alive:
             break
         live_writers += found_alive
     if not rows:
         return []
-    now = database.now(database.query)
+    now = back_from or database.now(database.query)
     return [
         Due(text_of(name), text_of(agent), (from_micros(due) - now).total_seconds())
         for due, name, agent, _ in rows
     ]
 
 
-def _first_due(query: Query, agents: Collection[str], live_writers: list[str], limit: int) -> list[Any]:
-    """Read the start of each agent's part of the index, apart from these writers' logs."""
+def _first_due(
+    query: Query, agents: Collection[str], live_writers: list[str], limit: int, back_from: datetime | None
+) -> list[Any]:
+    """Read each agent's part of the index, from its start or `back_from` a time, without these writers."""
     is_free = f"AND (writer IS NULL OR writer NOT IN ({placeholders(live_writers)}))" if live_writers else ""
+    if back_from is None:
+        is_due, times, first = "due IS NOT NULL", [], f"ORDER BY due LIMIT {limit:d}"
+    else:
+        is_due, times, first = "due <= ?", [to_micros(back_from)], f"ORDER BY due DESC LIMIT {limit:d}"
     for_one = (
         "SELECT * FROM (SELECT due, name, agent, writer FROM elsai_logs "
-        f"WHERE agent = ? AND due IS NOT NULL {is_free} ORDER BY due LIMIT {limit:d}) AS earliest"
+        f"WHERE agent = ? AND {is_due} {is_free} {first}) AS theirs"
     )
     rows = []
     for some in batches(list(set(agents))):
-        values = [value for agent in some for value in (stored_text(agent), *live_writers)]
-        rows += query(f"{' UNION ALL '.join([for_one] * len(some))} ORDER BY due LIMIT {limit:d}", values)
+        values = [value for agent in some for value in (stored_text(agent), *times, *live_writers)]
+        rows += query(f"{' UNION ALL '.join([for_one] * len(some))} {first}", values)
     return rows
 
 

@@ -177,8 +177,8 @@ class SqlStorage(Storage):
     def logs_awaited_by(self, kind: str) -> list[str]:
         return orders.logs_awaited_by(self._database.query, kind)
 
-    def due_logs(self, agents: Collection[str], limit: int) -> list[Due]:
-        return orders.due_logs(self._database, agents, limit)
+    def due_logs(self, agents: Collection[str], limit: int, *, latest: bool = False) -> list[Due]:
+        return orders.due_logs(self._database, agents, limit, latest=latest)
 
     def lift_obstacles(self, agents: Collection[str]) -> None:
         if stuck := [agent for agent in agents if orders.has_stuck_logs(self._database.query, agent)]:

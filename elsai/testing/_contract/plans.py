@@ -9,8 +9,11 @@ from elsai.stores import Plan, Settlement, Store, due_time
 from elsai.testing._contract.support import in_hours, put, write, writing
 
 
-def _hours_until_due(store: Store, *agents: str, limit: int = 99) -> list[tuple[str, int]]:
-    return [(due.session_id, round(due.seconds / 3600)) for due in store.due_logs(agents or ["clerk"], limit)]
+def _hours_until_due(
+    store: Store, *agents: str, limit: int = 99, latest: bool = False
+) -> list[tuple[str, int]]:
+    logs = store.due_logs(agents or ["clerk"], limit, latest=latest)
+    return [(due.session_id, round(due.seconds / 3600)) for due in logs]
 
 
 class Plans:
@@ -45,6 +48,28 @@ class Plans:
         assert _hours_until_due(store, "clerk", "helper") == [("a", -2), ("b", 1), ("c", 3)]
         assert [due.agent for due in store.due_logs(["clerk", "helper"], 2)] == ["clerk", "helper"]
         assert store.due_logs([], 9) == []
+
+    def test_the_latest_due_logs_are_those_whose_time_has_come_last(self, store: Store) -> None:
+        assert store.due_logs(["clerk"], 9, latest=True) == []
+        for name, agent, hours in (
+            ("b", "helper", -2),
+            ("to come", "clerk", 1),
+            ("a", "clerk", -3),
+            ("c", "clerk", -1),
+            ("x", "other", -1),
+        ):
+            put(store, "prompt", session_id=name, agent=agent, due=in_hours(hours))
+        put(store, "prompt", session_id="new")
+        latest = _hours_until_due(store, "clerk", "helper", latest=True)
+        assert latest == [("new", 0), ("c", -1), ("b", -2), ("a", -3)]
+        with writing(store, "new"):
+            assert _hours_until_due(store, "clerk", "helper", limit=1, latest=True) == [("c", -1)]
+
+    def test_a_log_is_due_only_for_its_last_agent(self, store: Store) -> None:
+        wake_at = in_hours(1)
+        for agent in ("clerk", "helper"):
+            write(store, plan=Plan(agent, wake_at))
+        assert (_hours_until_due(store), _hours_until_due(store, "helper")) == ([], [("log", 1)])
 
     def test_a_log_is_not_due_while_it_has_a_writer(self, store: Store) -> None:
         for hours, name in enumerate("abc"):
