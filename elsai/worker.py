@@ -16,10 +16,13 @@ from elsai.errors import ConfigError
 from elsai.scheduling.embedded import EmbeddedLoop
 from elsai.scheduling.roster import Roster, rosters_of
 from elsai.scheduling.scheduler import Scheduler, working
+from elsai.scheduling.timetable import Timetable
 
 
 class Worker:
     """Runs what is submitted to some named agents, and goes on with their runs after any worker's crash.
+
+    It also fires their schedules.
 
     Use it with `with` to have it work in the background, with `async with` to have it on your event loop, or
     call `run`. When it stops, running tools finish, and the runs are left to other workers.
@@ -102,9 +105,9 @@ class Worker:
                 "A worker on Temporal cannot tell when the fleet has done all that is due. "
                 "To work once, leave Temporal out: such a worker can share the store with a fleet."
             )
-        return working(list(map(self._scheduler_for, self._rosters)), once=once)
+        return working([Timetable(roster, self._loop_for(roster)) for roster in self._rosters], once=once)
 
-    def _scheduler_for(self, roster: Roster) -> Scheduler:
+    def _loop_for(self, roster: Roster) -> Scheduler:
         if self._temporal is None:
             return EmbeddedLoop(roster, self._concurrency)
         from elsai.temporal._worker import TemporalLoop  # which needs an extra

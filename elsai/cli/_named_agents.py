@@ -1,15 +1,17 @@
 """The agent that a command line names: by its file, or in Python as `file.py:name` or `module:name`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from elsai.agent._agent import Agent, has_own_store, session_of, variant_of
 from elsai.cli._app import DEFAULT_STORE, note, prints_to_stderr
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, StoreError
 from elsai.models._model import as_model
 from elsai.spec._imports import resolve
 from elsai.spec._load import AGENT_FILE_SUFFIXES, Loader
+from elsai.stores import Store
 from elsai.stores._open import open_store
 
 _WITH_THE_DEFAULT_STORE = {"store": DEFAULT_STORE}
@@ -86,3 +88,13 @@ def load_named_agent(reference: str, store: str | None, default_store: str | Non
     named = NamedAgent(reference)
     defaults = {"name": named.path.stem} | ({} if default_store is None else {"store": default_store})
     return named.load(defaults, store=store or None)
+
+
+def note_schedules(agent: Agent[Any], store: Store) -> None:
+    """Say when each of a served agent's schedules is next due, and when it last fired."""
+    definition = session_of(agent).definition
+    for schedule in definition.schedules:
+        from elsai.scheduling.alarm import Alarm  # most agents never need it
+
+        with suppress(StoreError):  # its worker tells of that
+            note(Alarm(schedule, definition, store).describe())

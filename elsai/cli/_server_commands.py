@@ -43,7 +43,7 @@ def serve(
     from importlib.util import find_spec
 
     from elsai.cli._find import store_at
-    from elsai.cli._named_agents import load_named_agent
+    from elsai.cli._named_agents import load_named_agent, note_schedules
     from elsai.server import create_app
     from elsai.server._http.access import LOOPBACK_HOSTS
     from elsai.stores import MemoryStore
@@ -74,7 +74,10 @@ def serve(
     shown_host = "localhost" if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
     link = f"http://{shown_host}:{listener.getsockname()[1]}{prefix}/"
     names = ", ".join(str(agent.name) for agent in agents) or "no agent"
-    note(f"Serving {names}, with the logs in {own_stores[0] if own_stores else store_at(store)}.")
+    logs = own_stores[0] if own_stores else store_at(store)
+    note(f"Serving {names}, with the logs in {logs}.")
+    for agent in agents if temporal is None else ():
+        note_schedules(agent, logs)
     note(f"The console: {link}" + ("" if made_token is None else f"#token={made_token}"))
 
     class Server(uvicorn.Server):

@@ -55,7 +55,7 @@ def worker(
     """Run what is submitted to these agents. SIGTERM or Ctrl-C leaves their runs to other workers."""
     from contextlib import ExitStack
 
-    from elsai.cli._named_agents import load_named_agent
+    from elsai.cli._named_agents import load_named_agent, note_schedules
     from elsai.worker import Worker
 
     with ExitStack() as stack:
@@ -68,6 +68,8 @@ def worker(
         note(
             f"Serving {names}{f' on Temporal at {temporal}' if temporal else ''}, with the logs in {stores}."
         )
+        for agent in agents:
+            note_schedules(agent, agent.store)
         serving.run(once=once)
 
 

@@ -9,6 +9,10 @@ COMMAND_KEY = "elsai.command"
 """The idempotency key of what was submitted."""
 BY_KEY = "elsai.by"
 """Who gave a prompt or an answer to a server: "operator", or "caller:" and their name."""
+DUE_KEY = "elsai.due"
+"""The time that a schedule has fired for."""
+SKIPPED_KEY = "elsai.skipped_from"
+"""The first of the times that this schedule has passed over since it last fired."""
 
 
 def without_marks(metadata: Mapping[str, Any]) -> FrozenDict:

@@ -14,6 +14,7 @@ from elsai.core.data.options import check_count, check_seconds
 from elsai.scheduling.lookout import Lookout
 from elsai.scheduling.roster import Roster, rosters_of
 from elsai.scheduling.scheduler import working
+from elsai.scheduling.timetable import Timetable
 from elsai.temporal._activity import Activities
 from elsai.temporal._bell import shared_store
 from elsai.temporal._sweep import Sweep
@@ -36,7 +37,10 @@ async def serve(
     """
     check_count("concurrency", concurrency)
     check_seconds("heartbeat_timeout", heartbeat_timeout)
-    loops = [TemporalLoop(roster, temporal, concurrency, heartbeat_timeout) for roster in rosters_of(agents)]
+    loops = [
+        Timetable(roster, TemporalLoop(roster, temporal, concurrency, heartbeat_timeout))
+        for roster in rosters_of(agents)
+    ]
     async with working(loops) as serving:
         await asyncio.wait([serving])
 

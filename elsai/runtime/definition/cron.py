@@ -1,10 +1,8 @@
-"""The times that a cron line names."""
+"""The times that a cron line names. Every worker loads this, so its libraries are imported on use."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from elsai.errors import ConfigError
@@ -23,10 +21,14 @@ class Cron(Struct, frozen=True):
     @property
     def zone(self) -> tzinfo:
         """The time zone that it names."""
-        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+        from zoneinfo import ZoneInfo
+
+        return ZoneInfo(self.timezone)
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         """Give its times past a moment, in order. They are in UTC, where no hour comes twice."""
+        from cronsim import CronSim
+
         for local in CronSim(self.line, moment.astimezone(self.zone)):
             time = local.astimezone(UTC)
             if time > moment:  # within an hour that is repeated, cronsim may give a time of its first round
@@ -36,6 +38,8 @@ class Cron(Struct, frozen=True):
 
 def check_line(line: object) -> None:
     """Refuse anything but a cron line that fires."""
+    from cronsim import CronSim, CronSimError
+
     if not (isinstance(line, str) and len(line) <= _MAX_LINE and len(line.split()) == _FIELDS):
         raise ConfigError(
             "A cron line has five fields: minute, hour, day of the month, month and day of the week, "
@@ -51,6 +55,8 @@ def check_line(line: object) -> None:
 
 def check_timezone(name: object) -> None:
     """Refuse anything but the name of a time zone."""
+    from zoneinfo import ZoneInfo
+
     unknown = ConfigError(f"timezone is a name such as 'Europe/Berlin' or 'UTC', not {name!r:.60}.")
     if not isinstance(name, str):
         raise unknown

@@ -56,14 +56,16 @@ def check_name(name: object) -> None:
     """Refuse a name that could not be part of a log's."""
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise ConfigError(
-            f"A schedule's name is up to 100 letters, digits and '_', with '-' or '.' within, not {name!r:.60}."
+            "A schedule's name is 1 to 100 letters, digits and '_', with '-' or '.' within, "
+            f"not {name!r:.60}."
         )
 
 
 def check_prompt(prompt: object) -> None:
     """Refuse anything but a prompt, or a function that could be called with the due time."""
     if not callable(prompt):
-        if prompt is None or not freeze_prompt(prompt):
+        is_blank = prompt is None or (isinstance(prompt, str) and not prompt.strip())
+        if is_blank or not freeze_prompt(prompt):
             raise ConfigError("A schedule's prompt cannot be empty.")
         return
     try:

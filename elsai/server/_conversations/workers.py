@@ -15,6 +15,7 @@ from elsai._concurrency.waiters import Waiters
 from elsai.agent import Agent
 from elsai.scheduling.embedded import EmbeddedLoop
 from elsai.scheduling.roster import Roster
+from elsai.scheduling.timetable import Timetable
 from elsai.server._conversations.refusals import Refusal, over_limit, shutting_down
 from elsai.stores import Store
 
@@ -45,7 +46,7 @@ class Workers(ABC):
 
 
 class OwnWorker(Workers):
-    """Drives logs on the server's event loop, whoever has left them due."""
+    """Drives logs on the server's event loop, whoever has left them due, and fires the agents' schedules."""
 
     head_start = timedelta(seconds=2)  # since only the server that has a run can stream its pieces
 
@@ -62,23 +63,25 @@ class OwnWorker(Workers):
 
     def start(self) -> None:
         """Serve in a task of its own, which inherits nothing from the request that happens to be first."""
+        roster = Roster(self._agents, self._store)
         for_requests = self._max_runs // 2  # or else a backlog would have them all refused
-        self._loop = EmbeddedLoop(Roster(self._agents, self._store), self._max_runs, kept_free=for_requests)
+        self._loop = EmbeddedLoop(roster, self._max_runs, kept_free=for_requests)
+        self._timetable = Timetable(roster, self._loop)
         self._serving = asyncio.create_task(self._serve(), context=Context())
 
     async def _serve(self) -> None:
         if not self._agents:
             return
         try:
-            await self._loop.prepare()
+            await self._timetable.prepare()
         except Exception as error:  # the store may be mended while the server runs
             logger.warning("Could not have the stuck logs tried again. %s", error)
-        await self._loop.serve()
+        await self._timetable.serve()
 
     async def stop(self) -> None:
         """Other servers take the runs up."""
         self._serving.cancel()
-        await self._loop.stop()
+        await self._timetable.stop()
 
     @asynccontextmanager
     async def room_for(self, session_id: str, caller: str | None) -> AsyncIterator[Refusal | None]:

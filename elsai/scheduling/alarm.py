@@ -1,0 +1,193 @@
+"""Firing one schedule of one agent, whenever it is due. A firing only leaves a prompt, as `submit` does."""
+
+import asyncio
+import inspect
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from elsai._concurrency.own_threads import in_own_thread
+from elsai._concurrency.threads import call_store
+from elsai.core import orders
+from elsai.errors import ConflictError, ElsaiError, StoreError
+from elsai.runtime import AgentDefinition, Invoke
+from elsai.runtime.definition.cron import Cron
+from elsai.runtime.definition.schedule import Schedule, check_prompt, labels_for
+from elsai.runtime.marks import DUE_KEY, SKIPPED_KEY
+from elsai.scheduling.firings import Owed, Progress, Tally, is_unfinished, owed
+from elsai.stores import Store
+
+MAX_MISSED = 1000
+
+_LOOK_SECONDS = 60  # at the latest, since other workers may have changed the record
+_FIRST_RETRY_SECONDS = 1
+_NAP_SECONDS = 1  # between looks at this machine's clock, which may jump
+_GIVE_WAY_SECONDS = 0.05  # to a worker that was quicker
+_SLOW_PROMPT_SECONDS = 60
+
+logger = logging.getLogger("elsai")
+
+
+class Alarm:
+    """One worker's part in a schedule. Any number may have one on the same store."""
+
+    def __init__(self, schedule: Schedule, definition: AgentDefinition, store: Store) -> None:
+        self._schedule = schedule
+        self._definition = definition
+        self._store = store
+        self._cron = Cron(" ".join(schedule.cron.split()), schedule.timezone)
+        self._tally = Tally(store, str(definition.name), schedule.name)
+        self._title = f"Schedule {schedule.name!r} of {definition.name!r}"
+        self._started: datetime | None = None
+
+    def describe(self) -> str:
+        """Say when it fires next, and when it last did. This blocks."""
+        now = self._store.now()
+        progress = self._tally.read() or Progress(self._cron, now)
+        upcoming = next(self._cron.times_after(max(now, progress.through)), None)
+        text = f"{self._title} is next due {'at no time' if upcoming is None else self._shown(upcoming)}."
+        if progress.last is not None:
+            text += f" It last fired for {self._shown(progress.last.due)}, in log {progress.last.log}."
+        return text
+
+    async def prepare(self) -> None:
+        """Have the schedule count from now, unless it counts already."""
+        with suppress(StoreError):  # the first look tries again, and tells of it
+            await call_store(self._store, self._look)
+
+    async def keep_firing(self) -> None:
+        """Fire on time until cancelled. It outlasts any error, and the firing that failed is still owed."""
+        retry = _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                seconds = await self.fire_what_is_due()
+                retry = _FIRST_RETRY_SECONDS
+            except Exception:
+                logger.exception("%s could not fire, and tries again in %d s.", self._title, retry)
+                seconds, retry = retry, min(2 * retry, _LOOK_SECONDS)
+            await _sleep(min(seconds, _LOOK_SECONDS))
+
+    async def fire_what_is_due(self) -> float:
+        """Fire all that is owed by now, and give the seconds until the next time."""
+        while True:
+            with suppress(ConflictError):
+                upcoming = await self._catch_up()
+                break
+            await asyncio.sleep(_GIVE_WAY_SECONDS)
+        now = await call_store(self._store, self._store.now)
+        return _LOOK_SECONDS if upcoming is None else (upcoming - now).total_seconds()
+
+    async def _catch_up(self) -> datetime | None:
+        progress, now, (times, dropped_from) = await call_store(self._store, self._look)
+        if dropped_from is not None:
+            progress = await call_store(self._store, self._drop, progress, dropped_from, times[0])
+        for due in times:
+            progress = await self._fire(progress, due)
+            await asyncio.sleep(0)  # a store in memory would else keep the event loop for all of them
+        if progress.cron != self._cron or progress.removed is not None:
+            progress = replace(progress, cron=self._cron, through=max(progress.through, now), removed=None)
+            await call_store(self._store, self._tally.write, progress)
+        return next(self._cron.times_after(max(progress.through, now)), None)
+
+    def _look(self) -> tuple[Progress, datetime, Owed]:
+        """Read the progress, and begin it if it is new or has lapsed. This blocks."""
+        now = self._store.now()
+        started = self._started = self._started or now
+        progress = self._tally.read()
+        if progress is None:
+            progress = Progress(self._cron, started)
+            self._tally.write(progress)
+        elif progress.has_lapsed_by(started):
+            removed = progress.removed
+            progress = Progress(self._cron, max(progress.through, started), progress.last)
+            self._tally.write(progress)
+            logger.warning("%s was removed on %s, so it counts from now.", self._title, f"{removed:%Y-%m-%d}")
+        return progress, now, owed(progress, self._cron, started, now, 1 if self._runs_one else MAX_MISSED)
+
+    @property
+    def _runs_one(self) -> bool:
+        """Whether only the latest of missed firings runs. Several would overlap."""
+        return self._schedule.missed == "last" or self._schedule.overlap == "skip"
+
+    def _drop(self, progress: Progress, first: datetime, first_kept: datetime) -> Progress:
+        """Pass over the missed firings that are not to run. This blocks."""
+        progress = progress.skipping(first, through=first_kept - timedelta(seconds=1))
+        self._tally.write(progress)
+        logger.log(
+            logging.WARNING if self._runs_one else logging.ERROR,
+            "%s drops its missed firings from %s on, and goes on at %s: it runs only the latest%s.",
+            self._title,
+            self._shown(first),
+            self._shown(first_kept),
+            "" if self._runs_one else f" {MAX_MISSED:,}",
+        )
+        return progress
+
+    async def _fire(self, progress: Progress, due: datetime) -> Progress:
+        store, last = self._store, progress.last
+        must_not_overlap = self._schedule.overlap == "skip"
+        if must_not_overlap and last is not None and await call_store(store, is_unfinished, store, last):
+            progress = progress.skipping(due, through=due)
+            await call_store(store, self._tally.write, progress)
+            logger.warning(
+                "%s skips %s, since log %r is unfinished.", self._title, self._shown(due), last.log
+            )
+            return progress
+
+        metadata = {DUE_KEY: self._local(due).isoformat()}
+        if progress.skipped_from is not None:
+            metadata[SKIPPED_KEY] = self._local(progress.skipped_from).isoformat()
+        labels = self._definition.labels | labels_for(self._schedule.name, self._schedule.labels)
+        prompt = orders.Prompt(
+            messages=list(Invoke.of(self._definition, None, await self._prompt_for(due)).messages),
+            labels=labels,
+            agent_labels=self._definition.labels,
+            metadata=metadata,
+        )
+        return await call_store(store, self._tally.fire, progress, due, prompt)
+
+    async def _prompt_for(self, due: datetime) -> Any:
+        """A function runs in a thread of its own, so a slow one holds up only its schedule."""
+        prompt: Any = self._schedule.prompt
+        if not callable(prompt):
+            return prompt
+        complain = partial(
+            logger.warning, "%s still waits for its prompt for %s.", self._title, self._shown(due)
+        )
+        complaint = asyncio.get_running_loop().call_later(_SLOW_PROMPT_SECONDS, complain)
+        try:
+            prompt = await in_own_thread(partial(prompt, self._local(due)), "elsai-schedule")
+            prompt = await prompt if inspect.isawaitable(prompt) else prompt
+            check_prompt(prompt)
+        except BaseException as error:
+            if _is_being_cancelled():
+                raise
+            raise ElsaiError(
+                f"{self._title} has no prompt for {self._shown(due)}, which stays due: {error!r}"
+            ) from error
+        finally:
+            complaint.cancel()
+        return prompt
+
+    def _local(self, moment: datetime) -> datetime:
+        return moment.astimezone(self._cron.zone)
+
+    def _shown(self, moment: datetime) -> str:
+        return f"{self._local(moment):%Y-%m-%d %H:%M %Z}"
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def _sleep(seconds: float) -> None:
+    """Wait so long, or until the clock says so, as it may sooner on a machine that was suspended."""
+    until = datetime.now(UTC) + timedelta(seconds=seconds)
+    while seconds > 0 and datetime.now(UTC) < until:
+        await asyncio.sleep(min(seconds, _NAP_SECONDS))
+        seconds -= _NAP_SECONDS
