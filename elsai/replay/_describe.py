@@ -9,6 +9,7 @@ import attrs
 
 from elsai._util.text import brief, printable
 from elsai.core import events as e
+from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import result_text, transcript
 from elsai.core.data.metrics import Metrics
@@ -42,8 +43,10 @@ _WARNINGS = (
     e.ResumedEvent,
     e.StepsSetAsideEvent,
     e.SubAgentSuspendedEvent,
+    e.WaitStartedEvent,
 )
 _REPEATS = (e.MessageAddedEvent, e.MessageTakenEvent, e.BeforeToolCallEvent, e.VerdictEvent)
+_TELL_OF_A_MISS = ("expired", "unused", "unused_signals")
 _NOTHING: tuple[object, ...] = (None, "", (), [])
 _AS_BEFORE = ", with add_prompt as before"
 _BY_KEYWORD = ("keep", "add_prompt", "hide_tools", "tool_choice")
@@ -71,6 +74,8 @@ def tone(event: e.Event) -> Tone:
         return Tone.ERROR
     if isinstance(event, _WARNINGS) or getattr(event, "rulings", None) or getattr(event, "fallbacks", None):
         return Tone.WARNING
+    if any(getattr(event, name, None) for name in _TELL_OF_A_MISS):
+        return Tone.WARNING
     if isinstance(event, _TRANSITIONS):
         return Tone.TRANSITION
     return Tone.QUIET if isinstance(event, _REPEATS) else Tone.PLAIN
@@ -92,6 +97,17 @@ def call_text(tool_use: Mapping[str, Any]) -> str:
 def call_name(tool_use: Mapping[str, Any]) -> str:
     """Name a call: by its tool, and if it is a workflow's step, first by that."""
     return f"step {tool_use['step']}: {tool_use['name']}" if "step" in tool_use else str(tool_use["name"])
+
+
+def wait_text(wait: e.WaitStartedEvent) -> str:
+    """Say which call waits, for what and until when. The deadline comes early, so that it is not cut off."""
+    call = brief(f"step {wait.tool_use['step']}" if "step" in wait.tool_use else wait.tool_use["name"], 40)
+    until = "" if wait.until is None else f" until {in_words(wait.until)}"
+    if wait.error is not None:
+        return f"{call} waits{until} to try again, since try {wait.attempt} failed: {wait.error}"
+    if wait.signal is None:
+        return f"{call} sleeps{until}"
+    return f"{call} waits{until} for the signal {to_json(wait.signal)}"
 
 
 def _is_a_question(tool_use: Mapping[str, Any]) -> bool:
@@ -123,7 +139,8 @@ def _words(event: e.Event) -> str:
         case e.AfterInvocationEvent(shared_limit=True):
             return f"{event.stop_reason}, shared with its caller"
         case e.AfterInvocationEvent():
-            return str(event.error or event.stop_reason)
+            unused = ", ".join(map(to_json, event.unused_signals))
+            return str(event.error or event.stop_reason) + (unused and f"; unused signals: {unused}")
         case e.MessageAddedEvent() | e.MessageReceivedEvent():
             return transcript([event.message])
         case e.LabelledEvent():
@@ -145,7 +162,21 @@ def _words(event: e.Event) -> str:
                 if event.kind == "question"
                 else call_text(event.tool_use)
             )
-            return f"{event.id}{asker}: {about} {event.reason}"
+            expiry = "" if event.expires is None else f", until {in_words(event.expires)}"
+            return f"{event.id}{asker}{expiry}: {about} {event.reason}"
+        case e.WaitStartedEvent():
+            waiter = f" (log {event.child})" if event.child else ""
+            return f"{event.id}: {wait_text(event)}{waiter}"
+        case e.WaitEndedEvent(by="signal"):
+            return f"{event.id}: the signal came, with {to_json(event.value)}"
+        case e.WaitEndedEvent():
+            return f"{event.id}: its time has come"
+        case e.SignalReceivedEvent():
+            return f"{'(unused) ' if event.unused else ''}{to_json(event.name)}: {to_json(event.value)}"
+        case e.SubAgentPausedEvent():
+            return f"{call_name(event.tool_use)} (log {event.child}) waits again"
+        case e.AnswerEvent(expired=True):
+            return f"{event.id}: expired"
         case e.AnswerEvent(answer=bool(approved)) if _is_a_question(event.tool_use):
             return f"{event.id}: {'yes' if approved else 'no'}"
         case e.AnswerEvent(answer=bool(approved)):
