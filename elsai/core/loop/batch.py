@@ -25,7 +25,7 @@ from elsai.core.data.messages import ToolResult, ToolUse
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer
 from elsai.core.interrupt import Interrupt
-from elsai.core.loop.wait_index import WaitIndex
+from elsai.core.loop.wait_index import NO_WAITS, WaitIndex
 
 MAX_RERUNS = 3
 
@@ -201,7 +201,7 @@ class Batch(Struct):
     """The calls that would hand off to another agent."""
     _pools: dict[str, _Pool] = field(default_factory=dict)
     waiting: WaitIndex | None = None
-    """What its calls wait for, once any of them has."""
+    """What its calls wait for, if any does."""
 
     @classmethod
     def of(cls, tool_uses: list[ToolUse]) -> "Batch":
@@ -272,12 +272,12 @@ class Batch(Struct):
     @property
     def has_questions(self) -> bool:
         """Whether any call waits for a person."""
-        return self.waiting is not None and bool(self.waiting.questions)
+        return bool((self.waiting or NO_WAITS).questions)
 
     @property
     def has_sleepers(self) -> bool:
         """Whether any call waits for a time or a signal. A backoff does not count."""
-        return self.waiting is not None and bool(self.waiting.sleepers)
+        return bool((self.waiting or NO_WAITS).sleepers)
 
     @property
     def is_asleep(self) -> bool:
@@ -286,12 +286,12 @@ class Batch(Struct):
 
     def interrupts(self) -> list[e.InterruptEvent]:
         """List the open questions, in request order."""
-        asking = () if self.waiting is None else sorted(self.waiting.questions)
+        asking = sorted((self.waiting or NO_WAITS).questions)
         return [interrupt for index in asking for interrupt in self.calls[index].interrupts]
 
     def questions(self) -> tuple[Interrupt, ...]:
         """List those as users see them. It takes a copy, since another thread may be running the log."""
-        by_call = {} if self.waiting is None else self.waiting.questions.copy()
+        by_call = (self.waiting or NO_WAITS).questions.copy()
         questions: list[Interrupt] = []
         for index in sorted(by_call):
             questions += by_call[index]
@@ -299,7 +299,7 @@ class Batch(Struct):
 
     def waits(self) -> tuple[e.WaitStartedEvent, ...]:
         """List the open waits, in request order."""
-        by_call = {} if self.waiting is None else self.waiting.waits.copy()
+        by_call = (self.waiting or NO_WAITS).waits.copy()
         return tuple(wait for index in sorted(by_call) for wait in by_call[index])
 
     def update(self, call: ToolCall) -> None:
@@ -326,6 +326,8 @@ class Batch(Struct):
         if call.stage is not CLOSED and (call.interrupts or call.waits):
             self.waiting = self.waiting or WaitIndex()
             self.waiting.add(call.index, call.interrupts, call.waits, is_running=call.stage is STARTED)
+        elif self.waiting is not None and self.waiting.is_empty:
+            self.waiting = None
 
     def _enqueue(self, call: ToolCall) -> None:
         key = _queue_key(call)

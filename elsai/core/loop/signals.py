@@ -14,6 +14,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.signals import HeldSignal
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import CommonState, Invocation
+from elsai.core.loop.wait_index import NO_WAITS
 from elsai.core.machine import DONE
 
 
@@ -38,15 +39,14 @@ def take_signal(current: Invocation, name: str | None, received: int) -> None:
 
 def waits_that_would_take(batch: Batch, name: str, sent: datetime) -> Iterator[e.WaitStartedEvent]:
     """Give the open waits that a signal sent at this time would be in time for, in their turn."""
-    listeners = () if batch.waiting is None else batch.waiting.listeners.get(name, ())
+    listeners = (batch.waiting or NO_WAITS).listeners.get(name, ())
     return (each.wait for each in listeners if each.wait.until is None or sent < each.wait.until)
 
 
 def ending_by_a_signal(current: Invocation, batch: Batch) -> e.WaitEndedEvent | None:
     """Give the event in which a wait takes a signal, if any can."""
-    if batch.waiting is None:
-        return None
-    for name in sorted(current.signals.keys() & batch.waiting.listeners.keys()):
+    listeners = (batch.waiting or NO_WAITS).listeners
+    for name in sorted(current.signals.keys() & listeners.keys()):
         held = current.signals[name][0]
         for wait in waits_that_would_take(batch, name, held.sent):
             return e.WaitEndedEvent(

@@ -7,6 +7,8 @@ from bisect import bisect_left, insort
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec import Struct, field
+
 from elsai.core import events as e
 from elsai.core.interrupt import Interrupt, interrupt_of
 
@@ -27,25 +29,29 @@ class Listener(NamedTuple):
     wait: e.WaitStartedEvent
 
 
-class WaitIndex:
+class WaitIndex(Struct):
     """A batch's open questions and waits, by call. Each of its lists is sorted.
 
     Those lists leave out a call whose sub-agent is running, since nothing can be handed down to that.
     """
 
-    def __init__(self) -> None:
-        self.questions: dict[int, list[Interrupt]] = {}
-        """Made once, since the result of every answer lists all the others."""
-        self.sleepers: set[int] = set()
-        """The calls that wait for a time or a signal, and not only for their next try."""
-        self.waits: dict[int, tuple[e.WaitStartedEvent, ...]] = {}
-        self.backoffs: list[Deadline] = []
-        self.timers: list[Deadline] = []
-        """The waits that only time can end, backoffs among them."""
-        self.expiries: list[Deadline] = []
-        """The deadlines that an answer or a signal can beat."""
-        self.listeners: dict[str, list[Listener]] = {}
-        self._entries: dict[int, list[tuple[list[Any], Deadline | Listener]]] = {}
+    questions: dict[int, list[Interrupt]] = field(default_factory=dict)
+    """Made once, since the result of every answer lists all the others."""
+    sleepers: set[int] = field(default_factory=set)
+    """The calls that wait for a time or a signal, and not only for their next try."""
+    waits: dict[int, tuple[e.WaitStartedEvent, ...]] = field(default_factory=dict)
+    backoffs: list[Deadline] = field(default_factory=list)
+    timers: list[Deadline] = field(default_factory=list)
+    """The waits that only time can end, backoffs among them."""
+    expiries: list[Deadline] = field(default_factory=list)
+    """The deadlines that an answer or a signal can beat."""
+    listeners: dict[str, list[Listener]] = field(default_factory=dict)
+    _entries: dict[int, list[tuple[list[Any], Deadline | Listener]]] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no call waits for anything."""
+        return not (self.questions or self.waits)
 
     def add(
         self,
@@ -93,3 +99,7 @@ class WaitIndex:
     def _insert(self, entries: list[Any], entry: Deadline | Listener) -> None:
         insort(entries, entry)
         self._entries.setdefault(entry.call, []).append((entries, entry))
+
+
+NO_WAITS = WaitIndex()
+"""That of a batch in which no call waits. Nothing is ever added to it."""

@@ -15,11 +15,9 @@ from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Deny
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.signals import ending_by_a_signal
-from elsai.core.loop.wait_index import Deadline, WaitIndex
+from elsai.core.loop.wait_index import NO_WAITS, Deadline, WaitIndex
 from elsai.core.machine import RETRYING
 from elsai.core.state import State
-
-_NO_WAITS = WaitIndex()
 
 
 def due_at(state: State) -> datetime | None:
@@ -101,7 +99,7 @@ def _event_for(call: ToolCall, wake: Wake) -> e.Event:
 def _waits_of(state: State) -> WaitIndex:
     """An invocation that is being closed waits for nothing."""
     waiting = state.batch.waiting
-    return _NO_WAITS if waiting is None or state.ending.is_broken_off else waiting
+    return NO_WAITS if waiting is None or state.ending.is_broken_off else waiting
 
 
 def _first_time(deadlines: list[Deadline]) -> datetime | None:
