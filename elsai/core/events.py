@@ -297,7 +297,7 @@ class SignalReceivedEvent(Event, frozen=True, kw_only=True):
     """A signal, `sent` at that time by the store's clock, is held until a wait takes it.
 
     It is `unused` if its invocation has ended since, or never began. Only subscribers hear of it. Hooks
-    get its value as the result of the call that takes it.
+    get its value as the result of the call that takes it. `key` is its sender's idempotency key.
     """
 
     name: str
@@ -305,6 +305,7 @@ class SignalReceivedEvent(Event, frozen=True, kw_only=True):
     sent: datetime
     id: str
     unused: bool = False
+    key: str | None = None
 
 
 class SubAgentPausedEvent(Event, frozen=True, kw_only=True):

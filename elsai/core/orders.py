@@ -106,7 +106,7 @@ class _Signal(_Content, frozen=True, kw_only=True):
         """Give the event that logs it."""
         value = freeze_logged(self.value)
         return e.SignalReceivedEvent(
-            name=self.name, value=value, sent=sent, id=self.event_id, unused=is_unused
+            name=self.name, value=value, sent=sent, id=self.event_id, unused=is_unused, key=self.key
         )
 
     def is_logged_by(self, event: e.Event) -> bool:

@@ -1,5 +1,6 @@
 """The table of transitions: every row is reached, and nothing else is allowed."""
 
+import asyncio
 import itertools
 from contextlib import suppress
 
@@ -36,11 +37,13 @@ ROWS = {
     **dict.fromkeys(
         ["MessageAdded", "MessageTaken", "Handoff", "StepsRequested", "WorkflowEnded"], ([MODEL], None)
     ),
-    "SubAgentSuspended": ([TOOLS], None),
+    **dict.fromkeys(["SubAgentSuspended", "SubAgentPaused", "WaitStarted", "WaitEnded"], ([TOOLS], None)),
     "StepsSetAside": ([MODEL, TOOLS], None),
     "HistoryReplaced": ([DONE], None),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
-    **dict.fromkeys(["StateChanged", "Forked", "MessageReceived", "Labelled"], (list(Phase), None)),
+    **dict.fromkeys(
+        ["StateChanged", "Forked", "MessageReceived", "SignalReceived", "Labelled"], (list(Phase), None)
+    ),
 }
 LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
 _ENTERS = (
@@ -76,7 +79,24 @@ def logs():
     agent.add_hook(lambda event, context: context.state.set("trims", True), h.BeforeTrimEvent)
     with pytest.raises(ModelError):
         agent("Go.")
-    return [*found, agent.log, simulate_composed(Teams, 0).agent.log, *_taken_over(), _suspended()]
+    return [*found, agent.log, simulate_composed(Teams, 0).agent.log, *_taken_over(), _suspended(), _woken()]
+
+
+def _woken():
+    """A signal that comes for no invocation, and a sub-agent that is woken while it has a question open."""
+
+    async def waits(flow, text):
+        await asyncio.gather(flow.ask("sure", "Sure?"), flow.wait("paid"))
+
+    helper = Agent(workflow=waits, name="helper")
+    caller, _ = scripted(tool_call("helper", prompt="Go."), tools=[helper.as_tool()], name="caller")
+    caller.submit("Never mind.", idempotency_key="first")
+    caller.signal("paid")
+    caller.withdraw("first")
+    caller("Go.")
+    caller.signal("paid")
+    caller.resume()
+    return caller.log
 
 
 def _suspended():
@@ -112,6 +132,8 @@ def _variations(world, source, event):
     cancelled = source.fork(at=event.seq)
     cancelled.label(late="yes")
     cancelled.state.set("note", 1)
+    if cancelled.phase is not DONE:
+        cancelled.signal("late")
     cancelled.cancel()
     cancelled.messages = [user("Anew.")]
     world.agent = broken = source.fork(at=event.seq, hooks=[lambda event: 1 / 0])

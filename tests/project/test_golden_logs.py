@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from datetime import timedelta
 
 import attrs
 import jsonschema
 import pytest
+import time_machine
 
 from elsai import hooks as h
 from elsai.core.codec import VERSION
@@ -13,6 +15,7 @@ from elsai.core.data.header import HEADER
 from elsai.core.events import event_codec
 from elsai.core.machine import TABLE
 from elsai.replay import read_log, replay
+from elsai.runtime import copy_log
 from elsai.stores import SQLiteStore
 from tests.support import ROOT, assert_is_its_log, scripted
 
@@ -65,6 +68,19 @@ def test_the_newest_golden_logs_use_every_field_of_every_event():
         for event in read_log(path):
             unused -= {(type(event), name) for name in event_codec().fields_of(event)}
     assert unused == set()
+
+
+def test_a_golden_run_that_sleeps_goes_on_at_its_time_and_its_signal():
+    agent, model = scripted("Followed up.", session_id="waited")
+    copy_log(read_log(FORMATS[0] / "waited.jsonl"), agent.store, "waited")
+    wake_at = replay(agent.log).result.wake_at
+    with time_machine.travel(wake_at - timedelta(days=1)):
+        agent.signal("reply", "Thanks.")
+        assert agent.resume().stop_reason == "sleeping"
+    with time_machine.travel(wake_at):
+        assert str(agent.resume()) == "Followed up."
+    results = [block["toolResult"]["content"] for block in model.requests[0].messages[-1]["content"]]
+    assert results == [[{"text": "The time has come: 2026-03-12 10:00:00 UTC."}], [{"text": "Thanks."}]]
 
 
 def test_a_golden_store_keeps_its_logs_their_labels_and_a_message_that_waits(tmp_path):
