@@ -284,6 +284,10 @@ class UnknownOutcomeError(Exception):
     """Raised by one of elsai's own tools whose call failed after it may have taken effect."""
 
 
+class NotDeliveredError(Exception):
+    """Raised by one of elsai's own tools whose call surely did not get to where it would have run."""
+
+
 class SkillSource:
     """The base of `Skills`, by which an agent knows one without loading its module."""
 

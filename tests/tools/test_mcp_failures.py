@@ -6,7 +6,7 @@ import pytest
 
 from elsai.hooks import AfterToolCallEvent
 from elsai.testing import tool_call
-from elsai.tools import MCPServer
+from elsai.tools import MCPServer, ToolRetryStrategy
 from tests.mcp_http_server import EVENTS, JSON, NEW, OLD, SSE, Error, McpOverHttp, Raw, event
 from tests.support import of_type, results, scripted, wait_until
 
@@ -189,3 +189,33 @@ def test_a_large_result_arrives_in_an_event_too():
         server.next["tools/call"].append(Raw(200, event(id=0, result={"content": blocks}), EVENTS))
         agent("Pay.")
     assert results(agent) == [PAID]
+
+
+TWICE = ToolRetryStrategy(max_attempts=2, initial_delay=0, on=ConnectionError)
+
+
+@pytest.mark.parametrize(
+    ("failures", "verdict"),
+    [
+        ([Raw(429)], "paid"),
+        ([Raw(504)], "paid"),
+        ([Raw(429), Raw(504)], "unknown"),
+        ([Raw(504), Raw(429)], "unknown"),
+    ],
+)
+def test_a_retry_strategy_sends_a_call_again_and_never_says_that_an_earlier_try_did_not_run(
+    failures, verdict
+):
+    with McpOverHttp() as server, paying(server, PAY, ".", retry_strategy=TWICE) as agent:
+        server.next["tools/call"] += failures
+        agent("Pay.")
+    assert (verdicts(agent), len(server.taken["tools/call"])) == ([verdict], 2)
+
+
+def test_an_error_that_is_the_calls_result_is_not_retried():
+    with McpOverHttp() as server, paying(server, PAY, ".", retry_strategy=TWICE) as agent:
+        server.next["tools/call"].append(
+            {"content": [{"type": "text", "text": "No funds."}], "isError": True}
+        )
+        agent("Pay.")
+    assert results(agent) == [("error", "No funds.")]

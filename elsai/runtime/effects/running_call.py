@@ -32,7 +32,7 @@ from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.progress import ProgressRelay, Reporter
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
-from elsai.tools._tool import Marked, RunnableTool, ToolContext, UnknownOutcomeError
+from elsai.tools._tool import Marked, NotDeliveredError, RunnableTool, ToolContext, UnknownOutcomeError
 from elsai.tools._wait import TypedWait, Wait
 
 CLOSING_SECONDS = 5
@@ -140,8 +140,8 @@ class RunningCall(ABC):
             value = await self._call_tool()
         except asyncio.CancelledError:
             self._end_as_unknown()
-        except UnknownOutcomeError as error:
-            self._end(error_result(self.call.tool_use, f"{error} {OUTCOME_UNKNOWN}"), "unknown")
+        except (UnknownOutcomeError, NotDeliveredError) as error:
+            self._end_without_an_answer(error)
         except KeyboardInterrupt as error:
             self._run.stop.note_keyboard_interrupt(error)
         except GeneratorExit:
@@ -171,6 +171,13 @@ class RunningCall(ABC):
             self._run.step_errors[self.call.step.name] = error
         text = f"{type(error).__name__}: {safe_str(error)[:_MAX_ERROR_CHARACTERS]}".removesuffix(": ")
         self._end(error_result(self.call.tool_use, text), "ran")
+
+    def _end_without_an_answer(self, error: UnknownOutcomeError | NotDeliveredError) -> None:
+        """A try that was turned away says nothing about those before it."""
+        if isinstance(error, NotDeliveredError) and not self.call.failed_tries:
+            self._end(error_result(self.call.tool_use, f"{error} The call did not run."), "ran")
+        else:
+            self._end(error_result(self.call.tool_use, f"{error} {OUTCOME_UNKNOWN}"), "unknown")
 
     def _end_as_unknown(self) -> None:
         self._end(error_result(self.call.tool_use, f"{self._cancel_message} {OUTCOME_UNKNOWN}"), "unknown")
@@ -264,6 +271,10 @@ class PlainCall(RunningCall):
     def _end_with_error(self, error: BaseException) -> None:
         self._plan_another_try(error)
         super()._end_with_error(error)
+
+    def _end_without_an_answer(self, error: UnknownOutcomeError | NotDeliveredError) -> None:
+        self._plan_another_try(ConnectionError(str(error)))
+        super()._end_without_an_answer(error)
 
     def _plan_another_try(self, error: BaseException) -> None:
         strategy = self._tool.retry_strategy

@@ -14,9 +14,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from elsai._concurrency.fork import ForkSafeLock
+from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.frozen import FrozenDict, fingerprint, thaw
 from elsai.core.data.options import check_seconds
 from elsai.core.data.policy import OnCrash
+from elsai.core.data.retry import ToolRetryStrategy
 from elsai.core.data.tool_names import MAX_NAME
 from elsai.errors import ConfigError, ElsaiError, missing_extra_error
 from elsai.tools._mcp.endpoint import REST_AFTER_HANGING_SECONDS, Endpoint, MakeHeaders, RetiredError
@@ -26,6 +28,7 @@ from elsai.tools._schema.shape import SchemaShape
 from elsai.tools._tool import (
     ApprovalCondition,
     BaseTool,
+    NotDeliveredError,
     Offer,
     RunnableTool,
     ToolContext,
@@ -52,7 +55,12 @@ class MCPServer(Toolset):
     """Put it in `tools=`. It starts `command`, or connects to `url`, on first use, and again if it dies.
 
     `include` and `exclude` pick tools. `approval` is `True`, the names that need it, or "destructive" for all
-    that the server does not call harmless. These use the server's own names, before `prefix`.
+    that the server does not call harmless. These use the server's own names, before `prefix`. A call that
+    nobody has approved after `approval_timeout` is denied.
+
+    A `retry_strategy` sends a call again after a timeout, or a failure to get the server's answer, which is a
+    `ConnectionError`. It says that each chosen tool is safe to repeat, so `on_crash` is then "rerun" unless
+    it is given. An error that the server gives as the call's result is not retried.
 
     With `optional`, a run goes on without a server that is down. With `instructions`, the server's own follow
     the system prompt. With `defer`, its tools are hidden until the model finds them.
@@ -78,9 +86,11 @@ class MCPServer(Toolset):
         exclude: Collection[str] = (),
         prefix: str = "",
         approval: bool | Literal["destructive"] | Collection[str] = False,
+        approval_timeout: Duration | None = None,
         timeout: float = 120,
         connect_timeout: float = 30,
-        on_crash: OnCrash = "report",
+        retry_strategy: ToolRetryStrategy | None = None,
+        on_crash: OnCrash | None = None,
         optional: bool = False,
         instructions: bool = False,
         defer: bool = False,
@@ -99,6 +109,10 @@ class MCPServer(Toolset):
             raise ConfigError("approval is True, 'destructive' or a list of names, and no other text.")
         if not all(isinstance(flag, bool) for flag in (optional, instructions, defer)):
             raise ConfigError("optional, instructions and defer are True or False.")
+        if approval_timeout is not None and not approval:
+            raise ConfigError("The MCP server has an approval_timeout, but needs no approval.")
+        if not isinstance(retry_strategy, ToolRetryStrategy | None):
+            raise ConfigError(f"retry_strategy is a ToolRetryStrategy, not {retry_strategy!r:.60}.")
         check_seconds("timeout", timeout)
         check_seconds("connect_timeout", connect_timeout)
         if find_spec("mcp") is None:
@@ -123,6 +137,8 @@ class MCPServer(Toolset):
         self._hung_at = -math.inf
         self._include = include
         self._approval = approval
+        self._approval_timeout = optional_seconds("approval_timeout", approval_timeout)
+        self._retry_strategy = retry_strategy
         self._timeout = timeout
         self._on_crash = on_crash
         self._prefix = prefix if not prefix or prefix.endswith(("_", "-")) else f"{prefix}_"
@@ -218,18 +234,21 @@ class MCPServer(Toolset):
     def _tools_of(self, listing: "Listing") -> list[BaseTool]:
         chosen = {name: each for name, each in listing.items() if self._is_chosen(name)}
         names = self._names = _names_for(chosen, self._prefix, self._names)
-        return [
-            _McpTool(
-                listed,
-                self._usable_connection,
-                name=names[name],
-                timeout=self._timeout,
-                approval=self._approval_for(listed),
-                on_crash=self._on_crash,
-                defer=self.defer,
-            )
-            for name, listed in chosen.items()
-        ]
+        return [self._tool_of(listed, names[name]) for name, listed in chosen.items()]
+
+    def _tool_of(self, listed: "types.Tool", name: str) -> BaseTool:
+        approval = self._approval_for(listed)
+        return _McpTool(
+            listed,
+            self._usable_connection,
+            name=name,
+            timeout=self._timeout,
+            approval=approval,
+            approval_timeout=self._approval_timeout if approval else None,
+            retry_strategy=self._retry_strategy,
+            on_crash=self._on_crash,
+            defer=self.defer,
+        )
 
 
 class ServerOfAnotherClient(MCPServer):
@@ -329,7 +348,7 @@ class _McpTool(RunnableTool):
         except ConnectionError as error:
             raise UnknownOutcomeError(str(error)) from None
         except ElsaiError as error:
-            return {"status": "error", "content": [{"text": f"{error} The call did not run."}]}
+            raise NotDeliveredError(str(error)) from None
         return {"status": "error" if result.is_error else "success", "content": blocks_of(result)}
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext) -> "types.CallToolResult":
