@@ -1,6 +1,5 @@
 """Prompts and answers, from the command line and from standard input."""
 
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ import msgspec
 
 from elsai._util.decoding import decode_text
 from elsai.cli._app import note
+from elsai.core.data.durations import written_seconds
 from elsai.core.data.frozen import MAX_BYTES, FrozenDict, to_json
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import Json
@@ -19,8 +19,6 @@ from elsai.core.interrupt import Interrupt
 from elsai.errors import ConfigError
 from elsai.replay._describe import call_text
 from elsai.tools._output import OutputShape
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -> dict[str, Answer]:
@@ -110,8 +108,8 @@ def duration_or_moment(text: str) -> timedelta | datetime:
     Anything else raises `ValueError`.
     """
     try:
-        if duration := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text.strip()):
-            return timedelta(**{_UNITS[duration[2]]: float(duration[1])})
+        if (seconds := written_seconds(text)) is not None:
+            return timedelta(seconds=seconds)
         return datetime.fromisoformat(text.strip()).astimezone()
     except (OverflowError, OSError) as error:
         raise ValueError(str(error)) from None

@@ -13,7 +13,8 @@ from cattrs.gen import make_dict_structure_fn
 
 from elsai.core.codec import strict_converter
 from elsai.errors import ConfigError
-from elsai.spec._shape import AgentFile, Conditional, key_of
+from elsai.spec._durations import A_DURATION, read_seconds
+from elsai.spec._shape import AgentFile, Conditional, Duration, key_of
 from elsai.spec._variables import VARIABLE, Variables
 
 _MAX_FAULTS = 10
@@ -92,6 +93,8 @@ def _structure_choice(value: Any, kind: Any) -> Any:
         return None
     if type(value) is float and value.is_integer():
         value = int(value)
+    if Duration in options:
+        return _duration(value, may_be_other_text=str in options)
     if isinstance(value, str) and re.fullmatch(VARIABLE, value):
         written_as = [_written_as(option) for option in options]
         scalars: list[type] = [kind for kind in (bool, int, float) if kind in written_as]
@@ -110,6 +113,21 @@ def _structure_choice(value: Any, kind: Any) -> Any:
     elif isinstance(value, dict | list):
         return _converter().structure(value, option)
     return value
+
+
+def _duration(value: object, *, may_be_other_text: bool) -> object:
+    """Give its seconds. Other text, such as a template, is left to whoever takes it."""
+    if isinstance(value, str) and re.fullmatch(VARIABLE, value):
+        text = Variables().expand(value)
+        try:
+            return read_seconds(text)
+        except ConfigError:  # whose text would show the variable's value
+            raise ConfigError(f"The variable in {value} must hold {A_DURATION}.") from None
+    if isinstance(value, str) and may_be_other_text:
+        return value
+    if may_be_other_text and not isinstance(value, int | float):
+        raise _wrong_type(value, (float, str))
+    return read_seconds(value)
 
 
 def _wrong_type(value: object, options: tuple[Any, ...]) -> ValueError:

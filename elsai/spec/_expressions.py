@@ -29,11 +29,18 @@ class _Method(StrictUndefined):
         self.bound = bound
 
 
+class Errors(dict[str, str]):
+    """The text of each step's error, by id. That of a step which has none is empty."""
+
+    def __missing__(self, step: str) -> str:
+        return ""
+
+
 class _Environment(ImmutableSandboxedEnvironment):
     """On data a key beats a method, so that `order.items` is the order's items, or else is undefined."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if isinstance(obj, Mapping) and attribute in obj:
+        if isinstance(obj, Errors) or (isinstance(obj, Mapping) and attribute in obj):
             return obj[attribute]
         return _only_to_be_called(super().getattr(obj, attribute), obj, attribute)
 
@@ -97,6 +104,14 @@ def _names_in(tree: nodes.Template) -> set[str]:
     return meta.find_undeclared_variables(tree) | own
 
 
+def _fields_in(tree: nodes.Template) -> set[tuple[str, str]]:
+    """Give each `name.field` and `name['field']`, as a pair."""
+    found = [(node.node, node.attr) for node in tree.find_all(nodes.Getattr)]
+    items = tree.find_all(nodes.Getitem)
+    found += [(node.node, str(node.arg.value)) for node in items if isinstance(node.arg, nodes.Const)]
+    return {(owner.name, field) for owner, field in found if isinstance(owner, nodes.Name)}
+
+
 def _cause_of(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".")
 
@@ -107,7 +122,7 @@ def not_run(step: str) -> Undefined:
 
 
 class Expression:
-    """An expression, checked as it is made. `names` are those that it needs values for."""
+    """An expression, checked as it is made. It needs values for `names`, and reads their `fields`."""
 
     def __init__(self, text: str) -> None:
         if len(text) > _MAX_LENGTH:
@@ -115,7 +130,9 @@ class Expression:
         self.text = text
         try:
             self._compiled = _environment().compile_expression(text, undefined_to_none=False)
-            self.names = _names_in(_environment().parse(f"{{{{ {text} }}}}"))
+            tree = _environment().parse(f"{{{{ {text} }}}}")
+            self.names = _names_in(tree)
+            self.fields = _fields_in(tree)
         except (TemplateSyntaxError, RecursionError) as error:
             hint = " Leave out the {{ }}." if "{{" in text else ""
             raise ConfigError(f"{text!r:.80} is not an expression: {_cause_of(error)}.{hint}") from None
@@ -132,11 +149,12 @@ class Expression:
 class Template:
     """A file's value, in which any text is a template. Text that is one `{{ expression }}` keeps its type.
 
-    `names` are those that it needs values for. Those values are data, and are never rendered themselves.
+    It needs values for `names`, and reads their `fields`. Values are data, and are never rendered themselves.
     """
 
     def __init__(self, written: Any) -> None:
         self.names: set[str] = set()
+        self.fields: set[tuple[str, str]] = set()
         self._render = self._compile(written)
 
     def value(self, values: Mapping[str, Any]) -> Any:
@@ -156,6 +174,7 @@ class Template:
         try:
             tree = _environment().parse(text)
             self.names |= _names_in(tree)
+            self.fields |= _fields_in(tree)
             template = _environment().from_string(tree)
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             raise ConfigError(f"{text!r:.80} is not a template: {_cause_of(error)}.") from None

@@ -1,4 +1,4 @@
-"""The line that a key stands on, for mistakes in handoffs, steps and schedules."""
+"""The line that a key stands on, for the error that names a mistake."""
 
 import re
 import tomllib
@@ -8,13 +8,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import attrs
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from elsai._util.yaml import nodes_of
 from elsai.errors import ConfigError
 from elsai.spec._document import read_text
+from elsai.spec._shape import AgentFile
 
-_KEY_FIRST = re.compile(r"(?:steps|output|workflow|handoffs|schedules)(?:\[\d+\]|\.\w+)*(?=: )")
+_TOP_KEYS = "|".join(attrs.fields_dict(AgentFile))
+_KEY_FIRST = re.compile(rf"(?:{_TOP_KEYS})(?:\[\d+\]|\.\w+)*(?=: )")
 _TOML_STATEMENT = re.compile(r"""^[ \t]*(?:\[|[\w"'.-]+[ \t]*=)""", re.MULTILINE)
 
 _Key = str | int

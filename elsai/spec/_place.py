@@ -20,14 +20,14 @@ class _Placed(ConfigError):
 
 
 @contextmanager
-def at(key: str) -> Iterator[None]:
-    """Put this key in front of any `ConfigError` from the block."""
+def at(key: str, *, within: str = "") -> Iterator[None]:
+    """Put this key in front of any `ConfigError` from the block, and `within` too if that names none."""
     try:
         yield
     except _Placed as error:
         raise _Placed(f"{key}{error}") from error.__cause__
     except ConfigError as error:
-        raise _Placed(f"{key}: {error}") from error.__cause__
+        raise _Placed(f"{key}{within}: {error}") from error.__cause__
 
 
 @frozen

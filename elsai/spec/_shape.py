@@ -3,11 +3,14 @@
 Where a key takes one of several mappings, the first field tells them apart. `None` is an option left out.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NewType, TypeAlias
 
 from attrs import Attribute, Factory, frozen, resolve_types
 
 from elsai.core.data.policy import OnCrash
+
+Duration = NewType("Duration", float)
+"""Seconds, which a file may also write as 90s, 15m or 3d."""
 
 
 @frozen(kw_only=True)
@@ -37,9 +40,9 @@ class Provider:
     max_tokens: int | None = None
     params: dict[str, Any] | None = None
     headers: dict[str, str] | None = None
-    timeout: float | None = None
-    connect_timeout: float | None = None
-    total_timeout: float | None = None
+    timeout: Duration | None = None
+    connect_timeout: Duration | None = None
+    total_timeout: Duration | None = None
     stateful: bool | None = None
     cache: bool | None = None
     region: str | None = None
@@ -67,11 +70,23 @@ class Condition:
 
 
 @frozen(kw_only=True)
+class ToolRetry:
+    """Run it again after an exception. `on` names the types: a built-in one, or "module:Name"."""
+
+    max_attempts: int | None = None
+    initial_delay: Duration | None = None
+    max_delay: Duration | None = None
+    on: str | list[str] | None = None
+
+
+@frozen(kw_only=True)
 class ToolOptions:
     name: str | None = None
     description: str | None = None
-    timeout: float | None = None
+    timeout: Duration | None = None
     approval: bool | Condition | None = None
+    approval_timeout: Duration | None = None
+    retry: ToolRetry | bool | None = None
     on_crash: OnCrash | None = None
     defer: bool | None = None
 
@@ -96,7 +111,9 @@ class AgentEntry(ToolOptions):
 @frozen(kw_only=True)
 class ServerOptions:
     approval: bool | Literal["destructive"] | list[str] | Condition | None = None
-    timeout: float | None = None
+    approval_timeout: Duration | None = None
+    retry: ToolRetry | bool | None = None
+    timeout: Duration | None = None
     on_crash: OnCrash | None = None
     optional: bool | None = None
     instructions: bool | None = None
@@ -121,7 +138,7 @@ class McpServer(OneServersOptions):
     url: str | None = None
     headers: dict[str, str] | None = None
     auth: Custom | None = None
-    connect_timeout: float | None = None
+    connect_timeout: Duration | None = None
 
 
 @frozen(kw_only=True)
@@ -138,7 +155,7 @@ class McpConfigEntry(ServerOptions):
     mcp_config: str
     servers: list[str] | None = None
     prefix: bool | None = None
-    connect_timeout: float | None = None
+    connect_timeout: Duration | None = None
 
 
 @frozen(kw_only=True)
@@ -179,7 +196,7 @@ class Limits:
     total_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
-    seconds: float | None = None
+    seconds: Duration | None = None
 
 
 @frozen(kw_only=True)
@@ -201,8 +218,8 @@ class RetryStrategy:
     """Exponential backoff. `null` or `false` in its place turns retries off."""
 
     max_attempts: int | None = None
-    initial_delay: float | None = None
-    max_delay: float | None = None
+    initial_delay: Duration | None = None
+    max_delay: Duration | None = None
 
 
 @frozen(kw_only=True)
@@ -272,14 +289,17 @@ class Conditional:
 @frozen(kw_only=True)
 class NamedStep(Conditional):
     id: str
+    on_error: Literal["fail", "continue"] | None = None
 
 
 @frozen(kw_only=True)
 class CallStep(NamedStep):
     for_each: str | list[Any] | None = None
     max_concurrency: int | None = None
-    timeout: float | None = None
+    timeout: Duration | None = None
     approval: bool | Condition | None = None
+    approval_timeout: Duration | None = None
+    retry: ToolRetry | bool | None = None
     on_crash: OnCrash | None = None
     inherit_hooks: bool | None = None
 
@@ -306,6 +326,24 @@ class AskStep(NamedStep):
 
     ask: str
     output_schema: dict[str, Any] | str | None = None
+    timeout: Duration | str | None = None
+
+
+@frozen(kw_only=True)
+class SleepStep(NamedStep):
+    """Sleep for a duration, or until a moment with a time zone. It may be a template."""
+
+    sleep: Duration | str
+
+
+@frozen(kw_only=True)
+class WaitStep(NamedStep):
+    """Sleep until the signal of this name comes, and give its value. `wait` and `timeout` are templates."""
+
+    wait: str
+    output_schema: dict[str, Any] | str | None = None
+    timeout: Duration | str | None = None
+    for_each: str | list[Any] | None = None
 
 
 @frozen(kw_only=True)
@@ -324,7 +362,7 @@ class Repeat(Conditional):
     max: int | None
 
 
-Step: TypeAlias = AgentStep | FunctionStep | AskStep | Parallel | Repeat
+Step: TypeAlias = AgentStep | FunctionStep | AskStep | SleepStep | WaitStep | Parallel | Repeat
 resolve_types(Parallel)
 resolve_types(Repeat)
 

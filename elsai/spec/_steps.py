@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from elsai._util.json_schema import properties_of
 from elsai.core.data.frozen import escape_surrogates, fingerprint
 from elsai.core.data.options import check_count
+from elsai.core.data.signals import checked_signal_name
 from elsai.core.events import WorkflowCode
 from elsai.errors import ConfigError, StepError
 from elsai.runtime.definition.workflow import Workflow
@@ -18,7 +19,8 @@ from elsai.runtime.effects.workflow_run import retraces_the_first_revision
 from elsai.spec import _shape as shape
 from elsai.spec._check import suggestion
 from elsai.spec._document import read_document
-from elsai.spec._expressions import Expression, Template, as_text, not_run
+from elsai.spec._durations import read_timeout, read_until
+from elsai.spec._expressions import Errors, Expression, Template, as_text, not_run
 from elsai.spec._place import Place, at, options_of
 from elsai.spec._tools import ToolEntries
 from elsai.tools._output import OutputShape
@@ -27,7 +29,16 @@ from elsai.tools._tool import BaseTool
 
 MAX_ROUNDS = 10_000
 
-_TOOL_OPTIONS = ("agent", "use", "timeout", "approval", "on_crash", "inherit_hooks")
+_TOOL_OPTIONS = (
+    "agent",
+    "use",
+    "timeout",
+    "approval",
+    "approval_timeout",
+    "retry",
+    "on_crash",
+    "inherit_hooks",
+)
 _RESERVED = ("input", "item", "self")
 _SKIPPED = object()
 
@@ -37,6 +48,7 @@ class _Scope(NamedTuple):
 
     flow: Flow
     values: dict[str, Any]
+    errors: Errors
     rounds: str = ""
 
 
@@ -45,14 +57,15 @@ _Action: TypeAlias = Callable[[_Scope], Awaitable[Any]]
 
 
 class _Formula(NamedTuple):
-    """An expression or a template, with the key that it stands under."""
+    """An expression or a template, with its key in the file. `read` checks and converts its value."""
 
     key: str
     compiled: Expression | Template
+    read: Callable[[Any], Any] = lambda value: value
 
     def value(self, values: Mapping[str, Any]) -> Any:
         with self._naming_its_key():
-            return self.compiled.value(values)
+            return self.read(self.compiled.value(values))
 
     def is_true(self, values: Mapping[str, Any]) -> bool:
         assert isinstance(self.compiled, Expression), "a condition is no template"
@@ -74,19 +87,22 @@ class StepCompiler:
         self._place = place
         self._tools = tools
         self.warnings: list[str] = []
-        self._ids: list[str] = []
+        self._ids: dict[str, str] = {}  # each with the key of its step
+        self._may_fail: list[str] = []  # the ids with `on_error: continue`
         self._may_have_run: set[str] = set()  # by the step that is being compiled
         self._targets: list[BaseTool] = []
 
     def workflow(self, steps: list[shape.Step], output: Any, path: Path) -> Workflow:
         """With no `output`, the result is the value of the last step that ran."""
         self._declare(steps, "steps")
+        self._refuse_a_step_named_errors()
         take_steps = self._in_order(steps, "steps")
         result = None if output is None else self._formula(Template, output, "output")
 
         async def steps_of_the_file(flow: Flow, text: str) -> Any:
-            values = {name: not_run(name) for name in self._ids} | {"input": text}
-            last = await take_steps(_Scope(flow, values))
+            errors = Errors()
+            values = {"input": text, "errors": errors} | {name: not_run(name) for name in self._ids}
+            last = await take_steps(_Scope(flow, values, errors))
             if result is not None:
                 return result.value(values)
             return "" if last is _SKIPPED else last
@@ -107,26 +123,52 @@ class StepCompiler:
                 self._declare(step.repeat, f"{key}[{index}].repeat")
             else:
                 with at(f"{key}[{index}].id"):
-                    self._add_id(step.id)
+                    self._check_id(step.id)
+                self._ids[step.id] = f"{key}[{index}]"
+                if step.on_error == "continue":
+                    self._may_fail.append(step.id)
 
-    def _add_id(self, name: str) -> None:
+    def _refuse_a_step_named_errors(self) -> None:
+        if self._may_fail and "errors" in self._ids:
+            with at(f"{self._ids['errors']}.id"):
+                raise ConfigError("With on_error: continue, 'errors' has the errors. Choose another id.")
+
+    def _check_id(self, name: str) -> None:
         if name in self._ids:
             raise ConfigError(f"Two steps have the id {name!r}.")
         if not name.isidentifier():
             raise ConfigError(f"{name!r:.60} cannot be named in a template. Use letters, digits and '_'.")
         if name in _RESERVED or not _is_a_variable(name):
             raise ConfigError(f"{name!r} means something else in a template. Choose another id.")
-        self._ids.append(name)
 
     def _formula(self, kind: type[Expression | Template], written: Any, key: str, *more: str) -> _Formula:
         known = ["input", *more, *self._ids]
         with at(key):
             compiled = kind(written)
+            if "errors" in compiled.names and "errors" not in self._ids:
+                self._check_use_of_errors(compiled)
+                known.append("errors")
             if unknown := compiled.names.difference(known):
                 raise ConfigError(f"Unknown id {min(unknown)!r}. {suggestion(min(unknown), known, 'ids')}")
         for name in sorted(compiled.names.intersection(self._ids) - self._may_have_run):
             self.warnings.append(f"{key}: The step {name!r} cannot have run by then, so it is always empty.")
         return _Formula(key, compiled)
+
+    def _check_use_of_errors(self, compiled: Expression | Template) -> None:
+        if not self._may_fail:
+            raise ConfigError("errors is always empty, since no step has on_error: continue.")
+        named = {field for name, field in compiled.fields if name == "errors"}
+        if unknown := named.difference(self._may_fail):
+            hint = suggestion(min(unknown), self._may_fail, "steps with it")
+            raise ConfigError(f"errors.{min(unknown):.60} names no step with on_error: continue. {hint}")
+
+    def _setting(self, written: Any, key: str, read: Callable[[Any], Any], *more: str) -> _Formula:
+        """Make a template whose value must pass `read`. One with nothing to fill in is checked at once."""
+        formula = self._formula(Template, written, key, *more)._replace(read=read)
+        if "{{" not in str(written) and "{%" not in str(written):
+            with at(key):
+                read(written)
+        return formula
 
     def _in_order(self, steps: list[shape.Step] | None, key: str) -> _Action:
         actions = [self._action(step, f"{key}[{index}]") for index, step in enumerate(steps or ())]
@@ -144,7 +186,7 @@ class StepCompiler:
         elif isinstance(step, shape.Repeat):
             take = self._repeat(step, key)
         else:
-            take = self._ask(step, key) if isinstance(step, shape.AskStep) else self._call(step, key)
+            take = self._named(step, key)
 
         ids = _ids_in(step)
         self._may_have_run.update(ids)
@@ -154,13 +196,41 @@ class StepCompiler:
             if condition is not None and not condition.is_true(scope.values):
                 if scope.rounds and not retraces_the_first_revision():
                     scope.values.update(emptied)  # in place of an earlier round's
+                    for name in ids:
+                        scope.errors.pop(name, None)
                 return _SKIPPED
-            value = await take(scope)
-            if isinstance(step, shape.NamedStep):
-                value = scope.values[step.id] = to_plain(value)  # so that no template meets a Python object
-            return value
+            return await take(scope)
 
         return action
+
+    def _named(self, step: shape.NamedStep, key: str) -> _Action:
+        """Take a step, and keep its value under its id, or its error if the file goes on without it."""
+        take = self._of_its_kind(step, key)
+
+        async def named(scope: _Scope) -> Any:
+            try:
+                value = await take(scope)
+            except StepError as error:
+                if step.on_error != "continue":
+                    raise
+                scope.values[step.id] = not_run(step.id)
+                scope.errors[step.id] = str(error)
+                return ""
+            scope.values[step.id] = to_plain(value)  # so that no template meets a Python object
+            scope.errors.pop(step.id, None)  # an earlier round's
+            return scope.values[step.id]
+
+        return named
+
+    def _of_its_kind(self, step: shape.NamedStep, key: str) -> _Action:
+        if isinstance(step, shape.AskStep):
+            return self._ask(step, key)
+        if isinstance(step, shape.SleepStep):
+            return self._sleep(step, key)
+        if isinstance(step, shape.WaitStep):
+            return self._wait(step, key)
+        assert isinstance(step, shape.AgentStep | shape.FunctionStep), "there is no other kind"
+        return self._call(step, key)
 
     def _parallel(self, step: shape.Parallel, key: str) -> _Action:
         before = self._may_have_run
@@ -200,17 +270,61 @@ class StepCompiler:
 
     def _ask(self, step: shape.AskStep, key: str) -> _Action:
         question = self._formula(Template, step.ask, f"{key}.ask")
+        schema = self._schema(step, key)
+        timeout = self._timeout(step, key)
+
+        async def ask(scope: _Scope) -> Any:
+            text = str(as_text(question.value(scope.values)))
+            return await scope.flow.ask(
+                step.id + scope.rounds, text, output_type=schema, timeout=timeout(scope.values)
+            )
+
+        return ask
+
+    def _sleep(self, step: shape.SleepStep, key: str) -> _Action:
+        until = self._setting(step.sleep, f"{key}.sleep", read_until)
+
+        async def sleep(scope: _Scope) -> None:
+            await scope.flow.sleep(step.id + scope.rounds, until.value(scope.values))
+
+        return sleep
+
+    def _wait(self, step: shape.WaitStep, key: str) -> _Action:
+        item = () if step.for_each is None else ("item",)
+        signal = self._setting(step.wait, f"{key}.wait", _signal_name, *item)
+        schema = self._schema(step, key)
+        timeout = self._timeout(step, key, *item)
+
+        async def wait_for(flow: Flow, name: str, values: Mapping[str, Any]) -> Any:
+            return await flow.wait(name, signal.value(values), output_type=schema, timeout=timeout(values))
+
+        if step.for_each is None:
+            return lambda scope: wait_for(scope.flow, step.id + scope.rounds, scope.values)
+        items = self._items(step, key)
+
+        async def wait_for_each(scope: _Scope) -> Any:
+            waits = [
+                wait_for(scope.flow, f"{step.id}{scope.rounds}[{index}]", values)
+                for index, values in enumerate(items(scope))
+            ]
+            return await asyncio.gather(*waits)
+
+        return wait_for_each
+
+    def _schema(self, step: shape.AskStep | shape.WaitStep, key: str) -> dict[str, Any] | None:
         with at(f"{key}.output_schema"):
             schema = step.output_schema
             schema = read_document(self._place.beside(schema)) if isinstance(schema, str) else schema
             if schema is not None:
                 OutputShape.of(schema)  # so that a bad one is refused here
+        return schema
 
-        async def ask(scope: _Scope) -> Any:
-            text = str(as_text(question.value(scope.values)))
-            return await scope.flow.ask(step.id + scope.rounds, text, output_type=schema)
-
-        return ask
+    def _timeout(
+        self, step: shape.AskStep | shape.WaitStep, key: str, *more: str
+    ) -> Callable[[Mapping[str, Any]], float | None]:
+        if step.timeout is None:
+            return lambda _: None
+        return self._setting(step.timeout, f"{key}.timeout", read_timeout, *more).value
 
     def _call(self, step: shape.AgentStep | shape.FunctionStep, key: str) -> _Action:
         tool = self._tool_of(step, key)
@@ -234,28 +348,43 @@ class StepCompiler:
         return call if step.for_each is None else self._for_each(step, key, tool, arguments)
 
     def _for_each(self, step: shape.CallStep, key: str, tool: BaseTool, arguments: _Formula) -> _Action:
-        kind = Expression if isinstance(step.for_each, str) else Template
-        items = self._formula(kind, step.for_each, f"{key}.for_each")
+        items = self._items(step, key)
 
         async def for_each(scope: _Scope) -> Any:
-            listed = items.value(scope.values) or []
-            if not isinstance(listed, list):
-                raise ConfigError(f"{items.key} must give a list, not {listed!r:.60}.")
-            calls = [NamedArguments(arguments.value(scope.values | {"item": item})) for item in listed]
+            calls = [NamedArguments(arguments.value(values)) for values in items(scope)]
             return await scope.flow.map(
                 step.id + scope.rounds, tool, calls, max_concurrency=step.max_concurrency
             )
 
         return for_each
 
+    def _items(
+        self, step: shape.CallStep | shape.WaitStep, key: str
+    ) -> Callable[[_Scope], Iterator[dict[str, Any]]]:
+        """Make what gives the values for each item of `for_each`, with `item` among them."""
+        kind = Expression if isinstance(step.for_each, str) else Template
+        items = self._formula(kind, step.for_each, f"{key}.for_each")
+
+        def values_for_each(scope: _Scope) -> Iterator[dict[str, Any]]:
+            listed = items.value(scope.values) or []
+            if not isinstance(listed, list):
+                raise ConfigError(f"{items.key} must give a list, not {listed!r:.60}.")
+            return (scope.values | {"item": item} for item in listed)
+
+        return values_for_each
+
     def _tool_of(self, step: shape.AgentStep | shape.FunctionStep, key: str) -> BaseTool:
         options = {name: value for name, value in options_of(step).items() if name in _TOOL_OPTIONS}
-        with at(f"{key}.agent" if "agent" in options else f"{key}.use"):
+        with at(key, within=".agent" if "agent" in options else ".use"):
             made = self._tools.tools_of(options)
             if len(made) != 1 or not isinstance(made[0], BaseTool):
                 raise ConfigError("A step runs one function, tool or agent.")
         self._targets.append(made[0])
         return made[0]
+
+
+def _signal_name(value: object) -> str:
+    return checked_signal_name(str(as_text(value)))
 
 
 def _ids_in(step: shape.Step) -> list[str]:

@@ -1,5 +1,6 @@
 """The entries under `tools` in an agent file."""
 
+import builtins
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +10,13 @@ import attrs
 from elsai import tools
 from elsai._util.json_schema import properties_of
 from elsai.agent import Agent
+from elsai.core.data.retry import ToolRetryStrategy
 from elsai.errors import ConfigError
 from elsai.spec import _shape as shape
 from elsai.spec._check import suggestion
 from elsai.spec._document import read_document
 from elsai.spec._mcp_config import read_mcp_config
-from elsai.spec._place import Place, options_of
+from elsai.spec._place import Place, at, options_of
 from elsai.tools._tool import SkillSource, Tool, Toolset
 
 
@@ -42,14 +44,46 @@ class ToolEntries:
             found: Any = self._load_included(options.pop("agent"))
         else:
             found = self._place.resolve(options.pop("use"))
+        if isinstance(found, Agent) and "retry" in options:
+            with at(".retry"):
+                raise ConfigError(
+                    "An agent takes no retry. Give that to its tools, or set its own retry_strategy."
+                )
         if isinstance(found, list | tuple):
             if options:
                 raise ConfigError("A list of tools takes no options. Give them to each tool.")
             return [self._tool(each, {}) for each in found]
-        tool = self._tool(found, _with_live_approval(options))
+        tool = self._tool(found, self._live(options))
         if isinstance(condition, shape.Condition):
             _check_names(condition, tool)
         return [tool]
+
+    def _live(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Give a tool's or a server's options as Python takes them."""
+        live = dict(_with_live_approval(options))
+        if "retry" in live:
+            with at(".retry"):
+                live["retry_strategy"] = self._retry_strategy(live.pop("retry"))
+        return live
+
+    def _retry_strategy(self, retry: shape.ToolRetry | bool) -> ToolRetryStrategy | None:
+        if isinstance(retry, bool):
+            return ToolRetryStrategy() if retry else None
+        options = options_of(retry)
+        if retry.on is not None:
+            names = [retry.on] if isinstance(retry.on, str) else retry.on
+            with at(".on"):
+                options["on"] = [self._exception_type(name) for name in names]
+        return ToolRetryStrategy(**options)
+
+    def _exception_type(self, name: str) -> type[Exception]:
+        found = self._place.resolve(name) if ":" in name else getattr(builtins, name, None)
+        if not (isinstance(found, type) and issubclass(found, Exception)):
+            raise ConfigError(
+                f"{name!r:.60} is no type of exception. Name a built-in one, such as ConnectionError, or "
+                "give 'module:Name'."
+            )
+        return found
 
     def _tool(self, found: Any, options: dict[str, Any]) -> Any:
         if "schema" in options:
@@ -76,7 +110,7 @@ class ToolEntries:
         inside = expand(options_of(beside.pop("mcp", shape.McpServer())))
         if twice := inside.keys() & beside:
             raise ConfigError(f"The key {min(twice)!r} is given twice: inside 'mcp', and beside it.")
-        options = _with_live_approval(inside | beside)
+        options = self._live(inside | beside)
         if "url" not in options:
             options["cwd"] = self._place.beside(options.get("cwd", "."))
         if "use" in options.get("headers", {}):
@@ -101,7 +135,7 @@ class ToolEntries:
         has_prefix = options.pop("prefix", False)
         if isinstance(options.get("approval"), list):
             raise ConfigError("approval cannot name tools here, since they would have to be of one server.")
-        options = _with_live_approval(options)
+        options = self._live(options)
 
         servers: list[Toolset] = []
         for listed in read_mcp_config(path, self._place.variables, wanted):

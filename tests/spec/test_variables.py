@@ -26,7 +26,7 @@ def test_a_form_that_is_not_filled_in_is_refused_by_name_in_a_header(folder, wri
     text = f'tools: [{{mcp: {{url: "http://127.0.0.1:1", headers: {{Authorization: "Bearer {written}"}}}}}}]'
     with pytest.raises(ConfigError) as raised:
         load_agent(saved(folder, text))
-    assert f"tools[0]: {written} is not a form" in str(raised.value)
+    assert f"tools[0] (line 1): {written} is not a form" in str(raised.value)
     assert ("Write ${TOKEN}" in str(raised.value)) == (written == "${env:TOKEN}")
 
 
@@ -70,7 +70,7 @@ def test_a_variable_may_stand_for_a_number_or_a_truth_value(folder, server, monk
 def test_a_variable_that_holds_no_number_is_named_and_not_shown(folder, monkeypatch, value, words):
     if value is not None:
         monkeypatch.setenv("N", value)
-    with pytest.raises(ConfigError, match=rf"limits\.turns: .*{words}") as raised:
+    with pytest.raises(ConfigError, match=rf"limits\.turns \(line 1\): .*{words}") as raised:
         load_agent(saved(folder, 'limits: {turns: "${N}"}'))
     assert "dummy-secret" not in str(raised.value)
 

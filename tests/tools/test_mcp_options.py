@@ -213,7 +213,7 @@ def test_a_file_saved_on_windows_or_for_an_editor_loads(tmp_path, encoding):
 )
 def test_a_broken_file_is_named_with_its_place(folder, text, complaint):
     Path(".mcp.json").write_text(text)
-    with pytest.raises(ConfigError, match=rf"a\.json: tools\[0\]: .*{complaint}"):
+    with pytest.raises(ConfigError, match=rf"a\.json: tools\[0\] \(line 1\): .*{complaint}"):
         loaded({})
 
 
@@ -228,3 +228,18 @@ def test_a_tool_that_was_turned_off_in_another_client_stays_off(folder):
             agent("Go.")
         names.append(set(offered(model.requests[0])))
     assert names[1:] == [names[0] - {"count"}, {"count"}]
+
+
+def test_an_approval_timeout_is_for_the_tools_that_need_approval():
+    server = MCPServer("python", [SERVER], approval=["wipe"], approval_timeout=3600)
+    with scripted([LOOK, tool_call("wipe")], tools=[server])[0] as agent:
+        [asked] = agent("Go.").interrupts
+    assert asked.tool_use["name"] == "wipe" and asked.expires is not None
+
+
+@pytest.mark.parametrize(
+    "options", [{"approval_timeout": 60}, {"approval_timeout": "1d", "approval": True}, {"retry_strategy": 3}]
+)
+def test_a_bad_approval_timeout_or_retry_strategy_is_refused_before_the_server_starts(options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        MCPServer("python", [SERVER], **options)

@@ -11,11 +11,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 import attrs
 
 from elsai.core.codec import VERSION
+from elsai.core.data.durations import WRITTEN_DURATION
 from elsai.core.data.header import HEADER
 from elsai.core.data.verdicts import Verdict
 from elsai.core.events import Event
 from elsai.core.machine import TABLE
-from elsai.spec._shape import AgentFile, key_of
+from elsai.spec._shape import AgentFile, Duration, key_of
 from elsai.spec._variables import VARIABLE
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -55,6 +56,8 @@ class Walker:
         origin, arguments = get_origin(kind), get_args(kind)
         if kind is Any:
             return {}
+        if kind is Duration:
+            return {"type": ["number", "string"], "pattern": f"^(?:{WRITTEN_DURATION}|{VARIABLE})$"}
         if self.closed and kind in (int, float, bool):  # in an agent file, a variable may stand for one
             return {"type": [SCALARS[kind], "string"], "pattern": f"^{VARIABLE}$"}
         if kind in SCALARS:

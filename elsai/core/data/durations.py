@@ -1,5 +1,6 @@
 """Checks for the durations and moments that users give."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
@@ -8,7 +9,16 @@ from elsai.errors import ConfigError
 
 Duration: TypeAlias = float | timedelta
 
+WRITTEN_DURATION = r"(\d+(?:\.\d+)?)([smhdw])"
+
 _LONGEST = timedelta(days=36_500)
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def written_seconds(text: str) -> float | None:
+    """Give the seconds of a duration such as 90s, 15m or 3d, or `None` for any other text."""
+    written = re.fullmatch(WRITTEN_DURATION, text.strip())
+    return None if written is None else float(written[1]) * _SECONDS_IN[written[2]]
 
 
 def seconds_of(name: str, duration: object) -> float:
