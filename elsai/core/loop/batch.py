@@ -15,7 +15,8 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Hashable
 from enum import Enum, auto
-from typing import Any
+from operator import attrgetter, indexOf
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
@@ -25,11 +26,12 @@ from elsai.core.data.messages import ToolResult, ToolUse
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer
 from elsai.core.interrupt import Interrupt
-from elsai.core.loop.wait_index import NO_WAITS, WaitIndex
+from elsai.core.loop.wait_index import NO_WAITS, OfCall, Opened, WaitIndex
 
 MAX_RERUNS = 3
 
 _HELD_BACK = object()
+_Opened = TypeVar("_Opened", e.InterruptEvent, e.WaitStartedEvent)
 
 
 class Stage(Enum):
@@ -171,6 +173,18 @@ class ToolCall(Struct, omit_defaults=True):
         """Whether it has been lost so often that it may be what kills the process."""
         return self.times_lost > MAX_RERUNS
 
+    def drop(self, ended: Opened) -> None:
+        """Have it no longer wait for this."""
+        if isinstance(ended, e.InterruptEvent):
+            self.interrupts = _without(self.interrupts, ended.id)
+        else:
+            self.waits = _without(self.waits, ended.id)
+
+
+def _without(opened: tuple[_Opened, ...], ended_id: str) -> tuple[_Opened, ...]:
+    position = indexOf(map(attrgetter("id"), opened), ended_id)
+    return opened[:position] + opened[position + 1 :]
+
 
 class _Pool(Struct):
     """Steps of which only so many may run at once. Those that are held back stand in no queue."""
@@ -231,7 +245,8 @@ class Batch(Struct):
             pool.held_back = OrderedDict(pool.held_back)
             batch._queue_of.update(dict.fromkeys(pool.held_back, _HELD_BACK))
         for call in batch.open_calls():
-            batch._index_waits_of(call)
+            if call.interrupts or call.waits:
+                batch._index_waits_of(call)
             if call.index not in batch._queue_of:
                 batch._enqueue(call)
         return batch
@@ -284,6 +299,11 @@ class Batch(Struct):
         """Whether it has such calls, and none that is running or was cut off."""
         return self.has_sleepers and not any(call.stage in (STARTED, LOST) for call in self.queue_heads())
 
+    @property
+    def only_waits(self) -> bool:
+        """Whether every open call is WAITING."""
+        return self._queues.keys() == {WAITING}
+
     def interrupts(self) -> list[e.InterruptEvent]:
         """List the open questions, in request order."""
         asking = sorted((self.waiting or NO_WAITS).questions)
@@ -294,13 +314,29 @@ class Batch(Struct):
         by_call = (self.waiting or NO_WAITS).questions.copy()
         questions: list[Interrupt] = []
         for index in sorted(by_call):
-            questions += by_call[index]
+            questions += by_call[index].copy().values()
         return tuple(questions)
 
     def waits(self) -> tuple[e.WaitStartedEvent, ...]:
         """List the open waits, in request order."""
-        by_call = (self.waiting or NO_WAITS).waits.copy()
-        return tuple(wait for index in sorted(by_call) for wait in by_call[index])
+        by_call = (self.waiting or NO_WAITS).calls.copy()
+        return tuple(wait for index in sorted(by_call) for wait in by_call[index].waits)
+
+    def begin_wait(self, call: ToolCall, opened: Opened) -> None:
+        """Give a call one more question or wait. `update` must follow."""
+        self._index_waits_of(call)
+        if isinstance(opened, e.InterruptEvent):
+            call.interrupts += (opened,)
+        else:
+            call.waits += (opened,)
+        self.waiting = self.waiting or WaitIndex()
+        self.waiting.add(opened, _open_in(call))
+
+    def end_wait(self, call: ToolCall, ended: Opened) -> None:
+        """Take a question or a wait from a call. `update` must follow."""
+        assert self.waiting is not None, "it is open"
+        call.drop(ended)
+        self.waiting.remove(ended, _open_in(call))
 
     def update(self, call: ToolCall) -> None:
         """Put a call in the queue where it now belongs. This must follow every change to an open call."""
@@ -321,13 +357,9 @@ class Batch(Struct):
             self._enqueue(call)
 
     def _index_waits_of(self, call: ToolCall) -> None:
-        if self.waiting is not None:
-            self.waiting.remove(call.index)
-        if call.stage is not CLOSED and (call.interrupts or call.waits):
-            self.waiting = self.waiting or WaitIndex()
-            self.waiting.add(call.index, call.interrupts, call.waits, is_running=call.stage is STARTED)
-        elif self.waiting is not None and self.waiting.is_empty:
-            self.waiting = None
+        waiting = self.waiting or WaitIndex()
+        waiting.follow(call.index, _open_in(call))
+        self.waiting = waiting if waiting.calls else None
 
     def _enqueue(self, call: ToolCall) -> None:
         key = _queue_key(call)
@@ -352,6 +384,10 @@ class Batch(Struct):
         else:
             pool.held_back[call.index] = None
         return call.index in pool.held_back
+
+
+def _open_in(call: ToolCall) -> OfCall:
+    return OfCall() if call.stage is CLOSED else OfCall(call.interrupts, call.waits, call.stage is STARTED)
 
 
 def _queue_key(call: ToolCall) -> Hashable:

@@ -25,7 +25,7 @@ def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:
     call = call_of(state, event)
     if event.child_interrupt is None:  # whether the sub-agent is to go on at all comes first
         _keep_only_copies_of(call, ())
-    call.interrupts += (event,)
+    state.batch.begin_wait(call, event)
     call.child = event.child or call.child
     state.current.open_spending.take(event)
     advance(state, call, event)
@@ -42,7 +42,7 @@ def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
     count_spending(state.current.tally, event)
     state.current.open_spending.take(event)
     call.before_answer = call.before_answer or copy(call)
-    call.interrupts = tuple(other for other in call.interrupts if other is not asked)
+    state.batch.end_wait(call, asked)
     if event.expired or not call.interrupts:
         _let_it_go_on(call)
     if event.expired:
@@ -117,7 +117,7 @@ def on_wait_started(state: ToolsState, event: e.WaitStartedEvent) -> None:
         if call.stage is WAITING:
             raise ValueError(f"call {event.call} is not running")
         call.failed_tries += 0 if event.error is None else 1
-    call.waits += (event,)
+    state.batch.begin_wait(call, event)
     call.child = event.child or call.child
     call.child_wakes = ()  # a sub-agent that has got to a new wait has had them all
     state.current.mark_progress(event.time)
@@ -137,7 +137,15 @@ def on_wait_ended(state: ToolsState, event: e.WaitEndedEvent) -> None:
         take_signal(state.current, wait.signal, event.received)
 
     state.current.mark_progress(event.time)
-    call.waits = tuple(other for other in call.waits if other is not wait)
+    state.batch.end_wait(call, wait)
+    _take_outcome(call, wait, event)
+    if call.before_answer is not None and wait in call.before_answer.waits:  # a fork undoes only the answer
+        call.before_answer.drop(wait)
+        _take_outcome(call.before_answer, wait, event)
+    state.batch.update(call)
+
+
+def _take_outcome(call: ToolCall, wait: e.WaitStartedEvent, event: e.WaitEndedEvent) -> None:
     _let_it_go_on(call)
     if wait.child_wait is not None:
         content = FrozenDict(value=event.value) if event.by == "signal" else None
@@ -146,7 +154,6 @@ def on_wait_ended(state: ToolsState, event: e.WaitEndedEvent) -> None:
         has_expired = event.by == "time" and wait.signal is not None
         call.result = _result_of(call.tool_use, wait, event)
         call.outcome = "expired" if has_expired else "ran"
-    state.batch.update(call)
 
 
 def _result_of(tool_use: ToolUse, wait: e.WaitStartedEvent, ending: e.WaitEndedEvent) -> ToolResult:

@@ -46,7 +46,9 @@ def waits_that_would_take(batch: Batch, name: str, sent: datetime) -> Iterator[e
 def ending_by_a_signal(current: Invocation, batch: Batch) -> e.WaitEndedEvent | None:
     """Give the event in which a wait takes a signal, if any can."""
     listeners = (batch.waiting or NO_WAITS).listeners
-    for name in sorted(current.signals.keys() & listeners.keys()):
+    if not listeners:
+        return None
+    for name in filter(listeners.__contains__, current.signals):
         held = current.signals[name][0]
         for wait in waits_that_would_take(batch, name, held.sent):
             return e.WaitEndedEvent(

@@ -7,15 +7,16 @@ A *timer* is a wait that only time can end: a sleep, or the backoff before anoth
 deadline of a question or of a wait for a signal. Only a top-level log decides those, since orders go to it.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain
 
 from elsai.core import events as e
 from elsai.core.data.durations import in_words
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Deny
-from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.signals import ending_by_a_signal
-from elsai.core.loop.wait_index import NO_WAITS, Deadline, WaitIndex
+from elsai.core.loop.wait_index import NO_WAITS, Deadline, Opened, WaitIndex
 from elsai.core.machine import RETRYING
 from elsai.core.state import State
 
@@ -32,7 +33,7 @@ def due_at(state: State) -> datetime | None:
 
 def needs_waking(state: State) -> bool:
     """Whether a time or a signal can make the log go on, with nobody there to resume it."""
-    return state.batch.has_sleepers or next_expiry_at(state) is not None
+    return state.batch.has_sleepers or _waits_of(state).expiring_questions > 0
 
 
 def next_try_at(state: State) -> datetime | None:
@@ -69,31 +70,30 @@ def expiry_event(state: State) -> e.Event:
     return _event_at(state, _waits_of(state).expiries[0])
 
 
-def events_for(state: State, wakes: tuple[Wake, ...]) -> list[e.Event]:
+def events_for(state: State, wakes: tuple[Wake, ...]) -> list[e.AnswerEvent | e.WaitEndedEvent]:
     """Give the events that log what was decided outside the log. What is no longer open is passed over."""
-    opened: list[e.InterruptEvent | e.WaitStartedEvent] = [*state.batch.interrupts(), *state.batch.waits()]
-    calls = {each.id: state.batch.calls[each.call] for each in opened}
-    return [_event_for(calls.pop(wake.id), wake) for wake in wakes if wake.id in calls]
+    opened: list[Opened] = [*state.batch.interrupts(), *state.batch.waits()]
+    by_id = {each.id: each for each in opened}
+    return [_event_for(by_id.pop(wake.id), wake) for wake in wakes if wake.id in by_id]
 
 
 def _event_at(state: State, deadline: Deadline) -> e.Event:
-    return _event_for(state.batch.calls[deadline.call], Wake(deadline.id))
+    call = state.batch.calls[deadline.call]
+    opened: Iterable[Opened] = chain(call.interrupts, call.waits)
+    return _event_for(next(each for each in opened if each.id == deadline.id), Wake(deadline.id))
 
 
-def _event_for(call: ToolCall, wake: Wake) -> e.Event:
+def _event_for(opened: Opened, wake: Wake) -> e.AnswerEvent | e.WaitEndedEvent:
     """An expiry of a question is its answer, so whoever follows questions need know of nothing else."""
-    for asked in call.interrupts:
-        if asked.id == wake.id:
-            deadline = "in time" if asked.expires is None else f"by {in_words(asked.expires)}"
-            refusal = Deny(f"Nobody answered {deadline}.")
-            return e.AnswerEvent(
-                call=call.index, tool_use=asked.tool_use, id=asked.id, answer=refusal, expired=True
-            )
-    wait = next(wait for wait in call.waits if wait.id == wake.id)
+    call, tool_use = opened.call, opened.tool_use
+    if isinstance(opened, e.InterruptEvent):
+        deadline = "in time" if opened.expires is None else f"by {in_words(opened.expires)}"
+        refusal = Deny(f"Nobody answered {deadline}.")
+        return e.AnswerEvent(call=call, tool_use=tool_use, id=opened.id, answer=refusal, expired=True)
     if wake.content is None:
-        return e.WaitEndedEvent(call=call.index, tool_use=wait.tool_use, id=wait.id, by="time")
+        return e.WaitEndedEvent(call=call, tool_use=tool_use, id=opened.id, by="time")
     value = wake.content["value"]
-    return e.WaitEndedEvent(call=call.index, tool_use=wait.tool_use, id=wait.id, by="signal", value=value)
+    return e.WaitEndedEvent(call=call, tool_use=tool_use, id=opened.id, by="signal", value=value)
 
 
 def _waits_of(state: State) -> WaitIndex:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from elsai.core import orders
-from elsai.core.events import Event
+from elsai.core.events import Event, SignalReceivedEvent
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.stores import Claim, Order, Settlement, Store
@@ -145,12 +145,13 @@ class Intake:
                 self.hear_of(order)
 
     def settlements_by(self, events: Sequence[Event]) -> dict[str, Settlement]:
-        """Say which orders a commit of these events settles."""
+        """Say which orders a commit of these events settles. It may have thousands of signals."""
+        by_id = {event.id: [event] for event in events if isinstance(event, SignalReceivedEvent)}
         return {
             order_id: Settlement(event.invocation, self._first_seq)
             for order_id, content in self.taken.copy().items()
             if order_id not in self._settled
-            for event in events
+            for event in (by_id.get(content.event_id, ()) if isinstance(content, orders.AnySignal) else events)
             if content.is_logged_by(event)
         }
 
