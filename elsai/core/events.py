@@ -99,7 +99,8 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
 
     Whoever resumes it must have its `guards`, apart from those in `without_hooks`. `guarded` names the events
     that have any hook, so that an agent which cancels it without them cannot wave one through. With
-    `has_invocation_state`, its call passed live objects, which a resume must pass again.
+    `has_invocation_state`, its call passed live objects, which a resume must pass again. `agent_labels` are
+    its agent's own, by which a worker tells that from a namesake.
 
     With `workflow`, code chooses its steps. That is `workflow_code`, which a retry has only if other code
     takes over. `active` is the member of a team that answers after a handoff,
@@ -127,6 +128,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     active_lifts_turns: bool = False
     workflow_code: WorkflowCode | None = None
     has_invocation_state: bool = False
+    agent_labels: FrozenDict = FrozenDict()
 
 
 class AfterInvocationEvent(Event, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ _VOLATILE_FIELDS = frozenset(
         *("id", "idempotency_key", "toolUseId", "child", "child_interrupt", "parent", "provider"),
         *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
         *("guards", "without_hooks", "revision", "default_turns", "defaults", "workflow_code"),
-        *("has_invocation_state", "until", "expires", "sent", "child_wait", "unused_signals"),
+        *("has_invocation_state", "agent_labels", "until", "expires", "sent", "child_wait", "unused_signals"),
     }
 )
 _USER_DATA_FIELDS = frozenset(

@@ -103,6 +103,7 @@ class Execution:
     async def _leave_plan(self, committer: Committer) -> None:
         """Say when workers are to go on. A run that has found nothing to do takes no timer away from them."""
         writer = self._writer
+        writer.has_done_all_it_can = True
         if self._command.served_as is not None:
             writer.plan = Plan(self._command.served_as, due_at(writer.state))
         elif writer.woken_by is None and writer.state.seq == writer.head.seq and needs_waking(writer.state):

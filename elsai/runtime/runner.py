@@ -19,6 +19,7 @@ from elsai.core import effects
 from elsai.core import events as e
 from elsai.core.data.model import Failure, to_exception
 from elsai.core.decide import decide, needs_admission
+from elsai.core.loop.batch import STARTED
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.signals import with_unused_signals
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
@@ -45,7 +46,7 @@ from elsai.runtime.definition.prices import has_a_helper_with_a_cost_limit, requ
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.active_agent import ActiveAgent
-from elsai.runtime.effects.answers import answer_events, can_expire
+from elsai.runtime.effects.answers import answer_events, deadlines_of
 from elsai.runtime.effects.call_steps import CallSteps
 from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
 from elsai.runtime.effects.model_steps import ModelSteps
@@ -307,6 +308,9 @@ class Runner:
             raise HooksLeftUnfinished
         self._stop.cancel()
         await self._recorder.rerun_pending_hooks()
+        for wake in events_for(self._state, self._command.wakes):
+            if self._state.batch.calls[wake.call].stage is not STARTED:
+                await self._recorder.record(wake)
 
     async def _resume(self, command: Resume) -> None:
         """All that can refuse a resume comes first. Answers are logged before any step is set aside."""
@@ -317,7 +321,7 @@ class Runner:
                 await self._stop_before_resuming()
                 return
             set_aside = workflow.set_aside_if_changed()
-        if command.answered_at is None and can_expire(command.answers, state):
+        if command.answered_at is None and deadlines_of(command.answers, state):
             store = self._writer.store
             command = replace(command, answered_at=await self._stop.call_store(store, store.now))
         answers = answer_events(command, state, self._agent.inputs)

@@ -19,7 +19,6 @@ from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import checked_signal_name
 from elsai.core.data.verdicts import Deny, Replace, Respond
-from elsai.core.events import InterruptEvent
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -30,11 +29,10 @@ from elsai.errors import (
     KeyReusedError,
     NoInvocationError,
     NoLogError,
-    TooLateError,
 )
 from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
-from elsai.runtime.effects.answers import answer_events, can_expire, require_in_time
+from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
 from elsai.runtime.log.intake import due_prompts, mail_among
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
@@ -105,24 +103,31 @@ class Sender:
         if not answers:
             raise ConfigError("There are no answers to give.")
 
-        asked: list[InterruptEvent] = []
+        deadlines: dict[str, datetime] = {}
 
         def make(look: _Look) -> orders.Content:
-            now = self._store.now() if can_expire(answers, look.state) else None
+            deadlines.update(deadlines_of(answers, look.state))
+            now = self._store.now() if deadlines else None
             events = answer_events(Resume(answers=answers, answered_at=now), look.state, None)
-            asked[:] = [each for each in look.state.batch.interrupts() if each.id in answers]
             given = [event.to_dict() for event in events]
             return orders.Answers(invocation=look.state.invocation, answers=given, metadata=metadata)
 
         request = ({name: _as_data(answer) for name, answer in answers.items()}, metadata)
         order = self._place(make, request, terms)
-        try:
-            for question in asked:  # its deadline may have passed just now, and the order's stamp decides
-                require_in_time(question, order.received)
-        except TooLateError as error:
-            self._store.settle(self._session_id, order.id, Settlement(refusal=str(error)))
-            raise
+        if terms.key is not None and not deadlines:  # it may be a repeat, whose first sender was never told
+            with self._live.lock:
+                deadlines = deadlines_of(answers, self._look().state)
+        self._refuse_if_late(order, deadlines)
         return order
+
+    def _refuse_if_late(self, order: Order, deadlines: Mapping[str, datetime]) -> None:
+        """A deadline may have passed since the answers were checked, and their order's stamp decides."""
+        assert order.received is not None, "it is stored"
+        for question_id, deadline in deadlines.items():
+            if order.received >= deadline:
+                error = too_late_error(question_id, deadline)
+                self._store.settle(self._session_id, order.id, Settlement(refusal=str(error)))
+                raise error
 
     def signal(self, name: object, value: object, key: str | None) -> Order:
         """Leave a signal for the invocation that is under way, or else for the next that is queued."""

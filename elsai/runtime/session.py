@@ -325,7 +325,8 @@ class Session:
         is_unfinished = state is not None and state.phase is not DONE
         if is_unfinished and stop.request is StopRequest.CANCEL:  # it came just as the run paused
             self.live.activity.claimants.add(self)
-            runner = await self._execute(CancelIdle(served_as=command.served_as), context, stream, stop)
+            cancel = CancelIdle(served_as=command.served_as, wakes=command.wakes)
+            runner = await self._execute(cancel, context, stream, stop)
         return runner.result()
 
     async def _execute(

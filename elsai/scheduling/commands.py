@@ -8,6 +8,7 @@ from elsai.core.data.limits import DEFAULT_TURNS
 from elsai.core.orders import Taken
 from elsai.errors import ConfigError
 from elsai.runtime import AgentDefinition, Command, Invoke, Resume, resume_for
+from elsai.runtime.definition.commands import label_of_a_namesake
 from elsai.runtime.marks import BY_KEY, with_key
 
 _SERVED_TURNS = 50  # the default for a prompt that came through a server, and so may be a stranger's
@@ -23,12 +24,11 @@ def command_for(order: Taken, definition: AgentDefinition) -> Command:
             return replace(Resume.of(retry=True, limits=content.limits, metadata=metadata), order=order)
         case orders.Answers():
             return resume_for(order)
-    for key, value in content.agent_labels.items():
-        if definition.labels.get(key, value) != value:
-            raise ConfigError(
-                f"The worker's agent has another {key!r} than the one that this was submitted to. "
-                "Give each a name of its own, or label sessions of one agent."
-            )
+    if (key := label_of_a_namesake(definition, content.agent_labels)) is not None:
+        raise ConfigError(
+            f"The worker's agent has another {key!r} than the one that this was submitted to. "
+            "Give each a name of its own, or label sessions of one agent."
+        )
     invoke = Invoke.of(
         definition,
         definition.name,

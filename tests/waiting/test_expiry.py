@@ -6,7 +6,7 @@ from elsai import Agent, tool
 from elsai.errors import ConfigError, ExpiredError, StepError
 from elsai.hooks import AfterToolCallEvent, AnswerEvent, Ask, BeforeToolCallEvent
 from elsai.testing import tool_call
-from tests.support import of_type, scripted
+from tests.support import OwnStore, of_type, scripted
 from tests.waiting.conftest import START
 from tests.waiting.support import DAY, HOUR, assert_sound, stored_result, work
 
@@ -56,6 +56,27 @@ def test_a_late_answer_is_refused_and_told_why(paused, clock, way, is_logged):
     with pytest.raises(ConfigError, match="too late: the question expired at 2031-03-04 09:00:00 UTC"):
         getattr(agent, way)(answers={question: True})
     work(agent)
+    assert [answer.expired for answer in of_type(agent, AnswerEvent)] == [True]
+
+
+def test_a_repeat_is_told_what_its_first_sender_was_never_told(paused, clock):
+    """That one was killed between storing its late answer and looking at the stamp."""
+    agent, question = paused
+    clock.shift(23 * HOUR)
+
+    class Slow(OwnStore):
+        def put(self, *arguments, **options):
+            clock.shift(HOUR)
+            super().put(*arguments, **options)
+            raise SystemExit
+
+    sender = Agent(name="invoice", store=Slow(agent.store), session_id=agent.session_id)
+    with pytest.raises(SystemExit):
+        sender.submit(answers={question: True}, idempotency_key="click")
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="too late"):
+            agent.submit(answers={question: True}, idempotency_key="click")
+        work(agent)
     assert [answer.expired for answer in of_type(agent, AnswerEvent)] == [True]
 
 

@@ -313,6 +313,8 @@ def _give_up_on_first(state: ToolsState, calls: list[ToolCall]) -> Step:
     """Close a call of a run that is ending. After a failure, tools that are running may finish."""
     reason = why_cancelled(state) if state.ending.error is None else GiveUp.FAILED
     for call in calls:
+        if call.result is not None and call.outcome == "ran":  # its wait has ended, and used up its signal
+            return e.AfterToolCallEvent(call=call.index, tool_use=call.tool_use, result=call.result)
         if state.ending.cancelled or call.stage is not STARTED:
             return give_up(call, reason, was_started=call.may_have_acted)
     return _AWAIT_CALLS

@@ -40,6 +40,11 @@ class OfCall(NamedTuple):
     waits: tuple[e.WaitStartedEvent, ...] = ()
     is_running: bool = False
 
+    @property
+    def both(self) -> tuple[Opened, ...]:
+        """Its questions, and then its waits."""
+        return (*self.interrupts, *self.waits)
+
 
 _NOTHING = OfCall()
 
@@ -68,9 +73,9 @@ class WaitIndex(Struct):
         was = self.calls.get(call, _NOTHING)
         if was.interrupts is now.interrupts and was.waits is now.waits and was.is_running == now.is_running:
             return
-        for ended in (*was.interrupts, *was.waits):
+        for ended in was.both:
             self.remove(ended, was)
-        for opened in (*now.interrupts, *now.waits):
+        for opened in now.both:
             self.add(opened, now)
         self._note(call, now)
 

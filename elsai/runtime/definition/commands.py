@@ -58,6 +58,8 @@ class _Conditions(Struct, frozen=True, kw_only=True):
     """The agent's name, if a worker runs it. Another worker then goes on with it after a crash."""
     caller: Caller | None = None
     """The run whose sub-agent this is."""
+    wakes: tuple[Wake, ...] = ()
+    """The waits and questions that whoever decides for this log has ended: its caller, or an eval."""
     on_opened: Callable[[], Awaitable[None]] | None = None
     """Awaited once the prompt, or the resume with its answers, is committed."""
 
@@ -125,8 +127,6 @@ class Resume(_Conditions, frozen=True, kw_only=True):
     answers: Mapping[str, Any] = FrozenDict()
     answered_at: datetime | None = None
     """When they were given, by the store's clock, unless that is now."""
-    wakes: tuple[Wake, ...] = ()
-    """The waits and questions that whoever decides for this log has ended: its caller, or an eval."""
     metadata: FrozenDict = FrozenDict()
     output: OutputShape | None = None
     """The type that this call asks for the answer in, if it names one."""
@@ -211,12 +211,30 @@ def require_something_to_do(command: Command, team: Team, state: State) -> None:
     elif isinstance(command, Resume) and not state.invocation:
         raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
     elif isinstance(command, Resume) and state.phase is not DONE:
+        _require_the_same_tenant(command, team.first.definition, state)
         _require_the_same_kind(team.first.definition, state, force=command.accepts_other_code)
         for name in (state.active, state.current.handoff_due):
             if team.member(name) is None:
                 raise missing_member_error(name, state)
         require_guards(team, state, command.without_hooks)
         _require_invocation_state(command, state)
+
+
+def label_of_a_namesake(definition: AgentDefinition, agent_labels: Mapping[str, str]) -> str | None:
+    """Name a label which shows that a worker's agent is not the one of its name that had these."""
+    differing = (key for key, value in agent_labels.items() if definition.labels.get(key, value) != value)
+    return next(differing, None)
+
+
+def _require_the_same_tenant(command: Resume, definition: AgentDefinition, state: State) -> None:
+    """A worker finds a log by its agent's name alone, and a namesake may have another tenant's tools."""
+    if command.served_as is None:
+        return
+    if (key := label_of_a_namesake(definition, state.current.opening.agent_labels)) is not None:
+        raise TakeoverError(
+            f"The worker's agent has another {key!r} than the one that began this run. "
+            "Give each a name of its own, or label sessions of one agent."
+        )
 
 
 def _require_invocation_state(command: Resume, state: State) -> None:
@@ -284,6 +302,7 @@ def opening_event(command: Invoke, state: State, team: Team) -> e.BeforeInvocati
         goes_on=command.goes_on,
         metadata=command.metadata,
         agent_name=command.agent_name,
+        agent_labels=team.first.definition.labels,
         output_schema=None if command.output is None else command.output.schema,
         per_call=command.per_call,
         guarded=team.first.hooks.hooked_events(),
@@ -336,6 +355,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
 
     last = state.current
     definition = team.first.definition
+    _require_the_same_tenant(command, definition, state)
     _require_the_same_kind(definition, state, force=command.accepts_other_code)
     require_guards(team, state, command.without_hooks)
     _require_invocation_state(command, state)

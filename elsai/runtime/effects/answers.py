@@ -32,7 +32,7 @@ def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> l
                 f"Log {state.session_id!r} has no open interrupt {interrupt_id!r}; an answer counts once. "
                 f"Open now: {', '.join(questions) or 'none'}."
             )
-        require_in_time(asked, command.answered_at)
+        _require_in_time(asked, command.answered_at)
         answer = _loggable_answer(given, asked)
         if inputs is not None:
             answer = _checked_against_tools(answer, asked, state, inputs)
@@ -43,13 +43,17 @@ def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> l
     return events
 
 
-def can_expire(answers: Mapping[str, Any], state: State) -> bool:
-    """Whether it matters when these answers were given."""
-    has_deadlines = state.batch.waiting is not None and bool(answers)
-    return has_deadlines and any(asked.expires for asked in state.batch.interrupts() if asked.id in answers)
+def deadlines_of(answers: Mapping[str, Any], state: State) -> dict[str, datetime]:
+    """Say when the questions that these answers are for expire, or have expired, if they do."""
+    deadlines = {name: state.current.expired[name] for name in answers if name in state.current.expired}
+    waiting = state.batch.waiting
+    if answers and waiting is not None and waiting.expiring_questions:
+        questions = (asked for asked in state.batch.interrupts() if asked.id in answers)
+        deadlines |= {asked.id: asked.expires for asked in questions if asked.expires is not None}
+    return deadlines
 
 
-def require_in_time(asked: e.InterruptEvent, answered_at: datetime | None) -> None:
+def _require_in_time(asked: e.InterruptEvent, answered_at: datetime | None) -> None:
     """Refuse an answer that was given when its question's time was up, even if that is not logged yet."""
     if asked.expires is not None and answered_at is not None and answered_at >= asked.expires:
         raise too_late_error(asked.id, asked.expires)

@@ -96,7 +96,10 @@ class CallSteps:
             await self._committer.commit()
             event = await self._children.end_child(event)
         self._children.hand_over_to_the_log(call)
-        await self._recorder.record(event)
+        if event.outcome == "ran" and self._state.ending.is_broken_off:
+            await self._recorder.record_or_withhold(event)
+        else:
+            await self._recorder.record(event)
         if event.outcome == "invalid":
             await asyncio.sleep(0)  # refusing an input can take a while, and other sessions share the loop
 

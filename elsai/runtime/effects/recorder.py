@@ -41,6 +41,11 @@ class Recorder:
         if self._hook_runner.has_pending_hooks:
             await self._run_pending_hooks()
 
+    async def record_or_withhold(self, event: e.Event) -> None:
+        """Record content in a run that is being cancelled, perhaps by an agent that lacks its guard."""
+        self._writer.append(event)
+        await self.rerun_pending_hooks()
+
     async def rerun_pending_hooks(self) -> None:
         """After a crash, give hooks the event that was neither ruled nor acted on, or else withhold it."""
         if self._state.awaiting_verdict is None:

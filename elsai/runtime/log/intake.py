@@ -151,7 +151,9 @@ class Intake:
             order_id: Settlement(event.invocation, self._first_seq)
             for order_id, content in self.taken.copy().items()
             if order_id not in self._settled
-            for event in (by_id.get(content.event_id, ()) if isinstance(content, orders.AnySignal) else events)
+            for event in (
+                by_id.get(content.event_id, ()) if isinstance(content, orders.AnySignal) else events
+            )
             if content.is_logged_by(event)
         }
 

@@ -45,6 +45,8 @@ class LogWriter:
     stored_plan: Plan
     woken_by: str | None = None
     """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
+    has_done_all_it_can = False
+    """Until then such a run is due at once, or else after a crash it would seem to wait, with work left."""
     _claim: Claim
 
     def __init__(self, loader: StateLoader, on_cancel: Callable[[], None] = _ignore) -> None:
@@ -97,7 +99,8 @@ class LogWriter:
             return NO_PLAN
         if status == "unfinished" or self.woken_by is None or not needs_waking(self.state):
             return self.plan
-        return Plan(self.woken_by, due_at(self.state))
+        is_at_rest = self.has_done_all_it_can or self.state.batch.only_waits
+        return Plan(self.woken_by, due_at(self.state) if is_at_rest else self.state.time)
 
     def commit(
         self,

@@ -86,7 +86,8 @@ class ChildCall(RunningCall):
         """Give its `events`. If those close the call, first end a sub-agent that has not ended by itself."""
         events = self.events()
         if events and isinstance(events[0], e.AfterToolCallEvent) and not self._has_closed_its_log():
-            child = await self._lineage.cancel(self._tool.open_child, self.child_log, self._run)
+            wakes = self.call.child_wakes
+            child = await self._lineage.cancel(self._tool.open_child, self.child_log, self._run, wakes)
             return [with_spending_of(child, self.call, events[0])]
         return events
 
@@ -132,7 +133,7 @@ class ChildCall(RunningCall):
                 accepts_other_code=self._run.accepts_other_code,
                 without_hooks=self._run.state.current.without_hooks,
             )
-            result = await child.run(command, context)
+            result = await self._run_child(child, command, context)
         except TakeoverError as error:
             self._is_suspended = True
             self._run.stop.suspend_for(error)
@@ -147,6 +148,19 @@ class ChildCall(RunningCall):
             if child.loaded_state is not None:
                 self._tally = tally_for(child.loaded_state, self.call)
         return await self._value_of(result, child.state())
+
+    async def _run_child(
+        self, child: ChildSession, command: Command, context: HookContext
+    ) -> AgentResult[Any]:
+        """Run the command. If the child refuses its answers, it is woken without them."""
+        try:
+            return await child.run(command, context)
+        except ConfigError as error:
+            has_both = isinstance(command, Resume) and command.answers and command.wakes
+            if isinstance(error, TakeoverError) or not has_both:
+                raise
+            self._complaint = str(error)
+        return await child.run(replace(command, answers={}), context)
 
     def _command_for(self, child: ChildSession, state: State, context: HookContext) -> Command:
         """Give the child its command.
@@ -181,9 +195,10 @@ class ChildCall(RunningCall):
         return replace(invoke, parent=self._parent, labels=labels, default_turns=default_turns)
 
     def _answers_for(self, state: State) -> dict[str, Answer]:
-        """Give the answers that the child has yet to get. One that it refused may have expired since."""
+        """Give the answers that the child has yet to get. Any that it refused is asked for again."""
         open_ids = {asked.id for asked in state.batch.interrupts()}
-        open_ids -= {wake.id for wake in self.call.child_wakes}
+        open_ids -= {wake.id for wake in self.call.child_wakes}  # which have expired since
+        open_ids -= {asked.child_interrupt for asked in self.call.interrupts}
         return {key: answer for key, answer in self.call.child_answers if key in open_ids}
 
     async def _value_of(self, result: AgentResult[Any], state: State) -> object:

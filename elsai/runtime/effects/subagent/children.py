@@ -74,7 +74,7 @@ class Children:
         tool = self._tools.get(call.tool_key)
         log = child_log_of(call, self._run.state.session_id)
         open_child = tool.open_child if isinstance(tool, AgentTool) else self._lineage.open_unknown
-        return await self._lineage.cancel(open_child, log, self._run)
+        return await self._lineage.cancel(open_child, log, self._run, call.child_wakes)
 
     async def end_those_set_aside(self, ending: e.AfterInvocationEvent) -> e.AfterInvocationEvent:
         """Cancel the sub-agents of steps that changed code has not asked for, and add what they spent."""

@@ -22,6 +22,7 @@ def copies_for(
     waits = child.batch.waits()
     copied = {asked.child_interrupt for asked in call.interrupts} | {wait.child_wait for wait in call.waits}
     known = copied | {wake.id for wake in call.child_wakes}
+    answered = {child_id for child_id, _ in call.child_answers}
     log = child.session_id
 
     events: list[e.SubAgentPausedEvent | e.InterruptEvent | e.WaitStartedEvent] = []
@@ -38,7 +39,7 @@ def copies_for(
                     asked,
                     call=call.index,
                     id=interrupt_id(next_seq + len(events)),
-                    reason=complaint or asked.reason,
+                    reason=complaint if complaint and asked.id in answered else asked.reason,
                     child=log,
                     child_interrupt=asked.id,
                     spend=(),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.prices import Price
+from elsai.core.data.signals import Wake
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult
@@ -70,19 +71,26 @@ class Lineage(NamedTuple):
             child.confine(self.sandbox)
         return child, context
 
-    async def cancel(self, open_child: OpenChild, log: str, run: RunContext) -> State | None:
-        """Cancel a sub-agent that is not running, and give its state if that could be read."""
+    async def cancel(
+        self, open_child: OpenChild, log: str, run: RunContext, wakes: tuple[Wake, ...]
+    ) -> State | None:
+        """Cancel a sub-agent that is not running, and give its state if that could be read.
+
+        It first gets its `wakes`, so that a retry has the signals that were taken for it.
+        """
         child, context = self.open(open_child, log, run)
-        ending = asyncio.create_task(_cancel_idle_child(child, context, log))
+        ending = asyncio.create_task(_cancel_idle_child(child, context, log, wakes))
         await run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state
 
 
-async def _cancel_idle_child(child: ChildSession, context: HookContext, log: str) -> None:
+async def _cancel_idle_child(
+    child: ChildSession, context: HookContext, log: str, wakes: tuple[Wake, ...]
+) -> None:
     try:
         state = await in_io_thread(child.state)
         if state.phase is not DONE:
-            await child.run(CancelIdle(force=True), context)
+            await child.run(CancelIdle(force=True, wakes=wakes), context)
     except Exception:  # the parent must go on, whatever has become of the child
         logger.exception("The sub-agent's log %r could not be ended", log)
 
