@@ -10,7 +10,7 @@ from typing import Any
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Route, Router
+from starlette.routing import Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from elsai._concurrency.loops import running_loop
@@ -189,9 +189,9 @@ class App:
         reading = console.reading_routes()
         return [
             *(
-                Route(
+                _SessionRoute(
                     each.path.replace("{session}", "{session:path}"),
-                    self._guarded(each.handler),
+                    self._guarded(each.handler, for_operator=each.for_operator),
                     methods=[each.method],
                 )
                 for each in ENDPOINTS
@@ -205,6 +205,7 @@ class App:
             ),
             *(Route(f"/console/{each.__name__}", self._guarded(each, for_operator=True)) for each in reading),
             Route("/console/fork", self._guarded(console.fork, for_operator=True), methods=["POST"]),
+            Route("/console/resume", self._guarded(console.resume, for_operator=True), methods=["POST"]),
         ]
 
     async def _health(self, _: Request) -> Response:
@@ -246,6 +247,15 @@ class App:
                 return refusal_response(_refusal_for(error, is_operator=is_operator))
 
         return endpoint
+
+
+class _SessionRoute(Route):
+    """A session's id may hold slashes. One that was sent as %2F is the id's, and begins no signal's name."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if "signal" in self.param_convertors and b"/signals/" not in (scope.get("raw_path") or b"/signals/"):
+            return Match.NONE, {}
+        return super().matches(scope)
 
 
 def _description(request: Request) -> Response:

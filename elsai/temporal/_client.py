@@ -40,7 +40,7 @@ class Submission:
 
 
 class Client:
-    """Hands prompts, answers and cancels to the workers. Build one with `await Client.connect(...)`."""
+    """Hands prompts, answers, signals and cancels to workers. Build one with `await Client.connect(...)`."""
 
     def __init__(self, temporal: temporalio.client.Client, store: Store | str) -> None:
         self._store = shared_store(store)
@@ -100,6 +100,16 @@ class Client:
         """Send a message as `Agent.send` does, and say whether a worker is running the log just now."""
         return await in_io_thread(self._session(session_id).send, freeze_sent(message))
 
+    async def signal(
+        self, session_id: str, name: str, value: Any = None, *, command_id: str | None = None
+    ) -> Submission:
+        """Give a value to the log's wait for this signal, as `Agent.signal` does."""
+        key = given_or_new_key(command_id)
+        session = self._session(session_id)
+        await in_io_thread(Sender(session.live, session.seed).signal, name, value, key)
+        await self._ring(session_id)
+        return Submission(session_id, key)
+
     async def cancel(self, session_id: str, *, command_id: str | None = None) -> Submission:
         """End the log's invocation, and drop the prompts that are due."""
         key = given_or_new_key(command_id)
@@ -108,7 +118,7 @@ class Client:
         return Submission(session_id, key)
 
     async def wait(self, submission: Submission | str) -> AgentResult[Any]:
-        """Give the result of a submission, or of a log's latest, once its invocation has ended or paused.
+        """Give the result of a submission, or of a log's latest, once its invocation ends, pauses or sleeps.
 
         A failed run has the stop reason "error". A command that was refused raises `ConfigError`.
         """

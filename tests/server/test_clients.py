@@ -14,6 +14,7 @@ from starlette.routing import Mount
 from elsai import Agent
 from elsai.server import create_app
 from elsai.testing import ScriptedModel, tool_call
+from tests.server import waiter
 from tests.server.desk import ledger
 from tests.server.serving import client_of, events_in, in_a_thread, items
 from tests.servers import find, free_port, listens
@@ -25,15 +26,24 @@ NODE = ROOT / ".venv-servers" / "bin" / "node"
 NGINX_FOLDERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
-@pytest.mark.parametrize("script", [["ag-ui.js"], ["ai-sdk.js", "ai6"], ["ai-sdk.js", "ai7"]], ids=str)
-def test_an_official_client(ada, script):
+def assert_all_is_well(script, *arguments):
     if not (NODE.exists() and (CLIENTS / "node_modules").exists()):
         unavailable("There is no Node 22 with the chat clients. Install micromamba, and run tools/test.")
-    options = [*script[1:], example("serving.md", "js")] if script[1:] else []
-    command = [NODE, CLIENTS / script[0], *options, str(ada.base_url)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    done = subprocess.run([NODE, CLIENTS / script, *arguments], capture_output=True, text=True, timeout=90)
     assert done.stdout.endswith("All is well.\n"), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("script", [["ag-ui.js"], ["ai-sdk.js", "ai6"], ["ai-sdk.js", "ai7"]], ids=str)
+def test_an_official_client(ada, script):
+    options = [*script[1:], example("serving.md", "js")] if script[1:] else []
+    assert_all_is_well(script[0], *options, str(ada.base_url))
     assert [line[0] for line in ledger()] == ["refund-7", "refund-7", "telling", "telling"]
+
+
+@pytest.mark.parametrize("version", ["ai6", "ai7"])
+def test_the_official_clients_rest_while_a_run_sleeps_and_go_on_after_an_expiry(version):
+    with in_a_thread(waiter.make_app()) as url:
+        assert_all_is_well("waiting.js", version, url)
 
 
 @contextmanager

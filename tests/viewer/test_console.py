@@ -4,12 +4,14 @@ import re
 from pathlib import Path
 
 import pytest
+import time_machine
 from playwright.sync_api import expect
 from selenium import webdriver
 
 from elsai import Agent
 from elsai.server import create_app
 from elsai.stores import SQLiteStore
+from tests.server import waiter
 from tests.server.desk import OPERATOR, STORY, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
 from tests.support import ROOT, unavailable, wait_until
@@ -372,3 +374,31 @@ def test_a_stuck_log_says_why_and_can_be_cancelled(page, folder):
         page.click("text=Cancel the run")
         expect(page.locator(".toolbar .badge")).to_have_text("cancelled")
         expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_it_says_what_a_log_waits_for_and_can_stop_it_or_resume_its_fork(page):
+    with in_a_thread(mounted(waiter.make_app())) as url, client_of(f"{url}/api") as client:
+        run(client, "s", "call track")
+        seq = client.get("/agents/desk/sessions/s").json()["seq"]
+        fork = client.post("/console/fork", json={"log": "desk/ada/s", "at": seq}, headers=OPERATOR).json()
+        log_in(page, client).select_option("[name=status]", "sleeping")
+        expect(page.locator("a.log")).to_have_count(2)
+
+        page.goto(f"{client.base_url}#log?id={fork['log']}")
+        expect(page.locator(".waits")).to_contain_text("No worker will wake it")
+        page.get_by_role("button", name="Resume").click()
+        expect(page.locator(".waits")).not_to_contain_text("No worker will wake it")
+
+        page.goto(f"{client.base_url}#chat?agent=desk&id=desk/ada/s")
+        expect(page.locator(".said")).to_contain_text("track waits for the signal SECRET-signal, until ")
+        page.get_by_role("button", name="Stop").click()
+        expect(page.locator(".chat .badge").first).to_have_text("cancelled")
+
+
+def test_the_inbox_says_when_a_question_expires_and_that_nobody_denied_it(page):
+    with in_a_thread(mounted(waiter.make_app())) as url, client_of(f"{url}/api") as client:
+        run(client, "s", "call refund")
+        log_in(page, client, "inbox")
+        expect(page.locator(".question .lead")).to_contain_text("expires ")
+        with time_machine.travel(waiter.DAY):
+            expect(page.locator(".outcome")).to_have_text("Expired, with no answer.")

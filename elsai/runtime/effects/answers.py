@@ -18,6 +18,9 @@ from elsai.tools._output import OutputShape
 from elsai.tools._question import QuestionTool
 from elsai.tools._results import to_result
 
+TOO_LATE = "came too late: the question expired"
+"""What a stored refusal is known by."""
+
 
 def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:
     """Check all the answers before any is logged, and against the agent's tools if those are known."""
@@ -61,9 +64,7 @@ def _require_in_time(asked: e.InterruptEvent, answered_at: datetime | None) -> N
 
 def too_late_error(interrupt_id: str, expired: datetime) -> TooLateError:
     """Give the error for an answer to a question that has expired."""
-    return TooLateError(
-        f"The answer to {interrupt_id} came too late: the question expired at {in_words(expired)}."
-    )
+    return TooLateError(f"The answer to {interrupt_id} {TOO_LATE} at {in_words(expired)}.")
 
 
 def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:

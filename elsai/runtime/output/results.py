@@ -3,22 +3,34 @@
 from contextlib import suppress
 from typing import Any
 
-from elsai.core.loop.waiting import needs_waking, next_try_at
+from elsai.core.loop.waiting import due_at, needs_waking
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult, result_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.output.live_log import LiveLog
-from elsai.stores import Head, Settlement
+from elsai.stores import Head, Settlement, Store
 from elsai.tools._output import OutputShape
 
 
-def typed_result_of(state: State, output: OutputShape | None) -> AgentResult[Any]:
+def typed_result_of(state: State, output: OutputShape | None, head: Head) -> AgentResult[Any]:
     """Give the latest invocation's result. Its answer has this type if it asked for that."""
+    if state.phase is not DONE:
+        return result_of(state, needs_resume=needs_resume(head, state))
     if output is not None and output.is_that_of(state.current.opening):
         with suppress(ValueError):
             return result_of(state, output.decode)
     return result_of(state)
+
+
+def needs_resume(head: Head, state: State) -> bool:
+    """Whether a run rests until a time or a signal, at which no worker will wake it."""
+    is_at_rest = state.phase is not DONE and state.seq == head.seq and not head.has_writer
+    if not (is_at_rest and needs_waking(state)) or head.plan.wake_at is not None:
+        return False
+    needs_its_caller = state.current.opening.has_invocation_state and not state.current.forked_at
+    has_a_deadline = due_at(state) is not None  # which is not in its plan
+    return head.plan.agent is None or needs_its_caller or has_a_deadline
 
 
 def settlement_if_any(live: LiveLog, order_id: str) -> Settlement | None:
@@ -52,19 +64,23 @@ def result_if_ready(live: LiveLog, order_id: str, output: OutputShape | None) ->
         if not another_has_begun:
             if state.phase is not DONE:
                 _require_not_stuck(head)
-            will_go_on = state.phase is not DONE and (has_urgent_orders or _is_under_way(live, head, state))
-            if head.has_writer or will_go_on:
+                will_go_on = head.has_writer or has_urgent_orders or is_under_way(live.store, head)
+                return None if will_go_on else typed_result_of(state, output, head)
+            if head.has_writer:
                 return None
         return _result_as_asked_for(state, output)
 
 
-def _is_under_way(live: LiveLog, head: Head, state: State) -> bool:
-    """Whether a worker is to go on with an unfinished run, and not only after a sleep or at an expiry."""
+def is_under_way(store: Store, head: Head) -> bool:
+    """Whether a worker is to go on with an unfinished run, and not only after a sleep or a pause.
+
+    So a backoff is waited out, unless that would keep a question or a sleep from being shown. This blocks.
+    """
     plan = head.plan
     if plan.wake_at is None:
         return False
-    is_tried_again = plan.obstacle is not None or next_try_at(state) is not None
-    return is_tried_again or not needs_waking(state) or plan.wake_at <= live.store.now()
+    is_at_rest = head.status in ("paused", "sleeping") and plan.obstacle is None
+    return not is_at_rest or plan.wake_at <= store.now()
 
 
 def _result_as_asked_for(state: State, output: OutputShape | None) -> AgentResult[Any]:

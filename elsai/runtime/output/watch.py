@@ -59,7 +59,7 @@ class Watcher:
         self._itemiser = Itemiser(with_events=True)
 
     async def items(self) -> AsyncGenerator[Item, None]:
-        """Yield items until the invocation ends, pauses or has no writer, and last its result."""
+        """Yield items until the invocation ends, pauses, sleeps or has no writer, and last its result."""
         feed = await self._join()
         try:
             if self._after is None:
@@ -162,4 +162,4 @@ class Watcher:
             state = live.reader.refresh(last_seq=seq)
             if not state.invocation:
                 raise ConfigError(f"There is nothing to watch: log {live.session_id!r} has no invocation.")
-            return typed_result_of(state, self._output)
+            return typed_result_of(state, self._output, self._store.head(live.session_id))

@@ -19,23 +19,29 @@ from elsai.runtime.output.items import RESET
 from elsai.runtime.output.watch import Seat, Watcher
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.shown import Conversation, Happening
+from elsai.server._conversations.waits import Waits
 
 
 class Moment(NamedTuple):
-    """An event, or another `item` of a run, with what the person sees of it. The last has the `result`."""
+    """An event, or another `item` of a run, with what the person sees of it. The last has the `result`.
+
+    That also has the ids of the `waiting_calls`: those that they see, and that a sleep leaves with no result.
+    """
 
     happenings: list[Happening]
     event: e.Event | None = None
     item: Mapping[str, Any] | None = None
     result: dict[str, Any] | None = None
+    waiting_calls: tuple[str, ...] = ()
 
 
 class _Ending(NamedTuple):
-    """How an invocation has ended or paused. `error` is the operator's alone."""
+    """How an invocation has ended, or come to rest. `error` is the operator's alone."""
 
     stop_reason: str = "suspended"
     interrupts: tuple[Interrupt, ...] = ()
     error: object = None
+    waits: Waits = Waits()
 
 
 class Bookmark(NamedTuple):
@@ -109,9 +115,20 @@ class Follower:
                     yield moment
                     if one_run and isinstance(moment.event, e.AfterInvocationEvent):
                         break
-        yield Moment([], result=self._result())
+        yield Moment([], result=self._result(), waiting_calls=self._waiting_calls())
 
-    def questions(self, interrupts: Iterable[Interrupt]) -> list[dict[str, Any]]:
+    def waiting_for(self, interrupts: tuple[Interrupt, ...], waits: Waits) -> dict[str, Any]:
+        """Give all that a run waits for as JSON, as the person sees it."""
+        return {"interrupts": self._questions(interrupts), **waits.as_seen_in(self._conversation, interrupts)}
+
+    def _waiting_calls(self) -> tuple[str, ...]:
+        if not self._ending.waits.open:
+            return ()
+        conversation = self._conversation
+        asking = {conversation.call_ids.get(asked.id) for asked in self._ending.interrupts}
+        return tuple(call_id for call_id in conversation.open_call_ids() if call_id not in asking)
+
+    def _questions(self, interrupts: Iterable[Interrupt]) -> list[dict[str, Any]]:
         """Give questions as the person sees them. Of one that they may not answer, they get only the id."""
         call_ids = self._conversation.call_ids
         return [
@@ -132,7 +149,8 @@ class Follower:
                 async with aclosing(watcher.items()) as items:
                     async for item in items:
                         if (result := item.get("result")) is not None:
-                            self._ending = _Ending(result.stop_reason, result.interrupts, result.error)
+                            waits = Waits(result.waits, result.wake_at, result.needs_resume)
+                            self._ending = _Ending(result.stop_reason, result.interrupts, result.error, waits)
                         elif "message" not in item:
                             pauses = growing_pauses()
                             has_open_reply = "event" not in item
@@ -154,7 +172,7 @@ class Follower:
             "stop_reason": ending.stop_reason,
             "text": self._conversation.last_text,
             "output": None if self._output is None else msgspec.json.decode(self._output),
-            "interrupts": self.questions(ending.interrupts),
+            **self.waiting_for(ending.interrupts, ending.waits),
             "usage": metrics_of(self._tally, self._open_spending.tally()).accumulated_usage,
         }
         shows_an_error = ending.error is not None and self._conversation.person.is_operator
@@ -169,6 +187,12 @@ def failure_in(result: Mapping[str, Any]) -> str | None:
     return None
 
 
+def stand_in_for(call_id: str, result: Mapping[str, Any]) -> dict[str, Any]:
+    """Give what a chat client is to show for a call while it waits. With no result, it would spin."""
+    until = next((wait["until"] for wait in result["waits"] if wait["call_id"] == call_id), None)
+    return {"status": "waiting", "until": until}
+
+
 def question_data(asked: Interrupt) -> dict[str, Any]:
     """Give a question as JSON, for somebody who may answer it."""
     use = asked.tool_use
@@ -178,4 +202,5 @@ def question_data(asked: Interrupt) -> dict[str, Any]:
         "reason": asked.reason,
         "name": use["name"],
         "input": use["input"],
+        "expires": asked.expires,
     }

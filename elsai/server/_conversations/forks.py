@@ -12,6 +12,7 @@ from elsai.runtime import fork_log
 from elsai.runtime.definition.team import Team
 from elsai.scheduling.obstacles import commit_if_unchanged
 from elsai.scheduling.variations import NAME_PREFIX, Variation, variation_of
+from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, key_reused
 from elsai.server._conversations.service import Service
 from elsai.stores import Change, Plan
@@ -19,7 +20,11 @@ from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 
 
 class Forks:
-    """A fork is stored with its variation, and then left due. A repeat finishes what a crash cut off."""
+    """A fork is stored with its variation, and then left due. A repeat finishes what a crash cut off.
+
+    One that waits for a time or a signal is left alone until it is resumed. Else its tools would run days
+    later, beside those of the original, with nobody watching.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -39,8 +44,23 @@ class Forks:
                 await in_io_thread(self._store_once, name, agent_name, variation, lack_of_room)
             except (ConcurrencyError, ConflictError):
                 raise Refusal(409, "Another server is making this fork just now.") from None
-            await workers.ring(agent_name, name)
+            if (await in_io_thread(self._store.head, name)).plan.agent is not None:
+                await workers.ring(agent_name, name)
         return name
+
+    async def resume(self, name: str) -> None:
+        """Leave a sleeping fork to the workers, who then wake it as they would any other log."""
+        reader = self._service.reader_of(check_session_id(name))
+        snapshot = await reader.call(reader.snapshot)
+        is_ours = await reader.call(variation_of, self._store, name) is not None
+        if not is_ours or snapshot.agent is None or snapshot.agent not in self._service.agents:
+            raise Refusal(404, "There is no such fork of an agent that is served here.")
+        if snapshot.waits.needs_resume:
+            try:
+                await reader.call(self._leave_due, name, snapshot.agent)
+            except (ConcurrencyError, ConflictError):
+                raise Refusal(409, "Somebody else is writing to this fork just now.") from None
+            await self._service.workers.ring(snapshot.agent, name)
 
     def _store_once(
         self, name: str, agent_name: str, variation: Variation, lack_of_room: Refusal | None
@@ -56,7 +76,12 @@ class Forks:
                 raise key_reused()
             if self._store.head(name).plan.agent is None:
                 agent.label(fork_of=variation.log)  # so that nobody takes its questions for the real ones
-                self._leave_due(name, agent_name)
+                if not self._is_asleep(name):
+                    self._leave_due(name, agent_name)
+
+    def _is_asleep(self, name: str) -> bool:
+        snapshot = Reader(self._store, name).snapshot()
+        return snapshot.waits.needs_resume and snapshot.head.status != "unfinished"
 
     def _copy(self, name: str, variation: Variation, team: Team) -> None:
         fork_log(

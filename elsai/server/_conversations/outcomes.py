@@ -15,7 +15,7 @@ _MAX_DETAIL = 1000
 
 
 class Ending(NamedTuple):
-    """`outcome` is waiting, approved, edited, denied, answered, cancelled or erased.
+    """`outcome` is waiting, approved, edited, denied, answered, expired, cancelled or erased.
 
     `by` is who answered through a server, and `detail` is their reason, input or value.
     """
@@ -43,6 +43,8 @@ def ending_of(store: Store, session_id: str, question_id: str) -> Ending:
 
 
 def _described(event: e.AnswerEvent) -> tuple[str, str]:
+    if event.expired:
+        return "expired", ""
     match event.answer:
         case Deny(reason):
             return "denied", reason

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -13,6 +14,7 @@ from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.model import Failure
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.tools import seq_of_question
+from elsai.core.loop.waiting import due_at
 from elsai.core.machine import DONE
 from elsai.core.result import interrupts_of, status_of
 from elsai.core.summary import Summary
@@ -20,6 +22,8 @@ from elsai.errors import StoreError
 from elsai.runtime import Seed, Sender
 from elsai.runtime.log.intake import due_prompts
 from elsai.runtime.output.live_log import live_log_of
+from elsai.runtime.output.results import is_under_way, needs_resume
+from elsai.server._conversations.waits import Waits
 from elsai.stores import Head, LogInfo, Store
 from elsai.stores._query.entries import Entry
 from elsai.stores._tail import Position, Tail
@@ -34,6 +38,7 @@ class Snapshot(NamedTuple):
     head: Head
     opening: e.BeforeInvocationEvent
     interrupts: tuple[Interrupt, ...]
+    waits: Waits
     error: Failure | None
     fixed_by: tuple[e.LabelledEvent, ...]
     guarded_since: Mapping[str, int]
@@ -59,6 +64,7 @@ class Outlook(NamedTuple):
 
     head: Head
     has_orders: bool
+    is_under_way: bool
 
     @property
     def is_stuck(self) -> bool:
@@ -67,15 +73,18 @@ class Outlook(NamedTuple):
 
     @property
     def will_go_on(self) -> bool:
-        """Whether it has a writer, or is going to get one."""
-        plan = self.head.plan
-        is_served = plan.agent is not None and not self.is_stuck
-        return self.head.has_writer or (is_served and (self.has_orders or plan.wake_at is not None))
+        """Whether it has a writer, or is going to get one without first sleeping."""
+        is_served = self.head.plan.agent is not None and not self.is_stuck
+        return self.head.has_writer or (is_served and (self.has_orders or self.is_under_way))
 
     @property
     def status(self) -> str:
-        """That of a listing, except that a log whose order is about to be taken is running already."""
-        return "running" if self.has_orders and self.will_go_on else self.head.listed_status
+        """That of a listing, except that a log is running if it awaits only a worker, or its next try."""
+        plan = self.head.plan
+        is_planned_for_later = plan.wake_at is not None and plan.wake_at > datetime.now(UTC)
+        is_between_tries = is_planned_for_later and self.head.status == "unfinished" and plan.obstacle is None
+        is_as_good_as_running = (self.has_orders or is_between_tries) and self.will_go_on
+        return "running" if is_as_good_as_running else self.head.listed_status
 
 
 class Reader:
@@ -101,6 +110,7 @@ class Reader:
                 head._replace(seq=state.seq, status=status_of(state)),
                 state.current.opening,
                 interrupts_of(state),
+                Waits(state.batch.waits(), due_at(state), needs_resume(head, state)),
                 state.ending.error,
                 state.fixed_by if state.seq else (_labelling_due_for(head),),
                 state.guarded_since.copy(),
@@ -112,8 +122,9 @@ class Reader:
         prompts = due_prompts(self._store, self._session_id, limit=1)
         head = self._store.head(self._session_id)
         takes_urgent = head.status in UNFINISHED_STATUSES
-        takes_queued = head.status != "paused"
-        return Outlook(head, (bool(urgent) and takes_urgent) or (bool(prompts) and takes_queued))
+        takes_queued = head.status not in ("paused", "sleeping")
+        has_orders = (bool(urgent) and takes_urgent) or (bool(prompts) and takes_queued)
+        return Outlook(head, has_orders, is_under_way(self._store, head))
 
     def info(self) -> LogInfo | None:
         """Give what `store.info` would. That brings the whole store's index up to date first."""
@@ -138,17 +149,33 @@ class Reader:
         """If these closed questions were all asked, give the `seq` after which the last was closed."""
         last = 0
         for question_id in question_ids:
-            seq = seq_of_question(question_id)
-            asked = None if seq is None else next(self._store.read(self._session_id, seq - 1), None)
-            if not (isinstance(asked, e.InterruptEvent) and asked.id == question_id):
+            if (asked := self._question(question_id)) is None:
                 return None
             last = max(last, asked.seq)
         for event in self._store.read(self._session_id, last):
-            if isinstance(event, e.ResumedEvent | e.CancelRequestedEvent):
+            closes_one = isinstance(event, e.AnswerEvent) and event.id in question_ids
+            if closes_one or isinstance(event, e.ResumedEvent | e.CancelRequestedEvent):
                 return event.seq - 1
             if isinstance(event, e.AfterInvocationEvent):
                 break
         return last
+
+    def expired_question(self, question_id: str) -> e.InterruptEvent | None:
+        """Give the question of this id, if the log has it as expired."""
+        asked = self._question(question_id)
+        if asked is None or asked.expires is None:
+            return None
+        for event in self._store.read(self._session_id, asked.seq):
+            if isinstance(event, e.AnswerEvent) and event.id == question_id:
+                return asked if event.expired else None
+            if isinstance(event, e.AfterInvocationEvent):
+                break
+        return None
+
+    def _question(self, question_id: str) -> e.InterruptEvent | None:
+        seq = seq_of_question(question_id)
+        asked = None if seq is None else next(self._store.read(self._session_id, seq - 1), None)
+        return asked if isinstance(asked, e.InterruptEvent) and asked.id == question_id else None
 
     def _event(self, seq: int) -> e.Event:
         for event in self._store.read(self._session_id, seq - 1):

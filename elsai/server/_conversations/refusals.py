@@ -25,6 +25,11 @@ def no_such_session() -> Refusal:
     return Refusal(404, "There is no such session.")
 
 
+def too_late() -> Refusal:
+    """Refuse an answer to a question that has expired."""
+    return Refusal(410, "The answer came too late: the question has expired.")
+
+
 def over_limit(message: str, seconds: int = 1) -> Refusal:
     """Refuse what may well pass in so many `seconds`."""
     return Refusal(429, message, {"Retry-After": str(seconds)})

@@ -35,7 +35,7 @@ class History(NamedTuple):
     seq: int
     happenings: list[Happening]
     queued: list[LoggedMessage]
-    interrupts: list[dict[str, Any]]
+    waiting_for: dict[str, Any]
     error: str | None
 
 
@@ -91,8 +91,8 @@ class ServedSession:
     ) -> AsyncGenerator[Moment, None]:
         """Yield what happens past a `seq`, or past wherever the log takes an `order`, and last the result.
 
-        It goes on through any gap with no writer, until the log is done, paused or stuck. With `one_run`,
-        it stops at the end of the first invocation, though another may have begun.
+        It goes on through any gap with no writer, until the log is done, paused, asleep or stuck. With
+        `one_run`, it stops at the end of the first invocation, though another may have begun.
         """
         if order is not None and (seq := seq_before(await self.waiter.wait(order))) is not None:
             after = seq
@@ -129,7 +129,7 @@ class ServedSession:
             seq,
             happenings,
             await reader.call(self._queued),
-            follower.questions(snapshot.interrupts),
+            follower.waiting_for(snapshot.interrupts, snapshot.waits),
             str(error) if error and self.person.is_operator else None,
         )
 

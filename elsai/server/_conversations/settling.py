@@ -8,11 +8,12 @@ from math import inf
 
 from elsai._concurrency.waiters import LONGEST_PAUSE_SECONDS, growing_pauses
 from elsai.errors import ConfigError
+from elsai.runtime.effects.answers import TOO_LATE
 from elsai.runtime.output.watch import Seat
 from elsai.runtime.sending import CANCELLED
 from elsai.scheduling.drive import NOT_OPEN
 from elsai.server._conversations.reader import Reader
-from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.refusals import Refusal, too_late
 from elsai.stores import Order
 
 
@@ -80,7 +81,7 @@ class SettlementWaiter:
 def seq_before(order: Order) -> int | None:
     """Give the `seq` past which a log has taken an order, or `None` while that waits. Raise its refusal.
 
-    Any reason but these two may tell of keys, servers and prices, so it is a `ConfigError`.
+    Any reason but these three may tell of keys, servers and prices, so it is a `ConfigError`.
     """
     settlement = order.settlement
     if settlement is None:
@@ -89,4 +90,6 @@ def seq_before(order: Order) -> int | None:
         return settlement.seq
     if settlement.refusal in (NOT_OPEN, CANCELLED.refusal):
         raise Refusal(409, settlement.refusal)
+    if TOO_LATE in settlement.refusal:
+        raise too_late()
     raise ConfigError(settlement.refusal)

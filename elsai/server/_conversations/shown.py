@@ -21,6 +21,8 @@ _OUTCOMES = {
     "done": "Done.",
     "approved": "Approved.",
     "denied": "The call was denied.",
+    "unanswered": "Nobody answered in time.",
+    "expired": "What the call waited for did not come in time.",
     "replaced": "The call was replaced by another.",
     "unknown": "The call's outcome is unknown.",
 }
@@ -110,6 +112,17 @@ class Conversation:
         self._seq = 0
         self._open_calls: dict[int | str, _OpenCall] = {}  # by index, or a sub-agent's by its question
         self._unjudged: e.AfterToolCallEvent | None = None
+        self._unanswered: set[int] = set()  # the calls whose question has expired
+
+    def call_that_shows(self, wait: e.WaitStartedEvent) -> str | None:
+        """Give the id of a shown call that waits. A failed try, or a sub-agent's wait, is behind the call."""
+        call = self._open_calls.get(wait.call)
+        is_its_own = wait.error is None and wait.child_wait is None
+        return call.id if call is not None and call.shows_its_result and is_its_own else None
+
+    def open_call_ids(self) -> list[str]:
+        """List the calls that were shown, and have had no result."""
+        return [call.id for call in self._open_calls.values()]
 
     def take_item(self, item: Mapping[str, Any]) -> Iterator[Happening]:
         """Take what a run produces besides its events."""
@@ -197,6 +210,7 @@ class Conversation:
         match event:
             case e.BeforeToolsEvent():
                 self._open_calls = {}
+                self._unanswered = set()
             case e.InterruptEvent() if may_answer:
                 key = event.call if event.child_interrupt is None else event.id
                 yield from self._show_call(key, event.tool_use)
@@ -205,12 +219,13 @@ class Conversation:
                 call = self._open_calls.pop(event.id, None) or self._open_calls.pop(event.call)
                 yield self._without_content(call.id, "replaced")
             case e.AnswerEvent() if event.id in self._open_calls:  # a sub-agent's result never gets here
-                is_denied = event.answer is False or isinstance(event.answer, Deny)
-                yield self._without_content(
-                    self._open_calls.pop(event.id).id, "denied" if is_denied else "approved"
-                )
-            case e.ToolStartedEvent() if self._is_shown(event.tool_use):
-                yield from self._show_call(event.call, event.tool_use)
+                yield self._without_content(self._open_calls.pop(event.id).id, _outcome_of(event))
+            case e.AnswerEvent(expired=True):
+                self._unanswered.add(event.call)
+            case e.ToolStartedEvent():
+                self._unanswered.discard(event.call)  # the question was its sub-agent's
+                if self._is_shown(event.tool_use):
+                    yield from self._show_call(event.call, event.tool_use)
             case e.AfterToolCallEvent():
                 if self.person.is_operator:  # a caller gets no call that never ran, unless they were asked
                     yield from self._show_call(event.call, event.tool_use)
@@ -232,6 +247,9 @@ class Conversation:
     ) -> Iterator[Happening]:
         """Only the next step shows what hooks made of a result. An error's text may be an exception's."""
         self._unjudged = None
+        is_unanswered = closing.call in self._unanswered and closing.outcome in ("denied", "expired")
+        self._unanswered.discard(closing.call)
+        outcome = "unanswered" if is_unanswered else closing.outcome
         call = self._open_calls.pop(closing.call, None)
         if call is None:
             return
@@ -246,12 +264,18 @@ class Conversation:
         is_error = result.get("status") == "error"
         if self.person.is_operator or (call.shows_its_result and not is_error):
             yield Returned(
-                f"elsai-{self._seq}-result", call.id, result["content"], is_error, closing.outcome == "denied"
+                f"elsai-{self._seq}-result", call.id, result["content"], is_error, outcome == "denied"
             )
         else:
-            yield self._without_content(call.id, closing.outcome if is_error else "done")
+            yield self._without_content(call.id, outcome if is_error else "done")
 
     def _without_content(self, call_id: str, outcome: str) -> Returned:
         content = [{"text": _OUTCOMES.get(outcome, "The call failed.")}]
         is_error = outcome not in ("done", "approved")
         return Returned(f"elsai-{self._seq}-outcome", call_id, content, is_error, outcome == "denied")
+
+
+def _outcome_of(event: e.AnswerEvent) -> str:
+    if event.expired:
+        return "unanswered"
+    return "denied" if event.answer is False or isinstance(event.answer, Deny) else "approved"

@@ -11,14 +11,24 @@ from math import inf
 from typing import Any, NamedTuple
 
 from elsai.core import orders
-from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
-from elsai.errors import ConcurrencyError, ConfigError, KeyReusedError, NoLogError, UnfinishedError
+from elsai.core.data.signals import MAX_SIGNAL_BYTES
+from elsai.core.interrupt import interrupt_of
+from elsai.errors import (
+    ConcurrencyError,
+    ConfigError,
+    KeyReusedError,
+    NoInvocationError,
+    NoLogError,
+    TooLateError,
+    UnfinishedError,
+)
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.reader import Snapshot
-from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit
+from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
 from elsai.server._conversations.shown import CALLERS_MAIL
@@ -60,7 +70,7 @@ class Submitter:
         """Answer questions, by their ids.
 
         With `may_be_resent`, those that are closed are passed over, since a chat client reconnects by sending
-        the same again.
+        the same again. A yes to one that has expired is still refused, so that nobody thinks it counted.
         """
         snapshot = await self._served.look(must_exist=False)
         open_ids = {asked.id for asked in snapshot.interrupts}
@@ -68,6 +78,7 @@ class Submitter:
             if still_open := {name: given for name, given in answers.items() if name in open_ids}:
                 answers = still_open
             elif (seq := await self._reader.call(self._reader.seq_before_closing, answers)) is not None:
+                await self._refuse_a_late_yes(answers)
                 return Receipt(seq)
         if self._terms.key is None or not await self._reader.call(self._is_a_repeat):
             await self._require_the_right_to_give(answers, snapshot)
@@ -77,14 +88,28 @@ class Submitter:
         """Add a message before the next model call, and say whether a run is under way."""
         return await self._reader.call(self._put_message, message)
 
+    async def signal(self, name: str, value: Any) -> None:
+        """Leave a signal. With no room for its run it is kept all the same, for a worker to find."""
+        async with self._workers.room_for(self._served.log, self._person.caller) as lack_of_room:
+            order = await self._reader.call(self._put_signal, name, value)
+            is_left_to_workers = self._served.snapshot.head.plan.agent is not None  # unlike a fork
+            if is_left_to_workers and lack_of_room is None:
+                await self._ring_for(order)
+
     async def cancel(self) -> None:
-        """End the run, or its pause. This needs no room. The wait lets the next request find the log free."""
+        """End the run, even at rest. This needs no room. The wait lets the next request find the log free."""
         order = await self._reader.call(self._put_cancel)
         if (driving := await self._ring_for(order)) is not None:
             await asyncio.wait([driving], timeout=_PATIENCE_SECONDS)
 
+    async def _refuse_a_late_yes(self, answers: Mapping[str, Any]) -> None:
+        for name, answer in answers.items():
+            asked = None if answer is False else await self._reader.call(self._reader.expired_question, name)
+            if asked is not None and await self._served.may_answer(interrupt_of(asked)):
+                raise too_late()
+
     async def _require_the_right_to_give(self, answers: Mapping[str, Any], snapshot: Snapshot) -> None:
-        _require_open(snapshot, answers)
+        await self._reader.call(self._require_open, snapshot, answers)
         questions = {asked.id: asked for asked in snapshot.interrupts}
         for name, answer in answers.items():
             if not await self._served.may_answer(questions[name]):
@@ -153,8 +178,10 @@ class Submitter:
                 return self._sender.answer(answers, self._metadata, self._terms)
             except KeyReusedError:
                 raise
+            except TooLateError:
+                raise too_late() from None
             except ConfigError as error:
-                _require_open(self._reader.snapshot(), answers)
+                self._require_open(self._reader.snapshot(), answers)
                 raise Refusal(400, str(error)) from None
 
     def _put_message(self, message: LoggedMessage) -> bool:
@@ -170,6 +197,17 @@ class Submitter:
             except ConfigError as error:
                 reason = str(error) if is_operator else "This agent takes no messages, only prompts."
                 raise Refusal(409, reason) from None
+
+    def _put_signal(self, name: str, value: Any) -> Order:
+        if json_size(value) > MAX_SIGNAL_BYTES:
+            raise Refusal(413, f"The signal's value is over the limit of {MAX_SIGNAL_BYTES:,} bytes.")
+        with self._putting():
+            try:
+                return self._sender.signal(name, value, self._terms.key)
+            except NoInvocationError:
+                raise Refusal(409, "This session has no run under way or queued to take a signal.") from None
+            except QueueFullError:
+                raise over_limit("Too many signals are waiting in this session.") from None
 
     def _put_cancel(self) -> Order:
         with self._putting():
@@ -188,11 +226,13 @@ class Submitter:
                 return order
         return None
 
-
-def _require_open(snapshot: Snapshot, question_ids: Collection[str]) -> None:
-    waiting = [asked.id for asked in snapshot.interrupts]
-    for name in question_ids:
-        if name not in waiting:
+    def _require_open(self, snapshot: Snapshot, question_ids: Collection[str]) -> None:
+        waiting = [asked.id for asked in snapshot.interrupts]
+        for name in question_ids:
+            if name in waiting:
+                continue
+            if self._reader.expired_question(name) is not None:
+                raise too_late()
             others = ", ".join(waiting) or "none"
             raise Refusal(409, f"No question {name!r:.60} is waiting. Those that are: {others}.")
 
@@ -203,4 +243,6 @@ def _busy(snapshot: Snapshot) -> Refusal:
         return Refusal(409, "This session waits for an answer. Answer it, or cancel it.")
     if snapshot.head.listed_status == "stuck":
         return Refusal(409, "This session is stuck. Cancel its run, or begin a new session.")
+    if snapshot.head.listed_status == "sleeping":
+        return Refusal(409, "This session is sleeping. Wait for its run, send it a message, or cancel it.")
     return Refusal(409, "This session is busy. Wait for its run, send it a message, or cancel it.")

@@ -27,6 +27,7 @@ class Endpoint(NamedTuple):
     gives: dict[int, str]
     body: type | None = None
     options: tuple[tuple[str, str, str], ...] = ()  # each one's place, name and type
+    for_operator: bool = False
 
 
 def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, result_text
 from elsai.core.data.verdicts import Replace, Respond
-from elsai.server._conversations.following import Moment, failure_in
+from elsai.server._conversations.following import Moment, failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import (
@@ -110,7 +110,8 @@ async def _frames(
             for happening in moment.happenings:
                 yield b"".join(map(frame, thread.events_of(happening)))
             if moment.result is not None:
-                yield b"".join(map(frame, [*thread.end_text(), _ending_of(moment.result, run)]))
+                last_words = thread.end(moment.result, moment.waiting_calls)
+                yield b"".join(map(frame, [*last_words, _ending_of(moment.result, run)]))
 
 
 def _ending_of(result: dict[str, Any], run: dict[str, str]) -> _Event:
@@ -128,11 +129,13 @@ def _ending_of(result: dict[str, Any], run: dict[str, str]) -> _Event:
 def _interrupt_of(question: dict[str, Any]) -> _Event:
     if "call_id" not in question:
         return {"id": question["id"], "reason": "waiting", "message": "Somebody else has to answer."}
+    expiry = {} if question["expires"] is None else {"expiresAt": question["expires"]}
     return {
         "id": question["id"],
         "reason": "tool_call",
         "toolCallId": question["call_id"],
         "message": question["reason"],
+        **expiry,
     }
 
 
@@ -142,6 +145,7 @@ class _Thread:
     def __init__(self, messages: list[dict[str, Any]], after: int) -> None:
         self._messages = [message for message in messages if not _is_later(message, after)]
         self._has_forgotten = len(self._messages) < len(messages)
+        self._earlier_results = {str(each.get("id")) for each in self._messages if each.get("role") == "tool"}
         self._open_text: str | None = None
 
     def forget_what_is_told_again(self) -> Iterator[_Event]:
@@ -162,13 +166,7 @@ class _Thread:
             case Called():
                 yield from self._call(happening)
             case Returned(message_id, call_id, content):
-                message = {
-                    "toolCallId": call_id,
-                    "role": "tool",
-                    "content": result_text({"content": content}),
-                }
-                self._messages.append({"id": message_id, **message})
-                yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **message}
+                yield from self._give_result(message_id, call_id, result_text({"content": content}))
             case Progressed(call_id, progress):
                 yield {"type": "CUSTOM", "name": "progress", "value": {"toolCallId": call_id, **progress}}
             case Prompted():
@@ -178,6 +176,24 @@ class _Thread:
         if self._open_text is not None:
             yield {"type": "TEXT_MESSAGE_END", "messageId": self._open_text}
             self._open_text = None
+
+    def end(self, result: dict[str, Any], waiting_calls: tuple[str, ...]) -> Iterator[_Event]:
+        yield from self.end_text()
+        for call_id in waiting_calls:
+            yield from self._give_result(
+                _stand_in_id(call_id), call_id, to_json(stand_in_for(call_id, result))
+            )
+        if result["stop_reason"] == "sleeping":
+            yield {"type": "CUSTOM", "name": "sleeping", "value": {"wakeAt": result["wake_at"]}}
+
+    def _give_result(self, message_id: str, call_id: str, text: str) -> Iterator[_Event]:
+        """It takes the place of what has stood in for it."""
+        if (stand_in := _stand_in_id(call_id)) in self._earlier_results:
+            self._messages = [message for message in self._messages if message.get("id") != stand_in]
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+        message = {"toolCallId": call_id, "role": "tool", "content": text}
+        self._messages.append({"id": message_id, **message})
+        yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **message}
 
     def _add_text(self, message_id: str, text: str) -> Iterator[_Event]:
         if self._open_text is None:
@@ -198,6 +214,10 @@ class _Thread:
         }
         yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": function["arguments"]}
         yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
+
+
+def _stand_in_id(call_id: str) -> str:
+    return f"{call_id}-waiting"
 
 
 def _is_later(message: dict[str, Any], after: int) -> bool:

@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from elsai.core.data.messages import Json, result_text
 from elsai.runtime.marks import COMMAND_KEY
-from elsai.server._conversations.following import Moment, failure_in
+from elsai.server._conversations.following import Moment, failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import (
     Called,
@@ -33,7 +33,12 @@ from elsai.server._protocols.inputs import attachment_of, key_of, message_of
 
 _Chunk = dict[str, Any]
 _END = b"data: [DONE]\n\n"
-_FINISH_REASONS = {"interrupt": "tool-calls", "max_tokens": "length", "content_filtered": "content-filter"}
+_FINISH_REASONS = {
+    "interrupt": "tool-calls",
+    "sleeping": "other",
+    "max_tokens": "length",
+    "content_filtered": "content-filter",
+}
 
 
 class _UiMessage(msgspec.Struct):
@@ -118,7 +123,7 @@ async def _frames(moments: AsyncGenerator[Moment, None], message_id: str) -> Asy
             for happening in moment.happenings:
                 yield b"".join(map(frame, reply.chunks_of(happening)))
             if moment.result is not None:
-                yield b"".join(map(frame, reply.end(moment.result))) + _END
+                yield b"".join(map(frame, reply.end(moment.result, moment.waiting_calls))) + _END
 
 
 class _Reply:
@@ -155,8 +160,13 @@ class _Reply:
             case Prompted():
                 pass  # the client has its own
 
-    def end(self, result: dict[str, Any]) -> Iterator[_Chunk]:
+    def end(self, result: dict[str, Any], waiting_calls: tuple[str, ...]) -> Iterator[_Chunk]:
         yield from self._end_text()
+        for call_id in waiting_calls:  # not as "preliminary", which would hold back an approval beside it
+            call = {"toolCallId": call_id, "providerExecuted": True}
+            yield {"type": "tool-output-available", **call, "output": stand_in_for(call_id, result)}
+        if result["stop_reason"] == "sleeping":
+            yield {"type": "data-sleeping", "id": "sleeping", "data": {"wakeAt": result["wake_at"]}}
         for question in result["interrupts"]:
             if "call_id" in question:
                 yield {

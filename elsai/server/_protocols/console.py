@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import attrs
+import msgspec
 from starlette.responses import Response
 
 from elsai._concurrency.threads import in_io_thread
@@ -14,7 +15,7 @@ from elsai.core.result import interrupts_of
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import read_log
 from elsai.runtime import Session
-from elsai.scheduling.variations import Variation
+from elsai.scheduling.variations import Variation, variation_of
 from elsai.server._conversations.following import question_data
 from elsai.server._conversations.forks import Forks
 from elsai.server._conversations.outcomes import ending_of
@@ -27,12 +28,16 @@ from elsai.stores import LogInfo
 from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter, empty_filter_error
 from elsai.stores._query.stats import figures_of, statistics_of
-from elsai.stores._types import check_session_id
+from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 from elsai.viewer import data_in_pieces
 
 _PAGE = 50
 _MAX_INBOX = 200
 _FILTERS = ("labels", "agent", "status", "tool", "text", "errors", "days")
+
+
+class _ForkName(msgspec.Struct, forbid_unknown_fields=True):
+    log: str
 
 
 class Console:
@@ -41,6 +46,7 @@ class Console:
     def __init__(self, service: Service) -> None:
         self._agents = service.agents
         self._store = service.store
+        self._reader_of = service.reader_of
         self._forks = Forks(service)
 
     def reading_routes(self) -> list[Handler]:
@@ -90,12 +96,19 @@ class Console:
         return Response("".join(data_in_pieces(events, self._store, fault)), 200, headers, "application/json")
 
     async def info(self, exchange: Exchange) -> Response:
-        """Give one log's line, with the `obstacle` that it is stuck at."""
+        """Give one log's line, with the `obstacle` that it is stuck at, and what it waits for."""
         info = await self._store.info_async(exchange.request.query_params.get("id", ""))
         if info is None:
             raise Refusal(404, "There is no such log.")
         head = await in_io_thread(self._store.head, info.session_id)
-        return json_response(_row_of(info) | {"obstacle": head.plan.obstacle})
+        row = _row_of(info) | {"obstacle": head.plan.obstacle}
+        if head.status in UNFINISHED_STATUSES:
+            reader = self._reader_of(info.session_id)
+            with suppress(LogFormatError):
+                row |= (await reader.call(reader.snapshot)).waits.in_full()
+        if row.get("needs_resume"):
+            row["can_resume"] = await in_io_thread(variation_of, self._store, info.session_id) is not None
+        return json_response(row)
 
     async def inbox(self, exchange: Exchange) -> Response:
         """List the questions that wait, the oldest first."""
@@ -121,6 +134,11 @@ class Console:
         """Fork a log, and run on from there. Its tools really run."""
         name = await self._forks.begin(await exchange.body(Variation), exchange.key)
         return json_response({"log": name}, 202)
+
+    async def resume(self, exchange: Exchange) -> Response:
+        """Have a fork that sleeps woken when its time comes."""
+        await self._forks.resume((await exchange.body(_ForkName)).log)
+        return json_response({}, 202)
 
 
 def _row_of(info: LogInfo) -> dict[str, Any]:

@@ -43,6 +43,12 @@ class MessageBody(msgspec.Struct, forbid_unknown_fields=True):
     prompt: str | list[dict[str, Any]]
 
 
+class SignalBody(msgspec.Struct, forbid_unknown_fields=True):
+    """A signal's value, which is any JSON."""
+
+    value: Any = None
+
+
 async def start_run(exchange: Exchange) -> Response:
     """Begin a run, or answer its questions. It outlives this request.
 
@@ -74,22 +80,22 @@ async def _result_in(moments: AsyncGenerator[Moment, None]) -> dict[str, Any] | 
 
 
 async def get_session(exchange: Exchange) -> Response:
-    """Give a session's status, its conversation and the questions that wait, as of the event `seq`."""
+    """Give a session's status, its conversation and what it waits for, as of the event `seq`."""
     history = await exchange.session().history()
     session = {
         "status": history.status,
         "seq": history.seq,
         "messages": [_item_of(each)["message"] for each in history.happenings],
         "queued": history.queued,
-        "interrupts": history.interrupts,
+        **history.waiting_for,
     }
     return json_response(session if history.error is None else session | {"error": history.error})
 
 
 async def stream_session(exchange: Exchange) -> Response:
-    """Follow a session as server-sent events, until it is done, paused or stuck. The last one is its result.
+    """Follow a session as server-sent events, until it is done, paused, sleeping or stuck.
 
-    It begins after Last-Event-ID or `?after=`, or else with the latest run.
+    The last one is its result. It begins after Last-Event-ID or `?after=`, or else with the latest run.
     """
     request = exchange.request
     last_seen = whole_number("Last-Event-ID", request.headers.get("last-event-id") or None)
@@ -158,6 +164,16 @@ async def send_message(exchange: Exchange) -> Response:
     return json_response({"running": is_running}, 202)
 
 
+async def send_signal(exchange: Exchange) -> Response:
+    """Give a value to the run's wait for this signal, or hold it for a later one. Only the operator may.
+
+    Gives 409 if no run is under way or queued. An Idempotency-Key counts once.
+    """
+    value = (await exchange.body(SignalBody)).value
+    await Submitter(exchange.session(), exchange.key).signal(exchange.request.path_params["signal"], value)
+    return json_response({}, 202)
+
+
 async def cancel_run(exchange: Exchange) -> Response:
     """End the session's run, wherever it is, and keep what it has finished."""
     await Submitter(exchange.session(), exchange.key).cancel()
@@ -170,6 +186,16 @@ _WAIT = ("query", "wait", "boolean")
 _PLACE = (("query", "after", "integer"), ("header", "Last-Event-ID", "integer"))
 
 ENDPOINTS = (
+    # First, since a signal may be called "cancel".
+    Endpoint(
+        "POST",
+        _SESSION + "/signals/{signal}",
+        send_signal,
+        {202: JSON},
+        SignalBody,
+        (_KEY,),
+        for_operator=True,
+    ),
     Endpoint("POST", f"{_SESSION}/runs", start_run, {202: JSON, 200: JSON}, RunBody, (_WAIT, _KEY)),
     Endpoint("GET", f"{_SESSION}/stream", stream_session, {200: EVENTS}, None, _PLACE),
     Endpoint("POST", f"{_SESSION}/messages", send_message, {202: JSON}, MessageBody, (_KEY,)),

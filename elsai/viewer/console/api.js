@@ -81,8 +81,20 @@ async function attempt(button, problem, work) {
 }
 
 function statusNode(status) {
-  const tone = { end_turn: "good", error: "error", stuck: "error", running: "model", idle: "Done", cancelled: "Done" }[status] ?? "warning";
+  const tone = { end_turn: "good", error: "error", stuck: "error", running: "model", sleeping: "Done", idle: "Done", cancelled: "Done" }[status] ?? "warning";
   return el("span", { class: `badge ${tone}` }, status);
+}
+
+// One line for each thing that a log waits for, other than an answer.
+function waitNodes({ waits = [], needs_resume: needsResume }) {
+  const lines = waits.map(({ name, signal, until, error }) => {
+    const time = until && new Date(until).toLocaleString();
+    if (error) return `${name} is tried again at ${time}. ${error}`;
+    if (signal) return `${name} waits for the signal ${signal}${time ? `, until ${time}` : ""}.`;
+    return `${name} sleeps until ${time}.`;
+  });
+  if (needsResume) lines.push("No worker will wake it until it is resumed.");
+  return lines.map((line) => el("p", { class: "soft" }, line));
 }
 
 function ago(time) {

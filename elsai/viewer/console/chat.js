@@ -49,7 +49,7 @@ function drawChat(place, parameters, signal) {
       return await get(path, signal);
     } catch (error) {
       if (error.status !== 404) throw error;
-      return { ...session, status: "idle", seq: 0, queued: [], interrupts: [] }; // it has not begun, or was erased
+      return { ...session, status: "idle", seq: 0, queued: [], interrupts: [], waits: [], needs_resume: false }; // it has not begun, or was erased
     }
   };
   const refresh = async () => {
@@ -63,13 +63,13 @@ function drawChat(place, parameters, signal) {
       welcome.textContent = agent.description ?? "Say something.";
       welcome.hidden = session.messages.length > 0;
       showMessages(session.messages);
-      redraw(queued, session.queued.map((message) => messageNode({ message, by: "you, waiting for its turn" }, 0)), session.error && el("p", { class: "problem" }, session.error));
+      redraw(queued, waitNodes(session), session.queued.map((message) => messageNode({ message, by: "you, waiting for its turn" }, 0)), session.error && el("p", { class: "problem" }, session.error));
       if (cards.add(waiting)) leaveRoomBelow();
     });
     if (cards.hasOpen()) isAnswering = true;
     status.replaceChildren(session.seq ? statusNode(session.status) : "");
     link.hidden = !session.seq;
-    stop.hidden = !isRunning() && !["paused", "stuck"].includes(session.status);
+    stop.hidden = !isRunning() && !["paused", "sleeping", "stuck"].includes(session.status);
     await cards.settleAllBut(waiting);
   };
 

@@ -11,7 +11,10 @@ function pane(name, signal) {
   const stop = el("button", { hidden: true }, "Cancel the run");
   const fork = el("button", { hidden: true, onclick: () => askAboutFork(name, frame.contentWindow.forkPoint()) }, "Fork from here…");
   const answer = el("a", { href: "#inbox", hidden: true }, "Answer in the inbox");
+  const resume = el("button", { hidden: true }, "Resume");
+  resume.onclick = () => attempt(resume, problem, () => call("console/resume", { body: { log: name } }));
   const obstacle = problemNode();
+  const waits = el("div", { class: "waits" });
   const query = new URLSearchParams({ id: name });
   let seq = 0;
 
@@ -21,10 +24,12 @@ function pane(name, signal) {
     status.replaceChildren(statusNode(info.status));
     obstacle.hidden = info.status !== "stuck";
     obstacle.textContent = `It cannot go on. ${info.obstacle}`;
-    stop.hidden = !isServed || info.parent !== null || !["running", "paused", "abandoned", "stuck"].includes(info.status);
+    stop.hidden = !isServed || info.parent !== null || !["running", "paused", "sleeping", "abandoned", "stuck"].includes(info.status);
     const cancel = () => call(`${sessionPath(info.agent, name)}/cancel`, { body: {} });
     stop.onclick = () => confirm("End this run? Questions that wait are dropped.") && attempt(stop, problem, cancel);
     fork.hidden = !isServed;
+    resume.hidden = !isServed || !info.can_resume;
+    redraw(waits, waitNodes(info));
     answer.hidden = info.status !== "paused";
     const response = await call(`console/log?${query}&seq=${seq}`, { signal });
     if (response.status === 204) return;
@@ -39,7 +44,7 @@ function pane(name, signal) {
     shareTheme();
     keepDoing(signal, 0.7, problem, () => update().finally(() => waiting.remove()));
   };
-  return el("section", { class: "pane" }, el("div", { class: "toolbar" }, el("h2", {}, name), status, answer, stop, fork), problem, obstacle, waiting, frame);
+  return el("section", { class: "pane" }, el("div", { class: "toolbar" }, el("h2", {}, name), status, answer, resume, stop, fork), problem, obstacle, waits, waiting, frame);
 }
 
 function askAboutFork(name, selection) {
@@ -64,7 +69,7 @@ function askAboutFork(name, selection) {
       "form",
       { onsubmit },
       el("h2", {}, `Fork after event ${selection?.seq}`),
-      el("p", { class: "soft" }, "The fork goes on live from there, beside the original. Its tools really run."),
+      el("p", { class: "soft" }, "The fork goes on live from there, beside the original. Its tools really run. A fork of a sleeping run waits until you resume it."),
       el("label", {}, "System prompt", prompt),
       el("label", {}, "Model", model),
       problem,

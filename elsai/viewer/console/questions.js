@@ -128,7 +128,7 @@ function keepFromShrinking(node) {
   new ResizeObserver(keepHeight).observe(node);
 }
 
-function questionHeading({ log, kind, name }) {
+function questionHeading({ log, kind, name, expires }) {
   const forkBadge = log.labels?.fork_of && el("span", { class: "badge warning" }, "in a fork");
   return [
     el("h2", {}, kind === "question" ? "A question" : name, " ", forkBadge),
@@ -139,6 +139,7 @@ function questionHeading({ log, kind, name }) {
       el("a", { href: logHash(log.session_id) }, log.session_id),
       labelNodes(log.labels ?? {}),
       log.last_active && el("span", {}, `since ${new Date(log.last_active).toLocaleString()}`),
+      expires && el("span", {}, `expires ${new Date(expires).toLocaleString()}`),
     ),
   ];
 }
@@ -194,6 +195,7 @@ function answerForm({ log, kind, input }, send) {
 
 function outcomeText({ outcome, by, detail }, { kind }, wasAnsweredHere) {
   if (outcome === "erased") return "Its log was erased.";
+  if (outcome === "expired") return "Expired, with no answer.";
   if (outcome === "cancelled") return "Cancelled, with no answer.";
   const isACall = kind !== "question";
   const what = {
