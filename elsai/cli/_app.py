@@ -19,7 +19,7 @@ _BAD_INPUT = (ConfigError, LogFormatError, UnfinishedError, FileNotFoundError, I
 
 app = typer.Typer(
     help="Run LLM agents, and inspect, replay and verify their logs.",
-    epilog="Exit codes: 0 done, 1 failed or diverged, 2 bad input, 3 paused, 4 limit, 130 cancelled.",
+    epilog="Exit codes: 0 done, 1 failed or diverged, 2 bad input, 3 waiting, 4 limit, 130 cancelled.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -64,6 +64,9 @@ Labels = Annotated[
 ]
 CommandId = Annotated[
     str | None, typer.Option(metavar="ID", help="It counts once in the log, so it is safe to send again.")
+]
+Stays = Annotated[
+    bool, typer.Option("--wait", help="Stay while the run sleeps, and go on when it is due. Ctrl-C leaves.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
 

@@ -42,11 +42,10 @@ def show(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Show a log as a timeline, and what waits for it."""
+    """Show a log as a timeline, what its run waits for, and what waits for it."""
     from elsai.cli._find import find
     from elsai.cli._outlook import outlook
     from elsai.cli._render import filter_events, timeline
-    from elsai.stores import Store
 
     found = find(log, store, partly=True, even_empty=True)
     events = filter_events(found.events, types, invocation, errors=errors)
@@ -56,9 +55,8 @@ def show(
         timeline(found.events, events, full=full)
     else:
         say(f"Log {found.session_id} has no events yet.")
-    if isinstance(found.source, Store) and found.session_id is not None:
-        for text in outlook(found.source, found.session_id, full=full):
-            (note if as_json else say)(text)
+    for text in outlook(found, full=full):
+        (note if as_json else say)(text)
     return found.report_fault()
 
 

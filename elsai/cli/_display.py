@@ -17,6 +17,7 @@ _CHAT_MARKERS = {
     e.ToolStartedEvent: "→",
     e.AfterToolCallEvent: "←",
     e.BeforeRetryEvent: "…",
+    e.WaitStartedEvent: "…",
     e.AfterTrimEvent: "…",
     e.HandoffEvent: "⇒",
 }
@@ -51,7 +52,7 @@ class Display:
                 elif "reset" in item and self.has_shown_reply:
                     self._take_back_text()
                 elif "event" in item:
-                    self._show_event(item["event"])
+                    self.show_event(item["event"])
                 elif self._shows_progress and (progress := _progress_in(item)) is not None:
                     self._show_progress(progress)
         result: AgentResult[Any] = item["result"]
@@ -90,7 +91,8 @@ class Display:
         note("(That text was discarded.)")
         self.has_shown_reply = False
 
-    def _show_event(self, event: e.Event) -> None:
+    def show_event(self, event: e.Event) -> None:
+        """Print an event, if it is one of the steps that are shown."""
         if isinstance(event, e.BeforeToolsEvent):  # so what was shown is not the answer
             self.has_shown_reply = False
         if isinstance(event, e.AfterInvocationEvent) and event.error is not None:

@@ -29,7 +29,7 @@ def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
 _FLAGS = [
     _flag("label", "KEY=VALUE", "Only logs with this label. It may be repeated."),
     _flag("agent", "NAME", "Only logs of this agent."),
-    _flag("status", "STATUS", "Only logs with this status, such as end_turn, error or paused."),
+    _flag("status", "STATUS", "Only logs with this status, such as end_turn, error, paused or sleeping."),
     _flag("tool", "NAME", "Only logs with a call to this tool."),
     inspect.Parameter(
         "errors",

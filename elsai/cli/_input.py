@@ -10,7 +10,7 @@ import msgspec
 
 from elsai._util.decoding import decode_text
 from elsai.cli._app import note
-from elsai.core.data.durations import written_seconds
+from elsai.core.data.durations import in_words, written_seconds
 from elsai.core.data.frozen import MAX_BYTES, FrozenDict, to_json
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import Json
@@ -129,7 +129,7 @@ def due_of(option: str | None) -> timedelta | datetime | None:
 def read_prompt(argument: str | None) -> str:
     """Give the prompt in the argument, or else the one on standard input."""
     is_piped = argument == "-" or (argument is None and not sys.stdin.isatty())
-    prompt = _read_stdin() if is_piped else argument
+    prompt = _read_stdin("The prompt") if is_piped else argument
     if prompt is None or not prompt.strip():
         raise ConfigError(
             "Give a prompt, as an argument or on standard input. To converse, use `elsai chat`."
@@ -137,11 +137,31 @@ def read_prompt(argument: str | None) -> str:
     return prompt
 
 
+def read_value(argument: str | None, *, is_text: bool) -> Any:
+    """Give a signal's value. The sender says whether it is text, since an early signal has no type yet."""
+    if argument is None:
+        if is_text:
+            raise ConfigError("--text goes with a value.")
+        return None
+    text = _read_stdin("The value") if argument == "-" else argument
+    if is_text:
+        return text
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"The value cannot be read as JSON ({error}). To send text, add --text.") from None
+
+
+def expiry_text(asked: Interrupt) -> str:
+    """Give the line that says when a question expires, if it does, to follow its text."""
+    return "" if asked.expires is None else f"\n  It expires at {in_words(asked.expires)}."
+
+
 def ask_person(asked: Interrupt) -> Answer:
     """Show a call that waits, and read the answer. Raise `EOFError` if there is none."""
     if asked.kind == "question":
         return _ask_question(asked)
-    note(f"{asked.reason}\n  {call_text(asked.tool_use)}".lstrip("\n"))
+    note(f"{asked.reason}\n  {call_text(asked.tool_use)}{expiry_text(asked)}".lstrip("\n"))
     reply = _read_reply("Allow it? [y/N, or a reason to refuse] ")
     if reply.lower() in ("y", "yes"):
         return True
@@ -149,7 +169,7 @@ def ask_person(asked: Interrupt) -> Answer:
 
 
 def _ask_question(asked: Interrupt) -> Answer:
-    note(question_text(asked))
+    note(question_text(asked) + expiry_text(asked))
     schema = _schema_of(asked)
     if schema is None:
         return _read_reply("[y/N] ").lower() in ("y", "yes")
@@ -170,8 +190,8 @@ def _read_reply(prompt: str) -> str:
     return typed.strip()
 
 
-def _read_stdin() -> str:
+def _read_stdin(what: str) -> str:
     data = sys.stdin.buffer.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise ConfigError(f"The prompt is over the limit of {MAX_BYTES // 2**20} MiB.")
-    return decode_text(data, "The prompt on standard input").removesuffix("\n")
+        raise ConfigError(f"{what} is over the limit of {MAX_BYTES // 2**20} MiB.")
+    return decode_text(data, f"{what} on standard input").removesuffix("\n")

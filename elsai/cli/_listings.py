@@ -1,6 +1,6 @@
 """Many logs, laid out for a terminal and for `--json`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -22,29 +22,46 @@ def last_active_of(info: LogInfo) -> datetime:
     return info.last_active
 
 
-def listing_data(info: LogInfo) -> dict[str, Any]:
+def local_time(moment: datetime) -> str:
+    """Write a moment as listings have it."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def listing_data(info: LogInfo, wake_at: datetime | None) -> dict[str, Any]:
     """Give a log's line as `--json` shows it."""
-    fields = attrs.asdict(info, recurse=False)
+    fields = attrs.asdict(info, recurse=False) | {"wake_at": wake_at}
     times = {name: value.isoformat() for name, value in fields.items() if isinstance(value, datetime)}
     return fields | times
 
 
-def listing_table(logs: Sequence[LogInfo]) -> str:
+def listing_table(logs: Sequence[LogInfo], waits: Mapping[str, str]) -> str:
     """Lay out a listing. A column in which no log has anything is left out."""
     has_costs = any(info.cost for info in logs)
-    rows = [["LAST ACTIVE", "STATUS", "EVENTS", "COST" if has_costs else "", "LOG", "AGENT", "LABELS"]]
+    rows = [
+        [
+            "LAST ACTIVE",
+            "STATUS",
+            "EVENTS",
+            "COST" if has_costs else "",
+            "LOG",
+            "AGENT",
+            "LABELS",
+            "WAITS FOR",
+        ]
+    ]
     for info in logs:
         cost = "-" if info.cost is None else dollars(info.cost)
         labels = " ".join(f"{key}={value}" for key, value in info.labels.items())
         rows.append(
             [
-                f"{last_active_of(info).astimezone():%Y-%m-%d %H:%M:%S}",
+                local_time(last_active_of(info)),
                 brief(info.status),
                 str(info.seq),
                 cost if has_costs else "",
                 on_one_line(info.session_id),
                 brief(info.agent or "", 30),
                 brief(labels, _LABELS_WIDTH),
+                waits.get(info.session_id, ""),
             ]
         )
     return table(rows, right=(2, 3))

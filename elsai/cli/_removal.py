@@ -18,7 +18,7 @@ from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
 from elsai.stores._query.filter import LogFilter, has_lost_its_parent
 
-_UNFINISHED = ("paused", "abandoned", "stuck")
+_UNFINISHED = ("paused", "sleeping", "abandoned", "stuck")
 
 
 class Removal(NamedTuple):

@@ -1,5 +1,6 @@
 """Logs, snapshots, requests and differences, laid out for a terminal."""
 
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ import attrs
 
 from elsai._util.text import brief, printable
 from elsai.cli._app import Exit, emit, note, say
-from elsai.cli._input import question_text
+from elsai.cli._input import expiry_text, question_text
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import transcript
 from elsai.core.data.metrics import Metrics
@@ -20,7 +21,7 @@ from elsai.core.result import AgentResult, has_output
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import Difference, Snapshot, replay
 from elsai.replay._compare import excerpts, headline
-from elsai.replay._describe import Tone, call_text, cost_text, duration, line, tone
+from elsai.replay._describe import Tone, call_text, cost_text, duration, line, tone, wait_text
 from elsai.subscribers._files import in_colour
 from elsai.tools._schema.plain import to_plain
 
@@ -28,12 +29,15 @@ _EXIT_CODES = {
     "error": Exit.FAILED,
     "content_filtered": Exit.FAILED,
     "interrupt": Exit.PAUSED,
+    "sleeping": Exit.PAUSED,
     "suspended": Exit.PAUSED,
     "max_tokens": Exit.LIMIT,
     "cancelled": Exit.CANCELLED,
 }
 _COLUMNS_BEFORE_SUMMARY = 52
-_UNLIMITED_WIDTH = 10**8
+_SHOWN_WAITS = 20
+_WAIT_WIDTH = 400
+UNLIMITED_WIDTH = 10**8
 
 
 def filter_events(
@@ -59,7 +63,7 @@ def timeline(log: Sequence[Event], events: Sequence[Event], *, full: bool) -> No
     start = log[0].time
     colour = in_colour(sys.stdout)
     columns = shutil.get_terminal_size((160, 0)).columns
-    width = _UNLIMITED_WIDTH if full else max(columns - _COLUMNS_BEFORE_SUMMARY, 40)
+    width = UNLIMITED_WIDTH if full else max(columns - _COLUMNS_BEFORE_SUMMARY, 40)
     say(f"Log {log[0].session_id}, begun {start:%Y-%m-%d %H:%M:%S %Z}")
     sys.stdout.writelines(
         line(event, seconds=(event.time - start).total_seconds(), colour=colour, width=width) + "\n"
@@ -102,17 +106,39 @@ def report_result(
         note(f"Error: {result.error}")
     elif code not in (Exit.DONE, Exit.PAUSED):
         note(f"Stopped: {reason}.")
+    report_waiting(result)
+    return code
+
+
+def report_waiting(result: AgentResult[Any]) -> None:
+    """Print the questions that a run has open, and what else it waits for."""
     for asked in result.interrupts:
         if asked.kind == "question":
-            note(f"Paused on {asked.id}, in step {asked.tool_use.get('step')}:\n  {question_text(asked)}")
+            text = f"Paused on {asked.id}, in step {asked.tool_use.get('step')}:\n  {question_text(asked)}"
         else:
-            note(f"Paused on {asked.id}: {call_text(asked.tool_use)}\n  {brief(asked.reason, 500)}")
-    return code
+            text = f"Paused on {asked.id}: {call_text(asked.tool_use)}\n  {brief(asked.reason, 500)}"
+        note(text + expiry_text(asked))
+    for wait in result.waits[:_SHOWN_WAITS]:
+        note(f"Sleeping: {brief(wait_text(wait), _WAIT_WIDTH)}")
+    if len(result.waits) > _SHOWN_WAITS:
+        note(f"Sleeping: {len(result.waits) - _SHOWN_WAITS:,} more, which `elsai show --full` lists.")
+
+
+def say_how_to_signal(result: AgentResult[Any], session_id: str, options: Sequence[str]) -> None:
+    """Print the command that sends a signal which the run waits for, if there is one."""
+    name = next((wait.signal for wait in result.waits if wait.signal is not None), None)
+    if name is None:
+        return
+    arguments = [session_id, name, "VALUE"]
+    looks_like_an_option = session_id.startswith("-") or name.startswith("-")
+    words = [*options, "--", *arguments] if looks_like_an_option else [*arguments, *options]
+    note(f"To send the signal:\n  {shlex.join(['elsai', 'signal', *words])}")
 
 
 def result_data(result: AgentResult[Any]) -> dict[str, Any]:
     """Give a result as `--json` shows it."""
     data: dict[str, Any] = to_plain(attrs.asdict(result, filter=lambda field, _: field.name != "_output"))
+    data["waits"] = [wait.to_dict() for wait in result.waits]
     return data | {"text": str(result), "output": to_plain(result.output) if has_output(result) else None}
 
 

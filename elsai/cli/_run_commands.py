@@ -19,6 +19,7 @@ from elsai.cli._app import (
     Retry,
     RetryLimits,
     Session,
+    Stays,
     StoredLogName,
     Where,
     command,
@@ -37,6 +38,7 @@ def run(
     ] = None,
     session: Session = None,
     label: Labels = None,
+    wait: Stays = False,
     model: ModelName = None,
     store: Where = None,
     quiet: Quiet = False,
@@ -47,7 +49,9 @@ def run(
     from elsai.cli._terminal import TerminalAgent
 
     labels = labels_of(label)
-    with TerminalAgent(file, store, session, model, quiet=quiet, as_json=as_json, labels=labels) as terminal:
+    with TerminalAgent(
+        file, store, session, model, quiet=quiet, as_json=as_json, stays=wait, labels=labels
+    ) as terminal:
         return terminal.finish(terminal.begin(read_prompt(prompt)))
 
 
@@ -66,12 +70,13 @@ def resume(
     ] = None,
     retry: Retry = False,
     limit: RetryLimits = None,
+    wait: Stays = False,
     model: ModelName = None,
     store: Where = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> Exit:
-    """Go on after a pause or a crash, or with --retry after a failure."""
+    """Go on after a pause, a sleep or a crash, or with --retry after a failure."""
     from elsai.agent._agent import session_of
     from elsai.cli._find import count_paused_runs
     from elsai.cli._input import answers_of, limits_of, with_values
@@ -80,7 +85,7 @@ def resume(
 
     answers = answers_of(approve, deny, reason)
     limits = limits_of(limit, retry=retry)
-    with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json) as terminal:
+    with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json, stays=wait) as terminal:
         if (answers or answer) and log == "last" and count_paused_runs(terminal.agent.store) > 1:
             raise ConfigError("Several logs are paused, so name the one that these answers are for.")
         terminal.open(log)
@@ -95,14 +100,21 @@ def resume(
 
 @command()
 def chat(
-    file: File, session: Session = None, label: Labels = None, model: ModelName = None, store: Where = None
+    file: File,
+    session: Session = None,
+    label: Labels = None,
+    wait: Stays = False,
+    model: ModelName = None,
+    store: Where = None,
 ) -> Exit:
     """Talk to an agent. Type during a turn to steer it. Ctrl-C stops a turn, and Ctrl-D leaves."""
     from elsai.cli._chat import converse
     from elsai.cli._input import labels_of
     from elsai.cli._terminal import TerminalAgent
 
-    with TerminalAgent(file, store, session, model, chat=True, labels=labels_of(label)) as terminal:
+    with TerminalAgent(
+        file, store, session, model, chat=True, stays=wait, labels=labels_of(label)
+    ) as terminal:
         return converse(terminal)
 
 
@@ -175,8 +187,38 @@ def send(
 
 
 @command()
+def signal(
+    log: StoredLogName,
+    name: Annotated[str, typer.Argument(help="The signal's name.")],
+    value: Annotated[
+        str | None, typer.Argument(help="JSON. Left out, it is null, and '-' reads standard input.")
+    ] = None,
+    text: Annotated[bool, typer.Option("--text", help="Take the value as text, and not as JSON.")] = False,
+    command_id: CommandId = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a value to the run that waits for this signal, or that will."""
+    from elsai import runtime
+    from elsai.cli._find import session_in, store_at
+    from elsai.cli._input import read_value
+    from elsai.replay._waking import who_wakes
+
+    given = read_value(value, is_text=text)
+    logs = store_at(store)
+    session = runtime.Session(logs, session_in(logs, log, to_change=True))
+    runtime.Sender(session.live, session.seed).signal(name, given, command_id)
+    if as_json:
+        emit({"session_id": session.session_id, "signal": name})
+        return
+    say(f"Sent to log {session.session_id}.")
+    if waker := who_wakes(logs.head(session.session_id), session.live.latest_state()):
+        note(waker)
+
+
+@command()
 def cancel(log: StoredLogName, store: Where = None, as_json: AsJson = False) -> None:
-    """End a running, paused or abandoned invocation, and drop the prompts that are due."""
+    """End a running, paused, sleeping or abandoned invocation, and drop the prompts that are due."""
     from elsai.agent import Agent
     from elsai.agent.conversation_manager import NullConversationManager
     from elsai.cli._find import session_in, store_at

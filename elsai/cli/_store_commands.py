@@ -47,14 +47,16 @@ def ls(
 
     from elsai.cli._find import matching, no_match, store_at
     from elsai.cli._listings import last_active_of, listing_data, listing_table
+    from elsai.cli._sleepers import wake_times, what_they_wait_for
 
     opened = store_at(store)
     logs = matching(opened, attrs.evolve(wanted, children=children or wanted.is_for_everything))
     logs = sorted(logs, key=last_active_of, reverse=True)[:limit]
     if as_json:
-        emit(list(map(listing_data, logs)))
+        times = wake_times(opened, logs)
+        emit([listing_data(info, times.get(info.session_id)) for info in logs])
     elif logs:
-        say(listing_table(logs))
+        say(listing_table(logs, what_they_wait_for(opened, logs)))
     else:
         note(f"There are no logs in {opened}." if wanted.is_for_everything else no_match(opened, wanted))
 

@@ -6,27 +6,35 @@ import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from elsai.agent._agent import session_of, variant_of
+from elsai.agent._agent import context_of, session_of, variant_of
 from elsai.cli._app import Exit, emit, note, prints_to_stderr
 from elsai.cli._display import Display, Items
 from elsai.cli._find import session_in
 from elsai.cli._input import ask_person, options_to_answer
 from elsai.cli._named_agents import NamedAgent
-from elsai.cli._render import report_result
+from elsai.cli._render import report_result, report_waiting, say_how_to_signal
+from elsai.cli._staying import STAYING, Stay, goes_on_by_itself
 from elsai.cli._typing import Typing
 from elsai.core.data.verdicts import Answer
+from elsai.core.interrupt import Interrupt
 from elsai.core.loop.common import can_be_retried
 from elsai.core.result import AgentResult, result_of
-from elsai.errors import StepError, UnfinishedError
+from elsai.errors import ConcurrencyError, ConflictError, StepError, UnfinishedError
 from elsai.replay._describe import cost_text
+from elsai.runtime import Resume
+from elsai.runtime.effects.answers import too_late_error
 
 
 class TerminalAgent:
-    """Loads an agent, and runs it for a person. `where`, `session` and `model` are the options given."""
+    """Loads an agent, and runs it for a person. `where`, `session` and `model` are the options given.
+
+    If it `stays`, a run that sleeps is waited for.
+    """
 
     def __init__(
         self,
@@ -38,6 +46,7 @@ class TerminalAgent:
         quiet: bool = False,
         as_json: bool = False,
         chat: bool = False,
+        stays: bool = False,
         labels: Mapping[str, str] | None = None,
         system_prompt: str | None = None,
     ) -> None:
@@ -48,6 +57,7 @@ class TerminalAgent:
         self._where = where
         self._model = model
         self._as_json = as_json
+        self._stays = stays
         self._shows_totals = not (quiet or chat)
         self._display = Display(quiet=quiet, chat=chat, as_json=as_json)
         self.typing = Typing(is_on=chat and sys.stdin.isatty())
@@ -80,7 +90,7 @@ class TerminalAgent:
     def begin(self, prompt: str | None) -> AgentResult[Any]:
         """Run a prompt, or with `None` only the messages that wait."""
         try:
-            return self._run_with_approvals(self.agent.stream_async(prompt or [], events=True))
+            return self._run_to_a_stop(self.agent.stream_async(prompt or [], events=True))
         except UnfinishedError:
             raise UnfinishedError(
                 f"Log {self.agent.session_id!r} is unfinished. Go on with `{self.command_line('resume')}`, "
@@ -89,7 +99,7 @@ class TerminalAgent:
 
     def resume(self, answers: Mapping[str, Answer], **options: Any) -> AgentResult[Any]:
         """Go on, as `Agent.resume` does with these options."""
-        return self._run_with_approvals(self.agent.stream_async(events=True, answers=answers, **options))
+        return self._run_to_a_stop(self.agent.stream_async(events=True, answers=answers, **options))
 
     def finish(self, result: AgentResult[Any]) -> Exit:
         """Print how a run ended and what to do next, and give the exit code."""
@@ -97,13 +107,8 @@ class TerminalAgent:
         code = report_result(
             result, session_id, as_json=self._as_json, is_shown=self._display.has_shown_reply
         )
-        if result.interrupts:
-            approvals = options_to_answer(result.interrupts)
-            note(f"To answer (or use --deny):\n  {self.command_line('resume', *approvals)}")
-            if any(asked.kind == "crash" for asked in result.interrupts):
-                note("If a call did take effect, give its result with --answer ID=VALUE.")
-        elif code is Exit.PAUSED:
-            note(f"To go on:\n  {self.command_line('resume')}")
+        if code is Exit.PAUSED:
+            self._say_how_it_goes_on(result)
         elif self._shows_totals:
             tokens = result.metrics.accumulated_usage["totalTokens"]
             steps = sum(tool.calls for tool in result.metrics.tools.values())
@@ -125,9 +130,7 @@ class TerminalAgent:
 
     def command_line(self, verb: str, *more: str, as_option: bool = False) -> str:
         """Write a command for this agent and log. With `as_option`, the log is named by `--session`."""
-        options = []
-        if self._where and self._where != os.environ.get("ELSAI_STORE"):
-            options += ["--store", "URL" if "://" in self._where else self._where]  # a URL has a password
+        options = self._store_option()
         if self._model:
             options += ["--model", self._model]
         options += more
@@ -141,18 +144,81 @@ class TerminalAgent:
             words = [session_id, *options]
         return shlex.join(["elsai", verb, self._file, *words])
 
-    def _run_with_approvals(self, stream: Items) -> AgentResult[Any]:
-        """Run, and for as long as there is a person to ask, answer each pause and run on."""
+    def _store_option(self) -> list[str]:
+        if not self._where or self._where == os.environ.get("ELSAI_STORE"):
+            return []
+        return ["--store", "URL" if "://" in self._where else self._where]  # a URL has a password
+
+    def _say_how_it_goes_on(self, result: AgentResult[Any]) -> None:
+        if result.interrupts:
+            approvals = options_to_answer(result.interrupts)
+            note(f"To answer (or use --deny):\n  {self.command_line('resume', *approvals)}")
+            if any(asked.kind == "crash" for asked in result.interrupts):
+                note("If a call did take effect, give its result with --answer ID=VALUE.")
+        if goes_on_by_itself(result):
+            self._say_what_wakes(result)
+        elif not result.interrupts:
+            note(f"To go on:\n  {self.command_line('resume')}")
+
+    def _say_what_wakes(self, result: AgentResult[Any]) -> None:
+        say_how_to_signal(result, self.agent.session_id, self._store_option())
+        staying = self.command_line("resume", "--wait")
+        if result.needs_resume:
+            why = ", since its agent has no name" if self.agent.name is None else ""
+            note(f"No worker will wake it{why}. Only a resume does. To stay until it is due:\n  {staying}")
+        else:
+            worker = shlex.join(["elsai", "worker", self._file, *self._store_option()])
+            note(f"A worker wakes it:\n  {worker}\nOr stay until it is due:\n  {staying}")
+
+    def _run_to_a_stop(self, stream: Items) -> AgentResult[Any]:
+        """Run, and run on for as long as there is a person to ask, or a sleep to stay for."""
         result = self._run(stream)
-        can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not self._as_json
-        while result.interrupts and can_ask:
+        while True:
             try:
-                answers = {asked.id: ask_person(asked) for asked in result.interrupts}
-            except (EOFError, KeyboardInterrupt):
+                answers = self._ask(result.interrupts)
+            except KeyboardInterrupt:
                 note("")
-                break
-            result = self._run(self.agent.stream_async(events=True, answers=answers))
-        return result
+                return result
+            if answers is not None:
+                result = self._run(self.agent.stream_async(events=True, answers=answers))
+            elif self._stays and goes_on_by_itself(result):
+                stay = Stay(session_of(self.agent), self._display.show_event)
+                try:
+                    result = self._stay_for(result, stay)
+                except KeyboardInterrupt:
+                    note("")
+                    return stay.result()
+            else:
+                return result
+
+    def _ask(self, questions: Sequence[Interrupt]) -> dict[str, Answer] | None:
+        """Give the person's answers that are in time, or `None` if nobody answers here."""
+        can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not self._as_json
+        if not (questions and can_ask):
+            return None
+        try:
+            answers = {asked.id: ask_person(asked) for asked in questions}
+        except EOFError:
+            note("")
+            return None
+        for asked in questions:
+            if asked.expires is not None and asked.expires <= self.agent.store.now():
+                note(str(too_late_error(asked.id, asked.expires)))
+                del answers[asked.id]
+        return answers
+
+    def _stay_for(self, result: AgentResult[Any], stay: Stay) -> AgentResult[Any]:
+        """Give the run's next result, whether it is woken here or by someone else."""
+        self._display.has_shown_reply = False
+        report_waiting(result)
+        say_how_to_signal(result, self.agent.session_id, self._store_option())
+        note(STAYING)
+        session = session_of(self.agent)
+        while (theirs := stay.until_there_is_news()) is None:
+            resume = Resume(expected_seq=stay.seq)
+            with suppress(ConcurrencyError, ConflictError):  # a worker was quicker
+                return self._run(session.stream(resume, context_of(self.agent), with_events=True))
+        return theirs
 
     def _run(self, stream: Items) -> AgentResult[Any]:
         """A run that fails or is interrupted has logged how it ended, and that is its result."""

@@ -84,7 +84,9 @@ def submit(
     due: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Not before then: 90s, 15m, 3d, or a date and time.")
     ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the result.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the result, also while the run sleeps.")
+    ] = False,
     command_id: CommandId = None,
     approve: Approve = None,
     deny: Deny = None,
@@ -105,6 +107,7 @@ def submit(
     from elsai.cli import _input
     from elsai.cli._find import session_in, store_at
     from elsai.cli._render import report_result
+    from elsai.cli._staying import goes_on_by_itself, result_after_sleeps
     from elsai.runtime.sending import given_or_new_key
     from elsai.scheduling.roster import checked_name
     from elsai.stores._types import check_session_id
@@ -155,12 +158,14 @@ def submit(
             say(session_id)
         return Exit.DONE
     note(f"Waiting for a worker that serves {name} to run log {session_id}.")
-    result = sent.result()
+    result = result_after_sleeps(sent.result)
     code = report_result(result, session_id, as_json=as_json)
     if result.interrupts:
         words = ["elsai", "submit", name, *(["--temporal", temporal] if temporal else [])]
         words += ["--session", session_id, "--wait", *_input.options_to_answer(result.interrupts)]
         note(f"To answer (or use --deny), with the same store:\n  {shlex.join(words)}")
+    if goes_on_by_itself(result):
+        note(f"A worker that serves {name} wakes it.")
     return code
 
 

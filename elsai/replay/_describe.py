@@ -103,11 +103,12 @@ def wait_text(wait: e.WaitStartedEvent) -> str:
     """Say which call waits, for what and until when. The deadline comes early, so that it is not cut off."""
     call = brief(f"step {wait.tool_use['step']}" if "step" in wait.tool_use else wait.tool_use["name"], 40)
     until = "" if wait.until is None else f" until {in_words(wait.until)}"
+    where = f" (log {wait.child})" if wait.child else ""
     if wait.error is not None:
-        return f"{call} waits{until} to try again, since try {wait.attempt} failed: {wait.error}"
+        return f"{call} waits{until} to try again{where}, since try {wait.attempt} failed: {wait.error}"
     if wait.signal is None:
-        return f"{call} sleeps{until}"
-    return f"{call} waits{until} for the signal {to_json(wait.signal)}"
+        return f"{call} sleeps{until}{where}"
+    return f"{call} waits{until} for the signal {to_json(wait.signal)}{where}"
 
 
 def _is_a_question(tool_use: Mapping[str, Any]) -> bool:
@@ -165,8 +166,7 @@ def _words(event: e.Event) -> str:
             expiry = "" if event.expires is None else f", until {in_words(event.expires)}"
             return f"{event.id}{asker}{expiry}: {about} {event.reason}"
         case e.WaitStartedEvent():
-            waiter = f" (log {event.child})" if event.child else ""
-            return f"{event.id}: {wait_text(event)}{waiter}"
+            return f"{event.id}: {wait_text(event)}"
         case e.WaitEndedEvent(by="signal"):
             return f"{event.id}: the signal came, with {to_json(event.value)}"
         case e.WaitEndedEvent():

@@ -48,6 +48,8 @@ _KIND_CLOSED_BY: dict[type[e.Event], SpanKind] = {
     e.AfterModelCallEvent: SpanKind.MODEL,
     e.AfterToolCallEvent: SpanKind.TOOL,
     e.InterruptEvent: SpanKind.TOOL,  # a running sub-agent has asked something, and waits
+    e.WaitStartedEvent: SpanKind.TOOL,
+    e.SubAgentPausedEvent: SpanKind.TOOL,
     e.AfterRetryEvent: SpanKind.BACKOFF,
 }
 _ABANDONS_ALL = (e.ResumedEvent, e.ForkedEvent, e.BeforeInvocationEvent, e.AfterInvocationEvent)

@@ -1,7 +1,7 @@
 """The values that a store takes and gives, and its errors."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import define, field, frozen
@@ -107,7 +107,8 @@ class Head(NamedTuple):
     @property
     def listed_status(self) -> str:
         """The status that a listing shows."""
-        return listed_status(self.status, has_writer=self.has_writer, is_stuck=self.plan.obstacle is not None)
+        is_stuck = self.plan.obstacle is not None
+        return listed_status(self.status, self.plan.wake_at, has_writer=self.has_writer, is_stuck=is_stuck)
 
 
 class Due(NamedTuple):
@@ -230,13 +231,16 @@ class QueueFullError(ConfigError):
     """A log has as many orders waiting in a lane as it may."""
 
 
-def listed_status(status: str, *, has_writer: bool, is_stuck: bool) -> str:
+def listed_status(status: str, wake_at: datetime | None, *, has_writer: bool, is_stuck: bool) -> str:
     """Give what a listing shows for a log whose last change had this status."""
     if has_writer and status in UNFINISHED_STATUSES:
         return "running"
     if is_stuck:
         return "stuck"
-    return "abandoned" if status == "unfinished" else status
+    if status != "unfinished":
+        return status
+    is_in_a_backoff = wake_at is not None and wake_at > datetime.now(UTC)  # for which its worker has let go
+    return "sleeping" if is_in_a_backoff else "abandoned"
 
 
 def due_time(status: str, plan: Plan, waiting: Iterable[Order]) -> datetime | None:

@@ -10,11 +10,11 @@ from itertools import chain
 
 from elsai.core.data.frozen import to_json
 from elsai.core.events import Event
-from elsai.core.machine import edges
+from elsai.core.machine import DONE, edges
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import read_log
 from elsai.runtime.log.tree import LogTree
-from elsai.stores import Store
+from elsai.stores import Head, Store
 from elsai.viewer._page_data import page_data
 from elsai.viewer._payloads import Payloads
 
@@ -64,10 +64,16 @@ def data_in_pieces(events: Sequence[Event], source: object, fault: Exception | N
     """Give the JSON that the page shows."""
     payloads = Payloads()
     logs = [
-        payloads.compact(page_data(log) | {"fault": log_fault and str(log_fault)})
+        payloads.compact(page_data(log, _head_of(log, source)) | {"fault": log_fault and str(log_fault)})
         for log, log_fault in _with_sub_agents(events, fault, source)
     ]
     return _pieces(logs, payloads)
+
+
+def _head_of(log: Sequence[Event], source: object) -> Head | None:
+    """Only an unfinished log's is of use."""
+    is_wanted = log[-1].phase is not DONE
+    return source.head(log[0].session_id) if is_wanted and isinstance(source, Store) else None
 
 
 def _with_sub_agents(events: Sequence[Event], fault: Exception | None, source: object) -> list[_LogAndFault]:

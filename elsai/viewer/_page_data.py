@@ -12,6 +12,7 @@ from attrs import define
 
 from elsai._util.text import brief
 from elsai.core import events as e
+from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Message, text_of, tool_uses
 from elsai.core.data.trim import dropped, survivors
@@ -19,17 +20,29 @@ from elsai.core.evolve import evolve
 from elsai.core.request import request_of
 from elsai.core.result import status_of, total_metrics
 from elsai.core.state import State
-from elsai.replay._describe import Tone, call_text, cost_text, summary, tone
+from elsai.replay._describe import Tone, call_text, cost_text, summary, tone, wait_text
+from elsai.replay._waking import backoff_text, held_signals, who_wakes
 from elsai.replay._walk import Moment, Span, walk
+from elsai.stores import Head
 
 _IDLE_SECONDS = 0.005  # what the waterfall gives to a gap in which nothing ran, such as a pause of days
 _SUMMARY_WIDTH = 160
 _DETAIL_WIDTH = 60
-_ABOUT_A_CALL = (e.ToolStartedEvent, e.InterruptEvent, e.AnswerEvent, e.AfterToolCallEvent)
+_WAIT_WIDTH = 400
+_ABOUT_A_CALL = (
+    e.ToolStartedEvent,
+    e.InterruptEvent,
+    e.AnswerEvent,
+    e.WaitStartedEvent,
+    e.WaitEndedEvent,
+    e.SubAgentPausedEvent,
+    e.AfterToolCallEvent,
+)
+_MAY_END_ANY_WAIT = (e.StepsSetAsideEvent, e.AfterToolsEvent, e.AfterInvocationEvent)
 
 
-def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
-    """Give all that the page shows of one log."""
+def page_data(events: Sequence[e.Event], head: Head | None = None) -> dict[str, Any]:
+    """Give all that the page shows of one log. One that is stored has a `head`."""
     state = State()
     began = events[0].time
     rows = []
@@ -46,7 +59,7 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         values.take(event, state)
         requests.take(event, state)
         steps.take(event)
-        waterfall.take(moment)
+        waterfall.take(moment, state)
     return {
         "id": events[0].session_id,
         "name": state.current.opening.agent_name,
@@ -56,6 +69,9 @@ def page_data(events: Sequence[e.Event]) -> dict[str, Any]:
         "labels": state.labels,
         "cost": cost_text(total_metrics(state)),
         "waiting": [_question_of(asked) for asked in state.batch.interrupts()],
+        "sleeping": _waits_of(state),
+        "held": held_signals(state, _SUMMARY_WIDTH),
+        "waker": None if head is None else who_wakes(head, state),
         "events": rows,
         "messages": list(history.in_order()),
         "values": values.all,
@@ -80,7 +96,14 @@ def _question_of(asked: e.InterruptEvent) -> dict[str, Any]:
         "id": asked.id,
         "reason": asked.reason,
         "call": brief(call_text(asked.tool_use), 400),
+        "expires": None if asked.expires is None else in_words(asked.expires),
     }
+
+
+def _waits_of(state: State) -> list[tuple[int, str]]:
+    waits = [(wait.seq, brief(wait_text(wait), _WAIT_WIDTH)) for wait in state.batch.waits()]
+    backoff = backoff_text(state)
+    return waits if backoff is None else [(state.seq, backoff)]
 
 
 def _totals(state: State) -> dict[str, int]:
@@ -241,31 +264,70 @@ class _Requests:
 
 
 class _Waterfall:
-    """A bar for each span, on a clock that all but stops while nothing runs."""
+    """A bar for each span and each wait, on a clock that all but stops while nothing runs.
+
+    A sleep, however long, gets no more room than the bars before it have had on average.
+    """
 
     def __init__(self, began: datetime) -> None:
         self._bars: list[dict[str, Any]] = []
         self._open: dict[Span, dict[str, Any]] = {}
+        self._waits: dict[int, dict[str, tuple[datetime, dict[str, Any]]]] = {}  # by call and id
         self._clock = 0.0
         self._last_time = began
 
-    def take(self, moment: Moment) -> None:
+    def take(self, moment: Moment, state: State) -> None:
         event = moment.event
         for span in moment.abandoned:  # they end at the last sign of life
             self._end_at_the_clock(self._open.pop(span))
         passed = max((event.time - self._last_time).total_seconds(), 0)
-        self._clock += passed if self._open else min(passed, _IDLE_SECONDS)
+        self._clock += passed if self._open else min(passed, self._room_for_a_gap())
         self._last_time = event.time
         if moment.opened is not None:
             self._begin(moment.opened)
         if moment.closed is not None:
             self._end(moment.closed, event)
+        if isinstance(event, e.WaitStartedEvent):
+            self._begin_wait(event)
+        elif self._waits:
+            self._end_waits(event, state)
 
     def bars(self) -> list[dict[str, Any]]:
         for bar in self._open.values():
             self._end_at_the_clock(bar)
             bar["note"] = "open"
+        if self._waits:
+            self._clock += self._room_for_a_gap()
+        for waits in self._waits.values():
+            for _, bar in waits.values():
+                bar["end"] = self._clock
         return self._bars
+
+    def _room_for_a_gap(self) -> float:
+        return max(self._clock / len(self._bars), _IDLE_SECONDS) if self._waits else _IDLE_SECONDS
+
+    def _begin_wait(self, wait: e.WaitStartedEvent) -> None:
+        label = str(wait.tool_use.get("step", wait.tool_use["name"]))
+        bar: dict[str, Any] = {"kind": "wait", "label": label, "detail": _what_it_awaits(wait)}
+        bar |= {"invocation": wait.invocation, "from": wait.seq, "to": wait.seq}
+        bar |= {"start": self._clock, "seconds": 0, "note": "open"}
+        self._bars.append(bar)
+        self._waits.setdefault(wait.call, {})[wait.id] = (wait.time, bar)
+
+    def _end_waits(self, event: e.Event, state: State) -> None:
+        """End those that the state no longer has, as after a cancel too."""
+        if isinstance(event, _ABOUT_A_CALL):
+            calls = [event.call] if event.call in self._waits else []
+        else:
+            calls = list(self._waits) if isinstance(event, _MAY_END_ANY_WAIT) else []
+        for call in calls:
+            waits = self._waits[call]
+            for wait_id in waits.keys() - _open_wait_ids(state, call):
+                began, bar = waits.pop(wait_id)
+                seconds = max((event.time - began).total_seconds(), 0)
+                bar |= {"end": self._clock, "to": event.seq, "seconds": seconds, "note": None}
+            if not waits:
+                del self._waits[call]
 
     def _end_at_the_clock(self, bar: dict[str, Any]) -> None:
         bar |= {"end": self._clock, "seconds": self._clock - bar["start"]}
@@ -291,6 +353,17 @@ class _Waterfall:
             bar["seconds"] = event.duration_ms / 1000
         if isinstance(event, e.AfterModelCallEvent | e.AfterToolCallEvent):  # which has a sub-agent's
             bar["tokens"] = [event.usage.get("inputTokens", 0), event.usage.get("outputTokens", 0)]
+
+
+def _open_wait_ids(state: State, call: int) -> set[str]:
+    waiting = state.batch.waiting
+    return set() if waiting is None else {wait.id for wait in waiting.waits.get(call, ())}
+
+
+def _what_it_awaits(wait: e.WaitStartedEvent) -> str:
+    if wait.signal is not None:
+        return brief(f"signal {to_json(wait.signal)}", _DETAIL_WIDTH)
+    return "sleep" if wait.error is None else "next try"
 
 
 def _what_it_said(reply: e.AfterModelCallEvent) -> str:

@@ -43,6 +43,7 @@ const number = (count) => Number(count.rawJSON ?? count).toLocaleString("en");
 function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  if (seconds >= 172800) return `${(seconds / 86400).toFixed(1)} d`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 

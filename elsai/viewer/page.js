@@ -4,7 +4,7 @@
 const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),
-  Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff/.test(event.type),
+  Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff|Wait|Signal|SubAgent/.test(event.type),
   Trims: (event) => /Trim|HistoryReplaced/.test(event.type),
   Verdicts: (event) => /Verdict|Interrupt|Answer/.test(event.type),
   Errors: (event) => event.tone === "error",
@@ -54,7 +54,7 @@ function showLogs(text) {
 
 function firstSeq(log) {
   const failure = log.status === "error" && log.events.findLast((event) => event.tone === "error");
-  return log.waiting[0]?.seq ?? (failure || log.events.at(-1)).seq;
+  return log.waiting[0]?.seq ?? log.sleeping[0]?.[0] ?? (failure || log.events.at(-1)).seq;
 }
 
 function hashOf(seq, log = view.log, tab = log.place.tab) {
@@ -122,10 +122,19 @@ function drawCallers(log) {
   byId("crumbs").hidden = !callers.length;
 }
 
-function drawWaiting({ waiting }) {
-  const line = ({ seq, id, reason, call }) => el("div", {}, el("a", { href: hashOf(seq) }, id), ` ${reason} `, el("code", {}, call));
-  byId("waiting").replaceChildren(el("b", {}, `Waiting for ${waiting.length === 1 ? "an answer" : `${waiting.length} answers`}`), ...waiting.map(line));
-  byId("waiting").hidden = !waiting.length;
+function drawWaiting({ waiting, sleeping, held, waker }) {
+  const question = ({ seq, id, reason, call, expires }) =>
+    el("div", {}, el("a", { href: hashOf(seq) }, id), ` ${reason} `, el("code", {}, call), expires && ` It expires at ${expires}.`);
+  const line = ([seq, text]) => el("div", {}, linkTo(seq), ` ${text}`);
+  const part = (heading, lines) => (lines.length ? [el("b", {}, heading), ...lines] : []);
+  const parts = [
+    ...part(`Waiting for ${waiting.length === 1 ? "an answer" : `${waiting.length} answers`}`, waiting.map(question)),
+    ...part("Sleeping", sleeping.map(line)),
+    ...part("Signals that no wait has taken yet", held.map(line)),
+    ...(waker ? [el("div", {}, waker)] : []),
+  ];
+  byId("waiting").replaceChildren(...parts);
+  byId("waiting").hidden = !parts.length;
 }
 
 // Searching

@@ -6,9 +6,13 @@ const STEP_STATES = {
   ToolStartedEvent: ["running", "model"],
   InterruptEvent: ["waiting", "warning"],
   AnswerEvent: ["answered", "model"],
+  WaitStartedEvent: ["sleeping", "warning"],
+  WaitEndedEvent: ["woken", "model"],
+  SubAgentPausedEvent: ["waiting", "warning"],
 };
 
 function stateOfStep({ type, fields }) {
+  if (fields.expired) return ["expired", "error"];
   if (type !== "AfterToolCallEvent") return STEP_STATES[type];
   if (fields.result.status !== "error") return ["done", "good"];
   return [fields.outcome ?? "failed", "error"];
@@ -25,7 +29,7 @@ function drawSteps(panel, log, seq) {
     const childId = events.findLast((event) => event.fields.child)?.fields.child;
     const child = logNamed(childId);
     const block = last.fields.result?.content[0];
-    const value = block ? (block.text ?? JSON.stringify(block.json)) : last.fields.reason;
+    const value = block ? (block.text ?? JSON.stringify(block.json)) : (last.fields.reason ?? (last.type === "WaitStartedEvent" ? last.summary : ""));
     return el(
       "div",
       { class: "row step", "aria-current": last.seq === seq },

@@ -9,7 +9,8 @@ function drawWaterfall(panel, log, seq) {
   const length = spans.reduce((end, span) => Math.max(end, span.end), start) - start || 1;
   const tokensOf = (span) => span.tokens ?? [0, 0];
   const mostTokens = spans.reduce((most, span) => Math.max(most, tokensOf(span)[0] + tokensOf(span)[1]), 1);
-  const slowest = spans.reduce((found, span) => (span.seconds > found.seconds ? span : found));
+  const work = (span) => (span.kind === "wait" ? -1 : span.seconds);
+  const slowest = spans.reduce((found, span) => (work(span) > work(found) ? span : found));
   const percent = (part, whole) => `${(100 * part) / whole}%`;
 
   const drawRow = (span) => {
@@ -48,6 +49,7 @@ function drawWaterfall(panel, log, seq) {
       { class: "lead" },
       el("b", {}, range),
       ["model", "tool", "backoff"].map(key),
+      spans.some((span) => span.kind === "wait") && key("wait"),
       el("span", {}, "slowest ", linkTo(slowest.to)),
       el("span", { class: "right" }, `tokens: ${tokens[0]} in + ${tokens[1]} out`),
     ),

@@ -3,8 +3,10 @@
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 from playwright.sync_api import expect
 
 from elsai import Agent
@@ -163,3 +165,36 @@ def test_an_evals_page_has_its_chart_grid_and_comparison_and_text_stays_text(vis
     expect(page.locator("#grid .cell")).to_have_text(["✗", "?", "✓", "✓"])
     page.click("#grid a")
     expect(page.locator(":target")).to_contain_text("<script>")
+
+
+def test_the_page_says_what_a_run_waits_for_and_a_week_squashes_nothing(visit):
+    def work() -> str:
+        clock.shift(2)
+        return "Done."
+
+    async def invoice(flow, text):
+        await flow.step("before", work)
+        await flow.sleep("week", timedelta(days=7))
+        await flow.step("after", work)
+        await flow.wait("paid", signal="<img src=x>", timeout=timedelta(days=1))
+
+    agent = Agent(workflow=invoice, name="clerk")
+    with time_machine.travel(datetime(2031, 3, 3, 9, tzinfo=UTC), tick=False) as clock:
+        agent("Go.")
+        agent.signal("early", "</script><b>bold</b>")
+        clock.shift(timedelta(days=7))
+        agent.resume()
+    page = visit(render(agent.log, agent.store))
+    waiting = page.locator("#waiting")
+    expect(waiting).to_contain_text(
+        'step paid waits until 2031-03-11 09:00:04 UTC for the signal "<img src=x>"'
+    )
+    expect(waiting).to_contain_text('"early": "</script><b>bold</b>"')
+    expect(waiting).to_contain_text("A worker that serves clerk wakes it.")
+    expect(page.locator("#panel .badge")).to_have_text(["done", "done", "done", "sleeping"])
+
+    page.click("#tabs >> text=Waterfall")
+    expect(page.locator(".span:has(.bar.wait) .took")).to_have_text(["7.0 d", "open"])
+    expect(page.locator(".slowest .bar.tool")).to_have_count(1)
+    week, step = (page.locator(bar).first.bounding_box()["width"] for bar in (".bar.wait", ".bar.tool"))
+    assert 3 < week <= step

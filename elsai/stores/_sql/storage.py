@@ -87,12 +87,13 @@ class SqlStorage(Storage):
     def logs(self) -> list[LogInfo]:
         is_alive = self._database.liveness_check()
         sql = (
-            "SELECT name, seq, status, updated, writer, obstacle IS NOT NULL FROM elsai_logs "
+            "SELECT name, seq, status, updated, writer, wake_at, obstacle IS NOT NULL FROM elsai_logs "
             "WHERE seq > 0 OR last_order > 0 ORDER BY updated DESC, id DESC"
         )
         infos = []
-        for name, seq, stored_status, updated, writer, is_stuck in self._database.query(sql, ()):
-            status = listed_status(stored_status, has_writer=is_alive(writer), is_stuck=is_stuck)
+        for name, seq, stored_status, updated, writer, wake, is_stuck in self._database.query(sql, ()):
+            wake_at = None if wake is None else from_micros(wake)
+            status = listed_status(stored_status, wake_at, has_writer=is_alive(writer), is_stuck=is_stuck)
             infos.append(LogInfo(text_of(name), seq, status, from_micros(updated)))
         return infos
 
