@@ -5,17 +5,14 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import attrs
-
 from elsai.cli._app import note
 from elsai.cli._render import report_waiting
 from elsai.core.events import Event
-from elsai.core.loop.waiting import due_at, has_come, needs_waking, next_try_at
+from elsai.core.loop.waiting import due_at, has_come, next_try_at
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult, status_of
 from elsai.core.state import State
 from elsai.errors import StoreError
-from elsai.replay._waking import waking_agent
 from elsai.runtime import Session
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.results import typed_result_of
@@ -102,6 +99,4 @@ class Stay:
 
     def _result_of(self, head: Head, state: State) -> AgentResult[Any]:
         self._session.refresh()
-        result = typed_result_of(state, self._session.definition.output)
-        needs_resume = state.phase is not DONE and needs_waking(state) and not waking_agent(head, state)
-        return attrs.evolve(result, needs_resume=needs_resume)
+        return typed_result_of(state, self._session.definition.output, head)

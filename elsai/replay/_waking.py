@@ -6,18 +6,14 @@ from elsai.core.data.frozen import to_json
 from elsai.core.loop.waiting import due_at, needs_waking
 from elsai.core.machine import DONE, RETRYING
 from elsai.core.state import State
+from elsai.runtime.output.results import needs_resume
 from elsai.stores import Head
 
 
 def waking_agent(head: Head, state: State) -> str | None:
     """Name the agent whose workers are to wake a run that waits, or give `None` if only a resume will."""
-    plan = head.plan
-    if plan.wake_at is not None:
-        return plan.agent
-    current = state.current
-    needs_its_caller = current.opening.has_invocation_state and not current.forked_at
-    is_woken_by_a_signal = due_at(state) is None and not needs_its_caller
-    return plan.agent if is_woken_by_a_signal else None
+    is_planned = head.plan.wake_at is not None or needs_waking(state)
+    return head.plan.agent if is_planned and not needs_resume(head, state) else None
 
 
 def who_wakes(head: Head, state: State) -> str | None:

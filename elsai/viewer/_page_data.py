@@ -4,8 +4,9 @@ The fold happens here. Each message and state value is listed once, with the eve
 current, so the page grows in step with the log and can still show any moment of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from datetime import datetime
+from math import inf
 from typing import Any
 
 from attrs import define
@@ -273,6 +274,8 @@ class _Waterfall:
         self._bars: list[dict[str, Any]] = []
         self._open: dict[Span, dict[str, Any]] = {}
         self._waits: dict[int, dict[str, tuple[datetime, dict[str, Any]]]] = {}  # by call and id
+        self._is_a_wait_owed_room = False
+        self._seconds_of_work = 0.0
         self._clock = 0.0
         self._last_time = began
 
@@ -281,7 +284,9 @@ class _Waterfall:
         for span in moment.abandoned:  # they end at the last sign of life
             self._end_at_the_clock(self._open.pop(span))
         passed = max((event.time - self._last_time).total_seconds(), 0)
-        self._clock += passed if self._open else min(passed, self._room_for_a_gap())
+        if self._open:
+            self._seconds_of_work += passed
+        self._clock += passed if self._open else self._room_for_a_gap(passed)
         self._last_time = event.time
         if moment.opened is not None:
             self._begin(moment.opened)
@@ -297,14 +302,18 @@ class _Waterfall:
             self._end_at_the_clock(bar)
             bar["note"] = "open"
         if self._waits:
-            self._clock += self._room_for_a_gap()
+            self._clock += self._room_for_a_gap(inf)
         for waits in self._waits.values():
             for _, bar in waits.values():
                 bar["end"] = self._clock
         return self._bars
 
-    def _room_for_a_gap(self) -> float:
-        return max(self._clock / len(self._bars), _IDLE_SECONDS) if self._waits else _IDLE_SECONDS
+    def _room_for_a_gap(self, seconds: float) -> float:
+        """A wait gets its room once, however many signals come meanwhile."""
+        if seconds <= _IDLE_SECONDS or not (self._waits and self._is_a_wait_owed_room):
+            return min(seconds, _IDLE_SECONDS)
+        self._is_a_wait_owed_room = False
+        return min(seconds, max(self._seconds_of_work / len(self._bars), _IDLE_SECONDS))
 
     def _begin_wait(self, wait: e.WaitStartedEvent) -> None:
         label = str(wait.tool_use.get("step", wait.tool_use["name"]))
@@ -312,6 +321,7 @@ class _Waterfall:
         bar |= {"invocation": wait.invocation, "from": wait.seq, "to": wait.seq}
         bar |= {"start": self._clock, "seconds": 0, "note": "open"}
         self._bars.append(bar)
+        self._is_a_wait_owed_room = True
         self._waits.setdefault(wait.call, {})[wait.id] = (wait.time, bar)
 
     def _end_waits(self, event: e.Event, state: State) -> None:
@@ -322,10 +332,11 @@ class _Waterfall:
             calls = list(self._waits) if isinstance(event, _MAY_END_ANY_WAIT) else []
         for call in calls:
             waits = self._waits[call]
-            for wait_id in waits.keys() - _open_wait_ids(state, call):
+            for wait_id in _ended_among(waits.keys(), call, event, state):
                 began, bar = waits.pop(wait_id)
                 seconds = max((event.time - began).total_seconds(), 0)
                 bar |= {"end": self._clock, "to": event.seq, "seconds": seconds, "note": None}
+                self._is_a_wait_owed_room = True  # any that outlasts this one
             if not waits:
                 del self._waits[call]
 
@@ -355,9 +366,11 @@ class _Waterfall:
             bar["tokens"] = [event.usage.get("inputTokens", 0), event.usage.get("outputTokens", 0)]
 
 
-def _open_wait_ids(state: State, call: int) -> set[str]:
-    waiting = state.batch.waiting
-    return set() if waiting is None else {wait.id for wait in waiting.waits.get(call, ())}
+def _ended_among(wait_ids: Set[str], call: int, event: e.Event, state: State) -> Set[str]:
+    if isinstance(event, e.WaitEndedEvent):
+        return {event.id}
+    still_open = state.batch.calls[call].waits if call < len(state.batch.calls) else ()
+    return wait_ids - {wait.id for wait in still_open}
 
 
 def _what_it_awaits(wait: e.WaitStartedEvent) -> str:

@@ -233,6 +233,12 @@ def test_ctrl_c_while_it_stays_leaves_the_run_asleep(staying):
     assert status() == "sleeping"
 
 
+def test_a_cancel_from_elsewhere_ends_the_stay(staying):
+    process = staying("run", AGENT, "nap")
+    elsai_here("cancel", "s")
+    assert process.wait(60) == 130
+
+
 def test_submit_with_wait_stays_through_a_sleep():
     with Worker([Agent(workflow=follow_orders, name="clerk", store=STORE)]):
         assert elsai_here("submit", "clerk", "blink", "--wait").stdout == "Got [].\n"

@@ -181,13 +181,16 @@ def test_the_page_says_what_a_run_waits_for_and_a_week_squashes_nothing(visit):
     agent = Agent(workflow=invoice, name="clerk")
     with time_machine.travel(datetime(2031, 3, 3, 9, tzinfo=UTC), tick=False) as clock:
         agent("Go.")
-        agent.signal("early", "</script><b>bold</b>")
+        for _ in range(5):
+            clock.shift(60)
+            agent.signal("early", "</script><b>bold</b>")
+            agent.resume()
         clock.shift(timedelta(days=7))
         agent.resume()
     page = visit(render(agent.log, agent.store))
     waiting = page.locator("#waiting")
     expect(waiting).to_contain_text(
-        'step paid waits until 2031-03-11 09:00:04 UTC for the signal "<img src=x>"'
+        'step paid waits until 2031-03-11 09:05:04 UTC for the signal "<img src=x>"'
     )
     expect(waiting).to_contain_text('"early": "</script><b>bold</b>"')
     expect(waiting).to_contain_text("A worker that serves clerk wakes it.")
