@@ -13,8 +13,8 @@ from elsai.core.loop.waiting import next_try_at
 from elsai.core.machine import RETRYING
 from elsai.core.state import State
 from elsai.errors import LogFormatError
-from elsai.replay._waking import waking_agent
 from elsai.runtime.log.loader import StateLoader
+from elsai.runtime.output.results import waking_agent
 from elsai.stores import Head, LogInfo, Store
 
 _MAX_READ = 100

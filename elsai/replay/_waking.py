@@ -6,14 +6,8 @@ from elsai.core.data.frozen import to_json
 from elsai.core.loop.waiting import due_at, needs_waking
 from elsai.core.machine import DONE, RETRYING
 from elsai.core.state import State
-from elsai.runtime.output.results import needs_resume
+from elsai.runtime.output.results import waking_agent
 from elsai.stores import Head
-
-
-def waking_agent(head: Head, state: State) -> str | None:
-    """Name the agent whose workers are to wake a run that waits, or give `None` if only a resume will."""
-    is_planned = head.plan.wake_at is not None or needs_waking(state)
-    return head.plan.agent if is_planned and not needs_resume(head, state) else None
 
 
 def who_wakes(head: Head, state: State) -> str | None:

@@ -91,8 +91,7 @@ class _Look(NamedTuple):
     @property
     def is_for_workers_to_wake(self) -> bool:
         """Whether it has a run that workers may go on with, though nobody has submitted to it."""
-        current = self.state.current
-        needs_its_caller = current.opening.has_invocation_state and not current.forked_at
+        needs_its_caller = self.state.current.needs_its_callers_objects
         return self.state.phase is not DONE and not (self.is_left_to_nobody or needs_its_caller)
 
     @property

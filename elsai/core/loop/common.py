@@ -112,6 +112,11 @@ class Invocation(Struct):
     seconds_before: float = 0.0
     """How long it had run before `running_since`."""
 
+    @property
+    def needs_its_callers_objects(self) -> bool:
+        """Whether it was passed an `invocation_state`, which is not stored. A fork does without."""
+        return self.opening.has_invocation_state and not self.forked_at
+
     def seconds_at(self, time: datetime | None) -> float:
         """Say how long it has run by this time, without its pauses and the time that it was down."""
         if time is None or self.running_since is None:

@@ -239,8 +239,7 @@ def _require_the_same_tenant(command: Resume, definition: AgentDefinition, state
 
 def _require_invocation_state(command: Resume, state: State) -> None:
     """Without it, a guard or a tool that looks for an entry such as `read_only` would just go ahead."""
-    is_needed = state.current.opening.has_invocation_state and not state.current.forked_at
-    if is_needed and not command.has_invocation_state:
+    if state.current.needs_its_callers_objects and not command.has_invocation_state:
         raise TakeoverError(
             f"Log {state.session_id!r} was begun with an invocation_state, which is not stored. Pass it "
             "again, or to go on without it, resume with invocation_state={}."

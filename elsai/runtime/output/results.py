@@ -26,11 +26,15 @@ def typed_result_of(state: State, output: OutputShape | None, head: Head) -> Age
 def needs_resume(head: Head, state: State) -> bool:
     """Whether a run rests until a time or a signal, at which no worker will wake it."""
     is_at_rest = state.phase is not DONE and state.seq == head.seq and not head.has_writer
-    if not (is_at_rest and needs_waking(state)) or head.plan.wake_at is not None:
-        return False
-    needs_its_caller = state.current.opening.has_invocation_state and not state.current.forked_at
-    has_a_deadline = due_at(state) is not None  # which is not in its plan
-    return head.plan.agent is None or needs_its_caller or has_a_deadline
+    return is_at_rest and needs_waking(state) and waking_agent(head, state) is None
+
+
+def waking_agent(head: Head, state: State) -> str | None:
+    """Name the agent whose workers are to wake a run that waits, or give `None` if only a resume will."""
+    if head.plan.wake_at is not None:
+        return head.plan.agent
+    is_woken_by_a_signal = due_at(state) is None and not state.current.needs_its_callers_objects
+    return head.plan.agent if is_woken_by_a_signal else None
 
 
 def settlement_if_any(live: LiveLog, order_id: str) -> Settlement | None:
