@@ -9,7 +9,7 @@ from elsai.errors import ConfigError
 
 MAX_SIGNALS = 1000
 """That may wait in one log."""
-MAX_SIGNAL_BYTES = 1_000_000
+MAX_SIGNAL_BYTES = 2**20
 
 _MAX_NAME = 200
 
