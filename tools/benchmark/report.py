@@ -79,6 +79,27 @@ WORKING_ROWS = {
     "median": "From `submit` in another process until it is begun, median (ms)",
     "p95": "The same, 95th percentile (ms)",
 }
+IDLE_ROWS = {
+    "percent": "An idle worker (% of a core)",
+    "bare_percent": "The same, with none asleep (% of a core)",
+    "mb": "Its memory (MB)",
+    "bare_mb": "The same, with none asleep (MB)",
+    "median": "From a timer's moment to the next step, median (ms)",
+    "worst": "The same, worst (ms)",
+}
+DRAIN_ROWS = {
+    "seconds": "Until all have run (s)",
+    "at_once": "The most steps at once",
+    "median": "From a new prompt's `submit` until it is begun, median (ms)",
+    "worst": "The same, worst (ms)",
+}
+WAITING_ROWS = {
+    "signal_ms": "From a signal in another process to the next step, median (ms)",
+    "sleep_ms": "From the end of a sleep to the next step, median (ms)",
+    "mb": "The memory that they add (MB)",
+    "threads": "The process's threads",
+    "percent": "The idle process (% of a core)",
+}
 
 
 def figure(value):
@@ -110,6 +131,28 @@ def ratios(results):
         ]
         if "elsai" in figures:
             yield title, figures, min(peers) / figures["elsai"] if peers else None
+
+
+def by_column(corner, rows, columns):
+    lines = [[title, *(count_or_figure(each[key]) for each in columns.values())] for key, title in rows.items()]
+    return table([corner, *columns], lines)
+
+
+def count_or_figure(value):
+    return f"{value:,}" if isinstance(value, int) else figure(value)
+
+
+def render_sections(results):
+    """Those that can be measured alone, so each says when it was."""
+    blocks = {}
+    if sleeping := results.get("sleeping"):
+        idle = by_column("Runs asleep", IDLE_ROWS, sleeping["idle"])
+        drain = by_column("Timers due at once", DRAIN_ROWS, sleeping["drain"])
+        blocks["sleeping"] = f"{idle}\n{drain}"
+    for count, by_name in results.get("waiting", {}).items():
+        columns = {STEPPERS[name]: figures for name, figures in by_name.items()}
+        blocks["waiting"] = by_column(f"With {count} runs waiting; less is better", WAITING_ROWS, columns)
+    return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
 
 
 def render(results):
@@ -181,6 +224,7 @@ def render(results):
         ),
         "scaling": table(["Workload", "Usual size", "Ten times it"], scales),
         "setting": results["setting"] + "\n",
+        **render_sections(results),
     }
 
 
@@ -216,9 +260,7 @@ def fill(page: Path, name: str, text: str):
     page.write_text(re.sub(block, lambda match: match[1] + text + match[2], page.read_text("utf-8")), "utf-8")
 
 
-def publish(results, docs: Path):
-    for name, text in render(results).items():
-        fill(docs / "performance.md", name, text)
+def publish_headlines(results, docs: Path):
     lead = {title: f"{ratio:.1f}x" for title, _, ratio in ratios(results) if ratio}
     own = {title: figure(figures["elsai"]) for title, figures, _ in ratios(results)}
     rows = [[title, own[title], lead[title]] for title in lead if any(w in title for w in HEADLINES)]
