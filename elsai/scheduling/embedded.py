@@ -5,14 +5,17 @@ Any number of processes may do this on one store. They need no agreement, since 
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from contextvars import Context
+from itertools import chain, zip_longest
 from typing import Any
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.agent import Agent
 from elsai.scheduling.drive import drive
-from elsai.scheduling.lookout import Lookout
+from elsai.scheduling.lookout import DueNow, Lookout
 from elsai.scheduling.roster import Roster
+from elsai.stores import Due
 
 _REST_SECONDS = 0.005  # at the least, between looks
 _AFTER_A_FAILURE_SECONDS = 1
@@ -35,6 +38,7 @@ class EmbeddedLoop:
         self._asked_again: set[str] = set()
         self._failures: dict[str, BaseException] = {}  # of the logs that failed, while it works only once
         self._works_once = False
+        self._latest_leads = False
         self._lookout = Lookout(roster.store, _REST_SECONDS)
 
     @property
@@ -94,12 +98,21 @@ class EmbeddedLoop:
     async def _take_what_is_due(self) -> None:
         if not self._has_room_for_a_find:
             return
-        passed_over = self.driving.keys() | self._failures.keys()
-        window = self._concurrency + len(self._failures)
-        for due in await self._lookout.due_now(self._roster.agents, window, passed_over):
+        was_driving = set(self.driving)  # what the store says of those may be out of date
+        found = await self._lookout.due_now(self._roster.agents, self._concurrency + len(self._failures))
+        for due in self._in_turn(found, apart_from=was_driving | self._failures.keys()):
             if self._has_room_for_a_find and due.session_id not in self.driving:
                 self._found.add(due.session_id)
                 self.take(due.session_id, due.agent)
+
+    def _in_turn(self, found: DueNow, apart_from: set[str]) -> Iterator[Due]:
+        """The ends of a backlog also take turns to lead, since there may be room for only one."""
+        cut_off, oldest, latest = (
+            [due for due in logs if due.session_id not in apart_from] for logs in found
+        )
+        ends = (latest, oldest) if self._latest_leads else (oldest, latest)
+        self._latest_leads = not self._latest_leads
+        return filter(None, chain(cut_off, *zip_longest(*ends)))
 
     async def _drive(self, session_id: str, agent_name: str) -> None:
         try:

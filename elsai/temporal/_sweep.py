@@ -2,7 +2,7 @@
 
 A plain `submit` tells Temporal nothing, a signal may be lost, and a workflow may be terminated. The store
 still knows what is due. It also keeps the timers, and any backlog: Temporal's queue is first come, first
-served, so it is given only a few logs from each end at a time.
+served, so it is given only a window of the oldest logs, and one of the latest for each of those.
 """
 
 import asyncio
@@ -41,7 +41,9 @@ class Sweep:
         self, agent_name: str, store: Store, temporal: Client, lookout: Lookout, concurrency: int
     ) -> None:
         self._window = max(concurrency // 2, _SMALLEST_WINDOW)
-        """How many logs it wakes at each end of a backlog. Each leaves it when a worker takes it."""
+        """How many of the oldest logs it keeps woken. Each leaves the window when a worker takes it."""
+        self._cut_off = 0
+        """So many runs were last seen cut off. It looks past them, as Temporal may wait for a heartbeat."""
         self._agent_name = agent_name
         self._temporal = temporal
         self._lookout = lookout
@@ -53,17 +55,22 @@ class Sweep:
         if self._lease.is_anothers:
             return
         now = time.monotonic()
-        logs = await self._lookout.due_now([self._agent_name], self._window)
-        still_due = {due.session_id for due in logs}
+        found = await self._lookout.due_now([self._agent_name], self._cut_off + self._window)
+        self._cut_off = len(found.cut_off)
+        still_due = {due.session_id for logs in found for due in logs}
         self._woken = {name: woken for name, woken in self._woken.items() if name in still_due}
-        if not logs or not await in_io_thread(self._lease.hold):
+        if not still_due or not await in_io_thread(self._lease.hold):
             return
+        cut_off, oldest, latest = (self._to_wake(logs, now) for logs in found)
+        await asyncio.gather(*map(self._wake, cut_off + oldest + latest[: len(oldest)]))
+        may_be_more = bool(found.latest) or _AT_ONCE in (len(cut_off), len(oldest))
+        if may_be_more:  # and the store gives no hint when a worker takes a log
+            self._lookout.look_soon()
+
+    def _to_wake(self, logs: list[Due], now: float) -> list[Due]:
         wanted = [due for due in logs if self._needs_waking(due, now)]
         wanted.sort(key=lambda due: due.session_id in self._woken)  # first, those that never were
-        await asyncio.gather(*map(self._wake, wanted[:_AT_ONCE]))
-        may_be_more = len(wanted) > _AT_ONCE or len(logs) >= self._window
-        if may_be_more:  # and the store gives no hint when a worker takes one
-            self._lookout.look_soon()
+        return wanted[:_AT_ONCE]
 
     def _needs_waking(self, due: Due, now: float) -> bool:
         woken = self._woken.get(due.session_id)

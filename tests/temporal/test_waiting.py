@@ -1,4 +1,4 @@
-"""Runs that sleep or wait for a signal, with real Temporal. The store keeps the wait, and no workflow does."""
+"""Runs that sleep or wait for a signal, on real Temporal. The store keeps the wait, and no workflow does."""
 
 import asyncio
 

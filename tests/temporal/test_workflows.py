@@ -9,14 +9,19 @@ from pathlib import Path
 import pytest
 from temporalio import worker, workflow
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHistory
+from temporalio.service import RPCError, RPCStatusCode
 
 from elsai import Agent, Worker
 from elsai.errors import ConfigError
 from elsai.hooks import BeforeInvocationEvent
+from elsai.scheduling.lookout import Lookout
+from elsai.stores import Plan
 from elsai.temporal import Client
 from elsai.temporal._bell import Bell
+from elsai.temporal._sweep import Sweep
 from elsai.temporal._workflow import HEARTBEAT_TIMEOUTS, LogWorkflow, connect, queue_of, workflow_of
 from elsai.testing import ScriptedModel, tool_call
+from elsai.testing._contract.support import write
 from tests.servers import free_port
 
 pytestmark = pytest.mark.xdist_group("temporal")
@@ -45,6 +50,18 @@ class Scene:
 
     def workflow(self, session_id="s"):
         return self.temporal.get_workflow_handle(workflow_of(self.name, session_id))
+
+    async def has_workflow(self, session_id):
+        try:
+            await self.workflow(session_id).describe()
+        except RPCError as error:
+            assert error.status is RPCStatusCode.NOT_FOUND
+            return False
+        return True
+
+    def sweep(self, store):
+        """It keeps five of the oldest logs woken."""
+        return Sweep(self.name, store, self.temporal, Lookout(store, rest=0), concurrency=10)
 
     async def signals(self, session_id="s"):
         events = (await self.workflow(session_id).fetch_history()).events
@@ -130,6 +147,35 @@ def test_a_new_prompt_does_not_wait_for_a_backlog(play):
             assert str(await scene.client.wait(new)) == "Done."
             assert {str(await each.result_async()) for each in sent} == {"Done."}
         assert begun.index("new") < 25
+
+    play(scenario)
+
+
+def test_a_backlog_that_builds_up_log_by_log_stays_out_of_temporals_queue(play):
+    async def scenario(scene):
+        agent = scene.agent([])
+        sweep = scene.sweep(agent.store)
+        names = [str(number) for number in range(20)]
+        for name in names:
+            await agent.session(name).submit_async("Go.")
+            await sweep.look()
+        assert [name for name in names if await scene.has_workflow(name)][:5] == names[:5]
+        assert sum([await scene.has_workflow(name) for name in names]) <= 10
+
+    play(scenario)
+
+
+def test_runs_that_were_cut_off_keep_nothing_from_being_swept(play):
+    async def scenario(scene):
+        agent = scene.agent([])
+        sweep = scene.sweep(agent.store)
+        names = [str(number) for number in range(12)]
+        for name in names:
+            write(agent.store, name, "unfinished", plan=Plan(scene.name, datetime(2000, 1, 1, tzinfo=UTC)))
+        await agent.session("new").submit_async("Go.")
+        for _ in range(3):
+            await sweep.look()
+        assert all([await scene.has_workflow(name) for name in [*names, "new"]])
 
     play(scenario)
 

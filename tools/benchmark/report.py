@@ -134,7 +134,9 @@ def ratios(results):
 
 
 def by_column(corner, rows, columns):
-    lines = [[title, *(count_or_figure(each[key]) for each in columns.values())] for key, title in rows.items()]
+    lines = [
+        [title, *(count_or_figure(each[key]) for each in columns.values())] for key, title in rows.items()
+    ]
     return table([corner, *columns], lines)
 
 

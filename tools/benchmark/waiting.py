@@ -22,7 +22,7 @@ DAY = 86_400
 
 
 class Elsai:
-    """`serve`, `begin_wait` and `begin_sleep` are for the process that has the runs, and `signal` for another."""
+    """`signal` is for another process, and the other methods for the one that has the runs."""
 
     def __init__(self, url, woke=None):
         from elsai import Agent
