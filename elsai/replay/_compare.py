@@ -1,11 +1,13 @@
 """Where two runs differ, apart from chance.
 
-Chance is times, prices, jitter, generated ids, the order in which parallel calls finish, resumes, and the
-attempts that a crash or a suspension abandoned. Schemas are compared by what they mean.
+Chance is times, prices, jitter, generated ids, the order in which parallel calls finish, when a signal came,
+resumes, and the attempts that a crash or a suspension abandoned. Schemas are compared by what they mean.
 """
 
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
@@ -29,12 +31,14 @@ _VOLATILE_FIELDS = frozenset(
         *("id", "idempotency_key", "toolUseId", "child", "child_interrupt", "parent", "provider"),
         *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
         *("guards", "without_hooks", "revision", "default_turns", "defaults", "workflow_code"),
-        *("has_invocation_state", "agent_labels", "until", "expires", "sent", "child_wait", "unused_signals"),
+        *("has_invocation_state", "agent_labels"),
     }
 )
 _USER_DATA_FIELDS = frozenset(
     {"input", "json", "metadata", "changes", "input_schema", "output_schema", "limits", "active_limits"}
 )
+_DEADLINE_IN_WORDS = re.compile(r"(The time has come:|did not come by|Nobody answered by) [\d: -]{19} UTC")
+_A_MOMENT = "(a moment)"
 _MESSAGE_KEYS = {"role", "content"}
 _RESULT_KEYS = {"toolUseId", "status", "content"}
 _MAX_ALIGNED = 2000  # past this many differing events, finding the best alignment takes too long
@@ -101,20 +105,55 @@ def compare(
     return None
 
 
-def comparable(event: e.Event) -> dict[str, Any]:
-    """Give an event's data without what would differ in another run that did the same."""
-    data: dict[str, Any] = _without_volatile_fields(event.to_dict())
+def comparable(event: e.Event, since: datetime | None = None) -> dict[str, Any]:
+    """Give an event's data without what would differ in another run that did the same.
+
+    `since` is the time of the event before, which a question's timeout counts from.
+    """
+    whole = event.to_dict()
+    signalled = {"value": whole.pop("value", None)} if isinstance(event, e.WaitEndedEvent) else {}
+    data: dict[str, Any] = _without_volatile_fields(whole) | signalled
+    _take_out_deadlines(data, event, since)
     if isinstance(event, e.VerdictEvent):  # renaming a hook changes nothing
         verdicts = [_verdict_in(ruling) for ruling in data["rulings"]]
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
     if isinstance(event, e.StateChangedEvent):
         data["deleted"] = sorted(event.deleted)
+    elif isinstance(event, e.AfterInvocationEvent):
+        data.pop("unused_signals", None)
+    elif isinstance(event, e.WaitStartedEvent) and event.schema is not None:
+        data["schema"] = meaning_of(event.schema)
     elif isinstance(event, e.BeforeInvocationEvent) and event.output_schema is not None:
         data["output_schema"] = meaning_of(event.output_schema)
     elif isinstance(event, e.BeforeModelCallEvent) and event.settings is not None:
         for tool in data["settings"].get("tools", ()):
             tool["input_schema"] = meaning_of(tool["input_schema"])
     return data
+
+
+def _take_out_deadlines(data: dict[str, Any], event: e.Event, since: datetime | None) -> None:
+    """Leave that there is one, and how long it is where the log says so. A moment may come from a clock."""
+    if isinstance(event, e.InterruptEvent) and event.expires is not None:
+        data["expires"] = _A_MOMENT
+        if since is not None and event.child is None:  # a sub-agent's counts from an event of its own
+            data["timeout"] = (event.expires - since).total_seconds()
+    elif isinstance(event, e.WaitStartedEvent):
+        data.pop("child_wait", None)
+        if event.until is not None:
+            data["until"] = _A_MOMENT
+    elif isinstance(event, e.StepsRequestedEvent):
+        for step in data["steps"]:
+            if step["kind"] == "wait":
+                _take_out_the_moment(step)
+
+    tool_use = data.get("tool_use", {})
+    if "step" in tool_use and tool_use["name"] == "sleep":
+        _take_out_the_moment(tool_use)
+
+
+def _take_out_the_moment(step: dict[str, Any]) -> None:
+    if isinstance(step["input"].get("until"), str):
+        step["input"] = step["input"] | {"until": _A_MOMENT}
 
 
 def _verdict_in(ruling: dict[str, Any]) -> Any:
@@ -150,6 +189,8 @@ def _excerpt(text: str, start: int, width: int) -> str:
 
 
 def _without_volatile_fields(value: Any) -> Any:
+    if isinstance(value, str) and " UTC" in value:
+        return _DEADLINE_IN_WORDS.sub(rf"\1 {_A_MOMENT}", value)
     if isinstance(value, list):
         return [_without_volatile_fields(item) for item in value]
     if not isinstance(value, dict) or _replaces_a_tool_input(value):
@@ -196,13 +237,14 @@ def _steps(events: Sequence[e.Event]) -> list[_Step]:
     """List what a log did. Settings are named where they differ from those of the last call that counts."""
     steps = []
     named_settings = None
+    times = {event.seq: event.time for event in events}
     for event in _in_request_order(_carried_out(events)):
         if isinstance(event, e.BeforeModelCallEvent) and event.summary is None:
             if event.settings == named_settings:
                 event = replace(event, settings=None)
             else:
                 named_settings = event.settings
-        steps.append(_Step(event.seq, comparable(event)))
+        steps.append(_Step(event.seq, comparable(event, since=times.get(event.seq - 1))))
     return steps
 
 
@@ -224,7 +266,9 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
         match event:
             case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
                 continue
-            case e.SubAgentSuspendedEvent():
+            case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent():
+                continue
+            case e.SignalReceivedEvent():  # when it came is chance, and which wait took it is not
                 continue
             case e.MessageReceivedEvent():  # when it came is chance, and when it joined the history is not
                 continue

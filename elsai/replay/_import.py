@@ -8,7 +8,7 @@ it, which matters because the store that it came from may still run them.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from elsai.agent._submission import Request, place
 from elsai.core import events as e
@@ -25,7 +25,8 @@ from elsai.replay._waiting import Waiting
 from elsai.runtime import Seed, Sender, Session, Terms, copy_log
 from elsai.runtime.marks import COMMAND_KEY
 from elsai.runtime.sending import checked_key
-from elsai.stores import MemoryStore, Order, Settlement, Store
+from elsai.stores import Head, MemoryStore, Order, Settlement, Store
+from elsai.stores._types import Lane
 
 _RANDOM_PART = 32  # characters at the end of a message's id. What comes before says whose it is.
 
@@ -41,7 +42,7 @@ def import_log(
     events: Sequence[e.Event], waiting: Sequence[WaitingLine], store: Store, session_id: str
 ) -> Imported:
     """Store all of it as a new log, in one commit. This blocks."""
-    scratch = MemoryStore()
+    scratch = _Scratch()
     imported = Imported([], [])
     if waiting:
         copy = _Copy(events, scratch, session_id)
@@ -56,15 +57,28 @@ def import_log(
     return imported
 
 
+class _Scratch(MemoryStore):
+    """A store whose clock can be put back, so that what was sent in time is still in time."""
+
+    moment: datetime | None = None
+
+    def now(self) -> datetime:
+        return self.moment or super().now()
+
+    def put(self, order: Order, seen: Head, **conditions: Any) -> Order:
+        return super().put(order._replace(received=self.moment), seen, **conditions)
+
+
 class _Copy:
     """A log in a store that no worker has."""
 
-    def __init__(self, events: Sequence[e.Event], scratch: Store, session_id: str) -> None:
+    def __init__(self, events: Sequence[e.Event], scratch: _Scratch, session_id: str) -> None:
         prompts = [order for order in _used_keys(events, session_id) if order.kind == "prompt"]
         copy_log(events, scratch, session_id, orders=prompts)
         self._scratch = scratch
         self._session_id = session_id
         self._state = fold(events)
+        self._queued: dict[str, str] = {}  # the id of each prompt or retry, by the number of its line
         self._terms = Terms(agent=self._state.current.opening.agent_name or "imported")
         self._live = Session(scratch, session_id).live  # held, so that the log is read once
 
@@ -74,11 +88,15 @@ class _Copy:
         own_labels = content.labels if isinstance(content, orders.Prompt) else {}
         seed = Seed((), freeze_labels(own_labels | waiting.labels))
         last_order = self._scratch.head(self._session_id).last_order
+        self._scratch.moment = _past_moment(waiting.received)
         order = self._place(content, Session(self._scratch, self._session_id, seed=seed))
         if order is None or order.number <= last_order:
             return []
+        if isinstance(content, orders.Queued):
+            self._queued[str(waiting.number)] = order.id
         digest = None if waiting.digest is None or content.key is None else waiting.digest.encode()
-        return [order._replace(agent=None, digest=digest, due=_due_of(waiting))]
+        received = self._scratch.moment
+        return [order._replace(agent=None, digest=digest, due=_due_of(waiting), received=received)]
 
     def _place(self, content: orders.Content, session: Session) -> Order | None:
         sender = Sender(session.live, session.seed)
@@ -92,18 +110,26 @@ class _Copy:
                 terms = self._terms._replace(key=content.key)
                 return sender.answer(answers, freeze_metadata(content.metadata), terms) if answers else None
             case orders.Cancel():
-                is_in_time = self._state.phase is not DONE and content.invocation == self._state.invocation
-                return sender.cancel(Terms(content.key)) if is_in_time else None
+                return sender.cancel(Terms(content.key)) if self._is_under_way(content.invocation) else None
             case orders.Message():
                 message = freeze_sent(content.message["content"])
                 prefix = content.event_id[:-_RANDOM_PART]
                 return sender.message(message, key=content.key, id_prefix=prefix, may_create=True)
-            case orders.Signal() | orders.EarlySignal():
-                return sender.signal(content.name, content.value, content.key)
+            case orders.Signal():
+                is_wanted = self._is_under_way(content.invocation)
+                return sender.signal(content.name, content.value, content.key) if is_wanted else None
+            case orders.EarlySignal():
+                prompt = self._queued.get(content.prompt)
+                if prompt is None:
+                    return None
+                return sender.early_signal(content.name, content.value, content.key, prompt)
             case orders.Labels():
                 return sender.label(freeze_labels(content.labels), may_create=True)
         request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)
         return place(sender, session, request, self._terms._replace(key=content.key))
+
+    def _is_under_way(self, invocation: int) -> bool:
+        return self._state.phase is not DONE and invocation == self._state.invocation
 
     def _open_answers(self, content: orders.Answers) -> dict[str, object]:
         open_ids = content.open_ids(self._state)
@@ -115,19 +141,28 @@ def _due_of(waiting: Waiting) -> datetime:
     content = waiting.content
     if isinstance(content, orders.Prompt | orders.Retry) and content.not_before is not None:
         return content.not_before
-    now = datetime.now(UTC)
-    return now if waiting.due is None or waiting.due.utcoffset() is None else min(waiting.due, now)
+    return _past_moment(waiting.due) or datetime.now(UTC)
+
+
+def _past_moment(moment: datetime | None) -> datetime | None:
+    return None if moment is None or moment.utcoffset() is None else min(moment, datetime.now(UTC))
 
 
 def _used_keys(events: Sequence[e.Event], session_id: str) -> Iterator[Order]:
     """Give a settled order for each key that the log has taken. What a fork has copied is its source's."""
     forked_at = last_fork_of(events)
     for event in events[forked_at:]:
-        if isinstance(event, e.BeforeInvocationEvent | e.AnswerEvent) and COMMAND_KEY in event.metadata:
-            kind = "answers" if isinstance(event, e.AnswerEvent) else "prompt"
-            with suppress(ConfigError):  # a direct call may have put anything there
-                order_id = orders.id_for(session_id, checked_key(event.metadata[COMMAND_KEY]))
-                settlement = Settlement(event.invocation, event.seq - 1)
-                yield Order(
-                    order_id, kind, "urgent" if kind == "answers" else "queued", None, settlement=settlement
-                )
+        lane: Lane = "urgent"
+        match event:
+            case e.BeforeInvocationEvent():
+                kind, key = "prompt", event.metadata.get(COMMAND_KEY)
+                lane = "queued"
+            case e.AnswerEvent():
+                kind, key = "answers", event.metadata.get(COMMAND_KEY)
+            case e.SignalReceivedEvent():
+                kind, key = "signal", event.key
+            case _:
+                continue
+        with suppress(ConfigError):  # there is none, or a direct call has put something else there
+            order_id = orders.id_for(session_id, checked_key(key))
+            yield Order(order_id, kind, lane, None, settlement=Settlement(event.invocation, event.seq - 1))

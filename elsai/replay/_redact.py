@@ -40,6 +40,7 @@ _STRUCTURAL_FIELDS = (
     *("goes_on", "shared_limit", "received", "cost", "estimate", "charged"),
     *("revealed", "new_prompt", "active_guarded", "active_limits", "default_turns", "lifts_turns"),
     *("revision", "without_hooks", "inherited", "out_of_time", "active_lifts_turns", "has_invocation_state"),
+    *("until", "expires", "expired", "sent", "by", "unused", "child_wait", "open"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -73,7 +74,7 @@ class Redactor:
         self._pattern = _Pattern(pattern)
         self._place = ""
         self._type_at: dict[int, str] = {}  # of the events so far, by `seq`
-        self._aliases: dict[str, str] = {}  # of the steps whose names have a match
+        self._aliases: dict[str, str] = {}  # of the steps and signals whose names have a match
         self._subject_type: str | None = None  # of the event that the one at hand is a verdict on
         self._is_in_a_vendors_block = False
 
@@ -99,14 +100,19 @@ class Redactor:
             "answer": self._answer,
             "settings": self._settings,
             "output_schema": self._schema,
+            "schema": self._schema,
             "output": self._json_text,
             "error": self._failure,
             "fallbacks": self._each(lambda fallback: self._fields(fallback, {"error": self._failure})),
             "spend": self._each(lambda spend: self._fields(spend, keep=["calls", "usage", "cost"])),
             "steps": self._each(self._step),
-            "failed_steps": self._each(self._step_name),
+            "failed_steps": self._each(self._name),
+            "signal": self._name,
+            "unused_signals": self._each(self._name),
             "parent": lambda parent: self._fields(parent, keep=["seq"]),
         }
+        if data["type"] == "SignalReceivedEvent":
+            parts |= {"name": self._name, "key": self._key}
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
         return self._fields(data, parts, keep=[*_STRUCTURAL_FIELDS, *trim_reason])
 
@@ -114,17 +120,23 @@ class Redactor:
         """Redact something that waits. Its digest goes, since a guess at a secret could be tested with it."""
         self._place = f"What waits as number {data['number']}"
         parts: dict[str, _Redact] = {"content": self._order, "digest": lambda _: None}
-        return self._fields(data, parts, keep=["v", "type", "number", "due"])
+        return self._fields(data, parts, keep=["v", "type", "number", "due", "received"])
 
     def _order(self, content: dict[str, Any]) -> dict[str, Any]:
         parts: dict[str, _Redact] = {
-            "key": lambda key: key if self._text(key) == key else None,  # since no two may be alike
+            "key": self._key,
+            "name": self._name,
             "message": self._message,
             "messages": self._each(self._message),
             "answers": self._each(self.event),
             "output_schema": self._schema,
         }
-        return self._fields(content, parts, keep=["kind", "limits", "not_before", "invocation", "event_id"])
+        keep = ["kind", "limits", "not_before", "invocation", "event_id", "prompt"]
+        return self._fields(content, parts, keep)
+
+    def _key(self, key: str) -> str | None:
+        """An idempotency key with a match goes whole, since no two may be alike."""
+        return key if self._text(key) == key else None
 
     def _fields(
         self, record: dict[str, Any], parts: Mapping[str, _Redact] | None = None, keep: Collection[str] = ()
@@ -178,7 +190,7 @@ class Redactor:
         logger.warning("%s has a file that cannot be searched, so it is left out.", self._place)
 
     def _tool_use(self, tool_use: dict[str, Any]) -> dict[str, Any]:
-        parts = {"step": self._step_name, "toolUseId": self._step_name if "step" in tool_use else str}
+        parts = {"step": self._name, "toolUseId": self._name if "step" in tool_use else str}
         return self._fields(tool_use, parts, keep=["name"])
 
     def _result(self, result: dict[str, Any]) -> dict[str, Any]:
@@ -222,11 +234,11 @@ class Redactor:
 
     def _step(self, step: dict[str, Any] | str) -> dict[str, Any] | str:
         if isinstance(step, str):
-            return self._step_name(step)
-        parts = {"name": self._step_name, "pool": self._step_name}
+            return self._name(step)
+        parts = {"name": self._name, "pool": self._name}
         return self._fields(step, parts, keep=["target", "kind", "max_concurrency"])
 
-    def _step_name(self, name: str) -> str:
+    def _name(self, name: str) -> str:
         """A name may be made from a user's data. Redacted, it gets a number, since no two may be alike."""
         redacted = self._text(name)
         return (
@@ -251,7 +263,7 @@ class Redactor:
     def _verdict(self, verdict: dict[str, Any]) -> dict[str, Any]:
         parts = {"value": self._replacement, "result": self._result}
         return self._fields(
-            verdict, parts, keep=["type", "tools", "hide_tools", "tool_choice", "keep", "once"]
+            verdict, parts, keep=["type", "tools", "hide_tools", "tool_choice", "keep", "once", "timeout"]
         )
 
     def _replacement(self, value: Any) -> Any:

@@ -8,6 +8,7 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from copy import copy
+from datetime import timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -58,10 +59,14 @@ _ToolsKey: TypeAlias = tuple[AgentDefinition, tuple[str, ...]]
 
 @frozen
 class Rehearsed:
-    """The events that hooks or a tool would add, and the keys of the state that they would `update`."""
+    """The events that hooks or a tool would add, and the keys of the state that they would `update`.
+
+    If a tool would wait for a duration, and not until a moment, that is `waits_for`.
+    """
 
     events: list[e.Event]
     updated_keys: set[str]
+    waits_for: timedelta | None = None
 
 
 class _RecordedTool(BaseTool):
@@ -358,19 +363,21 @@ class Rehearsal:
         return Rehearsed(events, runner.updated_keys)
 
     async def run_tool(self, call: ToolCall) -> Rehearsed | None:
-        """Really run a call's tool. Give `None` for a sub-agent, which would need a model."""
+        """Really run a call's tool. Give `None` for a sub-agent, which would need a model.
+
+        A try that fails gets its next at once, if its tool's strategy allows one.
+        """
         tool = self._tools[call.tool_key]
         if not isinstance(tool, RunnableTool):
             return None
         arguments = ToolInputs(self.state, self._tools, self._team.may_have_tool).arguments_for(call)
-        running = PlainCall(call, self._run_context(), tool, arguments, key=f"verify-{os.urandom(12).hex()}")
-        ended = asyncio.Event()
-        running.on_end = lambda _: ended.set()
-        running.start()
-        await ended.wait()
-        if running.crash is not None:
-            raise running.crash
-        return Rehearsed(running.events(), running.writes.updated_keys)
+        key = f"verify-{os.urandom(12).hex()}"
+        while True:
+            tried = await _try(PlainCall(call, self._run_context(), tool, arguments, key))
+            ending = tried.events[-1]
+            if not isinstance(ending, e.WaitStartedEvent) or ending.error is None:
+                return tried
+            call = replace(call, failed_tries=call.failed_tries + 1)
 
     def _raise_if_stopped(self) -> None:
         """In a live run, Ctrl-C in a hook becomes a cancel. Here there is no invocation to cancel."""
@@ -392,6 +399,16 @@ async def rehearse(
         await rehearsal.set_up()
         with closing(rehearsal):
             yield rehearsal
+
+
+async def _try(running: PlainCall) -> Rehearsed:
+    ended = asyncio.Event()
+    running.on_end = lambda _: ended.set()
+    running.start()
+    await ended.wait()
+    if running.crash is not None:
+        raise running.crash
+    return Rehearsed(running.events(), running.writes.updated_keys, running.waits_for)
 
 
 def _tools_key(agent: AgentSetup) -> _ToolsKey:

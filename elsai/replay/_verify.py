@@ -1,11 +1,13 @@
 """Today's agent, held against a recorded run.
 
-The log is folded event by event. What came from the world (replies, errors, results, answers, cancels,
-crashes) is taken as recorded. At every other event, a rehearsal says what today's agent would do in that
-very state, and the first answer that differs is the divergence. elsai's own wording is never one.
+The log is folded event by event. What came from the world (replies, errors, results, answers, signals, the
+passing of time, cancels, crashes) is taken as recorded. At every other event, a rehearsal says what today's
+agent would do in that very state, and the first answer that differs is the divergence. elsai's own wording is
+never one.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
 
@@ -20,6 +22,7 @@ from elsai.core import effects
 from elsai.core import events as e
 from elsai.core.child_names import last_fork_of
 from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.messages import error_result
 from elsai.core.data.model import ANSWERED, Settings, ToolSpec
 from elsai.core.data.revision import DESCRIBED_AS_TODAY
 from elsai.core.data.verdicts import Deny
@@ -40,6 +43,7 @@ from elsai.runtime import CUT_OFF, AgentDefinition, StreamedReplyError
 from elsai.tools._own import OwnTool
 
 _STATE_FIELDS = {"changes", "deleted"}
+_CLOCK_SLACK = timedelta(seconds=1)
 _SAYS_MORE = (
     "The log is of an earlier revision of elsai. Today a tool or the output type has a fuller schema or "
     "description, which was not tried on the model."
@@ -117,12 +121,13 @@ class _Verifier:
         self._definition = definition
         self._live_tools = live_tools
         self._ignore = ignore | _STATE_FIELDS if "state" in ignore else ignore
-        self._unmet_ignore = ignore - {"state", "verdicts", *_field_names()}
+        self._unmet_ignore = ignore - {"state", "verdicts", "timeout", *_field_names()}
         self._met_fields: set[str] = set()
         self._agreed_settings: Settings | None = None  # the log's
         self._todays_agreed_settings: Settings | None = None
         self._findings: dict[str, None] = {}  # notes, in the order that they were first made
         self._last_fork = last_fork_of(events)
+        self._starts: dict[int, e.ToolStartedEvent] = {}  # the latest of each call
 
     async def run(self) -> Verification:
         for event in self._events:
@@ -130,13 +135,15 @@ class _Verifier:
             subject = self._to_check_before(event)
             if subject is not None and (difference := await self._check(subject)):
                 return Verification(difference, subject.seq - self._last_fork - 1, self._notes())
+            if isinstance(event, e.ToolStartedEvent):
+                self._starts[event.call] = event
             await self._rehearsal.advance(event)
         return Verification(None, len(self._events) - self._last_fork, self._notes())
 
     def _to_check_before(self, event: e.Event) -> e.Event | None:
         """Give the event to check before this one is folded in.
 
-        That is itself, except that a result is checked ahead of the writes that its tool made.
+        That is itself, except that a result or a wait is checked ahead of the writes that its tool made.
         """
         if event.seq <= self._last_fork or self._writes_of(event) is not None:
             return None
@@ -224,13 +231,38 @@ class _Verifier:
         return self._compare_writes(event, following if recorded and is_the_hooks else None, today)
 
     async def _check_result(self, event: e.Event, call: ToolCall) -> Difference | None:
-        if not (self._live_tools and isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"):
+        if isinstance(event, e.WaitStartedEvent) and event.error is not None:
+            return self._check_failed_try(event, call)
+        has_run = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
+        may_run = self._live_tools or (call.step is not None and call.step.kind == "wait")
+        if not (may_run and (has_run or isinstance(event, e.WaitStartedEvent))):
             return None
         today = await self._rehearsal.run_tool(call)
         if today is None:
             return None
-        difference = self._compare(event, today.events[-1])
+        difference = self._compare(event, today.events[-1]) or self._check_duration(event, today.waits_for)
         return difference or self._compare_writes(event, self._writes_of(event), today)
+
+    def _check_failed_try(self, event: e.WaitStartedEvent, call: ToolCall) -> Difference | None:
+        """Its error came from the world, so only whether it gets another try is today's agent's to say."""
+        tool = self._rehearsal.tool_named(call.tool_key)
+        strategy = None if tool is None else tool.retry_strategy
+        if strategy is not None and call.failed_tries + 1 < strategy.max_attempts:
+            return None
+        result = error_result(call.tool_use, str(event.error))
+        closing = e.AfterToolCallEvent(call=call.index, tool_use=call.tool_use, result=result, outcome="ran")
+        return self._compare(event, closing)
+
+    def _check_duration(self, event: e.Event, today: timedelta | None) -> Difference | None:
+        """The log has only a wait's deadline, which was set at some time while its tool ran."""
+        if today is None or not isinstance(event, e.WaitStartedEvent) or event.until is None:
+            return None
+        shortest = event.until - event.time
+        longest = event.until - self._starts[event.call].time
+        if shortest - _CLOCK_SLACK <= today <= longest + _CLOCK_SLACK:
+            return None
+        expected = self._comparable(event) | {"until": round(shortest.total_seconds())}
+        return compare(event.seq, expected, expected | {"until": today.total_seconds()}, self._ignore)
 
     def _todays_event(self, recorded: e.Event, call: ToolCall | None) -> e.Event | None:
         """Give what today's agent would append in place of a recorded event, or `None` for nothing."""
@@ -319,7 +351,7 @@ class _Verifier:
     def _comparable(self, event: e.Event) -> dict[str, Any]:
         if isinstance(event, e.BeforeModelCallEvent) and event.settings is None:
             event = replace(event, settings=self._state.settings)
-        data = comparable(event)
+        data = comparable(event, since=self._state.time)
         if self._unmet_ignore:
             self._met_fields.update(_keys_in(data))
         return data
@@ -328,9 +360,11 @@ class _Verifier:
         return self._events[seq - 1] if 0 < seq <= len(self._events) else None
 
     def _writes_of(self, event: e.Event) -> e.Event | None:
-        """Give the writes to the state that were committed with an event, if it is a call's result."""
+        """Give the writes to the state that share an event's commit, if it is a call's result or wait."""
         before = self._event_at(event.seq - 1)
-        if isinstance(event, e.AfterToolCallEvent) and isinstance(before, e.StateChangedEvent):
+        if isinstance(event, e.AfterToolCallEvent | e.WaitStartedEvent) and isinstance(
+            before, e.StateChangedEvent
+        ):
             return before if before.call == event.call else None
         return None
 

@@ -17,7 +17,7 @@ from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import LoggedMessage
-from elsai.core.data.signals import checked_signal_name
+from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
 from elsai.core.data.verdicts import Deny, Replace, Respond
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.machine import DONE
@@ -147,6 +147,13 @@ class Sender:
             return orders.EarlySignal(event_id=event_id, name=signal, value=data, prompt=prompt.id)
 
         return self._place(make, (signal, data), Terms(key))
+
+    def early_signal(self, name: object, value: object, key: str | None, prompt: str) -> Order:
+        """Leave a signal for the queued order with the id `prompt`, as an import does."""
+        signal = checked_signal_name(name)
+        data = signal_value(value)
+        content = orders.EarlySignal(event_id=_new_id(), name=signal, value=data, prompt=prompt)
+        return self._place(lambda _: content, (signal, data), Terms(key), room=MAX_SIGNALS + MAX_QUEUED)
 
     def _next_prompt(self, look: _Look) -> Order:
         for order in self._store.waiting(self._session_id, "queued", 1):

@@ -38,7 +38,7 @@ class Order(NamedTuple):
     - "mail", as a sent message is, is left for the next run, and never makes its log due.
 
     `agent` names those whose workers are to serve the log. The store sets `number`, which counts a log's
-    orders from 1, and by its own clock `received`, and `due` if that was left out. Once the order has a
+    orders from 1, and by its own clock `received` and `due`, if those were left out. Once the order has a
     `settlement`, the store drops its `content`. The `digest` stays, to tell a repeat from other content
     under the same id.
     """
@@ -57,7 +57,8 @@ class Order(NamedTuple):
     def as_stored(self, number: int, now: datetime) -> "Order":
         """Give it with what a store sets."""
         content = self.content if self.settlement is None else None
-        return self._replace(content=content, due=self.due or now, number=number, received=now)
+        received = self.received or now
+        return self._replace(content=content, due=self.due or now, number=number, received=received)
 
 
 class Plan(NamedTuple):

@@ -142,7 +142,7 @@ def _changed_call(events: Sequence[Event], command: Invoke, ignore: Collection[s
     today = BeforeInvocationEvent(messages=command.messages, limits=command.limits, output_schema=schema)
 
     agents_own_limits = [name for name in command.limits if name not in command.per_call]  # for `verify`
-    passed_over = {*ignore, *agents_own_limits, "metadata", "agent_name", "per_call"}
+    passed_over = {*ignore, *agents_own_limits, "metadata", "agent_name", "per_call", "workflow"}
     if not command.per_call:
         passed_over.add("limits")
     return compare(recorded.seq, comparable(recorded), comparable(today), passed_over)

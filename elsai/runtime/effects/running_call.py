@@ -210,6 +210,8 @@ class PlainCall(RunningCall):
     ) -> None:
         super().__init__(call, run, tool.timeout)
         self.writes = PendingWrites(run.values, call.index)
+        self.waits_for: timedelta | None = None
+        """How long it is to wait, if that was given as a duration."""
         self._tool = tool
         self._arguments = arguments
         self._reporter = Reporter(run.progress, call.tool_use)
@@ -290,6 +292,7 @@ class PlainCall(RunningCall):
         """Have the log get a wait in place of the result that follows, unless the call has ended already."""
         if self.result is None:
             call = self.call
+            self.waits_for = until if isinstance(until, timedelta) else None
             deadline = moment_of(until, datetime.now(UTC))
             self._wait = e.WaitStartedEvent(
                 call=call.index, tool_use=call.tool_use, id="", until=deadline, **details
