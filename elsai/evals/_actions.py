@@ -22,7 +22,7 @@ from elsai.tools._tool import BaseTool
 class ToolCall:
     """A call to a tool, or a workflow's step. In a trial, it also has its `result` and its `outcome`.
 
-    That is "ran", "invalid", "denied", "answered" (without running), "skipped" or "unknown".
+    That is "ran", "invalid", "denied", "answered" (without running), "skipped", "unknown" or "expired".
     """
 
     name: str

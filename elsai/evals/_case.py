@@ -15,6 +15,7 @@ from elsai.core.data.prompts import freeze_prompt
 from elsai.core.evolve import fold
 from elsai.errors import ConfigError
 from elsai.evals._logs import LogReader
+from elsai.evals._signals import checked_signals
 from elsai.replay._read import Log
 from elsai.runtime.log.tree import LogTree
 from elsai.runtime.marks import without_marks
@@ -58,7 +59,8 @@ def _expected_text(expected: str | float | None) -> str | None:
 class Case:
     """A prompt, or a list of them for a conversation. The last answer must contain any `expected`.
 
-    `graders` join those of the whole eval, and `labels` are given to its trials' logs.
+    `graders` join those of the whole eval, and `labels` are given to its trials' logs. `signals` maps names
+    to values, each for the next wait for that name. To repeat a name, give a list of such mappings.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Case:
     expected: str | None = field(default=None, converter=_expected_text)
     graders: tuple[Grader, ...] = field(default=(), converter=checked_graders)
     labels: Mapping[str, str] = field(default=NO_LABELS, converter=freeze_labels, kw_only=True)
+    signals: tuple[Mapping[str, Any], ...] = field(default=(), converter=checked_signals, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         name = self.name
@@ -86,7 +89,7 @@ class Case:
         graders: Iterable[Grader] = (),
         allow_gaps: bool = False,
     ) -> "Case":
-        """Make a case of a log's prompts and labels. Its tool calls get the recorded results.
+        """Make a case of a log's prompts and labels. Its tool calls and waits end as they were recorded.
 
         A sub-agent whose log is missing cannot be tried. With `allow_gaps`, it gives its recorded result.
         """

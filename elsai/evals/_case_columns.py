@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from elsai.core.data.labels import MAX_LABELS, freeze_labels
 from elsai.errors import ConfigError
 
-KEYS = ("name", "prompt", "expected", "called", "never_called", "rubric", "log", "labels")
+KEYS = ("name", "prompt", "expected", "called", "never_called", "rubric", "log", "labels", "signals")
 QUESTION_KEYS = ("question", "problem", "query", "input", "instruction")  # what datasets call a prompt
 
 _ANSWER_KEYS = ("answer", "target")
@@ -77,7 +77,7 @@ def _refuse_near_miss(heading: str, present: frozenset[str], *, is_a_mapping: bo
     if present & {"prompt", "log"}:
         absent -= {"prompt", "log"}
     if not is_a_mapping:
-        absent.discard("labels")  # since a column named "label" is ordinary
+        absent -= {"labels", "signals"}  # since a column named "label" or "signal" is ordinary
     if close := get_close_matches(column_name(heading)[:100], absent, n=1, cutoff=0.75):
         raise ConfigError(f"There is no key {heading!r:.60}. Did you mean {close[0]!r}?")
 

@@ -1,5 +1,6 @@
 """A file of cases, checked whole before any of them is run."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from elsai._util.text import brief
 from elsai.core.data.frozen import escape_surrogates
 from elsai.errors import ConfigError, ElsaiError
 from elsai.evals._case import Case, Grader
-from elsai.evals._case_columns import Columns, columns_of, fit_for_labels
+from elsai.evals._case_columns import Columns, column_name, columns_of, fit_for_labels
 from elsai.evals._case_rows import Row, rows_of
 from elsai.evals._graders import Called, Contains, NeverCalled
 
@@ -29,7 +30,7 @@ def read_cases(
     Unless the whole eval `has_graders`, each case needs its own. `allow_gaps` is as for `Case.from_log`.
     """
     try:
-        rows = rows_of(path)
+        rows = _rows_with_typed_signals(path)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     faults: dict[str, list[str]] = {}  # the places of each
@@ -68,6 +69,23 @@ def read_cases(
         named = brief(", ".join(sorted(left_out)), 1000)
         logger.warning("These columns of %s do not fit in labels, and are left out: %s.", path, named)
     return cases
+
+
+def _rows_with_typed_signals(path: Path) -> list[Row]:
+    """A signal's value is data, whose numbers and truth values must not become text as other columns' do."""
+    rows = rows_of(path)
+    if any(map(_headings_of_signals, rows)):
+        for row, typed in zip(rows, rows_of(path, as_text=False), strict=True):
+            for heading in _headings_of_signals(row):
+                if typed.fault is not None:
+                    raise ConfigError(f"{typed.place}: {typed.fault}")
+                row.values[heading] = typed.values[heading]
+    return rows
+
+
+def _headings_of_signals(row: Row) -> list[str]:
+    headings = row.values if isinstance(row.values, dict) else ()
+    return [heading for heading in headings if column_name(heading) == "signals"]
 
 
 def _columns_in(row: Row) -> Columns:
@@ -109,6 +127,8 @@ def _case_of(
         expected = None
     if "prompt" in values and "log" in values:
         raise ConfigError("It has both a prompt and a log.")
+    if "log" in values and "signals" in values:
+        raise ConfigError("It has a log, which gives its own signals.")
     if "log" in values:
         log = folder / _text(values, "log")
         case = Case.from_log(log, name=name, expected=expected, graders=graders, allow_gaps=allow_gaps)
@@ -116,7 +136,24 @@ def _case_of(
     if "prompt" not in values:
         raise ConfigError("It has no prompt.")
     labels = more_labels | values.get("labels", {})
-    return Case(values["name"], values["prompt"], expected, graders, labels=labels)
+    return Case(
+        values["name"],
+        values["prompt"],
+        expected,
+        graders,
+        labels=labels,
+        signals=_signals_in(values.get("signals", ())),
+    )
+
+
+def _signals_in(value: Any) -> Any:
+    """Read a case's signals, which in a cell are JSON."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise ConfigError(f'Its signals must be JSON, such as {{"paid": 40}}, not {value!r:.60}.') from None
 
 
 def _text(values: dict[str, Any], key: str) -> str:

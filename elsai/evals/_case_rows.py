@@ -6,8 +6,9 @@ import io
 import json
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,15 +35,16 @@ class Row(NamedTuple):
     fault: str | None = None
 
 
-def rows_of(path: Path) -> list[Row]:
-    """Read a file by its name's ending."""
+def rows_of(path: Path, *, as_text: bool = True) -> list[Row]:
+    """Read a file by its name's ending. With `as_text`, a number stays as it was typed."""
+    parse_json = _parse_json if as_text else partial(json.loads, parse_constant=lambda _: None)
     match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".yaml" | ".yml":
-            return _listed_in(parse_yaml(_text_of(path, MAX_YAML_BYTES), as_text=True))
+            return _listed_in(parse_yaml(_text_of(path, MAX_YAML_BYTES), as_text=as_text))
         case ".json":
-            return _json_in(_text_of(path))
+            return _json_in(_text_of(path), parse_json)
         case ".jsonl" | ".ndjson":
-            return list(_json_lines_in(_text_of(path)))
+            return list(_json_lines_in(_text_of(path), parse_json))
         case ".csv" | ".tsv" | ".txt":
             with _long_cells():
                 return list(_table_in(_text_of(path)))
@@ -67,15 +69,15 @@ def _parse_json(text: str) -> Any:
     return json.loads(text, parse_float=str, parse_int=str, parse_constant=lambda _: None)
 
 
-def _json_in(text: str) -> list[Row]:
+def _json_in(text: str, parse_json: Callable[[str], Any]) -> list[Row]:
     if not text.strip():
         return []
     try:
-        return _listed_in(_parse_json(text))
+        return _listed_in(parse_json(text))
     except (json.JSONDecodeError, RecursionError) as error:
         goes_on_past_the_first_line = getattr(error, "msg", "") == "Extra data"
         if goes_on_past_the_first_line and text.lstrip().partition("\n")[0].rstrip().endswith("}"):
-            return list(_json_lines_in(text))  # as Hugging Face's `to_json` writes it
+            return list(_json_lines_in(text, parse_json))  # as Hugging Face's `to_json` writes it
         raise ConfigError(f"It is not valid JSON: {error}.") from None
 
 
@@ -100,13 +102,13 @@ def _records_in(document: dict[Any, Any]) -> object:
     return next((document[key] for key in _LIST_KEYS if key in document), [document])
 
 
-def _json_lines_in(text: str) -> Iterator[Row]:
+def _json_lines_in(text: str, parse_json: Callable[[str], Any]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
         raise ConfigError("It is a list, and not a case on each line. Name it .json.")
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():
-                yield Row(f"line {number}", _parse_json(line))
+                yield Row(f"line {number}", parse_json(line))
         except (ValueError, RecursionError) as error:
             yield Row(f"line {number}", None, f"It is not valid JSON: {getattr(error, 'msg', error)}.")
 

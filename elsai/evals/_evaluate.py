@@ -321,7 +321,14 @@ class _Run:
         if self._wallet.is_empty:
             raise OutOfMoney
         playback = None if prepared.recording is None else Playback(prepared.recording)
-        sandbox = TrialSandbox(self._wallet, self.store, playback, self._live_tools, approve=self._approve)
+        sandbox = TrialSandbox(
+            self._wallet,
+            self.store,
+            playback,
+            self._live_tools,
+            approve=self._approve,
+            signals=prepared.case.signals,
+        )
         labels = {**prepared.case.labels, **self._labels, "eval.case": prepared.case.name}
         if isinstance(prepared.case, RecordedCase):
             labels[MADE_FROM] = mark_of(prepared.case.tree)
@@ -355,7 +362,9 @@ class _Run:
 
 
 def _version_of(case: Case) -> object:
-    return [case.tree.session_id, case.tree.events[-1].time] if isinstance(case, RecordedCase) else None
+    if isinstance(case, RecordedCase):
+        return [case.tree.session_id, case.tree.events[-1].time]
+    return case.signals or None
 
 
 def _is_finished(tree: LogTree, prompts: int, *, allow_unanswered: bool) -> bool:

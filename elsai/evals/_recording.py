@@ -1,27 +1,35 @@
-"""The results and the answers in a log, given again to the same calls."""
+"""The results, the answers and the signals in a log, given again to the same calls."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import Json, ToolResult, result_text
+from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer, Respond
+from elsai.core.interrupt import Interrupt
 from elsai.evals._actions import input_key
+from elsai.evals._signals import untaken_signals
 from elsai.runtime.log.tree import LogTree
 from elsai.tools._tool import BaseTool, RunnableTool, ToolContext
+from elsai.tools._wait import Wait
 
 MISS = "This call is not in the recording, so it did not run."
 UNAPPROVED = "Nobody is there to approve it."
 
 
 class Recorded(NamedTuple):
-    """A call's result before hooks had it, and what its tool wrote to the state."""
+    """A call's result before hooks had it, and what its tries wrote to the state.
+
+    If a `wait` gave it that result, its tool gave that wait.
+    """
 
     closing: e.AfterToolCallEvent
-    writes: e.StateChangedEvent | None
+    writes: Sequence[e.StateChangedEvent]
+    wait: e.WaitStartedEvent | None
 
 
 class Recording:
@@ -31,19 +39,54 @@ class Recording:
         self.missing_logs = {name for each in tree.trees() for name in each.missing}
         self.turns = max(len(each.replies()) for each in tree.trees())
         self.answers: defaultdict[Hashable, list[e.AnswerEvent]] = defaultdict(list)
+        self.wait_endings: defaultdict[Hashable, list[e.WaitEndedEvent]] = defaultdict(list)
+        """Under the name of their signal, and again under that with their call."""
+        self.untaken_signals = [{each.name: each.value} for each in untaken_signals(tree.events)]
+        self.wakes = sum(isinstance(event, e.WaitEndedEvent | e.AnswerEvent) for event in tree.events)
         self._by_name: defaultdict[str, list[Recorded]] = defaultdict(list)
         self._by_input: WeakKeyDictionary[BaseTool, dict[Hashable, list[Recorded]]] = WeakKeyDictionary()
-        own_questions = set()
+        self._take_results(tree)
+        self._take_answers_and_signals(tree)
+
+    def _take_results(self, tree: LogTree) -> None:
+        writes: defaultdict[Hashable, list[e.StateChangedEvent]] = defaultdict(list)  # of open calls
+        waits: dict[Hashable, e.WaitStartedEvent] = {}
         previous = None
         for event in tree.walk():
+            if isinstance(event, e.AfterToolCallEvent | e.WaitStartedEvent):
+                call = (event.session_id, event.tool_use["toolUseId"])
+                if isinstance(previous, e.StateChangedEvent) and previous.call == event.call:
+                    writes[call].append(previous)
+                if isinstance(event, e.AfterToolCallEvent):
+                    recorded = Recorded(event, writes.pop(call, ()), waits.pop(call, None))
+                    self._add_result(recorded)
+                elif event.error is None and event.child is None:
+                    waits[call] = event
+            previous = event
+
+    def _add_result(self, recorded: Recorded) -> None:
+        closing = recorded.closing
+        if closing.outcome in ("ran", "expired"):
+            self._by_name[closing.tool_use["name"]].append(recorded)
+        elif closing.outcome in ("answered", "unknown"):  # so no wait gave it
+            self._by_name[closing.tool_use["name"]].append(recorded._replace(wait=None))
+
+    def _take_answers_and_signals(self, tree: LogTree) -> None:
+        """A caller has copies of its sub-agents' questions and waits, which do not count again."""
+        own_questions = set()
+        own_signals = {}
+        for event in tree.walk():
             match event:
-                case e.AfterToolCallEvent(outcome="ran" | "answered" | "unknown"):
-                    self._by_name[event.tool_use["name"]].append(Recorded(event, _writes_of(event, previous)))
                 case e.InterruptEvent(kind="approval" | "question", child_interrupt=None):
                     own_questions.add((event.session_id, event.id))
                 case e.AnswerEvent() if (event.session_id, event.id) in own_questions:
                     self.answers[question_key(event.tool_use)].append(event)
-            previous = event
+                case e.WaitStartedEvent(signal=str(signal), child_wait=None):
+                    own_signals[event.session_id, event.id] = signal
+                case e.WaitEndedEvent() if (event.session_id, event.id) in own_signals:
+                    signal = own_signals[event.session_id, event.id]
+                    self.wait_endings[signal].append(event)
+                    self.wait_endings[signal, question_key(event.tool_use)].append(event)
 
     def results_for(self, tool_use: Json, tool: BaseTool) -> list[Recorded]:
         """List the results of the calls with this name and input, in order."""
@@ -55,14 +98,15 @@ class Recording:
         return index.get(input_key(tool_use["input"], tool), [])
 
 
-def _writes_of(closing: e.AfterToolCallEvent, previous: e.Event | None) -> e.StateChangedEvent | None:
-    return previous if isinstance(previous, e.StateChangedEvent) and previous.call == closing.call else None
-
-
 def question_key(tool_use: Json) -> Hashable:
-    """A workflow's question is known by its step, since its wording may be a model's."""
-    is_a_question = "step" in tool_use and tool_use["name"] == "ask"
-    return tool_use["step"] if is_a_question else (tool_use["name"], input_key(tool_use["input"], None))
+    """A workflow's question or wait is known by its step, since its wording may be a model's."""
+    if _is_a_step(tool_use, "ask") or _is_a_step(tool_use, "wait"):
+        return str(tool_use["step"])
+    return tool_use["name"], input_key(tool_use["input"], None)
+
+
+def _is_a_step(tool_use: Json, target: str) -> bool:
+    return "step" in tool_use and tool_use["name"] == target
 
 
 class Playback:
@@ -70,6 +114,8 @@ class Playback:
 
     def __init__(self, recording: Recording, past: Iterable[e.Event] = ()) -> None:
         self.recorded_turns = recording.turns
+        self.recorded_wakes = recording.wakes
+        self.untaken_signals = recording.untaken_signals
         self._recording = recording
         self._used = {(event.session_id, event.seq) for event in past}
 
@@ -86,15 +132,38 @@ class Playback:
         results = self._recording.results_for(tool_use, tool)
         return any(recorded.closing.child in self._recording.missing_logs for recorded in results)
 
-    def answer_for(self, tool_use: Json) -> Answer | None:
-        """Give what a person answered to this question. Each answer is given once."""
-        for event in self._recording.answers.get(question_key(tool_use), ()):
+    def answer_for(self, asked: Interrupt) -> Answer | Wake | None:
+        """Give what a person answered to this question, or its expiry if nobody did. Each is given once."""
+        for event in self._recording.answers.get(question_key(asked.tool_use), ()):
             if self._use(event):
                 answer = event.answer
-                return (
-                    Respond(_as_returned(answer.result, tool_use)) if isinstance(answer, Respond) else answer
-                )
+                if event.expired and asked.expires is not None:
+                    return Wake(asked.id)
+                if isinstance(answer, Respond):
+                    return Respond(_as_returned(answer.result, asked.tool_use))
+                return answer
         return None
+
+    def wake_for(self, wait: e.WaitStartedEvent) -> Wake | None:
+        """End a wait for a signal as that very call's ended, or else as the next for that signal did.
+
+        As with results, a call that is made more often than it was gets its last again.
+        """
+        if wait.signal is None:
+            return None
+
+        def endings_under(key: Hashable) -> Iterator[e.WaitEndedEvent]:
+            endings = self._recording.wait_endings.get(key, ())
+            return (each for each in endings if each.by == "signal" or wait.until is not None)
+
+        its_own = list(endings_under((wait.signal, question_key(wait.tool_use))))
+        ending = next(filter(self._use, its_own), None)
+        if ending is None and its_own and not _is_a_step(wait.tool_use, "wait"):
+            ending = its_own[-1]
+        ending = ending or next(filter(self._use, endings_under(wait.signal)), None)
+        if ending is None:
+            return None
+        return Wake(wait.id, FrozenDict(value=ending.value) if ending.by == "signal" else None)
 
     def _use(self, event: e.Event) -> bool:
         is_unused = (event.session_id, event.seq) not in self._used
@@ -103,7 +172,7 @@ class Playback:
 
 
 class StandIn(RunnableTool):
-    """Takes a tool's place for one call. It gives the recorded result, or else an error."""
+    """Takes a tool's place for one call. It gives the recorded result or wait, or else an error."""
 
     def __init__(self, tool: BaseTool, tool_use: Json, recorded: Recorded | None) -> None:
         super().__init__(tool.name, "", {})
@@ -118,11 +187,13 @@ class StandIn(RunnableTool):
         """Write to the state what the tool did, and give what it gave."""
         if self._recorded is None:
             return {"status": "error", "content": [{"text": MISS}]}
-        if (writes := self._recorded.writes) is not None:
+        for writes in self._recorded.writes:
             for key, value in writes.changes.items():
                 context.state.set(key, value)
             for key in writes.deleted:
                 context.state.delete(key)
+        if (wait := self._recorded.wait) is not None:
+            return Wait(until=wait.until, signal=wait.signal)
         return _as_returned(self._recorded.closing.result, self._tool_use)
 
 

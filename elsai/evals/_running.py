@@ -5,17 +5,19 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from typing import Any, TypeAlias, TypeVar
 
 from elsai._concurrency.threads import in_io_thread
-from elsai.agent._agent import Agent, instance_of, session_of
+from elsai.agent._agent import Agent, context_of, instance_of, session_of
 from elsai.core import events as e
 from elsai.core.data.frozen import thaw
 from elsai.core.data.messages import tool_uses
 from elsai.core.data.model import ANSWERED
+from elsai.core.data.signals import Wake
 from elsai.core.result import AgentResult
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.evals._case import Prompt, Step
 from elsai.evals._sandbox import OutOfMoney, TrialSandbox
-from elsai.runtime import as_a_trial
+from elsai.runtime import Resume, as_a_trial
+from elsai.runtime.definition.commands import IN_TIME
 from elsai.stores import Store
 
 T = TypeVar("T")
@@ -72,6 +74,8 @@ async def play(
             for step in steps:
                 if sandbox.ran_out_of_money or not (is_answered or allow_unanswered):
                     break
+                if not is_answered and session.state().phase is not e.Phase.DONE:  # it sleeps for ever
+                    await in_io_thread(agent.cancel)
                 if isinstance(step, Prompt):
                     begun = 0 if session.loaded_state is None else session.loaded_state.invocation
                     is_answered = await _see_through(agent, await _invoke(agent, step), sandbox)
@@ -101,16 +105,31 @@ async def _invoke(agent: Agent[Any], prompt: Prompt) -> AgentResult[Any]:
 
 
 async def _see_through(agent: Agent[Any], result: AgentResult[Any], sandbox: TrialSandbox) -> bool:
-    """Answer an invocation's questions, and say whether it has then given an answer of its own.
+    """End an invocation's questions and waits, and say whether it has then given an answer of its own.
 
-    A workflow may ask for ever for what is always refused, so in the end it is cancelled.
+    A workflow may ask for ever for what is always refused, or sleep for ever, so in the end it is cancelled.
+    One that waits only for signals which never come is left as it is, so that its log says which.
     """
-    for _ in range(2 * sandbox.max_turns):
-        if not result.interrupts:
-            return has_answered(result)
-        result = await agent.resume_async({asked.id: sandbox.answer_to(asked) for asked in result.interrupts})
-    await in_io_thread(agent.cancel)
-    return False
+    rounds_of_answers = rounds = 0
+    while result.interrupts or result.waits:
+        if rounds_of_answers >= 2 * sandbox.max_turns or rounds >= sandbox.max_pauses:
+            await in_io_thread(agent.cancel)
+            return False
+        command = _ending_its_waits(result, sandbox)
+        if not (command.answers or command.wakes):
+            return False
+        rounds += 1
+        rounds_of_answers += bool(command.answers)
+        result = await session_of(agent).run(command, context_of(agent))
+    return has_answered(result)
+
+
+def _ending_its_waits(result: AgentResult[Any], sandbox: TrialSandbox) -> Resume:
+    given = {asked.id: sandbox.answer_to(asked) for asked in result.interrupts}
+    answers = {name: answer for name, answer in given.items() if not isinstance(answer, Wake)}
+    endings = (*given.values(), *map(sandbox.wake_for, result.waits))
+    wakes = tuple(each for each in endings if isinstance(each, Wake))
+    return Resume(answers=answers, answered_at=IN_TIME, wakes=wakes)
 
 
 def _write(agent: Agent[Any], step: e.HistoryReplacedEvent | e.StateChangedEvent) -> None:

@@ -1,6 +1,6 @@
-"""What stands between one trial and the world: its money, its tools' results and its answers."""
+"""What stands between one trial and the world: its money, its tools' results, its answers and its time."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.limits import is_valid_cap
 from elsai.core.data.metrics import Tally
+from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer, Deny, Replace
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.batch import ToolCall
@@ -16,13 +17,16 @@ from elsai.core.loop.common import count_spending
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError
 from elsai.evals._recording import MISS, UNAPPROVED, Playback, StandIn
+from elsai.evals._signals import SpareSignals, without_held_signals
 from elsai.runtime import AgentTool, Billed, CallsInFlight, Meter, adopted_by, fork_log, require_prices
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Store
 from elsai.tools._own import OwnTool
 from elsai.tools._tool import BaseTool
+from elsai.tools._wait import WaitingStep
 
 _MAX_TURNS = 100  # since a model may ask for ever for what a trial always refuses
+_MAX_PAUSES = 400  # since a workflow may sleep in a loop that has no end
 
 
 class NoScore(ElsaiError):
@@ -116,6 +120,7 @@ class _TurnCap(Meter):
 class TrialSandbox(Meter):
     """With a `playback`, no tool runs but those in `live_tools`. Without one, all do.
 
+    It ends every wait at once, with one of the recording's or the case's `signals`, or else its deadline.
     As a meter, it draws on the `wallet`.
     """
 
@@ -127,10 +132,13 @@ class TrialSandbox(Meter):
         live_tools: Collection[str] = (),
         *,
         approve: bool = False,
+        signals: Iterable[Mapping[str, Any]] = (),
     ) -> None:
         self.counts_dollars = wallet.max_cost is not None
         self.max_turns = _MAX_TURNS if playback is None else max(_MAX_TURNS, 2 * playback.recorded_turns)
+        self.max_pauses = max(_MAX_PAUSES, 2 * self.max_turns, 2 * playback.recorded_wakes if playback else 0)
         self.ran_out_of_money = False
+        self._signals = SpareSignals(signals if playback is None else playback.untaken_signals)
         self._wallet = wallet
         self._store = store
         self._playback = playback
@@ -158,9 +166,9 @@ class TrialSandbox(Meter):
         return [self._wallet.in_flight] if self.counts_dollars else []
 
     def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
-        """Sub-agents run, since they are confined too. So do elsai's own tools, which only read."""
+        """Sub-agents run, since they are confined too. So do elsai's own tools, which only read or wait."""
         playback = self._playback
-        if playback is None or isinstance(tool, OwnTool):
+        if playback is None or isinstance(tool, OwnTool | WaitingStep):
             return tool
         if isinstance(tool, AgentTool):
             key = (session_id, call.tool_use["toolUseId"])
@@ -171,14 +179,18 @@ class TrialSandbox(Meter):
             runs = tool.name in self._live_tools
         return tool if runs else StandIn(tool, call.tool_use, playback.result_for(call.tool_use, tool))
 
-    def answer_to(self, asked: Interrupt) -> Answer:
+    def answer_to(self, asked: Interrupt) -> Answer | Wake:
         """Answer as the recording does. Only `approve` lets a tool really run: a person agreed just once."""
-        recorded = None if self._playback is None else self._playback.answer_for(asked.tool_use)
+        recorded = None if self._playback is None else self._playback.answer_for(asked)
+        if isinstance(recorded, Wake):
+            return recorded
         if asked.kind == "question":
             if recorded is not None:
                 return recorded
             if self._approve and not _wants_a_value(asked):
                 return True
+            if self._playback is None and asked.expires is not None:
+                return Wake(asked.id)
             return Deny(UNAPPROVED if self._playback is None else MISS)
 
         answer = True if recorded is None else recorded
@@ -186,9 +198,14 @@ class TrialSandbox(Meter):
         would_run = is_live and (answer is True or isinstance(answer, Replace))
         return Deny(UNAPPROVED) if would_run and not self._approve else answer
 
+    def wake_for(self, wait: e.WaitStartedEvent) -> Wake | None:
+        """End a wait, unless it has no deadline and there is no signal for it."""
+        recorded = None if self._playback is None else self._playback.wake_for(wait)
+        return recorded or self._signals.wake_for(wait)
+
     def begin_at(self, fork: Fork, session_id: str, parent_log: str | None = None) -> None:
         """Store the start of a trial's log, or of a sub-agent's in it. This blocks."""
-        events = fork.tree.events[: fork.at]
+        events: Sequence[e.Event] = without_held_signals(fork.tree.events[: fork.at])
         if parent_log is not None:
             events = adopted_by(parent_log, events)
         fork_log(events, None, self._store, session_id, source=None)

@@ -119,7 +119,7 @@ async def score_of(
     if trial.result.error is not None:
         return Score(0, f"The run failed. {trial.result.error}")
     if not (allow_unanswered or has_answered(trial.result)):
-        return Score(0, f"There is no answer: its stop reason is {trial.result.stop_reason!r}.")
+        return Score(0, f"There is no answer: {_why_unanswered(trial.result)}.")
     scores = []
     failure = None
     for grader in graders:
@@ -131,6 +131,13 @@ async def score_of(
     if failure is not None and not has_failed_anyway:
         raise failure
     return min(scores, key=lambda score: score.value)
+
+
+def _why_unanswered(result: AgentResult[Any]) -> str:
+    signals = dict.fromkeys(repr(wait.signal) for wait in result.waits if wait.signal is not None)
+    if signals and result.stop_reason == "sleeping":
+        return f"it waits for the signal {' and '.join(signals)}, which it was not given"
+    return f"its stop reason is {result.stop_reason!r}"
 
 
 async def _ask(grader: Grader, trial: Trial) -> Score:

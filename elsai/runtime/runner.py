@@ -47,6 +47,7 @@ from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.active_agent import ActiveAgent
 from elsai.runtime.effects.answers import answer_events, deadlines_of
+from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.call_steps import CallSteps
 from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
 from elsai.runtime.effects.model_steps import ModelSteps
@@ -130,6 +131,9 @@ class Runner:
             await self._committer.commit()
             if self._state.phase is not DONE:
                 await self._committer.receive_labels()
+            if self._state.batch.waiting is not None or self._state.phase is RETRYING:
+                for observer in CALL_OBSERVERS:
+                    observer.on_pause(self._state)
         finally:
             self._stop.set_deadline(None)
             self._meters.release()
@@ -418,7 +422,14 @@ class Runner:
     def _waits(self) -> WaitSteps:
         """It is made on need, since most runs never wait."""
         return WaitSteps(
-            self._command, self._agent, self._calls, self._recorder, self._committer, self._writer, self._stop
+            self._command,
+            self._agent,
+            self._calls,
+            self._recorder,
+            self._committer,
+            self._writer,
+            self._stop,
+            is_confined=self._lineage.sandbox is not None,
         )
 
     _STEPS: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {

@@ -6,7 +6,7 @@ Spans are made from the events, times included, so replaying an old log gives it
 from collections import OrderedDict
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from attrs import define, field
 
@@ -14,7 +14,7 @@ from elsai._concurrency.fork import ForkSafeLock
 from elsai.core import events as e
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, result_text, tool_uses
-from elsai.core.data.model import ModelRequest
+from elsai.core.data.model import Failure, ModelRequest
 from elsai.core.evolve import evolve
 from elsai.core.loop.batch import ToolCall
 from elsai.core.request import request_of
@@ -57,7 +57,12 @@ _MARKED_ON_ROOT = (
     e.AnswerEvent,
     e.CancelRequestedEvent,
     e.MessageReceivedEvent,
+    e.WaitStartedEvent,
+    e.WaitEndedEvent,
+    e.SignalReceivedEvent,
 )
+_COME_DURING_A_SLEEP = (e.SignalReceivedEvent, e.MessageReceivedEvent, e.LabelledEvent, e.StateChangedEvent)
+_MAY_LEAD_TO_A_PAUSE = (e.InterruptEvent, e.WaitStartedEvent, e.SubAgentPausedEvent, e.AfterToolCallEvent)
 _tool_spans: "WeakValueDictionary[e.Parent, Span]" = WeakValueDictionary()  # where sub-agents' spans belong
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECONDS_BUCKETS = [0.01 * 2**power for power in range(14)]
@@ -76,6 +81,8 @@ class _LiveCalls:
     def __init__(self) -> None:
         self.inputs: WeakValueDictionary[tuple[str, datetime], _ModelInput] = WeakValueDictionary()
         self.spans: WeakValueDictionary[tuple[str, str | None], Span] = WeakValueDictionary()
+        self.subscribers: WeakSet[OpenTelemetrySubscriber] = WeakSet()
+        self.lock = ForkSafeLock()
 
     def before_model_call(self, state: State) -> None:
         opening = state.current.model_call
@@ -87,6 +94,12 @@ class _LiveCalls:
         if (span := self.spans.get((state.session_id, call.idempotency_key))) is not None:
             context.attach(trace.set_span_in_context(span))
 
+    def on_pause(self, state: State) -> None:
+        with self.lock:
+            subscribers = list(self.subscribers)
+        for subscriber in subscribers:
+            subscriber._on_pause(state)  # noqa: SLF001
+
 
 _live_calls = _LiveCalls()
 CALL_OBSERVERS.append(_live_calls)
@@ -97,13 +110,16 @@ class _Trace:
     """What is known of one log's run."""
 
     last_time: datetime
+    """Of the last sign of life."""
+    last_event: tuple[int, datetime | None] | None = None
     walker: Walker = field(factory=Walker)
     agent_name: str | None = None
     model: str | None = None
     root: "Span | None" = None
     tool_spans: "dict[int, Span]" = field(factory=dict)
-    busy_calls: set[int] = field(factory=set)  # those with neither a result nor a question
-    has_asked: bool = False
+    busy_calls: set[int] = field(factory=set)  # those that have no result, and do not wait
+    waiting_calls: set[int] = field(factory=set)  # for a person, a time or a signal
+    has_waits: bool = False  # in this batch
     model_input: _ModelInput | None = None
     state: State | None = None
     """The log so far. It is kept only for content, and only while no live run says what the model is sent."""
@@ -132,7 +148,28 @@ class _Trace:
 
     @property
     def is_paused(self) -> bool:
-        return self.has_asked and not self.busy_calls
+        return bool(self.waiting_calls) and not self.busy_calls
+
+    def begin_batch(self, calls: int) -> None:
+        self.busy_calls = set(range(calls))
+        self.waiting_calls = set()
+        self.has_waits = False
+
+    def follow_calls(self, event: e.Event) -> None:
+        """Note which calls wait. A run may well stay for a backoff, so that call is still busy."""
+        match event:
+            case e.WaitStartedEvent(error=Failure()):
+                self.has_waits = True
+            case e.InterruptEvent() | e.WaitStartedEvent() | e.SubAgentPausedEvent():
+                self.has_waits = True
+                self.busy_calls.discard(event.call)
+                self.waiting_calls.add(event.call)
+            case e.AnswerEvent() | e.WaitEndedEvent() | e.ToolStartedEvent():
+                self.waiting_calls.discard(event.call)
+                self.busy_calls.add(event.call)
+            case e.AfterToolCallEvent():
+                self.waiting_calls.discard(event.call)
+                self.busy_calls.discard(event.call)
 
     def end_open_spans(self) -> None:
         """End them at the last sign of life."""
@@ -141,13 +178,13 @@ class _Trace:
                 span.end(_nanoseconds(self.last_time))
         self.root = None
         self.tool_spans = {}
-        self.has_asked = False
 
 
 class OpenTelemetrySubscriber:
     """A span for each invocation, model call and tool call. Content is left out unless `content` is true.
 
-    The providers default to the global ones. A pause ends the invocation's span, and a resume begins another.
+    The providers default to the global ones. A pause or a sleep ends the invocation's span, and a resume
+    begins another. Each try of a tool call has a span of its own.
     """
 
     def __init__(
@@ -170,6 +207,8 @@ class OpenTelemetrySubscriber:
         )
         self._traces: OrderedDict[str, _Trace] = OrderedDict()
         self._lock = ForkSafeLock()
+        with _live_calls.lock:
+            _live_calls.subscribers.add(self)
 
     def close(self) -> None:
         """End the spans of runs that were left unfinished."""
@@ -184,11 +223,22 @@ class OpenTelemetrySubscriber:
             if isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
                 run.end_open_spans()
                 self._root_of(run, event)
-            run.last_time = event.time
+            if not (run.has_waits and isinstance(event, _COME_DURING_A_SLEEP)):
+                run.last_time = event.time
+            run.last_event = (event.seq, event.time)
             self._take(run, run.walker.step(event))
             if self._with_content:
                 run.fold(event)
-            if isinstance(event, e.AfterInvocationEvent) or run.is_paused:
+            run.follow_calls(event)
+            has_paused = isinstance(event, _MAY_LEAD_TO_A_PAUSE) and run.is_paused
+            if isinstance(event, e.AfterInvocationEvent) or has_paused:
+                run.end_open_spans()
+
+    def _on_pause(self, state: State) -> None:
+        """End the spans of a live run whose events alone did not show that it would pause."""
+        with self._lock:
+            run = self._traces.get(state.session_id)
+            if run is not None and run.last_event == (state.seq, state.time):
                 run.end_open_spans()
 
     def _trace_of(self, event: e.Event) -> _Trace:
@@ -219,7 +269,7 @@ class OpenTelemetrySubscriber:
             case e.MessageAddedEvent():
                 self._on_message(run, event)
             case e.StepsRequestedEvent():
-                run.busy_calls = set(range(len(event.steps)))
+                run.begin_batch(len(event.steps))
             case e.HandoffEvent():
                 attributes = {"gen_ai.agent.name": event.to, "elsai.handoff.source": event.source}
                 span = self._start_span("handoff", event.to, self._root_of(run, event), event, attributes)
@@ -235,11 +285,9 @@ class OpenTelemetrySubscriber:
                 _live_calls.spans[event.session_id, event.idempotency_key] = span
             case e.AfterToolCallEvent():
                 self._on_result(run, event)
-            case e.InterruptEvent():
+            case e.InterruptEvent() | e.WaitStartedEvent() | e.SubAgentPausedEvent():
                 if event.call in run.tool_spans:
-                    run.tool_spans.pop(event.call).end(_nanoseconds(event.time))
-                run.has_asked = True
-                run.busy_calls.discard(event.call)
+                    self._end_try(run.tool_spans.pop(event.call), event)
             case e.AfterInvocationEvent(error=error):
                 root = self._root_of(run, event)
                 root.set_attribute("gen_ai.response.finish_reasons", [event.stop_reason])
@@ -249,7 +297,7 @@ class OpenTelemetrySubscriber:
             run.root.add_event(type(event).__name__, {"elsai.seq": event.seq}, _nanoseconds(event.time))
 
     def _on_message(self, run: _Trace, event: e.MessageAddedEvent) -> None:
-        run.busy_calls = set(range(len(tool_uses(event.message))))
+        run.begin_batch(len(tool_uses(event.message)))
         if self._with_content and run.root is not None and event.message["role"] == "user":
             attributes = {"gen_ai.input.messages": input_messages([event.message])}
             run.root.add_event("message", attributes, _nanoseconds(event.time))
@@ -299,7 +347,14 @@ class OpenTelemetrySubscriber:
             span.set_attribute("gen_ai.tool.call.result", text)
         has_failed = event.result.get("status") == "error"
         self._end_span(span, event, "tool_error" if has_failed else None, text)
-        run.busy_calls.discard(event.call)
+
+    def _end_try(self, span: "Span", event: e.Event) -> None:
+        """End the span of a call that has no result yet. A sub-agent's failed try is not its caller's."""
+        if isinstance(event, e.WaitStartedEvent) and event.error is not None and event.child is None:
+            span.set_attribute("elsai.attempt", event.attempt or 1)
+            self._end_span(span, event, event.error.type, str(event.error))
+        else:
+            self._end_span(span, event, None, "")
 
     def _start_tool_span(self, run: _Trace, event: e.ToolStartedEvent | e.AfterToolCallEvent) -> "Span":
         use = event.tool_use

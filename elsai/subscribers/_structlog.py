@@ -9,6 +9,7 @@ from elsai.runtime import labels_at
 
 _PLAIN_FIELDS = (
     "attempt",
+    "by",
     "call",
     "child",
     "cost",
@@ -17,6 +18,7 @@ _PLAIN_FIELDS = (
     "latency_ms",
     "model_id",
     "outcome",
+    "signal",
     "stop_reason",
     "to",
 )
@@ -60,6 +62,13 @@ def _fields_without_content(event: e.Event) -> dict[str, Any]:
         value = getattr(event, name, None)
         if value is not None:
             fields[name] = value
+    for name in ("until", "expires"):
+        if moment := getattr(event, name, None):
+            fields[name] = moment.isoformat()
+    if getattr(event, "expired", False):
+        fields["expired"] = True
+    if isinstance(event, e.SignalReceivedEvent):
+        fields["signal"] = event.name
     fields |= getattr(event, "usage", {})
     if use := getattr(event, "tool_use", None):
         fields["tool"] = use["name"]

@@ -42,7 +42,10 @@ class WaitSteps:
         committer: Committer,
         writer: LogWriter,
         stop: StopSignal,
+        *,
+        is_confined: bool,
     ) -> None:
+        self._is_confined = is_confined  # to an eval's sandbox, which ends its waits without a clock
         self._command = command
         self._agent = agent
         self._calls = calls
@@ -83,14 +86,15 @@ class WaitSteps:
     def _stays_for_a_backoff(self) -> bool:
         """A worker is not held for long. A sub-agent can leave only a tool's backoff to its caller."""
         next_try = waiting.next_try_at(self._state)
-        if next_try is None:
+        if next_try is None or (self._is_confined and self._state.phase is not RETRYING):
             return False
         is_a_sub_agents_model = self._command.caller is not None and self._state.phase is RETRYING
         may_let_go = self._command.is_taken_up_later and not is_a_sub_agents_model
         return not (may_let_go and next_try - datetime.now(UTC) > _WORKERS_PATIENCE)
 
     def _next_expiry(self) -> datetime | None:
-        return waiting.next_expiry_at(self._state) if self._command.caller is None else None
+        decides_for_itself = self._command.caller is None and not self._is_confined
+        return waiting.next_expiry_at(self._state) if decides_for_itself else None
 
     def _next_deadline(self) -> datetime | None:
         return min(filter(None, [waiting.next_timer_at(self._state), self._next_expiry()]), default=None)
