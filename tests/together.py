@@ -1,13 +1,14 @@
 """All the features together, in any order, against a plain model of what must hold.
 
 Most faults lie where two features meet. So this drives a team with guards, a sub-agent and a workflow through
-random prompts, answers, messages, labels, forks, erasures and crashes, directly and through a worker, for two
-tenants on one store. Beside the store, each `Conversation` keeps in plain Python what its users did and were
-told. After every step:
+random prompts, answers, signals, messages, labels, forks, erasures, crashes and jumps of the clock, directly
+and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in plain Python
+what its users did and were told. After every step:
 
 - nothing forbidden has run or reached the model;
 - nothing has run twice;
 - nothing that was accepted is lost, and nothing that was taken back has run;
+- no wait has ended early, and none is forgotten;
 - nothing has crossed tenants;
 - the costs add up.
 
@@ -18,22 +19,24 @@ import asyncio
 import random
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
 import pytest
+import time_machine
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from elsai import Agent, ToolContext, tool
+from elsai import Agent, ToolContext, Wait, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, Price
 from elsai.agent.conversation_manager import SlidingWindowConversationManager
-from elsai.errors import ConfigError, StoreError
+from elsai.errors import ConfigError, ExpiredError, NoInvocationError, StoreError, TooLateError
 from elsai.models import ModelResponse
-from elsai.replay import read_log, verify
+from elsai.replay import read_log, replay, verify
 from elsai.scheduling.drive import drive
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import tool_call
@@ -43,6 +46,9 @@ TENANTS = ("acme", "globex")
 NAMES = ("a", "b", "c")  # few, so that they get used again
 MOST_ALLOWED = 100
 A_REPLY = {"inputTokens": 1_000_000, "outputTokens": 0}  # which costs a dollar
+HOUR = timedelta(hours=1)
+DAY = timedelta(days=1)
+UNFINISHED = ("paused", "sleeping", "abandoned")
 
 ANY_ONE = st.integers(0, 99)
 PERHAPS_A_CRASH = st.none() | st.none() | st.tuples(st.integers(1, 14), st.booleans())
@@ -107,6 +113,10 @@ class Conversation:
     prompts: list[str] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
     """Those that `send` has accepted."""
+    signals: dict[str, datetime] = field(default_factory=dict)
+    """The values that `signal` has accepted, and when. Each is its own key."""
+    answered: set[str] = field(default_factory=set)
+    """The questions for which `submit` has accepted an answer, which therefore never expire."""
     seen: set[str] = field(default_factory=set)
     """The prompts and messages that the model has been sent."""
     rating: str | None = None
@@ -137,6 +147,10 @@ def hide_cards(event: h.AfterToolCallEvent):
 GUARDS = [cap, no_secret_prompts, no_secret_messages, hide_cards]
 
 
+def is_in_time(asked):
+    return asked.expires is None or datetime.now(UTC) < asked.expires
+
+
 class Together(RuleBasedStateMachine):
     """It is the model and the tools as well, so it sees all that they see. One log is driven at a time."""
 
@@ -146,6 +160,8 @@ class Together(RuleBasedStateMachine):
     @initialize(seed=st.integers(0, 10**6))
     def begin(self, seed):
         self.random = random.Random(seed)
+        self.travel = time_machine.travel(datetime(2031, 3, 3, tzinfo=UTC), tick=False)
+        self.clock = self.travel.start()
         self.folder = tempfile.TemporaryDirectory()
         self.store = MortalSQLite(Path(self.folder.name, "logs.db")) if self.on_sqlite else MortalMemory()
         self.numbers = count(1)
@@ -154,7 +170,8 @@ class Together(RuleBasedStateMachine):
         self.past_questions = {name: set() for name in NAMES}
         self.violations = []
         self.driven = None
-        self.tools = [tool(self.pay, name="pay"), tool(self.wire, name="wire", approval=True)]
+        wire = tool(self.wire, name="wire", approval=True, approval_timeout=DAY)
+        self.tools = [tool(self.pay, name="pay"), wire, tool(self.hold, name="hold")]
         self.clerk = Agent(self, name="clerk", tools=self.tools, config=AgentConfig(limits={"turns": 3}))
         pipeline = Agent(workflow=self.pipeline, name="pipeline")
         helpers = [self.clerk.as_tool(), pipeline.as_tool()]
@@ -175,6 +192,7 @@ class Together(RuleBasedStateMachine):
             try:
                 self.every_log_can_go_on_and_verifies()
             finally:
+                self.travel.stop()
                 self.store.close()
                 self.folder.cleanup()
 
@@ -199,7 +217,7 @@ class Together(RuleBasedStateMachine):
     def call(self, name):
         number = next(self.numbers)
         arguments = {"number": number, "amount": self.random.choice([5, 5, 500])}
-        if name not in ("pay", "wire"):
+        if name not in ("pay", "wire", "hold"):
             arguments = {} if name.startswith("transfer") else {"prompt": str(number)}
         return {"toolUse": tool_call(name, **arguments)["toolUse"] | {"toolUseId": f"call-{number}"}}
 
@@ -221,13 +239,20 @@ class Together(RuleBasedStateMachine):
         self.require(number in approved, f"nobody has approved wire {number}")
         return await self.pay(number, amount, context)
 
+    async def hold(self, number: int, amount: int) -> Wait:
+        await self.dawdle()
+        return Wait(until=HOUR) if number % 2 else Wait(signal="done", until=DAY)
+
     async def pipeline(self, flow, text: str):
         number = int(text)
-        pay, wire = self.tools
+        pay, wire, _ = self.tools
         steps = [flow.step("pay", pay, number, 5), flow.step("overpay", pay, -number, 500)]
+        if number % 2:
+            steps += [flow.sleep("nap", HOUR), flow.wait("done", timeout=DAY)]
         await asyncio.gather(*steps, flow.step("clerk", self.clerk, text), return_exceptions=True)
-        if await flow.ask("more", "Wire some more?"):
-            await flow.step("wire", wire, 10**6 + number, 5)
+        with suppress(ExpiredError):
+            if await flow.ask("more", "Wire some more?", timeout=DAY):
+                await flow.step("wire", wire, 10**6 + number, 5)
 
     def require(self, holds, violation):
         """An `assert` in a tool would only be its error result."""
@@ -296,7 +321,7 @@ class Together(RuleBasedStateMachine):
         crash=PERHAPS_A_CRASH,
     )
     def answer_or_resume(self, which, answers, crash):
-        conversation = self.one_of(which, "paused", "abandoned")
+        conversation = self.one_of(which, *UNFINISHED)
         if conversation is None:
             return
         agent = self.agent_on(conversation)
@@ -313,7 +338,7 @@ class Together(RuleBasedStateMachine):
 
     @rule(which=ANY_ONE, left_out=st.sampled_from(GUARDS), force=st.booleans())
     def resume_without_a_guard(self, which, left_out, force):
-        conversation = self.one_of(which, "paused", "abandoned")
+        conversation = self.one_of(which, *UNFINISHED)
         if conversation is None:
             return
         agent = self.agent_on(conversation, [guard for guard in GUARDS if guard is not left_out])
@@ -368,7 +393,41 @@ class Together(RuleBasedStateMachine):
         if conversation is None:
             return
         agent = self.agent_on(conversation)
-        agent.submit(answers=self.answers_for(agent, answers, conversation.approved_for_workers))
+        if given := self.answers_for(agent, answers, conversation.approved_for_workers):
+            agent.submit(answers=given)
+            conversation.answered.update(given)
+
+    @rule(which=ANY_ONE, is_submitted=st.booleans())
+    def answer_too_late(self, which, is_submitted):
+        conversation = self.one_of(which, "paused")
+        if conversation is None:
+            return
+        agent = self.agent_on(conversation)
+        if late := {asked.id: True for asked in agent.interrupts if not is_in_time(asked)}:
+            with pytest.raises(TooLateError):
+                agent.submit(answers=late) if is_submitted else self.drive(
+                    conversation, agent.resume_async(late)
+                )
+
+    @rule(which=ANY_ONE, is_a_repeat=st.sampled_from([False, False, True]))
+    def signal(self, which, is_a_repeat):
+        conversation = self.one_of(which)
+        if conversation is None:
+            return
+        agent = self.agent_on(conversation)
+        text = self.text("Signal", conversation)
+        if is_a_repeat and conversation.signals:
+            text = min(conversation.signals)
+        elif agent.phase == "Done" and not self.still_waiting(conversation):
+            with pytest.raises(NoInvocationError):
+                agent.signal("done", text, idempotency_key=text)
+            return
+        agent.signal("done", text, idempotency_key=text)
+        conversation.signals.setdefault(text, datetime.now(UTC))
+
+    @rule(hours=st.sampled_from([1, 1, 23, 24, 99]))
+    def let_time_pass(self, hours):
+        self.clock.shift(hours * HOUR)
 
     @rule(which=ANY_ONE, crash=PERHAPS_A_CRASH)
     def work(self, which, crash):
@@ -379,7 +438,7 @@ class Together(RuleBasedStateMachine):
             self.drive(conversation, drive(agent), crash)
 
     def hand_in(self, conversation, text):
-        due = timedelta(days=3) if text in conversation.postponed else None
+        due = 9999 * DAY if text in conversation.postponed else None
         self.agent_on(conversation).submit(text, idempotency_key=text, due=due, metadata={"text": text})
 
     def due_now(self):
@@ -396,8 +455,10 @@ class Together(RuleBasedStateMachine):
         return [text for text in conversation.submitted if text not in gone]
 
     def answers_for(self, agent, answers, approved):
-        """Pair answers with the open questions, and add the wires that they allow to `approved`."""
-        given = dict(zip([asked.id for asked in agent.interrupts], answers, strict=False))
+        """Pair answers with the questions that take one, and add the wires that they allow to `approved`."""
+        given = dict(
+            zip([asked.id for asked in agent.interrupts if is_in_time(asked)], answers, strict=False)
+        )
         for asked in agent.interrupts:
             if given.get(asked.id) and asked.kind == "approval":
                 approved.add(asked.tool_use["input"]["number"])
@@ -443,6 +504,7 @@ class Together(RuleBasedStateMachine):
             lambda: intruder.send("Mine."),
             lambda: intruder.label(rating="mine"),
             lambda: intruder.submit("Mine."),
+            lambda: intruder.signal("done", "Mine."),
             lambda: intruder.withdraw("Mine."),
             intruder.resume,
             intruder.cancel,
@@ -487,6 +549,7 @@ class Together(RuleBasedStateMachine):
             del self.conversations[conversation.name]
         self.store.erase(doomed.name)
         self.erased += [text for each in gone for text in each.prompts + each.messages + each.submitted]
+        self.erased += [text for each in gone for text in each.signals]
 
     # What must hold
 
@@ -519,6 +582,61 @@ class Together(RuleBasedStateMachine):
             assert all(added.count(text) <= 1 for text in begun)
 
     @invariant()
+    def each_signal_waits_or_is_held_taken_or_unused(self):
+        for conversation in self.conversations.values():
+            log = list(self.store.read(conversation.name))
+            received = [
+                each for each in of_type(log, h.SignalReceivedEvent) if each.value in conversation.signals
+            ]
+            assert len({each.value for each in received}) == len(received)
+            assert len(received) + len(self.waiting_signals(conversation)) == len(conversation.signals)
+            assert all(each.sent == conversation.signals[each.value] for each in received)
+
+            held, unused = [], []
+            for event in log:
+                match event:
+                    case h.SignalReceivedEvent(unused=False):
+                        held.append(event)
+                    case h.WaitEndedEvent(by="signal"):
+                        assert event.value == held.pop(0).value
+                    case h.AfterInvocationEvent():
+                        assert len(event.unused_signals) == len(held)
+                        held, unused = [], held
+                    case h.BeforeInvocationEvent(goes_on=True):
+                        held = unused
+
+    def waiting_signals(self, conversation):
+        waiting = self.store.waiting(conversation.name, "urgent") + self.store.waiting(
+            conversation.name, "mail"
+        )
+        return [order for order in waiting if "signal" in order.kind]
+
+    @invariant()
+    def a_deadline_counts_only_when_it_has_come_and_nothing_was_in_time(self):
+        for conversation in self.conversations.values():
+            log = list(self.store.read(conversation.name))
+            waits = {wait.id: wait for wait in of_type(log, h.WaitStartedEvent)}
+            for ending in of_type(log, h.WaitEndedEvent):
+                deadline = waits.pop(ending.id).until
+                assert (
+                    ending.time >= deadline
+                    if ending.by == "time"
+                    else log[ending.received - 1].sent < deadline
+                )
+            deadlines = {asked.id: asked.expires for asked in of_type(log, h.InterruptEvent)}
+            for expiry in (answer for answer in of_type(log, h.AnswerEvent) if answer.expired):
+                assert expiry.time >= deadlines[expiry.id] and expiry.id not in conversation.answered
+
+    @invariant()
+    def workers_know_of_every_deadline(self):
+        due_in = {due.session_id: due.seconds for due in self.store.due_logs(["front"], 9)}
+        for conversation in self.conversations.values():
+            if conversation.source is None and self.store.info(conversation.name).status in UNFINISHED[:2]:
+                wake_at = replay(self.agent_on(conversation).log).result.wake_at
+                if wake_at is not None:
+                    assert due_in[conversation.name] <= max((wake_at - datetime.now(UTC)).total_seconds(), 0)
+
+    @invariant()
     def nothing_crosses_tenants_or_outlives_an_erasure(self):
         for tenant in TENANTS:
             found = {info.session_id for info in self.store.find(labels={"tenant": tenant})}
@@ -543,7 +661,7 @@ class Together(RuleBasedStateMachine):
             assert cost <= conversation.replies
             if not conversation.has_crashed:
                 assert cost == conversation.replies
-            if info.status not in ("paused", "abandoned"):
+            if info.status not in UNFINISHED:
                 assert cost == self.replies_logged_under(conversation.name)
 
     def replies_logged_under(self, name):
@@ -555,6 +673,7 @@ class Together(RuleBasedStateMachine):
         for conversation in self.conversations.values():
             self.finish(conversation)
             assert set(self.still_waiting(conversation)) <= conversation.postponed, "a prompt never ran"
+            assert all(order.kind == "early signal" for order in self.waiting_signals(conversation))
             agent = self.agent_on(conversation)
             if agent.log:
                 outcome = verify(agent.log, agent)
@@ -565,16 +684,20 @@ class Together(RuleBasedStateMachine):
         self.nothing_forbidden_has_run_and_nothing_twice()
         self.nothing_accepted_is_lost()
         self.what_was_submitted_waits_or_has_begun_once_and_in_order()
+        self.each_signal_waits_or_is_held_taken_or_unused()
+        self.a_deadline_counts_only_when_it_has_come_and_nothing_was_in_time()
         self.the_costs_add_up()
 
     def finish(self, conversation):
-        """Let workers do what is due, and refuse every question, until the log rests."""
+        """Let workers do what is due, refuse every question and let time pass, until the log rests."""
         for _ in range(500):
             agent = self.agent_on(conversation)
             if conversation.name in (due := self.due_now()):
                 self.work(due.index(conversation.name), crash=None)
             elif agent.phase != "Done":
-                self.drive(conversation, agent.resume_async({asked.id: False for asked in agent.interrupts}))
+                refusals = {asked.id: False for asked in agent.interrupts if is_in_time(asked)}
+                if self.drive(conversation, agent.resume_async(refusals)).stop_reason == "sleeping":
+                    self.clock.shift(DAY)
             else:
                 return
         raise AssertionError("a log stays due, whatever workers do")
