@@ -23,7 +23,7 @@ from elsai.core.loop.batch import STARTED
 from elsai.core.loop.common import end_with_failure
 from elsai.core.loop.signals import with_unused_signals
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action
-from elsai.core.loop.waiting import events_for, needs_waking
+from elsai.core.loop.waiting import events_for, needs_waking, with_signals_held
 from elsai.core.loop.workflow import current_steps, within_limits
 from elsai.core.machine import DONE, RETRYING
 from elsai.core.result import AgentResult, result_of
@@ -217,6 +217,12 @@ class Runner:
         if await self._committer.commit_unless_mail(event) and type(event) in self._hooks:
             await self._recorder.commit_and_run_hooks([event])
 
+    async def _ask(self, event: e.InterruptEvent) -> None:
+        """A question about a lost sub-agent withdraws that one's own, so their answers are logged first."""
+        withdraws_others = bool(self._state.batch.calls[event.call].interrupts)
+        if not (withdraws_others and await self._waits().take_submitted_answers()):
+            await self._calls.ask(event)
+
     async def _hand_off(self, event: e.HandoffEvent) -> None:
         """Have another member answer. Its hooks hear of that, as they would after a crash."""
         member = self._team.member(event.to)
@@ -345,7 +351,7 @@ class Runner:
         await self._recorder.rerun_pending_hooks()
         for answer in answers:
             await self._calls.record_answer(answer)
-        for wake in wakes:
+        for wake in wakes if set_aside is None else with_signals_held(state, wakes):
             await self._recorder.record(wake)
         if set_aside is not None and not state.ending.is_broken_off:
             await self._recorder.record(set_aside)
@@ -440,7 +446,7 @@ class Runner:
         effects.Pause: _pause,
         effects.AwaitCalls: _await_calls,
         e.AfterToolCallEvent: lambda self, event: self._calls.close(event),
-        e.InterruptEvent: lambda self, event: self._calls.ask(event),
+        e.InterruptEvent: _ask,
         e.MessageTakenEvent: lambda self, event: self._recorder.take_message(event),
         e.BeforeModelCallEvent: _record_unless_mail,
         e.AfterInvocationEvent: _end_invocation,

@@ -8,7 +8,7 @@ import pytest
 from elsai import Agent, Wait, tool
 from elsai.agent import AgentConfig
 from elsai.agent._agent import instance_of
-from elsai.errors import StoreError
+from elsai.errors import StepError, StoreError
 from elsai.hooks import (
     AfterToolCallEvent,
     Replace,
@@ -166,6 +166,34 @@ def test_a_sub_agent_that_refuses_an_answer_is_woken_all_the_same(clock, is_answ
     assert_sound(agent)
 
 
+@pytest.mark.parametrize("on_crash", ["rerun", "ask", "report"])
+def test_a_sub_agent_that_is_lost_with_more_open_follows_on_crash_and_loses_no_answer(clock, on_crash):
+    async def both(flow, text):
+        return await asyncio.gather(flow.ask("sure", "Sure?", timeout=DAY), flow.sleep("nap", HOUR))
+
+    async def calls(flow, text):
+        return await flow.step("child", Agent(workflow=both, name="both").as_tool(on_crash=on_crash), "go")
+
+    store = FaultyStore(MemoryStore(), {})
+    agent = Agent(workflow=calls, name="script", store=store)
+    [asked] = agent("go").interrupts
+    clock.shift(HOUR)
+    store.faults = {store.appends + 2: "after"}
+    with pytest.raises(StoreError):
+        agent.resume()
+    agent.submit(answers={asked.id: True})
+    if on_crash == "report":
+        with pytest.raises(StepError, match="unknown"):
+            agent.resume()
+        assert {info.status for info in store.logs()} == {"error", "cancelled"}
+        return
+    run_again = {asked.id: True for asked in agent.resume().interrupts if asked.kind == "crash"}
+    assert len(run_again) == (on_crash == "ask")
+    clock.shift(9 * DAY)
+    assert agent.resume(run_again).output == [True, None]
+    assert_sound(agent)
+
+
 def test_a_fork_forgets_an_answer_but_not_the_signal_that_came_after_it():
     async def both(flow, text):
         return await asyncio.gather(flow.ask("sure", "Sure?"), flow.wait("go"))
@@ -200,6 +228,18 @@ def test_a_sleep_that_changed_code_puts_off_keeps_its_deadline(clock, depth):
     clock.shift(23 * HOUR)
     assert agent.resume().output == 7
     assert len([each for each in of_type(agent, WaitStartedEvent) if each.until]) == 1 + depth
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_signal_goes_to_the_step_that_changed_code_has_in_place_of_its_own(depth):
+    async def renamed(flow, text):
+        return await flow.wait("payment", signal="paid")
+
+    old = nested(takes_payment, depth)
+    old("go")
+    old.signal("paid", 40)
+    agent = instance_of(nested(renamed, depth), old.store, old.session_id)
+    assert agent.resume().output == 40
 
 
 @pytest.mark.parametrize("way", ["time", "signal", "answer"])

@@ -1,10 +1,16 @@
 """Questions and approvals that expire. An answer and its deadline never both count."""
 
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from elsai import Agent, tool
 from elsai.errors import ConfigError, ExpiredError, StepError
 from elsai.hooks import AfterToolCallEvent, AnswerEvent, Ask, BeforeToolCallEvent
+from elsai.stores import Order
 from elsai.testing import tool_call
 from tests.support import OwnStore, of_type, scripted
 from tests.waiting.conftest import START
@@ -57,6 +63,33 @@ def test_a_late_answer_is_refused_and_told_why(paused, clock, way, is_logged):
         getattr(agent, way)(answers={question: True})
     work(agent)
     assert [answer.expired for answer in of_type(agent, AnswerEvent)] == [True]
+
+
+def test_a_live_run_waits_for_an_answer_that_is_stamped_and_not_yet_stored(clock, local_store):
+    stamped = threading.Event()
+
+    class SlowOrder(Order):
+        def as_stored(self, number, now):
+            clock.shift(HOUR)
+            stamped.set()
+            time.sleep(0.1)  # in which a run that did not wait would let the question expire
+            return Order(*self).as_stored(number, now)
+
+    class Slow(OwnStore):
+        def put(self, order, *arguments, **options):
+            return super().put(SlowOrder(*order), *arguments, **options)
+
+    def answer_slowly() -> None:
+        sender = Agent(name="asker", store=Slow(local_store), session_id=agent.session_id)
+        pool.submit(sender.submit, answers={sender.interrupts[0].id: True})
+        stamped.wait(30)
+
+    async def both(flow, text):
+        return await asyncio.gather(flow.ask("sure", "Sure?", timeout=HOUR), flow.step("send", answer_slowly))
+
+    agent = Agent(workflow=both, name="asker", store=local_store)
+    with ThreadPoolExecutor(1) as pool:
+        assert agent("go").output == [True, None]
 
 
 def test_a_repeat_is_told_what_its_first_sender_was_never_told(paused, clock):

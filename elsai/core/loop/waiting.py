@@ -7,7 +7,7 @@ A *timer* is a wait that only time can end: a sleep, or the backoff before anoth
 deadline of a question or of a wait for a signal. Only a top-level log decides those, since orders go to it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 
@@ -71,10 +71,30 @@ def expiry_event(state: State) -> e.Event:
 
 
 def events_for(state: State, wakes: tuple[Wake, ...]) -> list[e.AnswerEvent | e.WaitEndedEvent]:
-    """Give the events that log what was decided outside the log. What is no longer open is passed over."""
-    opened: list[Opened] = [*state.batch.interrupts(), *state.batch.waits()]
+    """Give the events that log what was decided outside the log.
+
+    What is no longer open is passed over, and so is a wait whose signal the log holds already.
+    """
+    waits = (wait for wait in state.batch.waits() if wait.signal not in state.current.signals)
+    opened: list[Opened] = [*state.batch.interrupts(), *waits]
     by_id = {each.id: each for each in opened}
     return [_event_for(by_id.pop(wake.id), wake) for wake in wakes if wake.id in by_id]
+
+
+def with_signals_held(state: State, endings: Sequence[e.Event]) -> list[e.Event]:
+    """Hold the signals among those for any wait of their name, since their steps are to be set aside."""
+    waits = {wait.id: wait for wait in state.batch.waits()}
+    others: list[e.Event] = []
+    held: list[e.Event] = []
+    for ending in endings:
+        if isinstance(ending, e.WaitEndedEvent) and ending.by == "signal":
+            wait = waits[ending.id]
+            held.append(
+                e.SignalReceivedEvent(name=str(wait.signal), value=ending.value, sent=wait.time, id=wait.id)
+            )
+        else:
+            others.append(ending)
+    return others + held  # so that they share a commit with what sets those aside
 
 
 def _event_at(state: State, deadline: Deadline) -> e.Event:

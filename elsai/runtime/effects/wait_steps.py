@@ -83,6 +83,14 @@ class WaitSteps:
         with self._alarm(self._agent.tool_runner.wake, await self._seconds_to(self._next_deadline())):
             await self._calls.await_next()
 
+    async def take_submitted_answers(self) -> bool:
+        """Log the signals that wait, and the answers that are in time. Say whether there were any."""
+        seq = self._state.seq
+        await self._receive_signals()
+        for order in self._intake.answers:
+            await self._take_if_in_time(order)
+        return self._state.seq > seq
+
     def _stays_for_a_backoff(self) -> bool:
         """A worker is not held for long. A sub-agent can leave only a tool's backoff to its caller."""
         next_try = waiting.next_try_at(self._state)
@@ -116,9 +124,7 @@ class WaitSteps:
         """Let what was due by `now` expire, unless its answer or signal was sent in time."""
         state = self._state
         await self._committer.commit_even_if_empty()  # which waits for the log's lock
-        await self._receive_signals()
-        for order in self._intake.answers:
-            await self._take_if_in_time(order)
+        await self.take_submitted_answers()
         while not state.ending.is_broken_off and (ending := ending_by_a_signal(state.current, state.batch)):
             await self._recorder.record(ending)
         while has_come(self._next_expiry(), now):

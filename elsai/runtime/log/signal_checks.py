@@ -30,13 +30,14 @@ def require_room_and_fit(name: str, value: Any, state: State, store: Store) -> N
     unlogged = [order for order in waiting if order.kind in ("signal", "early signal")]
 
     waits = list(waits_that_would_take(state.batch, name, store.now())) if state.batch.has_sleepers else []
-    if waits:
+    is_full = len(unlogged) + sum(map(len, held.values())) >= MAX_SIGNALS
+    if waits and (is_full or any(wait.schema is not None for wait in waits)):  # else none need be read
         contents = (content_of(order, store, log) for order in unlogged)
         ahead = sum(isinstance(each, orders.AnySignal) and each.name == name for each in contents)
         for wait in islice(waits, ahead + len(held.get(name, ())), None):
             _require_fit(name, value, wait.schema)
             return
-    if len(unlogged) + sum(map(len, held.values())) >= MAX_SIGNALS:
+    if is_full:
         raise QueueFullError(
             f"Log {log!r} has {MAX_SIGNALS:,} signals waiting, which is the limit. This one was not sent."
         )
