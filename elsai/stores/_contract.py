@@ -63,6 +63,8 @@ class Storage(ABC):
     def append(self, claim: Claim, change: Change) -> None:
         """Commit a change. Repeating the last one that had events does nothing.
 
+        Even one with no events waits for any `put` to the log that has stamped its order.
+
         Raise `ConflictError` when the claim is stale, the first `seq` is not the next one, an order that it
         settles no longer waits, a record is stale or a blob is missing. Raise `NewOrderError` when the log's
         last order is past `unless_order_after`.

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from queue import SimpleQueue
+from threading import Event
 from typing import Any
 
 import pytest
@@ -45,6 +47,32 @@ class Orders:
             ("log", 0, stored.received)
         ]
         assert store.commits() == []
+
+    def test_now_is_by_the_clock_that_stamps_orders(self, store: Store) -> None:
+        for name in "abc":
+            before = store.now()
+            received = put(store, name).received
+            assert received is not None and before <= received <= store.now()
+
+    def test_an_append_waits_for_a_put_that_has_stamped_its_order(self, store: Store) -> None:
+        """Or else a question could expire, though its answer was accepted in time."""
+        stamped, looked = Event(), Event()
+
+        class SlowOrder(Order):
+            def as_stored(self, number: int, now: datetime) -> Order:
+                stamped.set()
+                looked.wait(0.2)
+                return Order(*self).as_stored(number, now)
+
+        write(store, status="paused")
+        with writing(store) as claim, ThreadPoolExecutor(1) as pool:
+            putting = pool.submit(store.put, SlowOrder(*order("a", "urgent")), store.head("log"))
+            putting.add_done_callback(lambda _: stamped.set())
+            assert stamped.wait(PATIENCE)
+            store.append(claim, Change((), "paused"))
+            found = waiting_ids(store, "urgent")
+            looked.set()
+        assert found == [putting.result().id]
 
     def test_only_the_first_order_sets_the_labels(self, store: Store) -> None:
         store.put(order("a"), Head("log", labels={"user": "a"}))

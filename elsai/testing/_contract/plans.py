@@ -22,7 +22,8 @@ class Plans:
     def test_a_log_is_due_as_due_time_says(self, store: Store) -> None:
         now = in_hours(0)
         expected = {}
-        cases = product(("end_turn", "paused"), (None, 2, 6), (None, "Stuck."), (None, 4), (None, 1, 5))
+        statuses = ("end_turn", "paused", "sleeping")
+        cases = product(statuses, (None, 2, 6), (None, "Stuck."), (None, 4), (None, 1, 5))
         for status, wake, obstacle, urgent, queued in cases:
             name = f"{status} {wake} {obstacle} {urgent} {queued}"
             lanes = {"urgent": urgent, "queued": queued, "mail": -1}
@@ -87,6 +88,12 @@ class Plans:
         assert _hours_until_due(store) == [("log", 3)]
         store.settle("log", "3", Settlement())
         assert _hours_until_due(store) == []
+
+    def test_a_sleeping_log_is_listed_as_running_only_while_it_has_a_writer(self, store: Store) -> None:
+        write(store, status="sleeping")
+        with writing(store):
+            assert store.logs()[0].status == "running"
+        assert store.logs()[0].status == "sleeping"
 
     def test_a_plan_that_names_no_agent_keeps_only_the_agent(self, store: Store) -> None:
         write(store, plan=Plan("clerk", in_hours(1), "\0 Stuck."))
