@@ -2,8 +2,8 @@
 
 Most faults lie where two features meet. So this drives a team with guards, a sub-agent and a workflow through
 random prompts, answers, signals, messages, labels, forks, erasures, crashes and jumps of the clock, directly
-and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in plain Python
-what its users did and were told. After every step:
+and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in plain
+Python what its users did and were told. After every step:
 
 - nothing forbidden has run or reached the model;
 - nothing has run twice;

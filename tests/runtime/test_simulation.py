@@ -17,6 +17,7 @@ from elsai.hooks import (
 )
 from elsai.replay import verify
 from elsai.stores import SQLiteStore
+from tests.simulated_waits import Waits
 from tests.simulated_workflows import Teams, Workflows, composed_schedules, simulate_composed
 from tests.simulation import HookError, World, schedules, simulate
 from tests.support import assert_valid_request, user
@@ -47,6 +48,21 @@ def test_workflows_and_teams_give_the_same_result_after_a_crash_at_every_append(
         simulate_composed(kind, seed, schedule)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_each_timer_and_signal_counts_once_after_a_crash(seed):
+    """A sample of the crashes. `tools/simulate --waits` has one at every append."""
+    faults = list(composed_schedules(Waits, seed))[seed::5]
+    assert faults
+    for schedule in faults:
+        simulate_composed(Waits, seed, schedule)
+
+
+def test_waits_survive_a_crash_on_sqlite(tmp_path):
+    for append in (9, 30):
+        with SQLiteStore(tmp_path / f"{append}.db") as store:
+            assert simulate_composed(Waits, 2, ((append, "after"),), store).agent.phase is Phase.DONE
+
+
 def test_a_workflow_survives_faults_on_sqlite(tmp_path):
     for number, schedule in enumerate(list(composed_schedules(Workflows, 2))[::5]):
         with SQLiteStore(tmp_path / f"{number}.db") as store:
@@ -55,7 +71,9 @@ def test_a_workflow_survives_faults_on_sqlite(tmp_path):
 
 def test_the_simulated_runs_reach_every_event_of_a_run():
     seen = {type(event) for seed in range(60) for event in simulate(seed).agent.log}
-    seen |= {type(event) for kind in (Workflows, Teams) for event in simulate_composed(kind, 0).agent.log}
+    seen |= {
+        type(event) for kind in (Workflows, Teams, Waits) for event in simulate_composed(kind, 0).agent.log
+    }
     assert {kind for kind, row in TABLE.items() if not row.from_outside} <= seen
     assert {CancelRequestedEvent, MessageReceivedEvent, ResumedEvent, StateChangedEvent} <= seen
 
