@@ -21,6 +21,7 @@ from elsai.temporal._sweep import Sweep
 from elsai.temporal._workflow import HEARTBEAT_TIMEOUTS, LogWorkflow, connect, queue_of
 
 _REST_SECONDS = 0.05  # between sweeps
+_WORKFLOW_TASKS = 8  # uncached, they are done about one at a time, so any more would only time out here
 
 
 async def serve(
@@ -92,6 +93,7 @@ class TemporalLoop:
             activities=[activities.drive, activities.cancel],
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=0,  # a cached workflow's next task would wait for a dead worker
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat_timeout / 4),
             graceful_shutdown_timeout=timedelta(days=1),
         )
