@@ -331,6 +331,10 @@ def answered(answer, question="q"):
     return e.AnswerEvent(call=0, tool_use=use(), id=question, answer=answer)
 
 
+def copied_wait(name):
+    return e.WaitStartedEvent(call=0, tool_use=use(), id=name, signal="go", child="c", child_wait=name)
+
+
 def pay(**rules):
     return {"pay": ToolRules(**rules)}
 
@@ -357,6 +361,9 @@ MOVES = [
     (started(), {Stage.CHECKED: Stage.STARTED, Stage.LOST: Stage.STARTED}),
     (asked(), dict.fromkeys([Stage.CHECKED, Stage.WAITING, Stage.STARTED, Stage.LOST], Stage.WAITING)),
     (answered(True), {Stage.WAITING: Stage.CHECKED}),
+    (copied_wait("v"), dict.fromkeys([Stage.STARTED, Stage.WAITING], Stage.WAITING)),
+    (e.WaitEndedEvent(call=0, tool_use=use(), id="w", by="signal"), {Stage.WAITING: Stage.CHECKED}),
+    (e.SubAgentPausedEvent(call=0, tool_use=use(), child="c"), {Stage.STARTED: Stage.WAITING}),
     (
         e.SubAgentSuspendedEvent(call=0, tool_use=checked().tool_use, child="c"),
         {Stage.STARTED: Stage.STARTED},
@@ -369,13 +376,14 @@ MOVES = [
 @pytest.mark.parametrize("stage", Stage)
 def test_a_call_moves_only_as_the_table_of_stages_says(stage):
     assert {type(event) for event, _ in MOVES} == set(STAGE_TABLE)
-    assert state_after(AT[stage]).batch.calls[0].stage is stage
+    before = [*AT[stage], copied_wait("w")] if stage is Stage.WAITING else AT[stage]
+    assert state_after(before).batch.calls[0].stage is stage
     for event, targets in MOVES:
         if stage in targets:
-            assert state_after([*AT[stage], event]).batch.calls[0].stage is targets[stage], event
+            assert state_after([*before, event]).batch.calls[0].stage is targets[stage], event
         else:
             with pytest.raises(LogFormatError, match="call 0"):
-                state_after([*AT[stage], event])
+                state_after([*before, event])
 
 
 @pytest.mark.parametrize(
