@@ -234,7 +234,7 @@ class _Verifier:
         if isinstance(event, e.WaitStartedEvent) and event.error is not None:
             return self._check_failed_try(event, call)
         has_run = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
-        may_run = self._live_tools or (call.step is not None and call.step.kind == "wait")
+        may_run = self._live_tools or call.is_a_waiting_step
         if not (may_run and (has_run or isinstance(event, e.WaitStartedEvent))):
             return None
         today = await self._rehearsal.run_tool(call)

@@ -9,7 +9,7 @@ import pytest
 from elsai import Agent, Wait, tool
 from elsai.agent import AgentConfig
 from elsai.errors import ConfigError, UnfinishedError
-from elsai.hooks import BeforeToolCallEvent, Replace, WaitStartedEvent
+from elsai.hooks import AfterToolCallEvent, BeforeToolCallEvent, Replace, WaitStartedEvent
 from elsai.testing import tool_call
 from elsai.tools.executors import SequentialToolExecutor
 from tests.support import of_type, scripted
@@ -84,6 +84,21 @@ def test_a_cancel_ends_a_sleep_and_leaves_workers_nothing(clock, local_store):
     agent.session(agent.session_id).cancel()
     assert status(agent) == "cancelled"
     assert local_store.due_logs(["napper"], 10) == []
+
+
+@pytest.mark.parametrize("step", [lambda flow: flow.sleep("nap", DAY), lambda flow: flow.wait("paid")])
+def test_a_cancelled_step_that_only_waits_has_no_unknown_outcome(clock, step):
+    async def waits(flow, text):
+        await step(flow)
+
+    agent = Agent(workflow=waits)
+    agent("go")
+    agent.cancel()
+    [closing] = of_type(agent.log, AfterToolCallEvent)
+    assert closing.outcome == "skipped"
+    assert closing.result["content"][0]["text"] == "The run was cancelled. The wait was given up."
+    assert agent.resume(retry=True).stop_reason == "sleeping"
+    assert_sound(agent)
 
 
 def guarded_session(agent):

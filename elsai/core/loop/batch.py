@@ -159,6 +159,11 @@ class ToolCall(Struct, omit_defaults=True):
         return self.idempotency_key is not None and self.earlier_try is not EarlierTry.FAILED
 
     @property
+    def is_a_waiting_step(self) -> bool:
+        """Whether it is a workflow's `sleep` or `wait`, which does nothing to the world."""
+        return self.step is not None and self.step.kind == "wait"
+
+    @property
     def has_failed(self) -> bool:
         """Whether its result is an error, as hooks have left it."""
         return self.result is not None and self.result.get("status") == "error"

@@ -193,7 +193,7 @@ def respond(call: ToolCall, result: ToolResult) -> None:
 
 def deny(call: ToolCall, reason: str) -> None:
     """Have a call get a refusal without running, or without running again."""
-    if call.may_have_acted:
+    if call.may_have_acted and not call.is_a_waiting_step:
         call.outcome = "unknown"
         text = f"{OUTCOME_UNKNOWN} Running it again was denied."
     else:
@@ -353,10 +353,16 @@ def seq_of_question(question_id: str) -> int | None:
 
 def give_up(call: ToolCall, reason: GiveUp, *, was_started: bool) -> e.AfterToolCallEvent:
     """Give the result of a call that the run will not wait for, or will not start."""
-    consequence = OUTCOME_UNKNOWN if was_started else "The call did not run."
+    outcome: e.Outcome
+    if not was_started:
+        outcome, consequence = "skipped", "The call did not run."
+    elif call.is_a_waiting_step:
+        outcome, consequence = "skipped", "The wait was given up."
+    else:
+        outcome, consequence = "unknown", OUTCOME_UNKNOWN
     return e.AfterToolCallEvent(
         call=call.index,
         tool_use=call.tool_use,
         result=error_result(call.tool_use, f"{reason.value} {consequence}"),
-        outcome="unknown" if was_started else "skipped",
+        outcome=outcome,
     )
