@@ -106,7 +106,7 @@ class Execution:
         writer.has_done_all_it_can = True
         if self._command.served_as is not None:
             writer.plan = Plan(self._command.served_as, due_at(writer.state))
-        elif writer.woken_by is None and writer.state.seq == writer.head.seq and needs_waking(writer.state):
+        elif writer.woken_by is None and not writer.has_appended and needs_waking(writer.state):
             return
         await committer.commit_plan()
 

@@ -61,6 +61,7 @@ from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import Outlet
+from elsai.runtime.output.results import waking_agent
 from elsai.runtime.stop import StopSignal
 
 if TYPE_CHECKING:
@@ -159,11 +160,17 @@ class Runner:
 
     def _logged_result(self) -> AgentResult[Any]:
         state = self._state
-        is_left_to_workers = self._command.served_as is not None or self._writer.woken_by is not None
-        needs_resume = state.phase is not DONE and needs_waking(state) and not is_left_to_workers
+        needs_resume = state.phase is not DONE and needs_waking(state) and not self._will_a_worker_wake_it()
         if self._output is None:
             return result_of(state, needs_resume=needs_resume)
         return result_of(state, self._output.decode, needs_resume=needs_resume)
+
+    def _will_a_worker_wake_it(self) -> bool:
+        """A run that has logged nothing leaves its log to whoever had it."""
+        writer = self._writer
+        if self._command.served_as is not None or writer.woken_by is not None:
+            return True
+        return not writer.has_appended and waking_agent(writer.head, self._state) is not None
 
     async def _loop(self) -> None:
         """Take one step at a time. A request to stop comes before any other step."""

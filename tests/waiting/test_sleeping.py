@@ -140,7 +140,7 @@ def test_a_fork_sleeps_until_someone_resumes_it(clock, local_store):
 def test_a_resume_that_finds_nothing_to_do_leaves_the_timer_with_workers(clock, local_store):
     agent = napper(local_store)
     agent("lunch")
-    agent.resume(invocation_state={"user": "ada"})
+    assert not agent.resume(invocation_state={"user": "ada"}).needs_resume
     clock.shift(DAY)
     work(agent)
     assert status(agent) == "end_turn"

@@ -93,6 +93,11 @@ class LogWriter:
             self.intake.taken[order_id] = content
             self.append(content.event_for(sent, is_unused=not is_under_way))
 
+    @property
+    def has_appended(self) -> bool:
+        """Whether the log has any event that it lacked when it was opened."""
+        return self.state.seq > self.head.seq
+
     def plan_for(self, status: str) -> Plan:
         """Give what a commit that leaves the log with this status tells workers."""
         if status not in UNFINISHED_STATUSES:
