@@ -16,6 +16,7 @@ from elsai.errors import LogFormatError
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.results import waking_agent
 from elsai.stores import Head, LogInfo, Store
+from elsai.stores._types import RESTING_STATUSES
 
 _MAX_READ = 100
 _NAME_WIDTH = 30
@@ -44,7 +45,7 @@ def what_they_wait_for(store: Store, logs: Sequence[LogInfo]) -> dict[str, str]:
 
 
 def _heads_of_those_that_wait(store: Store, logs: Sequence[LogInfo]) -> list[Head]:
-    names = [info.session_id for info in logs if info.status in ("sleeping", "paused")]
+    names = [info.session_id for info in logs if info.status in RESTING_STATUSES]
     heads = store.heads(names) if names else {}
     return [heads[name] for name in names]
 

@@ -12,7 +12,9 @@ from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiErro
 from elsai.stores._copies import closing_fork
 
 MAX_SESSION_ID = 1024
-UNFINISHED_STATUSES = ("unfinished", "paused", "sleeping")
+RESTING_STATUSES = ("paused", "sleeping")
+"""Those of a run that has nothing to do until an answer, a signal or a time comes."""
+UNFINISHED_STATUSES = ("unfinished", *RESTING_STATUSES)
 
 _MAX_RECORD_KEY = 512  # so that any key fits PostgreSQL's index
 _MAX_CURSOR_DIGITS = 18  # so that every part fits a 64-bit column
@@ -251,7 +253,7 @@ def due_time(status: str, plan: Plan, waiting: Iterable[Order]) -> datetime | No
     """
     if plan.obstacle is not None:
         return plan.wake_at
-    takes_queued = status not in ("paused", "sleeping") and plan.wake_at is None
+    takes_queued = status not in RESTING_STATUSES and plan.wake_at is None
     lanes = ("urgent", "queued") if takes_queued else ("urgent",)
     times = [plan.wake_at, *(order.due for order in waiting if order.lane in lanes)]
     return min(filter(None, times), default=None)

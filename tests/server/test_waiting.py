@@ -127,8 +127,9 @@ def test_a_request_waits_through_a_tools_backoff_whose_error_only_the_operator_s
         try:
             wait_until(lambda: boss.get(BOSSES, headers=OPERATOR).json().get("waits"))
             assert "SECRET exception" in boss.get(BOSSES, headers=OPERATOR).json()["waits"][0]["error"]
-            session = boss.get(S).json()
-            assert (session["status"], session["waits"], request.done()) == ("running", [], False)
+            wait_until(lambda: boss.get(S).json()["status"] == "sleeping")  # as a listing has it
+            assert (boss.get(S).json()["waits"], request.done()) == ([], False)
+            assert "is sleeping" in boss.post(f"{S}/runs", json={"prompt": "Hello?"}).json()["error"]
         finally:
             clock.shift(DAY)
         assert request.result(30)["stop_reason"] == "end_turn"

@@ -10,6 +10,7 @@ from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Settlement, Store
+from elsai.stores._types import RESTING_STATUSES
 from elsai.tools._output import OutputShape
 
 
@@ -83,7 +84,7 @@ def is_under_way(store: Store, head: Head) -> bool:
     plan = head.plan
     if plan.wake_at is None:
         return False
-    is_at_rest = head.status in ("paused", "sleeping") and plan.obstacle is None
+    is_at_rest = head.status in RESTING_STATUSES and plan.obstacle is None
     return not is_at_rest or plan.wake_at <= store.now()
 
 

@@ -23,6 +23,7 @@ from elsai.runtime.output.items import RESET, Item, Itemiser
 from elsai.runtime.output.live_log import LiveLog
 from elsai.runtime.output.poller import join_stored_feed
 from elsai.runtime.output.results import typed_result_of
+from elsai.stores._types import RESTING_STATUSES
 from elsai.tools._output import OutputShape
 
 _EVENTS_PER_READ = 1000
@@ -110,7 +111,7 @@ class Watcher:
         head = self._store.head(self._live.session_id)
         if head.plan.agent is None or head.listed_status in ("running", "stuck"):
             return False
-        if head.status in ("paused", "sleeping"):
+        if head.status in RESTING_STATUSES:
             return bool(self._store.waiting(head.session_id, "urgent", 1))
         return head.status != "unfinished" and bool(due_prompts(self._store, head.session_id, 1))
 

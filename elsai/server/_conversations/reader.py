@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -27,7 +26,7 @@ from elsai.server._conversations.waits import Waits
 from elsai.stores import Head, LogInfo, Store
 from elsai.stores._query.entries import Entry
 from elsai.stores._tail import Position, Tail
-from elsai.stores._types import UNFINISHED_STATUSES
+from elsai.stores._types import RESTING_STATUSES, UNFINISHED_STATUSES
 
 T = TypeVar("T")
 
@@ -79,12 +78,8 @@ class Outlook(NamedTuple):
 
     @property
     def status(self) -> str:
-        """That of a listing, except that a log is running if it awaits only a worker, or its next try."""
-        plan = self.head.plan
-        is_planned_for_later = plan.wake_at is not None and plan.wake_at > datetime.now(UTC)
-        is_between_tries = is_planned_for_later and self.head.status == "unfinished" and plan.obstacle is None
-        is_as_good_as_running = (self.has_orders or is_between_tries) and self.will_go_on
-        return "running" if is_as_good_as_running else self.head.listed_status
+        """That of a listing, except that a log whose order is about to be taken is running already."""
+        return "running" if self.has_orders and self.will_go_on else self.head.listed_status
 
 
 class Reader:
@@ -122,7 +117,7 @@ class Reader:
         prompts = due_prompts(self._store, self._session_id, limit=1)
         head = self._store.head(self._session_id)
         takes_urgent = head.status in UNFINISHED_STATUSES
-        takes_queued = head.status not in ("paused", "sleeping")
+        takes_queued = head.status not in RESTING_STATUSES and head.listed_status != "sleeping"
         has_orders = (bool(urgent) and takes_urgent) or (bool(prompts) and takes_queued)
         return Outlook(head, has_orders, is_under_way(self._store, head))
 
