@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any, Generic, NamedTuple
 
@@ -11,6 +11,7 @@ from elsai._concurrency.waiters import growing_pauses
 from elsai.core import orders
 from elsai.core.data.durations import moment_or_duration
 from elsai.core.data.frozen import validate_and_freeze
+from elsai.core.data.labels import freeze_labels
 from elsai.core.data.options import check_seconds
 from elsai.core.result import AgentResult, Output
 from elsai.errors import ConfigError
@@ -95,6 +96,8 @@ class Request(NamedTuple):
     metadata: object = None
     key: str | None = None
     due: object = None
+    agent_labels: Mapping[str, str] | None = None
+    """Those of the agent that a prompt was first submitted to, if it is being imported."""
 
 
 def submit(session: Session, request: Request, terms: Terms = Terms()) -> Submission[Any]:  # noqa: B008
@@ -114,7 +117,7 @@ def submit(session: Session, request: Request, terms: Terms = Terms()) -> Submis
 
 def place(sender: Sender, session: Session, request: Request, terms: Terms) -> Order:
     """Do as `submit` does, through this sender, and give the order."""
-    prompt, answers, retry, limits, output_type, metadata, _, due = request
+    prompt, answers, retry, limits, output_type, metadata, _, due, agent_labels = request
     if [prompt is not None, answers is not None, bool(retry)].count(True) != 1:
         raise ConfigError("Submit one of a prompt, answers and retry=True.")
     when = None if due is None else moment_or_duration("due", due)
@@ -128,7 +131,7 @@ def place(sender: Sender, session: Session, request: Request, terms: Terms) -> O
             limits=validate_and_freeze(limits, "limits"),
             metadata=invoke.metadata,
             output_schema=None if own_output is None else own_output.schema,
-            agent_labels=session.definition.labels,
+            agent_labels=session.definition.labels | freeze_labels(agent_labels),
         )
         return sender.prompt(content, terms, due=when)
 

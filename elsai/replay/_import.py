@@ -102,7 +102,9 @@ class _Copy:
         sender = Sender(session.live, session.seed)
         match content:
             case orders.Prompt():
-                request = Request(content.messages, output_type=content.output_schema)
+                request = Request(
+                    content.messages, output_type=content.output_schema, agent_labels=content.agent_labels
+                )
             case orders.Retry():
                 request = Request(retry=True)
             case orders.Answers():

@@ -170,6 +170,16 @@ def test_a_log_that_was_let_go_of_for_a_backoff_is_not_abandoned(clock):  # noqa
     assert "Sleeping: the model call waits until" in shown()
 
 
+def test_an_imported_prompt_is_not_run_by_another_tenants_agent_of_the_same_name():
+    Agent(ScriptedModel([]), name="desk", labels={"tenant": "a"}, store=STORE).session("s").submit("Hi.")
+    elsai_here("export", "s", "-o", "s.jsonl")
+    elsai_here("import", "s.jsonl", "--store", "other.db")
+    other = Agent(ScriptedModel(["Hello."]), name="desk", labels={"tenant": "b"}, store="other.db")
+    elsai_here("submit", "desk", "--retry", "--session", "s", "--store", "other.db")
+    Worker([other]).run(once=True)
+    assert other.session("s").messages == []
+
+
 def test_a_sleeping_log_is_unfinished_and_its_sleep_is_no_latency(clock):  # noqa: F811
     run("nap")
     [listed] = json.loads(elsai_here("ls", "--status", "sleeping", "--json").stdout)
