@@ -62,7 +62,7 @@ def _words_for(head: Head, state: State) -> str:
     text = first.what if first.until is None else f"{first.what}, until {local_time(first.until)}"
     if len(awaited) > 1:
         text += f", and {len(awaited) - 1:,} more"
-    is_a_sub_agent = state.current.opening.parent is not None and not state.current.forked_at
+    is_a_sub_agent = state.current.calling_log is not None
     return text if is_a_sub_agent or waking_agent(head, state) else f"{text} (needs a resume)"
 
 

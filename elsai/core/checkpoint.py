@@ -49,7 +49,7 @@ def is_worth_saving(state: State, new_events: int) -> bool:
 
     A larger state waits longer, so that the cost per event stays flat.
     """
-    is_paused = state.batch.has_questions or state.batch.has_sleepers
+    is_paused = state.batch.has_questions_or_sleepers
     if new_events < (CHECKPOINT_EVENTS_AT_A_PAUSE if is_paused else _CHECKPOINT_EVENTS):
         return False
     finished_steps = 0 if state.workflow is None else len(state.workflow.finished)

@@ -178,6 +178,7 @@ Queued: TypeAlias = Prompt | Retry
 Mail: TypeAlias = Message | Labels
 AnySignal: TypeAlias = Signal | EarlySignal
 Content: TypeAlias = Queued | Answers | Cancel | AnySignal | Mail
+SIGNAL_KINDS = frozenset(each.__struct_config__.tag for each in get_args(AnySignal))
 KINDS = frozenset(each.__struct_config__.tag for each in get_args(Content))
 """Those that this release knows. Any other is a newer release's, and is left for that."""
 

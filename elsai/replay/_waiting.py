@@ -90,7 +90,7 @@ def _as_lines(stored: list[Order], head: Head, store: Store) -> list[Waiting]:
 
 def _signals_last_as_sent(order: Order) -> int:
     """Signals wait in two lanes, and are taken in the order in which they came."""
-    return order.number if order.kind in ("signal", "early signal") else 0
+    return order.number if order.kind in orders.SIGNAL_KINDS else 0
 
 
 def _for_an_export(

@@ -16,9 +16,8 @@ def who_wakes(head: Head, state: State) -> str | None:
         return None
     if due_at(state) is None and not needs_waking(state):
         return None
-    parent = state.current.opening.parent
-    if parent is not None and not state.current.forked_at:
-        return f"It is woken through its caller, log {parent.session_id}."
+    if (caller := state.current.calling_log) is not None:
+        return f"It is woken through its caller, log {caller}."
     agent = waking_agent(head, state)
     if agent is None:
         return "No worker will wake it. Only a resume does."

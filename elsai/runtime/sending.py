@@ -319,7 +319,7 @@ class Sender:
         current = look.state.current
         if content.lane == "mail" or isinstance(content, orders.Signal):  # these hand no log to workers
             return None
-        if isinstance(content, orders.Cancel) and _caller_of(look.state) is not None:
+        if isinstance(content, orders.Cancel) and current.calling_log is not None:
             return None
         self._require_top_level(look, "Submit to")
         logged = current.opening.agent_name
@@ -332,7 +332,7 @@ class Sender:
         return agent
 
     def _require_top_level(self, look: _Look, verb: str) -> None:
-        if (caller := _caller_of(look.state)) is not None:
+        if (caller := look.state.current.calling_log) is not None:
             raise ConfigError(f"Log {self._session_id!r} is a sub-agent's. {verb} its caller, {caller!r}.")
 
     def _require_idle(self, look: _Look, terms: Terms) -> None:
@@ -353,12 +353,6 @@ def checked_key(key: object) -> str:
 def given_or_new_key(key: object) -> str:
     """Check an idempotency key, or make one up for a sender that has given none."""
     return os.urandom(8).hex() if key is None else checked_key(key)
-
-
-def _caller_of(state: State) -> str | None:
-    """Name the log whose sub-agent this is. A fork is nobody's."""
-    parent = state.current.opening.parent
-    return None if parent is None or state.current.forked_at else parent.session_id
 
 
 def _moment_of(due: datetime | timedelta | None) -> datetime | None:

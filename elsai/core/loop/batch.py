@@ -300,8 +300,13 @@ class Batch(Struct):
         return bool((self.waiting or NO_WAITS).sleepers)
 
     @property
+    def has_questions_or_sleepers(self) -> bool:
+        """Whether any call has a wait that may outlast the process."""
+        return self.has_questions or self.has_sleepers
+
+    @property
     def is_asleep(self) -> bool:
-        """Whether it has such calls, and none that is running or was cut off."""
+        """Whether some call waits for a time or a signal, and none is running or was cut off."""
         return self.has_sleepers and not any(call.stage in (STARTED, LOST) for call in self.queue_heads())
 
     @property

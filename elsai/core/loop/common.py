@@ -117,6 +117,12 @@ class Invocation(Struct):
         """Whether it was passed an `invocation_state`, which is not stored. A fork does without."""
         return self.opening.has_invocation_state and not self.forked_at
 
+    @property
+    def calling_log(self) -> str | None:
+        """The log whose sub-agent this is. A fork is nobody's."""
+        parent = self.opening.parent
+        return None if parent is None or self.forked_at else parent.session_id
+
     def seconds_at(self, time: datetime | None) -> float:
         """Say how long it has run by this time, without its pauses and the time that it was down."""
         if time is None or self.running_since is None:

@@ -44,5 +44,4 @@ def weakest_request_that_cancels(state: State) -> StopRequest:
     A caller who goes away cancels it, unless a call waits for a person, a time or a signal. Leaving is what a
     caller does on seeing that, and the call must still be there when its wait is over.
     """
-    is_waiting = state.batch.has_questions or state.batch.has_sleepers
-    return StopRequest.CANCEL if is_waiting else StopRequest.CALLER_GONE
+    return StopRequest.CANCEL if state.batch.has_questions_or_sleepers else StopRequest.CALLER_GONE

@@ -27,7 +27,7 @@ def require_room_and_fit(name: str, value: Any, state: State, store: Store) -> N
     log = state.session_id
     held = {} if state.phase is DONE else state.current.signals
     waiting = store.waiting(log, "mail") + store.waiting(log, "urgent")
-    unlogged = [order for order in waiting if order.kind in ("signal", "early signal")]
+    unlogged = [order for order in waiting if order.kind in orders.SIGNAL_KINDS]
 
     waits = list(waits_that_would_take(state.batch, name, store.now())) if state.batch.has_sleepers else []
     is_full = len(unlogged) + sum(map(len, held.values())) >= MAX_SIGNALS
