@@ -100,7 +100,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     Whoever resumes it must have its `guards`, apart from those in `without_hooks`. `guarded` names the events
     that have any hook, so that an agent which cancels it without them cannot wave one through. With
     `has_invocation_state`, its call passed live objects, which a resume must pass again. `agent_labels` are
-    its agent's own, by which a worker tells that from a namesake.
+    its agent's own labels. A worker whose agent has the same name and other labels does not go on with it.
 
     With `workflow`, code chooses its steps. That is `workflow_code`, which a retry has only if other code
     takes over. `active` is the member of a team that answers after a handoff,

@@ -13,7 +13,9 @@ from elsai.core.child_names import call_key_in
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ModelSpend
 
-SoFar: TypeAlias = e.InterruptEvent | e.WaitStartedEvent | e.SubAgentPausedEvent | e.SubAgentSuspendedEvent
+InterimSpending: TypeAlias = (
+    e.InterruptEvent | e.WaitStartedEvent | e.SubAgentPausedEvent | e.SubAgentSuspendedEvent
+)
 """The events that can say what a sub-agent has spent so far."""
 
 
@@ -35,7 +37,7 @@ class OpenSpending(Struct):
 
     def take(self, event: e.Event) -> Change:
         """Keep the latest figure for each call, until an event counts all that its sub-agent has spent."""
-        if isinstance(event, SoFar) and event.child is not None and event.spend:
+        if isinstance(event, InterimSpending) and event.child is not None and event.spend:
             removed = self.by_call.get(call_key_in(event.child), ())
             self.by_call[call_key_in(event.child)] = event.spend
             return Change(event.spend, removed)

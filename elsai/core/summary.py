@@ -13,7 +13,7 @@ from elsai.core.data.header import Phase
 from elsai.core.data.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.loop.common import Spending, count_spending
-from elsai.core.open_spending import OpenSpending, SoFar
+from elsai.core.open_spending import InterimSpending, OpenSpending
 
 REVISION = 3  # raise it whenever the same events come to give another summary
 
@@ -149,7 +149,7 @@ class Summary(Struct):
                 overview.tools.add(event.tool_use["name"][:_MAX_NAME])
             case e.AfterToolCallEvent():
                 self._take_tool_call(event)
-        if isinstance(event, Spending | SoFar):
+        if isinstance(event, Spending | InterimSpending):
             self._count_spending(event)
 
     def _run(self) -> Account:

@@ -30,7 +30,7 @@ from elsai.core.decide import needs_admission
 from elsai.core.loop.batch import STARTED, ToolCall
 from elsai.core.loop.waiting import timer_event
 from elsai.core.machine import TABLE
-from elsai.core.open_spending import SoFar
+from elsai.core.open_spending import InterimSpending
 from elsai.core.state import State
 from elsai.core.vocabulary import require_known
 from elsai.errors import ConfigError
@@ -159,7 +159,7 @@ class _Verifier:
         await self._rehearsal.find_the_targets()
         difference = await self._check_hooks(event)
         is_the_worlds = isinstance(event, e.AnswerEvent | e.WaitEndedEvent)
-        is_a_childs = isinstance(event, SoFar) and event.child is not None
+        is_a_childs = isinstance(event, InterimSpending) and event.child is not None
         if difference or isinstance(event, e.VerdictEvent) or is_the_worlds or is_a_childs:
             return difference
         if self._has_failed_to_set_up(event):

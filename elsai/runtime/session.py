@@ -128,7 +128,7 @@ class Session:
             if all(hook.callback != shared.callback for shared in self.original_hooks.get(kind, ()))
         ]
 
-    def _is_as_workers_have_it(self) -> bool:
+    def _could_workers_go_on(self) -> bool:
         """Whether a worker that went on with its run would do what it does itself."""
         if self.is_varied or self._sandbox is not None or is_in_a_trial():
             return False
@@ -336,7 +336,7 @@ class Session:
         try:
             team = self.team(None if command.caller is None else command.caller.hooks)
             return await execution.run(
-                team, context, stream, self._sandbox, open_without_agent, self._is_as_workers_have_it
+                team, context, stream, self._sandbox, open_without_agent, self._could_workers_go_on
             )
         finally:
             self.live.activity.leave(self)

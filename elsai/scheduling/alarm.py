@@ -18,7 +18,7 @@ from elsai.runtime import AgentDefinition, Invoke
 from elsai.runtime.definition.cron import Cron
 from elsai.runtime.definition.schedule import Schedule, check_prompt, labels_for
 from elsai.runtime.marks import DUE_KEY, SKIPPED_KEY
-from elsai.scheduling.firings import Owed, Progress, Tally, is_unfinished, owed
+from elsai.scheduling.firings import Owed, Progress, ScheduleRecord, is_unfinished, owed
 from elsai.stores import Store
 
 MAX_MISSED = 1000
@@ -40,14 +40,14 @@ class Alarm:
         self._definition = definition
         self._store = store
         self._cron = Cron(" ".join(schedule.cron.split()), schedule.timezone)
-        self._tally = Tally(store, str(definition.name), schedule.name)
+        self._record = ScheduleRecord(store, str(definition.name), schedule.name)
         self._title = f"Schedule {schedule.name!r} of {definition.name!r}"
         self._started: datetime | None = None
 
     def describe(self) -> str:
         """Say when it fires next, and when it last did. This blocks."""
         now = self._store.now()
-        progress = self._tally.read() or Progress(self._cron, now)
+        progress = self._record.read() or Progress(self._cron, now)
         upcoming = next(self._cron.times_after(max(now, progress.through)), None)
         text = f"{self._title} is next due {'at no time' if upcoming is None else self._shown(upcoming)}."
         if progress.last is not None:
@@ -90,21 +90,21 @@ class Alarm:
             await asyncio.sleep(0)  # a store in memory would else keep the event loop for all of them
         if progress.cron != self._cron or progress.removed is not None:
             progress = replace(progress, cron=self._cron, through=max(progress.through, now), removed=None)
-            await call_store(self._store, self._tally.write, progress)
+            await call_store(self._store, self._record.write, progress)
         return next(self._cron.times_after(max(progress.through, now)), None)
 
     def _look(self) -> tuple[Progress, datetime, Owed]:
         """Read the progress, and begin it if it is new or has lapsed. This blocks."""
         now = self._store.now()
         started = self._started = self._started or now
-        progress = self._tally.read()
+        progress = self._record.read()
         if progress is None:
             progress = Progress(self._cron, started)
-            self._tally.write(progress)
+            self._record.write(progress)
         elif progress.has_lapsed_by(started):
             removed = progress.removed
             progress = Progress(self._cron, max(progress.through, started), progress.last)
-            self._tally.write(progress)
+            self._record.write(progress)
             logger.warning("%s was removed on %s, so it counts from now.", self._title, f"{removed:%Y-%m-%d}")
         return progress, now, owed(progress, self._cron, started, now, 1 if self._runs_one else MAX_MISSED)
 
@@ -116,7 +116,7 @@ class Alarm:
     def _drop(self, progress: Progress, first: datetime, first_kept: datetime) -> Progress:
         """Pass over the missed firings that are not to run. This blocks."""
         progress = progress.skipping(first, through=first_kept - timedelta(seconds=1))
-        self._tally.write(progress)
+        self._record.write(progress)
         logger.log(
             logging.WARNING if self._runs_one else logging.ERROR,
             "%s drops its missed firings from %s on, and goes on at %s: it runs only the latest%s.",
@@ -132,7 +132,7 @@ class Alarm:
         must_not_overlap = self._schedule.overlap == "skip"
         if must_not_overlap and last is not None and await call_store(store, is_unfinished, store, last):
             progress = progress.skipping(due, through=due)
-            await call_store(store, self._tally.write, progress)
+            await call_store(store, self._record.write, progress)
             logger.warning(
                 "%s skips %s, since log %r is unfinished.", self._title, self._shown(due), last.log
             )
@@ -148,7 +148,7 @@ class Alarm:
             agent_labels=self._definition.labels,
             metadata=metadata,
         )
-        return await call_store(store, self._tally.fire, progress, due, prompt)
+        return await call_store(store, self._record.fire, progress, due, prompt)
 
     async def _prompt_for(self, due: datetime) -> Any:
         """A function runs in a thread of its own, so a slow one holds up only its schedule."""

@@ -106,7 +106,10 @@ class EmbeddedLoop:
                 self.take(due.session_id, due.agent)
 
     def _in_turn(self, found: DueNow, apart_from: set[str]) -> Iterator[Due]:
-        """The ends of a backlog also take turns to lead, since there may be room for only one."""
+        """Give the runs that were cut off, and then the oldest and the latest logs by turns.
+
+        Which of those two comes first changes with each call, since there may be room for only one.
+        """
         cut_off, oldest, latest = (
             [due for due in logs if due.session_id not in apart_from] for logs in found
         )

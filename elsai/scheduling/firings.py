@@ -82,7 +82,7 @@ def owed(progress: Progress, own: Cron, started: datetime, now: datetime, most: 
         span *= 2
 
 
-class Tally:
+class ScheduleRecord:
     """A schedule's record. A write raises `ConflictError` if another has come since it was read here."""
 
     def __init__(self, store: Store, agent_name: str, schedule_name: str) -> None:

@@ -25,7 +25,7 @@ def _exception_types(given: type[Exception] | tuple[type[Exception], ...]) -> tu
 
 @frozen
 class Backoff:
-    """What both strategies have."""
+    """How often to try, and how long to wait between tries. Each delay is about twice the last."""
 
     max_attempts: int = 6
     initial_delay: float = field(default=4.0, converter=_initial_delay)

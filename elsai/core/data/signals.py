@@ -8,7 +8,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.errors import ConfigError
 
 MAX_SIGNALS = 1000
-"""That may wait in one log."""
+"""The most signals that one log holds for waits to take."""
 MAX_SIGNAL_BYTES = 2**20
 
 _MAX_NAME = 200

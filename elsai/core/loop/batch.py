@@ -26,7 +26,7 @@ from elsai.core.data.messages import ToolResult, ToolUse
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer
 from elsai.core.interrupt import Interrupt
-from elsai.core.loop.wait_index import NO_WAITS, OfCall, Opened, WaitIndex
+from elsai.core.loop.wait_index import NO_WAITS, Opened, OpenWaits, WaitIndex
 
 MAX_RERUNS = 3
 
@@ -396,8 +396,10 @@ class Batch(Struct):
         return call.index in pool.held_back
 
 
-def _open_in(call: ToolCall) -> OfCall:
-    return OfCall() if call.stage is CLOSED else OfCall(call.interrupts, call.waits, call.stage is STARTED)
+def _open_in(call: ToolCall) -> OpenWaits:
+    return (
+        OpenWaits() if call.stage is CLOSED else OpenWaits(call.interrupts, call.waits, call.stage is STARTED)
+    )
 
 
 def _queue_key(call: ToolCall) -> Hashable:

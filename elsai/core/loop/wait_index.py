@@ -33,7 +33,7 @@ class Listener(NamedTuple):
     wait: e.WaitStartedEvent
 
 
-class OfCall(NamedTuple):
+class OpenWaits(NamedTuple):
     """What one call has open, and whether its sub-agent is running."""
 
     interrupts: tuple[e.InterruptEvent, ...] = ()
@@ -46,7 +46,7 @@ class OfCall(NamedTuple):
         return (*self.interrupts, *self.waits)
 
 
-_NOTHING = OfCall()
+_NOTHING = OpenWaits()
 
 
 class WaitIndex(Struct):
@@ -55,7 +55,7 @@ class WaitIndex(Struct):
     Those lists leave out a call whose sub-agent is running, since nothing can be handed down to that.
     """
 
-    calls: dict[int, OfCall] = field(default_factory=dict)
+    calls: dict[int, OpenWaits] = field(default_factory=dict)
     questions: dict[int, dict[str, Interrupt]] = field(default_factory=dict)
     """Made once, since the result of every answer lists all the others."""
     sleepers: int = 0
@@ -68,7 +68,7 @@ class WaitIndex(Struct):
     """The deadlines that an answer or a signal can beat."""
     listeners: dict[str, list[Listener]] = field(default_factory=dict)
 
-    def follow(self, call: int, now: OfCall) -> None:
+    def follow(self, call: int, now: OpenWaits) -> None:
         """Take in any change to a call."""
         was = self.calls.get(call, _NOTHING)
         if was.interrupts is now.interrupts and was.waits is now.waits and was.is_running == now.is_running:
@@ -79,7 +79,7 @@ class WaitIndex(Struct):
             self.add(opened, now)
         self._note(call, now)
 
-    def add(self, opened: Opened, now: OfCall) -> None:
+    def add(self, opened: Opened, now: OpenWaits) -> None:
         """Take in one more. A sub-agent's call may have thousands, which need not all be gone through."""
         self._note(opened.call, now)
         self._count(opened, 1)
@@ -89,7 +89,7 @@ class WaitIndex(Struct):
             for entries, entry in self._places_of(opened):
                 insort(entries, entry)
 
-    def remove(self, ended: Opened, now: OfCall) -> None:
+    def remove(self, ended: Opened, now: OpenWaits) -> None:
         """Forget one."""
         self._note(ended.call, now)
         self._count(ended, -1)
@@ -103,7 +103,7 @@ class WaitIndex(Struct):
         elif ended.signal is not None and not self.listeners.get(ended.signal):
             self.listeners.pop(ended.signal, None)
 
-    def _note(self, call: int, now: OfCall) -> None:
+    def _note(self, call: int, now: OpenWaits) -> None:
         if now.interrupts or now.waits:
             self.calls[call] = now
         else:

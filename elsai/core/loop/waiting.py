@@ -82,7 +82,11 @@ def events_for(state: State, wakes: tuple[Wake, ...]) -> list[e.AnswerEvent | e.
 
 
 def with_signals_held(state: State, endings: Sequence[e.Event]) -> list[e.Event]:
-    """Hold the signals among those for any wait of their name, since their steps are to be set aside."""
+    """Turn each ending by a signal back into a held signal, and leave the other endings as they are.
+
+    This is for a workflow whose code has changed. Its waiting steps are about to be set aside, so the
+    signal must stay for whichever wait the new code asks for.
+    """
     waits = {wait.id: wait for wait in state.batch.waits()}
     others: list[e.Event] = []
     held: list[e.Event] = []
@@ -94,7 +98,7 @@ def with_signals_held(state: State, endings: Sequence[e.Event]) -> list[e.Event]
             )
         else:
             others.append(ending)
-    return others + held  # so that they share a commit with what sets those aside
+    return others + held  # the signals last, to share a commit with the event that sets the steps aside
 
 
 def _event_at(state: State, deadline: Deadline) -> e.Event:

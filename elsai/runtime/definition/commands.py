@@ -32,7 +32,7 @@ from elsai.runtime.marks import with_key, without_marks
 from elsai.tools._output import OutputShape
 
 IN_TIME = datetime.min.replace(tzinfo=UTC)
-"""When answers count as given if another has judged that, as a sub-agent's caller has."""
+"""An `answered_at` before every deadline, for answers that a calling agent or an eval has accepted."""
 
 _GO_ON = "Go on from where you stopped."
 
@@ -221,7 +221,7 @@ def require_something_to_do(command: Command, team: Team, state: State) -> None:
 
 
 def label_of_a_namesake(definition: AgentDefinition, agent_labels: Mapping[str, str]) -> str | None:
-    """Name a label which shows that a worker's agent is not the one of its name that had these."""
+    """Name a label in which a worker's agent differs from `agent_labels`, and so is another of that name."""
     differing = (key for key, value in agent_labels.items() if definition.labels.get(key, value) != value)
     return next(differing, None)
 

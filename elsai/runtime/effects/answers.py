@@ -19,7 +19,7 @@ from elsai.tools._question import QuestionTool
 from elsai.tools._results import to_result
 
 TOO_LATE = "came too late: the question expired"
-"""What a stored refusal is known by."""
+"""Part of the refusal of a late answer. A store keeps only that text, so the server looks for this."""
 
 
 def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:

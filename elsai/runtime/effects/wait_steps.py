@@ -110,7 +110,7 @@ class WaitSteps:
     async def _end_what_is_due(self) -> bool:
         """Log new signals, and the deadlines that have passed. Say whether there were any."""
         seq = self._state.seq
-        if self._intake.has_news:
+        if self._intake.has_new_signals:
             await self._receive_signals()
         if self._next_deadline() is not None:
             now = await self._now()
@@ -137,7 +137,7 @@ class WaitSteps:
     async def _take_if_in_time(self, order: orders.Taken) -> None:
         """Log submitted answers. Any that are late or unfit are left for a worker to refuse."""
         state = self._state
-        assert isinstance(order.content, orders.Answers), "the intake has sorted them"
+        assert isinstance(order.content, orders.Answers), "the intake keeps only answers there"
         if (still_open := order.content.still_open(state)) is None:
             return
         try:
@@ -152,7 +152,7 @@ class WaitSteps:
             await self._calls.record_answer(answer)
 
     async def _sleep_until(self, timer: datetime) -> bool:
-        """Say whether it has slept so long. News, an expiry or a request to stop ends the sleep early."""
+        """Say whether it has slept so long. A signal, an expiry or a request to stop ends it early."""
         seconds = (timer - datetime.now(UTC)).total_seconds()
         alarm = asyncio.Event()
         to_the_expiry = await self._seconds_to(self._next_expiry())
@@ -171,13 +171,13 @@ class WaitSteps:
                 loop.call_soon_threadsafe(ring)
 
         timer = None if seconds is None else loop.call_later(seconds, ring)
-        self._intake.on_news = ring_from_any_thread
-        if self._intake.has_news:
+        self._intake.on_new_signal = ring_from_any_thread
+        if self._intake.has_new_signals:
             ring()
         try:
             yield
         finally:
-            self._intake.on_news = None
+            self._intake.on_new_signal = None
             if timer is not None:
                 timer.cancel()
 

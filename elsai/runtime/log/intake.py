@@ -82,15 +82,15 @@ class Intake:
         self.mail: list[Mail] = []
         """What was waiting when it last looked."""
         self.signals: list[WaitingSignal] = []
-        """The signals that were, and could be logged, in the order in which they were sent."""
+        """The signals that were waiting then and can be logged, in the order in which they were sent."""
         self.has_early_signals = False
-        """Whether others were, whose prompts had yet to begin."""
+        """Whether any signal was waiting for a prompt that had yet to begin."""
         self.answers: list[orders.Taken] = []
-        """The answers that were, as of the last `look_again`."""
-        self.has_news = False
+        """The submitted answers that were waiting at the last `look_again`."""
+        self.has_new_signals = False
         """Whether it has heard of a signal since it last looked."""
-        self.on_news: Callable[[], None] | None = None
-        """Called on any thread when it does."""
+        self.on_new_signal: Callable[[], None] | None = None
+        """Called on any thread when it hears of a signal."""
         self.last_order = 0
         """The number of the last order that the log had then."""
         self.taken: dict[str, orders.Content] = {}
@@ -117,16 +117,16 @@ class Intake:
                 else:  # its invocation has ended, or never began
                     self._store.settle(self._session_id, order.id, Settlement(state.invocation, state.seq))
         if claim.orders:
-            self._sort(claim.orders)
+            self._read_orders(claim.orders)
         if self._cancels:
             self._act_on_cancels()
 
     def hear_of(self, order: Order) -> None:
-        """Take an urgent order that has come since the claim, from any thread. Answers wait for the next."""
+        """Take a signal or a cancel that has come since the claim, from any thread. Answers can wait."""
         if order.kind == "signal":
-            self.has_news = True
-            if (on_news := self.on_news) is not None:
-                on_news()
+            self.has_new_signals = True
+            if (on_new_signal := self.on_new_signal) is not None:
+                on_new_signal()
         if order.kind == "cancel" and order.content is not None:
             cancel = orders.decode(order.content)
             if isinstance(cancel, orders.Cancel):
@@ -136,10 +136,10 @@ class Intake:
     def look_again(self) -> None:
         """Find what has come since the last look. This blocks."""
         store, session_id = self._store, self._session_id
-        self.has_news = False
+        self.has_new_signals = False
         self.last_order = store.head(session_id).last_order  # first, so that a later one is not taken as seen
         urgent = store.waiting(session_id, "urgent")
-        self._sort([*store.waiting(session_id, "mail"), *urgent])
+        self._read_orders([*store.waiting(session_id, "mail"), *urgent])
         for order in urgent:
             if order.kind == "cancel":
                 self.hear_of(order)
@@ -163,7 +163,7 @@ class Intake:
             if isinstance(self.taken.pop(order_id), orders.Cancel):
                 self._settled += (order_id,)  # since it may be heard of again
 
-    def _sort(self, waiting: Sequence[Order]) -> None:
+    def _read_orders(self, waiting: Sequence[Order]) -> None:
         """Read the orders that wait, apart from cancels and those that it has taken. This blocks."""
         self.mail = []
         self.signals = []
@@ -178,11 +178,11 @@ class Intake:
                 case orders.Taken(content=orders.Signal() as signal, received=sent):
                     self.signals.append(WaitingSignal(order.id, signal, sent, signal.invocation))
                 case orders.Taken(content=orders.EarlySignal() as early, received=sent):
-                    self._sort_early_signal(order.id, early, sent)
+                    self._read_early_signal(order.id, early, sent)
                 case orders.Taken(content=orders.Answers()):
                     self.answers.append(taken)
 
-    def _sort_early_signal(self, order_id: str, signal: orders.EarlySignal, sent: datetime) -> None:
+    def _read_early_signal(self, order_id: str, signal: orders.EarlySignal, sent: datetime) -> None:
         prompt = self._store.order(self._session_id, signal.prompt)
         if prompt is not None and prompt.settlement is None:
             self.has_early_signals = True

@@ -46,7 +46,7 @@ class LogWriter:
     woken_by: str | None = None
     """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
     has_done_all_it_can = False
-    """Until then such a run is due at once, or else after a crash it would seem to wait, with work left."""
+    """Set as a run returns. Before that, one with work left is due at once, so a crash cannot strand it."""
     _claim: Claim
 
     def __init__(self, loader: StateLoader, on_cancel: Callable[[], None] = _ignore) -> None:
