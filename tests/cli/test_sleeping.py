@@ -177,7 +177,7 @@ def test_an_imported_prompt_is_not_run_by_another_tenants_agent_of_the_same_name
     other = Agent(ScriptedModel(["Hello."]), name="desk", labels={"tenant": "b"}, store="other.db")
     elsai_here("submit", "desk", "--retry", "--session", "s", "--store", "other.db")
     Worker([other]).run(once=True)
-    assert other.session("s").messages == []
+    assert other.store.head("s").seq == 0
 
 
 def test_a_sleeping_log_is_unfinished_and_its_sleep_is_no_latency(clock):  # noqa: F811
