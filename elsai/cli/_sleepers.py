@@ -16,7 +16,7 @@ from elsai.errors import LogFormatError
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.results import waking_agent
 from elsai.stores import Head, LogInfo, Store
-from elsai.stores._types import RESTING_STATUSES
+from elsai.stores._types import NEVER, RESTING_STATUSES
 
 _MAX_READ = 100
 _NAME_WIDTH = 30
@@ -29,19 +29,21 @@ class _Awaited(NamedTuple):
 
 def wake_times(store: Store, logs: Sequence[LogInfo]) -> dict[str, datetime | None]:
     """Say when workers are to wake each log that waits. No log is read."""
-    return {head.session_id: head.plan.wake_at for head in _heads_of_those_that_wait(store, logs)}
+    return {head.session_id: _wake_time(head) for head in _heads_of_those_that_wait(store, logs)}
 
 
 def what_they_wait_for(store: Store, logs: Sequence[LogInfo]) -> dict[str, str]:
     """Give a few words for each log that waits for a time, a signal or an expiry."""
     heads = _heads_of_those_that_wait(store, logs)
-    words = {
-        head.session_id: f"… until {local_time(head.plan.wake_at)}" for head in heads if head.plan.wake_at
-    }
+    words = {head.session_id: f"… until {local_time(time)}" for head in heads if (time := _wake_time(head))}
     for head in heads[:_MAX_READ]:
         with suppress(LogFormatError):  # a damaged log is still listed
             words[head.session_id] = _words_for(head, StateLoader(store, head.session_id).refresh(head))
     return words
+
+
+def _wake_time(head: Head) -> datetime | None:
+    return None if head.plan.wake_at == NEVER else head.plan.wake_at
 
 
 def _heads_of_those_that_wait(store: Store, logs: Sequence[LogInfo]) -> list[Head]:

@@ -50,7 +50,7 @@ from elsai.scheduling.obstacles import (
     reason_for,
 )
 from elsai.stores import Change, Head, Order, Plan, Settlement
-from elsai.stores._types import due_time
+from elsai.stores._types import NEVER, due_time
 
 NOT_OPEN = "Its questions are no longer open: they were answered or cancelled."
 
@@ -91,7 +91,7 @@ class _Look(NamedTuple):
     @property
     def is_for_workers_to_wake(self) -> bool:
         """Whether it has a run that workers may go on with, though nobody has submitted to it."""
-        needs_its_caller = self.state.current.needs_its_callers_objects
+        needs_its_caller = self.head.plan.wake_at == NEVER or self.state.current.needs_its_callers_objects
         return self.state.phase is not DONE and not (self.is_left_to_nobody or needs_its_caller)
 
     @property

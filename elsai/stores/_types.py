@@ -15,6 +15,8 @@ MAX_SESSION_ID = 1024
 RESTING_STATUSES = ("paused", "sleeping")
 """Those of a run that has nothing to do until an answer, a signal or a time comes."""
 UNFINISHED_STATUSES = ("unfinished", *RESTING_STATUSES)
+NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+"""The `wake_at` of a run that workers must not wake, even for a signal, in a log that they serve."""
 
 _MAX_RECORD_KEY = 512  # so that any key fits PostgreSQL's index
 _MAX_CURSOR_DIGITS = 18  # so that every part fits a 64-bit column

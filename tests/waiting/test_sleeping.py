@@ -127,6 +127,30 @@ def test_workers_leave_a_run_that_they_would_run_differently(clock, local_store,
     assert session.resume(invocation_state={}).stop_reason == "end_turn"
 
 
+@pytest.mark.parametrize("timeout", [None, DAY])
+@pytest.mark.parametrize("difference", ["guard", "live objects"])
+def test_a_signal_does_not_hand_such_a_run_to_the_workers_of_its_log(clock, local_store, timeout, difference):
+    async def waits(flow, text):
+        return text if text == "first" else await flow.wait("paid", timeout=timeout)
+
+    agent = Agent(workflow=waits, name="waiter", store=local_store)
+    session = agent.session("s")
+    session.submit("first")
+    work(agent)
+    if difference == "guard":
+        session.add_hook(lambda event: None, BeforeToolCallEvent)
+    live_objects = {"user": "ada"} if difference == "live objects" else None
+
+    assert session("second", invocation_state=live_objects).needs_resume
+    session.signal("paid", "40")
+    later = agent.session("s").submit("first")
+    work(agent)
+    assert status(session) == "sleeping"
+    assert str(session.resume(invocation_state=live_objects)) == "40"
+    work(agent)
+    assert str(later.result(0)) == "first"
+
+
 def test_a_fork_sleeps_until_someone_resumes_it(clock, local_store):
     agent = napper(local_store)
     agent("lunch")

@@ -19,7 +19,7 @@ from elsai.runtime.log.intake import Intake, Mail
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Change, Claim, Head, NewOrderError, Order, Plan, Record
-from elsai.stores._types import UNFINISHED_STATUSES
+from elsai.stores._types import NEVER, UNFINISHED_STATUSES
 
 NO_PLAN = Plan()
 
@@ -102,8 +102,10 @@ class LogWriter:
         """Give what a commit that leaves the log with this status tells workers."""
         if status not in UNFINISHED_STATUSES:
             return NO_PLAN
-        if status == "unfinished" or self.woken_by is None or not needs_waking(self.state):
+        if status == "unfinished" or not needs_waking(self.state):
             return self.plan
+        if self.woken_by is None:
+            return Plan(self.head.plan.agent, NEVER) if self._must_keep_workers_off() else self.plan
         is_at_rest = self.has_done_all_it_can or self.state.batch.only_waits
         return Plan(self.woken_by, due_at(self.state) if is_at_rest else self.state.time)
 
@@ -175,6 +177,13 @@ class LogWriter:
         finally:
             with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
                 self.store.release(self._claim)
+
+    def _must_keep_workers_off(self) -> bool:
+        """Whether a signal would else hand a run that only a resume may wake to its log's workers."""
+        is_a_direct_run = self.plan == NO_PLAN
+        log_has_workers = self.head.plan.agent is not None
+        log_says_so_itself = self.state.current.needs_its_callers_objects
+        return is_a_direct_run and log_has_workers and not log_says_so_itself
 
     def _change(self, status: str, unless_order_after: int | None) -> Change:
         plan = self.plan_for(status)

@@ -10,7 +10,7 @@ from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Settlement, Store
-from elsai.stores._types import RESTING_STATUSES
+from elsai.stores._types import NEVER, RESTING_STATUSES
 from elsai.tools._output import OutputShape
 
 
@@ -33,7 +33,7 @@ def needs_resume(head: Head, state: State) -> bool:
 def waking_agent(head: Head, state: State) -> str | None:
     """Name the agent whose workers are to wake a run that waits, or give `None` if only a resume will."""
     if head.plan.wake_at is not None:
-        return head.plan.agent
+        return None if head.plan.wake_at == NEVER else head.plan.agent
     is_woken_by_a_signal = due_at(state) is None and not state.current.needs_its_callers_objects
     return head.plan.agent if is_woken_by_a_signal else None
 
