@@ -4,8 +4,6 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from attrs import field, frozen
-
 from elsai.core.data.durations import Duration, moment_or_duration, optional_seconds
 from elsai.core.data.frozen import FrozenDict, thaw
 from elsai.core.data.signals import checked_signal_name
@@ -14,11 +12,6 @@ from elsai.tools._output import OutputShape
 from elsai.tools._tool import RunnableTool, ToolContext
 
 
-def _checked_until(until: datetime | Duration | None) -> datetime | timedelta | None:
-    return None if until is None else moment_or_duration("until", until)
-
-
-@frozen(kw_only=True)
 class Wait:
     """Return this from a tool to keep its call open `until` a moment or for a duration, or for a `signal`.
 
@@ -26,21 +19,44 @@ class Wait:
     a signal that has not come in time gives an error result.
     """
 
-    until: datetime | timedelta | None = field(default=None, converter=_checked_until)
-    signal: str | None = None
+    # It is no attrs class, since those have a JSON form. One inside a list, or from a hook, would then pass
+    # for a result, and the run would go on as if it had waited.
+    __slots__ = ("_signal", "_until")
 
-    def __attrs_post_init__(self) -> None:
-        if self.until is None and self.signal is None:
+    def __init__(self, *, until: datetime | Duration | None = None, signal: str | None = None) -> None:
+        if until is None and signal is None:
             raise ConfigError("A Wait needs `until`, `signal` or both.")
-        if self.signal is not None:
-            checked_signal_name(self.signal)
+        self._until = None if until is None else moment_or_duration("until", until)
+        self._signal = None if signal is None else checked_signal_name(signal)
+
+    @property
+    def until(self) -> datetime | timedelta | None:
+        """The moment, or the duration."""
+        return self._until
+
+    @property
+    def signal(self) -> str | None:
+        """The signal's name."""
+        return self._signal
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Wait) and (self.until, self.signal) == (other.until, other.signal)
+
+    def __hash__(self) -> int:
+        return hash((self.until, self.signal))
+
+    def __repr__(self) -> str:
+        return f"Wait(until={self.until!r}, signal={self.signal!r})"
 
 
-@frozen(kw_only=True)
 class TypedWait(Wait):
     """A wait whose signal must fit a `schema`, which is logged so that any sender can check it."""
 
-    schema: FrozenDict | None
+    __slots__ = ("schema",)
+
+    def __init__(self, *, until: Duration | None, signal: str, schema: FrozenDict | None) -> None:
+        super().__init__(until=until, signal=signal)
+        self.schema = schema
 
 
 class WaitingStep(RunnableTool):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 import msgspec
@@ -141,13 +141,13 @@ def _target_of_a_named_function(function: Callable[..., Any]) -> Target:
 
 
 def _without_wait(annotation: Any) -> Any:
-    """Give the type of a step's value. If its function gives only a `Wait`, that is any signal's."""
+    """Give the type of a step's value. A `Wait` gives `None`, or a signal of the function's other types."""
     is_a_union = get_origin(annotation) in (Union, UnionType)
     members = get_args(annotation) if is_a_union else (annotation,)
-    others = [member for member in members if member is not Wait]
-    if len(others) == len(members):
+    if Wait not in members:
         return annotation
-    return reduce(operator.or_, others) if others else Any
+    others = [member for member in members if member not in (Wait, NoneType)]
+    return reduce(operator.or_, others) | None if others else Any
 
 
 def _tool_of(given: Any) -> BaseTool:
