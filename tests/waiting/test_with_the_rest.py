@@ -81,3 +81,21 @@ def test_a_hook_that_fails_on_a_wait_ends_the_run_and_a_retry_has_its_signal(clo
     assert mended.resume(retry=True).stop_reason == "sleeping"
     sleep_through(mended, clock)
     assert (status(mended), stored_result(mended).output) == ("end_turn", [7, None])
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_search_finds_what_a_signal_says_wherever_that_has_got_to(clock, local_store, depth):
+    async def waits(flow, text):
+        await flow.sleep("nap", HOUR)
+        await flow.wait("go")
+
+    def finds(text):
+        return [info.session_id for info in local_store.find(text=text)] == [agent.session_id]
+
+    agent = nested(waits, depth, local_store)
+    agent("go")
+    agent.signal("go", {"status": "Taken"})
+    agent.signal("other", "Unused")
+    assert (finds("taken"), finds("unused")) == (True, True)
+    sleep_through(agent, clock)
+    assert (status(agent), finds("taken"), finds("unused")) == ("end_turn", True, True)

@@ -14,7 +14,8 @@ from elsai.core.summary import Overview
 from elsai.errors import ConfigError
 from elsai.stores._types import LogInfo
 
-_FIELDS_WITH_CONTENT = ("messages", "message", "tool_use", "result", "changes", "metadata", "text", "output")
+_FIELDS_WITH_DATA = ("changes", "metadata", "value")
+_FIELDS_WITH_CONTENT = ("messages", "message", "tool_use", "result", "text", "output", *_FIELDS_WITH_DATA)
 _NO_CONTENT = ("role", "toolUseId", "status", "bytes", "format", "provider")
 _USERS_OWN = ("input", "json")
 
@@ -102,7 +103,7 @@ def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
 
 
 def has_text(said: Iterable[Event | Content], text: str) -> bool:
-    """Whether anyone in a log said this, in any case and form: a user, a model, a tool or an error."""
+    """Whether anyone in a log said this, in any case and form: a user, a model, a tool, a signal or an error."""
     from elsai._util.folding import folded  # slow to load
 
     wanted = folded(text)
@@ -113,7 +114,7 @@ def has_text(said: Iterable[Event | Content], text: str) -> bool:
 
 def _texts_of(said: Event | Content) -> Iterator[str]:
     for name in _FIELDS_WITH_CONTENT:
-        yield from _texts_in(getattr(said, name, None), is_data=name in ("changes", "metadata"))
+        yield from _texts_in(getattr(said, name, None), is_data=name in _FIELDS_WITH_DATA)
     if (error := getattr(said, "error", None)) is not None:
         yield str(error)
     if isinstance(said, Answers):
