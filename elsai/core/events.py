@@ -264,8 +264,9 @@ class InterruptEvent(Event, frozen=True, kw_only=True):
 class WaitStartedEvent(Event, frozen=True, kw_only=True):
     """A tool call waits `until` a moment, for a `signal` that fits `schema`, or for whichever comes first.
 
-    With `error`, its try number `attempt` has failed, and it waits for the next. A sub-agent's wait has the
-    id `child_wait` in log `child`, and `spend` is as for its questions.
+    With `error`, its try number `attempt` has failed, and it waits for the next. With `in_doubt`, that
+    try's outcome is unknown. A sub-agent's wait has the id `child_wait` in log `child`, and `spend` is as for
+    its questions.
     """
 
     call: int
@@ -276,6 +277,7 @@ class WaitStartedEvent(Event, frozen=True, kw_only=True):
     schema: FrozenDict | None = None
     attempt: int | None = None
     error: Failure | None = None
+    in_doubt: bool = False
     child: str | None = None
     child_wait: str | None = None
     spend: tuple[ModelSpend, ...] = ()

@@ -66,6 +66,41 @@ def test_a_try_that_times_out_is_tried_again():
     assert [each.result["content"] for each in of_type(agent, AfterToolCallEvent)] == [[{"text": "Quick."}]]
 
 
+def pays_and_hangs(tries, last_error):
+    @tool(timeout=0.2, on_crash="ask", retry_strategy=ToolRetryStrategy(initial_delay=0, on=OSError))
+    async def pay(context: ToolContext) -> str:
+        tries.append(1)
+        if len(tries) == 1:
+            await asyncio.Event().wait()
+        context.state.set("tries", len(tries))
+        raise last_error
+
+    return pay
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(OSError("Down."), "unknown"), (KeyError("No card."), "ran")])
+def test_tries_that_run_out_do_not_say_that_one_which_timed_out_has_failed(error, outcome):
+    tries = []
+    agent, _ = scripted(tool_call("pay"), "Done.", tools=[pays_and_hangs(tries, error)])
+    agent("go")
+    [closing] = of_type(agent, AfterToolCallEvent)
+    assert (closing.outcome, agent.state.get("tries")) == (outcome, len(tries))
+    assert str(error) in closing.result["content"][0]["text"]
+    assert_sound(agent)
+
+
+def test_a_workflows_retry_asks_about_such_a_step():
+    pay = pays_and_hangs([], OSError("Down."))
+
+    async def pays(flow, text):
+        await flow.step("pay", pay)
+
+    agent = Agent(workflow=pays)
+    with pytest.raises(StepError, match="unknown outcome"):
+        agent("go")
+    assert [asked.kind for asked in agent.resume(retry=True).interrupts] == ["crash"]
+
+
 @pytest.mark.parametrize("in_a_sub_agent", [False, True])
 def test_a_worker_lets_go_during_a_long_backoff(clock, local_store, in_a_sub_agent):
     keys = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from elsai import Agent, Wait, tool
-from elsai.errors import ConfigError, ElsaiError, StepError
+from elsai.errors import ConfigError, ElsaiError, OutputError, StepError
 from elsai.hooks import AfterToolCallEvent, BeforeToolCallEvent, Replace, Respond
 from elsai.testing import tool_call
 from tests.support import of_type, scripted
@@ -58,7 +58,7 @@ def test_nor_one_in_an_answer_or_as_a_workflows_output():
     async def gives_one(flow, text):
         return PAID
 
-    with pytest.raises(ConfigError, match="Wait has no JSON form"):
+    with pytest.raises(OutputError, match="Wait has no JSON form"):
         Agent(workflow=gives_one)("go")
 
 

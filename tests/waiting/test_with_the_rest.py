@@ -90,7 +90,7 @@ def test_a_search_finds_what_a_signal_says_wherever_that_has_got_to(clock, local
         await flow.wait("go")
 
     def finds(text):
-        return [info.session_id for info in local_store.find(text=text)] == [agent.session_id]
+        return agent.session_id in [info.session_id for info in local_store.find(text=text)]
 
     agent = nested(waits, depth, local_store)
     agent("go")

@@ -125,6 +125,8 @@ class ToolCall(Struct, omit_defaults=True):
     times_lost: int = 0
     failed_tries: int = 0
     """How often its tool has failed, and been given another try."""
+    has_a_try_in_doubt: bool = False
+    """Whether the outcome of any of those is unknown."""
     inherited: bool = False
     """Whether it was started in the log that this one was forked from."""
     child: str | None = None

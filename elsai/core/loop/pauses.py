@@ -101,6 +101,7 @@ def _start_over(call: ToolCall) -> None:
     call.inherited = False
     call.earlier_try = None
     call.failed_tries = 0
+    call.has_a_try_in_doubt = False
     call.child = None
     call.child_wakes = ()
 
@@ -117,6 +118,7 @@ def on_wait_started(state: ToolsState, event: e.WaitStartedEvent) -> None:
         if call.stage is WAITING:
             raise ValueError(f"call {event.call} is not running")
         call.failed_tries += 0 if event.error is None else 1
+        call.has_a_try_in_doubt |= event.in_doubt
     state.batch.begin_wait(call, event)
     call.child = event.child or call.child
     call.child_wakes = ()  # a sub-agent that has got to a new wait has had them all

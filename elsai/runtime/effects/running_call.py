@@ -123,6 +123,9 @@ class RunningCall(ABC):
     def _is_a_crash(self, error: BaseException) -> bool:
         return not isinstance(error, Exception | SystemExit)
 
+    def _leaves_it_in_doubt(self, error: BaseException) -> bool:
+        return False
+
     def _result_event(self) -> e.AfterToolCallEvent:
         assert self.result is not None, "the call has ended"
         return e.AfterToolCallEvent(
@@ -170,7 +173,11 @@ class RunningCall(ABC):
         if self.call.step is not None:
             self._run.step_errors[self.call.step.name] = error
         text = f"{type(error).__name__}: {safe_str(error)[:_MAX_ERROR_CHARACTERS]}".removesuffix(": ")
-        self._end(error_result(self.call.tool_use, text), "ran")
+        if self._leaves_it_in_doubt(error):
+            doubt = f"{text.removesuffix('.')}. An earlier try may have got further. {OUTCOME_UNKNOWN}"
+            self._end(error_result(self.call.tool_use, doubt), "unknown")
+        else:
+            self._end(error_result(self.call.tool_use, text), "ran")
 
     def _end_without_an_answer(self, error: UnknownOutcomeError | NotDeliveredError) -> None:
         """A try that was turned away says nothing about those before it."""
@@ -216,6 +223,7 @@ class PlainCall(RunningCall):
         self._arguments = arguments
         self._reporter = Reporter(run.progress, call.tool_use)
         self._marks: Marked | None = None
+        self._has_raised = False
         self._wait: e.WaitStartedEvent | None = None  # what the log gets in place of its result
         self._context = ToolContext(
             key,
@@ -239,7 +247,7 @@ class PlainCall(RunningCall):
         if self._run.progress.waiting:  # so that none of it follows the result
             self._run.progress.pass_on()
         self._reporter.is_logged = True
-        if self.outcome == "ran":
+        if self.outcome == "ran" or self._has_raised:
             writes = self.writes.take_events()
         else:
             self.writes.discard()
@@ -271,14 +279,21 @@ class PlainCall(RunningCall):
         super()._end_with_value(value)
 
     def _end_with_error(self, error: BaseException) -> None:
+        self._has_raised = self.result is None
         self._plan_another_try(error)
         super()._end_with_error(error)
 
+    def _leaves_it_in_doubt(self, error: BaseException) -> bool:
+        """An error that another try might get past says nothing of an earlier try whose outcome was lost."""
+        strategy = self._tool.retry_strategy
+        was_in_doubt = self.call.has_a_try_in_doubt or self.call.times_lost > 0
+        return was_in_doubt and strategy is not None and isinstance(error, strategy.on)
+
     def _end_without_an_answer(self, error: UnknownOutcomeError | NotDeliveredError) -> None:
-        self._plan_another_try(ConnectionError(str(error)))
+        self._plan_another_try(ConnectionError(str(error)), in_doubt=isinstance(error, UnknownOutcomeError))
         super()._end_without_an_answer(error)
 
-    def _plan_another_try(self, error: BaseException) -> None:
+    def _plan_another_try(self, error: BaseException, *, in_doubt: bool = False) -> None:
         strategy = self._tool.retry_strategy
         attempt = self.call.failed_tries + 1
         if strategy is None or self._run.state.ending.is_broken_off:
@@ -286,7 +301,7 @@ class PlainCall(RunningCall):
         if may_retry_tool(strategy, error, attempt):
             failure = Failure.of(error)
             delay = timedelta(seconds=backoff(strategy, failure, attempt, random.random()))
-            self._wait_instead(delay, attempt=attempt, error=failure)
+            self._wait_instead(delay, attempt=attempt, error=failure, in_doubt=in_doubt)
 
     def _wait_instead(self, until: datetime | timedelta | None, **details: Any) -> None:
         """Have the log get a wait in place of the result that follows, unless the call has ended already."""
@@ -300,7 +315,7 @@ class PlainCall(RunningCall):
 
     def _time_out(self) -> None:
         super()._time_out()
-        self._plan_another_try(TimeoutError(self._cancel_message))
+        self._plan_another_try(TimeoutError(self._cancel_message), in_doubt=True)
         self._end_as_unknown()  # without waiting, since a tool can ignore being cancelled
 
     def _cancel_tool(self) -> None:
