@@ -9,7 +9,7 @@ from elsai.agent import AgentConfig, Price
 from elsai.hooks import SubAgentPausedEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.models import ModelResponse
 from elsai.testing import tool_call
-from tests.support import of_type, scripted
+from tests.support import elsai_here, of_type, scripted
 from tests.waiting.support import DAY, HOUR, assert_sound, status, stored_result, work
 from tests.waiting.test_sub_agents import nested
 
@@ -55,6 +55,7 @@ def test_a_limit_counts_what_was_spent_before_each_sleep(clock, local_store, lim
 
     agent = Agent(workflow=calls, **options) if in_a_sub_agent else Agent(Napper(), tools=[nap], **options)
     assert agent("go").metrics.cost == 1
+    assert local_store.info(agent.session_id).cost == 1  # so that the index has to go on from here
     sleep_through(agent, clock)
     result = stored_result(agent)
     assert (result.stop_reason, result.metrics.cost) == (f"limit_{next(iter(limit))}", 3)
@@ -99,3 +100,11 @@ def test_a_search_finds_what_a_signal_says_wherever_that_has_got_to(clock, local
     assert (finds("taken"), finds("unused")) == (True, True)
     sleep_through(agent, clock)
     assert (status(agent), finds("taken"), finds("unused")) == ("end_turn", True, True)
+
+
+def test_stats_count_a_sub_agent_that_sleeps(tmp_path):
+    async def calls(flow, text):
+        await flow.step("child", Agent(Napper(), tools=[nap]), text)
+
+    Agent(workflow=calls, store=tmp_path / "logs.db")("go")
+    assert "1,000,000" in elsai_here("stats", "--by", "model", "--store", tmp_path / "logs.db").output

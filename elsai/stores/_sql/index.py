@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from elsai.core.data.labels import NO_LABELS
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.summary import REVISION, Figures, Overview, Summary
 from elsai.errors import StoreError
 from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, summarise
@@ -40,7 +41,7 @@ _ALSO_TAGGED = (
 
 _encode = msgspec.msgpack.Encoder().encode
 _OVERVIEW = msgspec.msgpack.Decoder(Overview)
-_FIGURES = msgspec.msgpack.Decoder(Figures)
+_FIGURES = msgspec.msgpack.Decoder(Figures, dec_hook=lambda _, usage: FrozenDict(usage))
 
 T = TypeVar("T")
 
