@@ -24,6 +24,7 @@ from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.live_log import LiveRun
 from elsai.runtime.output.outlet import Outlet
+from elsai.runtime.output.results import waking_agent
 from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
@@ -68,6 +69,8 @@ class Execution:
                 has_live_objects = bool(context.invocation_state)
                 name = _name_for_workers(command, team.first.definition.name, writer.state)
                 writer.woken_by = name if not has_live_objects and could_workers_go_on() else None
+            if command.served_as is None and isinstance(command, Resume) and needs_waking(writer.state):
+                writer.left_to = waking_agent(writer.head, writer.state)
             seed = log.seed.under(command.labels) if isinstance(command, Invoke) else log.seed
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)

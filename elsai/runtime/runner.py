@@ -61,7 +61,6 @@ from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import Outlet
-from elsai.runtime.output.results import waking_agent
 from elsai.runtime.stop import StopSignal
 
 if TYPE_CHECKING:
@@ -166,11 +165,7 @@ class Runner:
         return result_of(state, self._output.decode, needs_resume=needs_resume)
 
     def _will_a_worker_wake_it(self) -> bool:
-        """A run that has logged nothing leaves its log to whoever had it."""
-        writer = self._writer
-        if self._command.served_as is not None or writer.woken_by is not None:
-            return True
-        return not writer.has_appended and waking_agent(writer.head, self._state) is not None
+        return any([self._command.served_as, self._writer.woken_by, self._writer.left_to])
 
     async def _loop(self) -> None:
         """Take one step at a time. A request to stop comes before any other step."""
@@ -351,6 +346,7 @@ class Runner:
         estimate = self._model.estimate_for_a_cut_off_call()
         resumed = resumed_event(command, state, self._team, estimate)
         self._meters.count(resumed)
+        self._writer.left_to = None
         self._writer.append(resumed)
         self._set_deadline()
         if type(resumed) in self._hooks:

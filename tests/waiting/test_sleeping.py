@@ -161,9 +161,12 @@ def test_a_fork_sleeps_until_someone_resumes_it(clock, local_store):
     assert [status(each) for each in (agent, untouched, resumed)] == ["end_turn", "sleeping", "end_turn"]
 
 
-def test_a_resume_that_finds_nothing_to_do_leaves_the_timer_with_workers(clock, local_store):
+@pytest.mark.parametrize("waiting", [None, Agent.send, Agent.signal])
+def test_a_resume_that_finds_nothing_to_do_leaves_the_timer_with_workers(clock, local_store, waiting):
     agent = napper(local_store)
     agent("lunch")
+    if waiting is not None:
+        waiting(agent, "news")
     assert not agent.resume(invocation_state={"user": "ada"}).needs_resume
     clock.shift(DAY)
     work(agent)

@@ -45,6 +45,8 @@ class LogWriter:
     stored_plan: Plan
     woken_by: str | None = None
     """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
+    left_to: str | None = None
+    """The agent whose workers were to wake the log. Unless this run moves it on, they still are."""
     has_done_all_it_can = False
     """Set as a run returns. Before that, one with work left is due at once, so a crash cannot strand it."""
     _claim: Claim
@@ -104,10 +106,11 @@ class LogWriter:
             return NO_PLAN
         if status == "unfinished" or not needs_waking(self.state):
             return self.plan
-        if self.woken_by is None:
+        waker = self.woken_by or self.left_to
+        if waker is None:
             return Plan(self.head.plan.agent, NEVER) if self._must_keep_workers_off() else self.plan
         is_at_rest = self.has_done_all_it_can or self.state.batch.only_waits
-        return Plan(self.woken_by, due_at(self.state) if is_at_rest else self.state.time)
+        return Plan(waker, due_at(self.state) if is_at_rest else self.state.time)
 
     def commit(
         self,
