@@ -15,7 +15,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.loop.common import Spending, count_spending
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 3  # raise it whenever the same events come to give another summary
+REVISION = 4  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -101,6 +101,8 @@ class Figures(Struct, array_like=True):
     last_turn: int = 0
     """The `seq` of the last reply, which hooks may yet take back."""
     totals: Totals = field(default_factory=Totals)
+    has_waited: bool = False
+    """Whether a call of the open batch has. A cancel, which logs no resume, may then come after days."""
 
 
 class Summary(Struct):
@@ -167,14 +169,19 @@ class Summary(Struct):
         figures = self.figures
         if figures.stepped_at is None or isinstance(event, _WRITTEN_WHILE_IDLE):
             return
-        if not isinstance(event, e.ResumedEvent):
+        ends_a_wait = figures.has_waited and isinstance(event, e.CancelRequestedEvent)
+        if not (ends_a_wait or isinstance(event, e.ResumedEvent)):
             figures.seconds += max((event.time - figures.stepped_at).total_seconds(), 0)
         figures.stepped_at = event.time
+        if isinstance(event, SoFar | e.AfterToolsEvent):
+            figures.has_waited = isinstance(event, SoFar)
 
     def _take_fork(self, event: e.ForkedEvent) -> None:
         self.overview.created = event.time
         self.overview.sources += [*event.ancestors, event.source]
-        self.figures = Figures(last_turn=self.figures.last_turn, totals=self.figures.totals)
+        self.figures = Figures(
+            last_turn=self.figures.last_turn, totals=self.figures.totals, has_waited=self.figures.has_waited
+        )
         if event.phase is not Phase.DONE:
             self._begin_run(event)
 

@@ -91,7 +91,7 @@ def test_a_search_finds_what_a_signal_says_wherever_that_has_got_to(clock, local
         await flow.wait("go")
 
     def finds(text):
-        return agent.session_id in [info.session_id for info in local_store.find(text=text)]
+        return [info.session_id for info in agent.store.find(text=text)] == [agent.session_id]
 
     agent = nested(waits, depth, local_store)
     agent("go")
@@ -108,3 +108,12 @@ def test_stats_count_a_sub_agent_that_sleeps(tmp_path):
 
     Agent(workflow=calls, store=tmp_path / "logs.db")("go")
     assert "1,000,000" in elsai_here("stats", "--by", "model", "--store", tmp_path / "logs.db").output
+
+
+def test_a_sleep_that_a_cancel_ends_is_no_latency(clock, tmp_path):
+    agent = Agent(Napper(), tools=[nap], store=tmp_path / "logs.db")
+    agent("go")
+    clock.shift(HOUR)
+    agent.cancel()
+    total = elsai_here("stats", "--store", tmp_path / "logs.db").output.splitlines()[-1]
+    assert total.split()[-2:] == ["0", "ms"]

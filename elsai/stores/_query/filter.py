@@ -103,7 +103,7 @@ def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
 
 
 def has_text(said: Iterable[Event | Content], text: str) -> bool:
-    """Whether anyone in a log said this, in any case and form: a user, a model, a tool, a signal or an error."""
+    """Whether a user, a model, a tool, a signal or an error said this in a log, in any case and form."""
     from elsai._util.folding import folded  # slow to load
 
     wanted = folded(text)

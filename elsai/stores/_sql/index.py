@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.labels import NO_LABELS
 from elsai.core.summary import REVISION, Figures, Overview, Summary
 from elsai.errors import StoreError
 from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, summarise
