@@ -6,7 +6,7 @@ import pytest
 
 from elsai import Agent, Wait
 from elsai.agent import AgentConfig, Price
-from elsai.hooks import SubAgentPausedEvent, WaitEndedEvent, WaitStartedEvent
+from elsai.hooks import BeforeToolCallEvent, SubAgentPausedEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.models import ModelResponse
 from elsai.testing import tool_call
 from tests.support import elsai_here, of_type, scripted
@@ -117,3 +117,27 @@ def test_a_sleep_that_a_cancel_ends_is_no_latency(clock, tmp_path):
     agent.cancel()
     total = elsai_here("stats", "--store", tmp_path / "logs.db").output.splitlines()[-1]
     assert total.split()[-2:] == ["0", "ms"]
+
+
+@pytest.mark.parametrize("timeout", [None, DAY])
+@pytest.mark.parametrize("differs_by", ["live objects", "a guard"])
+def test_a_signal_gives_workers_no_run_that_a_resume_has_taken_from_them(local_store, timeout, differs_by):
+    async def twice(flow, text):
+        return [await flow.wait(name, timeout=timeout) for name in ("first", "second")]
+
+    def guard(event: BeforeToolCallEvent):
+        return None
+
+    agent = Agent(workflow=twice, name="agent", store=local_store)
+    session = agent.session("s")
+    session("go")
+    options = {"invocation_state": {"read_only": True}} if differs_by == "live objects" else {}
+    if differs_by == "a guard":
+        session.add_hook(guard)
+    session.signal("first", 1)
+    assert session.resume(**options).needs_resume
+    session.signal("second", 2)
+    work(agent)
+    assert status(session) == "sleeping"
+    assert session.resume(**options).output == [1, 2]
+    assert_sound(session)
