@@ -173,8 +173,8 @@ class Summary(Struct):
         if not (ends_a_wait or isinstance(event, e.ResumedEvent)):
             figures.seconds += max((event.time - figures.stepped_at).total_seconds(), 0)
         figures.stepped_at = event.time
-        if isinstance(event, SoFar | e.AfterToolsEvent):
-            figures.has_waited = isinstance(event, SoFar)
+        if isinstance(event, InterimSpending | e.AfterToolsEvent):
+            figures.has_waited = isinstance(event, InterimSpending)
 
     def _take_fork(self, event: e.ForkedEvent) -> None:
         self.overview.created = event.time
