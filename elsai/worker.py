@@ -13,10 +13,10 @@ from elsai._concurrency.waiters import Waiters
 from elsai.agent import Agent
 from elsai.core.data.options import check_count, check_seconds, optional_list
 from elsai.errors import ConfigError
+from elsai.scheduling.duties import with_all_duties
 from elsai.scheduling.embedded import EmbeddedLoop
 from elsai.scheduling.roster import Roster, rosters_of
 from elsai.scheduling.scheduler import Scheduler, working
-from elsai.scheduling.timetable import Timetable
 
 
 class Worker:
@@ -105,7 +105,9 @@ class Worker:
                 "A worker on Temporal cannot tell when the fleet has done all that is due. "
                 "To work once, leave Temporal out: such a worker can share the store with a fleet."
             )
-        return working([Timetable(roster, self._loop_for(roster)) for roster in self._rosters], once=once)
+        return working(
+            [with_all_duties(roster, self._loop_for(roster)) for roster in self._rosters], once=once
+        )
 
     def _loop_for(self, roster: Roster) -> Scheduler:
         if self._temporal is None:

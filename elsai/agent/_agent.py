@@ -48,6 +48,7 @@ from elsai.runtime import (
     Subscription,
     fork_log,
 )
+from elsai.runtime.delivery.subscriber import DurableSubscriber
 from elsai.stores import Store
 from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
@@ -73,7 +74,7 @@ class Agent(Calls[Output]):
     - `system_prompt`: text, or a function of the `HookContext` that gives it.
     - `conversation_manager`: what keeps the history small. By default, a window of 100 messages.
     - `config`: limits, prices, retries and how tools are run.
-    - `hooks`: callbacks that may steer a run. `subscribers` only watch it.
+    - `hooks`: callbacks that may steer a run. `subscribers` only watch it, and a durable one misses nothing.
     - `messages`: the history that a new log begins with.
     - `output_type`: a type or a JSON Schema for the answer, which is then `result.output`.
     - `name`, `description`: what other agents, the server and searches know it by.
@@ -95,7 +96,7 @@ class Agent(Calls[Output]):
         conversation_manager: ConversationManager | None = None,
         config: AgentConfig | None = None,
         hooks: Iterable[Callable[..., Any] | HookProvider] = (),
-        subscribers: Iterable[Callable[[Any], Any]] = (),
+        subscribers: Iterable[Callable[[Any], Any] | DurableSubscriber] = (),
         messages: Sequence[Message] | None = None,
         output_type: type[Output] | Mapping[str, Any] | None = None,
         name: str | None = None,
@@ -316,7 +317,9 @@ class Agent(Calls[Output]):
         if overridden.keys().isdisjoint(("output_type", "workflow")):
             definition = replace(definition, output=theirs.definition.output)
         if "subscribers" not in overridden:
-            definition = replace(definition, subscribers=theirs.definition.subscribers)
+            definition = replace(
+                definition, subscribers=theirs.definition.subscribers, recipients=theirs.definition.recipients
+            )
         hooks = (
             self._session.hooks
             if "hooks" in overridden

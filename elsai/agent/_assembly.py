@@ -18,6 +18,7 @@ from elsai.errors import ConfigError
 from elsai.hooks._registry import MODEL_CALL_EVENTS, Hook, describe
 from elsai.models._model import ModelChoice
 from elsai.runtime import AgentDefinition, FromContext, Invoke, Member, checked_function
+from elsai.runtime.delivery.subscriber import DurableSubscriber, Recipient, without_repeats
 from elsai.tools._function import FunctionTool
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, SkillSource, Toolset
@@ -60,6 +61,9 @@ def define_agent(
             handoffs=handoffs,
         )
         output_type = checked_workflow.output_type if output_type is None else output_type
+    own_labels = freeze_labels(labels)
+    watchers = list(optional_list("subscribers", subscribers))
+    durable = [each for each in watchers if isinstance(each, DurableSubscriber)]
     definition = AgentDefinition(
         name=name,
         description=description,
@@ -71,7 +75,7 @@ def define_agent(
         invocation_state=None
         if invocation_state is None
         else checked_function("invocation_state", invocation_state),
-        labels=freeze_labels(labels),
+        labels=own_labels,
         max_result_chars=config.max_result_chars,
         stream_unguarded=config.stream_unguarded,
         tools=_as_tools(optional_list("tools", tools)),
@@ -82,7 +86,8 @@ def define_agent(
         lifts_turns=lifts_turns(config.limits),
         prices=config.prices or {},
         output=None if output_type is None else OutputShape.of(output_type),
-        subscribers=tuple(describe(each, None) for each in optional_list("subscribers", subscribers)),
+        subscribers=tuple(describe(each, None) for each in watchers if each not in durable),
+        recipients=without_repeats(tuple(Recipient(each, name, own_labels) for each in durable)),
         schedules=tuple(optional_list("schedules", schedules)),
     )
     if definition.schedules:

@@ -90,6 +90,18 @@ class Guard(Value, frozen=True):
     origin: str | None = None
 
 
+class Subscribed(Value, frozen=True):
+    """A durable subscriber: its name, its agent's, and the types of `events` that it wants, if not all.
+
+    `agent_labels` are that agent's own.
+    """
+
+    name: str
+    agent: str | None = None
+    events: tuple[str, ...] = ()
+    agent_labels: FrozenDict = FrozenDict()
+
+
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     """An invocation begins, with `messages` as its input.
 
@@ -101,6 +113,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     that have any hook, so that an agent which cancels it without them cannot wave one through. With
     `has_invocation_state`, its call passed live objects, which a resume must pass again. `agent_labels` are
     its agent's own labels. A worker whose agent has the same name and other labels does not go on with it.
+    Its durable `subscribers` hear of it, whoever goes on with it.
 
     With `workflow`, code chooses its steps. That is `workflow_code`, which a retry has only if other code
     takes over. `active` is the member of a team that answers after a handoff,
@@ -129,6 +142,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     workflow_code: WorkflowCode | None = None
     has_invocation_state: bool = False
     agent_labels: FrozenDict = FrozenDict()
+    subscribers: tuple[Subscribed, ...] = ()
 
 
 class AfterInvocationEvent(Event, frozen=True, kw_only=True):
@@ -437,7 +451,7 @@ class ResumedEvent(Event, frozen=True, kw_only=True):
 
     `guards` are those that it has gained, and `without_hooks` names those that it may do without from now on.
     A cost limit is charged `estimate` for a model call that was cut off. `workflow_code` is set when other
-    code has taken a workflow over.
+    code has taken a workflow over. `subscribers` are the durable ones that it has gained.
     """
 
     metadata: FrozenDict = FrozenDict()
@@ -446,6 +460,7 @@ class ResumedEvent(Event, frozen=True, kw_only=True):
     revision: int = FIRST_REVISION
     estimate: float | None = None
     workflow_code: WorkflowCode | None = None
+    subscribers: tuple[Subscribed, ...] = ()
 
 
 class HistoryReplacedEvent(Event, frozen=True, kw_only=True):

@@ -154,7 +154,7 @@ class _Reader:
         if isinstance(value, Hook | FunctionTool | Workflow):
             self._own_packages.add(package_of(innermost(value.function)))
         if isinstance(value, AgentDefinition):
-            return self._named(msgspec.structs.asdict(value) | {"subscribers": None})  # which hear no trial
+            return self._named(msgspec.structs.asdict(value) | {"subscribers": None, "recipients": None})
         if isinstance(value, ModelChoice) and value.chosen is None:
             return os.environ.get("ELSAI_MODEL")
         if isinstance(value, type):  # to which a class method is bound

@@ -5,8 +5,9 @@ store, so nothing that they do can reach one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
@@ -17,15 +18,18 @@ from elsai.core.data.messages import LoggedMessage
 from elsai.core.events import Event, HistoryReplacedEvent
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, NoLogError
+from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import require_done
 from elsai.runtime.definition.seed import Seed
+from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.writer import writing
+from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.sending import Sender, Terms
+from elsai.runtime.trials import is_in_a_trial
 from elsai.stores import Store
 from elsai.stores._types import UNFINISHED_STATUSES, moved_on_error
 
@@ -101,7 +105,12 @@ class RehearsedLog(LogAccess):
 class StoredLog(LogAccess):
     """A log in its store, as one session has it."""
 
-    def __init__(self, store: Store, session_id: str, seed: Seed, subscribers: Subscribers) -> None:
+    def __init__(
+        self, store: Store, session_id: str, seed: Seed, subscribers: Subscribers, definition: AgentDefinition
+    ) -> None:
+        self.delivers = True
+        """Whether durable subscribers hear of what it writes."""
+        self._definition = definition
         self.seed = seed
         self.subscribers = subscribers
         self.loader = StateLoader(store, session_id)
@@ -123,6 +132,22 @@ class StoredLog(LogAccess):
     @property
     def _sender(self) -> Sender:
         return Sender(self.live, self.seed)
+
+    @contextmanager
+    def _delivering(self, *, waits: bool = True) -> Iterator[Callable[[LogWriter], None]]:
+        """Give what has a writer deliver its events. The block ends once they have had a try, if it `waits`.
+
+        An async subscriber runs on a borrowed event loop, since this thread's may be the one that waits.
+        """
+        deliveries = Deliveries(self._definition.teams_recipients(), set())
+
+        def deliver(writer: LogWriter) -> None:
+            if self.delivers and not is_in_a_trial():
+                writer.deliver_to(deliveries, None, is_waited_for=False)
+
+        yield deliver
+        if waits and deliveries.under_way:
+            wait(deliveries.under_way.copy())
 
     def _forget_parent_process(self) -> None:
         """After `os.fork`, drop the run or write that was under way, since its thread is not here."""
@@ -160,8 +185,9 @@ class StoredLog(LogAccess):
 
     def write(self, make_event: MakeEvent, notify: Notify) -> None:
         """Claim the log for one commit, which has the seed too if the log is new."""
-        with self.exclusion.write():
+        with self._delivering() as deliver, self.exclusion.write():
             with writing(self.loader) as writer:
+                deliver(writer)
                 seed = self.seed.for_log(writer.head).events_for(writer.state)
                 self.subscribers.publish_missed(self.subscribers.read_missed(writer.head))
                 for each in seed:
@@ -196,10 +222,11 @@ class StoredLog(LogAccess):
     def _log_waiting_labels(self) -> None:
         """Give way to any run in this process, which a claim would make fail."""
         live = self.live
-        with live.activity.sender_lock, live.lock:
+        with self._delivering() as deliver, live.activity.sender_lock, live.lock:
             if live.activity.claimants:
                 return
             with writing(live.reader) as writer:
+                deliver(writer)
                 for each in self.seed.for_log(writer.head).events_for(writer.state):
                     writer.append(each)
                 writer.append_mail(
@@ -210,8 +237,9 @@ class StoredLog(LogAccess):
 
     def receive_signals(self, expected_seq: int) -> None:
         """Claim the log for one commit of its signals."""
-        with self.exclusion.write():
+        with self._delivering(waits=False) as deliver, self.exclusion.write():
             with writing(self.loader) as writer:
+                deliver(writer)
                 if writer.state.seq != expected_seq:
                     raise moved_on_error(self._session_id)
                 writer.append_signals()

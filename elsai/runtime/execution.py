@@ -1,9 +1,11 @@
 """One command, from claiming its log to letting go of it."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from datetime import UTC, datetime
 
 import attrs
+from msgspec.structs import replace
 
 from elsai._concurrency.own_threads import SpareThreads
 from elsai.core.data.frozen import FrozenDict
@@ -18,6 +20,7 @@ from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resum
 from elsai.runtime.definition.from_context import live_objects_unless_stopped
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
+from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.subagent.lineage import OpenChild
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
 from elsai.runtime.output.committer import Committer
@@ -29,6 +32,7 @@ from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
 from elsai.runtime.stop import StopSignal
+from elsai.runtime.trials import is_in_a_trial
 from elsai.stores import Plan
 from elsai.stores._types import moved_on_error
 
@@ -41,6 +45,8 @@ class Execution:
 
     def __init__(self, log: StoredLog, command: Command, stop: StopSignal) -> None:
         self.feed: Feed | None = None
+        self.deliveries_to_wait_for: set[Future[None]] = set()
+        """Those that are under way, for it and its sub-agents, if its caller is to wait for them."""
         self._log = log
         self._command = command
         self._stop = stop
@@ -63,6 +69,8 @@ class Execution:
         try:
             log.subscribers.publish_missed(await stop.call_store(writer.store, self._open))
             command = self._command
+            if sandbox is None and not is_in_a_trial():
+                command = replace(command, deliveries=self._set_up_deliveries(team))
             if isinstance(command, Resume) and command.retry:
                 command = as_retry(command, team, writer.state, has_mail=bool(writer.intake.mail))
             if command.served_as is None and team.first.definition.name is not None:
@@ -102,6 +110,17 @@ class Execution:
             return runner
         finally:
             await self._let_go()
+
+    def _set_up_deliveries(self, team: Team) -> Deliveries:
+        """Only a direct call waits for a try at them. A worker sees to its own when it stops."""
+        command = self._command
+        is_waited_for = command.deliveries is None and command.served_as is None
+        inherited = command.deliveries or Deliveries(
+            (), self.deliveries_to_wait_for if is_waited_for else set()
+        )
+        deliveries = inherited.joined_by(team.first.definition.teams_recipients())
+        self._writer.deliver_to(deliveries, self._stop.loop, is_waited_for=is_waited_for)
+        return deliveries
 
     async def _leave_plan(self, committer: Committer) -> None:
         """Say when workers are to go on. A run that has found nothing to do takes no timer away from them."""

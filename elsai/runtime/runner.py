@@ -99,7 +99,9 @@ class Runner:
         meters = [] if sandbox is None else sandbox.meters_for(state)
         self._meters = Meters(meters if caller is None else [*meters, caller.meter])
         self._budget = SharedBudget(state, None if caller is None else caller.meter)
-        self._lineage = Lineage(writer.store, self._budget, prices, open_unknown_child, sandbox)
+        self._lineage = Lineage(
+            writer.store, self._budget, prices, open_unknown_child, sandbox, command.deliveries
+        )
         self._context = context
         self._values = SharedValues(state)
         self._output = output_of(command, definition, state)

@@ -7,6 +7,7 @@ commands, and its `log` does all else.
 import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -44,7 +45,7 @@ from elsai.runtime.output.subscriptions import Subscribers, Subscription
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
 from elsai.runtime.sending import Sender
-from elsai.runtime.stop import StopSignal
+from elsai.runtime.stop import GRACE_SECONDS, StopSignal
 from elsai.runtime.trials import as_a_trial, is_in_a_trial
 from elsai.stores import Head, Store
 from elsai.stores._tail import Position, Tail
@@ -86,7 +87,9 @@ class Session:
         subscribers = subscribers or Subscribers(
             self.definition.subscribers, partial(Tail, store, session_id)
         )
-        self._stored = StoredLog(store, session_id, seed or Seed((), self.definition.labels), subscribers)
+        self._stored = StoredLog(
+            store, session_id, seed or Seed((), self.definition.labels), subscribers, self.definition
+        )
         self._feeds_to_close: list[Feed] = []
         self._sandbox: Sandbox | None = None
         self.original_hooks = self.hooks
@@ -176,6 +179,7 @@ class Session:
         """Keep its runs, and their sub-agents, within a sandbox. Its subscribers hear no more."""
         self._sandbox = sandbox
         self._stored.subscribers = Subscribers(())
+        self._stored.delivers = False
 
     @contextmanager
     def rehearsing(self, state: State) -> Iterator[None]:
@@ -345,6 +349,9 @@ class Session:
             if self._stored.subscribers.are_working:
                 self._close_feeds()  # a subscriber may itself be watching
                 await self._wait_for_subscribers(stop)
+            if execution.deliveries_to_wait_for:
+                self._close_feeds()
+                await _wait_for_deliveries(execution.deliveries_to_wait_for, stop)
 
     async def _wait_for_subscribers(self, stop: StopSignal) -> None:
         """Let async subscribers finish. A run that was asked to stop does not wait for one that is stuck."""
@@ -410,6 +417,14 @@ class Session:
             return self.store.head(self.session_id).listed_status == "running"
 
         return self._is_out_of_a_rehearsals_reach or self.log.with_sender(leave, otherwise=True)
+
+
+async def _wait_for_deliveries(under_way: "set[Future[None]]", stop: StopSignal) -> None:
+    """Let durable subscribers have their try. A run that was asked to stop gives them only a moment."""
+    tries = [asyncio.wrap_future(each) for each in under_way.copy()]
+    if tries:
+        with stop.scope(StopRequest.SUSPEND, GRACE_SECONDS):
+            await asyncio.wait(tries)
 
 
 def _tell_that_the_caller_is_gone(started: list[RunHandle]) -> None:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from elsai._util.lazy import lazy
+from elsai.runtime.delivery.subscriber import DeliveryContext, DurableSubscriber
 
 if TYPE_CHECKING:
     from elsai.subscribers._files import ConsoleSubscriber
@@ -18,4 +19,11 @@ else:
         StructlogSubscriber="_structlog",
     )
 
-__all__ = ["ConsoleSubscriber", "JsonLinesSubscriber", "OpenTelemetrySubscriber", "StructlogSubscriber"]
+__all__ = [
+    "ConsoleSubscriber",
+    "DeliveryContext",
+    "DurableSubscriber",
+    "JsonLinesSubscriber",
+    "OpenTelemetrySubscriber",
+    "StructlogSubscriber",
+]

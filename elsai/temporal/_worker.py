@@ -11,10 +11,10 @@ from temporalio.worker import Worker
 from elsai._concurrency.threads import in_io_thread
 from elsai.agent import Agent
 from elsai.core.data.options import check_count, check_seconds
+from elsai.scheduling.duties import with_all_duties
 from elsai.scheduling.lookout import Lookout
 from elsai.scheduling.roster import Roster, rosters_of
 from elsai.scheduling.scheduler import working
-from elsai.scheduling.timetable import Timetable
 from elsai.temporal._activity import Activities
 from elsai.temporal._bell import shared_store
 from elsai.temporal._sweep import Sweep
@@ -39,7 +39,7 @@ async def serve(
     check_count("concurrency", concurrency)
     check_seconds("heartbeat_timeout", heartbeat_timeout)
     loops = [
-        Timetable(roster, TemporalLoop(roster, temporal, concurrency, heartbeat_timeout))
+        with_all_duties(roster, TemporalLoop(roster, temporal, concurrency, heartbeat_timeout))
         for roster in rosters_of(agents)
     ]
     async with working(loops) as serving:

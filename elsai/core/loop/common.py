@@ -84,6 +84,8 @@ class Invocation(Struct):
     guards: tuple[e.Guard, ...] = ()
     """What an agent must have to go on with it, apart from the hooks that `without_hooks` names."""
     without_hooks: tuple[str, ...] = ()
+    subscribers: tuple[e.Subscribed, ...] = ()
+    """The durable ones that hear of it, and of what is logged between its end and the next."""
 
     taken: e.MessageReceivedEvent | None = None
     """The sent message that has left the queue, and is yet to join the history."""

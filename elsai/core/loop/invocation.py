@@ -50,6 +50,7 @@ def _begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         revision=event.revision,
         guards=event.guards,
         without_hooks=event.without_hooks,
+        subscribers=event.subscribers,
         signals=state.current.signals if event.goes_on else {},
     )
     state.note_guarded(event.guarded + event.active_guarded, event.seq)
@@ -107,6 +108,7 @@ def on_resumed(state: State, event: e.ResumedEvent) -> None:
     current.revision = event.revision
     current.guards += event.guards
     current.without_hooks += event.without_hooks
+    current.subscribers += event.subscribers
     current.tally.charge(event.estimate or 0)
     if state.workflow is not None and event.workflow_code is not None:
         state.workflow.take_over(event.workflow_code)
@@ -131,6 +133,7 @@ def on_forked(state: State, event: e.ForkedEvent) -> None:
     state.current.forked_at = event.seq
     state.current.guards = event.guards
     state.current.without_hooks = ()
+    state.current.subscribers = ()
     if event.new_prompt:
         state.current.has_settings = False
     if state.workflow is not None:

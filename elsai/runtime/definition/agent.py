@@ -16,6 +16,7 @@ from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook, HookTable
 from elsai.models._model import Model, ModelChoice
 from elsai.runtime.definition.from_context import FromContext
+from elsai.runtime.delivery.subscriber import Recipient, without_repeats
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
@@ -46,6 +47,8 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     prices: Mapping[str, Price] = FrozenDict()
     output: OutputShape | None = None
     subscribers: tuple[Hook, ...] = ()
+    recipients: tuple[Recipient, ...] = ()
+    """Its durable subscribers."""
     handoffs: "tuple[Member | str, ...]" = ()
     workflow: "Workflow | None" = None
     schedules: "tuple[Schedule, ...]" = ()
@@ -84,15 +87,22 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
             found += [member.definition for member in definition.members() if member.definition not in found]
         return found
 
+    def teams_recipients(self) -> tuple[Recipient, ...]:
+        """List its durable subscribers and its members', all of which hear of the whole conversation."""
+        if not self.handoffs:
+            return self.recipients
+        return without_repeats(tuple(each for member in self.team() for each in member.recipients))
+
     def all_members(self) -> list["Member"]:
         """List the agents in its `handoffs`, and in theirs at any depth."""
         return [member for definition in self.team() for member in definition.members()]
 
     def parts(self) -> list[object]:
-        """List the models, tools, toolsets and members, any of which may hold a connection or a process."""
+        """List the models, tools, members and subscribers, which may hold a connection or a process."""
         models = [choice.chosen for choice in (self.model, self.summary_model) if choice is not None]
         members = [member.definition for member in self.members()]
-        return [*(model for model in models if model is not None), *self.known_tools(), *members]
+        durable = [each.subscriber for each in self.recipients]
+        return [*(model for model in models if model is not None), *self.known_tools(), *members, *durable]
 
     async def aclose(self, *, borrowed: Iterable[object] = ()) -> None:
         """Close its parts, except those that another agent has lent it."""
@@ -103,6 +113,9 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         for entry in self.known_tools():
             if id(entry) not in kept_open:
                 await (entry.aclose() if isinstance(entry, BaseTool) else in_io_thread(entry.close))
+        for recipient in self.recipients:
+            if id(recipient.subscriber) not in kept_open:
+                recipient.subscriber.close()
         for member in self.members():
             if id(member.definition) not in kept_open:
                 await member.definition.aclose()

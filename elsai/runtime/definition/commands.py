@@ -28,6 +28,7 @@ from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.caller import Caller
 from elsai.runtime.definition.guards import added_guards, guards_of, require_guards
 from elsai.runtime.definition.team import Team
+from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.marks import with_key, without_marks
 from elsai.tools._output import OutputShape
 
@@ -60,6 +61,8 @@ class _Conditions(Struct, frozen=True, kw_only=True):
     """The run whose sub-agent this is."""
     wakes: tuple[Wake, ...] = ()
     """The waits and questions that whoever decides for this log has ended: its caller, or an eval."""
+    deliveries: Deliveries | None = None
+    """Those of the run that has called it, if any. Once it has begun, they include its own."""
     on_opened: Callable[[], Awaitable[None]] | None = None
     """Awaited once the prompt, or the resume with its answers, is committed."""
 
@@ -316,6 +319,7 @@ def opening_event(command: Invoke, state: State, team: Team) -> e.BeforeInvocati
         without_hooks=command.without_hooks,
         has_invocation_state=command.has_invocation_state,
         revision=REVISION,
+        subscribers=_gained_subscribers(command, ()),
     )
 
 
@@ -329,7 +333,14 @@ def resumed_event(command: Resume, state: State, team: Team, estimate: float | N
         revision=REVISION,
         estimate=estimate,
         workflow_code=_code_to_log(command, state, team),
+        subscribers=_gained_subscribers(command, state.current.subscribers),
     )
+
+
+def _gained_subscribers(command: Command, logged: tuple[e.Subscribed, ...]) -> tuple[e.Subscribed, ...]:
+    if command.deliveries is None or not command.deliveries.recipients:
+        return ()
+    return tuple(each.subscribed for each in command.deliveries.recipients if each.subscribed not in logged)
 
 
 def _code_to_log(command: Invoke | Resume, state: State, team: Team) -> e.WorkflowCode | None:
@@ -381,6 +392,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
         has_invocation_state=last.opening.has_invocation_state and command.has_invocation_state,
         accepts_other_code=command.accepts_other_code,
         caller=command.caller,
+        deliveries=command.deliveries,
         on_opened=command.on_opened,
         served_as=command.served_as,
     )

@@ -1,9 +1,10 @@
 """The one way that an event gets into a log."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from elsai._concurrency.loops import ctrl_c_deferred
 from elsai.core.data.frozen import FrozenDict
@@ -15,11 +16,15 @@ from elsai.core.machine import DONE
 from elsai.core.result import status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError, StoreError
+from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.log.intake import Intake, Mail
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Change, Claim, Head, NewOrderError, Order, Plan, Record
 from elsai.stores._types import NEVER, UNFINISHED_STATUSES
+
+if TYPE_CHECKING:
+    from elsai.runtime.delivery.outbox import Outbox
 
 NO_PLAN = Plan()
 
@@ -43,6 +48,7 @@ class LogWriter:
     plan: Plan
     """What commits tell workers, until the invocation has ended. It begins as the log had it."""
     stored_plan: Plan
+    outbox: "Outbox | None" = None
     woken_by: str | None = None
     """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
     left_to: str | None = None
@@ -69,6 +75,15 @@ class LogWriter:
         self.plan = self.stored_plan = self.head.plan
         self.state = self._loader.refresh(self.head)
         self.intake.begin(self._claim, self.state)
+
+    def deliver_to(
+        self, deliveries: Deliveries, loop: asyncio.AbstractEventLoop | None, *, is_waited_for: bool
+    ) -> None:
+        """Have what it commits reach these durable subscribers, and those that the log names."""
+        if deliveries.recipients or self.state.current.subscribers:
+            from elsai.runtime.delivery.outbox import Outbox  # most agents never need it
+
+            self.outbox = Outbox(self.store, self.state, deliveries, loop, is_waited_for=is_waited_for)
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
@@ -122,9 +137,8 @@ class LogWriter:
         """Store the appended events, all or none, and give them. The rest is as in `Change`. This blocks."""
         if not (self.uncommitted or orders):
             return []
-        change = self._change(status_of(self.state), None)._replace(
-            orders=orders, records=records, labels=labels
-        )
+        change = self._change(status_of(self.state), None)
+        change = change._replace(orders=orders, records=[*change.records, *records], labels=labels)
         try:
             self.store.append(self._claim, change)
         except Exception as error:
@@ -180,6 +194,8 @@ class LogWriter:
         finally:
             with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
                 self.store.release(self._claim)
+            if self.outbox is not None:
+                self.outbox.close()
 
     def _must_keep_workers_off(self) -> bool:
         """Whether a signal would else hand a run that only a resume may wake to its log's workers."""
@@ -191,7 +207,10 @@ class LogWriter:
     def _change(self, status: str, unless_order_after: int | None) -> Change:
         plan = self.plan_for(status)
         settles = self.intake.settlements_by(self.uncommitted) if self.intake.taken else _NOTHING_SETTLED
-        return Change(self.uncommitted, status, plan, settles, unless_order_after)
+        if self.outbox is None:
+            return Change(self.uncommitted, status, plan, settles, unless_order_after)
+        records = self.outbox.records_for(self.uncommitted)
+        return Change(self.uncommitted, status, plan, settles, unless_order_after, records=records)
 
     def _take_committed(self, change: Change) -> list[Event]:
         self.stored_plan = change.plan
@@ -199,6 +218,8 @@ class LogWriter:
             self.intake.forget(change.settles)
         events = self.uncommitted
         self.uncommitted = []
+        if self.outbox is not None:
+            self.outbox.send(events, change.status)
         return events
 
     def _raise_as_store_error(self, error: Exception) -> NoReturn:

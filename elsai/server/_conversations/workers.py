@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 
 from elsai._concurrency.waiters import Waiters
 from elsai.agent import Agent
+from elsai.scheduling.duties import with_all_duties
 from elsai.scheduling.embedded import EmbeddedLoop
 from elsai.scheduling.roster import Roster
-from elsai.scheduling.timetable import Timetable
 from elsai.server._conversations.refusals import Refusal, over_limit, shutting_down
 from elsai.stores import Store
 
@@ -66,22 +66,22 @@ class OwnWorker(Workers):
         roster = Roster(self._agents, self._store)
         for_requests = self._max_runs // 2  # or else a backlog would have them all refused
         self._loop = EmbeddedLoop(roster, self._max_runs, kept_free=for_requests)
-        self._timetable = Timetable(roster, self._loop)
+        self._scheduler = with_all_duties(roster, self._loop)
         self._serving = asyncio.create_task(self._serve(), context=Context())
 
     async def _serve(self) -> None:
         if not self._agents:
             return
         try:
-            await self._timetable.prepare()
+            await self._scheduler.prepare()
         except Exception as error:  # the store may be mended while the server runs
             logger.warning("Could not have the stuck logs tried again. %s", error)
-        await self._timetable.serve()
+        await self._scheduler.serve()
 
     async def stop(self) -> None:
         """Other servers take the runs up."""
         self._serving.cancel()
-        await self._timetable.stop()
+        await self._scheduler.stop()
 
     @asynccontextmanager
     async def room_for(self, session_id: str, caller: str | None) -> AsyncIterator[Refusal | None]:

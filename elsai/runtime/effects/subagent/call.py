@@ -130,6 +130,7 @@ class ChildCall(RunningCall):
                 self._command_for(child, state, context),
                 force=True,  # since only the parent's writer gets here
                 caller=self._caller,
+                deliveries=self._lineage.deliveries,
                 accepts_other_code=self._run.accepts_other_code,
                 without_hooks=self._run.state.current.without_hooks,
             )

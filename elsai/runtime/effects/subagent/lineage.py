@@ -16,6 +16,7 @@ from elsai.hooks._registry import HookContext
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import CancelIdle, Command
 from elsai.runtime.definition.sandbox import Sandbox
+from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.running_call import CLOSING_SECONDS, RunContext
 from elsai.runtime.effects.subagent.budget import SharedBudget
 from elsai.stores import Store
@@ -63,6 +64,7 @@ class Lineage(NamedTuple):
     prices: Mapping[str, Price]
     open_unknown: OpenChild
     sandbox: Sandbox | None
+    deliveries: Deliveries | None
 
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""
@@ -79,18 +81,19 @@ class Lineage(NamedTuple):
         It first gets its `wakes`, so that a retry has the signals that were taken for it.
         """
         child, context = self.open(open_child, log, run)
-        ending = asyncio.create_task(_cancel_idle_child(child, context, log, wakes))
+        command = CancelIdle(force=True, wakes=wakes, deliveries=self.deliveries)
+        ending = asyncio.create_task(_cancel_idle_child(child, context, log, command))
         await run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state
 
 
 async def _cancel_idle_child(
-    child: ChildSession, context: HookContext, log: str, wakes: tuple[Wake, ...]
+    child: ChildSession, context: HookContext, log: str, command: CancelIdle
 ) -> None:
     try:
         state = await in_io_thread(child.state)
         if state.phase is not DONE:
-            await child.run(CancelIdle(force=True, wakes=wakes), context)
+            await child.run(command, context)
     except Exception:  # the parent must go on, whatever has become of the child
         logger.exception("The sub-agent's log %r could not be ended", log)
 

@@ -1,0 +1,1 @@
+"""Durable subscribers. An `outbox` notes what is owed, and a `courier` delivers it under a `lease`."""

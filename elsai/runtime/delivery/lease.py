@@ -1,0 +1,223 @@
+"""The right to deliver one log's events to one subscriber, which one holder has at a time.
+
+Every write requires the version of the record that its holder last saw. So one that has lost its lease, or
+whose log was erased, finds out with a `ConflictError`. All of this blocks.
+"""
+
+import logging
+import random
+import threading
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from elsai._concurrency.fork import reset_in_child
+from elsai._concurrency.threads import io_pool
+from elsai.core import events as e
+from elsai.core.data.model import Failure
+from elsai.core.data.retry import Backoff, backoff
+from elsai.errors import ConflictError, StoreError
+from elsai.runtime.delivery.subscriber import RefusedDeliveryError
+from elsai.stores import Record, Store
+from elsai.stores._backlogs import Backlog, backlog_in, prefix_for, removal_of
+
+LEASE = timedelta(seconds=15)
+
+_RENEWAL = LEASE / 3
+_TICK_SECONDS = 1  # so a crash repeats at most a second's deliveries
+_BACKOFF = Backoff(initial_delay=1, max_delay=3600)
+_PATIENCE = timedelta(days=3)
+_SOON = timedelta(seconds=1)
+_NEXT_LOOK_AT_A_CUT_OFF_RUN = timedelta(hours=1)
+_MAX_ERROR = 500
+
+logger = logging.getLogger("elsai")
+
+
+class Lease:
+    """A backlog that this process holds. Until it is let go of, a thread renews it and saves its progress."""
+
+    def __init__(self, store: Store, session_id: str, record: Record, holder: str, now: datetime) -> None:
+        backlog = backlog_in(record)
+        self.backlog = replace(backlog, holder=holder)
+        self._store = store
+        self._session_id = session_id
+        self._record = record
+        self._saved_after = backlog.after
+        self._lock = threading.Lock()  # to write
+
+        # A writer's new record comes with the lease, which spares a commit.
+        held_until = backlog.held_until if backlog.holder == holder else None
+        until_renewal = timedelta(0) if held_until is None else held_until - now - (LEASE - _RENEWAL)
+        self._renew_at = time.time() + until_renewal.total_seconds()  # a clock that counts a suspension too
+        if until_renewal <= timedelta(0):
+            self._renew()
+        _KEEPER.add(self)
+
+    @classmethod
+    def take(cls, store: Store, kind: str, session_id: str, holder: str, *, is_eager: bool) -> "Lease | None":
+        """Take a log's backlog, unless it has none, another holds it, or its next try is not due.
+
+        One that `is_eager` does not wait out a backoff.
+        """
+        records = store.records(kind, prefix_for(session_id))
+        if not records:
+            return None
+        first, *later = records
+        backlog = backlog_in(first)
+        now = store.now()
+        with suppress(ConflictError):  # another was quicker
+            if backlog.is_held_at(now) and backlog.holder != holder:
+                store.write_records([_put_off(record, now + _SOON) for record in later])
+            elif not _is_due(backlog, now, is_eager=is_eager):
+                store.write_records([first, *map(removal_of, later)] if later else [])
+            else:
+                return cls(store, session_id, first, holder, now)
+        return None
+
+    def confirm(self) -> None:
+        """Make sure that it is still held, and will be for a good while."""
+        if time.time() > self._renew_at + _RENEWAL.total_seconds():
+            with self._lock:
+                self._renew()
+
+    def keep(self) -> None:
+        """Renew it if that is due, or if there is progress to save. `confirm` finds out about a failure."""
+        with self._lock:
+            if self in _KEEPER and (time.time() > self._renew_at or self.backlog.after > self._saved_after):
+                try:
+                    self._renew()
+                except StoreError:
+                    self._renew_at = 0.0
+
+    def pass_event(self, event: e.Event) -> None:
+        """Note that the next event was delivered, or was not wanted."""
+        backlog = self.backlog
+        labels = backlog.labels | event.labels if isinstance(event, e.LabelledEvent) else backlog.labels
+        if backlog.failures or backlog.retry_at is not None:
+            backlog = replace(
+                backlog, failures=0, failing_since=None, error=None, retry_at=None, must_wait=False
+            )
+        self.backlog = replace(backlog, after=event.seq, is_covered=backlog.covers(event), labels=labels)
+
+    def fail(self, error: BaseException) -> Backlog:
+        """Let go of it, with the time of its next try. After three days of those it is set aside."""
+        now = self._store.now()
+        failures = self.backlog.failures + 1
+        failing_since = self.backlog.failing_since or now
+        refusal = error if isinstance(error, RefusedDeliveryError) else RefusedDeliveryError("")
+        failure = replace(Failure.of(error), retry_after=refusal.retry_after)
+        is_set_aside = refusal.is_gone or now - failing_since >= _PATIENCE
+        delay = timedelta(seconds=backoff(_BACKOFF, failure, failures, random.random()))
+        self.backlog = replace(
+            self.backlog,
+            failures=failures,
+            failing_since=failing_since,
+            error=(failure.message if error is refusal else str(failure))[:_MAX_ERROR],
+            retry_at=None if is_set_aside else now + delay,
+            must_wait=refusal.retry_after is not None,
+            is_set_aside=is_set_aside,
+        )
+        with self._lock:
+            self._let_go(self.backlog.retry_at)
+        return self.backlog
+
+    def finish(self) -> bool:
+        """Let go of it if the log has no further event, and say whether that was so.
+
+        The backlog of a log that has come to rest is removed, since its next commit adds another.
+        """
+        with self._lock:
+            head = self._store.head(self._session_id)  # first, so that the records of its commits are found
+            if head.seq > self.backlog.after:
+                return False
+            if head.status == "unfinished":
+                self._let_go(self._store.now() + (_SOON if head.has_writer else _NEXT_LOOK_AT_A_CUT_OFF_RUN))
+                return True
+            _KEEPER.discard(self)
+            behind = [record for record in self._later_records() if backlog_in(record).after < head.seq]
+            self._store.write_records([self._record._replace(value=None), *map(removal_of, behind)])
+            return True
+
+    def give_back(self) -> None:
+        """Let go of it, for another to go on with at once. If it was let go of already, do nothing."""
+        with self._lock:
+            if self in _KEEPER:
+                self._let_go(self._store.now())
+
+    def _renew(self) -> None:
+        began = time.time()
+        held_until = self._store.now() + LEASE
+        self._write(replace(self.backlog, held_until=held_until), held_until)
+        self._renew_at = began + _RENEWAL.total_seconds()
+
+    def _let_go(self, due: datetime | None) -> None:
+        _KEEPER.discard(self)
+        self._write(replace(self.backlog, holder=None, held_until=None), due)
+
+    def _write(self, backlog: Backlog, due: datetime | None) -> None:
+        record = self._record._replace(value=backlog.encode(), due=due)
+        self._store.write_records([record, *map(removal_of, self._later_records())])
+        self._record = record._replace(version=(record.version or 0) + 1)
+        self._saved_after = backlog.after
+
+    def _later_records(self) -> list[Record]:
+        records = self._store.records(self._record.kind, prefix_for(self._session_id))
+        return [record for record in records if record.key > self._record.key]
+
+
+def _is_due(backlog: Backlog, now: datetime, *, is_eager: bool) -> bool:
+    if backlog.is_set_aside:
+        return False
+    return backlog.retry_at is None or backlog.retry_at <= now or (is_eager and not backlog.must_wait)
+
+
+def _put_off(record: Record, due: datetime) -> Record:
+    """Have a later record looked at again, in case the first one's holder lets go without having seen it."""
+    return record._replace(value=replace(backlog_in(record), holder=None, held_until=None).encode(), due=due)
+
+
+class _Keeper:
+    """The leases that this process holds, and the thread that keeps them while there are any."""
+
+    def __init__(self) -> None:
+        self._start_afresh()
+        reset_in_child(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._leases: set[Lease] = set()
+        self._lock = threading.Lock()
+        self._is_running = False
+
+    def __contains__(self, lease: Lease) -> bool:
+        return lease in self._leases
+
+    def add(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.add(lease)
+            if not self._is_running:
+                threading.Thread(target=self._keep_them, name="elsai-leases", daemon=True).start()
+                self._is_running = True
+
+    def discard(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.discard(lease)
+
+    def _keep_them(self) -> None:
+        """They are renewed side by side, so that they share commits."""
+        while True:
+            time.sleep(_TICK_SECONDS)
+            with self._lock:
+                leases = list(self._leases)
+                self._is_running = bool(leases)
+            if not leases:
+                return
+            try:
+                list(io_pool().map(Lease.keep, leases))
+            except Exception as error:  # as when the interpreter is shutting down
+                logger.debug("Could not renew the leases of deliveries: %r", error)
+
+
+_KEEPER = _Keeper()

@@ -1,0 +1,99 @@
+"""What a log's writer does for durable subscribers: it notes what is owed, in the commit that makes it so.
+
+The log names the subscribers of its latest invocation. So even a writer that has no agent, as the command
+line has none when it cancels, leaves its events for workers to deliver.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+
+from elsai.core.events import Event, Subscribed, type_name
+from elsai.core.state import State
+from elsai.runtime.delivery.courier import Courier
+from elsai.runtime.delivery.lease import LEASE
+from elsai.runtime.delivery.subscriber import Deliveries
+from elsai.stores import Record, Store
+from elsai.stores._backlogs import Backlog, new_record
+
+_Name = tuple[str | None, str]
+
+
+class Outbox:
+    """That of one claim. The subscribers that this process has get their events at once, from couriers.
+
+    If the writer `is_waited_for`, as a direct call is, each makes a try at any older backlog too.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        state: State,
+        deliveries: Deliveries,
+        loop: asyncio.AbstractEventLoop | None,
+        *,
+        is_waited_for: bool,
+    ) -> None:
+        self._state = state
+        self._is_waited_for = is_waited_for
+        self._under_way = deliveries.under_way
+        self._own = {_name_of(each.subscribed): each.subscribed for each in deliveries.recipients}
+        self._couriers = {
+            _name_of(each.subscribed): Courier(each, store, state.session_id, loop, is_eager=is_waited_for)
+            for each in deliveries.recipients
+        }
+        self._noted: set[_Name] = set()  # whose backlog the store has, and keeps until the log rests
+        self._interested: set[_Name] = set()  # in the commit that is being made
+
+    def records_for(self, events: Sequence[Event]) -> list[Record]:
+        """Give the records that must be stored with these events."""
+        logged = {_name_of(each): each for each in self._state.current.subscribers}
+        self._interested.clear()
+        records = []
+        for name, subscribed in (logged | self._own).items():
+            for event in events:
+                if not subscribed.events or type_name(event) in subscribed.events:
+                    self._interested.add(name)
+                    if name not in self._noted:
+                        records.append(self._record_for(subscribed, event))
+                    break
+        return records
+
+    def send(self, events: Sequence[Event], status: str) -> None:
+        """Hand over those events, now that they are stored, and have left the log with this status."""
+        self._noted = self._noted | self._interested if status == "unfinished" else set()
+        for name, courier in self._couriers.items():
+            courier.offer(events, are_of_interest=name in self._interested)
+
+    def close(self) -> None:
+        """Have the couriers finish. The log must have been let go of."""
+        for courier in self._couriers.values():
+            self._under_way.add(courier.done)
+            courier.done.add_done_callback(self._forget)
+            courier.close(even_if_idle=self._is_waited_for)
+
+    def _forget(self, done: "Future[None]") -> None:
+        self._under_way.discard(done)
+
+    def _record_for(self, subscribed: Subscribed, first: Event) -> Record:
+        state = self._state
+        parent = None if state.current.forked_at else state.current.opening.parent
+        courier = self._couriers.get(_name_of(subscribed))
+        now = datetime.now(UTC)
+        backlog = Backlog(
+            subscriber=subscribed.name,
+            agent=subscribed.agent,
+            agent_labels=dict(subscribed.agent_labels),
+            events=subscribed.events,
+            parent=None if parent is None else parent.session_id,
+            after=first.seq - 1,
+            labels=dict(state.labels),
+            holder=None if courier is None else courier.holder,
+            held_until=None if courier is None else now + LEASE,
+        )
+        return new_record(state.session_id, backlog, backlog.held_until or now)
+
+
+def _name_of(subscribed: Subscribed) -> _Name:
+    return subscribed.agent, subscribed.name

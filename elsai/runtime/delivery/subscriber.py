@@ -1,0 +1,128 @@
+"""A durable subscriber, and what its callback is given."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attrs import frozen
+
+from elsai.core.data.frozen import FrozenDict
+from elsai.core.events import Event, Subscribed
+from elsai.core.machine import TABLE
+from elsai.errors import ConfigError, ElsaiError
+from elsai.hooks._registry import EventTypes, describe
+from elsai.stores._backlogs import Backlog, kind_for
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_MAX_NAME = 200
+
+
+@frozen
+class DeliveryContext:
+    """A durable subscriber's optional second argument.
+
+    `idempotency_key` is the same on every try of one event, and `attempt` counts the tries that have failed,
+    from 1. `labels` are the log's. `parent` is the calling log, if the event is a sub-agent's.
+    """
+
+    idempotency_key: str
+    labels: Mapping[str, str]
+    parent: str | None = None
+    attempt: int = 1
+
+
+class DurableSubscriber:
+    """Gives `callback` each event of an agent's runs at least once, in order within a log, through any crash.
+
+    If the callback raises, it gets the same event again later. The store knows a subscriber by its `name` and
+    its agent's. `event_type`, or else the callback's annotation, says which events it wants, and `when` is a
+    function of the event that may narrow that.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        callback: Callable[..., Any],
+        *,
+        event_type: EventTypes = None,
+        when: Callable[[Any], object] | None = None,
+    ) -> None:
+        if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()):
+            raise ConfigError(
+                f"A durable subscriber's name is printable text of 1 to {_MAX_NAME} characters, "
+                f"not {name!r:.60}."
+            )
+        if when is not None and (not callable(when) or inspect.iscoroutinefunction(when)):
+            raise ConfigError(f"when, for {name}, is a function of the event, and not an async one.")
+        self.name = name
+        self._hook = describe(callback, event_type)
+        self._when = when
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def close(self) -> None:
+        """Let go of any connection. The next delivery makes a new one."""
+
+
+class RefusedDeliveryError(ElsaiError):
+    """A receiver has not taken an event. It may say how many seconds to wait, or that it is gone for good."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None, is_gone: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.is_gone = is_gone
+
+
+class Recipient:
+    """A durable subscriber, as one agent has it."""
+
+    def __init__(
+        self, subscriber: DurableSubscriber, agent_name: str | None, agent_labels: FrozenDict
+    ) -> None:
+        self.subscriber = subscriber
+        self._hook = subscriber._hook  # noqa: SLF001 (here, so that the public class gains no name)
+        self._when = subscriber._when  # noqa: SLF001
+        wanted = [kind.__name__ for kind in TABLE if issubclass(kind, self._hook.types)]
+        events = () if Event in self._hook.types else tuple(wanted)
+        self.subscribed = Subscribed(subscriber.name, agent_name, events, agent_labels)
+        self.kind = kind_for(agent_name, subscriber.name)
+
+    def require_to_be_that_of(self, backlog: Backlog) -> None:
+        """Refuse what is owed to a namesake of its agent, which may be another tenant's."""
+        for key, value in backlog.agent_labels.items():
+            if self.subscribed.agent_labels.get(key, value) != value:
+                raise RefusedDeliveryError(f"The worker's agent has another {key!r} than the one that ran.")
+
+    def wants(self, event: Event) -> bool:
+        """Whether it is to get an event. This raises what `when` does."""
+        return isinstance(event, self._hook.types) and (self._when is None or bool(self._when(event)))
+
+    def call(self, event: Event, context: DeliveryContext) -> object:
+        """Give the callback an event. What an async one returns is yet to be awaited."""
+        hook = self._hook
+        return hook.callback(event, context) if hook.takes_context else hook.callback(event)
+
+
+class Deliveries(NamedTuple):
+    """What a run and its sub-agents share: who is to hear of them, and the deliveries that are under way."""
+
+    recipients: tuple[Recipient, ...]
+    under_way: "set[Future[None]]"
+
+    def joined_by(self, own: tuple[Recipient, ...]) -> "Deliveries":
+        """Add a sub-agent's own. A subscriber that its caller has too still gets each event once."""
+        return self._replace(recipients=without_repeats(self.recipients + own)) if own else self
+
+
+def without_repeats(recipients: tuple[Recipient, ...]) -> tuple[Recipient, ...]:
+    """Keep the first recipient for each subscriber. Two that the store could not tell apart are a mistake."""
+    kept: dict[str, Recipient] = {}
+    for recipient in recipients:
+        if any(recipient.subscriber is other.subscriber for other in kept.values()):
+            continue
+        if kept.setdefault(recipient.kind, recipient) is not recipient:
+            raise ConfigError(f"Two durable subscribers are named {recipient.subscriber.name!r}. Rename one.")
+    return tuple(kept.values())

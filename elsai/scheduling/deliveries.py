@@ -1,0 +1,143 @@
+"""Delivering what runs have left owed to durable subscribers, beside whatever drives the logs."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+
+from elsai._concurrency.threads import call_store
+from elsai.errors import StoreError
+from elsai.runtime.delivery.courier import Courier, couriers_on
+from elsai.runtime.delivery.subscriber import Recipient
+from elsai.scheduling.scheduler import Scheduler
+from elsai.stores import Record, Store
+
+_LOGS_AT_ONCE = 32  # for each subscriber, so that one which hangs holds up no other
+_LOOK_SECONDS = 1.0
+_GRACE_SECONDS = 5  # for deliveries that are under way when the worker stops
+_AFTER_A_FAILURE = timedelta(seconds=30)
+
+logger = logging.getLogger("elsai")
+
+
+class DeliveryLoop:
+    """A `Scheduler` that adds these recipients' backlogs to another."""
+
+    def __init__(self, recipients: Iterable[Recipient], store: Store, inner: Scheduler) -> None:
+        self._store = store
+        self._inner = inner
+        self._rounds = [_Rounds(recipient, store) for recipient in recipients]
+        self._tasks: list[asyncio.Task[None]] = []
+        self._is_stopped = False
+
+    async def prepare(self) -> None:
+        """Prepare the other."""
+        await self._inner.prepare()
+
+    async def serve(self, *, once: bool = False) -> None:
+        """Work until `stop`. With `once`, run all that is due, and then deliver all that is."""
+        if once:
+            try:
+                await self._inner.serve(once=True)
+            finally:
+                await self._wait_for_couriers()
+                await self._make_rounds(once=True)
+        else:
+            await asyncio.gather(self._inner.serve(), self._make_rounds(once=False))
+
+    async def stop(self) -> None:
+        """Stop the other. What is being delivered gets a moment, and then only its running callback does."""
+        self._is_stopped = True
+        for task in self._tasks:
+            task.cancel()
+        await self._inner.stop()
+        await self._wait_for_couriers(_GRACE_SECONDS)
+        for courier in self._couriers():
+            courier.stop()
+        await self._wait_for_couriers()
+
+    async def _make_rounds(self, *, once: bool) -> None:
+        if self._is_stopped:
+            return
+        self._tasks = [asyncio.create_task(rounds.make(once=once)) for rounds in self._rounds]
+        for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    def _couriers(self) -> list[Courier]:
+        return couriers_on(asyncio.get_running_loop(), self._store)
+
+    async def _wait_for_couriers(self, seconds: float | None = None) -> None:
+        if couriers := self._couriers():
+            await asyncio.wait([asyncio.wrap_future(each.done) for each in couriers], timeout=seconds)
+
+
+class _Rounds:
+    """Finds one recipient's backlogs as they fall due, and gives each a courier."""
+
+    def __init__(self, recipient: Recipient, store: Store) -> None:
+        self._recipient = recipient
+        self._store = store
+        self._at_work: dict[str, asyncio.Task[None]] = {}  # by log
+        self._store_error: Exception | None = None
+
+    async def make(self, *, once: bool) -> None:
+        """Go on until cancelled. With `once`, end when nothing is due, and raise if the store has failed."""
+        try:
+            while True:
+                was_idle = not self._at_work
+                seconds = await self._look(may_fail=once)
+                if once and was_idle and not self._at_work:
+                    break
+                await self._rest(seconds)
+                if once and self._store_error is not None:
+                    raise self._store_error
+        finally:
+            for task in self._at_work.values():
+                task.cancel()  # which leaves its courier at work
+
+    async def _look(self, *, may_fail: bool) -> float:
+        """Begin what is due, and give the seconds until the next look."""
+        store = self._store
+        try:
+            records = await call_store(store, self._first_records)
+            now = await call_store(store, store.now) if records else None
+        except Exception as error:
+            if may_fail:
+                raise
+            logger.warning("Could not look for deliveries that are due. %s", error)
+            return _LOOK_SECONDS
+        for record in records:
+            assert record.due is not None and record.session_id is not None and now is not None
+            if record.due > now:
+                return min((record.due - now).total_seconds(), _LOOK_SECONDS)
+            if record.session_id not in self._at_work and len(self._at_work) < _LOGS_AT_ONCE:
+                self._at_work[record.session_id] = asyncio.create_task(
+                    self._deliver(record, record.session_id)
+                )
+        return _LOOK_SECONDS
+
+    def _first_records(self) -> list[Record]:
+        return self._store.records(self._recipient.kind, by_due=True, limit=2 * _LOGS_AT_ONCE)
+
+    async def _rest(self, seconds: float) -> None:
+        if self._at_work:
+            await asyncio.wait(self._at_work.values(), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            self._at_work = {log: task for log, task in self._at_work.items() if not task.done()}
+        elif seconds > 0:
+            await asyncio.sleep(seconds)
+
+    async def _deliver(self, record: Record, session_id: str) -> None:
+        courier = Courier(self._recipient, self._store, session_id, asyncio.get_running_loop())
+        courier.close(even_if_idle=True)
+        await asyncio.wrap_future(courier.done)
+        if courier.store_error is not None:
+            self._store_error = courier.store_error
+            with suppress(StoreError):
+                await call_store(self._store, self._put_off, record)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _put_off(self, record: Record) -> None:
+        """Keep one that cannot be read from standing at the head of the queue."""
+        self._store.write_records([record._replace(due=self._store.now() + _AFTER_A_FAILURE)])

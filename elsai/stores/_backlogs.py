@@ -1,0 +1,96 @@
+"""How far a durable subscriber has got with a log, as a store keeps it.
+
+A backlog is a record that belongs to its log, and exists only while something may be left to deliver. Each
+subscriber has a kind of record to itself, so that no other's outage is in its way.
+
+A log's writer never reads or changes one. It adds a new record, in the very commit that has an event of
+interest, unless it has added one since the log last came to rest. So a log may have several for a subscriber.
+The first counts, and whoever has its lease removes the others.
+"""
+
+import os
+from datetime import datetime
+
+import msgspec
+
+from elsai.core import events as e
+from elsai.core.data.frozen import fingerprint
+from elsai.errors import StoreError
+from elsai.stores._types import Record
+
+KIND_PREFIX = "backlog "
+
+
+class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What such a record holds."""
+
+    subscriber: str
+    agent: str | None = None
+    agent_labels: dict[str, str] = {}
+    """That agent's own, which tell it from a namesake of another tenant."""
+    events: tuple[str, ...] = ()
+    """The types that the subscriber asks for, unless that is all."""
+    parent: str | None = None
+    """The calling log, if this is a sub-agent's."""
+
+    after: int
+    """The `seq` up to which nothing is owed."""
+    is_covered: bool = True
+    """Whether the invocation at that event is of an agent that has the subscriber."""
+    labels: dict[str, str] = {}
+
+    holder: str | None = None
+    held_until: datetime | None = None
+
+    failures: int = 0
+    """In a row, on the next event."""
+    failing_since: datetime | None = None
+    error: str | None = None
+    retry_at: datetime | None = None
+    must_wait: bool = False
+    """Whether the receiver has asked for that time, so that even a new run keeps to it."""
+    is_set_aside: bool = False
+
+    def covers(self, event: e.Event) -> bool:
+        """Whether the next event is part of a run that the subscriber is to hear of, or follows one."""
+        if not isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
+            return self.is_covered
+        is_named = any((each.agent, each.name) == (self.agent, self.subscriber) for each in event.subscribers)
+        return is_named or (self.is_covered and isinstance(event, e.ResumedEvent))
+
+    def is_held_at(self, now: datetime) -> bool:
+        """Whether someone has its lease."""
+        return self.held_until is not None and now < self.held_until
+
+    def encode(self) -> bytes:
+        """Give the record's value."""
+        return msgspec.json.encode(self)
+
+
+def kind_for(agent: str | None, subscriber: str) -> str:
+    """Name the kind of record that a subscriber's backlogs are."""
+    return KIND_PREFIX + fingerprint([agent, subscriber])
+
+
+def prefix_for(session_id: str) -> str:
+    """Give what the keys of a log's backlogs begin with."""
+    return f"{fingerprint(session_id)}{fingerprint([session_id])}/"
+
+
+def new_record(session_id: str, backlog: Backlog, due: datetime) -> Record:
+    """Make a backlog's record. It sorts after the log's earlier ones, and its key is never used again."""
+    key = f"{prefix_for(session_id)}{backlog.after:018d}/{os.urandom(6).hex()}"
+    return Record(kind_for(backlog.agent, backlog.subscriber), key, backlog.encode(), session_id, due)
+
+
+def backlog_in(record: Record) -> Backlog:
+    """Read a record, or raise `StoreError`."""
+    try:
+        return msgspec.json.decode(record.value or b"", type=Backlog)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"The deliveries of log {record.session_id!r} are damaged: {error}.") from None
+
+
+def removal_of(record: Record) -> Record:
+    """Give the write that removes a later record, whatever has become of it."""
+    return record._replace(value=None, version=None)
