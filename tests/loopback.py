@@ -64,8 +64,10 @@ class Loopback(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, rules=lambda request: None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, rules=lambda request: None, *, is_listening=True):
+        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=is_listening)
+        if not is_listening:  # until `server_activate`
+            self.server_bind()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rules = rules
         self.refusals = []

@@ -7,14 +7,13 @@ and throttling can be worded like an overflow. Codes are trusted before words.
 import json
 import math
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from attrs import frozen
 
+from elsai._util.retry_after import retry_after_in
 from elsai.errors import ContextOverflowError, ModelError, ModelThrottledError, ModelTransientError
 
 _QUOTA_CODES = {
@@ -246,9 +245,7 @@ def _retry_after(headers: Mapping[str, str], details: str) -> float | None:
     hints = [float(delay) for delay in re.findall(r'"retryDelay": "(\d+(?:\.\d+)?)s"', details)]
     with suppress(KeyError, ValueError):
         hints.append(float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        hints.append(float(headers["retry-after"]))
-    with suppress(KeyError, ValueError, OverflowError):
-        hints.append(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    if (seconds := retry_after_in(headers)) is not None:
+        hints.append(seconds)
     waits = [max(hint, 0) for hint in hints if math.isfinite(hint)]
     return max(waits, default=None)

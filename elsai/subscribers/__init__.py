@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from elsai.subscribers._json_lines import JsonLinesSubscriber
     from elsai.subscribers._otel import OpenTelemetrySubscriber
     from elsai.subscribers._structlog import StructlogSubscriber
+    from elsai.subscribers._webhook import WebhookSubscriber
 else:
     __getattr__, __dir__ = lazy(
         __name__,
@@ -17,6 +18,7 @@ else:
         JsonLinesSubscriber="_json_lines",
         OpenTelemetrySubscriber="_otel",
         StructlogSubscriber="_structlog",
+        WebhookSubscriber="_webhook",
     )
 
 __all__ = [
@@ -26,4 +28,5 @@ __all__ = [
     "JsonLinesSubscriber",
     "OpenTelemetrySubscriber",
     "StructlogSubscriber",
+    "WebhookSubscriber",
 ]

@@ -1,10 +1,17 @@
 """What the tests of durable subscribers share."""
 
+from base64 import b64encode
+
 from elsai import Agent
 from elsai.stores._backlogs import backlog_in, kind_for
 from elsai.subscribers import DurableSubscriber
 from elsai.testing import ScriptedModel, tool_call
+from tests.loopback import Answer, Loopback
 from tests.support import add
+
+SECRET = "whsec_" + b64encode(b"a dummy key of thirty-two bytes!").decode()
+OLD_SECRET = "whsec_" + b64encode(b"a dummy key of 24 bytes!").decode()
+TAKEN = Answer(b"Thanks.", 202)
 
 
 class Receiver:
@@ -25,6 +32,13 @@ class Receiver:
 
     def of(self, session_id):
         return [event for event in self.events if event.session_id == session_id]
+
+
+def webhook_receiver(*, is_listening=True):
+    """A server that takes every request. Until it listens, it keeps its port and refuses connections."""
+    server = Loopback(is_listening=is_listening)
+    server.will(*[TAKEN] * 500)
+    return server
 
 
 def adds_once(request):

@@ -108,15 +108,16 @@ class Lease:
         failures = self.backlog.failures + 1
         failing_since = self.backlog.failing_since or now
         refusal = error if isinstance(error, RefusedDeliveryError) else RefusedDeliveryError("")
-        failure = replace(Failure.of(error), retry_after=refusal.retry_after)
+        failure = replace(Failure.of(error), retry_after=None)
         is_set_aside = refusal.is_gone or now - failing_since >= _PATIENCE
         delay = timedelta(seconds=backoff(_BACKOFF, failure, failures, random.random()))
+        asked_for = timedelta(seconds=min(refusal.retry_after or 0, _PATIENCE.total_seconds()))
         self.backlog = replace(
             self.backlog,
             failures=failures,
             failing_since=failing_since,
             error=(failure.message if error is refusal else str(failure))[:_MAX_ERROR],
-            retry_at=None if is_set_aside else now + delay,
+            retry_at=None if is_set_aside else now + max(delay, asked_for),
             must_wait=refusal.retry_after is not None,
             is_set_aside=is_set_aside,
         )
