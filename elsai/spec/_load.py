@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from elsai import models, subscribers, tools
+from elsai import models, tools
 from elsai.agent import Agent, AgentConfig, ModelRetryStrategy, Price
 from elsai.agent import conversation_manager as managers
 from elsai.agent._agent import as_member, session_of
@@ -28,6 +28,7 @@ from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
 from elsai.spec._lines import with_line
 from elsai.spec._place import Place, at, options_of
+from elsai.spec._subscribers import subscriber_of
 from elsai.spec._tools import ToolEntries
 from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
@@ -42,12 +43,6 @@ _ARGUMENTS = tuple(name for name in inspect.signature(Agent.__init__).parameters
 _MANAGERS: dict[str | None, Any] = {
     "sliding_window": managers.SlidingWindowConversationManager,
     "summarizing": managers.SummarizingConversationManager,
-}
-_SUBSCRIBERS = {
-    "console": "ConsoleSubscriber",
-    "jsonl": "JsonLinesSubscriber",
-    "otel": "OpenTelemetrySubscriber",
-    "structlog": "StructlogSubscriber",
 }
 
 
@@ -90,8 +85,8 @@ class _Team:
 class Loader:
     """Builds the agent of one file, which may be included `within` another.
 
-    Without `models`, no model is built, so none needs its keys or variables. `team` is that of a file
-    which is included as a member.
+    Without `models`, no model is built, nor any webhook, so none needs its keys or variables. `team` is
+    that of a file which is included as a member.
     """
 
     def __init__(
@@ -187,13 +182,14 @@ class Loader:
         each: dict[str, Callable[[Any], Any]] = {
             "tools": self._tools.build,
             "hooks": self._hook,
-            "subscribers": self._subscriber,
+            "subscribers": lambda entry: subscriber_of(entry, self._place),
         }
         if key in each:
             built = []
             for index, entry in enumerate(value):
                 with at(f"[{index}]"):
-                    built.append(each[key](entry))
+                    if self._models or not isinstance(entry, shape.Webhook):
+                        built.append(each[key](entry))
             return built
         match key, value:
             case "model", _:
@@ -373,20 +369,6 @@ class Loader:
         if not hasattr(hook, "register_hooks"):
             describe(hook, None)  # so that a bad one is refused here, with its key
         return hook
-
-    def _subscriber(self, entry: Any) -> Any:
-        if isinstance(entry, shape.Custom) or (isinstance(entry, str) and ":" in entry):
-            subscriber = self._place.custom(entry)
-            describe(subscriber, None)  # so that a bad one is refused here, with its key
-            return subscriber
-        kind, options = _typed(entry)
-        if kind not in _SUBSCRIBERS:
-            raise ConfigError(f"Unknown subscriber {kind!r}. {suggestion(kind, _SUBSCRIBERS, 'subscribers')}")
-        if kind == "jsonl":
-            if not options:
-                raise ConfigError("Say where to write: {type: jsonl, path: events.jsonl}.")
-            options["path"] = self._place.beside(options["path"])
-        return getattr(subscribers, _SUBSCRIBERS[kind])(**options)
 
     def _manager(self, entry: Any) -> Any:
         if isinstance(entry, shape.Custom):

@@ -262,6 +262,33 @@ class Console:
 
 
 @frozen(kw_only=True)
+class DurableOptions:
+    name: str
+    event_type: str | list[str] | None = None
+    when: str | None = None
+
+
+@frozen(kw_only=True)
+class Durable(DurableOptions):
+    """Give your function each event at least once. `when` is a Jinja expression over the event's fields."""
+
+    type: Literal["durable"]
+    use: str
+    options: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
+class Webhook(DurableOptions):
+    """Post each event at least once, as a Standard Webhook. `url` and `secret` may have variables."""
+
+    type: Literal["webhook"]
+    url: str
+    secret: str | list[str]
+    content: bool | None = None
+    timeout: Duration | None = None
+
+
+@frozen(kw_only=True)
 class InFile:
     """Text that is kept in a file."""
 
@@ -399,7 +426,7 @@ class AgentFile:
     retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
     tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None
     hooks: list[str | Custom] | None = None
-    subscribers: list[str | Telemetry | JsonLines | Console | Custom] | None = None
+    subscribers: list[str | Telemetry | JsonLines | Console | Durable | Webhook | Custom] | None = None
     messages: list[dict[str, Any]] | None = None
     output_schema: dict[str, Any] | str | None = None
     output_type: str | None = None

@@ -14,12 +14,15 @@ VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
 
 _REFERENCE = re.compile(rf"\$\$\{{|{VARIABLE}|(?P<other>\$\{{[^}}$]*+\}}+)")
 _OF_AN_EDITOR = re.compile(r"\$\{(\w+):([A-Za-z_][^}]*)\}")  # as in the MCP files of VS Code and Cursor
-_NEVER_LITERAL = ("headers", "url", "base_url", "api_key")  # `args` and `env` may be meant for a shell
+_NEVER_LITERAL = ("headers", "url", "base_url", "api_key", "secret")  # `args` and `env` may be for a shell
 _NUMERIC_PARAM = re.compile(
     r"temperature|top_?[pk]|min_p|seed|.*penalty|(max|min|budget).*tokens", re.IGNORECASE
 )
 _EXPANDING_KEYS = ("model", "mcp", "store")
-_WHERE_THEY_COUNT = "Variables are filled in only in model, mcp and store, and for numbers."
+_OF_A_WEBHOOK = re.compile(r"subscribers\[\d+\]\.(url|secret)")
+_WHERE_THEY_COUNT = (
+    "Variables are filled in only in model, mcp and store, in a webhook's url and secret, and for numbers."
+)
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -95,6 +98,8 @@ def _refuse_if_meant_as_a_variable(written: str, keys: tuple[object, ...]) -> No
 
 def unexpanded(value: Any, path: str = "") -> Iterator[str]:
     """Warn of each variable in a checked file that stands where none is filled in."""
+    if _OF_A_WEBHOOK.fullmatch(path):
+        return
     if isinstance(value, dict):
         for key, item in value.items():
             if key not in _EXPANDING_KEYS:
