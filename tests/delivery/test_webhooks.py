@@ -305,3 +305,17 @@ def test_a_mistake_is_refused_at_once_and_not_quoted(given, cause):
     with pytest.raises(ConfigError, match=cause) as raised:
         WebhookSubscriber(**{"name": "crm", "url": "http://127.0.0.1/", "secret": SECRET} | given)
     assert TOKEN not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_worker_that_is_also_given_a_workflows_own_agent_posts_for_it(clock, receiver, tmp_path):
+    receiver.answers.appendleft(failure(500, "No."))
+    helper = poster(receiver.url, tmp_path / "logs.db")
+
+    async def flow(flow, text):
+        return await flow.step("add", helper, text)
+
+    with Agent(workflow=flow, name="boss", store=helper.store) as boss:
+        boss("go")
+        clock.shift(HOUR)
+        work(boss, helper)
+        assert (len(receiver.requests), backlogs(boss.store)) == (2, [])
