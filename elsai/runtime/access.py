@@ -6,7 +6,7 @@ store, so nothing that they do can reach one.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypeAlias, TypeVar
@@ -134,20 +134,21 @@ class StoredLog(LogAccess):
         return Sender(self.live, self.seed)
 
     @contextmanager
-    def _delivering(self, *, waits: bool = True) -> Iterator[Callable[[LogWriter], None]]:
-        """Give what has a writer deliver its events. The block ends once they have had a try, if it `waits`.
+    def _delivering(self) -> Iterator[Callable[[LogWriter], None]]:
+        """Give what has a writer deliver its events. The block ends once they have had a try.
 
         An async subscriber runs on a borrowed event loop, since this thread's may be the one that waits.
         """
-        deliveries = Deliveries(self._definition.teams_recipients(), set())
+        under_way: set[Future[None]] = set()
 
         def deliver(writer: LogWriter) -> None:
             if self.delivers and not is_in_a_trial():
-                writer.deliver_to(deliveries, None, is_waited_for=False)
+                deliveries = Deliveries(self._definition.teams_recipients(), under_way)
+                writer.deliver_to(deliveries, None, is_eager=False)
 
         yield deliver
-        if waits and deliveries.under_way:
-            wait(deliveries.under_way.copy())
+        if under_way:
+            wait(under_way.copy())
 
     def _forget_parent_process(self) -> None:
         """After `os.fork`, drop the run or write that was under way, since its thread is not here."""
@@ -236,10 +237,10 @@ class StoredLog(LogAccess):
         self.subscribers.publish(events, writer.state)
 
     def receive_signals(self, expected_seq: int) -> None:
-        """Claim the log for one commit of its signals."""
-        with self._delivering(waits=False) as deliver, self.exclusion.write():
+        """Claim the log for one commit of its signals. Only a worker does this, so its rounds deliver them."""
+        with self.exclusion.write():
             with writing(self.loader) as writer:
-                deliver(writer)
+                writer.deliver_to(Deliveries((), None), None, is_eager=False)
                 if writer.state.seq != expected_seq:
                     raise moved_on_error(self._session_id)
                 writer.append_signals()

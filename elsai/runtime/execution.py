@@ -114,12 +114,11 @@ class Execution:
     def _set_up_deliveries(self, team: Team) -> Deliveries:
         """Only a direct call waits for a try at them. A worker sees to its own when it stops."""
         command = self._command
-        is_waited_for = command.deliveries is None and command.served_as is None
-        inherited = command.deliveries or Deliveries(
-            (), self.deliveries_to_wait_for if is_waited_for else set()
-        )
-        deliveries = inherited.joined_by(team.first.definition.teams_recipients())
-        self._writer.deliver_to(deliveries, self._stop.loop, is_waited_for=is_waited_for)
+        is_direct = command.deliveries is None and command.served_as is None
+        deliveries = command.deliveries or Deliveries((), self.deliveries_to_wait_for if is_direct else None)
+        if own := team.first.definition.teams_recipients():
+            deliveries = deliveries.joined_by(own)
+        self._writer.deliver_to(deliveries, self._stop.loop, is_eager=is_direct)
         return deliveries
 
     async def _leave_plan(self, committer: Committer) -> None:

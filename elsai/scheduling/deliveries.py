@@ -7,8 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from elsai._concurrency.threads import call_store
-from elsai.errors import StoreError
-from elsai.runtime.delivery.courier import Courier, couriers_on
+from elsai.runtime.delivery.courier import Courier, stragglers_on
 from elsai.runtime.delivery.subscriber import Recipient
 from elsai.scheduling.scheduler import Scheduler
 from elsai.stores import Record, Store
@@ -16,6 +15,7 @@ from elsai.stores import Record, Store
 _LOGS_AT_ONCE = 32  # for each subscriber, so that one which hangs holds up no other
 _LOOK_SECONDS = 1.0
 _GRACE_SECONDS = 5  # for deliveries that are under way when the worker stops
+_LAST_SECONDS = 1  # and then for them to let go. One that is stuck is left, as in a crash.
 _AFTER_A_FAILURE = timedelta(seconds=30)
 
 logger = logging.getLogger("elsai")
@@ -41,13 +41,12 @@ class DeliveryLoop:
             try:
                 await self._inner.serve(once=True)
             finally:
-                await self._wait_for_couriers()
                 await self._make_rounds(once=True)
         else:
             await asyncio.gather(self._inner.serve(), self._make_rounds(once=False))
 
     async def stop(self) -> None:
-        """Stop the other. What is being delivered gets a moment, and then only its running callback does."""
+        """Stop the other. What is being delivered gets a moment, and the rest is left to other workers."""
         self._is_stopped = True
         for task in self._tasks:
             task.cancel()
@@ -55,18 +54,23 @@ class DeliveryLoop:
         await self._wait_for_couriers(_GRACE_SECONDS)
         for courier in self._couriers():
             courier.stop()
-        await self._wait_for_couriers()
+        await self._wait_for_couriers(_LAST_SECONDS)
 
     async def _make_rounds(self, *, once: bool) -> None:
         if self._is_stopped:
             return
-        self._tasks = [asyncio.create_task(rounds.make(once=once)) for rounds in self._rounds]
+        self._tasks = [asyncio.create_task(self._make(rounds, once=once)) for rounds in self._rounds]
         for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome
 
+    async def _make(self, rounds: "_Rounds", *, once: bool) -> None:
+        if once:
+            await self._wait_for_couriers()
+        await rounds.make(once=once)
+
     def _couriers(self) -> list[Courier]:
-        return couriers_on(asyncio.get_running_loop(), self._store)
+        return stragglers_on(asyncio.get_running_loop(), self._store)
 
     async def _wait_for_couriers(self, seconds: float | None = None) -> None:
         if couriers := self._couriers():
@@ -80,46 +84,59 @@ class _Rounds:
         self._recipient = recipient
         self._store = store
         self._at_work: dict[str, asyncio.Task[None]] = {}  # by log
-        self._store_error: Exception | None = None
+        self._failures: dict[str, Exception] = {}  # by log, while it works only once
+        self._passed_over = 0  # records of those logs, which may stand at the head of the queue
+        self._works_once = False
 
     async def make(self, *, once: bool) -> None:
         """Go on until cancelled. With `once`, end when nothing is due, and raise if the store has failed."""
+        self._works_once = once
         try:
             while True:
                 was_idle = not self._at_work
-                seconds = await self._look(may_fail=once)
-                if once and was_idle and not self._at_work:
+                seconds = await self._look()
+                if once and was_idle and not self._at_work and seconds:
                     break
                 await self._rest(seconds)
-                if once and self._store_error is not None:
-                    raise self._store_error
         finally:
             for task in self._at_work.values():
                 task.cancel()  # which leaves its courier at work
+        for failure in self._failures.values():
+            raise failure
 
-    async def _look(self, *, may_fail: bool) -> float:
+    async def _look(self) -> float:
         """Begin what is due, and give the seconds until the next look."""
-        store = self._store
         try:
-            records = await call_store(store, self._first_records)
-            now = await call_store(store, store.now) if records else None
+            due, seconds = await call_store(self._store, self._find)
         except Exception as error:
-            if may_fail:
+            if self._works_once:
                 raise
             logger.warning("Could not look for deliveries that are due. %s", error)
             return _LOOK_SECONDS
-        for record in records:
-            assert record.due is not None and record.session_id is not None and now is not None
-            if record.due > now:
-                return min((record.due - now).total_seconds(), _LOOK_SECONDS)
-            if record.session_id not in self._at_work and len(self._at_work) < _LOGS_AT_ONCE:
-                self._at_work[record.session_id] = asyncio.create_task(
-                    self._deliver(record, record.session_id)
-                )
-        return _LOOK_SECONDS
+        for session_id, records in due.items():
+            if session_id not in self._at_work and len(self._at_work) < _LOGS_AT_ONCE:
+                self._at_work[session_id] = asyncio.create_task(self._deliver(session_id, records))
+        return seconds
 
-    def _first_records(self) -> list[Record]:
-        return self._store.records(self._recipient.kind, by_due=True, limit=2 * _LOGS_AT_ONCE)
+    def _find(self) -> tuple[dict[str, list[Record]], float]:
+        """Give the first records that are due, by log, and the seconds until the next look. This blocks."""
+        limit = 2 * _LOGS_AT_ONCE + self._passed_over
+        records = self._store.records(self._recipient.kind, by_due=True, limit=limit)
+        due: dict[str, list[Record]] = {}
+        if not records:
+            return due, _LOOK_SECONDS
+        now = self._store.now()
+        self._passed_over = 0
+        for record in records:
+            assert record.due is not None and record.session_id is not None
+            if record.due > now:
+                return due, min((record.due - now).total_seconds(), _LOOK_SECONDS)
+            if record.session_id in self._failures:
+                self._passed_over += 1
+            else:
+                due.setdefault(record.session_id, []).append(record)
+        may_hide_others = self._passed_over == limit
+        return due, 0 if may_hide_others else _LOOK_SECONDS
 
     async def _rest(self, seconds: float) -> None:
         if self._at_work:
@@ -128,16 +145,20 @@ class _Rounds:
         elif seconds > 0:
             await asyncio.sleep(seconds)
 
-    async def _deliver(self, record: Record, session_id: str) -> None:
+    async def _deliver(self, session_id: str, records: list[Record]) -> None:
         courier = Courier(self._recipient, self._store, session_id, asyncio.get_running_loop())
-        courier.close(even_if_idle=True)
+        courier.close(even_if_idle=True, is_waited_for=False)
         await asyncio.wrap_future(courier.done)
-        if courier.store_error is not None:
-            self._store_error = courier.store_error
-            with suppress(StoreError):
-                await call_store(self._store, self._put_off, record)
+        if courier.error is None:
+            return
+        if self._works_once:
+            self._failures[session_id] = courier.error
+        else:
+            with suppress(Exception):
+                await call_store(self._store, self._put_off, records)
             await asyncio.sleep(_LOOK_SECONDS)
 
-    def _put_off(self, record: Record) -> None:
-        """Keep one that cannot be read from standing at the head of the queue."""
-        self._store.write_records([record._replace(due=self._store.now() + _AFTER_A_FAILURE)])
+    def _put_off(self, records: list[Record]) -> None:
+        """Keep a backlog that cannot be read from standing at the head of the queue."""
+        due = self._store.now() + _AFTER_A_FAILURE
+        self._store.write_records([record._replace(due=due) for record in records])

@@ -10,42 +10,49 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from hashlib import sha256
+from itertools import chain, islice
 
 from elsai._concurrency.fork import reset_in_child
 from elsai._concurrency.loops import run_sync
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event, LabelledEvent
-from elsai.errors import ConflictError, LogFormatError, StoreError
+from elsai.errors import ConflictError, LogFormatError
 from elsai.runtime.delivery.lease import Lease
 from elsai.runtime.delivery.subscriber import DeliveryContext, Recipient
 from elsai.stores import Store
 
 _EVENTS_IN_HAND = 1024  # a subscriber that falls further behind is served from the store
+_MOST_STRAGGLERS = 256  # for one subscriber
 _POLL_SECONDS = 1
+_IDLE_SECONDS = 5
+_REST_SECONDS = 0.01  # between rounds, so that a busy run does not wake the thread for every commit
 
 logger = logging.getLogger("elsai")
 
-_AT_WORK: "set[Courier]" = set()
-reset_in_child(_AT_WORK.clear)
+_STRAGGLERS: "dict[str, set[Courier]]" = {}
+"""The couriers that are still at work, though no run feeds them and no caller waits, by their kind."""
+reset_in_child(_STRAGGLERS.clear)
 
 
-def couriers_on(loop: asyncio.AbstractEventLoop, store: Store) -> "list[Courier]":
-    """List the couriers at work that no run is feeding any more, for a worker to wait for."""
-    return [
-        each
-        for each in _AT_WORK.copy()
-        if each.is_closed and each.loop is loop and each.store.identity == store.identity
-    ]
+def stragglers_on(loop: asyncio.AbstractEventLoop, store: Store) -> "list[Courier]":
+    """List those that a worker is to wait for."""
+    everyone = [each for of_a_kind in _STRAGGLERS.copy().values() for each in of_a_kind.copy()]
+    return [each for each in everyone if each.loop is loop and each.store.identity == store.identity]
+
+
+def is_swamped(recipient: Recipient) -> bool:
+    """Whether it is so far behind with a worker's runs that the next ones must not get a thread each."""
+    return len(_STRAGGLERS.get(recipient.kind, ())) >= _MOST_STRAGGLERS
 
 
 class Courier:
     """Delivers what it is offered until it is closed, then all else that is owed, and then it is `done`.
 
-    An async callback runs on `loop`, if there is one. With `is_eager`, its first try ignores a backoff.
+    An async callback runs on `loop`, while there is one. With `is_eager`, its first try ignores a backoff.
     """
 
     def __init__(
@@ -62,92 +69,129 @@ class Courier:
         self.loop = loop
         self.done: Future[None] = Future()
         self.done.set_running_or_notify_cancel()  # so that giving up the wait cancels nothing
-        self.is_closed = False
-        self.store_error: Exception | None = None
-        """What the store failed with, if that is why it has stopped."""
+        self.error: Exception | None = None
+        """What has kept it from its last round, such as a failure of the store."""
         self._recipient = recipient
         self._session_id = session_id
         self._is_eager = is_eager
         self._in_hand: deque[Event] = deque(maxlen=_EVENTS_IN_HAND)
+        self._last_offered = 0
         self._news = threading.Event()
+        self._closed = threading.Event()
         self._lease: Lease | None = None
+        self._awaited: Future[BaseException | None] | None = None
         self._has_started = False
         self._must_stop = False
 
     def offer(self, events: Sequence[Event], *, are_of_interest: bool) -> None:
         """Take the events of a commit."""
-        if are_of_interest or self._has_started:
+        if events and (are_of_interest or self._has_started):
             self._in_hand.extend(events)
+            self._last_offered = events[-1].seq
         if are_of_interest:
             self._wake()
 
-    def close(self, *, even_if_idle: bool) -> None:
+    def close(self, *, even_if_idle: bool, is_waited_for: bool) -> None:
         """Say that nothing more is offered. One that has had nothing may still look for a backlog."""
-        self.is_closed = True
-        if self._has_started or even_if_idle:
-            self._wake()
-        else:
+        if not (self._has_started or even_if_idle):
             self.done.set_result(None)
+            return
+        if not is_waited_for:
+            _STRAGGLERS.setdefault(self._recipient.kind, set()).add(self)
+        self._closed.set()
+        self._wake()
 
     def stop(self) -> None:
-        """Have it finish the delivery that is under way, and leave the rest to others."""
+        """Have it leave the rest to others. A sync callback that is running finishes, an async one does not."""
         self._must_stop = True
+        if (awaited := self._awaited) is not None:
+            awaited.cancel()
 
     def _wake(self) -> None:
-        self._news.set()
-        if not self._has_started:
-            self._has_started = True
-            _AT_WORK.add(self)
+        if not self._news.is_set():
+            self._news.set()
+        if self._has_started:
+            return
+        try:
             threading.Thread(target=self._work, name="elsai-delivery", daemon=True).start()
+            self._has_started = True
+        except RuntimeError as error:  # there is no thread to be had, which must not end the run
+            if self._closed.is_set():
+                self._note(error)
+                self._end()
 
     def _work(self) -> None:
         try:
             is_the_last_round = False
             while not is_the_last_round:
-                self._news.wait(_POLL_SECONDS if self._lease is None else None)
+                has_news = self._news.wait(_POLL_SECONDS if self._lease is None else _IDLE_SECONDS)
                 self._news.clear()
-                is_the_last_round = self.is_closed
-                self._make_a_round(to_the_end=is_the_last_round)
+                is_the_last_round = self._closed.is_set()
+                self._make_a_round(is_the_last=is_the_last_round, has_news=has_news)
+                self._closed.wait(_REST_SECONDS)
         finally:
-            _AT_WORK.discard(self)
-            self.done.set_result(None)
+            self._end()
 
-    def _make_a_round(self, *, to_the_end: bool) -> None:
+    def _end(self) -> None:
+        _STRAGGLERS.get(self._recipient.kind, set()).discard(self)
+        self.done.set_result(None)
+
+    def _make_a_round(self, *, is_the_last: bool, has_news: bool) -> None:
         """If the store fails, the backlog stays in it, and is due again once its lease has lapsed."""
         try:
             lease = self._lease = self._lease or self._take_the_lease()
-            if lease is not None and not self._deliver(lease, to_the_end=to_the_end):
-                self._lease = None
-            self.store_error = None
+            if lease is not None:
+                to_the_end = is_the_last or (not has_news and self._has_another_writer())
+                if not self._deliver(lease, to_the_end=to_the_end):
+                    self._lease = None
+            self.error = None
         except Exception as error:
             lease, self._lease = self._lease, None
             if lease is not None:
-                with suppress(StoreError):
+                with suppress(Exception):
                     lease.give_back()
             if not isinstance(error, ConflictError):  # which says that another has it, or the log is gone
-                self.store_error = error
-                logger.warning("Could not go on with the deliveries of log %r. %s", self._session_id, error)
+                self._note(error)
+
+    def _note(self, error: Exception) -> None:
+        if self.error is None:
+            logger.warning("Could not go on with the deliveries of log %r. %s", self._session_id, error)
+        self.error = error
 
     def _take_the_lease(self) -> Lease | None:
         is_eager, self._is_eager = self._is_eager, False
         return Lease.take(self.store, self._recipient.kind, self._session_id, self.holder, is_eager=is_eager)
 
+    def _has_another_writer(self) -> bool:
+        """Whether the log has gone on without its run, as when that is frozen and was taken over."""
+        return self.store.head(self._session_id).seq > self._last_offered
+
     def _deliver(self, lease: Lease, *, to_the_end: bool) -> bool:
-        """Deliver what is in hand, or all that is owed. Say whether it still holds the lease."""
-        if not self._deliver_each(lease, self._events_past(lease.backlog.after)):
+        """Deliver what was offered, or all that is owed. Say whether it still holds the lease."""
+        if not self._deliver_each(lease, self._offered_events(lease)):
             return False
         while to_the_end and not lease.finish():
-            lease.confirm()
-            if not self._deliver_each(lease, self.store.read(self._session_id, lease.backlog.after)):
+            if not self._deliver_each(lease, self._stored_events(lease)):
                 return False
         return not to_the_end
 
-    def _events_past(self, after: int) -> Iterable[Event]:
-        """Give those in hand, unless the store has some that must come first."""
+    def _offered_events(self, lease: Lease) -> Iterable[Event]:
+        """Give those in hand, unless some are missing: older ones, or those of a try that has failed."""
+        after, last_offered = lease.backlog.after, self._last_offered
         taken = [self._in_hand.popleft() for _ in range(len(self._in_hand))]
         events = [event for event in taken if event.seq > after]
-        has_no_gap = not events or (events[0].seq, events[-1].seq) == (after + 1, after + len(events))
-        return events if has_no_gap else self.store.read(self._session_id, after)
+        if events:
+            has_all = (events[0].seq, events[-1].seq) == (after + 1, after + len(events))
+        else:
+            has_all = after >= last_offered
+        return events if has_all else self._stored_events(lease)
+
+    def _stored_events(self, lease: Lease) -> Iterator[Event]:
+        """If the log was erased, they would be those of another that has got its name."""
+        events = iter(self.store.read(self._session_id, lease.backlog.after))
+        first = list(islice(events, 1))
+        lease.require_its_record()
+        yield from chain(first, events)
 
     def _deliver_each(self, lease: Lease, events: Iterable[Event]) -> bool:
         """Say whether all have arrived. If not, it has let go of the lease."""
@@ -173,7 +217,10 @@ class Courier:
                 if outcome is not None and inspect.isawaitable(outcome):
                     self._await(outcome)
         except BaseException as error:  # in this thread, even SystemExit ends only the callback
-            self._fail(lease, error)
+            if self._must_stop:
+                lease.give_back()
+            else:
+                self._fail(lease, error)
             return False
         return True
 
@@ -193,12 +240,12 @@ class Courier:
                 return error
             return None
 
-        if self.loop is None:
+        if self.loop is None or not self.loop.is_running():
             error = run_sync(awaited)
         else:
-            future = asyncio.run_coroutine_threadsafe(awaited(), self.loop)
+            future = self._awaited = asyncio.run_coroutine_threadsafe(awaited(), self.loop)
             while wait([future], _POLL_SECONDS).not_done and not future.cancelled():
-                if not self.loop.is_running():
+                if self._must_stop or not self.loop.is_running():
                     future.cancel()
             error = future.result()
         if error is not None:

@@ -4,10 +4,10 @@ Every write requires the version of the record that its holder last saw. So one 
 whose log was erased, finds out with a `ConflictError`. All of this blocks.
 """
 
-import logging
 import random
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -18,10 +18,11 @@ from elsai._concurrency.threads import io_pool
 from elsai.core import events as e
 from elsai.core.data.model import Failure
 from elsai.core.data.retry import Backoff, backoff
-from elsai.errors import ConflictError, StoreError
+from elsai.errors import ConflictError
 from elsai.runtime.delivery.subscriber import RefusedDeliveryError
 from elsai.stores import Record, Store
 from elsai.stores._backlogs import Backlog, backlog_in, prefix_for, removal_of
+from elsai.stores._types import stale_record_error
 
 LEASE = timedelta(seconds=15)
 
@@ -32,8 +33,6 @@ _PATIENCE = timedelta(days=3)
 _SOON = timedelta(seconds=1)
 _NEXT_LOOK_AT_A_CUT_OFF_RUN = timedelta(hours=1)
 _MAX_ERROR = 500
-
-logger = logging.getLogger("elsai")
 
 
 class Lease:
@@ -72,7 +71,8 @@ class Lease:
             if backlog.is_held_at(now) and backlog.holder != holder:
                 store.write_records([_put_off(record, now + _SOON) for record in later])
             elif not _is_due(backlog, now, is_eager=is_eager):
-                store.write_records([first, *map(removal_of, later)] if later else [])
+                if later or first.due != backlog.retry_at:  # as when an early try was cut off
+                    store.write_records([first._replace(due=backlog.retry_at), *map(removal_of, later)])
             else:
                 return cls(store, session_id, first, holder, now)
         return None
@@ -83,13 +83,26 @@ class Lease:
             with self._lock:
                 self._renew()
 
+    def require_its_record(self) -> None:
+        """Make sure that its log has not been erased."""
+        if not self._store.records(self._record.kind, self._record.key):
+            raise stale_record_error(self._record)
+
+    @property
+    def needs_keeping(self) -> bool:
+        """Whether a renewal is due, or there is progress to save."""
+        return time.time() > self._renew_at or self.backlog.after > self._saved_after
+
     def keep(self) -> None:
-        """Renew it if that is due, or if there is progress to save. `confirm` finds out about a failure."""
+        """Renew it, unless it was let go of. `confirm` finds out about a failure."""
         with self._lock:
-            if self in _KEEPER and (time.time() > self._renew_at or self.backlog.after > self._saved_after):
+            if self in _KEEPER:
                 try:
                     self._renew()
-                except StoreError:
+                except ConflictError:
+                    self._renew_at = 0.0
+                    _KEEPER.discard(self)
+                except Exception:
                     self._renew_at = 0.0
 
     def pass_event(self, event: e.Event) -> None:
@@ -207,7 +220,8 @@ class _Keeper:
             self._leases.discard(lease)
 
     def _keep_them(self) -> None:
-        """They are renewed side by side, so that they share commits."""
+        """They are renewed side by side, so that they share commits, and a store that hangs delays no other."""
+        renewals: dict[Lease, Future[None]] = {}
         while True:
             time.sleep(_TICK_SECONDS)
             with self._lock:
@@ -215,10 +229,13 @@ class _Keeper:
                 self._is_running = bool(leases)
             if not leases:
                 return
-            try:
-                list(io_pool().map(Lease.keep, leases))
-            except Exception as error:  # as when the interpreter is shutting down
-                logger.debug("Could not renew the leases of deliveries: %r", error)
+            renewals = {lease: renewal for lease, renewal in renewals.items() if not renewal.done()}
+            for lease in leases:
+                if lease.needs_keeping and lease not in renewals:
+                    try:
+                        renewals[lease] = io_pool().submit(lease.keep)
+                    except RuntimeError:  # the main thread has ended, and others go on
+                        lease.keep()
 
 
 _KEEPER = _Keeper()

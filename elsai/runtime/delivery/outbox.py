@@ -6,12 +6,11 @@ line has none when it cancels, leaves its events for workers to deliver.
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import Future
 from datetime import UTC, datetime
 
 from elsai.core.events import Event, Subscribed, type_name
 from elsai.core.state import State
-from elsai.runtime.delivery.courier import Courier
+from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.stores import Record, Store
@@ -23,7 +22,7 @@ _Name = tuple[str | None, str]
 class Outbox:
     """That of one claim. The subscribers that this process has get their events at once, from couriers.
 
-    If the writer `is_waited_for`, as a direct call is, each makes a try at any older backlog too.
+    With `is_eager`, as in a direct call, each makes a try at any older backlog too.
     """
 
     def __init__(
@@ -33,15 +32,16 @@ class Outbox:
         deliveries: Deliveries,
         loop: asyncio.AbstractEventLoop | None,
         *,
-        is_waited_for: bool,
+        is_eager: bool,
     ) -> None:
         self._state = state
-        self._is_waited_for = is_waited_for
+        self._is_eager = is_eager
         self._under_way = deliveries.under_way
         self._own = {_name_of(each.subscribed): each.subscribed for each in deliveries.recipients}
         self._couriers = {
-            _name_of(each.subscribed): Courier(each, store, state.session_id, loop, is_eager=is_waited_for)
+            _name_of(each.subscribed): Courier(each, store, state.session_id, loop, is_eager=is_eager)
             for each in deliveries.recipients
+            if deliveries.under_way is not None or not is_swamped(each)
         }
         self._noted: set[_Name] = set()  # whose backlog the store has, and keeps until the log rests
         self._interested: set[_Name] = set()  # in the commit that is being made
@@ -68,13 +68,13 @@ class Outbox:
 
     def close(self) -> None:
         """Have the couriers finish. The log must have been let go of."""
-        for courier in self._couriers.values():
-            self._under_way.add(courier.done)
-            courier.done.add_done_callback(self._forget)
-            courier.close(even_if_idle=self._is_waited_for)
-
-    def _forget(self, done: "Future[None]") -> None:
-        self._under_way.discard(done)
+        under_way = self._under_way
+        for name, courier in self._couriers.items():
+            if under_way is not None:
+                under_way.add(courier.done)
+                courier.done.add_done_callback(under_way.discard)
+            may_have_a_lease = name in self._interested  # from a commit whose fate is unknown
+            courier.close(even_if_idle=self._is_eager or may_have_a_lease, is_waited_for=under_way is not None)
 
     def _record_for(self, subscribed: Subscribed, first: Event) -> Record:
         state = self._state

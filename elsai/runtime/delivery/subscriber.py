@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
+from msgspec import Struct
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event, Subscribed
@@ -106,15 +107,16 @@ class Recipient:
         return hook.callback(event, context) if hook.takes_context else hook.callback(event)
 
 
-class Deliveries(NamedTuple):
+class Deliveries(Struct, frozen=True):
     """What a run and its sub-agents share: who is to hear of them, and the deliveries that are under way."""
 
     recipients: tuple[Recipient, ...]
-    under_way: "set[Future[None]]"
+    under_way: "set[Future[None]] | None"
+    """There is no such set in a worker's run, since nobody waits for them."""
 
     def joined_by(self, own: tuple[Recipient, ...]) -> "Deliveries":
         """Add a sub-agent's own. A subscriber that its caller has too still gets each event once."""
-        return self._replace(recipients=without_repeats(self.recipients + own)) if own else self
+        return Deliveries(without_repeats(self.recipients + own), self.under_way)
 
 
 def without_repeats(recipients: tuple[Recipient, ...]) -> tuple[Recipient, ...]:

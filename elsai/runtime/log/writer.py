@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NoReturn
 
@@ -77,13 +77,13 @@ class LogWriter:
         self.intake.begin(self._claim, self.state)
 
     def deliver_to(
-        self, deliveries: Deliveries, loop: asyncio.AbstractEventLoop | None, *, is_waited_for: bool
+        self, deliveries: Deliveries, loop: asyncio.AbstractEventLoop | None, *, is_eager: bool
     ) -> None:
         """Have what it commits reach these durable subscribers, and those that the log names."""
         if deliveries.recipients or self.state.current.subscribers:
             from elsai.runtime.delivery.outbox import Outbox  # most agents never need it
 
-            self.outbox = Outbox(self.store, self.state, deliveries, loop, is_waited_for=is_waited_for)
+            self.outbox = Outbox(self.store, self.state, deliveries, loop, is_eager=is_eager)
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
@@ -192,8 +192,14 @@ class LogWriter:
                 self._loader.forget()
             self.offer_checkpoint()
         finally:
-            with suppress(StoreError):  # the work is safe, and a store sees to claims that it cannot release
-                self.store.release(self._claim)
+            self._release()
+
+    def _release(self) -> None:
+        try:
+            self.store.release(self._claim)
+        except StoreError:  # the work is safe, and a store sees to claims that it cannot release
+            pass
+        finally:
             if self.outbox is not None:
                 self.outbox.close()
 
