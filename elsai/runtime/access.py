@@ -237,7 +237,7 @@ class StoredLog(LogAccess):
         self.subscribers.publish(events, writer.state)
 
     def receive_signals(self, expected_seq: int) -> None:
-        """Claim the log for one commit of its signals. Only a worker does this, so its rounds deliver them."""
+        """Claim the log for one commit of its signals. The worker that does this delivers them later."""
         with self.exclusion.write():
             with writing(self.loader) as writer:
                 writer.deliver_to(Deliveries((), None), None, is_eager=False)

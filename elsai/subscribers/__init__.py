@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from elsai._util.lazy import lazy
-from elsai.runtime.delivery.subscriber import DeliveryContext, DurableSubscriber
+from elsai.runtime.delivery.context import DeliveryContext
+from elsai.runtime.delivery.subscriber import DurableSubscriber
 
 if TYPE_CHECKING:
     from elsai.subscribers._files import ConsoleSubscriber

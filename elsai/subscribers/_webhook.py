@@ -24,7 +24,8 @@ from elsai.core.events import Event
 from elsai.errors import ConfigError
 from elsai.hooks._registry import EventTypes
 from elsai.models._pool import ConnectionPool
-from elsai.runtime.delivery.subscriber import DeliveryContext, DurableSubscriber, RefusedDeliveryError
+from elsai.runtime.delivery.context import DeliveryContext
+from elsai.runtime.delivery.subscriber import DurableSubscriber, RefusedDeliveryError
 from elsai.subscribers._webhook_body import body_for
 
 _SECRET = re.compile(r"whsec_([A-Za-z0-9+/]+)={0,2}")

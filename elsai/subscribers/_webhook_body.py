@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from elsai.core import events as e
-from elsai.runtime.delivery.subscriber import DeliveryContext
+from elsai.runtime.delivery.context import DeliveryContext
 
 _PLAIN_FIELDS: dict[type[e.Event], tuple[str, ...]] = {
     e.AfterInvocationEvent: ("stop_reason",),

@@ -21,8 +21,9 @@ from elsai._concurrency.loops import run_sync
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event, LabelledEvent
 from elsai.errors import ConflictError, LogFormatError
+from elsai.runtime.delivery.context import DeliveryContext
 from elsai.runtime.delivery.lease import Lease
-from elsai.runtime.delivery.subscriber import DeliveryContext, Recipient
+from elsai.runtime.delivery.subscriber import Recipient
 from elsai.stores import Store
 
 _EVENTS_IN_HAND = 1024  # a subscriber that falls further behind is served from the store
@@ -102,7 +103,7 @@ class Courier:
         self._wake()
 
     def stop(self) -> None:
-        """Have it leave the rest to others. A sync callback that is running finishes, an async one does not."""
+        """Have it leave the rest to others. A sync callback finishes first, and an async one is cancelled."""
         self._must_stop = True
         if (awaited := self._awaited) is not None:
             awaited.cancel()

@@ -123,7 +123,9 @@ class Lease:
         refusal = error if isinstance(error, RefusedDeliveryError) else RefusedDeliveryError("")
         failure = replace(Failure.of(error), retry_after=None)
         is_set_aside = refusal.is_gone or now - failing_since >= _PATIENCE
-        delay = timedelta(seconds=backoff(_BACKOFF, failure, failures, random.random()))
+        timely_tries = (int((now - failing_since).total_seconds()) + 1).bit_length()
+        tries = min(failures, timely_tries)  # the early ones of direct calls do not lengthen the backoff
+        delay = timedelta(seconds=backoff(_BACKOFF, failure, tries, random.random()))
         asked_for = timedelta(seconds=min(refusal.retry_after or 0, _PATIENCE.total_seconds()))
         self.backlog = replace(
             self.backlog,
@@ -210,17 +212,17 @@ class _Keeper:
 
     def add(self, lease: Lease) -> None:
         with self._lock:
-            self._leases.add(lease)
             if not self._is_running:
                 threading.Thread(target=self._keep_them, name="elsai-leases", daemon=True).start()
                 self._is_running = True
+            self._leases.add(lease)
 
     def discard(self, lease: Lease) -> None:
         with self._lock:
             self._leases.discard(lease)
 
     def _keep_them(self) -> None:
-        """They are renewed side by side, so that they share commits, and a store that hangs delays no other."""
+        """They are renewed side by side, so they share commits, and a store that hangs delays no other."""
         renewals: dict[Lease, Future[None]] = {}
         while True:
             time.sleep(_TICK_SECONDS)

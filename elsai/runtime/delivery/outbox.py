@@ -74,7 +74,9 @@ class Outbox:
                 under_way.add(courier.done)
                 courier.done.add_done_callback(under_way.discard)
             may_have_a_lease = name in self._interested  # from a commit whose fate is unknown
-            courier.close(even_if_idle=self._is_eager or may_have_a_lease, is_waited_for=under_way is not None)
+            courier.close(
+                even_if_idle=self._is_eager or may_have_a_lease, is_waited_for=under_way is not None
+            )
 
     def _record_for(self, subscribed: Subscribed, first: Event) -> Record:
         state = self._state

@@ -1,10 +1,9 @@
-"""A durable subscriber, and what its callback is given."""
+"""A durable subscriber, as users give it and as runs have it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
 from msgspec import Struct
 
 from elsai.core.data.frozen import FrozenDict
@@ -17,21 +16,9 @@ from elsai.stores._backlogs import Backlog, kind_for
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from elsai.runtime.delivery.context import DeliveryContext
+
 _MAX_NAME = 200
-
-
-@frozen
-class DeliveryContext:
-    """A durable subscriber's optional second argument.
-
-    `idempotency_key` is the same on every try of one event, and `attempt` counts the tries that have failed,
-    from 1. `labels` are the log's. `parent` is the calling log, if the event is a sub-agent's.
-    """
-
-    idempotency_key: str
-    labels: Mapping[str, str]
-    parent: str | None = None
-    attempt: int = 1
 
 
 class DurableSubscriber:
@@ -101,7 +88,7 @@ class Recipient:
         """Whether it is to get an event. This raises what `when` does."""
         return isinstance(event, self._hook.types) and (self._when is None or bool(self._when(event)))
 
-    def call(self, event: Event, context: DeliveryContext) -> object:
+    def call(self, event: Event, context: "DeliveryContext") -> object:
         """Give the callback an event. What an async one returns is yet to be awaited."""
         hook = self._hook
         return hook.callback(event, context) if hook.takes_context else hook.callback(event)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from elsai._concurrency.fork import ForkSafeLock
 from elsai._concurrency.threads import in_io_thread
-from elsai.agent._agent import instance_of, session_of
+from elsai.agent._agent import Agent, instance_of, session_of
 from elsai.core.data.frozen import fingerprint
 from elsai.errors import ConcurrencyError, ConflictError
 from elsai.runtime import fork_log
@@ -75,7 +75,8 @@ class Forks:
             elif earlier != variation:
                 raise key_reused()
             if self._store.head(name).plan.agent is None:
-                agent.label(fork_of=variation.log)  # so that nobody takes its questions for the real ones
+                bare = Agent(store=self._store, session_id=name)  # which waits for no durable subscriber
+                bare.label(fork_of=variation.log)  # so that nobody takes its questions for the real ones
                 if not self._is_asleep(name):
                     self._leave_due(name, agent_name)
 
