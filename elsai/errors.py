@@ -17,6 +17,7 @@ __all__ = [
     "OutputError",
     "StepError",
     "StoreError",
+    "UndeliveredError",
     "UnfinishedError",
 ]
 
@@ -31,6 +32,10 @@ class ConfigError(ElsaiError, ValueError):
 
 class ConcurrencyError(ElsaiError):
     """Someone else is running this conversation. Nothing was changed."""
+
+
+class UndeliveredError(ConcurrencyError):
+    """A log has events that a durable subscriber has yet to get, so nothing was deleted."""
 
 
 class UnfinishedError(ElsaiError):

@@ -177,6 +177,9 @@ class OwnStore(Store):
     def records(self, kind, prefix="", *, by_due=False, limit=None):
         return self._inner.records(kind, prefix, by_due=by_due, limit=limit)
 
+    def record_kinds(self):
+        return self._inner.record_kinds()
+
     def write_records(self, records):
         self._inner.write_records(records)
 

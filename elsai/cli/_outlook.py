@@ -1,6 +1,7 @@
 """What lies ahead of a log, in words: what its run waits for, what waits for it, and what is in the way."""
 
 from elsai._util.text import brief
+from elsai.cli._deliveries import line_for_delivery
 from elsai.cli._find import Found
 from elsai.cli._render import UNLIMITED_WIDTH
 from elsai.core import orders
@@ -38,6 +39,8 @@ def outlook(found: Found, *, full: bool) -> list[str]:
     if head.listed_status == "stuck":
         again = "" if head.plan.wake_at is None else f" It is tried again at {in_words(head.plan.wake_at)}."
         lines.append(f"Stuck: {head.plan.obstacle}{again}")
+    undelivered = found.source.deliveries(found.session_id, limit=None)
+    lines += _listed("Undelivered", list(map(line_for_delivery, undelivered)), full=full)
     return lines
 
 

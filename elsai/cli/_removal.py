@@ -13,6 +13,7 @@ from elsai.cli._progress import Progress
 from elsai.errors import ConcurrencyError, ConfigError
 from elsai.stores import Head, LogInfo, Store
 from elsai.stores._contract import Storage
+from elsai.stores._deliveries import logs_with_deliveries, require_delivered
 from elsai.stores._query.catalog import all_waiting, catalog_of, find_logs, has_fresh_input, with_progress
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
@@ -38,7 +39,9 @@ class Removal(NamedTuple):
             store.delete(name)  # in case a reader kept its text from being wiped the first time
         [family] = self._families_of([session_in(store, name, to_change=True)])
         if not self.dry_run:
-            delete_logs(store, family.owned, family.trials)
+            delete_logs(store, family.owned, family.trials, force=self.force)
+        elif not self.force:
+            require_delivered(store, [entry.session_id for entry in family.owned])
         return self._report([family], {})
 
     def of_all(self, wanted: LogFilter) -> Exit:
@@ -77,11 +80,14 @@ class Removal(NamedTuple):
         taken: set[tuple[Storage, str]] = set()
         passed_over = {}
         names = [info.session_id for info in oldest_first]
-        for info, family in zip(oldest_first, self._families_of(names), strict=True):
+        found_families = self._families_of(names)
+        all_owned = [entry.session_id for family in found_families for entry in family.owned]
+        undelivered = set() if self.force else set(logs_with_deliveries(self.store, all_owned))
+        for info, family in zip(oldest_first, found_families, strict=True):
             owned = [each for each in family.owned if (self.store, each.session_id) not in taken]
             if not owned:
                 continue
-            if why := self._why_it_stays(info, owned, wanted):
+            if why := self._why_it_stays(info, owned, wanted, undelivered):
                 passed_over[info.session_id] = why
             else:
                 trials = [each for each in family.trials if (each.store, each.entry.session_id) not in taken]
@@ -94,7 +100,9 @@ class Removal(NamedTuple):
         owned = [(self.store, entry.session_id) for entry in family.owned]
         return owned + [(trial.store, trial.entry.session_id) for trial in family.trials]
 
-    def _why_it_stays(self, matched: LogInfo, owned: list[Entry], wanted: LogFilter) -> str | None:
+    def _why_it_stays(
+        self, matched: LogInfo, owned: list[Entry], wanted: LogFilter, undelivered: set[str]
+    ) -> str | None:
         before = wanted.before
         for head, info, _ in owned:
             is_itself = info.session_id == matched.session_id
@@ -106,6 +114,8 @@ class Removal(NamedTuple):
                 return f"{which} is running. Cancel it first."
             if is_itself and info.seq != matched.seq:
                 return "which was in use just now."
+            if info.session_id in undelivered:
+                return f"{which} has deliveries that wait: see `elsai deliveries`. --force deletes it too."
             if info.status in _UNFINISHED and not self.force:
                 return f"{which} is {info.status}. --force deletes it too."
             if is_too_new and not self.force:
@@ -122,7 +132,8 @@ class Removal(NamedTuple):
                 some = families[start : start + LOGS_PER_DELETE]
                 try:
                     owned = [entry for family in some for entry in family.owned]
-                    delete_logs(self.store, owned, [each for family in some for each in family.trials])
+                    trials = [each for family in some for each in family.trials]
+                    delete_logs(self.store, owned, trials, force=self.force)
                     gone += some
                 except ConcurrencyError:
                     gone += [family for family in some if self._delete_unless_in_use(family, passed_over)]
@@ -131,7 +142,7 @@ class Removal(NamedTuple):
 
     def _delete_unless_in_use(self, family: Family, passed_over: dict[str, str]) -> bool:
         try:
-            delete_logs(self.store, family.owned, family.trials)
+            delete_logs(self.store, family.owned, family.trials, force=self.force)
         except ConcurrencyError:
             passed_over[family.owned[0].session_id] = "which was in use just now."
             return False

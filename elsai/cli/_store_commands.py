@@ -190,7 +190,12 @@ def rm(
     log: Annotated[str | None, typer.Argument(help="A log. Left out, all that pass the filters.")] = None,
     forks: Annotated[bool, typer.Option("--forks", help="Their forks too, which copy their text.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="With filters: unfinished logs too.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Those with deliveries that wait too, and with filters, unfinished ones."
+        ),
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="With filters: do not ask.")] = False,
     store: Where = None,
     as_json: AsJson = False,
@@ -202,6 +207,41 @@ def rm(
     _require_a_log_or_filters(log, wanted)
     removal = Removal(store_at(store), forks, dry_run, force, yes, as_json)
     return removal.of_all(wanted) if log is None else removal.of_one_log(log)
+
+
+@command()
+def deliveries(
+    log: Annotated[str | None, typer.Argument(help="A log. Left out, all of them.")] = None,
+    subscriber: Annotated[str | None, typer.Option(metavar="NAME", help="Only this subscriber's.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's subscribers.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the first N. [default: 100 in a listing]")
+    ] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Make those that have failed due now.")] = False,
+    skip: Annotated[
+        int | None, typer.Option(min=1, metavar="SEQ", help="Discard this event, the log's next to be sent.")
+    ] = None,
+    drop: Annotated[bool, typer.Option("--drop", help="Discard all that waits for --subscriber.")] = False,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """List what durable subscribers have yet to get, and retry or discard it."""
+    from elsai.cli._deliveries import Selection
+    from elsai.cli._find import session_in, store_at
+
+    actions = [retry, skip is not None, drop]
+    if sum(actions) > 1:
+        raise ConfigError("Give only one of --retry, --skip and --drop.")
+    opened = store_at(store)
+    name = None if log is None else session_in(opened, log, to_change=any(actions))
+    filters = {"session_id": name, "subscriber": subscriber, "agent": agent}
+    given = {key: value for key, value in filters.items() if value is not None}
+    selection = Selection(opened, given, limit, as_json)
+    if skip is not None:
+        return selection.skip(skip)
+    if drop:
+        return selection.drop()
+    return selection.retry() if retry else selection.show()
 
 
 @command()

@@ -89,6 +89,7 @@ class Redactor:
             "guards": self._each(
                 lambda guard: self._fields(guard, keep=["hook", "event", "inherited", "origin"])
             ),
+            "subscribers": self._each(lambda subscribed: self._fields(subscribed, keep=["events"])),
             "workflow_code": lambda code: self._fields(code, keep=["version"]),
             "message": self._message,
             "messages": self._each(self._message),

@@ -206,6 +206,7 @@ class App:
             *(Route(f"/console/{each.__name__}", self._guarded(each, for_operator=True)) for each in reading),
             Route("/console/fork", self._guarded(console.fork, for_operator=True), methods=["POST"]),
             Route("/console/resume", self._guarded(console.resume, for_operator=True), methods=["POST"]),
+            Route("/console/retry", self._guarded(console.retry, for_operator=True), methods=["POST"]),
         ]
 
     async def _health(self, _: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Where logs are kept. All but the stores, `LogInfo` and `Commit` are for writing a store of your own."""
+"""Where logs are kept. All but the stores, `LogInfo`, `Delivery` and `Commit` are for writing a store."""
 
 from typing import TYPE_CHECKING
 
@@ -22,15 +22,19 @@ from elsai.stores._types import (
 )
 
 if TYPE_CHECKING:
+    from elsai.stores._deliveries import Delivery
     from elsai.stores._postgres import PostgresStore
     from elsai.stores._sqlite import SQLiteStore
 else:
-    __getattr__, __dir__ = lazy(__name__, PostgresStore="_postgres", SQLiteStore="_sqlite")
+    __getattr__, __dir__ = lazy(
+        __name__, Delivery="_deliveries", PostgresStore="_postgres", SQLiteStore="_sqlite"
+    )
 
 __all__ = [
     "Change",
     "Claim",
     "Commit",
+    "Delivery",
     "Due",
     "Head",
     "LogInfo",

@@ -12,6 +12,7 @@ import os
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.data.frozen import fingerprint
@@ -57,6 +58,11 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             return self.is_covered
         is_named = any((each.agent, each.name) == (self.agent, self.subscriber) for each in event.subscribers)
         return is_named or (self.is_covered and isinstance(event, e.ResumedEvent))
+
+    def past(self, event: e.Event) -> "Backlog":
+        """Give it as it is once the next event is owed no more."""
+        labels = self.labels | event.labels if isinstance(event, e.LabelledEvent) else self.labels
+        return replace(self, after=event.seq, is_covered=self.covers(event), labels=labels)
 
     def is_held_at(self, now: datetime) -> bool:
         """Whether someone has its lease."""

@@ -150,6 +150,10 @@ class Storage(ABC):
         """The records of a kind whose keys begin so, by key. `by_due` gives those that have one, by that."""
 
     @abstractmethod
+    def record_kinds(self) -> set[str]:
+        """The kinds that have a record. They are few, and this must be quick however many the records are."""
+
+    @abstractmethod
     def write_records(self, records: Sequence[Record]) -> None:
         """Write records, with no claim. Raise `ConflictError` if one is stale, or its log does not exist."""
 

@@ -2,6 +2,7 @@
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -131,6 +132,7 @@ class MemoryStore(Store):
         self._deleted: set[int] = set()  # a hash of each name
         self._due = DueIndex()
         self._records: dict[tuple[str, str], Record] = {}
+        self._record_counts: Counter[str] = Counter()  # by kind
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
         self._listeners = Listeners()
         reset_in_child(self._forget_writers)
@@ -305,6 +307,10 @@ class MemoryStore(Store):
             return sorted((each for each in found if each.due), key=attrgetter("due", "key"))[:limit]
         return sorted(found, key=attrgetter("key"))[:limit]
 
+    def record_kinds(self) -> set[str]:
+        with self._lock:
+            return {kind for kind, count in self._record_counts.items() if count}
+
     def write_records(self, records: Sequence[Record]) -> None:
         with self._lock:
             self._check_records(records, begun_log=None)
@@ -393,6 +399,7 @@ class MemoryStore(Store):
         for record in records:
             place = (record.kind, record.key)
             old = self._records.pop(place, None)
+            self._record_counts[record.kind] += (record.value is not None) - (old is not None)
             if old is not None and old.session_id is not None:
                 self._logs[old.session_id].records.remove(place)
             if record.value is None:
@@ -405,8 +412,9 @@ class MemoryStore(Store):
     def _remove(self, log: _Log) -> None:
         del self._logs[log.name]
         self._due.discard(log.name)
-        for place in log.records:
-            del self._records[place]
+        for kind, key in log.records:
+            del self._records[kind, key]
+            self._record_counts[kind] -= 1
         for blob_hash in log.blobs:
             _, named_by = self._blobs[blob_hash]
             named_by.remove(log.id)

@@ -1,17 +1,20 @@
 """A store as users hold it: its own methods, and what elsai builds on them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.events import Event
 from elsai.errors import LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._tail import Position, Tail
-from elsai.stores._types import Commit, LogInfo, check_session_id
+from elsai.stores._types import Commit, LogInfo, busy_error, check_session_id
+
+if TYPE_CHECKING:
+    from elsai.stores._deliveries import Delivery
 
 POLL_SECONDS = 0.1
 
@@ -21,9 +24,19 @@ _LEFT_OUT: Any = object()  # a filter's default. It is not `None`, which is what
 class Store(Storage):
     """A home for logs. Its methods may be called from any thread, and raise `StoreError` when they fail."""
 
-    def delete(self, session_id: str) -> None:
-        """Remove a log, if it exists. While a writer lives, raise `ConcurrencyError`."""
-        self.delete_all({session_id: None})
+    def delete(self, session_id: str, *, force: bool = False) -> None:
+        """Remove a log, if it exists. While a writer lives, raise `ConcurrencyError`.
+
+        While deliveries of it wait, raise `UndeliveredError`, unless forced.
+        """
+        from elsai.stores._deliveries import require_delivered
+
+        seen = self.head(session_id)  # first, so that nothing can come to be owed after the check
+        if seen.has_writer:
+            raise busy_error(session_id)
+        if not force:
+            require_delivered(self, [session_id])
+        self.delete_all({session_id: None if force else seen})
 
     def find(
         self,
@@ -73,15 +86,56 @@ class Store(Storage):
         entry = catalog_of(self).entry(check_session_id(session_id))
         return None if entry is None else entry.info
 
-    def erase(self, session_id: str) -> list[str]:
+    def erase(self, session_id: str, *, force: bool = False) -> list[str]:
         """Delete a log, with its sub-agents' logs and its forks at any depth, and give their ids.
 
         What evals made from them goes too, in this store and in `.elsai/evals.db`.
         If one is running, raise `ConcurrencyError`. If it is refused or killed, repeat it to finish the job.
+        While deliveries of one wait, raise `UndeliveredError` and delete nothing, unless forced.
         """
         from elsai.stores._query.erase import erase_log
 
-        return erase_log(self, session_id)
+        return erase_log(self, session_id, force=force)
+
+    def deliveries(
+        self,
+        session_id: str = _LEFT_OUT,
+        *,
+        subscriber: str = _LEFT_OUT,
+        agent: str = _LEFT_OUT,
+        limit: int | None = 100,
+    ) -> "list[Delivery]":
+        """What durable subscribers have yet to get, of one log or of all.
+
+        Those that are set aside come first, then those that have failed, and then the longest due. A filter
+        that is empty or `None` raises `ConfigError`.
+        """
+        from elsai.stores._deliveries import find_deliveries
+
+        filters = {"session_id": session_id, "subscriber": subscriber, "agent": agent}
+        given = {name: value for name, value in filters.items() if value is not _LEFT_OUT}
+        return find_deliveries(self, given, limit)
+
+    def retry_deliveries(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """Make those that have failed due now, with three more days of tries, and give them."""
+        from elsai.stores._deliveries import retry
+
+        return retry(self, deliveries)
+
+    def skip_deliveries(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """Discard the event `seq` of each, so that the later ones can follow.
+
+        Give those that it was done for. One that is being sent, or has arrived meanwhile, is left alone.
+        """
+        from elsai.stores._deliveries import skip
+
+        return skip(self, deliveries)
+
+    def drop_deliveries(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """As `skip_deliveries`, but discard all up to `last_seq`. What was logged since is still owed."""
+        from elsai.stores._deliveries import drop
+
+        return drop(self, deliveries)
 
     async def find_async(self, **filters: Any) -> list[LogInfo]:
         """`find`, off the event loop."""
@@ -91,9 +145,25 @@ class Store(Storage):
         """`info`, off the event loop."""
         return await in_io_thread(self.info, session_id)
 
-    async def erase_async(self, session_id: str) -> list[str]:
+    async def erase_async(self, session_id: str, *, force: bool = False) -> list[str]:
         """`erase`, off the event loop."""
-        return await in_io_thread(self.erase, session_id)
+        return await in_io_thread(partial(self.erase, session_id, force=force))
+
+    async def deliveries_async(self, session_id: str = _LEFT_OUT, **filters: Any) -> "list[Delivery]":
+        """`deliveries`, off the event loop."""
+        return await in_io_thread(partial(self.deliveries, session_id, **filters))
+
+    async def retry_deliveries_async(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """`retry_deliveries`, off the event loop."""
+        return await in_io_thread(self.retry_deliveries, deliveries)
+
+    async def skip_deliveries_async(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """`skip_deliveries`, off the event loop."""
+        return await in_io_thread(self.skip_deliveries, deliveries)
+
+    async def drop_deliveries_async(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
+        """`drop_deliveries`, off the event loop."""
+        return await in_io_thread(self.drop_deliveries, deliveries)
 
     def __enter__(self) -> Self:
         return self

@@ -52,7 +52,7 @@ def empty_page_with(data: str = "") -> str:
 @cache
 def console_page() -> str:
     """Give the console. It holds no data, and so needs no login."""
-    names = ("api", "logs", "log", "questions", "inbox", "chat", "shell")
+    names = ("api", "logs", "log", "questions", "inbox", "deliveries", "chat", "shell")
     scripts = [f"console/{name}.js" for name in names]
     styles = ["base.css", "console/console.css"]
     return _filled_in(

@@ -25,6 +25,7 @@ from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Handler
 from elsai.server._http.responses import HEADERS, json_response, whole_number
 from elsai.stores import LogInfo
+from elsai.stores._deliveries import delivery_data
 from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter, empty_filter_error
 from elsai.stores._query.stats import figures_of, statistics_of
@@ -33,11 +34,18 @@ from elsai.viewer import data_in_pieces
 
 _PAGE = 50
 _MAX_INBOX = 200
+_MAX_DELIVERIES = 100
 _FILTERS = ("labels", "agent", "status", "tool", "text", "errors", "days")
 
 
 class _ForkName(msgspec.Struct, forbid_unknown_fields=True):
     log: str
+
+
+class _DeliveryName(msgspec.Struct, forbid_unknown_fields=True):
+    log: str
+    subscriber: str
+    agent: str | None
 
 
 class Console:
@@ -51,7 +59,16 @@ class Console:
 
     def reading_routes(self) -> list[Handler]:
         """List the routes that change nothing."""
-        return [self.agents, self.logs, self.days, self.log, self.info, self.inbox, self.outcome]
+        return [
+            self.agents,
+            self.logs,
+            self.days,
+            self.log,
+            self.info,
+            self.inbox,
+            self.outcome,
+            self.deliveries,
+        ]
 
     async def agents(self, exchange: Exchange) -> Response:
         """List the agents."""
@@ -129,6 +146,21 @@ class Console:
         name = check_session_id(query.get("id", ""))
         ending = await in_io_thread(ending_of, self._store, name, query.get("question", ""))
         return json_response(ending._asdict())
+
+    async def deliveries(self, exchange: Exchange) -> Response:
+        """List the deliveries that are in trouble, and say whether there are more."""
+        found = await self._store.deliveries_async(limit=_MAX_DELIVERIES + 1)
+        troubled = [delivery_data(each) for each in found if each.error or each.status == "overdue"]
+        return json_response(
+            {"deliveries": troubled[:_MAX_DELIVERIES], "more": len(troubled) > _MAX_DELIVERIES}
+        )
+
+    async def retry(self, exchange: Exchange) -> Response:
+        """Make a delivery that has failed due now."""
+        name = await exchange.body(_DeliveryName)
+        found = await self._store.deliveries_async(name.log, subscriber=name.subscriber)
+        await self._store.retry_deliveries_async(each for each in found if each.agent == name.agent)
+        return json_response({}, 202)
 
     async def fork(self, exchange: Exchange) -> Response:
         """Fork a log, and run on from there. Its tools really run."""

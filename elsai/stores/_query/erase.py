@@ -18,6 +18,7 @@ from elsai.core.child_names import child_logs_in
 from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
+from elsai.stores._deliveries import require_delivered
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
@@ -48,7 +49,7 @@ class TrialLog(NamedTuple):
     entry: Entry
 
 
-def erase_log(store: Storage, session_id: str) -> list[str]:
+def erase_log(store: Storage, session_id: str, *, force: bool) -> list[str]:
     """Do as `Store.erase` says."""
     catalog = catalog_of(store)
     family = family_of(store, catalog, check_session_id(session_id), with_forks=True)
@@ -58,7 +59,7 @@ def erase_log(store: Storage, session_id: str) -> list[str]:
         # This finishes the wiping of one that was erased before.
         store.delete_all({session_id: None})
     trials = TrialFinder(store, catalog).made_from(family.owned)
-    delete_logs(store, family.owned, trials)
+    delete_logs(store, family.owned, trials, force=force)
     return [entry.session_id for entry in (*family.owned, *(trial.entry for trial in trials))]
 
 
@@ -140,11 +141,22 @@ def _labelled(catalog: Catalog, key: str, value: str) -> list[Entry]:
     ]
 
 
-def delete_logs(store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog] = ()) -> None:
-    """Delete logs, and first their trials, which only they lead to. If any is running, delete nothing."""
+def require_deletable(
+    store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog], *, force: bool
+) -> None:
+    """Raise if any is running, or unless forced, if deliveries of it wait."""
     for entry in (*logs, *(trial.entry for trial in trials)):
         if entry.info.status == "running":
             raise busy_error(entry.session_id)
+    if not force:
+        require_delivered(store, [entry.session_id for entry in logs])
+        for its_store, group in groupby(trials, key=lambda trial: trial.store):
+            require_delivered(its_store, [trial.entry.session_id for trial in group])
+
+
+def delete_logs(store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog], *, force: bool) -> None:
+    """Delete logs, and first their trials, which only they lead to. If any must stay, delete nothing."""
+    require_deletable(store, logs, trials, force=force)
     for its_store, group in groupby(reversed(trials), key=lambda trial: trial.store):
         _delete_last_first(its_store, [trial.entry for trial in group][::-1])
     _delete_last_first(store, logs)

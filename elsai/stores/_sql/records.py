@@ -29,6 +29,17 @@ def read_records(query: Query, kind: str, prefix: str, *, by_due: bool, limit: i
     ]
 
 
+def record_kinds(query: Query) -> set[str]:
+    """Do as `Store.record_kinds` says. It hops through the index, where DISTINCT would read all of it."""
+    sql = """WITH RECURSIVE kinds (kind) AS (
+        SELECT min(kind) FROM elsai_records
+        UNION ALL
+        SELECT (SELECT min(r.kind) FROM elsai_records r WHERE r.kind > kinds.kind)
+        FROM kinds WHERE kind IS NOT NULL)
+    SELECT kind FROM kinds WHERE kind IS NOT NULL"""
+    return {kind for (kind,) in query(sql, ())}
+
+
 def write_records(
     database: Database, query: Query, records: Sequence[Record], begun_log: str | None = None
 ) -> None:

@@ -23,7 +23,7 @@ from elsai.stores._sql.feed import CommitFeed
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow, find_row
 from elsai.stores._sql.reading import read_events
 from elsai.stores._sql.receipts import at_most_once
-from elsai.stores._sql.records import read_records, write_records
+from elsai.stores._sql.records import read_records, record_kinds, write_records
 from elsai.stores._sql.rows import from_micros
 from elsai.stores._sql.writer import Job
 from elsai.stores._types import (
@@ -192,6 +192,9 @@ class SqlStorage(Storage):
         self, kind: str, prefix: str = "", *, by_due: bool = False, limit: int | None = None
     ) -> list[Record]:
         return read_records(self._database.query, kind, prefix, by_due=by_due, limit=limit)
+
+    def record_kinds(self) -> set[str]:
+        return record_kinds(self._database.query)
 
     def write_records(self, records: Sequence[Record]) -> None:
         if records:

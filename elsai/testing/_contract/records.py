@@ -41,6 +41,16 @@ class RecordsAndBlobs:
         store.write_records([Record("note", "a", None), Record("note", "never there", None)])
         assert (store.records("note"), len(store.records("other"))) == ([], 1)
 
+    def test_a_kind_is_listed_while_it_has_a_record(self, store: Store) -> None:
+        assert store.record_kinds() == set()
+        write(store, records=[Record("Note 1", "a", b"", "log")])
+        store.write_records([Record(kind, key, b"") for kind in ("note", "note 1") for key in "ab"])
+        store.write_records([Record("note", "a", None), Record("note", "b", b"again")])
+        assert store.record_kinds() == {"note", "note 1", "Note 1"}
+        store.write_records([Record("note", "b", None), Record("never there", "a", None)])
+        store.delete("log")
+        assert store.record_kinds() == {"note 1"}
+
     def test_records_come_by_key_and_a_prefix_is_data(self, store: Store) -> None:
         keys = [text[:512] for text in AWKWARD_IDS]
         store.write_records([Record("note", key, b"") for key in keys])

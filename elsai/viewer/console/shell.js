@@ -1,6 +1,6 @@
-// Logging in, and going from place to place. The address says which: #logs, #log?id=…, #inbox or #chat.
+// Logging in, and going from place to place. The address says which: #logs, #log?id=…, #inbox, #deliveries or #chat.
 
-const PLACES = { logs: drawLogs, log: drawLog, inbox: drawInbox, chat: drawChat };
+const PLACES = { logs: drawLogs, log: drawLog, inbox: drawInbox, deliveries: drawDeliveries, chat: drawChat };
 let served = null;
 let visit = new AbortController();
 
@@ -47,7 +47,7 @@ async function followAddress() {
   }
   const signal = leavePlace();
   const place = byId("place");
-  const [, name, query] = location.hash.match(/^#(logs|log|inbox|chat)(?:\?(.*))?$/) ?? [, "logs"];
+  const [, name, query] = location.hash.match(/^#(logs|log|inbox|deliveries|chat)(?:\?(.*))?$/) ?? [, "logs"];
   for (const link of byId("places").children) link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
 
   place.append(loading());
