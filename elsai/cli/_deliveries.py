@@ -85,10 +85,8 @@ class Selection(NamedTuple):
             emit({verb: list(map(delivery_data, done)), "passed_over": list(map(delivery_data, left))})
         else:
             for each in done:
-                log = on_one_line(each.session_id)
-                say(
-                    f"{verb.capitalize()} {events_of(each)} of {log}, which {_subscriber_of(each)} will not get."
-                )
+                what = f"{events_of(each)} of {on_one_line(each.session_id)}"
+                say(f"{verb.capitalize()} {what}, which {_subscriber_of(each)} will not get.")
         for each in left:
             note(f"Passed over {on_one_line(each.session_id)}, which was in use just now. Try again.")
         return Exit.FAILED if left else Exit.DONE

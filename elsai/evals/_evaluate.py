@@ -49,6 +49,7 @@ from elsai.evals._running import (
 from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._trial import outage_in, score_of, trial_of
 from elsai.evals._typos import check_names
+from elsai.runtime import as_a_trial
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
@@ -202,7 +203,8 @@ async def outcome_of(
     token = JUDGING.set(judging)
     try:
         trial = trial_of(case, tree, state, output)
-        score = await score_of(trial, tree, graders, allow_unanswered=allow_unanswered)
+        with as_a_trial():  # a grader may run an agent
+            score = await score_of(trial, tree, graders, allow_unanswered=allow_unanswered)
         value, reason = score.value, score.reason
     except NoScore as error:
         value, reason = None, str(error)

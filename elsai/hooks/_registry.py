@@ -9,7 +9,7 @@ from attrs import frozen
 from msgspec import Struct
 
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.options import optional_list
+from elsai.core.data.options import Mode, optional_list
 from elsai.core.data.user_state import AgentState
 from elsai.core.events import AfterModelCallEvent, BeforeModelCallEvent, Event, MessageReceivedEvent
 from elsai.core.machine import TABLE
@@ -23,7 +23,8 @@ EventTypes: TypeAlias = type[Event] | UnionType | tuple[type[Event], ...] | None
 class HookContext:
     """A hook's optional second argument.
 
-    `labels` are the log's, and `metadata` is what the invocation began with.
+    `labels` are the log's, and `metadata` is what the invocation began with. `mode` is "live", or
+    "eval" or "verify" in a run that is not meant to act on the world.
     """
 
     agent: Any
@@ -31,6 +32,7 @@ class HookContext:
     invocation_state: dict[str, Any]
     labels: Mapping[str, str] = FrozenDict()
     metadata: Mapping[str, Any] = FrozenDict()
+    mode: Mode = "live"
 
 
 MODEL_CALL_EVENTS = (BeforeModelCallEvent, AfterModelCallEvent)

@@ -180,7 +180,7 @@ class Rehearsal:
 
     def _run_context(self) -> RunContext:
         values = SharedValues(self.state)
-        return RunContext(values, self._context.invocation_state, self._stop, outlet_to_nowhere())
+        return RunContext(values, self._context, self._stop, outlet_to_nowhere())
 
     def _hook_runner(self, subject: e.Event, recorded: tuple[Ruling, ...]) -> HookRunner:
         team = self._team
@@ -394,8 +394,9 @@ async def rehearse(
 ) -> AsyncIterator[Rehearsal]:
     """Put a session's agent at the start of a recorded log. Meanwhile its hooks cannot reach the real one."""
     state = State()
-    rehearsal = Rehearsal(state, session.team(), context, lambda after: islice(events, after, state.seq))
     with session.rehearsing(state):
+        context = session.with_its_mode(context)
+        rehearsal = Rehearsal(state, session.team(), context, lambda after: islice(events, after, state.seq))
         await rehearsal.set_up()
         with closing(rehearsal):
             yield rehearsal

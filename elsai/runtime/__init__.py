@@ -25,7 +25,7 @@ from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.sending import Sender, Terms
 from elsai.runtime.session import Session, open_without_agent
 from elsai.runtime.session_state import SessionState
-from elsai.runtime.trials import as_a_trial, is_in_a_trial
+from elsai.runtime.trials import as_a_trial, in_mode, is_in_a_trial
 
 __all__ = [
     "CUT_OFF",
@@ -61,6 +61,7 @@ __all__ = [
     "copy_log",
     "count_resumes_in_vain",
     "fork_log",
+    "in_mode",
     "is_in_a_trial",
     "labels_at",
     "log_exists_error",

@@ -29,7 +29,7 @@ from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.sending import Sender, Terms
-from elsai.runtime.trials import is_in_a_trial
+from elsai.runtime.trials import current_mode
 from elsai.stores import Store
 from elsai.stores._types import UNFINISHED_STATUSES, moved_on_error
 
@@ -142,7 +142,7 @@ class StoredLog(LogAccess):
         under_way: set[Future[None]] = set()
 
         def deliver(writer: LogWriter) -> None:
-            if self.delivers and not is_in_a_trial():
+            if self.delivers and current_mode() == "live":
                 deliveries = Deliveries(self._definition.teams_recipients(), under_way)
                 writer.deliver_to(deliveries, None, is_eager=False)
 

@@ -32,7 +32,6 @@ from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
 from elsai.runtime.stop import StopSignal
-from elsai.runtime.trials import is_in_a_trial
 from elsai.stores import Plan
 from elsai.stores._types import moved_on_error
 
@@ -69,7 +68,7 @@ class Execution:
         try:
             log.subscribers.publish_missed(await stop.call_store(writer.store, self._open))
             command = self._command
-            if sandbox is None and not is_in_a_trial():
+            if context.mode == "live":
                 command = replace(command, deliveries=self._set_up_deliveries(team))
             if isinstance(command, Resume) and command.retry:
                 command = as_retry(command, team, writer.state, has_mail=bool(writer.intake.mail))

@@ -281,7 +281,7 @@ class Runner:
         return await live_objects_unless_stopped(build, self._context, self._stop, may_fail=only_ends)
 
     def _activate(self, member: Member, context: HookContext) -> None:
-        run = RunContext(self._values, context.invocation_state, self._stop, self._outlet)
+        run = RunContext(self._values, context, self._stop, self._outlet)
         run.accepts_other_code = self._command.accepts_other_code
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+import attrs
 from msgspec.structs import replace
 
 from elsai._concurrency.loops import run_sync, running_loop
@@ -46,7 +47,7 @@ from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
 from elsai.runtime.sending import Sender
 from elsai.runtime.stop import GRACE_SECONDS, StopSignal
-from elsai.runtime.trials import as_a_trial, is_in_a_trial
+from elsai.runtime.trials import as_a_trial, current_mode, is_in_a_trial
 from elsai.stores import Head, Store
 from elsai.stores._tail import Position, Tail
 
@@ -181,12 +182,17 @@ class Session:
         self._stored.subscribers = Subscribers(())
         self._stored.delivers = False
 
+    def with_its_mode(self, context: HookContext) -> HookContext:
+        """Fix a context's mode, so that it holds in whatever thread reads it."""
+        mode = current_mode() if self._sandbox is None else "eval"
+        return context if mode == context.mode else attrs.evolve(context, mode=mode)
+
     @contextmanager
     def rehearsing(self, state: State) -> Iterator[None]:
         """Have the code within see this state in place of the log's, and write nothing."""
         token = _REHEARSED.set((self, RehearsedLog(state)))
         try:
-            with as_a_trial():
+            with as_a_trial("verify" if self._sandbox is None else "eval"):
                 yield
         finally:
             _REHEARSED.reset(token)
@@ -231,7 +237,7 @@ class Session:
         log = self._stored
         if log.run is not None:
             await log.exclusion.wait_for_a_closing_run()
-        run = partial(self._run, command, context, stream)
+        run = partial(self._run, command, self.with_its_mode(context), stream)
         handle = log.exclusion.begin_run(lambda: RunHandle(run, self._end_run))
         handle.stop.is_taken_up_later = command.is_taken_up_later
         log.live.activity.claimants.add(self)  # already, so that a watcher waits for the run
@@ -395,6 +401,7 @@ class Session:
 
     def notifier(self, context: HookContext) -> Notify:
         """Give what runs the hooks of the events that `log` writes."""
+        context = self.with_its_mode(context)
 
         def notify(event: Event, state: State) -> None:
             if type(event) in self.hooks:

@@ -108,7 +108,7 @@ def find_deliveries(store: Storage, filters: Mapping[str, str], limit: int | Non
 
 
 def logs_with_deliveries(store: Storage, session_ids: Sequence[str]) -> Iterator[str]:
-    """Yield those of these logs of which something is owed. With no backlog in the store, that is one read."""
+    """Yield those logs of which something is owed. With no backlog in the store, that takes one read."""
     kinds = _kinds(store) if session_ids else []
     for name in session_ids:
         if any(_delivery_of(store, stored, store.now()) for stored in _backlogs(store, kinds, name)):

@@ -19,7 +19,7 @@ from elsai.core.signatures import name_of
 from elsai.replay import read_log, verify
 from elsai.replay._compare import Difference, comparable, compare
 from elsai.replay._export import export_lines
-from elsai.runtime import Invoke
+from elsai.runtime import Invoke, in_mode
 from elsai.testing._drivers import version_of
 
 _MAX_NAME = 100
@@ -60,7 +60,8 @@ class RecordedRun:
                     "and the tools. Record it with --elsai-record, and commit it.",
                     pytrace=False,
                 )
-            _record(agent, run, options, path)
+            with in_mode("eval"):  # not as a trial, in which a function could not signal the run
+                _record(agent, run, options, path)
         events = read_log(path)
 
         definition = session_of(agent).definition

@@ -19,7 +19,7 @@ from elsai._util.json_schema import properties_of
 from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.frozen import FrozenDict, escape_surrogates, thaw, validate_and_freeze
 from elsai.core.data.model import ToolSpec
-from elsai.core.data.options import check_seconds
+from elsai.core.data.options import Mode, check_seconds
 from elsai.core.data.policy import OnCrash, ToolRules
 from elsai.core.data.retry import ToolRetryStrategy
 from elsai.core.data.tool_names import as_tool_name
@@ -35,7 +35,8 @@ class ToolContext:
 
     `idempotency_key` is the same whenever a tool call is run again, as after a crash. `cancelled` is true if
     nobody waits for the result any more; a thread cannot be stopped, so a long sync tool should check it.
-    `labels` are the log's, and `metadata` is what the invocation began with.
+    `labels` are the log's, and `metadata` is what the invocation began with. `mode` is "live", or
+    "eval" or "verify" in a run that is not meant to act on the world.
     """
 
     idempotency_key: str
@@ -45,6 +46,7 @@ class ToolContext:
     cancelled: bool = False
     labels: Mapping[str, str] = field(default=FrozenDict(), kw_only=True)
     metadata: Mapping[str, Any] = field(default=FrozenDict(), kw_only=True)
+    mode: Mode = field(default="live", kw_only=True)
     _report: Callable[[dict[str, Any]], None] | None = field(
         default=None, kw_only=True, repr=False, alias="_report"
     )

@@ -11,6 +11,7 @@ from selenium import webdriver
 from elsai import Agent
 from elsai.server import create_app
 from elsai.stores import SQLiteStore
+from tests.delivery.support import adder
 from tests.server import waiter
 from tests.server.desk import OPERATOR, STORY, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
@@ -73,6 +74,32 @@ def test_logs_appear_live_with_filters_and_a_chart_and_text_stays_text(page, cli
     viewer = page.frame_locator("iframe")
     expect(viewer.locator(".message.assistant")).to_contain_text(NASTY)
     assert page.locator("img").count() == viewer.locator("img").count() == 0
+
+
+def test_a_delivery_that_was_set_aside_is_shown_as_text_and_can_be_retried(page, client):
+    def refuse(event):
+        raise ValueError(NASTY)
+
+    log_in(page, client, "deliveries")
+    expect(page.locator("main")).to_contain_text("No delivery is failing")
+    with SQLiteStore("log.db") as store:
+        agent = adder(refuse, store, session_id=NASTY)
+        with time_machine.travel("2020-01-01"):
+            agent("go")
+        agent.resume()
+        row = page.locator(".delivery")
+        expect(row.locator(".badge")).to_have_text("set aside")
+        expect(row).to_contain_text(f"ValueError: {NASTY}")
+        assert page.locator("img").count() == 0
+
+        name = {"log": NASTY, "subscriber": "crm", "agent": "adder"}
+        caller = {"x-user": "ada"}
+        assert client.get("/console/deliveries", headers=caller).status_code == 403
+        assert client.post("/console/retry", json=name, headers=caller).status_code == 403
+        assert store.deliveries()[0].status == "set_aside"
+        page.click("text=Retry now")
+        expect(row.locator(".badge")).to_have_text("failing")
+        assert store.deliveries()[0].next_try is not None
 
 
 def test_an_empty_filter_is_refused_and_does_not_list_every_log(client):

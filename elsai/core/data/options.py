@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from elsai.core.data.frozen import FrozenDict, validate_and_freeze
 from elsai.errors import ConfigError
+
+Mode: TypeAlias = Literal["live", "eval", "verify"]
+"""What a run is for. Only a live one is meant to act on the world."""
 
 _NO_METADATA = FrozenDict()
 

@@ -188,7 +188,7 @@ def context_at(state: State, context: HookContext, values: AgentState | None = N
     """Give a context with the labels and metadata that the log has now, and perhaps other `values`."""
     metadata = state.current.opening.metadata
     values = context.state if values is None else values
-    return HookContext(context.agent, values, context.invocation_state, state.labels, metadata)
+    return HookContext(context.agent, values, context.invocation_state, state.labels, metadata, context.mode)
 
 
 def would_refuse_messages(team: Team, state: State) -> bool:

@@ -25,6 +25,7 @@ from elsai.core.data.user_state import AgentState
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.pauses import wait_id
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, GiveUp, give_up
+from elsai.hooks._registry import HookContext
 from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import milliseconds_since
 from elsai.runtime.log.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
@@ -46,12 +47,11 @@ logger = logging.getLogger("elsai")
 class RunContext:
     """What the calls of one run have in common."""
 
-    def __init__(
-        self, values: SharedValues, invocation_state: dict[str, Any], stop: StopSignal, outlet: Outlet
-    ) -> None:
+    def __init__(self, values: SharedValues, context: HookContext, stop: StopSignal, outlet: Outlet) -> None:
         self.state = values.state
         self.values = values
-        self.invocation_state = invocation_state
+        self.invocation_state = context.invocation_state
+        self.mode = context.mode
         self.stop = stop
         self.outlet = outlet
         self.progress = ProgressRelay(outlet, stop.loop)
@@ -232,6 +232,7 @@ class PlainCall(RunningCall):
             run.invocation_state,
             labels=run.state.labels,
             metadata=run.state.current.opening.metadata,
+            mode=run.mode,
             _report=self._reporter,
         )
 
