@@ -2,7 +2,6 @@
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from elsai.core.events import Event
 from elsai.stores._copies import as_commits
 from elsai.stores._due_index import DueIndex, Entry
 from elsai.stores._listeners import Listeners
+from elsai.stores._record_table import RecordTable
 from elsai.stores._store import Store
 from elsai.stores._types import (
     Change,
@@ -131,8 +131,7 @@ class MemoryStore(Store):
         self._logs: dict[str, _Log] = {}
         self._deleted: set[int] = set()  # a hash of each name
         self._due = DueIndex()
-        self._records: dict[tuple[str, str], Record] = {}
-        self._record_counts: Counter[str] = Counter()  # by kind
+        self._records = RecordTable()
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
         self._listeners = Listeners()
         reset_in_child(self._forget_writers)
@@ -301,15 +300,11 @@ class MemoryStore(Store):
         self, kind: str, prefix: str = "", *, by_due: bool = False, limit: int | None = None
     ) -> list[Record]:
         with self._lock:
-            found = [each for each in self._records.values() if each.kind == kind]
-        found = [each for each in found if each.key.startswith(prefix)]
-        if by_due:
-            return sorted((each for each in found if each.due), key=attrgetter("due", "key"))[:limit]
-        return sorted(found, key=attrgetter("key"))[:limit]
+            return self._records.find(kind, prefix, by_due=by_due, limit=limit)
 
     def record_kinds(self) -> set[str]:
         with self._lock:
-            return {kind for kind, count in self._record_counts.items() if count}
+            return self._records.kinds()
 
     def write_records(self, records: Sequence[Record]) -> None:
         with self._lock:
@@ -388,7 +383,7 @@ class MemoryStore(Store):
         """`begun_log` is one that exists once this commit is made."""
         check_record_keys(records)
         for record in records:
-            stored = self._records.get((record.kind, record.key))
+            stored = self._records.get(record.kind, record.key)
             is_stale = record.version not in (None, stored.version if stored else 0)
             name = record.session_id
             lacks_its_log = name is not None and name != begun_log and not self._head(name).exists
@@ -398,23 +393,21 @@ class MemoryStore(Store):
     def _write_records(self, records: Sequence[Record]) -> None:
         for record in records:
             place = (record.kind, record.key)
-            old = self._records.pop(place, None)
-            self._record_counts[record.kind] += (record.value is not None) - (old is not None)
+            old = self._records.pop(*place)
             if old is not None and old.session_id is not None:
                 self._logs[old.session_id].records.remove(place)
             if record.value is None:
                 continue
             writes = 0 if old is None else old.version or 0
-            self._records[place] = record._replace(version=writes + 1)
+            self._records.add(record._replace(version=writes + 1))
             if record.session_id is not None:
                 self._logs[record.session_id].records.add(place)
 
     def _remove(self, log: _Log) -> None:
         del self._logs[log.name]
         self._due.discard(log.name)
-        for kind, key in log.records:
-            del self._records[kind, key]
-            self._record_counts[kind] -= 1
+        for place in log.records:
+            self._records.pop(*place)
         for blob_hash in log.blobs:
             _, named_by = self._blobs[blob_hash]
             named_by.remove(log.id)
