@@ -52,7 +52,7 @@ def test_a_log_stays_until_it_is_delivered_or_that_is_forced(any_store, crm, met
 def test_nothing_goes_while_a_sub_agents_or_a_forks_deliveries_wait(store, crm):
     clerk = adder(crm, description="Adds.")
     boss = Agent(
-        ScriptedModel([tool_call("adder", input="go"), "Done."]), tools=[clerk.as_tool()], store=store
+        ScriptedModel([tool_call("adder", prompt="go"), "Done."]), tools=[clerk.as_tool()], store=store
     )
     boss("go")
     adder(None, store, session_id="source")("go")

@@ -46,7 +46,7 @@ class Office:
 
         clerk = Agent(calling("look"), name="clerk", description="Looks.", tools=[look], **shared)
         self.agent = Agent(
-            calling("clerk", input="Look."),
+            calling("clerk", prompt="Look."),
             name="boss",
             tools=[clerk.as_tool()],
             hooks=[guard],
@@ -94,13 +94,13 @@ def test_a_trial_is_an_eval_everywhere(office):
 
 
 def test_a_backtest_is_an_eval(office, lived):
-    backtest(office.agent, [lived.agent])
+    backtest(office.agent, lived.store)
     office.assert_it_was("eval", {"prompt", "objects"})
 
 
 def test_a_bisection_is_an_eval(office, lived):
     forks = MemoryStore()
-    bisect(office.agent, lived.agent, lambda trial: False, live_tools=["look"], store=forks)
+    bisect(office.agent, lived.agent.log, lambda trial: False, live_tools=["look"], store=forks)
     office.assert_it_was("eval", IN_HOOKS, forks)
 
 
@@ -112,11 +112,11 @@ def test_a_judge_and_an_agent_that_a_grader_runs_are_evals(office, lived):
         asks_the_office(None)
         return '{"reason": "Fine.", "passed": true}'
 
-    grade([lived.agent], [asks_the_office])
+    grade(lived.store, [asks_the_office])
     office.assert_it_was("eval", EVERYWHERE)
     office.seen.clear()
     office.agent = office.agent.session("other")
-    grade([lived.agent], [Judge(ScriptedModel([asks_it_too] * 5), "It is done.")])
+    grade(lived.store, [Judge(ScriptedModel([asks_it_too] * 5), "It is done.")])
     office.assert_it_was("eval", EVERYWHERE)
 
 
