@@ -141,10 +141,13 @@ def _labelled(catalog: Catalog, key: str, value: str) -> list[Entry]:
     ]
 
 
-def require_deletable(
-    store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog], *, force: bool
+def delete_logs(
+    store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog] = (), *, force: bool = False
 ) -> None:
-    """Raise if any is running, or unless forced, if deliveries of it wait."""
+    """Delete logs, and first their trials, which only they lead to.
+
+    If any is running, or unless forced, has deliveries that wait, delete nothing.
+    """
     for entry in (*logs, *(trial.entry for trial in trials)):
         if entry.info.status == "running":
             raise busy_error(entry.session_id)
@@ -152,11 +155,6 @@ def require_deletable(
         require_delivered(store, [entry.session_id for entry in logs])
         for its_store, group in groupby(trials, key=lambda trial: trial.store):
             require_delivered(its_store, [trial.entry.session_id for trial in group])
-
-
-def delete_logs(store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog], *, force: bool) -> None:
-    """Delete logs, and first their trials, which only they lead to. If any must stay, delete nothing."""
-    require_deletable(store, logs, trials, force=force)
     for its_store, group in groupby(reversed(trials), key=lambda trial: trial.store):
         _delete_last_first(its_store, [trial.entry for trial in group][::-1])
     _delete_last_first(store, logs)
