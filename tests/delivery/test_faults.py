@@ -185,7 +185,7 @@ def test_the_holder_of_an_erased_log_sends_nothing_of_the_next_with_that_name(lo
         wait_until(lambda: local_store.head("s").listed_status == "end_turn")
         wait_until(lambda: not local_store.head("s").has_writer)
         erased = list(local_store.read("s"))
-        local_store.delete("s")
+        local_store.delete("s", force=True)
         other = adder(None, local_store, labels={"tenant": "globex"}, session_id="s")
         other("one")
         other("two")

@@ -108,12 +108,11 @@ class Lease:
     def pass_event(self, event: e.Event) -> None:
         """Note that the next event was delivered, or was not wanted."""
         backlog = self.backlog
-        labels = backlog.labels | event.labels if isinstance(event, e.LabelledEvent) else backlog.labels
         if backlog.failures or backlog.retry_at is not None:
             backlog = replace(
                 backlog, failures=0, failing_since=None, error=None, retry_at=None, must_wait=False
             )
-        self.backlog = replace(backlog, after=event.seq, is_covered=backlog.covers(event), labels=labels)
+        self.backlog = backlog.past(event)
 
     def fail(self, error: BaseException) -> Backlog:
         """Let go of it, with the time of its next try. After three days of those it is set aside."""
