@@ -20,7 +20,7 @@ from elsai.subscribers import DurableSubscriber
 from elsai.testing import ScriptedModel, tool_call
 from tests.delivery.support import Receiver, adder, backlogs
 from tests.server.serving import operator_of
-from tests.support import ADD, OwnStore, add, approve, wait_until
+from tests.support import ADD, OwnStore, add, approve, sql, wait_until
 from tests.waiting.support import HOUR, work
 
 KIND = kind_for("adder", "crm")
@@ -302,6 +302,39 @@ def test_a_subscriber_that_falls_thousands_of_events_behind_misses_none(local_st
     agent.subscribe(lambda event: gate.open(), AfterInvocationEvent)
     agent("go", limits={"turns": None})
     assert crm.events == agent.log and len(crm.events) > 1500
+
+
+def test_an_async_subscriber_that_fails_in_the_midst_of_a_backlog_goes_on_from_there(clock, crm):
+    async def picky(event, context):
+        await asyncio.sleep(0)
+        if (event.seq, context.attempt) == (70, 1):
+            raise ValueError("Not now.")
+        crm(event, context)
+
+    agent = adder(picky)
+    crm.is_down = True
+    for _ in range(8):
+        agent("go")
+    crm.is_down = False
+    for arrived in (agent.log[:69], agent.log):
+        clock.shift(HOUR)
+        work(agent)
+        assert crm.events == arrived
+
+
+def test_the_events_before_the_damage_in_a_log_arrive(clock, tmp_path, crm):
+    place = tmp_path / "logs.db"
+    with adder(crm, place) as agent:
+        crm.is_down = True
+        agent("go")
+        log = agent.log
+        [(first_lost,)] = sql(place, "SELECT max(first_seq) FROM elsai_commits")
+        sql(place, "DELETE FROM elsai_commits WHERE first_seq = ?", first_lost)
+        crm.is_down = False
+        clock.shift(HOUR)
+        work(agent)
+        assert crm.events == log[: first_lost - 1]
+        assert "missing" in backlogs(agent.store)[0].error
 
 
 # The process

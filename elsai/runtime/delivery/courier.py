@@ -15,6 +15,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from hashlib import sha256
 from itertools import chain, islice
+from typing import Any
 
 from elsai._concurrency.fork import reset_in_child
 from elsai._concurrency.loops import run_sync
@@ -27,6 +28,7 @@ from elsai.runtime.delivery.subscriber import Recipient
 from elsai.stores import Store
 
 _EVENTS_IN_HAND = 1024  # a subscriber that falls further behind is served from the store
+_EVENTS_IN_A_PAGE = 64
 _MOST_STRAGGLERS = 256  # for one subscriber
 _POLL_SECONDS = 1
 _IDLE_SECONDS = 5
@@ -197,26 +199,26 @@ class Courier:
     def _deliver_each(self, lease: Lease, events: Iterable[Event]) -> bool:
         """Say whether all have arrived. If not, it has let go of the lease."""
         try:
-            for event in events:
-                if self._must_stop:
-                    lease.give_back()
-                    return False
-                if lease.backlog.covers(event) and not self._try(lease, event):
-                    return False
-                lease.pass_event(event)
+            for page in _pages_of(events):
+                while page:
+                    if self._must_stop:
+                        lease.give_back()
+                        return False
+                    lease.confirm()
+                    if not self._try(lease, page):
+                        return False
         except LogFormatError as error:
             self._fail(lease, error)
             return False
         return True
 
-    def _try(self, lease: Lease, event: Event) -> bool:
-        lease.confirm()
+    def _try(self, lease: Lease, page: deque[Event]) -> bool:
+        """An async function makes the rest of a page's calls on its event loop, to spare a trip for each."""
+        calls = self._calls(lease, page)
         try:
-            self._recipient.require_to_be_that_of(lease.backlog)
-            if self._recipient.wants(event):
-                outcome = self._recipient.call(event, self._context_for(lease, event))
+            for outcome in calls:
                 if outcome is not None and inspect.isawaitable(outcome):
-                    self._await(outcome)
+                    self._await(chain([outcome], calls if self._recipient.is_async else ()))
         except BaseException as error:  # in this thread, even SystemExit ends only the callback
             if self._must_stop:
                 lease.give_back()
@@ -224,6 +226,20 @@ class Courier:
                 self._fail(lease, error)
             return False
         return True
+
+    def _calls(self, lease: Lease, page: deque[Event]) -> Iterator[Any]:
+        """Give what the callback returns for each event, which has arrived once the next is asked for.
+
+        It ends early when the lease needs confirming, so it never waits for the store.
+        """
+        recipient = self._recipient
+        while page and lease.is_surely_held and not self._must_stop:
+            event = page[0]
+            if lease.backlog.covers(event):
+                recipient.require_to_be_that_of(lease.backlog)
+                if recipient.wants(event):
+                    yield recipient.call(event, self._context_for(lease, event))
+            lease.pass_event(page.popleft())
 
     def _context_for(self, lease: Lease, event: Event) -> DeliveryContext:
         """The key has the event's time, since a log's name and its numbers may be used again."""
@@ -233,10 +249,11 @@ class Courier:
         labels = backlog.labels | event.labels if isinstance(event, LabelledEvent) else backlog.labels
         return DeliveryContext(key, FrozenDict(labels), backlog.parent, backlog.failures + 1)
 
-    def _await(self, outcome: Awaitable[object]) -> None:
+    def _await(self, outcomes: Iterable[Awaitable[object]]) -> None:
         async def awaited() -> BaseException | None:
             try:
-                await outcome
+                for outcome in outcomes:
+                    await outcome
             except (KeyboardInterrupt, SystemExit) as error:  # out of a task, these would end the event loop
                 return error
             return None
@@ -267,3 +284,18 @@ class Courier:
             what_next,
             exc_info=error if backlog.failures == 1 and backlog.error != str(error) else None,
         )
+
+
+def _pages_of(events: Iterable[Event]) -> Iterator[deque[Event]]:
+    """If the log is damaged, the events before that come first."""
+    rest = iter(events)
+    while True:
+        page: deque[Event] = deque()
+        try:
+            page.extend(islice(rest, _EVENTS_IN_A_PAGE))
+        except LogFormatError:
+            yield page
+            raise
+        if not page:
+            return
+        yield page

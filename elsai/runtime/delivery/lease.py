@@ -77,9 +77,14 @@ class Lease:
                 return cls(store, session_id, first, holder, now)
         return None
 
+    @property
+    def is_surely_held(self) -> bool:
+        """Whether it is held, and will be for a good while."""
+        return time.time() <= self._renew_at + _RENEWAL.total_seconds()
+
     def confirm(self) -> None:
-        """Make sure that it is still held, and will be for a good while."""
-        if time.time() > self._renew_at + _RENEWAL.total_seconds():
+        """Make sure of that."""
+        if not self.is_surely_held:
             with self._lock:
                 self._renew()
 
@@ -170,6 +175,7 @@ class Lease:
 
     def _let_go(self, due: datetime | None) -> None:
         _KEEPER.discard(self)
+        self._renew_at = 0.0
         self._write(replace(self.backlog, holder=None, held_until=None), due)
 
     def _write(self, backlog: Backlog, due: datetime | None) -> None:

@@ -73,6 +73,7 @@ class Recipient:
         self.subscriber = subscriber
         self._hook = subscriber._hook  # noqa: SLF001 (here, so that the public class gains no name)
         self._when = subscriber._when  # noqa: SLF001
+        self.is_async = inspect.iscoroutinefunction(self._hook.callback)
         wanted = [kind.__name__ for kind in TABLE if issubclass(kind, self._hook.types)]
         events = () if Event in self._hook.types else tuple(wanted)
         self.subscribed = Subscribed(subscriber.name, agent_name, events, agent_labels)
