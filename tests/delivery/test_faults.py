@@ -186,10 +186,8 @@ def test_the_holder_of_an_erased_log_sends_nothing_of_the_next_with_that_name(lo
         wait_until(lambda: not local_store.head("s").has_writer)
         erased = list(local_store.read("s"))
         local_store.delete("s", force=True)
-        other = adder(None, local_store, labels={"tenant": "globex"}, session_id="s")
-        other("one")
-        other("two")
-        other.label(secret="yes")
+        longer = ScriptedModel([ADD, ADD, ADD, "Done."])
+        Agent(longer, tools=[add], store=local_store, session_id="s", labels={"tenant": "globex"})("go")
         gate.open()
         call.result()
     assert crm.events == erased[: len(crm.events)]
