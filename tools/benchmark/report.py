@@ -100,6 +100,13 @@ WAITING_ROWS = {
     "threads": "The process's threads",
     "percent": "The idle process (% of a core)",
 }
+SUBSCRIBED_ROWS = {
+    "async": "A durable turn, async",
+    "sync": "A durable turn, sync call",
+    "async_subscriber": "A durable turn, async, with an async subscriber",
+    "one_turn": "A whole async call of one turn",
+}
+BACKLOG_UNITS = {"seconds": "s", "peak_mb": "peak MB"}
 
 
 def figure(value):
@@ -144,6 +151,24 @@ def count_or_figure(value):
     return f"{value:,}" if isinstance(value, int) else figure(value)
 
 
+def subscribed_table(by_call):
+    rows = []
+    for call, each in by_call.items():
+        cpu = [figure(each["without_us"]), figure(each["with_us"])]
+        rows.append([SUBSCRIBED_ROWS[call], *cpu, f"{each['cpu_ratio']:.2f}x", f"{each['wall_ratio']:.2f}x"])
+    return table(["On SQLite", "CPU without (µs)", "CPU with one (µs)", "Ratio of CPU", "Of wall time"], rows)
+
+
+def backlogs_table(by_title):
+    sizes = next(iter(by_title.values()))
+    head = [f"{size} events ({unit})" for unit in BACKLOG_UNITS.values() for size in sizes]
+    rows = [
+        [title, *(figure(by_size[size][key]) for key in BACKLOG_UNITS for size in sizes)]
+        for title, by_size in by_title.items()
+    ]
+    return table(["Draining a backlog", *head], rows)
+
+
 def render_sections(results):
     """Those that can be measured alone, so each says when it was."""
     blocks = {}
@@ -154,6 +179,10 @@ def render_sections(results):
     for count, by_name in results.get("waiting", {}).items():
         columns = {STEPPERS[name]: figures for name, figures in by_name.items()}
         blocks["waiting"] = by_column(f"With {count} runs waiting; less is better", WAITING_ROWS, columns)
+    if subscribed := results.get("subscribed"):
+        blocks["subscribed"] = subscribed_table(subscribed["turn"])
+    if backlogs := results.get("backlogs"):
+        blocks["backlogs"] = backlogs_table(backlogs)
     return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
 
 
