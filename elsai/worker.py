@@ -22,7 +22,7 @@ from elsai.scheduling.scheduler import Scheduler, working
 class Worker:
     """Runs what is submitted to some named agents, and goes on with their runs after any worker's crash.
 
-    It also fires their schedules.
+    It also fires their schedules, and delivers what their durable subscribers have yet to get.
 
     Use it with `with` to have it work in the background, with `async with` to have it on your event loop, or
     call `run`. When it stops, running tools finish, and the runs are left to other workers.
@@ -105,9 +105,9 @@ class Worker:
                 "A worker on Temporal cannot tell when the fleet has done all that is due. "
                 "To work once, leave Temporal out: such a worker can share the store with a fleet."
             )
-        return working(
-            [with_all_duties(roster, self._loop_for(roster)) for roster in self._rosters], once=once
-        )
+        rosters = self._rosters
+        schedulers = [with_all_duties(roster, self._loop_for(roster), rosters) for roster in rosters]
+        return working(schedulers, once=once)
 
     def _loop_for(self, roster: Roster) -> Scheduler:
         if self._temporal is None:

@@ -1,6 +1,6 @@
 """All that a worker does for some agents: it drives their logs, fires their schedules and delivers events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 
 from elsai.agent._agent import session_of
 from elsai.errors import ConfigError
@@ -11,10 +11,10 @@ from elsai.scheduling.scheduler import Scheduler
 from elsai.scheduling.timetable import Timetable
 
 
-def with_all_duties(roster: Roster, loop: Scheduler) -> Scheduler:
-    """Add the others to a loop that drives logs."""
+def with_all_duties(roster: Roster, loop: Scheduler, all_rosters: Sequence[Roster] = ()) -> Scheduler:
+    """Add schedules and deliveries to a roster's loop. `all_rosters` are the worker's, one for each store."""
     timetable = Timetable(roster, loop)
-    recipients = [] if is_in_a_trial() else _recipients_of(roster)
+    recipients = [] if is_in_a_trial() else _recipients_for(roster, all_rosters)
     if not recipients:
         return timetable
     from elsai.scheduling.deliveries import DeliveryLoop  # most workers never need it
@@ -22,31 +22,58 @@ def with_all_duties(roster: Roster, loop: Scheduler) -> Scheduler:
     return DeliveryLoop(recipients, roster.store, timetable)
 
 
-def _recipients_of(roster: Roster) -> list[Recipient]:
-    """List the durable subscribers of these agents, and of all that they are known to call or hand off to.
+def _recipients_for(roster: Roster, all_rosters: Sequence[Roster]) -> list[Recipient]:
+    """List the durable subscribers whose backlogs may be in this roster's store.
 
-    Each also stands for one of its name on an agent that has none, which no worker can be given.
+    A workflow's function may call any agent, and that agent's log is then in the workflow's store. So where
+    there is a workflow, the subscribers of the worker's other agents count too.
     """
+    agents = _agents_of(roster)
+    own = _recipients_of(agents)
+    recipients = own + _for_nameless_agents(own)
+    if any(agent.workflow is not None for agent in agents):
+        of_the_worker = [each for other in all_rosters for each in _recipients_of(_agents_of(other))]
+        recipients += _unambiguous(of_the_worker)
     by_kind: dict[str, Recipient] = {}
-    for definition in _agents_under([session_of(agent).definition for agent in roster.agents.values()]):
-        for recipient in definition.recipients:
-            if by_kind.setdefault(recipient.kind, recipient).subscriber is not recipient.subscriber:
-                raise ConfigError(
-                    f"Two agents named {definition.name!r} have a durable subscriber named "
-                    f"{recipient.subscriber.name!r}. Rename one, or give both the same subscriber."
-                )
-    for recipient in list(by_kind.values()):
-        namesakes = {
-            each.subscriber for each in by_kind.values() if each.subscriber.name == recipient.subscriber.name
-        }
-        nameless = Recipient(recipient.subscriber, None, recipient.subscribed.agent_labels)
-        if len(namesakes) == 1:
-            by_kind.setdefault(nameless.kind, nameless)
+    for recipient in recipients:
+        by_kind.setdefault(recipient.kind, recipient)
     return list(by_kind.values())
 
 
-def _agents_under(definitions: list[AgentDefinition]) -> Iterator[AgentDefinition]:
-    for definition in definitions:
-        yield definition
+def _agents_of(roster: Roster) -> list[AgentDefinition]:
+    """List its agents, and all that they are known to call or hand off to."""
+    found = [session_of(agent).definition for agent in roster.agents.values()]
+    for definition in found:
         others = [*(each.definition for each in definition.sub_agents()), *definition.team()]
-        definitions += [other for other in dict.fromkeys(others) if other not in definitions]
+        found += [other for other in dict.fromkeys(others) if other not in found]
+    return found
+
+
+def _recipients_of(agents: list[AgentDefinition]) -> list[Recipient]:
+    """List their durable subscribers. Two that their store could not tell apart are a mistake."""
+    by_kind: dict[str, Recipient] = {}
+    for agent in agents:
+        for recipient in agent.recipients:
+            first = by_kind.setdefault(recipient.kind, recipient)
+            if first.subscriber is not recipient.subscriber:
+                raise ConfigError(
+                    f"Two agents named {agent.name!r} have a durable subscriber named "
+                    f"{recipient.subscriber.name!r}. Rename one, or give both the same subscriber."
+                )
+    return list(by_kind.values())
+
+
+def _for_nameless_agents(recipients: list[Recipient]) -> list[Recipient]:
+    """No worker can be given an agent that has no name. So a subscriber of the same name stands in."""
+    return _unambiguous(Recipient(each.subscriber, None, each.subscribed.agent_labels) for each in recipients)
+
+
+def _unambiguous(recipients: Iterable[Recipient]) -> list[Recipient]:
+    """Leave out those that a store could not tell apart, since one might get what is owed to the other."""
+    by_kind: dict[str, Recipient] = {}
+    ambiguous = set()
+    for recipient in recipients:
+        first = by_kind.setdefault(recipient.kind, recipient)
+        if first.subscriber is not recipient.subscriber:
+            ambiguous.add(recipient.kind)
+    return [recipient for kind, recipient in by_kind.items() if kind not in ambiguous]

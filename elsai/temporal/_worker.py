@@ -38,9 +38,10 @@ async def serve(
     """
     check_count("concurrency", concurrency)
     check_seconds("heartbeat_timeout", heartbeat_timeout)
+    rosters = rosters_of(agents)
     loops = [
-        with_all_duties(roster, TemporalLoop(roster, temporal, concurrency, heartbeat_timeout))
-        for roster in rosters_of(agents)
+        with_all_duties(roster, TemporalLoop(roster, temporal, concurrency, heartbeat_timeout), rosters)
+        for roster in rosters
     ]
     async with working(loops) as serving:
         await asyncio.wait([serving])

@@ -142,6 +142,16 @@ def test_what_is_written_between_runs_leaves_nothing_owed(crm):
     assert (crm.events, backlogs(agent.store)) == (agent.log[-1:], [])
 
 
+def test_a_slow_subscriber_does_not_keep_a_label_from_plain_ones():
+    is_published = threading.Event()
+    got = []
+    agent = adder(lambda event: got.append(is_published.wait(5)), event_type=LabelledEvent)
+    agent("go")
+    agent.subscribe(lambda event: is_published.set(), LabelledEvent)
+    agent.label(rating="good")
+    assert got == [True]
+
+
 def test_a_fork_sends_only_what_it_does_itself(local_store, crm):
     agent = adder(crm, local_store, tools=[tool(add, approval=True)])
     [asked] = agent("go").interrupts
@@ -182,6 +192,37 @@ def test_a_sub_agents_events_are_delivered_too(clock, local_store, crm, is_down)
     assert (crm.of(agent.session_id), crm.of(child_log[0].session_id)) == (agent.log, child_log)
     assert own.events == child_log
     assert {context.parent for context in own.contexts} == {agent.session_id}
+
+
+def workflow_that_calls(helper, store):
+    async def relay(flow, text):
+        return await flow.step("help", helper, text)
+
+    return Agent(workflow=relay, name="relay", store=store)
+
+
+def test_it_is_enough_to_give_a_worker_the_agent_that_a_workflow_calls(clock, local_store, crm):
+    helper = adder(crm)
+    agent = workflow_that_calls(helper, local_store)
+    crm.is_down = True
+    agent("go")
+    crm.is_down = False
+    clock.shift(HOUR)
+    work(agent, helper)
+    assert crm.events == list(local_store.read(of_type(agent, AfterToolCallEvent)[0].child))
+    assert backlogs(local_store) == []
+
+
+def test_a_worker_does_not_guess_which_of_two_namesakes_a_workflow_has_called(clock, local_store, crm):
+    stranger = Receiver()
+    helper = adder(crm)
+    agent = workflow_that_calls(helper, local_store)
+    other = Agent(name="other", tools=[adder(stranger).as_tool()])
+    crm.is_down = True
+    agent("go")
+    clock.shift(HOUR)
+    work(agent, other, helper)
+    assert (stranger.tries, len(backlogs(local_store))) == ([], 1)
 
 
 def test_a_workers_runs_are_delivered_by_the_time_that_it_stops(any_store, crm):
