@@ -223,18 +223,19 @@ class StoredLog(LogAccess):
     def _log_waiting_labels(self) -> None:
         """Give way to any run in this process, which a claim would make fail."""
         live = self.live
-        with self._delivering() as deliver, live.activity.sender_lock, live.lock:
-            if live.activity.claimants:
-                return
-            with writing(live.reader) as writer:
-                deliver(writer)
-                for each in self.seed.for_log(writer.head).events_for(writer.state):
-                    writer.append(each)
-                writer.append_mail(
-                    [mail for mail in writer.intake.mail if isinstance(mail.content, orders.Labels)]
-                )
-                events = writer.commit()
-        self.subscribers.publish(events, writer.state)
+        with self._delivering() as deliver:
+            with live.activity.sender_lock, live.lock:
+                if live.activity.claimants:
+                    return
+                with writing(live.reader) as writer:
+                    deliver(writer)
+                    for each in self.seed.for_log(writer.head).events_for(writer.state):
+                        writer.append(each)
+                    writer.append_mail(
+                        [mail for mail in writer.intake.mail if isinstance(mail.content, orders.Labels)]
+                    )
+                    events = writer.commit()
+            self.subscribers.publish(events, writer.state)
 
     def receive_signals(self, expected_seq: int) -> None:
         """Claim the log for one commit of its signals. The worker that does this delivers them later."""
