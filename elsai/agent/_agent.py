@@ -154,6 +154,8 @@ class Agent(Calls[Output]):
         """Add a callback that only observes. With `after`, it first gets the stored events past it."""
         if after is not None:
             check_count("after", after, least=0)
+        if isinstance(callback, DurableSubscriber):
+            raise ConfigError("A durable subscriber goes in Agent(subscribers=...), so that workers have it.")
         return self._session.subscribe(describe(callback, event_type), after)
 
     # What the log adds up to

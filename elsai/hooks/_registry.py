@@ -163,8 +163,7 @@ def hook_table_of(hooks: Iterable[Any] | None) -> HookTable:
 def describe(callback: Callable[..., Any], event_type: EventTypes) -> Hook:
     """Read from a callback's signature which events it wants, and whether it takes a context."""
     if not callable(callback):
-        hint = "A durable one goes in Agent(subscribers=...), so that workers have it too."
-        raise ConfigError(f"A hook or subscriber must be callable, not {callback!r:.60}. {hint}")
+        raise ConfigError(f"A hook or subscriber must be callable, not {callback!r:.60}.")
     name = name_of(callback)
     try:
         signature = inspect.signature(callback)

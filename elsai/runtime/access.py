@@ -135,7 +135,7 @@ class StoredLog(LogAccess):
 
     @contextmanager
     def _delivering(self) -> Iterator[Callable[[LogWriter], None]]:
-        """Give what has a writer deliver its events. The block ends once they have had a try.
+        """Give a function that sets a writer up for durable subscribers. The block ends after their try.
 
         An async subscriber runs on a borrowed event loop, since this thread's may be the one that waits.
         """

@@ -22,17 +22,17 @@ logger = logging.getLogger("elsai")
 
 
 class DeliveryLoop:
-    """A `Scheduler` that adds these recipients' backlogs to another."""
+    """A `Scheduler` that delivers these recipients' backlogs, while an `inner` one drives the logs."""
 
     def __init__(self, recipients: Iterable[Recipient], store: Store, inner: Scheduler) -> None:
         self._store = store
         self._inner = inner
-        self._rounds = [_Rounds(recipient, store) for recipient in recipients]
+        self._pollers = [_Poller(recipient, store) for recipient in recipients]
         self._tasks: list[asyncio.Task[None]] = []
         self._is_stopped = False
 
     async def prepare(self) -> None:
-        """Prepare the other."""
+        """Prepare the inner one."""
         await self._inner.prepare()
 
     async def serve(self, *, once: bool = False) -> None:
@@ -41,12 +41,12 @@ class DeliveryLoop:
             try:
                 await self._inner.serve(once=True)
             finally:
-                await self._make_rounds(once=True)
+                await self._poll_all(once=True)
         else:
-            await asyncio.gather(self._inner.serve(), self._make_rounds(once=False))
+            await asyncio.gather(self._inner.serve(), self._poll_all(once=False))
 
     async def stop(self) -> None:
-        """Stop the other. What is being delivered gets a moment, and the rest is left to other workers."""
+        """Stop the inner one. What is being delivered gets a moment, and other workers get the rest."""
         self._is_stopped = True
         for task in self._tasks:
             task.cancel()
@@ -56,18 +56,18 @@ class DeliveryLoop:
             courier.stop()
         await self._wait_for_couriers(_LAST_SECONDS)
 
-    async def _make_rounds(self, *, once: bool) -> None:
+    async def _poll_all(self, *, once: bool) -> None:
         if self._is_stopped:
             return
-        self._tasks = [asyncio.create_task(self._make(rounds, once=once)) for rounds in self._rounds]
+        self._tasks = [asyncio.create_task(self._poll(poller, once=once)) for poller in self._pollers]
         for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome
 
-    async def _make(self, rounds: "_Rounds", *, once: bool) -> None:
+    async def _poll(self, poller: "_Poller", *, once: bool) -> None:
         if once:
             await self._wait_for_couriers()
-        await rounds.make(once=once)
+        await poller.run(once=once)
 
     def _couriers(self) -> list[Courier]:
         return stragglers_on(asyncio.get_running_loop(), self._store)
@@ -77,7 +77,7 @@ class DeliveryLoop:
             await asyncio.wait([asyncio.wrap_future(each.done) for each in couriers], timeout=seconds)
 
 
-class _Rounds:
+class _Poller:
     """Finds one recipient's backlogs as they fall due, and gives each a courier."""
 
     def __init__(self, recipient: Recipient, store: Store) -> None:
@@ -88,7 +88,7 @@ class _Rounds:
         self._passed_over = 0  # records of those logs, which may stand at the head of the queue
         self._works_once = False
 
-    async def make(self, *, once: bool) -> None:
+    async def run(self, *, once: bool) -> None:
         """Go on until cancelled. With `once`, end when nothing is due, and raise if the store has failed."""
         self._works_once = once
         try:

@@ -4,8 +4,9 @@ A backlog is a record that belongs to its log, and exists only while something m
 subscriber has a kind of record to itself, so that no other's outage is in its way.
 
 A log's writer never reads or changes one. It adds a new record, in the very commit that has an event of
-interest, unless it has added one since the log last came to rest. So a log may have several for a subscriber.
-The first counts, and whoever has its lease removes the others.
+interest, unless it has added one since the log last came to rest: since a commit left it ended, paused or
+asleep. So a log may have several for a subscriber. The first counts, and whoever has its lease removes the
+others.
 """
 
 import os
@@ -52,17 +53,36 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether the receiver has asked for that time, so that even a new run keeps to it."""
     is_set_aside: bool = False
 
+    def is_for(self, subscribed: e.Subscribed) -> bool:
+        """Whether it is that subscriber's."""
+        return (subscribed.agent, subscribed.name) == (self.agent, self.subscriber)
+
     def covers(self, event: e.Event) -> bool:
         """Whether the next event is part of a run that the subscriber is to hear of, or follows one."""
         if not isinstance(event, e.BeforeInvocationEvent | e.ResumedEvent):
             return self.is_covered
-        is_named = any((each.agent, each.name) == (self.agent, self.subscriber) for each in event.subscribers)
+        is_named = any(map(self.is_for, event.subscribers))
         return is_named or (self.is_covered and isinstance(event, e.ResumedEvent))
+
+    def labels_at(self, event: e.Event) -> dict[str, str]:
+        """Give the log's labels as of the next event."""
+        return self.labels | event.labels if isinstance(event, e.LabelledEvent) else self.labels
 
     def past(self, event: e.Event) -> "Backlog":
         """Give it as it is once the next event is owed no more."""
-        labels = self.labels | event.labels if isinstance(event, e.LabelledEvent) else self.labels
-        return replace(self, after=event.seq, is_covered=self.covers(event), labels=labels)
+        return replace(self, after=event.seq, is_covered=self.covers(event), labels=self.labels_at(event))
+
+    def without_backoff(self) -> "Backlog":
+        """Give it as ready for a try now, with the days until it is set aside counted afresh."""
+        return replace(self, failing_since=None, retry_at=None, must_wait=False, is_set_aside=False)
+
+    def without_failures(self) -> "Backlog":
+        """Give it as if no try had failed."""
+        return replace(self.without_backoff(), failures=0, error=None)
+
+    def without_holder(self) -> "Backlog":
+        """Give it with its lease free."""
+        return replace(self, holder=None, held_until=None)
 
     def is_held_at(self, now: datetime) -> bool:
         """Whether someone has its lease."""

@@ -104,7 +104,8 @@ def find_deliveries(store: Storage, filters: Mapping[str, str], limit: int | Non
         return []
     now = store.now()
     found.sort(key=lambda each: (not each.backlog.is_set_aside, not each.backlog.failures, each.due or now))
-    return list(islice(filter(None, (_delivery_of(store, stored, now) for stored in found)), limit))
+    deliveries = (_delivery_of(store, stored, now) for stored in found)
+    return list(islice(filter(None, deliveries), limit))
 
 
 def logs_with_deliveries(store: Storage, session_ids: Sequence[str]) -> Iterator[str]:
@@ -164,15 +165,15 @@ def _delivery_of(store: Storage, stored: _Stored, now: datetime) -> Delivery | N
 
 
 def _first_owed(backlog: Backlog, events: Iterable[Event]) -> Event | None:
-    """Only the subscriber's code knows its `when`, so this goes by the types that it has asked for."""
+    """Find the first event of a type that the subscriber has asked for. Only its code knows its `when`."""
     asked_for = {backlog.events}
     for event in events:
-        if backlog.error is not None:
+        if backlog.error is not None:  # a try has failed on this very event
             return event
         if isinstance(event, BeforeInvocationEvent | ResumedEvent):
-            its_own = (backlog.agent, backlog.subscriber)
-            asked_for |= {each.events for each in event.subscribers if (each.agent, each.name) == its_own}
-        if backlog.covers(event) and any(not types or type_name(event) in types for types in asked_for):
+            asked_for |= {each.events for each in event.subscribers if backlog.is_for(each)}
+        is_asked_for = any(not types or type_name(event) in types for types in asked_for)
+        if is_asked_for and backlog.covers(event):
             return event
         backlog = backlog.past(event)
     return None
@@ -233,12 +234,11 @@ def _discarding(store: Storage, stored: _Stored, through: int, now: datetime) ->
     with suppress(LogFormatError):
         for event in islice(store.read(stored.session_id, backlog.after), through - backlog.after):
             backlog = backlog.past(event)
-    return [_due_afresh(stored, replace(backlog, after=through, failures=0, error=None), now)]
+    return [_due_afresh(stored, replace(backlog.without_failures(), after=through), now)]
 
 
 def _due_afresh(stored: _Stored, backlog: Backlog, now: datetime) -> Record:
-    backlog = replace(backlog, holder=None, held_until=None, is_set_aside=False)
-    backlog = replace(backlog, failing_since=None, retry_at=None, must_wait=False)
+    backlog = backlog.without_holder().without_backoff()
     return stored.records[0]._replace(value=backlog.encode(), due=now)
 
 

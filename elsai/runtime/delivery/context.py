@@ -9,7 +9,7 @@ from attrs import frozen
 class DeliveryContext:
     """A durable subscriber's optional second argument.
 
-    `idempotency_key` is the same on every try of one event, and `attempt` counts the tries that have failed,
+    `idempotency_key` is the same on every try of one event, and `attempt` is the number of this try,
     from 1. `labels` are the log's. `parent` is the calling log, if the event is a sub-agent's.
     """
 

@@ -20,7 +20,7 @@ from typing import Any
 from elsai._concurrency.fork import reset_in_child
 from elsai._concurrency.loops import run_sync
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.events import Event, LabelledEvent
+from elsai.core.events import Event
 from elsai.errors import ConflictError, LogFormatError
 from elsai.runtime.delivery.context import DeliveryContext
 from elsai.runtime.delivery.lease import Lease
@@ -37,18 +37,18 @@ _REST_SECONDS = 0.01  # between rounds, so that a busy run does not wake the thr
 logger = logging.getLogger("elsai")
 
 _STRAGGLERS: "dict[str, set[Courier]]" = {}
-"""The couriers that are still at work, though no run feeds them and no caller waits, by their kind."""
+"""By subscriber, the couriers that are still at work, though their runs are over and no caller waits."""
 reset_in_child(_STRAGGLERS.clear)
 
 
 def stragglers_on(loop: asyncio.AbstractEventLoop, store: Store) -> "list[Courier]":
-    """List those that a worker is to wait for."""
+    """List the couriers that the worker on this loop and store is to wait for when it stops."""
     everyone = [each for of_a_kind in _STRAGGLERS.copy().values() for each in of_a_kind.copy()]
     return [each for each in everyone if each.loop is loop and each.store.identity == store.identity]
 
 
 def is_swamped(recipient: Recipient) -> bool:
-    """Whether it is so far behind with a worker's runs that the next ones must not get a thread each."""
+    """Whether a subscriber is so far behind a worker's runs that further ones must not get a thread each."""
     return len(_STRAGGLERS.get(recipient.kind, ())) >= _MOST_STRAGGLERS
 
 
@@ -95,7 +95,7 @@ class Courier:
             self._wake()
 
     def close(self, *, even_if_idle: bool, is_waited_for: bool) -> None:
-        """Say that nothing more is offered. One that has had nothing may still look for a backlog."""
+        """Say that nothing more is offered. With `even_if_idle` it looks for a backlog in any case."""
         if not (self._has_started or even_if_idle):
             self.done.set_result(None)
             return
@@ -140,7 +140,7 @@ class Courier:
         self.done.set_result(None)
 
     def _make_a_round(self, *, is_the_last: bool, has_news: bool) -> None:
-        """If the store fails, the backlog stays in it, and is due again once its lease has lapsed."""
+        """Deliver what there is. If the store fails, the backlog is due again once its lease has lapsed."""
         try:
             lease = self._lease = self._lease or self._take_the_lease()
             if lease is not None:
@@ -190,7 +190,7 @@ class Courier:
         return events if has_all else self._stored_events(lease)
 
     def _stored_events(self, lease: Lease) -> Iterator[Event]:
-        """If the log was erased, they would be those of another that has got its name."""
+        """Read what is owed. If the log was erased, another may have its name, so this then raises."""
         events = iter(self.store.read(self._session_id, lease.backlog.after))
         first = list(islice(events, 1))
         lease.require_its_record()
@@ -213,7 +213,10 @@ class Courier:
         return True
 
     def _try(self, lease: Lease, page: deque[Event]) -> bool:
-        """An async function makes the rest of a page's calls on its event loop, to spare a trip for each."""
+        """Deliver from a page, and say whether no call failed. If one did, it has let go of the lease.
+
+        An async function makes the rest of the page's calls on its event loop, to spare a trip for each.
+        """
         calls = self._calls(lease, page)
         try:
             for outcome in calls:
@@ -236,20 +239,23 @@ class Courier:
         while page and lease.is_surely_held and not self._must_stop:
             event = page[0]
             if lease.backlog.covers(event):
-                recipient.require_to_be_that_of(lease.backlog)
+                recipient.require_same_agent(lease.backlog)
                 if recipient.wants(event):
                     yield recipient.call(event, self._context_for(lease, event))
             lease.pass_event(page.popleft())
 
     def _context_for(self, lease: Lease, event: Event) -> DeliveryContext:
-        """The key has the event's time, since a log's name and its numbers may be used again."""
+        """Make the context. Its key has the event's time, since a log's name may be used again."""
         backlog = lease.backlog
         identity = [self._recipient.kind, event.session_id, event.seq, event.time.timestamp()]
         key = sha256(ascii(identity).encode()).hexdigest()[:32]
-        labels = backlog.labels | event.labels if isinstance(event, LabelledEvent) else backlog.labels
-        return DeliveryContext(key, FrozenDict(labels), backlog.parent, backlog.failures + 1)
+        return DeliveryContext(
+            key, FrozenDict(backlog.labels_at(event)), backlog.parent, backlog.failures + 1
+        )
 
     def _await(self, outcomes: Iterable[Awaitable[object]]) -> None:
+        """Await these in turn, on its loop while that runs, and else on a borrowed one."""
+
         async def awaited() -> BaseException | None:
             try:
                 for outcome in outcomes:
@@ -287,7 +293,7 @@ class Courier:
 
 
 def _pages_of(events: Iterable[Event]) -> Iterator[deque[Event]]:
-    """If the log is damaged, the events before that come first."""
+    """Split events into pages. If the log is damaged, give the events before that, and then raise."""
     rest = iter(events)
     while True:
         page: deque[Event] = deque()

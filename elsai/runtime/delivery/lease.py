@@ -47,9 +47,11 @@ class Lease:
         self._saved_after = backlog.after
         self._lock = threading.Lock()  # to write
 
-        # A writer's new record comes with the lease, which spares a commit.
-        held_until = backlog.held_until if backlog.holder == holder else None
-        until_renewal = timedelta(0) if held_until is None else held_until - now - (LEASE - _RENEWAL)
+        until_renewal = timedelta(0)
+        if backlog.holder == holder and backlog.held_until is not None:
+            # A writer's new record comes with the lease, which spares a commit.
+            taken_at = backlog.held_until - LEASE
+            until_renewal = taken_at + _RENEWAL - now
         self._renew_at = time.time() + until_renewal.total_seconds()  # a clock that counts a suspension too
         if until_renewal <= timedelta(0):
             self._renew()
@@ -59,7 +61,7 @@ class Lease:
     def take(cls, store: Store, kind: str, session_id: str, holder: str, *, is_eager: bool) -> "Lease | None":
         """Take a log's backlog, unless it has none, another holds it, or its next try is not due.
 
-        One that `is_eager` does not wait out a backoff.
+        With `is_eager`, as in a direct call, only a receiver's Retry-After is waited out, and no backoff.
         """
         records = store.records(kind, prefix_for(session_id))
         if not records:
@@ -83,7 +85,7 @@ class Lease:
         return time.time() <= self._renew_at + _RENEWAL.total_seconds()
 
     def confirm(self) -> None:
-        """Make sure of that."""
+        """Renew it now, unless it is surely held. Raise `ConflictError` if another has taken it."""
         if not self.is_surely_held:
             with self._lock:
                 self._renew()
@@ -114,9 +116,7 @@ class Lease:
         """Note that the next event was delivered, or was not wanted."""
         backlog = self.backlog
         if backlog.failures or backlog.retry_at is not None:
-            backlog = replace(
-                backlog, failures=0, failing_since=None, error=None, retry_at=None, must_wait=False
-            )
+            backlog = backlog.without_failures()
         self.backlog = backlog.past(event)
 
     def fail(self, error: BaseException) -> Backlog:
@@ -127,9 +127,7 @@ class Lease:
         refusal = error if isinstance(error, RefusedDeliveryError) else RefusedDeliveryError("")
         failure = replace(Failure.of(error), retry_after=None)
         is_set_aside = refusal.is_gone or now - failing_since >= _PATIENCE
-        timely_tries = (int((now - failing_since).total_seconds()) + 1).bit_length()
-        tries = min(failures, timely_tries)  # the early ones of direct calls do not lengthen the backoff
-        delay = timedelta(seconds=backoff(_BACKOFF, failure, tries, random.random()))
+        delay = _delay_after(failure, failures, now - failing_since)
         asked_for = timedelta(seconds=min(refusal.retry_after or 0, _PATIENCE.total_seconds()))
         self.backlog = replace(
             self.backlog,
@@ -176,7 +174,7 @@ class Lease:
     def _let_go(self, due: datetime | None) -> None:
         _KEEPER.discard(self)
         self._renew_at = 0.0
-        self._write(replace(self.backlog, holder=None, held_until=None), due)
+        self._write(self.backlog.without_holder(), due)
 
     def _write(self, backlog: Backlog, due: datetime | None) -> None:
         record = self._record._replace(value=backlog.encode(), due=due)
@@ -189,6 +187,15 @@ class Lease:
         return [record for record in records if record.key > self._record.key]
 
 
+def _delay_after(failure: Failure, failures: int, outage: timedelta) -> timedelta:
+    """Give the backoff. Direct calls make their tries early, and those must not lengthen it.
+
+    So no more failures count than a delay that doubles from one second fits into the outage so far.
+    """
+    timely_tries = (int(outage.total_seconds()) + 1).bit_length()
+    return timedelta(seconds=backoff(_BACKOFF, failure, min(failures, timely_tries), random.random()))
+
+
 def _is_due(backlog: Backlog, now: datetime, *, is_eager: bool) -> bool:
     if backlog.is_set_aside:
         return False
@@ -197,7 +204,7 @@ def _is_due(backlog: Backlog, now: datetime, *, is_eager: bool) -> bool:
 
 def _put_off(record: Record, due: datetime) -> Record:
     """Have a later record looked at again, in case the first one's holder lets go without having seen it."""
-    return record._replace(value=replace(backlog_in(record), holder=None, held_until=None).encode(), due=due)
+    return record._replace(value=backlog_in(record).without_holder().encode(), due=due)
 
 
 class _Keeper:

@@ -20,7 +20,7 @@ _Name = tuple[str | None, str]
 
 
 class Outbox:
-    """That of one claim. The subscribers that this process has get their events at once, from couriers.
+    """Serves one writer. The subscribers that this process has get their events at once, from couriers.
 
     With `is_eager`, as in a direct call, each makes a try at any older backlog too.
     """
@@ -52,12 +52,11 @@ class Outbox:
         self._interested.clear()
         records = []
         for name, subscribed in (logged | self._own).items():
-            for event in events:
-                if not subscribed.events or type_name(event) in subscribed.events:
-                    self._interested.add(name)
-                    if name not in self._noted:
-                        records.append(self._record_for(subscribed, event))
-                    break
+            first = _first_wanted(subscribed, events)
+            if first is not None:
+                self._interested.add(name)
+                if name not in self._noted:
+                    records.append(self._record_for(subscribed, first))
         return records
 
     def send(self, events: Sequence[Event], status: str) -> None:
@@ -95,6 +94,13 @@ class Outbox:
             held_until=None if courier is None else now + LEASE,
         )
         return new_record(state.session_id, backlog, backlog.held_until or now)
+
+
+def _first_wanted(subscribed: Subscribed, events: Sequence[Event]) -> Event | None:
+    for event in events:
+        if not subscribed.events or type_name(event) in subscribed.events:
+            return event
+    return None
 
 
 def _name_of(subscribed: Subscribed) -> _Name:

@@ -79,7 +79,7 @@ class Recipient:
         self.subscribed = Subscribed(subscriber.name, agent_name, events, agent_labels)
         self.kind = kind_for(agent_name, subscriber.name)
 
-    def require_to_be_that_of(self, backlog: Backlog) -> None:
+    def require_same_agent(self, backlog: Backlog) -> None:
         """Refuse what is owed to a namesake of its agent, which may be another tenant's."""
         for key, value in backlog.agent_labels.items():
             if self.subscribed.agent_labels.get(key, value) != value:
