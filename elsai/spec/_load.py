@@ -28,7 +28,7 @@ from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
 from elsai.spec._lines import with_line
 from elsai.spec._place import Place, at, options_of
-from elsai.spec._subscribers import subscriber_of
+from elsai.spec._subscribers import has_a_durable_one, subscriber_of
 from elsai.spec._tools import ToolEntries
 from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
@@ -148,6 +148,8 @@ class Loader:
             name = "output_type" if key == "output_schema" else key
             with at(key):
                 arguments[name] = self._build(key, value)
+        if has_a_durable_one(keys.get("subscribers") or (), arguments.get("subscribers", ())):
+            arguments.setdefault("name", self.path.stem)  # as its worker will, so that it finds what is left
         if steps is not None:
             from elsai.spec._steps import StepCompiler  # Jinja is slow to load
 

@@ -1,6 +1,6 @@
 """The entries under `subscribers` in an agent file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -52,6 +52,11 @@ def subscriber_of(entry: Any, place: Place) -> Any:
     if kind == "jsonl":
         options["path"] = place.beside(options["path"])
     return getattr(subscribers, _READY_MADE[kind])(**options)
+
+
+def has_a_durable_one(entries: Iterable[object], built: Iterable[object]) -> bool:
+    """Whether a file has a durable subscriber. Its entries count too, since a webhook is not always built."""
+    return any(isinstance(each, shape.Webhook | DurableSubscriber) for each in (*entries, *built))
 
 
 def _durable_subscriber(entry: shape.Webhook | shape.Durable, place: Place) -> DurableSubscriber:

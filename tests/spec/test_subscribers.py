@@ -64,6 +64,18 @@ def refunder(subscriber, **keys):
     return load_agent("a.json", model=model)
 
 
+def test_what_a_file_with_no_name_leaves_goes_only_to_a_worker_of_that_file(clock, receiver):  # noqa: F811
+    with webhook_receiver(is_listening=False) as down:
+        write(WEBHOOK | {"url": down.url}, "orders.json", name=None)
+        agent = load_agent("orders.json", model=ScriptedModel(["Done."]), store="logs.db")
+        agent("go")
+    write(WEBHOOK, "hiring.json", name=None)
+    clock.shift(HOUR)
+    work(load_agent("hiring.json", name="hiring", store="logs.db"))
+    assert receiver.requests == []
+    assert [each.agent for each in agent.store.deliveries()] == ["orders"]
+
+
 def test_a_webhook_takes_its_address_and_secrets_from_variables(receiver):
     options = {
         "secret": ["${HOOK_SECRET}", OLD_SECRET],
