@@ -33,7 +33,7 @@ class Selection(NamedTuple):
         elif shown:
             say(_table_of(shown))
         else:
-            note(f"No such delivery waits in {self.store}.")
+            self._note_that_none_waits()
         if len(found) > limit:
             note(f"These are the first {limit:,}. --limit lists more.")
         if any(each.status == "overdue" for each in shown):
@@ -48,8 +48,10 @@ class Selection(NamedTuple):
         retried = self.store.retry_deliveries(failed)
         if self.as_json:
             emit({"retried": list(map(delivery_data, retried))})
-        else:
+        elif retried:
             say(f"Made {len(retried):,} due now. A worker that has the subscriber delivers them.")
+        else:
+            say("Made none due, since none that has failed is waiting.")
         return Exit.DONE
 
     def skip(self, seq: int) -> Exit:
@@ -70,8 +72,11 @@ class Selection(NamedTuple):
             raise ConfigError("--drop needs --subscriber, to say whose events are discarded.")
         found = self._find(self.limit)
         if not found:
-            note(f"No such delivery waits in {self.store}.")
+            self._note_that_none_waits()
         return self._report("dropped", found, self.store.drop_deliveries(found), _all_events_of)
+
+    def _note_that_none_waits(self) -> None:
+        note(f"No {'such ' if self.filters else ''}delivery waits in {self.store}.")
 
     def _find(self, limit: int | None) -> list[Delivery]:
         return self.store.deliveries(**self.filters, limit=limit)

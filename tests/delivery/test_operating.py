@@ -227,7 +227,7 @@ def test_only_deliveries_can_be_changed(store, given):
 
 
 def test_the_command_lists_and_retries(clock, store, crm):
-    assert "No such delivery waits" in command(store, "deliveries").stderr
+    assert "No delivery waits" in command(store, "deliveries").stderr
     agent = adder(crm, store)
     for name in "ab":
         set_aside(agent.session(name), clock)
