@@ -29,8 +29,7 @@ def _recipients_for(roster: Roster, all_rosters: Sequence[Roster]) -> list[Recip
     there is a workflow, the subscribers of the worker's other agents count too.
     """
     agents = _agents_of(roster)
-    own = _recipients_of(agents)
-    recipients = own + _for_nameless_agents(own)
+    recipients = _recipients_of(agents)
     if any(agent.workflow is not None for agent in agents):
         of_the_worker = [each for other in all_rosters for each in _recipients_of(_agents_of(other))]
         recipients += _unambiguous(of_the_worker)
@@ -61,11 +60,6 @@ def _recipients_of(agents: list[AgentDefinition]) -> list[Recipient]:
                     f"{recipient.subscriber.name!r}. Rename one, or give both the same subscriber."
                 )
     return list(by_kind.values())
-
-
-def _for_nameless_agents(recipients: list[Recipient]) -> list[Recipient]:
-    """No worker can be given an agent that has no name. So a subscriber of the same name stands in."""
-    return _unambiguous(Recipient(each.subscriber, None, each.subscribed.agent_labels) for each in recipients)
 
 
 def _unambiguous(recipients: Iterable[Recipient]) -> list[Recipient]:

@@ -265,13 +265,15 @@ def test_a_subscriber_may_answer_the_question_that_it_hears_of():
     assert agent.log[-1].stop_reason == "end_turn"
 
 
-def test_a_worker_takes_over_from_an_agent_that_had_no_name(clock, local_store, crm):
+def test_no_worker_takes_what_an_agent_with_no_name_has_left(clock, local_store, crm):
     nameless = adder(crm, local_store, name=None)
     crm.is_down = True
     nameless("go")
     crm.is_down = False
     clock.shift(HOUR)
     work(adder(crm, local_store))
+    assert crm.events == []
+    nameless.resume()
     assert crm.events == nameless.log
 
 
