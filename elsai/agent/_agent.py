@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from elsai._concurrency.loops import run_sync, running_loop
 from elsai._concurrency.threads import in_io_thread
-from elsai.agent._assembly import define_agent, require_hook_can_run, with_model
+from elsai.agent._assembly import define_agent, require_hook_can_run, with_model, with_subscribers_of
 from elsai.agent._calls import Calls
 from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import ConversationManager
@@ -318,10 +318,7 @@ class Agent(Calls[Output]):
         definition = replace(self._session.definition, labels=theirs.definition.labels)
         if overridden.keys().isdisjoint(("output_type", "workflow")):
             definition = replace(definition, output=theirs.definition.output)
-        if "subscribers" not in overridden:
-            definition = replace(
-                definition, subscribers=theirs.definition.subscribers, recipients=theirs.definition.recipients
-            )
+        definition = with_subscribers_of(theirs.definition, definition, has_own="subscribers" in overridden)
         hooks = (
             self._session.hooks
             if "hooks" in overridden

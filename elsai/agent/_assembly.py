@@ -93,6 +93,8 @@ def define_agent(
     if definition.schedules:
         _check_schedules(definition)
     definition.own_tools()  # so that two of one name are refused now
+    for recipient in definition.known_recipients() if durable else ():
+        without_repeats((*definition.recipients, recipient))  # likewise, and not by a call to a sub-agent
     return definition
 
 
@@ -102,6 +104,20 @@ def with_model(
     """Give a definition with another model. `manager` is the one that the agent was given."""
     choice = ModelChoice(model)
     return replace(definition, model=choice, manager=_manager_for(choice, manager))
+
+
+def with_subscribers_of(source: AgentDefinition, fork: AgentDefinition, *, has_own: bool) -> AgentDefinition:
+    """Give a fork its source's subscribers, or if it `has_own`, note the durable ones that it drops."""
+    if not has_own:
+        return replace(
+            fork,
+            subscribers=source.subscribers,
+            recipients=source.recipients,
+            dropped_recipients=source.dropped_recipients,
+        )
+    kept = [each.subscriber for each in fork.recipients]
+    others = (*source.known_recipients(), *(source.dropped_recipients or ()))
+    return replace(fork, dropped_recipients=tuple(each for each in others if each.subscriber not in kept))
 
 
 def _as_workflow(given: Any) -> "Workflow":

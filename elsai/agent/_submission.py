@@ -107,6 +107,11 @@ def submit(session: Session, request: Request, terms: Terms = Terms()) -> Submis
             f"The guard {own_guards[0]} was added only to this session, so a worker would run without it. "
             "Add it to the agent that workers serve."
         )
+    if dropped := session.definition.dropped_recipients:
+        raise ConfigError(
+            f"This fork lacks the subscriber {dropped[0].subscriber.name!r}, which a worker would tell. "
+            "Call the fork directly."
+        )
     if is_in_a_trial():
         return Submission(session, None, None)
     terms = terms._replace(key=request.key, agent=terms.agent or session.definition.name)

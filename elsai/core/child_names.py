@@ -23,6 +23,11 @@ def forked_child_log(idempotency_key: str, session_id: str) -> str:
     return f"{idempotency_key}-{crc32(session_id.encode()):08x}"
 
 
+def is_forked_child_log(name: str, caller: str) -> bool:
+    """Whether a log is such a copy, which the fork `caller` has."""
+    return name == forked_child_log(call_key_in(name), caller)
+
+
 def call_key_in(child_log: str) -> str:
     """Give the idempotency key that a sub-agent's log is named after."""
     return child_log.partition("-")[0]

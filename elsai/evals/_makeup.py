@@ -154,7 +154,7 @@ class _Reader:
         if isinstance(value, Hook | FunctionTool | Workflow):
             self._own_packages.add(package_of(innermost(value.function)))
         if isinstance(value, AgentDefinition):
-            hear_no_trial = {"subscribers": None, "recipients": None}
+            hear_no_trial = dict.fromkeys(("subscribers", "recipients", "dropped_recipients"))
             return self._named(msgspec.structs.asdict(value) | hear_no_trial)
         if isinstance(value, ModelChoice) and value.chosen is None:
             return os.environ.get("ELSAI_MODEL")

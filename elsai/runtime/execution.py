@@ -117,6 +117,8 @@ class Execution:
         deliveries = command.deliveries or Deliveries((), self.deliveries_to_wait_for if is_direct else None)
         if own := team.first.definition.teams_recipients():
             deliveries = deliveries.joined_by(own)
+        if team.first.definition.dropped_recipients is not None:
+            deliveries = replace(deliveries, admits_others=False)
         self._writer.deliver_to(deliveries, self._stop.loop, is_eager=is_direct)
         return deliveries
 

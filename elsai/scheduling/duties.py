@@ -1,6 +1,6 @@
 """All that a worker does for some agents: it drives their logs, fires their schedules and delivers events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from elsai.agent._agent import session_of
 from elsai.errors import ConfigError
@@ -35,7 +35,9 @@ def _recipients_for(roster: Roster, all_rosters: Sequence[Roster]) -> list[Recip
         recipients += _unambiguous(of_the_worker)
     by_kind: dict[str, Recipient] = {}
     for recipient in recipients:
-        by_kind.setdefault(recipient.kind, recipient)
+        first = by_kind.setdefault(recipient.kind, recipient)
+        if first is not recipient and first.subscriber is recipient.subscriber:
+            by_kind[recipient.kind] = first.also_for(recipient)
     return list(by_kind.values())
 
 
@@ -59,10 +61,10 @@ def _recipients_of(agents: list[AgentDefinition]) -> list[Recipient]:
                     f"Two agents named {agent.name!r} have a durable subscriber named "
                     f"{recipient.subscriber.name!r}. Rename one, or give both the same subscriber."
                 )
-    return list(by_kind.values())
+    return [recipient for agent in agents for recipient in agent.recipients]
 
 
-def _unambiguous(recipients: Iterable[Recipient]) -> list[Recipient]:
+def _unambiguous(recipients: list[Recipient]) -> list[Recipient]:
     """Leave out those that a store could not tell apart, since one might get what is owed to the other."""
     by_kind: dict[str, Recipient] = {}
     ambiguous = set()
@@ -70,4 +72,4 @@ def _unambiguous(recipients: Iterable[Recipient]) -> list[Recipient]:
         first = by_kind.setdefault(recipient.kind, recipient)
         if first.subscriber is not recipient.subscriber:
             ambiguous.add(recipient.kind)
-    return [recipient for kind, recipient in by_kind.items() if kind not in ambiguous]
+    return [recipient for recipient in recipients if recipient.kind not in ambiguous]

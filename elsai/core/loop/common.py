@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct, field
 
 from elsai.core import events as e
+from elsai.core.child_names import is_forked_child_log
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.header import Phase
 from elsai.core.data.labels import NO_LABELS
@@ -121,9 +122,12 @@ class Invocation(Struct):
 
     @property
     def calling_log(self) -> str | None:
-        """The log whose sub-agent this is. A fork is nobody's."""
+        """The log whose sub-agent this is. A fork is nobody's, unless it was forked along with its caller."""
         parent = self.opening.parent
-        return None if parent is None or self.forked_at else parent.session_id
+        if parent is None:
+            return None
+        is_on_its_own = self.forked_at and not is_forked_child_log(self.opening.session_id, parent.session_id)
+        return None if is_on_its_own else parent.session_id
 
     def seconds_at(self, time: datetime | None) -> float:
         """Say how long it has run by this time, without its pauses and the time that it was down."""

@@ -49,6 +49,8 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     subscribers: tuple[Hook, ...] = ()
     recipients: tuple[Recipient, ...] = ()
     """Its durable subscribers."""
+    dropped_recipients: tuple[Recipient, ...] | None = None
+    """For a fork that was given subscribers, which alone hear of it: those that a worker would add."""
     handoffs: "tuple[Member | str, ...]" = ()
     workflow: "Workflow | None" = None
     schedules: "tuple[Schedule, ...]" = ()
@@ -89,9 +91,18 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
 
     def teams_recipients(self) -> tuple[Recipient, ...]:
         """List its durable subscribers and its members', all of which hear of the whole conversation."""
-        if not self.handoffs:
+        if not self.handoffs or self.dropped_recipients is not None:
             return self.recipients
         return without_repeats(tuple(each for member in self.team() for each in member.recipients))
+
+    def known_recipients(self) -> list[Recipient]:
+        """List its durable subscribers, and those of all that it is known to call or hand off to."""
+        found = [self]
+        for definition in found:
+            others = [each.definition for each in definition.sub_agents()]
+            others += [each.definition for each in definition.members()]
+            found += [other for other in dict.fromkeys(others) if other not in found]
+        return [each for definition in found for each in definition.recipients]
 
     def all_members(self) -> list["Member"]:
         """List the agents in its `handoffs`, and in theirs at any depth."""

@@ -245,9 +245,12 @@ class Courier:
             lease.pass_event(page.popleft())
 
     def _context_for(self, lease: Lease, event: Event) -> DeliveryContext:
-        """Make the context. Its key has the event's time, since a log's name may be used again."""
+        """Make the context. Its key has the event's time, since a log's name may be used again.
+
+        It lacks the agent's name, so namesakes on a caller and its sub-agent only repeat an event.
+        """
         backlog = lease.backlog
-        identity = [self._recipient.kind, event.session_id, event.seq, event.time.timestamp()]
+        identity = [backlog.subscriber, event.session_id, event.seq, event.time.timestamp()]
         key = sha256(ascii(identity).encode()).hexdigest()[:32]
         return DeliveryContext(
             key, FrozenDict(backlog.labels_at(event)), backlog.parent, backlog.failures + 1

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from elsai.core.events import Event, Subscribed, type_name
+from elsai.core.events import Event, LabelledEvent, Subscribed, type_name
 from elsai.core.state import State
 from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
@@ -35,6 +35,7 @@ class Outbox:
         is_eager: bool,
     ) -> None:
         self._state = state
+        self._labels = state.labels  # as stored, since the state is ahead by the commit that is being made
         self._is_eager = is_eager
         self._under_way = deliveries.under_way
         self._own = {_name_of(each.subscribed): each.subscribed for each in deliveries.recipients}
@@ -56,11 +57,12 @@ class Outbox:
             if first is not None:
                 self._interested.add(name)
                 if name not in self._noted:
-                    records.append(self._record_for(subscribed, first))
+                    records.append(self._record_for(subscribed, first, events))
         return records
 
     def send(self, events: Sequence[Event], status: str) -> None:
         """Hand over those events, now that they are stored, and have left the log with this status."""
+        self._labels = self._state.labels
         self._noted = self._noted | self._interested if status == "unfinished" else set()
         for name, courier in self._couriers.items():
             courier.offer(events, are_of_interest=name in self._interested)
@@ -77,9 +79,12 @@ class Outbox:
                 even_if_idle=self._is_eager or may_have_a_lease, is_waited_for=under_way is not None
             )
 
-    def _record_for(self, subscribed: Subscribed, first: Event) -> Record:
+    def _record_for(self, subscribed: Subscribed, first: Event, events: Sequence[Event]) -> Record:
         state = self._state
-        parent = None if state.current.forked_at else state.current.opening.parent
+        labels = dict(self._labels)
+        for event in events:
+            if isinstance(event, LabelledEvent) and event.seq < first.seq:
+                labels |= event.labels
         courier = self._couriers.get(_name_of(subscribed))
         now = datetime.now(UTC)
         backlog = Backlog(
@@ -87,9 +92,9 @@ class Outbox:
             agent=subscribed.agent,
             agent_labels=dict(subscribed.agent_labels),
             events=subscribed.events,
-            parent=None if parent is None else parent.session_id,
+            parent=state.current.calling_log,
             after=first.seq - 1,
-            labels=dict(state.labels),
+            labels=labels,
             holder=None if courier is None else courier.holder,
             held_until=None if courier is None else now + LEASE,
         )

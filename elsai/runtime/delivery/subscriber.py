@@ -1,5 +1,6 @@
 """A durable subscriber, as users give it and as runs have it."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -78,12 +79,23 @@ class Recipient:
         events = () if Event in self._hook.types else tuple(wanted)
         self.subscribed = Subscribed(subscriber.name, agent_name, events, agent_labels)
         self.kind = kind_for(agent_name, subscriber.name)
+        self._agents_labels = [agent_labels]
+
+    def also_for(self, namesake: "Recipient") -> "Recipient":
+        """Give one that also takes what is owed to another agent of that name, with the same subscriber."""
+        joint = copy.copy(self)
+        joint._agents_labels = [*self._agents_labels, namesake.subscribed.agent_labels]  # noqa: SLF001
+        return joint
 
     def require_same_agent(self, backlog: Backlog) -> None:
         """Refuse what is owed to a namesake of its agent, which may be another tenant's."""
-        for key, value in backlog.agent_labels.items():
-            if self.subscribed.agent_labels.get(key, value) != value:
-                raise RefusedDeliveryError(f"The worker's agent has another {key!r} than the one that ran.")
+        differences = [
+            [key for key, value in backlog.agent_labels.items() if labels.get(key, value) != value]
+            for labels in self._agents_labels
+        ]
+        if all(differences):
+            key = differences[0][0]
+            raise RefusedDeliveryError(f"The worker's agent has another {key!r} than the one that ran.")
 
     def wants(self, event: Event) -> bool:
         """Whether it is to get an event. This raises what `when` does."""
@@ -101,9 +113,13 @@ class Deliveries(Struct, frozen=True):
     recipients: tuple[Recipient, ...]
     under_way: "set[Future[None]] | None"
     """There is no such set in a worker's run, since nobody waits for them."""
+    admits_others: bool = True
+    """It does not in a fork that was given subscribers, since only those are to hear of it."""
 
     def joined_by(self, own: tuple[Recipient, ...]) -> "Deliveries":
         """Add a sub-agent's own. A subscriber that its caller has too still gets each event once."""
+        if not self.admits_others:
+            return self
         return Deliveries(without_repeats(self.recipients + own), self.under_way)
 
 
