@@ -49,6 +49,7 @@ from elsai.runtime import (
     fork_log,
 )
 from elsai.runtime.delivery.subscriber import DurableSubscriber
+from elsai.runtime.log.rewinds import opening_to_go_back_to
 from elsai.stores import Store
 from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
@@ -249,11 +250,23 @@ class Agent(Calls[Output]):
         sibling = self._session.sibling(_given_or_new(session_id), freeze_labels(labels))
         return self._on(sibling, has_made_up_its_id=session_id is None)
 
-    def fork(self, at: int | None = None, **overrides: Any) -> "Agent[Any]":
+    def rewind(self, *, before: int | None = None) -> None:
+        """Take the conversation back to how it was before an invocation, by default the last prompt's.
+
+        An unfinished run is cancelled first. The log keeps everything, and the world stays as it is. So the
+        model is told which discarded calls have acted, and in the next invocation none of them runs again.
+        """
+        self._session.rewind(before, self._context())
+
+    async def rewind_async(self, *, before: int | None = None) -> None:
+        """Rewind as `rewind` does, without blocking the event loop."""
+        await in_io_thread(partial(self.rewind, before=before))
+
+    def fork(self, at: int | None = None, *, before: int | None = None, **overrides: Any) -> "Agent[Any]":
         """Give an agent on a new log that holds this one's first `at` events. With 0, it has only its labels.
 
-        `overrides` are `Agent`'s arguments. Resume the fork to go on live. It does not undo what tools
-        have done.
+        In place of `at`, `before` takes those before an invocation. `overrides` are `Agent`'s arguments.
+        Resume the fork to go on live. It does not undo what tools have done.
         """
         mine = self._session.definition
         arguments: dict[str, Any] = {
@@ -277,6 +290,10 @@ class Agent(Calls[Output]):
             raise ConfigError(f"fork cannot override {min(unknown)!r}. It takes {', '.join(arguments)}.")
         fork: Agent[Any] = Agent(**arguments | overrides)
         events = self.log
+        if before is not None:
+            if at is not None:
+                raise ConfigError("A fork takes `at` or `before`, and not both.")
+            at = opening_to_go_back_to(events, self._session.live.latest_state(), before).seq - 1
         if not events and at in (None, 0):  # nothing is stored, so the fork too gets its labels on first use
             fork._inherit_from(self, overrides, self._session.seed)
             return fork

@@ -23,7 +23,9 @@ from elsai.core.data.verdicts import Answer, Ruling
 if TYPE_CHECKING:
     from elsai.core.codec import EventCodec
 
-Outcome: TypeAlias = Literal["ran", "invalid", "denied", "answered", "skipped", "unknown", "expired"]
+Outcome: TypeAlias = Literal[
+    "ran", "invalid", "denied", "answered", "skipped", "unknown", "expired", "recorded"
+]
 InterruptKind: TypeAlias = Literal["approval", "crash", "question"]
 StepKind: TypeAlias = Literal["tool", "agent", "question", "wait"]
 WaitEnding: TypeAlias = Literal["time", "signal"]
@@ -100,6 +102,52 @@ class Subscribed(Value, frozen=True):
     agent: str | None = None
     events: tuple[str, ...] = ()
     agent_labels: FrozenDict = FrozenDict()
+
+
+class KeptResult(Value, frozen=True):
+    """A result that outlives trims, and its place in the history while it has one."""
+
+    name: str
+    text: str
+    message: int | None = None
+
+
+class ShownBefore(Value, frozen=True, kw_only=True):
+    """What the model was shown besides the history, and what trims knew of that. Numbers are places in it.
+
+    `revealed` has each found tool with its last use, and `sent` each sent message with its prompt.
+    """
+
+    prompt_index: int = 0
+    revealed: tuple[tuple[str, int], ...] = ()
+    kept: tuple[KeptResult, ...] = ()
+    not_prompts: tuple[int, ...] = ()
+    sent: tuple[tuple[int, int], ...] = ()
+    unseen: tuple[int, ...] = ()
+    replaced_at: int = 0
+
+
+class QueuedMessage(Value, frozen=True):
+    """A sent message that waits for its turn, as the event `seq` has logged it."""
+
+    seq: int
+    id: str
+    message: LoggedMessage
+
+
+class RecordedCall(Value, frozen=True, kw_only=True):
+    """A discarded call that has or may have acted, with its `result` and its writes to the state.
+
+    `key` stands for its tool and the input that it ran with, and `input` is what the model had asked for.
+    """
+
+    key: str
+    name: str
+    input: FrozenDict | None = None
+    result: ToolResult
+    outcome: Outcome = "ran"
+    changes: FrozenDict = FrozenDict()
+    deleted: tuple[str, ...] = ()
 
 
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
@@ -227,12 +275,16 @@ class BeforeToolCallEvent(Event, frozen=True, kw_only=True):
 
 
 class ToolStartedEvent(Event, frozen=True, kw_only=True):
-    """A tool is about to run. This is on record before it does. `child` is a sub-agent's log."""
+    """A tool is about to run. This is on record before it does. `child` is a sub-agent's log.
+
+    With `read_only`, its tool says that it changes nothing in the world.
+    """
 
     call: int
     tool_use: ToolUse
     idempotency_key: str
     child: str | None = None
+    read_only: bool = False
 
 
 class AfterToolCallEvent(Event, frozen=True, kw_only=True):
@@ -240,7 +292,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
 
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
-    `handoff` is the agent that it transfers to.
+    `handoff` is the agent that it transfers to. A "recorded" result is that of a call that was rewound.
     """
 
     call: int
@@ -467,6 +519,25 @@ class HistoryReplacedEvent(Event, frozen=True, kw_only=True):
     """`agent.messages` was assigned."""
 
     messages: tuple[LoggedMessage, ...]
+
+
+class RewoundEvent(Event, frozen=True, kw_only=True):
+    """The conversation is as it was `before` that invocation, whose first event is `since`.
+
+    It has the history, the `state`, the `active` member and what was `shown` as they were then, and the sent
+    messages that are `queued` now. The next invocation begins with the `note`, and has `recorded` results.
+    """
+
+    before: int
+    since: int
+    id: str
+    messages: tuple[LoggedMessage, ...] = ()
+    state: FrozenDict = FrozenDict()
+    active: str | None = None
+    shown: ShownBefore = ShownBefore()
+    queued: tuple[QueuedMessage, ...] = ()
+    note: str | None = None
+    recorded: tuple[RecordedCall, ...] = ()
 
 
 class StateChangedEvent(Event, frozen=True, kw_only=True):

@@ -114,6 +114,7 @@ TABLE: dict[type[Event], Row] = {
     e.MessageAddedEvent: Row((AWAITING_MODEL,), STAYS),
     e.MessageTakenEvent: Row((AWAITING_MODEL,), STAYS),
     e.HistoryReplacedEvent: Row((DONE,), STAYS, from_outside=True),
+    e.RewoundEvent: Row((DONE,), STAYS, from_outside=True),
     e.VerdictEvent: Row(RUNNING, STAYS),
     # Asides
     e.CancelRequestedEvent: Row(RUNNING, STAYS, is_aside=True, from_outside=True),

@@ -97,6 +97,24 @@ class Cancel(_Content, frozen=True, kw_only=True, tag="cancel"):
         return isinstance(event, e.CancelRequestedEvent | e.AfterInvocationEvent)
 
 
+class Rewind(_Content, frozen=True, kw_only=True, tag="rewind"):
+    """Go back to `before` an invocation, if the log's latest is still that `invocation`. Then take `prompt`.
+
+    With a prompt it is settled only as that begins, and the log says whether it was rewound already.
+    """
+
+    lane = "urgent"
+
+    event_id: str
+    invocation: int
+    before: int
+    prompt: Prompt | None = None
+
+    def is_logged_by(self, event: e.Event) -> bool:
+        """Its last step settles it."""
+        return isinstance(event, e.RewoundEvent if self.prompt is None else e.BeforeInvocationEvent)
+
+
 class _Signal(_Content, frozen=True, kw_only=True):
     event_id: str
     name: str
@@ -177,7 +195,7 @@ class Labels(_Mail, frozen=True, kw_only=True, tag="labels"):
 Queued: TypeAlias = Prompt | Retry
 Mail: TypeAlias = Message | Labels
 AnySignal: TypeAlias = Signal | EarlySignal
-Content: TypeAlias = Queued | Answers | Cancel | AnySignal | Mail
+Content: TypeAlias = Queued | Answers | Cancel | Rewind | AnySignal | Mail
 SIGNAL_KINDS = frozenset(each.__struct_config__.tag for each in get_args(AnySignal))
 KINDS = frozenset(each.__struct_config__.tag for each in get_args(Content))
 """Those that this release knows. Any other is a newer release's, and is left for that."""

@@ -32,6 +32,7 @@ else:
 class AgentResult(Generic[Output]):
     """How an invocation ended or paused. `str()` gives the text of its last assistant message.
 
+    `invocation` is its number in the log, which is never used again.
     A run that is "sleeping" has `waits`, as a paused one may. `wake_at` is the first of their deadlines, and
     of its questions'. With `needs_resume`, no worker will wake it, and only `resume()` does.
     """
@@ -42,6 +43,7 @@ class AgentResult(Generic[Output]):
     interrupts: tuple[Interrupt, ...] = ()
     error: Failure | None = None
     _output: tuple[Any, ...] = field(default=(), repr=False, eq=False)
+    invocation: int = field(default=0, kw_only=True)
     waits: tuple[WaitStartedEvent, ...] = field(default=(), kw_only=True)
     wake_at: datetime | None = field(default=None, kw_only=True)
     needs_resume: bool = field(default=False, kw_only=True)
@@ -90,6 +92,7 @@ def result_of(
         interrupts,
         ending.error,
         () if ending.output is None else (decode(ending.output),),
+        invocation=state.invocation,
         waits=state.batch.waits() if has_waited else (),
         wake_at=due_at(state) if has_waited else None,
         needs_resume=needs_resume,

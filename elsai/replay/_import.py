@@ -125,6 +125,15 @@ class _Copy:
                 if prompt is None:
                     return None
                 return sender.early_signal(content.name, content.value, content.key, prompt)
+            case orders.Rewind():
+                is_in_time = content.invocation == self._state.invocation
+                if not is_in_time or content.event_id == self._state.rewind_id:
+                    return (
+                        None
+                        if content.prompt is None
+                        else sender.prompt(content.prompt, self._terms._replace(key=content.key))
+                    )
+                return sender.rewind(content.before, self._terms._replace(key=content.key), content.prompt)
             case orders.Labels():
                 return sender.label(freeze_labels(content.labels), may_create=True)
         request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)

@@ -158,7 +158,7 @@ class _Verifier:
             return self._compare(event, as_today) or self._check_output_schema(event)
         await self._rehearsal.find_the_targets()
         difference = await self._check_hooks(event)
-        is_the_worlds = isinstance(event, e.AnswerEvent | e.WaitEndedEvent)
+        is_the_worlds = isinstance(event, e.AnswerEvent | e.WaitEndedEvent) or _is_a_recorded_result(event)
         is_a_childs = isinstance(event, InterimSpending) and event.child is not None
         if difference or isinstance(event, e.VerdictEvent) or is_the_worlds or is_a_childs:
             return difference
@@ -418,6 +418,11 @@ def _keys_in(value: object) -> Iterator[str]:
     if isinstance(value, list):
         for item in value:
             yield from _keys_in(item)
+
+
+def _is_a_recorded_result(event: e.Event) -> bool:
+    """A sub-agent gets those from a rewind in another log."""
+    return isinstance(event, e.AfterToolCallEvent) and event.outcome == "recorded"
 
 
 def _is_a_fact(verdict: e.VerdictEvent) -> bool:

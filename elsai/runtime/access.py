@@ -4,6 +4,8 @@ While a log is verified, the agent's hooks get a `RehearsedLog` in place of the 
 store, so nothing that they do can reach one.
 """
 
+import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
@@ -12,18 +14,21 @@ from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from elsai._concurrency.fork import reset_in_child
+from elsai._concurrency.waiters import growing_pauses
 from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.events import Event, HistoryReplacedEvent
+from elsai.core.machine import DONE
 from elsai.core.state import State
-from elsai.errors import ConcurrencyError, NoLogError
+from elsai.errors import ConcurrencyError, ConflictError, NoLogError, UnfinishedError
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion
 from elsai.runtime.log.loader import StateLoader
+from elsai.runtime.log.rewinds import rewind_of
 from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
@@ -34,6 +39,8 @@ from elsai.stores import Store
 from elsai.stores._types import UNFINISHED_STATUSES, moved_on_error
 
 T = TypeVar("T")
+
+_CLOSING_SECONDS = 30  # how long a rewind waits for the run that it has cancelled
 
 MakeEvent: TypeAlias = Callable[[State], Event | None]
 Notify: TypeAlias = Callable[[Event, State], None]
@@ -86,6 +93,12 @@ class LogAccess(ABC):
 
     def receive_signals(self, expected_seq: int) -> None:  # noqa: B027
         """Log the signals that wait, and run nothing. Raise `ConflictError` if the log has moved."""
+
+    def take_rewind(self, order: orders.Taken, expected_seq: int) -> None:  # noqa: B027
+        """Log a submitted rewind. Raise `ConflictError` if the log has moved."""
+
+    def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:  # noqa: B027
+        """Go back to before an invocation. One that is unfinished is ended first, as `cancel` does."""
 
     def cancel(self, end_idle: Callable[[], object]) -> None:  # noqa: B027
         """End the invocation, wherever it is running. `end_idle` ends one that is running nowhere."""
@@ -238,15 +251,61 @@ class StoredLog(LogAccess):
             self.subscribers.publish(events, writer.state)
 
     def receive_signals(self, expected_seq: int) -> None:
-        """Claim the log for one commit of its signals. The worker that does this delivers them later."""
+        """Claim the log for one commit of its signals."""
+        with self._claimed_at(expected_seq) as writer:
+            writer.append_signals()
+
+    @contextmanager
+    def _claimed_at(self, expected_seq: int) -> Iterator[LogWriter]:
+        """Give a worker the log as it has seen it, and commit what it appends. It delivers that later."""
         with self.exclusion.write():
             with writing(self.loader) as writer:
                 writer.deliver_to(Deliveries((), None), None, is_eager=False)
                 if writer.state.seq != expected_seq:
                     raise moved_on_error(self._session_id)
-                writer.append_signals()
+                yield writer
                 events = writer.commit()
             self.subscribers.publish(events, writer.state)
+
+    def take_rewind(self, order: orders.Taken, expected_seq: int) -> None:
+        """Claim the log for the rewind's commit."""
+        rewind = order.content
+        assert isinstance(rewind, orders.Rewind), "it is given no other"
+        with self._claimed_at(expected_seq) as writer:
+            writer.intake.taken[order.id] = rewind
+            writer.append(rewind_of(self._store, writer.state, rewind.before, rewind.event_id))
+
+    def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:
+        """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
+        self._sender.require_own_labels()
+        seen = StateLoader(self._store, self._session_id).load()
+        checked = rewind_of(self._store, seen, before, os.urandom(16).hex())
+
+        def make_event(state: State) -> Event:
+            if state.invocation != seen.invocation:
+                raise ConflictError(
+                    f"Log {self._session_id!r} has begun another invocation, so it was not rewound."
+                )
+            require_done(state)
+            return (
+                checked
+                if state.seq == seen.seq
+                else rewind_of(self._store, state, checked.before, checked.id)
+            )
+
+        if seen.phase is DONE:
+            self._sender.drop_due_prompts()
+        else:
+            self.cancel(end_idle)
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for pause in growing_pauses():
+            try:
+                self.write(make_event, notify)
+                break
+            except (ConcurrencyError, UnfinishedError):  # the run is still closing, here or elsewhere
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(pause)
 
     def cancel(self, end_idle: Callable[[], object]) -> None:
         """Drop the prompts that are due, and then end the invocation."""

@@ -283,6 +283,8 @@ class Runner:
     def _activate(self, member: Member, context: HookContext) -> None:
         run = RunContext(self._values, context, self._stop, self._outlet)
         run.accepts_other_code = self._command.accepts_other_code
+        if self._command.caller is not None:
+            run.callers_recorded = self._command.caller.recorded
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table
         self._recorder = Recorder(self._writer, self._committer, self._agent)

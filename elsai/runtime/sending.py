@@ -34,6 +34,7 @@ from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
 from elsai.runtime.log.intake import due_prompts, mail_among
+from elsai.runtime.log.rewinds import rewind_of
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Order, QueueFullError, Settlement
@@ -175,6 +176,28 @@ class Sender:
 
         is_beginning = self._store.head(self._session_id).has_writer
         return self._place(make, "cancel", terms, may_create=is_beginning)
+
+    def rewind(self, before: int | None, terms: Terms, prompt: orders.Prompt | None = None) -> Order:
+        """Have a worker end the invocation, go back to before one, and then take a prompt, if there is one.
+
+        The prompts that are due are dropped, since they were meant to follow what is discarded.
+        """
+        event_id = _new_id()
+
+        def make(look: _Look) -> orders.Content:
+            checked = rewind_of(self._store, look.state, before, event_id)
+            self.drop_due_prompts()
+            then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
+            return orders.Rewind(
+                event_id=event_id, invocation=look.state.invocation, before=checked.before, prompt=then
+            )
+
+        order = self._place(make, (before, prompt), terms)
+        rewind = None if order.content is None else orders.decode(order.content)
+        if isinstance(rewind, orders.Rewind) and self._store.head(self._session_id).has_writer:
+            cancel = orders.Cancel(invocation=rewind.invocation)  # which alone reaches a live run
+            self._place(lambda _: cancel, "cancel", Terms(agent=terms.agent))
+        return order
 
     def drop_due_prompts(self) -> None:
         """Refuse the prompts and retries that wait only for their turn."""

@@ -392,6 +392,16 @@ class Session:
         if not self._is_out_of_a_rehearsals_reach:
             self.log.cancel(partial(self.call, CancelIdle(), context))
 
+    def rewind(self, before: int | None, context: HookContext) -> None:
+        """End the log's invocation as `cancel` does, and go back to before one. This blocks."""
+        if self.is_running_on_this_loop:
+            raise ConcurrencyError(
+                f"The agent is busy with log {self.session_id!r} on this event loop, which a rewind would "
+                "block. Use `await agent.rewind_async(...)`."
+            )
+        if not is_in_a_trial() or self._sandbox is not None:
+            self.log.rewind(before, partial(self.call, CancelIdle(), context), self.notifier(context))
+
     @property
     def _is_out_of_a_rehearsals_reach(self) -> bool:
         """Whether a hook that is being verified has named a real log, and not one that it runs itself."""

@@ -17,6 +17,8 @@ _SERVED_TURNS = 50  # the default for a prompt that came through a server, and s
 def command_for(order: Taken, definition: AgentDefinition) -> Command:
     """Give the command for a prompt, a retry or answers. What does not fit the agent raises `ConfigError`."""
     content = order.content
+    if isinstance(content, orders.Rewind) and content.prompt is not None:
+        content = replace(content.prompt, key=content.key)
     assert isinstance(content, orders.Prompt | orders.Retry | orders.Answers), "no other is a run's to begin"
     metadata = with_key(content.metadata, content.key)
     match content:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from elsai._concurrency.threads import call_store
+from elsai._concurrency.threads import call_store, in_io_thread
 from elsai.agent._agent import Agent, context_of, session_of
 from elsai.core import orders
 from elsai.core.loop.stopping import StopRequest
@@ -201,12 +201,29 @@ class _Driver:
                     await self._settle(order, Settlement(refusal=_why_not_open(answers, state)))
                 else:
                     await self._run(order._replace(content=still_open), look)
+            case orders.Rewind() as rewind:
+                await self._rewind(order, rewind, look)
             case orders.Signal() if look.is_for_workers_to_wake:
                 await self._take_over(look)  # whose run logs it
             case orders.Signal():
                 await call_store(self._store, self._session.log.receive_signals, look.head.seq)
             case _:
                 await self._run(order, look)
+
+    async def _rewind(self, order: Taken, rewind: orders.Rewind, look: _Look) -> None:
+        """Take its next step: the cancel, the rewind itself, or its prompt."""
+        state = look.state
+        if state.invocation != rewind.invocation:
+            await self._settle(order, Settlement(refusal="Another invocation has begun since."))
+        elif state.phase is not DONE:
+            await self._run(CancelIdle(), look)
+        elif state.rewind_id == rewind.event_id:
+            await self._run(order, look)
+        else:
+            try:
+                await in_io_thread(self._session.log.take_rewind, order, look.head.seq)
+            except ConfigError as error:  # as when a workflow's step has acted since it was checked
+                await self._settle(order, Settlement(refusal=str(error)))
 
     async def _take_over(self, look: _Look) -> None:
         """Resume the log, unless it has only ever brought its workers down."""

@@ -56,6 +56,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             approval_timeout=self.options.get("approval_timeout"),
             retry_strategy=self.options.get("retry_strategy"),
             on_crash=self.options.get("on_crash"),
+            read_only=self.options.get("read_only", False),
             defer=self.options.get("defer", False),
         )
         self.defaults = Defaults(self.spec.input_schema)
@@ -155,6 +156,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     answered after `approval_timeout`. `on_crash` says what a resume does with a call whose outcome was lost:
     "report" it to the model, "rerun" it, or "ask" a person. A `retry_strategy` runs a call again after an
     exception. That says that a repeat is safe, so `on_crash` is then "rerun" unless it is given.
+    So does `read_only=True`, which says that it changes nothing, so that after a rewind it just runs again.
     `defer=True` hides the tool until the model finds it with `search_tools`.
     """
     check_options(options, Options)

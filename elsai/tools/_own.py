@@ -15,7 +15,7 @@ class OwnTool(SchemaTool):
         self, name: str, description: str, properties: dict[str, Any], required: list[str], function: Any
     ) -> None:
         schema = {"properties": properties, "required": required, "additionalProperties": False}
-        super().__init__(name, description, schema, function, on_crash="rerun")
+        super().__init__(name, description, schema, function, read_only=True)
 
     def rules(self) -> ToolRules:
         """Its results are never shortened."""

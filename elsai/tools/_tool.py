@@ -19,7 +19,7 @@ from elsai._util.json_schema import properties_of
 from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.frozen import FrozenDict, escape_surrogates, thaw, validate_and_freeze
 from elsai.core.data.model import ToolSpec
-from elsai.core.data.options import Mode, check_seconds
+from elsai.core.data.options import Mode, check_seconds, check_switch
 from elsai.core.data.policy import OnCrash, ToolRules
 from elsai.core.data.retry import ToolRetryStrategy
 from elsai.core.data.tool_names import as_tool_name
@@ -84,6 +84,7 @@ class RunOptions(TypedDict, total=False):
     approval_timeout: Duration | None
     retry_strategy: ToolRetryStrategy | None
     on_crash: OnCrash
+    read_only: bool
     defer: bool
 
 
@@ -101,6 +102,7 @@ class Tool:
         approval_timeout: Duration | None = None,
         retry_strategy: ToolRetryStrategy | None = None,
         on_crash: OnCrash | None = None,
+        read_only: bool = False,
         defer: bool = False,
     ) -> None:
         if not (isinstance(name, str) and as_tool_name(name) == name):
@@ -118,14 +120,16 @@ class Tool:
             raise ConfigError(
                 f"retry_strategy for {name} is a ToolRetryStrategy, not {retry_strategy!r:.60}."
             )
+        check_switch(f"read_only for {name}", read_only)
         if on_crash is None:
-            on_crash = "report" if retry_strategy is None else "rerun"
+            on_crash = "rerun" if read_only or retry_strategy is not None else "report"
         if on_crash not in get_args(OnCrash):
             raise ConfigError(f"on_crash for {name} must be 'report', 'rerun' or 'ask', not {on_crash!r}.")
         if not isinstance(defer, bool):
             raise ConfigError(f"defer for {name} must be True or False, not {defer!r:.60}.")
         self.name = name
         self.defer = defer
+        self.read_only = read_only
         self.timeout = timeout
         self.approval = bool(approval)
         self._approval_when = approval.holds_for if isinstance(approval, ApprovalCondition) else None

@@ -63,7 +63,7 @@ class WaitingStep(RunnableTool):
     """The target of a step that only waits, so that a repeat is always safe."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, "Wait.", {"type": "object"}, on_crash="rerun")
+        super().__init__(name, "Wait.", {"type": "object"}, read_only=True)
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Refuse what a hook may have put in the input's place, unless it makes a wait."""

@@ -61,7 +61,7 @@ _SPELLINGS = str.maketrans(
 )
 
 
-@tool(on_crash="rerun")
+@tool(read_only=True)
 def calculator(expression: str) -> int | float:
     """Evaluate an arithmetic expression.
 

@@ -1,7 +1,7 @@
 """What `decide` knows about the agent."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,6 +43,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     lacks_prompt: bool = False
     """Whether the system prompt comes from a function, which has not been called."""
     deferred: Mapping[str, ToolSpec] = FrozenDict()
+    recorded: Mapping[str, Any] = FrozenDict()
+    """For a sub-agent, the `RecordedCall`s of a rewind in the top-level log."""
     max_result_chars: int | None = None
     summary_model: str = ""
     tools: Mapping[str, ToolRules]

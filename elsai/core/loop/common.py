@@ -2,7 +2,7 @@
 
 from collections import deque
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct, field
 
@@ -184,6 +184,15 @@ class Ending(Struct):
         return self.cancelled or self.error is not None
 
 
+class Discarded(NamedTuple):
+    """The invocations `first` to `last`, which were discarded by the rewind at `until`, from `since` on."""
+
+    first: int
+    last: int
+    since: int
+    until: int
+
+
 class CommonState(Struct):
     """What a log adds up to, apart from the progress of each phase."""
 
@@ -224,6 +233,14 @@ class CommonState(Struct):
     """The account of the invocations before `current`."""
     current: Invocation = field(default_factory=Invocation)
     ending: Ending = field(default_factory=Ending)
+
+    discarded: list[Discarded] = field(default_factory=list)
+    rewind_id: str | None = None
+    """That of the last rewind."""
+    rewind_note: str | None = None
+    """What the model has yet to be told of it."""
+    recorded: dict[str, e.RecordedCall] = field(default_factory=dict)
+    """Its calls that must not run again, by key, through the invocation that gets the note."""
 
     awaiting_verdict: e.Event | None = None
     """The event that hooks may still rule on. They run between events, so there is at most one."""

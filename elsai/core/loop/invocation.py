@@ -53,6 +53,8 @@ def _begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         subscribers=event.subscribers,
         signals=state.current.signals if event.goes_on else {},
     )
+    if state.recorded and state.rewind_note is None and not event.goes_on:
+        state.recorded = {}
     state.note_guarded(event.guarded + event.active_guarded, event.seq)
     if event.active != state.active:
         switch_to(state, event.active)

@@ -68,7 +68,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     current = state.current
     message = event.message
     opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
-    was_sent = current.taken is not None
+    was_sent = current.taken is not None or _is_the_note_next(state)  # which trims treat alike
     due = _take_due_message(state, message)
 
     state.messages.append(message)
@@ -115,6 +115,9 @@ def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
     if state.current.taken is not None:
         drop_taken(state)
         state.ending.stop_reason = None  # if the model had ended its turn, it now has more to answer
+        return added
+    if _is_the_note_next(state):
+        state.rewind_note = None
         return added
     if state.current.pending_messages:
         return state.current.pending_messages.popleft()
@@ -213,6 +216,8 @@ def decide(state: ModelState, policy: Policy) -> Step:
     current = state.current
     if current.taken_message is not None:
         return e.MessageAddedEvent(message=current.taken_message)
+    if state.rewind_note is not None and _is_the_note_next(state):
+        return e.MessageAddedEvent(message=text_message("user", state.rewind_note))
     if current.handoff_due is not None and not current.pending_messages:
         return hand_off(state, current.handoff_due)
     if state.queue and _is_a_sent_message_next(state):
@@ -233,6 +238,13 @@ def decide(state: ModelState, policy: Policy) -> Step:
     if isinstance(step, e.AfterInvocationEvent) and _wants_trim(state, policy, "end"):
         return e.BeforeTrimEvent(reason="end")
     return step
+
+
+def _is_the_note_next(state: ModelState) -> bool:
+    """A rewind's note goes ahead of the first prompt that the model is to get."""
+    if state.rewind_note is None or state.current.opening.workflow:
+        return False
+    return not state.ending.is_broken_off and state.ending.stop_reason is None
 
 
 def _is_a_sent_message_next(state: ModelState) -> bool:

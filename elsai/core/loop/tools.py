@@ -15,9 +15,10 @@ from typing import Any
 from msgspec import field
 
 from elsai.core import events as e
-from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.messages import (
     ToolResult,
+    ToolUse,
     check_tool_result,
     check_tool_use,
     error_result,
@@ -269,6 +270,11 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
         return _recover(state, call, rules)
     if call.earlier_try is not None and _needs_leave_to_run_again(call, rules):
         return _ask(state, call, "crash", f"{_RUN_IT_AGAIN} {call.question or ''}".rstrip())
+    if (state.recorded or policy.recorded) and (earlier := recorded_for(call, state, policy)):
+        result = ToolResult(FrozenDict(earlier.result, toolUseId=call.tool_use["toolUseId"]))
+        return e.AfterToolCallEvent(
+            call=call.index, tool_use=call.tool_use, result=result, outcome="recorded"
+        )
     if call.question is not None:
         return _ask(state, call, "approval", call.question, _approval_timeout(call, rules))
     if call.result is not None:
@@ -291,6 +297,18 @@ def _approval_timeout(call: ToolCall, rules: ToolRules) -> float | None:
     """A yes to a guard's question approves the call, so the tool's own timeout holds for that too."""
     timeouts = (call.question_timeout, rules.approval_timeout)
     return min((seconds for seconds in timeouts if seconds is not None), default=None)
+
+
+def recorded_for(call: ToolCall, state: ToolsState, policy: Policy) -> e.RecordedCall | None:
+    """Give the discarded call that this one repeats. It will not run, so nobody need approve it."""
+    if call.result is not None or call.was_started:
+        return None
+    return (state.recorded or policy.recorded).get(key_of_call(call.tool_use))
+
+
+def key_of_call(tool_use: ToolUse) -> str:
+    """Give what is the same for calls that are alike. A step's result has a form of its own."""
+    return fingerprint([tool_use["name"], tool_use["input"], "step" in tool_use])
 
 
 def _needs_leave_to_run_again(call: ToolCall, rules: ToolRules) -> bool:

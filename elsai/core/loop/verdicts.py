@@ -36,6 +36,7 @@ _STRENGTH: dict[type[Verdict], int] = {Replace: 0, Configure: 0, Respond: 1, Ask
 _ALWAYS_OPEN = frozenset(TABLE) - {
     e.AfterInvocationEvent,
     e.HistoryReplacedEvent,
+    e.RewoundEvent,
     e.VerdictEvent,
     e.MessageTakenEvent,
     e.BeforeModelCallEvent,

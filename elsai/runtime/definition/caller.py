@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from elsai.core.data.prices import Price
+from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
 from elsai.runtime.meters.meter import Meter
 
@@ -21,3 +22,5 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
     has_reader: bool
     """Whether the sub-agent's pieces will reach the reader of a stream."""
     is_taken_up_later: bool
+    recorded: Mapping[str, RecordedCall]
+    """The calls that a rewind has discarded, which must not run again."""

@@ -78,6 +78,8 @@ class AgentSetup:
         policy = self.toolbox.policy(self.definition, self._output, needs_model=needs_model)
         if self.workflow is not None:
             policy = replace(policy, tools=self.workflow.rules)
+        if self._run.callers_recorded:
+            policy = replace(policy, recorded=self._run.callers_recorded)
         if self._has_written_prompt:
             policy = policy.with_prompt(self.policy.settings.system_prompt)
         self.policy = policy

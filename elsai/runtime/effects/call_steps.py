@@ -10,13 +10,16 @@ from copy import copy
 from functools import partial
 
 from elsai.core import events as e
+from elsai.core.data.user_state import ABSENT
+from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
-from elsai.core.loop.tools import GiveUp
+from elsai.core.loop.tools import GiveUp, recorded_for
 from elsai.runtime.effects.active_agent import ActiveAgent
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
 from elsai.runtime.log.child_logs import require_child_logs
 from elsai.runtime.log.question_ids import ending_for_ids, with_id_ending
+from elsai.runtime.log.state_writes import PendingWrites
 from elsai.runtime.output.committer import Committer
 from elsai.stores import Store
 
@@ -30,6 +33,8 @@ class CallSteps:
         self.may_have_changed_tools = False
         """Whether a call has run that may have changed the tools of a server."""
         self._has_toolsets = agent.definition.has_toolsets
+        self._agent = agent
+        self._values = run.values
         self._tool_runner = agent.tool_runner
         self._children = agent.children
         self._recorder = recorder
@@ -98,6 +103,8 @@ class CallSteps:
         self._children.hand_over_to_the_log(call)
         if event.outcome == "ran" and self._state.ending.is_broken_off:
             await self._recorder.record_or_withhold(event)
+        elif event.outcome == "recorded":
+            await self._recorder.record(*self._recorded_writes_of(call), event)
         else:
             await self._recorder.record(event)
         if event.outcome == "invalid":
@@ -106,6 +113,15 @@ class CallSteps:
     async def close_those_set_aside(self, ending: e.AfterInvocationEvent) -> e.AfterInvocationEvent:
         """End what is left of a workflow's steps that changed code has dropped, and add what they spent."""
         return ending if self._state.workflow is None else await self._children.end_those_set_aside(ending)
+
+    def _recorded_writes_of(self, call: ToolCall) -> list[e.StateChangedEvent]:
+        """A rewind has undone what the discarded call wrote to the state, and its result would belie that."""
+        earlier = recorded_for(call, self._state, self._agent.policy)
+        assert earlier is not None, "that is where its result is from"
+        writes = PendingWrites(self._values, call.index)
+        for key, value in (*earlier.changes.items(), *((key, ABSENT) for key in earlier.deleted)):
+            writes.write(key, value)
+        return writes.take_events()
 
     async def _record_writes_of_lent_hooks(self) -> None:
         waiting = self._children.lender.waiting

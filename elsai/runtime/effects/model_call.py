@@ -32,7 +32,18 @@ from elsai.tools._partial_answer import PartialAnswer
 
 # What a result or a listing says of a run that did not finish. From a model, it would be taken for that.
 _RESERVED_STOP_REASONS = frozenset(
-    {"", "cancelled", "interrupt", "suspended", "unfinished", "paused", "sleeping", "running", "abandoned"}
+    {
+        "",
+        "cancelled",
+        "interrupt",
+        "suspended",
+        "unfinished",
+        "paused",
+        "sleeping",
+        "rewound",
+        "running",
+        "abandoned",
+    }
 )
 
 

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 from typing import Any
@@ -39,6 +39,7 @@ from elsai.tools._wait import TypedWait, Wait
 CLOSING_SECONDS = 5
 """How long a run waits for a call that it has cancelled to close a log of its own."""
 
+_NONE_RECORDED = FrozenDict()
 _MAX_ERROR_CHARACTERS = 100_000
 
 logger = logging.getLogger("elsai")
@@ -57,6 +58,8 @@ class RunContext:
         self.progress = ProgressRelay(outlet, stop.loop)
         self.accepts_other_code = False
         """Whether the resume was forced, so that any workflow may take a log over."""
+        self.callers_recorded: Mapping[str, e.RecordedCall] = _NONE_RECORDED
+        """For a sub-agent, the calls that a rewind of the top-level log has discarded."""
         self.shows_sub_agents = True
         """Whether what sub-agents say is streamed. If not, only their progress is."""
         self.step_errors: dict[str, BaseException] = {}

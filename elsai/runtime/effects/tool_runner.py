@@ -54,7 +54,11 @@ class ToolRunner:
         self._run.stop.on_suspend = self.suspend
         self._children.lender.on_waiting = self._wake
         return e.ToolStartedEvent(
-            call=call.index, tool_use=call.tool_use, idempotency_key=key, child=running.child_log
+            call=call.index,
+            tool_use=call.tool_use,
+            idempotency_key=key,
+            child=running.child_log,
+            read_only=self._inputs.tools[call.tool_key].read_only,
         )
 
     def start_prepared(self) -> None:

@@ -59,6 +59,7 @@ class ChildCall(RunningCall):
             forward=self._forward,
             has_reader=run.outlet.has_reader and run.shows_sub_agents,
             is_taken_up_later=run.stop.is_taken_up_later,
+            recorded=state.recorded or run.callers_recorded,
         )
         self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool

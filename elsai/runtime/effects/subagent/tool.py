@@ -60,6 +60,7 @@ class AgentTool(SubAgent):
             approval=options.get("approval", False),
             approval_timeout=options.get("approval_timeout"),
             on_crash=options.get("on_crash", "rerun"),
+            read_only=options.get("read_only", False),
             defer=options.get("defer", False),
         )
         self.inherit_hooks = options.get("inherit_hooks", True)

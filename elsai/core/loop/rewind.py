@@ -1,0 +1,105 @@
+"""Rewinds: the conversation goes back to how it was before an invocation, and the log keeps everything.
+
+The world does not go back. So the next invocation begins with a note to the model, and in it a call that
+repeats a discarded one gets that one's result, and does not run.
+"""
+
+from collections import deque
+
+from elsai.core import events as e
+from elsai.core.data.messages import check_history
+from elsai.core.loop.batch import Batch
+from elsai.core.loop.common import CommonState, Discarded, Ending, Invocation
+from elsai.core.loop.model import ModelProgress
+from elsai.core.loop.queue import check_sent
+from elsai.core.loop.shown import KeptText, Shown
+from elsai.core.state import State
+
+
+def on_rewound(state: State, event: e.RewoundEvent) -> None:
+    """Put back what the event carries. What was spent stays spent, and labels stay."""
+    if not stands(state, event.before) or not 0 < event.since < event.seq:
+        raise ValueError(f"invocation {event.before} does not stand")
+    check_history(event.messages, shapes=False)
+    for queued in event.queued:
+        check_sent(queued.message)
+
+    earlier = [each for each in state.discarded if each.first < event.before]
+    state.discarded = [*earlier, Discarded(event.before, event.invocation, event.since, event.seq)]
+    state.messages = list(event.messages)
+    state.user_state = dict(event.state)
+    state.active = event.active
+    state.shown = _shown_again(event.shown, state)
+    state.queue = deque(
+        e.MessageReceivedEvent(seq=each.seq, message=each.message, id=each.id) for each in event.queued
+    )
+    state.input_tokens = 0
+    state.drop_cursor()
+    state.rewind_id = event.id
+    state.rewind_note = event.note
+    state.recorded = {call.key: call for call in event.recorded}
+
+    last = state.current
+    state.past_totals.add(last.tally)
+    state.current = Invocation(
+        last.opening,
+        prompt_index=event.shown.prompt_index,
+        forked_at=last.forked_at,
+        subscribers=last.subscribers,
+    )
+    state.ending = Ending(stop_reason="rewound")
+    state.model = ModelProgress()
+    state.batch = Batch()
+    state.workflow = None
+
+
+def stands(state: CommonState, invocation: int) -> bool:
+    """Whether the log has had this invocation, and no rewind has discarded it."""
+    is_discarded = any(each.first <= invocation <= each.last for each in state.discarded)
+    return 0 < invocation <= state.invocation and not is_discarded
+
+
+def last_that_stands(state: CommonState) -> int:
+    """Give the number of the latest such invocation, or 0."""
+    last = state.invocation
+    for discarded in reversed(state.discarded):
+        if discarded.first <= last <= discarded.last:
+            last = discarded.first - 1
+    return last
+
+
+def is_rewound(state: CommonState, seq: int) -> bool:
+    """Whether a rewind has discarded this event."""
+    return any(each.since <= seq < each.until for each in state.discarded)
+
+
+def shown_in(state: CommonState) -> e.ShownBefore:
+    """Give what a rewind to this state is to put back of what the model is shown."""
+    shown = state.shown
+    return e.ShownBefore(
+        prompt_index=state.current.prompt_index,
+        revealed=tuple(shown.revealed.items()),
+        kept=tuple(e.KeptResult(name, kept.text, kept.message) for name, kept in shown.kept.items()),
+        not_prompts=tuple(shown.not_prompts),
+        sent=tuple(shown.sent.items()),
+        unseen=tuple(shown.unseen),
+        replaced_at=shown.replaced_at,
+    )
+
+
+def _shown_again(before: e.ShownBefore, state: CommonState) -> Shown:
+    """The texts that hooks have added stay numbered, since later events may repeat them."""
+    places = [*before.not_prompts, *(index for pair in before.sent for index in pair), before.prompt_index]
+    if not all(0 <= index <= len(state.messages) for index in places):
+        raise ValueError("it names a message that the history lacks")
+    if not dict(before.sent).keys() >= set(before.unseen):
+        raise ValueError("it takes a message for unseen that was not sent")
+    return Shown(
+        revealed=dict(before.revealed),
+        kept={each.name: KeptText(each.text, each.message) for each in before.kept},
+        added_prompts=state.shown.added_prompts,
+        not_prompts=list(before.not_prompts),
+        sent=dict(before.sent),
+        unseen=list(before.unseen),
+        replaced_at=before.replaced_at,
+    )
