@@ -45,6 +45,10 @@ Session = Annotated[
 NewSession = Annotated[str | None, typer.Option("--session", help="The session id of the new log.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model, such as openai:ID or local.")]
 Approve = Annotated[list[str] | None, typer.Option(metavar="ID", help="Let this call run.")]
+Always = Annotated[
+    str | None,
+    typer.Option(metavar="input|tool", help="Let --approve hold for the session, for that input or any."),
+]
 Deny = Annotated[list[str] | None, typer.Option(metavar="ID", help="Refuse this call.")]
 Answers = Annotated[
     list[str] | None,

@@ -14,19 +14,30 @@ from elsai.core.data.durations import in_words, written_seconds
 from elsai.core.data.frozen import MAX_BYTES, FrozenDict, to_json
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import Json
-from elsai.core.data.verdicts import Answer, Deny, Respond
+from elsai.core.data.verdicts import Answer, Approve, Deny, Respond
 from elsai.core.interrupt import Interrupt
 from elsai.errors import ConfigError
 from elsai.replay._describe import call_text
 from elsai.tools._output import OutputShape
 
+_STANDING: dict[str, Answer] = {"input": Approve(always="input"), "tool": Approve(always="tool")}
+_TYPED_STANDING = {
+    "always": _STANDING["input"],
+    **{f"always {scope}": yes for scope, yes in _STANDING.items()},
+}
 
-def answers_of(approve: list[str] | None, deny: list[str] | None, reason: str) -> dict[str, Answer]:
-    """Give the answers that `--approve`, `--deny` and `--reason` make."""
+
+def answers_of(
+    approve: list[str] | None, always: str | None, deny: list[str] | None, reason: str
+) -> dict[str, Answer]:
+    """Give the answers that `--approve`, `--always`, `--deny` and `--reason` make."""
     if both := set(approve or ()) & set(deny or ()):
         raise ConfigError(f"{min(both)} cannot be both approved and denied.")
+    if always is not None and not (approve and always in _STANDING):
+        raise ConfigError("--always is 'input' or 'tool', and goes with --approve ID.")
+    yes = True if always is None else _STANDING[always]
     refusal: Answer = Deny(reason) if reason else False
-    return {**dict.fromkeys(approve or (), True), **dict.fromkeys(deny or (), refusal)}
+    return {**dict.fromkeys(approve or (), yes), **dict.fromkeys(deny or (), refusal)}
 
 
 def with_values(
@@ -162,7 +173,12 @@ def ask_person(asked: Interrupt) -> Answer:
     if asked.kind == "question":
         return _ask_question(asked)
     note(f"{asked.reason}\n  {call_text(asked.tool_use)}{expiry_text(asked)}".lstrip("\n"))
+    can_stand = asked.kind == "approval"
+    if can_stand:
+        note("To allow it for the rest of the session, type `always`, or for any input `always tool`.")
     reply = _read_reply("Allow it? [y/N, or a reason to refuse] ")
+    if can_stand and reply.lower() in _TYPED_STANDING:
+        return _TYPED_STANDING[reply.lower()]
     if reply.lower() in ("y", "yes"):
         return True
     return False if reply.lower() in ("", "n", "no") else Deny(reply)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from elsai.cli._app import (
+    Always,
     Answers,
     Approve,
     AsJson,
@@ -60,6 +61,7 @@ def resume(
     file: File,
     log: StoredLogName,
     approve: Approve = None,
+    always: Always = None,
     deny: Deny = None,
     reason: Reason = "",
     answer: Answers = None,
@@ -83,7 +85,7 @@ def resume(
     from elsai.cli._terminal import TerminalAgent
     from elsai.core.result import has_fallen_short
 
-    answers = answers_of(approve, deny, reason)
+    answers = answers_of(approve, always, deny, reason)
     limits = limits_of(limit, retry=retry)
     with TerminalAgent(file, store, None, model, quiet=quiet, as_json=as_json, stays=wait) as terminal:
         if (answers or answer) and log == "last" and count_paused_runs(terminal.agent.store) > 1:

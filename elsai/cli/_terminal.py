@@ -20,7 +20,7 @@ from elsai.cli._named_agents import NamedAgent
 from elsai.cli._render import report_result, report_waiting, say_how_to_signal
 from elsai.cli._staying import STAYING, Stay, goes_on_by_itself
 from elsai.cli._typing import Typing
-from elsai.core.data.verdicts import Answer
+from elsai.core.data.verdicts import Answer, Approve
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.common import can_be_retried
 from elsai.core.result import AgentResult, result_of
@@ -196,13 +196,17 @@ class TerminalAgent:
         can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not self._as_json
         if not (questions and can_ask):
             return None
+        answers: dict[str, Answer] = {}
         try:
-            answers = {asked.id: ask_person(asked) for asked in questions}
+            for asked in questions:
+                answers[asked.id] = ask_person(asked)
+                if isinstance(answers[asked.id], Approve):
+                    break  # it may answer the others, and any that it does not are asked next
         except EOFError:
             note("")
             return None
         for asked in questions:
-            if asked.expires is not None and asked.expires <= self.agent.store.now():
+            if asked.id in answers and asked.expires is not None and asked.expires <= self.agent.store.now():
                 note(str(too_late_error(asked.id, asked.expires)))
                 del answers[asked.id]
         return answers

@@ -9,6 +9,7 @@ import typer
 
 from elsai.cli._app import (
     DEFAULT_STORE,
+    Always,
     Answers,
     Approve,
     AsJson,
@@ -89,6 +90,7 @@ def submit(
     ] = False,
     command_id: CommandId = None,
     approve: Approve = None,
+    always: Always = None,
     deny: Deny = None,
     reason: Reason = "",
     answer: Answers = None,
@@ -136,7 +138,7 @@ def submit(
     if session == "last":
         session_id = session_in(logs, session)
     log = runtime.Session(logs, session_id, seed=runtime.Seed((), _input.labels_of(label)))
-    answers = _input.answers_of(approve, deny, reason)
+    answers = _input.answers_of(approve, always, deny, reason)
     if answer:
         answers = _input.with_values(answers, answer, _questions_in(logs, session_id))
     request = _submission.Request(

@@ -28,7 +28,7 @@ from elsai.core.data.messages import (
 )
 from elsai.core.data.model import Usage
 from elsai.core.data.reply import check_usage
-from elsai.core.data.verdicts import Answer, Verdict
+from elsai.core.data.verdicts import Answer, Approve, Verdict
 from elsai.core.upcasters import UPCASTERS
 from elsai.errors import LogFormatError
 
@@ -38,7 +38,7 @@ E = TypeVar("E", bound=Header)
 
 _WITHOUT_HEADER: dict[str, Any] = dict.fromkeys(HEADER, cattrs.override(omit=True))
 _PHASES = {phase.value: phase for phase in Phase}
-_VERDICTS = {verdict.__name__: verdict for verdict in get_args(Verdict)}
+_VERDICTS = {verdict.__name__: verdict for verdict in (*get_args(Verdict), Approve)}
 
 
 class EventCodec(Generic[E]):

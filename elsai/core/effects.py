@@ -36,9 +36,10 @@ class CheckCall(Struct, frozen=True):
 
 
 class StartCall(Struct, frozen=True):
-    """Run the tool of the call at this position in the batch."""
+    """Run the tool of the call at this position in the batch. `approved_by` is as in its event."""
 
     call: int
+    approved_by: str | None = None
 
 
 class AwaitCalls(Struct, frozen=True):

@@ -277,7 +277,8 @@ class BeforeToolCallEvent(Event, frozen=True, kw_only=True):
 class ToolStartedEvent(Event, frozen=True, kw_only=True):
     """A tool is about to run. This is on record before it does. `child` is a sub-agent's log.
 
-    With `read_only`, its tool says that it changes nothing in the world.
+    With `read_only`, its tool says that it changes nothing in the world. If nobody was asked because of a
+    standing approval, `approved_by` is the id of the question that got that answer, in the top-level log.
     """
 
     call: int
@@ -285,6 +286,7 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
     idempotency_key: str
     child: str | None = None
     read_only: bool = False
+    approved_by: str | None = None
 
 
 class AfterToolCallEvent(Event, frozen=True, kw_only=True):
@@ -314,6 +316,9 @@ class InterruptEvent(Event, frozen=True, kw_only=True):
 
     With the first of the questions that it asks at one time, `spend` is what the sub-agent has spent so far.
     It is denied unless it is answered before it `expires`.
+
+    A sub-agent's approval names the calls `within` it that lead to the tool, for a standing approval to go
+    by. With `must_ask` none answers it, as when a guard has asked.
     """
 
     call: int
@@ -325,6 +330,8 @@ class InterruptEvent(Event, frozen=True, kw_only=True):
     child_interrupt: str | None = None
     spend: tuple[ModelSpend, ...] = ()
     expires: datetime | None = None
+    within: tuple[str, ...] = ()
+    must_ask: bool = False
 
 
 class WaitStartedEvent(Event, frozen=True, kw_only=True):
@@ -403,7 +410,8 @@ class SubAgentSuspendedEvent(Event, frozen=True, kw_only=True):
 class AnswerEvent(Event, frozen=True, kw_only=True):
     """A person answered the interrupt `id`, or with `expired` nobody did in time, which denies it.
 
-    If the answer drops the sub-agent `child`, it says what that spent.
+    If the answer drops the sub-agent `child`, it says what that spent. With `approved_by`, the standing
+    answer to that other question has answered this one.
     """
 
     call: int
@@ -415,6 +423,7 @@ class AnswerEvent(Event, frozen=True, kw_only=True):
     charged: float = 0.0
     child: str | None = None
     expired: bool = False
+    approved_by: str | None = None
 
 
 class HandoffEvent(Event, frozen=True, kw_only=True):

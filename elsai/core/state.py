@@ -9,6 +9,7 @@ fields are declared in `loop`, beside the code that uses them:
     shown.py    `shown`, what requests have besides the history: revealed tools, skills, added text
     tools.py    `batch`, the tool calls of that reply
     signals.py  `current.signals`, those that wait to be taken
+    standing.py `standing`, the approvals that hold for the rest of the session
     rewind.py   `discarded`, and what the next invocation gets of that
     steps.py    `workflow`, the steps of a workflow that are in no open batch
     trim.py     `trim`, a cut of the history that is under way

@@ -9,7 +9,7 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import Json, ToolResult, result_text
 from elsai.core.data.signals import Wake
-from elsai.core.data.verdicts import Answer, Respond
+from elsai.core.data.verdicts import Answer, Approve, Respond
 from elsai.core.interrupt import Interrupt
 from elsai.evals._actions import input_key
 from elsai.evals._signals import untaken_signals
@@ -141,7 +141,7 @@ class Playback:
                     return Wake(asked.id)
                 if isinstance(answer, Respond):
                     return Respond(_as_returned(answer.result, asked.tool_use))
-                return answer
+                return True if isinstance(answer, Approve) else answer  # a trial decides each call anew
         return None
 
     def wake_for(self, wait: e.WaitStartedEvent) -> Wake | None:

@@ -1,7 +1,7 @@
 """Events, the verdicts that hooks give on them, and how hooks are registered."""
 
 from elsai.core.data.model import Failure, Fallback, ModelSpend, Settings
-from elsai.core.data.verdicts import Ask, Configure, Deny, Replace, Respond, Retry, Ruling, Stop
+from elsai.core.data.verdicts import Approve, Ask, Configure, Deny, Replace, Respond, Retry, Ruling, Stop
 from elsai.core.events import (
     AfterInvocationEvent,
     AfterModelCallEvent,
@@ -60,6 +60,7 @@ __all__ = [
     "AfterToolsEvent",
     "AfterTrimEvent",
     "AnswerEvent",
+    "Approve",
     "Ask",
     "BeforeInvocationEvent",
     "BeforeModelCallEvent",

@@ -13,7 +13,7 @@ from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import result_text, transcript
 from elsai.core.data.metrics import Metrics
-from elsai.core.data.verdicts import Ruling
+from elsai.core.data.verdicts import Approve, Ruling
 from elsai.core.summary import has_an_error
 
 
@@ -152,6 +152,8 @@ def _words(event: e.Event) -> str:
             return _request_words(event)
         case e.AfterModelCallEvent():
             return _reply_words(event)
+        case e.ToolStartedEvent(approved_by=str(question_id)):
+            return f"{call_text(event.tool_use)}, by the standing approval of {question_id}"
         case e.BeforeToolCallEvent() | e.ToolStartedEvent():
             return call_text(event.tool_use)
         case e.AfterToolCallEvent():
@@ -177,6 +179,10 @@ def _words(event: e.Event) -> str:
             return f"{call_name(event.tool_use)} (log {event.child}) waits again"
         case e.AnswerEvent(expired=True):
             return f"{event.id}: expired"
+        case e.AnswerEvent(answer=Approve(always=always)):
+            return f"{event.id}: approved, and always for this {always}"
+        case e.AnswerEvent(approved_by=str(question_id)):
+            return f"{event.id}: approved, by the standing approval of {question_id}"
         case e.AnswerEvent(answer=bool(approved)) if _is_a_question(event.tool_use):
             return f"{event.id}: {'yes' if approved else 'no'}"
         case e.AnswerEvent(answer=bool(approved)):

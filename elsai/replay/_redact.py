@@ -41,6 +41,7 @@ _STRUCTURAL_FIELDS = (
     *("revealed", "new_prompt", "active_guarded", "active_limits", "default_turns", "lifts_turns"),
     *("revision", "without_hooks", "inherited", "out_of_time", "active_lifts_turns", "has_invocation_state"),
     *("until", "expires", "expired", "sent", "by", "unused", "child_wait", "open", "in_doubt"),
+    *("approved_by", "must_ask"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -263,9 +264,8 @@ class Redactor:
 
     def _verdict(self, verdict: dict[str, Any]) -> dict[str, Any]:
         parts = {"value": self._replacement, "result": self._result}
-        return self._fields(
-            verdict, parts, keep=["type", "tools", "hide_tools", "tool_choice", "keep", "once", "timeout"]
-        )
+        keep = ["type", "tools", "hide_tools", "tool_choice", "keep", "once", "timeout", "always"]
+        return self._fields(verdict, parts, keep)
 
     def _replacement(self, value: Any) -> Any:
         """Redact the value of a `Replace` as what its subject holds. In an answer, that is a tool's input."""

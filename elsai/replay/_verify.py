@@ -276,6 +276,9 @@ class _Verifier:
         if _is_ended_by_a_caller(step, recorded, self._state):
             return recorded  # what the others spent is a fact from outside this log
 
+        if call is not None and _is_approved_by_a_caller(step, recorded, call, self._state):
+            step = effects.StartCall(call.index)
+
         match step:
             case effects.StartCall(index) | effects.CheckCall(index):
                 call = self._state.batch.calls[index]
@@ -460,6 +463,13 @@ def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event, state: State) -
     """Whether a sub-agent would call the model, where the log says that a shared limit was used up."""
     was_ended = isinstance(recorded, e.AfterInvocationEvent) and recorded.shared_limit
     return was_ended and needs_admission(step, state)
+
+
+def _is_approved_by_a_caller(step: effects.Step, recorded: e.Event, call: ToolCall, state: State) -> bool:
+    """Whether a sub-agent would ask, where the log says that a standing approval in another log answered."""
+    would_ask = isinstance(step, e.InterruptEvent) and step.kind == "approval" and call.question is None
+    was_approved = isinstance(recorded, e.ToolStartedEvent) and recorded.approved_by is not None
+    return would_ask and was_approved and state.current.opening.parent is not None
 
 
 def _is_about_a_typed_answer(step: effects.Step, recorded: e.Event) -> bool:

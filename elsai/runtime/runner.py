@@ -227,6 +227,12 @@ class Runner:
         if not (withdraws_others and await self._waits().take_submitted_answers()):
             await self._calls.ask(event)
 
+    async def _answer_as_it_stands(self, event: e.AnswerEvent) -> None:
+        """What a person has submitted about this very question comes before a standing approval."""
+        if not await self._waits().take_submitted_answers():
+            await self._calls.require_answerable([event])
+            await self._calls.record_answer(event)
+
     async def _hand_off(self, event: e.HandoffEvent) -> None:
         """Have another member answer. Its hooks hear of that, as they would after a crash."""
         member = self._team.member(event.to)
@@ -285,6 +291,7 @@ class Runner:
         run.accepts_other_code = self._command.accepts_other_code
         if self._command.caller is not None:
             run.callers_recorded = self._command.caller.recorded
+            run.callers_approvals = self._command.caller.approvals
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table
         self._recorder = Recorder(self._writer, self._committer, self._agent)
@@ -454,6 +461,7 @@ class Runner:
         effects.AwaitCalls: _await_calls,
         e.AfterToolCallEvent: lambda self, event: self._calls.close(event),
         e.InterruptEvent: _ask,
+        e.AnswerEvent: _answer_as_it_stands,
         e.MessageTakenEvent: lambda self, event: self._recorder.take_message(event),
         e.BeforeModelCallEvent: _record_unless_mail,
         e.AfterInvocationEvent: _end_invocation,

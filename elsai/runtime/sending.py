@@ -18,7 +18,7 @@ from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
-from elsai.core.data.verdicts import Deny, Replace, Respond
+from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -385,6 +385,8 @@ def _moment_of(due: datetime | timedelta | None) -> datetime | None:
 def _as_data(answer: object) -> object:
     """Give an answer as JSON data, which is equal for equal answers."""
     match answer:
+        case Approve(always=always):
+            return {"always": always}
         case Deny(reason):
             return {"deny": ascii(reason)}
         case Replace(value):

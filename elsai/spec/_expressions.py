@@ -194,4 +194,4 @@ def approval_when(condition: Expression) -> ApprovalCondition:
             logger.info("A person is asked, since %r failed: %s", condition.text, error)
             return True
 
-    return ApprovalCondition(holds_for)
+    return holds_for

@@ -88,6 +88,7 @@ class ToolOptions:
     approval_timeout: Duration | None = None
     retry: ToolRetry | bool | None = None
     on_crash: OnCrash | None = None
+    read_only: bool | None = None
     defer: bool | None = None
 
 
@@ -115,6 +116,7 @@ class ServerOptions:
     retry: ToolRetry | bool | None = None
     timeout: Duration | None = None
     on_crash: OnCrash | None = None
+    read_only: bool | Literal["hinted"] | list[str] | None = None
     optional: bool | None = None
     instructions: bool | None = None
     defer: bool | None = None
@@ -328,6 +330,7 @@ class CallStep(NamedStep):
     approval_timeout: Duration | None = None
     retry: ToolRetry | bool | None = None
     on_crash: OnCrash | None = None
+    read_only: bool | None = None
     inherit_hooks: bool | None = None
 
 

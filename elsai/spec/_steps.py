@@ -37,6 +37,7 @@ _TOOL_OPTIONS = (
     "approval_timeout",
     "retry",
     "on_crash",
+    "read_only",
     "inherit_hooks",
 )
 _RESERVED = ("input", "item", "self")

@@ -133,8 +133,9 @@ class ToolEntries:
         path = self._place.beside(options.pop("mcp_config"))
         wanted = options.pop("servers", None)
         has_prefix = options.pop("prefix", False)
-        if isinstance(options.get("approval"), list):
-            raise ConfigError("approval cannot name tools here, since they would have to be of one server.")
+        for key in ("approval", "read_only"):
+            if isinstance(options.get(key), list):
+                raise ConfigError(f"{key} cannot name tools here, since they would have to be of one server.")
         options = self._live(options)
 
         servers: list[Toolset] = []

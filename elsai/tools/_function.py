@@ -153,7 +153,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool, with options. Its schema comes from the annotations and the docstring.
 
     `timeout` is in seconds. `approval=True` pauses each tool call for a person, and denies it if nobody has
-    answered after `approval_timeout`. `on_crash` says what a resume does with a call whose outcome was lost:
+    answered after `approval_timeout`. It may be a function, which says from the input which calls need that.
+    `on_crash` says what a resume does with a call whose outcome was lost:
     "report" it to the model, "rerun" it, or "ask" a person. A `retry_strategy` runs a call again after an
     exception. That says that a repeat is safe, so `on_crash` is then "rerun" unless it is given.
     So does `read_only=True`, which says that it changes nothing, so that after a rewind it just runs again.

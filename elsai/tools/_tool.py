@@ -5,12 +5,13 @@ name to the public surface.
 """
 
 import inspect
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypedDict, Unpack, get_args
+from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack, get_args
 
 from attrs import define, field
 
@@ -27,6 +28,8 @@ from elsai.core.data.user_state import AgentState
 from elsai.errors import ConfigError
 from elsai.tools._schema.defaults import NO_DEFAULTS, Defaults
 from elsai.tools._schema.shape import SchemaShape
+
+logger = logging.getLogger("elsai")
 
 
 @define(eq=False)
@@ -70,17 +73,21 @@ def _plain(count: float | None) -> float | None:
     return int(count) if isinstance(count, Integral) else float(count)
 
 
-class ApprovalCondition(NamedTuple):
-    """In an agent file: which inputs need approval. `holds_for` never raises."""
+ApprovalCondition: TypeAlias = Callable[[Mapping[str, Any]], bool]
+"""Says whether a call with this input needs approval."""
 
-    holds_for: Callable[[Mapping[str, Any]], bool]
+
+def check_approval(what: str, approval: object) -> None:
+    """Refuse anything but a bool or a sync function."""
+    if not (isinstance(approval, bool) or callable(approval)) or inspect.iscoroutinefunction(approval):
+        raise ConfigError(f"{what} must be True or False, or a function of the input that is not async.")
 
 
 class RunOptions(TypedDict, total=False):
     """How a tool's calls are run."""
 
     timeout: float | None
-    approval: bool
+    approval: bool | ApprovalCondition
     approval_timeout: Duration | None
     retry_strategy: ToolRetryStrategy | None
     on_crash: OnCrash
@@ -98,7 +105,7 @@ class Tool:
         input_schema: dict[str, Any],
         *,
         timeout: float | None = None,
-        approval: bool = False,
+        approval: bool | ApprovalCondition = False,
         approval_timeout: Duration | None = None,
         retry_strategy: ToolRetryStrategy | None = None,
         on_crash: OnCrash | None = None,
@@ -112,9 +119,8 @@ class Tool:
             )
         if timeout is not None:
             check_seconds(f"The timeout of {name}", timeout)
-        if not isinstance(approval, bool | ApprovalCondition):
-            raise ConfigError(f"approval for {name} must be True or False. For a condition, use a hook.")
-        if approval_timeout is not None and not approval:
+        check_approval(f"approval for {name}", approval)
+        if approval_timeout is not None and approval is False:
             raise ConfigError(f"{name} has an approval_timeout, but needs no approval.")
         if not isinstance(retry_strategy, ToolRetryStrategy | None):
             raise ConfigError(
@@ -131,8 +137,8 @@ class Tool:
         self.defer = defer
         self.read_only = read_only
         self.timeout = timeout
-        self.approval = bool(approval)
-        self._approval_when = approval.holds_for if isinstance(approval, ApprovalCondition) else None
+        self.approval = approval is not False
+        self._approval_when = approval if callable(approval) else None
         self.approval_timeout = optional_seconds(f"The approval_timeout of {name}", approval_timeout)
         self.retry_strategy = retry_strategy
         self.on_crash = on_crash
@@ -181,15 +187,28 @@ class BaseTool(Tool, ABC):
         )
 
     def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:
-        """A logged input has every default but `None`, which the condition is to see as well."""
+        """Only a plain `False` from the condition lets a call through."""
         assert self._approval_when is not None
+        try:
+            needs_approval: object = self._approval_when(thaw(self._with_null_defaults(arguments)))
+        except Exception:
+            logger.warning("A person is asked, since approval= of %s has failed.", self.name, exc_info=True)
+            return True
+        if inspect.iscoroutine(needs_approval):
+            needs_approval.close()
+        if not isinstance(needs_approval, bool):
+            logger.warning("A person is asked, since approval= of %s gave neither True nor False.", self.name)
+        return needs_approval is not False
+
+    def _with_null_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """A logged input has every default but `None`, which the condition is to see as well."""
         properties = properties_of(self.spec.input_schema).items()
         nulls = {
             name: None
             for name, part in properties
             if isinstance(part, dict) and part.get("default", 0) is None
         }
-        return self._approval_when({**nulls, **arguments})
+        return {**nulls, **arguments}
 
     async def aclose(self) -> None:
         """Let go of whatever the tool keeps open. Most keep nothing."""

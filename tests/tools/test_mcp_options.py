@@ -46,6 +46,28 @@ def listening(transport, port=None):
             process.kill()
 
 
+@pytest.mark.parametrize(
+    ("read_only", "marked"),
+    [(False, []), ("hinted", ["look"]), (["unsaid"], ["unsaid"]), (True, ["look", "unsaid"])],
+)
+def test_a_servers_hint_that_a_tool_only_reads_counts_only_if_asked_for(read_only, marked):
+    server = MCPServer("python", [SERVER], read_only=read_only)
+    agent, _ = scripted([tool_call("look"), tool_call("unsaid")], "Done.", tools=[server])
+    with agent:
+        agent("Go.")
+    assert [each.tool_use["name"] for each in of_type(agent, h.ToolStartedEvent) if each.read_only] == marked
+
+
+def test_approval_may_be_a_function_of_the_input():
+    verdicts = [False]
+    server = MCPServer("python", [SERVER], approval=lambda given: verdicts[0])
+    agent, _ = scripted(tool_call("look"), "Done.", tool_call("look"), tools=[server])
+    with agent:
+        assert agent("Go.").stop_reason == "end_turn"
+        verdicts[0] = None
+        assert agent("Again.").stop_reason == "interrupt"
+
+
 def test_exclude_instructions_and_approval_by_the_servers_hints():
     server = MCPServer("python", [SERVER], instructions=True, approval="destructive")
     calls = [tool_call(name) for name in ("look", "append", "wipe", "unsaid")]

@@ -1,7 +1,7 @@
 """What `decide` knows about the agent."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,6 +35,13 @@ class ToolRules(Struct, frozen=True, kw_only=True):
         return self.needs_approval and (self.approval_when is None or self.approval_when(arguments))
 
 
+class CallersApprovals(NamedTuple):
+    """The top-level log's `standing` approvals, and the `path` of calls from there to a sub-agent."""
+
+    standing: Mapping[str, str]
+    path: tuple[str, ...]
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """The agent's configuration, as far as it bears on the next step."""
 
@@ -45,6 +52,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     deferred: Mapping[str, ToolSpec] = FrozenDict()
     recorded: Mapping[str, Any] = FrozenDict()
     """For a sub-agent, the `RecordedCall`s of a rewind in the top-level log."""
+    callers_approvals: CallersApprovals | None = None
     max_result_chars: int | None = None
     summary_model: str = ""
     tools: Mapping[str, ToolRules]

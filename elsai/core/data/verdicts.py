@@ -1,12 +1,13 @@
 """What a hook, or a person's answer, may decide."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
 from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.value import Value
+from elsai.errors import ConfigError
 
 
 def _timeout_in_seconds(timeout: Duration | None) -> float | None:
@@ -80,8 +81,22 @@ class Ask:
     timeout: float | None = field(default=None, kw_only=True, converter=_timeout_in_seconds)
 
 
+@frozen(kw_only=True)
+class Approve:
+    """An answer that approves a call, and for the rest of the session that tool with that "input".
+
+    With `always="tool"`, any input will do. A guard's `Ask`, and a crash, still ask.
+    """
+
+    always: Literal["input", "tool"]
+
+    def __attrs_post_init__(self) -> None:
+        if self.always not in ("input", "tool"):
+            raise ConfigError(f"always is 'input' or 'tool', not {self.always!r:.60}.")
+
+
 Verdict: TypeAlias = Replace | Stop | Configure | Retry | Respond | Deny | Ask
-Answer: TypeAlias = bool | Deny | Replace | Respond
+Answer: TypeAlias = bool | Approve | Deny | Replace | Respond
 
 
 class Ruling(Value, frozen=True):

@@ -52,6 +52,13 @@ class MembersLimits(Struct):
         return self.lifts_turns or "turns" in self.limits
 
 
+class Covered(NamedTuple):
+    """An open question of this `call`, which the standing answer to the question `approved_by` answers."""
+
+    call: int
+    approved_by: str
+
+
 class Invocation(Struct):
     """The latest invocation: one prompt, and all that the agent does about it."""
 
@@ -97,6 +104,8 @@ class Invocation(Struct):
     """Those that no wait has taken yet, by name."""
     expired: dict[str, datetime] = field(default_factory=dict)
     """When each question that nobody answered in time expired, by its id."""
+    covered: dict[str, Covered] = field(default_factory=dict)
+    """The questions that standing approvals are yet to answer, by their ids."""
 
     handoff_due: str | None = None
     """The agent that the last batch has transferred to, until the `HandoffEvent`."""
@@ -233,6 +242,9 @@ class CommonState(Struct):
     """The account of the invocations before `current`."""
     current: Invocation = field(default_factory=Invocation)
     ending: Ending = field(default_factory=Ending)
+
+    standing: dict[str, str] = field(default_factory=dict)
+    """The id of the question that gave each standing approval, by a key for what it approves."""
 
     discarded: list[Discarded] = field(default_factory=list)
     rewind_id: str | None = None

@@ -8,6 +8,7 @@ import msgspec
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, freeze
 from elsai.core.data.messages import Message, check_history, check_input, last_prompt
+from elsai.core.loop import standing
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import Ending, Invocation, MembersLimits, can_be_retried, count_spending
 from elsai.core.loop.handoff import switch_to
@@ -131,7 +132,8 @@ def _begin_another_run(state: State, event: e.Event) -> None:
 
 
 def on_forked(state: State, event: e.ForkedEvent) -> None:
-    """Go on as after a crash, but without the source's cancel, backoff or unspent answers."""
+    """Go on as after a crash, but without the source's cancel, backoff, or answers yet to be used."""
+    standing.drop_all(state)
     state.current.forked_at = event.seq
     state.current.guards = event.guards
     state.current.without_hooks = ()

@@ -11,7 +11,8 @@ from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import FrozenDict, to_json
 from elsai.core.data.messages import ToolResult, ToolUse, error_result, result_of
 from elsai.core.data.signals import Wake
-from elsai.core.data.verdicts import Answer, Deny, Replace, Respond
+from elsai.core.data.verdicts import Answer, Approve, Deny, Replace, Respond
+from elsai.core.loop import standing
 from elsai.core.loop.batch import CHECKED, NEW, WAITING, ChildAnswers, ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.loop.signals import take_signal
@@ -29,6 +30,8 @@ def on_interrupt(state: ToolsState, event: e.InterruptEvent) -> None:
     call.child = event.child or call.child
     state.current.open_spending.take(event)
     advance(state, call, event)
+    if state.standing:  # a sub-agent may have asked just before that was given
+        standing.mark_if_covered(state, call, event)
 
 
 def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
@@ -37,6 +40,12 @@ def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
     asked = next((interrupt for interrupt in call.interrupts if interrupt.id == event.id), None)
     if asked is None:
         raise ValueError(f"call {event.call} has no open interrupt {event.id!r}")
+
+    answer = event.answer
+    if isinstance(answer, Approve) and not event.expired:
+        standing.grant(state, state.batch, asked, answer, event)
+        answer = True
+    state.current.covered.pop(asked.id, None)
 
     state.current.mark_progress(event.time)
     count_spending(state.current.tally, event)
@@ -47,13 +56,13 @@ def on_answer(state: ToolsState, event: e.AnswerEvent) -> None:
         _let_it_go_on(call)
     if event.expired:
         state.current.expired[asked.id] = asked.expires or event.time
-        _expire(call, asked, event.answer)
+        _expire(call, asked, answer)
     elif asked.child_interrupt is not None:
-        call.child_answers = ChildAnswers([*call.child_answers, (asked.child_interrupt, event.answer)])
-    elif is_yes_or_no(asked) and not isinstance(event.answer, Respond):
-        respond(call, result_of(call.tool_use, "success", [FrozenDict(json=event.answer is True)]))
+        call.child_answers = ChildAnswers([*call.child_answers, (asked.child_interrupt, answer)])
+    elif is_yes_or_no(asked) and not isinstance(answer, Respond):
+        respond(call, result_of(call.tool_use, "success", [FrozenDict(json=answer is True)]))
     else:
-        _apply_answer(call, event.answer)
+        _apply_answer(call, answer)
     state.batch.update(call)
 
 

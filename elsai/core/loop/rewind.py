@@ -8,6 +8,7 @@ from collections import deque
 
 from elsai.core import events as e
 from elsai.core.data.messages import check_history
+from elsai.core.loop import standing
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import CommonState, Discarded, Ending, Invocation
 from elsai.core.loop.model import ModelProgress
@@ -35,6 +36,7 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
     )
     state.input_tokens = 0
     state.drop_cursor()
+    standing.drop_all(state)
     state.rewind_id = event.id
     state.rewind_note = event.note
     state.recorded = {call.key: call for call in event.recorded}

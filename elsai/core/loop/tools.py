@@ -27,6 +27,7 @@ from elsai.core.data.messages import (
 )
 from elsai.core.data.policy import Policy, ToolRules
 from elsai.core.effects import AwaitCalls, CheckCall, Pause, StartCall, Step
+from elsai.core.loop import standing
 from elsai.core.loop.batch import (
     LOST,
     NEW,
@@ -100,6 +101,8 @@ def on_tool_started(state: ToolsState, event: e.ToolStartedEvent) -> None:
     call.child = event.child or call.child
     call.before_answer = None
     call.earlier_try = None
+    if event.approved_by is not None:
+        call.approved_input = call.tool_use["input"]
     advance(state, call, event)
 
 
@@ -233,6 +236,8 @@ def decide(state: ToolsState, policy: Policy) -> Step:
         return _give_up_on_first(state, calls)
     if state.current.signals and (ending := ending_by_a_signal(state.current, state.batch)):
         return ending
+    if state.current.covered and (answer := standing.next_answer(state, state.batch)):
+        return answer
     if policy.sequential:
         calls = calls[:1]
 
@@ -281,16 +286,18 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
         return e.AfterToolCallEvent(
             call=call.index, tool_use=call.tool_use, result=call.result, outcome=call.outcome
         )
+    approved_by = None
     if rules.needs_approval and not call.is_approved and rules.asks_about(call.tool_use["input"]):
-        return _ask(
-            state, call, "approval", f"{call.tool_use['name']} needs approval.", rules.approval_timeout
-        )
+        approved_by = standing.approval_for(state, policy, call)
+        if approved_by is None:
+            reason = f"{call.tool_use['name']} needs approval."
+            return _ask(state, call, "approval", reason, rules.approval_timeout)
     if rules.handoff is not None:
         return decide_transfer(state.batch, call, rules.handoff)
     if call.step is not None and call.step.kind == "question":
         arguments = call.tool_use["input"]
         return _ask(state, call, "question", str(arguments.get("question", "")), arguments.get("timeout"))
-    return StartCall(call.index)
+    return StartCall(call.index, approved_by)
 
 
 def _approval_timeout(call: ToolCall, rules: ToolRules) -> float | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from elsai.core.data.policy import CallersApprovals
 from elsai.core.data.prices import Price
 from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
@@ -24,3 +25,4 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
     is_taken_up_later: bool
     recorded: Mapping[str, RecordedCall]
     """The calls that a rewind has discarded, which must not run again."""
+    approvals: CallersApprovals

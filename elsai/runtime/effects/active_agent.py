@@ -64,7 +64,7 @@ class ActiveAgent(AgentSetup):
         """Give a call's next event. If the agent that has resumed it lacks its tool, a check says so."""
         call = self._run.state.batch.calls[step.call]
         if type(step) is effects.StartCall and call.tool_key in self.inputs.tools:
-            return self.tool_runner.prepare(call)
+            return self.tool_runner.prepare(call, step.approved_by)
         return self.inputs.check(call)
 
     def abandon(self) -> None:

@@ -80,6 +80,8 @@ class AgentSetup:
             policy = replace(policy, tools=self.workflow.rules)
         if self._run.callers_recorded:
             policy = replace(policy, recorded=self._run.callers_recorded)
+        if self._run.callers_approvals is not None:
+            policy = replace(policy, callers_approvals=self._run.callers_approvals)
         if self._has_written_prompt:
             policy = policy.with_prompt(self.policy.settings.system_prompt)
         self.policy = policy

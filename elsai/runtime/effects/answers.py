@@ -8,8 +8,9 @@ from elsai.core import events as e
 from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import escape_surrogates, validate_and_freeze
 from elsai.core.data.messages import ToolResult, value_in
-from elsai.core.data.verdicts import Answer, Deny, Replace, Respond
+from elsai.core.data.verdicts import Answer, Approve, Deny, Replace, Respond
 from elsai.core.loop.pauses import is_yes_or_no
+from elsai.core.loop.standing import can_stand
 from elsai.core.state import State
 from elsai.errors import ConfigError, TooLateError
 from elsai.runtime.definition.commands import Resume
@@ -23,7 +24,10 @@ TOO_LATE = "came too late: the question expired"
 
 
 def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> list[e.AnswerEvent]:
-    """Check all the answers before any is logged, and against the agent's tools if those are known."""
+    """Check all the answers before any is logged, and against the agent's tools if those are known.
+
+    Standing approvals come last, so that a crash between two cannot leave one to overrule a denial.
+    """
     questions = {asked.id: asked for asked in state.batch.interrupts()}
     events = []
     for interrupt_id, given in command.answers.items():
@@ -43,7 +47,7 @@ def answer_events(command: Resume, state: State, inputs: ToolInputs | None) -> l
             call=asked.call, tool_use=asked.tool_use, id=asked.id, answer=answer, metadata=command.metadata
         )
         events.append(event)
-    return events
+    return sorted(events, key=lambda event: isinstance(event.answer, Approve))
 
 
 def deadlines_of(answers: Mapping[str, Any], state: State) -> dict[str, datetime]:
@@ -68,10 +72,12 @@ def too_late_error(interrupt_id: str, expired: datetime) -> TooLateError:
 
 
 def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:
+    if isinstance(given, Approve) and not can_stand(asked):
+        raise ConfigError(f"{asked.id} can be answered only for this once, and not with `always`.")
     if asked.kind == "question":
         return _answer_to_a_question(given, asked)
     match given:
-        case bool():
+        case bool() | Approve():
             return given
         case Deny(str(reason)):
             return Deny(escape_surrogates(reason))
@@ -81,7 +87,7 @@ def _loggable_answer(given: object, asked: e.InterruptEvent) -> Answer:
             return Replace(validate_and_freeze(arguments, f"The input for {asked.id}"))
     raise ConfigError(
         f"The answer to {asked.id} must be True, False, Deny(reason), Replace(input) or Respond(result), "
-        f"not {given!r:.60}."
+        f"or else Approve(always=...), not {given!r:.60}."
     )
 
 
@@ -116,7 +122,7 @@ def _checked_against_tools(
 ) -> Answer:
     call = state.batch.calls[asked.call]
     name = call.tool_use["name"]
-    lets_it_run = answer is True or isinstance(answer, Replace)
+    lets_it_run = answer is True or isinstance(answer, Approve | Replace)
     tool = inputs.tools.get(call.tool_key)
     if isinstance(tool, QuestionTool) and isinstance(answer, Respond):
         _require_fit(tool.read, answer.result, asked)  # its type may have rules that no schema says

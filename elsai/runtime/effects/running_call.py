@@ -20,6 +20,7 @@ from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import ToolResult, error_result
 from elsai.core.data.model import Failure, safe_str
+from elsai.core.data.policy import CallersApprovals
 from elsai.core.data.retry import backoff, may_retry_tool
 from elsai.core.data.user_state import AgentState
 from elsai.core.loop.batch import ToolCall
@@ -60,6 +61,7 @@ class RunContext:
         """Whether the resume was forced, so that any workflow may take a log over."""
         self.callers_recorded: Mapping[str, e.RecordedCall] = _NONE_RECORDED
         """For a sub-agent, the calls that a rewind of the top-level log has discarded."""
+        self.callers_approvals: CallersApprovals | None = None
         self.shows_sub_agents = True
         """Whether what sub-agents say is streamed. If not, only their progress is."""
         self.step_errors: dict[str, BaseException] = {}

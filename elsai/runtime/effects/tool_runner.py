@@ -43,7 +43,7 @@ class ToolRunner:
         """Whether the events of every call have been taken."""
         return not self._calls
 
-    def prepare(self, call: ToolCall) -> e.ToolStartedEvent:
+    def prepare(self, call: ToolCall, approved_by: str | None) -> e.ToolStartedEvent:
         """Get a call ready to be started, and give the event that must be committed first."""
         key = call.idempotency_key or os.urandom(16).hex()
         running = self._make_call(call, key)
@@ -59,6 +59,7 @@ class ToolRunner:
             idempotency_key=key,
             child=running.child_log,
             read_only=self._inputs.tools[call.tool_key].read_only,
+            approved_by=approved_by,
         )
 
     def start_prepared(self) -> None:

@@ -6,7 +6,7 @@ from elsai._util.text import brief
 from elsai.core import events as e
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import value_in
-from elsai.core.data.verdicts import Deny, Replace, Respond
+from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
 from elsai.runtime import Session
 from elsai.runtime.marks import BY_KEY
 from elsai.stores import Store
@@ -45,7 +45,11 @@ def ending_of(store: Store, session_id: str, question_id: str) -> Ending:
 def _described(event: e.AnswerEvent) -> tuple[str, str]:
     if event.expired:
         return "expired", ""
+    if event.approved_by is not None:
+        return "approved", f"by the standing approval of {event.approved_by}"
     match event.answer:
+        case Approve(always=always):
+            return "approved", f"always, for this {always}"
         case Deny(reason):
             return "denied", reason
         case Replace(arguments):

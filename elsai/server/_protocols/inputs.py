@@ -7,7 +7,7 @@ from typing import Any
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.core.data.prompts import freeze_sent
-from elsai.core.data.verdicts import Deny, Replace, Respond
+from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
 from elsai.errors import ConfigError
 from elsai.server._conversations.refusals import Refusal
 
@@ -33,10 +33,12 @@ def attachment_of(media_type: object, data: object) -> Json:
 
 
 def answer_of(given: Any) -> object:
-    """Read an answer: true, false, or one of {"deny": reason}, {"replace": input} and {"respond": value}."""
+    """Read an answer: true, false, or an object with one of "always", "deny", "replace" and "respond"."""
     match given:
         case bool():
             return given
+        case {"always": "input" | "tool" as always} if len(given) == 1:
+            return Approve(always=always)
         case {"deny": str(reason)} if len(given) == 1:
             return Deny(reason)
         case {"replace": dict(arguments)} if len(given) == 1:
@@ -44,7 +46,9 @@ def answer_of(given: Any) -> object:
         case {"respond": value} if len(given) == 1:
             return Respond(value)
     raise Refusal(
-        400, 'An answer is true, false, {"deny": reason}, {"replace": input} or {"respond": value}.'
+        400,
+        'An answer is true, false, {"deny": reason}, {"replace": input} or {"respond": value}, '
+        'or else {"always": "input"} or {"always": "tool"}.',
     )
 
 

@@ -34,6 +34,7 @@ from elsai.tools._tool import (
     ToolContext,
     Toolset,
     UnknownOutcomeError,
+    check_approval,
 )
 
 if TYPE_CHECKING:
@@ -56,7 +57,9 @@ class MCPServer(Toolset):
 
     `include` and `exclude` pick tools. `approval` is `True`, the names that need it, or "destructive" for all
     that the server does not call harmless. These use the server's own names, before `prefix`. A call that
-    nobody has approved after `approval_timeout` is denied.
+    nobody has approved after `approval_timeout` is denied. `approval` may also be a function of the input.
+
+    `read_only` is `True`, the names of the tools that change nothing, or "hinted" to take the server's word.
 
     A `retry_strategy` sends a call again after a timeout, or a failure to get the server's answer, which is a
     `ConnectionError`. It says that each chosen tool is safe to repeat, so `on_crash` is then "rerun" unless
@@ -85,12 +88,13 @@ class MCPServer(Toolset):
         include: Collection[str] | None = None,
         exclude: Collection[str] = (),
         prefix: str = "",
-        approval: bool | Literal["destructive"] | Collection[str] = False,
+        approval: bool | Literal["destructive"] | Collection[str] | ApprovalCondition = False,
         approval_timeout: Duration | None = None,
         timeout: float = 120,
         connect_timeout: float = 30,
         retry_strategy: ToolRetryStrategy | None = None,
         on_crash: OnCrash | None = None,
+        read_only: bool | Literal["hinted"] | Collection[str] = False,
         optional: bool = False,
         instructions: bool = False,
         defer: bool = False,
@@ -107,6 +111,11 @@ class MCPServer(Toolset):
             raise ConfigError("args, include and exclude are lists, not text.")
         if isinstance(approval, str) and approval != "destructive":
             raise ConfigError("approval is True, 'destructive' or a list of names, and no other text.")
+        if not isinstance(approval, Collection):
+            check_approval("approval, unless it names tools,", approval)
+        is_other_text = isinstance(read_only, str) and read_only != "hinted"
+        if is_other_text or not isinstance(read_only, bool | Collection):
+            raise ConfigError(f"read_only is True, 'hinted' or a list of names, not {read_only!r:.60}.")
         if not all(isinstance(flag, bool) for flag in (optional, instructions, defer)):
             raise ConfigError("optional, instructions and defer are True or False.")
         if approval_timeout is not None and not approval:
@@ -141,6 +150,7 @@ class MCPServer(Toolset):
         self._retry_strategy = retry_strategy
         self._timeout = timeout
         self._on_crash = on_crash
+        self._read_only = read_only
         self._prefix = prefix if not prefix or prefix.endswith(("_", "-")) else f"{prefix}_"
         self._lock = ForkSafeLock()
         self._connection: Connection | None = None
@@ -212,21 +222,27 @@ class MCPServer(Toolset):
         return connection.instructions if connection is not None and self._shows_instructions else None
 
     def _check_names(self, offered: set[str]) -> None:
-        """Refuse a name in `include`, `exclude` or `approval` that the server lacks: it is likely a typo."""
-        if missing := {*(self._include or ()), *self._exclude, *self._names_needing_approval()} - offered:
+        """Refuse a name in any option that the server lacks: it is likely a typo."""
+        options = (self._include, self._exclude, self._approval, self._read_only)
+        lists = [each for each in options if isinstance(each, Collection) and not isinstance(each, str)]
+        if missing := {name for names in lists for name in names} - offered:
             has = ", ".join(sorted(offered)) or "none"
             raise ConfigError(f"{self!r} has no tool {min(missing)!r}. It has {has}.")
 
-    def _names_needing_approval(self) -> Collection[str]:
-        return () if isinstance(self._approval, bool | str | ApprovalCondition) else self._approval
-
     def _approval_for(self, listed: "types.Tool") -> bool | ApprovalCondition:
-        if isinstance(self._approval, bool | ApprovalCondition):
+        if not isinstance(self._approval, Collection):
             return self._approval
         if self._approval != "destructive":
             return listed.name in self._approval
         hints = listed.annotations  # by the protocol, a tool that says nothing is destructive
         return hints is None or not (hints.read_only_hint or hints.destructive_hint is False)
+
+    def _is_read_only(self, listed: "types.Tool") -> bool:
+        if isinstance(self._read_only, bool):
+            return self._read_only
+        if self._read_only != "hinted":
+            return listed.name in self._read_only
+        return listed.annotations is not None and listed.annotations.read_only_hint is True
 
     def _is_chosen(self, name: str) -> bool:
         return (self._include is None or name in self._include) and name not in self._exclude
@@ -247,6 +263,7 @@ class MCPServer(Toolset):
             approval_timeout=self._approval_timeout if approval else None,
             retry_strategy=self._retry_strategy,
             on_crash=self._on_crash,
+            read_only=self._is_read_only(listed),
             defer=self.defer,
         )
 

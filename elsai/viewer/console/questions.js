@@ -170,9 +170,13 @@ function answerForm({ log, kind, input }, send) {
   const approve = el("button", { class: "main", onclick: () => send(yes) }, approveAsAsked);
   const deny = el("button", { onclick: () => send(no) }, isACall ? "Deny" : "No");
   const edit = el("button", { hidden: !isACall }, "Edit");
+  const always = (scope, text) =>
+    el("button", { title: "For the rest of this session", onclick: () => send(() => JSON.stringify({ always: scope })) }, text);
+  const standing = kind === "approval" ? [always("input", "Always this input"), always("tool", "Always this tool")] : [];
   const showEditor = (isEditing) => {
     editor.hidden = !isEditing;
     shown.hidden = isEditing;
+    for (const button of standing) button.hidden = isEditing;
     approve.textContent = isEditing ? "Approve as edited" : approveAsAsked;
     edit.textContent = isEditing ? "Undo the edit" : "Edit";
     if (isEditing) editor.focus({ preventScroll: true });
@@ -183,7 +187,7 @@ function answerForm({ log, kind, input }, send) {
   };
 
   const controls = agentNamed(log.agent)
-    ? el("div", { class: "toolbar" }, approve, edit, isACall && why, deny)
+    ? el("div", { class: "toolbar" }, approve, edit, isACall && why, deny, ...standing)
     : el("p", { class: "soft" }, "Its agent is not served here. Answer with elsai resume, or serve its file.");
   const close = () => {
     if (isACall) showEditor(false); // or an edit that was never sent would look approved

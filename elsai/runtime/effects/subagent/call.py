@@ -14,6 +14,7 @@ from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ANSWERED, ModelSpend, Usage
 from elsai.core.data.verdicts import Answer
 from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.standing import approvals_below
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult, has_fallen_short
@@ -60,6 +61,7 @@ class ChildCall(RunningCall):
             has_reader=run.outlet.has_reader and run.shows_sub_agents,
             is_taken_up_later=run.stop.is_taken_up_later,
             recorded=state.recorded or run.callers_recorded,
+            approvals=approvals_below(state, run.callers_approvals, call),
         )
         self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool

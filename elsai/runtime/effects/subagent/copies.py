@@ -6,6 +6,7 @@ from elsai.core import events as e
 from elsai.core.data.model import ModelSpend
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.pauses import wait_id
+from elsai.core.loop.standing import can_stand, place_of
 from elsai.core.loop.tools import interrupt_id
 from elsai.core.state import State
 
@@ -34,15 +35,19 @@ def copies_for(
         )
     for asked in questions:
         if asked.id not in known:
+            asker = child.batch.calls[asked.call]
+            was_refused = bool(complaint) and asked.id in answered
             events.append(
                 replace(
                     asked,
                     call=call.index,
                     id=interrupt_id(next_seq + len(events)),
-                    reason=complaint if complaint and asked.id in answered else asked.reason,
+                    reason=complaint if was_refused else asked.reason,
                     child=log,
                     child_interrupt=asked.id,
                     spend=(),
+                    within=(place_of(child, asker), *asked.within) if can_stand(asked) else (),
+                    must_ask=asked.must_ask or asker.question is not None or was_refused,
                 )
             )
     for wait in waits:
