@@ -19,6 +19,7 @@ from elsai.core.data.labels import freeze_labels
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
 from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
+from elsai.core.events import RewoundEvent
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -95,9 +96,26 @@ class Sender:
 
         return self._place(make, (prompt, due), terms, may_create=True, if_unchanged=only_if_idle)
 
-    def retry(self, retry: orders.Retry, terms: Terms, *, due: datetime | timedelta | None = None) -> Order:
-        """Queue a retry, behind the prompts that wait."""
-        return self._place(lambda _: replace(retry, not_before=_moment_of(due)), (retry, due), terms)
+    def retry(
+        self,
+        retry: orders.Retry,
+        terms: Terms,
+        *,
+        due: datetime | timedelta | None = None,
+        check: Callable[[State], None] | None = None,
+    ) -> Order:
+        """Queue a retry, behind the prompts that wait.
+
+        With `check`, it is only for an idle log whose state that lets pass, and raises as a prompt does.
+        """
+
+        def make(look: _Look) -> orders.Content:
+            if check is not None:
+                self._require_idle(look, terms)
+                check(look.state)
+            return replace(retry, not_before=_moment_of(due))
+
+        return self._place(make, (retry, due), terms, if_unchanged=check is not None)
 
     def answer(self, answers: Mapping[str, Any], metadata: FrozenDict, terms: Terms) -> Order:
         """Answer open questions. They are checked as far as can be done without the agent's tools."""
@@ -177,15 +195,24 @@ class Sender:
         is_beginning = self._store.head(self._session_id).has_writer
         return self._place(make, "cancel", terms, may_create=is_beginning)
 
-    def rewind(self, before: int | None, terms: Terms, prompt: orders.Prompt | None = None) -> Order:
+    def rewind(
+        self,
+        before: int | None,
+        terms: Terms,
+        prompt: orders.Prompt | None = None,
+        check: Callable[[RewoundEvent], None] | None = None,
+    ) -> Order:
         """Have a worker end the invocation, go back to before one, and then take a prompt, if there is one.
 
-        The prompts that are due are dropped, since they were meant to follow what is discarded.
+        The prompts that are due are dropped, since they were meant to follow what is discarded. Before
+        that, `check` may refuse the rewind by raising.
         """
         event_id = _new_id()
 
         def make(look: _Look) -> orders.Content:
             checked = rewind_of(self._store, look.state, before, event_id)
+            if check is not None:
+                check(checked)
             self.drop_due_prompts()
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(

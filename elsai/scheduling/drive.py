@@ -53,6 +53,7 @@ from elsai.stores import Change, Head, Order, Plan, Settlement
 from elsai.stores._types import NEVER, due_time
 
 NOT_OPEN = "Its questions are no longer open: they were answered or cancelled."
+OVERTAKEN = "Another invocation has begun since."
 
 _MAX_STEPS = 10  # then other logs get a turn
 _PAUSES = (0.2, 0.4, 0.8, 1.6)  # between tries at a run that fails before it logs anything
@@ -96,7 +97,9 @@ class _Look(NamedTuple):
 
     @property
     def has_more_to_follow(self) -> bool:
-        """Whether an order would still wait after the next step."""
+        """Whether an order would still wait after the next step. A rewind may take several."""
+        if self.urgent is not None and isinstance(self.urgent.content, orders.Rewind):
+            return True
         takes_one = self.urgent is not None or self.state.phase is DONE
         return len(self.waiting) > (1 if takes_one else 0)
 
@@ -214,7 +217,7 @@ class _Driver:
         """Take its next step: the cancel, the rewind itself, or its prompt."""
         state = look.state
         if state.invocation != rewind.invocation:
-            await self._settle(order, Settlement(refusal="Another invocation has begun since."))
+            await self._settle(order, Settlement(refusal=OVERTAKEN))
         elif state.phase is not DONE:
             await self._run(CancelIdle(), look)
         elif state.rewind_id == rewind.event_id:

@@ -32,6 +32,7 @@ def test_a_run_is_waited_for_or_followed_and_is_a_log_like_any(serve, store):
     result = run(ada, prompt="call search")
     assert result | {"usage": result["usage"]["totalTokens"]} == {
         "stop_reason": "end_turn",
+        "invocation": 1,
         "text": "Done.",
         "output": None,
         "interrupts": [],
@@ -219,7 +220,7 @@ def test_health_and_the_description_need_no_login(ada):
     del ada.headers["x-user"]
     assert ada.get("/health", headers={"host": "10.0.0.7"}).json() == {"status": "ok"}
     described = ada.get("/openapi.json").json()
-    assert len(described["paths"]) == 9
+    assert len(described["paths"]) == 10
     body = described["paths"]["/agents/{agent}/sessions/{session}/runs"]["post"]["requestBody"]
     schema = Draft202012Validator(body["content"]["application/json"]["schema"] | described)
     assert schema.is_valid({"prompt": "Hi."}) and not schema.is_valid({"prompt": 1})

@@ -44,6 +44,9 @@ class _Ending(NamedTuple):
     waits: Waits = Waits()
 
 
+_REWOUND = _Ending("rewound")
+
+
 class Bookmark(NamedTuple):
     """All that a follower knew at a pause. It is for one later follower, who need not read up to there."""
 
@@ -52,6 +55,7 @@ class Bookmark(NamedTuple):
     tally: Tally
     open_spending: OpenSpending
     interrupts: tuple[Interrupt, ...]
+    invocation: int
 
 
 class Follower:
@@ -68,6 +72,7 @@ class Follower:
         self._seq = start
         self._conversation = conversation
         self._may_answer = may_answer
+        self._invocation = 0
         self._ending = _Ending()
         self._output: str | None = None
         self._tally = Tally()
@@ -75,10 +80,11 @@ class Follower:
 
     def bookmark(self) -> Bookmark | None:
         """Give what it knows once it has given its result, if that was a pause."""
-        if not self._ending.interrupts:
+        interrupts = self._ending.interrupts
+        if not interrupts:
             return None
         return Bookmark(
-            self._seq, self._conversation, self._tally, self._open_spending, self._ending.interrupts
+            self._seq, self._conversation, self._tally, self._open_spending, interrupts, self._invocation
         )
 
     async def skip_to(self, bookmark: Bookmark) -> None:
@@ -86,13 +92,17 @@ class Follower:
         for asked in bookmark.interrupts:
             if await self._may_answer(asked) != (asked.id in bookmark.conversation.call_ids):
                 return
-        self._seq, self._conversation, self._tally, self._open_spending, _ = bookmark
+        self._seq, self._conversation, self._tally, self._open_spending, _, self._invocation = bookmark
 
     async def take(self, event: e.Event) -> Moment:
         """Take the next event."""
         self._seq = event.seq
+        self._invocation = event.invocation
         if isinstance(event, e.BeforeInvocationEvent):
             self._tally = Tally()
+            self._output = None
+        elif isinstance(event, e.RewoundEvent):
+            self._ending = _REWOUND
             self._output = None
         elif isinstance(event, e.AfterInvocationEvent):
             self._ending = _Ending(event.stop_reason, error=event.error)
@@ -115,6 +125,9 @@ class Follower:
                     yield moment
                     if one_run and isinstance(moment.event, e.AfterInvocationEvent):
                         break
+        if self._conversation.is_rewound:
+            self._ending = _REWOUND
+            self._output = None
         yield Moment([], result=self._result(), waiting_calls=self._waiting_calls())
 
     def waiting_for(self, interrupts: tuple[Interrupt, ...], waits: Waits) -> dict[str, Any]:
@@ -170,6 +183,7 @@ class Follower:
         ending = self._ending
         result = {
             "stop_reason": ending.stop_reason,
+            "invocation": self._invocation,
             "text": self._conversation.last_text,
             "output": None if self._output is None else msgspec.json.decode(self._output),
             **self.waiting_for(ending.interrupts, ending.waits),

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
-from elsai.core.events import LabelledEvent
+from elsai.core.events import BeforeInvocationEvent, LabelledEvent
+from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.refusals import Refusal
 from elsai.stores._types import MAX_SESSION_ID
 
@@ -27,6 +28,10 @@ class Person(NamedTuple):
     def signature(self) -> str:
         """How a log names them."""
         return "operator" if self.caller is None else f"caller:{self.caller}"
+
+    def has_begun(self, opening: BeforeInvocationEvent) -> bool:
+        """Whether an invocation is of their own asking."""
+        return bool(opening.metadata.get(BY_KEY) == self.signature)
 
     def log_for(self, agent: str, session: str) -> str:
         """Name the log of a session. The operator gives a log's own name, and so can reach any."""

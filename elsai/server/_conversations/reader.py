@@ -12,6 +12,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.model import Failure
 from elsai.core.interrupt import Interrupt
+from elsai.core.loop.common import Discarded
 from elsai.core.loop.tools import seq_of_question
 from elsai.core.loop.waiting import due_at
 from elsai.core.machine import DONE
@@ -41,6 +42,7 @@ class Snapshot(NamedTuple):
     error: Failure | None
     fixed_by: tuple[e.LabelledEvent, ...]
     guarded_since: Mapping[str, int]
+    rewound: tuple[Discarded, ...]
 
     @property
     def start(self) -> int:
@@ -109,14 +111,15 @@ class Reader:
                 state.ending.error,
                 state.fixed_by if state.seq else (_labelling_due_for(head),),
                 state.guarded_since.copy(),
+                tuple(state.discarded),
             )
 
     def outlook(self) -> Outlook:
         """Look at the orders first, so that one which is taken meanwhile shows in the head."""
-        urgent = self._store.waiting(self._session_id, "urgent", 1)
+        urgent = self._store.waiting(self._session_id, "urgent")
         prompts = due_prompts(self._store, self._session_id, limit=1)
         head = self._store.head(self._session_id)
-        takes_urgent = head.status in UNFINISHED_STATUSES
+        takes_urgent = head.status in UNFINISHED_STATUSES or any(each.kind == "rewind" for each in urgent)
         takes_queued = head.status not in RESTING_STATUSES and head.listed_status != "sleeping"
         has_orders = (bool(urgent) and takes_urgent) or (bool(prompts) and takes_queued)
         return Outlook(head, has_orders, is_under_way(self._store, head))

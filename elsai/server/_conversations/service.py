@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from elsai.agent import Agent
 from elsai.core.events import BeforeInvocationEvent
 from elsai.core.interrupt import Interrupt
+from elsai.core.loop.common import Discarded
 from elsai.server._conversations.following import Bookmark
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader
@@ -25,6 +26,7 @@ class View(NamedTuple):
     opening: BeforeInvocationEvent
     start: int
     guarded: list[str]
+    rewound: tuple[Discarded, ...]
 
 
 class Service:

@@ -22,7 +22,7 @@ from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, no_such_session
 from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
-from elsai.server._conversations.shown import CALLERS_MAIL, Conversation, Happening
+from elsai.server._conversations.shown import CALLERS_MAIL, Conversation, Happening, Rewound
 from elsai.stores import LogInfo, Order
 
 logger = logging.getLogger("elsai")
@@ -96,14 +96,15 @@ class ServedSession:
         """
         if order is not None and (seq := seq_before(await self.waiter.wait(order))) is not None:
             after = seq
-        snapshot = self.snapshot
-        if order is not None and order.kind == "prompt":
+        has_rewound = order is not None and order.kind == "rewind"
+        snapshot = await self.look() if has_rewound else self.snapshot
+        if order is not None and order.kind in ("prompt", "retry"):
             start = min(after, snapshot.head.seq)
         elif after >= snapshot.start:
             start = snapshot.start
         else:
             start = await self.reader.call(self.reader.start_of_invocation_at, after)
-        view = View(self.person, snapshot.opening, start, self._guarded_at(start))
+        view = View(self.person, snapshot.opening, start, self._guarded_at(start), snapshot.rewound)
         follower = self._follower_from(start, view.guarded)
         bookmark = self.service.take_bookmark(self.log, view)
         if bookmark is not None and bookmark.seq <= after:
@@ -115,7 +116,7 @@ class ServedSession:
                 yield moment
 
     async def history(self) -> History:
-        """Give all of the conversation so far. This reads the whole log."""
+        """Give all of the conversation that stands. This reads the whole log."""
         reader = self.reader
         outlook = await reader.call(reader.outlook)  # first, so that a run is never over before its end shows
         snapshot = await self.look()
@@ -127,7 +128,7 @@ class ServedSession:
         return History(
             outlook._replace(head=snapshot.head).status,
             seq,
-            happenings,
+            [each for each in happenings if not isinstance(each, Rewound)],
             await reader.call(self._queued),
             follower.waiting_for(snapshot.interrupts, snapshot.waits),
             str(error) if error and self.person.is_operator else None,
@@ -141,7 +142,7 @@ class ServedSession:
         return [each.frozen_message for each in messages if each.event_id.startswith(prefix)]
 
     def _follower_from(self, start: int, guarded: Iterable[str]) -> Follower:
-        conversation = Conversation(self.person, self.service.show_tools, guarded)
+        conversation = Conversation(self.person, self.service.show_tools, guarded, self.snapshot.rewound)
         return Follower(self.reader, start, conversation, self.may_answer)
 
     def _guarded_at(self, start: int) -> list[str]:

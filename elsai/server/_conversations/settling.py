@@ -11,9 +11,10 @@ from elsai.errors import ConfigError
 from elsai.runtime.effects.answers import TOO_LATE
 from elsai.runtime.output.watch import Seat
 from elsai.runtime.sending import CANCELLED
-from elsai.scheduling.drive import NOT_OPEN
+from elsai.scheduling.drive import NOT_OPEN, OVERTAKEN
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, too_late
+from elsai.server._conversations.rewinding import rewind_refusal
 from elsai.stores import Order
 
 
@@ -81,15 +82,17 @@ class SettlementWaiter:
 def seq_before(order: Order) -> int | None:
     """Give the `seq` past which a log has taken an order, or `None` while that waits. Raise its refusal.
 
-    Any reason but these three may tell of keys, servers and prices, so it is a `ConfigError`.
+    Any other reason than these may tell of keys, servers and prices, so it is a `ConfigError`.
     """
     settlement = order.settlement
     if settlement is None:
         return None
     if settlement.refusal is None:
         return settlement.seq
-    if settlement.refusal in (NOT_OPEN, CANCELLED.refusal):
+    if settlement.refusal in (NOT_OPEN, OVERTAKEN, CANCELLED.refusal):
         raise Refusal(409, settlement.refusal)
+    if order.kind == "rewind" and (refusal := rewind_refusal(settlement.refusal)) is not None:
+        raise refusal
     if TOO_LATE in settlement.refusal:
         raise too_late()
     raise ConfigError(settlement.refusal)

@@ -4,14 +4,15 @@ It works by what it lets through. Nothing is shown unless a case below names it,
 is hidden from callers until somebody decides otherwise.
 """
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from elsai.core import events as e
 from elsai.core.data.messages import Json, ToolUse, text_of
 from elsai.core.data.verdicts import Deny, Replace, Retry, Stop
+from elsai.core.loop.common import Discarded as Span
 from elsai.core.machine import TABLE
-from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.people import Person
 
 CALLERS_MAIL = "caller-"
@@ -33,6 +34,7 @@ class Prompted(NamedTuple):
 
     id: str
     content: Sequence[Json]
+    invocation: int
 
 
 class Piece(NamedTuple):
@@ -48,6 +50,8 @@ class Said(NamedTuple):
     id: str
     text: str
     rest: str
+    invocation: int
+    agent: str | None
 
 
 class Discarded(NamedTuple):
@@ -62,6 +66,8 @@ class Called(NamedTuple):
     id: str
     name: str
     input: Mapping[str, Any]
+    invocation: int
+    agent: str | None
 
 
 class Returned(NamedTuple):
@@ -70,8 +76,9 @@ class Returned(NamedTuple):
     id: str
     call_id: str
     content: Sequence[Json]
-    is_error: bool = False
-    was_denied: bool = False
+    is_error: bool
+    was_denied: bool
+    invocation: int
 
 
 class Progressed(NamedTuple):
@@ -81,7 +88,14 @@ class Progressed(NamedTuple):
     progress: Mapping[str, Any]
 
 
-Happening: TypeAlias = Prompted | Piece | Said | Discarded | Called | Returned | Progressed
+class Rewound(NamedTuple):
+    """All that was shown of the invocations from `before` on, which began at the event `since`, is void."""
+
+    before: int
+    since: int
+
+
+Happening: TypeAlias = Prompted | Piece | Said | Discarded | Called | Returned | Progressed | Rewound
 
 
 class _OpenCall(NamedTuple):
@@ -96,14 +110,26 @@ class Conversation:
     Its ids hold the `seq` at which a thing was first shown, since a model's own ids repeat.
     A caller sees the calls to `show_tools`, and those that they may answer. `guarded` names the events that
     have hooks, today or earlier on. Replies and results that hooks may judge come only once they have.
+    Nothing is shown of the spans that are known to be `rewound`. A later rewind is told as it comes.
     """
 
-    def __init__(self, person: Person, show_tools: Collection[str], guarded: Iterable[str]) -> None:
+    def __init__(
+        self,
+        person: Person,
+        show_tools: Collection[str],
+        guarded: Iterable[str],
+        rewound: Sequence[Span] = (),
+    ) -> None:
         self.last_text = ""
         """What the assistant last said in the latest invocation."""
         self.call_ids: dict[str, str] = {}
         """The id of the call that each question is about, for the questions that the person may answer."""
+        self.is_rewound = False
+        """Whether the last event is among those that a rewind has discarded."""
         self.person = person
+        self._rewound = rewound
+        self._invocation = 0
+        self._agent: str | None = None
         self._show_tools = show_tools
         self._guarded = set(guarded)
         self._reply_id = ""
@@ -126,6 +152,8 @@ class Conversation:
 
     def take_item(self, item: Mapping[str, Any]) -> Iterator[Happening]:
         """Take what a run produces besides its events."""
+        if self.is_rewound:
+            return
         if item.get("data") and e.AfterModelCallEvent.__name__ not in self._guarded:
             self._pieces.append(item["data"])
             yield Piece(self._reply_id, item["data"])
@@ -139,6 +167,28 @@ class Conversation:
     def take(self, event: e.Event, *, may_answer: bool = False) -> Iterator[Happening]:
         """Take the next event. `may_answer` says of a question whether the person may."""
         self._seq = event.seq
+        self.is_rewound = self._is_in_a_rewound_span(event.seq)
+        self._invocation = self._last_that_stands(event.invocation)
+        happenings = list(self._happenings_of(event, may_answer=may_answer))
+        if self.is_rewound:
+            self.last_text = ""
+            self.call_ids.clear()
+        else:
+            yield from happenings
+
+    def _is_in_a_rewound_span(self, seq: int) -> bool:
+        later = bisect_right(self._rewound, seq, key=lambda span: span.since)
+        return later > 0 and seq < self._rewound[later - 1].until
+
+    def _last_that_stands(self, invocation: int) -> int:
+        """What is sent between two invocations counts to the one before, and so goes when that does."""
+        for index in reversed(range(bisect_right(self._rewound, invocation, key=lambda span: span.first))):
+            if invocation > self._rewound[index].last:
+                break
+            invocation = self._rewound[index].first - 1
+        return invocation
+
+    def _happenings_of(self, event: e.Event, *, may_answer: bool) -> Iterator[Happening]:
         row = TABLE.get(type(event))
         if self._unjudged is not None and row is not None and not row.is_aside:
             yield from self._release_result(self._unjudged, event)
@@ -147,8 +197,11 @@ class Conversation:
                 yield from self._open(event)
             case e.HandoffEvent():
                 self._guarded.update(event.guarded)
-            case e.MessageReceivedEvent() if self.person.is_operator or event.id.startswith(CALLERS_MAIL):
-                yield Prompted(f"elsai-{event.seq}", event.message["content"])
+                self._agent = event.to
+            case e.MessageReceivedEvent():
+                yield from self._show_sent(event)
+            case e.RewoundEvent():
+                yield from self._rewind(event)
             case e.BeforeModelCallEvent() | e.AfterInvocationEvent():
                 yield from self._discard_pieces()
                 self._reply_id = f"elsai-{event.seq}"
@@ -171,13 +224,31 @@ class Conversation:
     def _open(self, opening: e.BeforeInvocationEvent) -> Iterator[Happening]:
         """A prompt is shown as its author wrote it. What a hook made of it is behind the conversation."""
         self.last_text = ""
+        self._agent = opening.active or opening.agent_name
         self._guarded.update(opening.guarded, opening.active_guarded)
-        is_their_own = self.person.is_operator or opening.metadata.get(BY_KEY) == self.person.signature
+        is_their_own = self.person.is_operator or self.person.has_begun(opening)
         prompts = [message for message in opening.messages if message["role"] == "user"]
         if is_their_own and prompts and not opening.goes_on:
-            yield Prompted(
-                f"elsai-{opening.seq}", [block for message in prompts for block in message["content"]]
-            )
+            content = [block for message in prompts for block in message["content"]]
+            yield Prompted(f"elsai-{opening.seq}", content, self._invocation)
+
+    def _show_sent(self, sent: e.MessageReceivedEvent | e.QueuedMessage) -> Iterator[Happening]:
+        if self.person.is_operator or sent.id.startswith(CALLERS_MAIL):
+            yield Prompted(f"elsai-{sent.seq}", sent.message["content"], self._invocation)
+
+    def _rewind(self, rewind: e.RewoundEvent) -> Iterator[Happening]:
+        """The sent messages that it has discarded, and that wait for their turn again, are told again."""
+        is_news = not self._rewound or self._rewound[-1].until < rewind.seq
+        if is_news:
+            earlier = [span for span in self._rewound if span.first < rewind.before]
+            self._rewound = [*earlier, Span(rewind.before, rewind.invocation, rewind.since, rewind.seq)]
+        self._invocation = self._last_that_stands(rewind.invocation)
+        self.last_text = ""
+        self.call_ids.clear()
+        yield Rewound(rewind.before, rewind.since)
+        for sent in rewind.queued:
+            if sent.seq > rewind.since:
+                yield from self._show_sent(sent)
 
     def _take_verdict(self, event: e.VerdictEvent) -> Iterator[Happening]:
         """A reply that hooks rejected may be kept for the model. A hook's last word is the assistant's."""
@@ -196,7 +267,7 @@ class Conversation:
         rest = text[len("".join(self._pieces)) :]
         if text.strip() or self._pieces:
             self.last_text = text
-            yield Said(message_id, text, rest)
+            yield Said(message_id, text, rest, self._invocation, self._agent)
         self._pieces = []
 
     def _discard_pieces(self) -> Iterator[Happening]:
@@ -240,7 +311,7 @@ class Conversation:
         if key not in self._open_calls:
             call_id = f"elsai-{self._seq}-call"
             self._open_calls[key] = _OpenCall(call_id, tool_use, self._is_shown(tool_use))
-            yield Called(call_id, tool_use["name"], tool_use["input"])
+            yield Called(call_id, tool_use["name"], tool_use["input"], self._invocation, self._agent)
 
     def _release_result(
         self, closing: e.AfterToolCallEvent, following: e.Event | None
@@ -263,16 +334,17 @@ class Conversation:
 
         is_error = result.get("status") == "error"
         if self.person.is_operator or (call.shows_its_result and not is_error):
-            yield Returned(
-                f"elsai-{self._seq}-result", call.id, result["content"], is_error, outcome == "denied"
-            )
+            message_id = f"elsai-{self._seq}-result"
+            was_denied = outcome == "denied"
+            yield Returned(message_id, call.id, result["content"], is_error, was_denied, self._invocation)
         else:
             yield self._without_content(call.id, outcome if is_error else "done")
 
     def _without_content(self, call_id: str, outcome: str) -> Returned:
         content = [{"text": _OUTCOMES.get(outcome, "The call failed.")}]
         is_error = outcome not in ("done", "approved")
-        return Returned(f"elsai-{self._seq}-outcome", call_id, content, is_error, outcome == "denied")
+        message_id = f"elsai-{self._seq}-outcome"
+        return Returned(message_id, call_id, content, is_error, outcome == "denied", self._invocation)
 
 
 def _outcome_of(event: e.AnswerEvent) -> str:

@@ -14,6 +14,7 @@ from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
+from elsai.core.events import RewoundEvent
 from elsai.core.interrupt import interrupt_of
 from elsai.errors import (
     ConcurrencyError,
@@ -29,6 +30,11 @@ from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
+from elsai.server._conversations.rewinding import (
+    require_the_right_to_retry,
+    require_the_right_to_rewind,
+    rewind_refusal,
+)
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
 from elsai.server._conversations.shown import CALLERS_MAIL
@@ -65,6 +71,17 @@ class Submitter:
     async def prompt(self, message: LoggedMessage) -> Receipt:
         """Begin a run, unless one is unfinished."""
         return await self._begin(partial(self._put_prompt, message))
+
+    async def retry(self) -> Receipt:
+        """Go on with a run that has failed, was cancelled or hit a limit."""
+        return await self._begin(self._put_retry)
+
+    async def rewind(self, before: int | None, message: LoggedMessage | None = None) -> Receipt:
+        """End the run, go back to before an invocation, or else the last prompt, and begin with a `message`.
+
+        The receipt is for the run of that message, or with none for the rewind itself.
+        """
+        return await self._begin(partial(self._put_rewind, before, message))
 
     async def answer(self, answers: Mapping[str, Any], *, may_be_resent: bool = False) -> Receipt:
         """Answer questions, by their ids.
@@ -154,14 +171,44 @@ class Submitter:
             if lack_of_room is not None and not self._is_a_repeat():
                 raise _busy(snapshot) if snapshot.is_unfinished else lack_of_room
             try:
-                invoke = Invoke.of(self._session.definition, None, [message])
-            except ConfigError as error:  # such as an image for a workflow
-                raise Refusal(400, str(error)) from None
-            prompt = orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
-            try:
-                return self._sender.prompt(prompt, self._terms, only_if_idle=True)
+                return self._sender.prompt(self._prompt_of(message), self._terms, only_if_idle=True)
             except (UnfinishedError, ConcurrencyError):
                 raise _busy(self._reader.snapshot()) from None
+
+    def _prompt_of(self, message: LoggedMessage) -> orders.Prompt:
+        try:
+            invoke = Invoke.of(self._session.definition, None, [message])
+        except ConfigError as error:  # such as an image for a workflow
+            raise Refusal(400, str(error)) from None
+        return orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
+
+    def _put_retry(self, lack_of_room: Refusal | None) -> Order:
+        with self._putting() as snapshot:
+            if lack_of_room is not None and not self._is_a_repeat():
+                raise _busy(snapshot) if snapshot.is_unfinished else lack_of_room
+            check = partial(require_the_right_to_retry, self._person)
+            try:
+                return self._sender.retry(orders.Retry(metadata=self._metadata), self._terms, check=check)
+            except (UnfinishedError, ConcurrencyError):
+                raise _busy(self._reader.snapshot()) from None
+
+    def _put_rewind(
+        self, before: int | None, message: LoggedMessage | None, lack_of_room: Refusal | None
+    ) -> Order:
+        with self._putting():
+            if lack_of_room is not None and not self._is_a_repeat():
+                raise lack_of_room
+            prompt = None if message is None else self._prompt_of(message)
+            try:
+                return self._sender.rewind(before, self._terms, prompt, self._require_the_right_to_rewind)
+            except ConfigError as error:
+                if (refusal := rewind_refusal(str(error))) is None:
+                    raise
+                raise Refusal(refusal.status, str(error)) if self._person.is_operator else refusal from None
+
+    def _require_the_right_to_rewind(self, rewind: RewoundEvent) -> None:
+        discarded = self._store.read(self._served.log, rewind.since - 1)
+        require_the_right_to_rewind(self._person, rewind, discarded)
 
     def _put_answers(
         self, answers: Mapping[str, Any], may_be_resent: bool, lack_of_room: Refusal | None

@@ -19,6 +19,7 @@ from elsai.server._conversations.shown import (
     Progressed,
     Prompted,
     Returned,
+    Rewound,
     Said,
 )
 from elsai.server._conversations.submitting import Submitter
@@ -31,10 +32,17 @@ _RESET = {"reset": True}
 
 
 class RunBody(msgspec.Struct, forbid_unknown_fields=True):
-    """A prompt, as text or content blocks, or else answers by the ids of their questions."""
+    """A prompt, as text or content blocks, or answers by the ids of their questions, or a retry."""
 
     prompt: str | list[dict[str, Any]] | None = None
     answers: dict[str, Any] | None = None
+    retry: bool = False
+
+
+class RewindBody(msgspec.Struct, forbid_unknown_fields=True):
+    """The invocation to go back to before. Left out, it is the last prompt that stands."""
+
+    before: int | None = None
 
 
 class MessageBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,7 +58,7 @@ class SignalBody(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def start_run(exchange: Exchange) -> Response:
-    """Begin a run, or answer its questions. It outlives this request.
+    """Begin a run, answer its questions or retry it. It outlives this request.
 
     Gives 202 and the `seq` to follow from, or with `?wait=true` the result. An Idempotency-Key counts once.
     """
@@ -60,12 +68,14 @@ async def start_run(exchange: Exchange) -> Response:
     body = await exchange.body(RunBody)
     session = exchange.session()
     submitter = Submitter(session, exchange.key)
-    if body.prompt is not None and not body.answers:
+    if [body.prompt is not None, bool(body.answers), body.retry].count(True) != 1:
+        raise Refusal(400, "Give either a prompt, or answers, or retry.")
+    if body.prompt is not None:
         receipt = await submitter.prompt(message_of(body.prompt))
-    elif body.prompt is None and body.answers:
+    elif body.answers:
         receipt = await submitter.answer({name: answer_of(given) for name, given in body.answers.items()})
     else:
-        raise Refusal(400, "Give either a prompt or answers.")
+        receipt = await submitter.retry()
     if waits == "false":
         return json_response({"seq": receipt.seq}, 202)
     return json_response(await exchange.unless_abandoned(_result_in(session.follow(*receipt))))
@@ -135,26 +145,31 @@ def _everything_in(moment: Moment) -> Iterator[Mapping[str, Any]]:
 
 def _item_of(happening: Happening) -> dict[str, Any]:
     """Give a part of the conversation in the shape of what `watch` yields."""
-
-    def message(role: str, *content: object) -> dict[str, Any]:
-        return {"message": {"id": happening.id, "role": role, "content": content}}
-
     match happening:
         case Piece(_, text):
             return {"data": text}
         case Discarded():
             return _RESET
+        case Rewound(before):
+            return {"rewound": {"before": before}}
         case Progressed(call_id, progress):
             return {"progress": {"toolUseId": call_id, **progress}}
+    return {"message": _message_of(happening)}
+
+
+def _message_of(happening: Prompted | Said | Called | Returned) -> dict[str, Any]:
+    message = {"id": happening.id, "invocation": happening.invocation}
+    match happening:
         case Prompted(_, content):
-            return message("user", *content)
-        case Said(_, text):
-            return message("assistant", {"text": text})
-        case Called(call_id, name, arguments):
-            return message("assistant", {"toolUse": {"toolUseId": call_id, "name": name, "input": arguments}})
+            return message | {"role": "user", "content": content}
+        case Said(_, text, agent=agent):
+            return message | {"role": "assistant", "agent": agent, "content": [{"text": text}]}
+        case Called(call_id, name, arguments, agent=agent):
+            use = {"toolUseId": call_id, "name": name, "input": arguments}
+            return message | {"role": "assistant", "agent": agent, "content": [{"toolUse": use}]}
         case Returned(_, call_id, content, is_error):
             result = {"toolUseId": call_id, "status": "error" if is_error else "success", "content": content}
-            return message("user", {"toolResult": result})
+            return message | {"role": "user", "content": [{"toolResult": result}]}
 
 
 async def send_message(exchange: Exchange) -> Response:
@@ -172,6 +187,16 @@ async def send_signal(exchange: Exchange) -> Response:
     value = (await exchange.body(SignalBody)).value
     await Submitter(exchange.session(), exchange.key).signal(exchange.request.path_params["signal"], value)
     return json_response({}, 202)
+
+
+async def rewind_session(exchange: Exchange) -> Response:
+    """Take the conversation back to before an invocation. A run that is unfinished is cancelled first.
+
+    Gives 202 and the `seq` to follow from. An Idempotency-Key counts once.
+    """
+    before = (await exchange.body(RewindBody)).before
+    receipt = await Submitter(exchange.session(), exchange.key).rewind(before)
+    return json_response({"seq": receipt.seq}, 202)
 
 
 async def cancel_run(exchange: Exchange) -> Response:
@@ -200,5 +225,6 @@ ENDPOINTS = (
     Endpoint("GET", f"{_SESSION}/stream", stream_session, {200: EVENTS}, None, _PLACE),
     Endpoint("POST", f"{_SESSION}/messages", send_message, {202: JSON}, MessageBody, (_KEY,)),
     Endpoint("POST", f"{_SESSION}/cancel", cancel_run, {202: JSON}, None, (_KEY,)),
+    Endpoint("POST", f"{_SESSION}/rewind", rewind_session, {202: JSON}, RewindBody, (_KEY,)),
     Endpoint("GET", _SESSION, get_session, {200: JSON}),
 )

@@ -1,0 +1,65 @@
+"""What a person may rewind or retry. A caller may take back, or go on with, only what is their own."""
+
+from collections.abc import Iterable
+
+from elsai.core import events as e
+from elsai.core.result import has_fallen_short
+from elsai.core.state import State
+from elsai.server._conversations.people import Person
+from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.shown import CALLERS_MAIL
+
+_REFUSALS = {
+    "has no prompt to go back to": (409, "This session has no prompt to go back to."),
+    "There is no invocation": (400, "This session has no invocation with that number."),
+    "was rewound already": (409, "That invocation was rewound already."),
+    "cannot be rewound past step": (409, "That cannot be taken back, since a step may have acted."),
+}
+
+
+def rewind_refusal(reason: str) -> Refusal | None:
+    """Say in a caller's words why a log cannot go back. The reason itself may name a step."""
+    return next((Refusal(*refusal) for words, refusal in _REFUSALS.items() if words in reason), None)
+
+
+def require_the_right_to_rewind(person: Person, rewind: e.RewoundEvent, events: Iterable[e.Event]) -> None:
+    """Refuse a caller's rewind if these `events`, which it would discard, have somebody else's word.
+
+    An earlier rewind among them has discarded its part already.
+    """
+    if person.is_operator:
+        return
+    queued_again = {sent.seq for sent in rewind.queued}
+    others: list[int] = []
+    for event in events:
+        if isinstance(event, e.RewoundEvent):
+            kept = {sent.seq for sent in event.queued}
+            others = [seq for seq in others if seq < event.since or seq in kept]
+        elif _is_anothers_word(event, person) and event.seq not in queued_again:
+            others.append(event.seq)
+    if others:
+        raise Refusal(403, "That cannot be taken back, since somebody else has written to the session since.")
+
+
+def _is_anothers_word(event: e.Event, person: Person) -> bool:
+    match event:
+        case e.BeforeInvocationEvent():
+            return not (event.goes_on or person.has_begun(event))
+        case e.MessageReceivedEvent():
+            return not event.id.startswith(CALLERS_MAIL)
+    return isinstance(event, e.HistoryReplacedEvent)
+
+
+def require_the_right_to_retry(person: Person, state: State) -> None:
+    """A cancelled workflow would keep the approvals that it had, and the operator may have cancelled it."""
+    if not has_fallen_short(state):
+        raise Refusal(
+            409, "There is nothing to retry: the last run did not fail, stop short or get cancelled."
+        )
+    if person.is_operator:
+        return
+    opening = state.current.opening
+    if not person.has_begun(opening):
+        raise Refusal(403, "Somebody else began that run, so you may not retry it. Send a new prompt.")
+    if opening.workflow and state.ending.stop_reason == "cancelled":
+        raise Refusal(403, "Only the operator may retry a workflow that was cancelled. Send a new prompt.")
