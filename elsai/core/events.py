@@ -279,6 +279,7 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
 
     With `read_only`, its tool says that it changes nothing in the world. If nobody was asked because of a
     standing approval, `approved_by` is the id of the question that got that answer, in the top-level log.
+    With `client`, it is a caller's client that runs the tool, once the call waits for it.
     """
 
     call: int
@@ -287,6 +288,7 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
     child: str | None = None
     read_only: bool = False
     approved_by: str | None = None
+    client: bool = False
 
 
 class AfterToolCallEvent(Event, frozen=True, kw_only=True):
@@ -339,7 +341,8 @@ class WaitStartedEvent(Event, frozen=True, kw_only=True):
 
     With `error`, its try number `attempt` has failed, and it waits for the next. With `in_doubt`, that
     try's outcome is unknown. A sub-agent's wait has the id `child_wait` in log `child`, and `spend` is as for
-    its questions.
+    its questions. With `client`, the signal is what a caller's client gives for the call:
+    `{"result": value}` or `{"error": text}`.
     """
 
     call: int
@@ -354,6 +357,7 @@ class WaitStartedEvent(Event, frozen=True, kw_only=True):
     child: str | None = None
     child_wait: str | None = None
     spend: tuple[ModelSpend, ...] = ()
+    client: bool = False
 
 
 class WaitEndedEvent(Event, frozen=True, kw_only=True):

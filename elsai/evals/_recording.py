@@ -60,7 +60,7 @@ class Recording:
                 if isinstance(event, e.AfterToolCallEvent):
                     recorded = Recorded(event, writes.pop(call, ()), waits.pop(call, None))
                     self._add_result(recorded)
-                elif event.error is None and event.child is None:
+                elif event.error is None and event.child is None and not event.client:  # no client is there
                     waits[call] = event
             previous = event
 

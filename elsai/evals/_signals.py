@@ -38,7 +38,12 @@ class SpareSignals:
                 self._values[name].append(value)
 
     def wake_for(self, wait: e.WaitStartedEvent) -> Wake | None:
-        """End a wait with a signal, or else with its deadline. Give `None` if it has neither."""
+        """End a wait with a signal, or else with its deadline. Give `None` if it has neither.
+
+        A client's result goes by the name of its tool.
+        """
+        if wait.client and (results := self._values[wait.tool_use["name"]]):
+            return Wake(wait.id, FrozenDict(value=FrozenDict(result=results.popleft())))
         if values := self._values[wait.signal]:
             return Wake(wait.id, FrozenDict(value=values.popleft()))
         return None if wait.until is None else Wake(wait.id)

@@ -32,7 +32,7 @@ _VOLATILE_FIELDS = frozenset(
         *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
         *("guards", "without_hooks", "revision", "default_turns", "defaults", "workflow_code"),
         *("has_invocation_state", "agent_labels", "subscribers", "read_only"),
-        *("approved_by", "within", "must_ask"),
+        *("approved_by", "within", "must_ask", "client"),
     }
 )
 _USER_DATA_FIELDS = frozenset(
@@ -40,6 +40,7 @@ _USER_DATA_FIELDS = frozenset(
 )
 _DEADLINE_IN_WORDS = re.compile(r"(The time has come:|did not come by|Nobody answered by) [\d: -]{19} UTC")
 _A_MOMENT = "(a moment)"
+_A_CLIENTS = "(a client's result)"
 _MESSAGE_KEYS = {"role", "content"}
 _RESULT_KEYS = {"toolUseId", "status", "content"}
 _MAX_ALIGNED = 2000  # past this many differing events, finding the best alignment takes too long
@@ -140,6 +141,8 @@ def _take_out_deadlines(data: dict[str, Any], event: e.Event, since: datetime | 
             data["timeout"] = (event.expires - since).total_seconds()
     elif isinstance(event, e.WaitStartedEvent):
         data.pop("child_wait", None)
+        if event.client:
+            data["signal"] = _A_CLIENTS
         if event.until is not None:
             data["until"] = _A_MOMENT
     elif isinstance(event, e.StepsRequestedEvent):

@@ -108,6 +108,8 @@ def wait_text(wait: e.WaitStartedEvent) -> str:
         return f"{call} waits{until} to try again{where}, since try {wait.attempt} failed: {wait.error}"
     if wait.signal is None:
         return f"{call} sleeps{until}{where}"
+    if wait.client:
+        return f"{call} waits{until} for its client's result, as the signal {to_json(wait.signal)}{where}"
     return f"{call} waits{until} for the signal {to_json(wait.signal)}{where}"
 
 

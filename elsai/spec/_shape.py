@@ -102,6 +102,14 @@ class FunctionEntry(ToolOptions):
 
 
 @frozen(kw_only=True)
+class ClientEntry(ToolOptions):
+    """A tool that the caller's client runs. It needs a `name`, and its `schema` may be a path."""
+
+    client: bool
+    schema: dict[str, Any] | str | None = None
+
+
+@frozen(kw_only=True)
 class AgentEntry(ToolOptions):
     """Another agent file as a tool."""
 
@@ -412,7 +420,7 @@ class AgentFile:
     system_prompt: str | InFile | Function | list[str | InFile | Function] | None = None
     invocation_state: str | Function | None = None
     labels: dict[str, str] | None = None
-    tools: list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry] | None = None
+    tools: list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry | ClientEntry] | None = None
     skills: str | list[str] | None = None
     max_result_chars: int | None = None
     stream_unguarded: bool | None = None

@@ -34,6 +34,8 @@ class ToolEntries:
             return self._listed_servers(options)
         if isinstance(entry, shape.McpEntry):
             return [self._server(options)]
+        if isinstance(entry, shape.ClientEntry):
+            return [self._clients_tool(options)]
 
         return self.tools_of(options)
 
@@ -103,6 +105,14 @@ class ToolEntries:
         if isinstance(function, Tool):  # whose need for approval must not be shed
             raise ConfigError(f"{name} is a tool already, and has its own schema.")
         return Tool.from_schema(name, description, schema, function, **options)
+
+    def _clients_tool(self, options: dict[str, Any]) -> Tool:
+        if "name" not in options:
+            raise ConfigError("A client's tool needs a name.")
+        tool = self._from_schema(None, {"description": "", "schema": {}} | self._live(options))
+        if isinstance(condition := options.get("approval"), shape.Condition):
+            _check_names(condition, tool)
+        return tool
 
     def _server(self, beside: dict[str, Any]) -> Toolset:
         """Make a server of the options inside an entry's `mcp`, and those beside it."""

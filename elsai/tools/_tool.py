@@ -9,7 +9,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack, get_args
 
@@ -28,6 +28,8 @@ from elsai.core.data.user_state import AgentState
 from elsai.errors import ConfigError
 from elsai.tools._schema.defaults import NO_DEFAULTS, Defaults
 from elsai.tools._schema.shape import SchemaShape
+
+_CLIENTS_SECONDS = 3600
 
 logger = logging.getLogger("elsai")
 
@@ -150,10 +152,21 @@ class Tool:
         name: str,
         description: str,
         schema: Mapping[str, Any],
-        function: Callable[..., Any],
+        function: Callable[..., Any] | None = None,
+        *,
+        client: bool = False,
         **options: Unpack[RunOptions],
     ) -> "Tool":
-        """Make a tool from a JSON Schema. `function` gets the arguments as keywords, defaults included."""
+        """Make a tool from a JSON Schema. `function` gets the arguments as keywords, defaults included.
+
+        With `client=True` it has none. Its call waits for the caller's client to give the result, for as
+        long as `timeout`, which is an hour unless it is given.
+        """
+        check_switch(f"client for {name}", client)
+        if client and function is None:
+            return ClientTool(name, description, schema, **options)
+        if client or not callable(function):
+            raise ConfigError(f"The tool {name} needs either a function or client=True.")
         return SchemaTool(name, description, schema, function, **options)
 
     def __repr__(self) -> str:
@@ -168,6 +181,8 @@ class BaseTool(Tool, ABC):
     """Text that it adds to the system prompt."""
     handoff: str | None = None
     """The agent that a call to it transfers to."""
+    is_a_clients: bool = False
+    """Whether a caller's client runs it."""
     timing: str | None = None
     """The key in a step's input that says how long it waits. Once logged, that holds whatever code says."""
 
@@ -226,8 +241,29 @@ class RunnableTool(BaseTool):
         """
 
 
-class SchemaTool(RunnableTool):
+class _ToolOfASchema(RunnableTool):
     """What `Tool.from_schema` gives."""
+
+    def __init__(
+        self, name: str, description: str, schema: Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> None:
+        check_options(options, RunOptions)
+        if not isinstance(description, str):
+            raise ConfigError(f"The tool {name} needs a description, as text.")
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise ConfigError(f"The schema of {name} must be that of an object, with its arguments by name.")
+        super().__init__(name, description, {"type": "object", "properties": {}, **schema}, **options)
+        self.defaults = Defaults(self.spec.input_schema)
+        self._shape = SchemaShape(self.spec.input_schema, f"The schema of {name}")
+
+    def validate(self, arguments: FrozenDict) -> FrozenDict:
+        """Refuse arguments that do not fit the schema."""
+        self._shape.read(arguments)
+        return arguments
+
+
+class SchemaTool(_ToolOfASchema):
+    """One with a function."""
 
     def __init__(
         self,
@@ -237,21 +273,9 @@ class SchemaTool(RunnableTool):
         function: Callable[..., Any],
         **options: Unpack[RunOptions],
     ) -> None:
-        check_options(options, RunOptions)
-        if not (isinstance(description, str) and callable(function)):
-            raise ConfigError(f"The tool {name} needs a description, as text, and a function.")
-        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
-            raise ConfigError(f"The schema of {name} must be that of an object, with its arguments by name.")
-        super().__init__(name, description, {"type": "object", "properties": {}, **schema}, **options)
-        self.defaults = Defaults(self.spec.input_schema)
+        super().__init__(name, description, schema, **options)
         self._function = function
         self._context_names = _context_names_of(function)
-        self._check_schema()
-
-    def validate(self, arguments: FrozenDict) -> FrozenDict:
-        """Refuse arguments that do not fit the schema."""
-        self._shape.read(arguments)
-        return arguments
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Call the function: an async one on the event loop, and any other in a thread of its own."""
@@ -260,12 +284,30 @@ class SchemaTool(RunnableTool):
             return await self._function(**named)
         return await call_as_a_tool(lambda: self._function(**named), self.name, on_return)
 
-    def _check_schema(self) -> None:
-        _ = self._shape  # making it is the check
 
-    @cached_property
-    def _shape(self) -> SchemaShape:
-        return SchemaShape(self.spec.input_schema, f"The schema of {self.name}")
+class ClientTool(_ToolOfASchema):
+    """One that a caller's client runs. All that runs here is the start of a wait."""
+
+    is_a_clients = True
+
+    def __init__(
+        self, name: str, description: str, schema: Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> None:
+        super().__init__(name, description, schema, **options)
+        if self.retry_strategy is not None:
+            raise ConfigError(f"{name} is run by a client, so it takes no retry_strategy.")
+        self._patience = timedelta(seconds=self.timeout or _CLIENTS_SECONDS)
+        self.timeout = None
+
+    async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
+        """Give the wait."""
+        return ClientWait(self._patience)
+
+
+class ClientWait(NamedTuple):
+    """What a client's tool returns, for its call to wait so long for the result."""
+
+    patience: timedelta
 
 
 def _context_names_of(function: Callable[..., Any]) -> list[str]:

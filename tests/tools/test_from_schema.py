@@ -48,7 +48,7 @@ def test_it_takes_a_tools_options_and_a_model_cannot_pass_the_context():
     [
         (("a b", "", SCHEMA, echo), {}, "cannot name a tool"),
         (("find", None, SCHEMA, echo), {}, "needs a description"),
-        (("find", "", SCHEMA, None), {}, "and a function"),
+        (("find", "", SCHEMA, None), {}, "either a function or client=True"),
         (("find", "", {"type": "string"}, echo), {}, "that of an object"),
         (("find", "", {"properties": 3}, echo), {}, "not a JSON Schema"),
         (("find", "", SCHEMA, echo), {"aproval": True}, "Unknown tool option"),

@@ -7,6 +7,7 @@ it has decided, and is started again to hand that down. The other copies stay op
 from copy import copy
 
 from elsai.core import events as e
+from elsai.core.data.client_results import error_in, result_in
 from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import FrozenDict, to_json
 from elsai.core.data.messages import ToolResult, ToolUse, error_result, result_of
@@ -16,7 +17,7 @@ from elsai.core.loop import standing
 from elsai.core.loop.batch import CHECKED, NEW, WAITING, ChildAnswers, ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.loop.signals import take_signal
-from elsai.core.loop.tools import ToolsState, advance, call_of, deny, replace_input, respond
+from elsai.core.loop.tools import OUTCOME_UNKNOWN, ToolsState, advance, call_of, deny, replace_input, respond
 
 # Questions
 
@@ -168,6 +169,8 @@ def _take_outcome(call: ToolCall, wait: e.WaitStartedEvent, event: e.WaitEndedEv
 
 
 def _result_of(tool_use: ToolUse, wait: e.WaitStartedEvent, ending: e.WaitEndedEvent) -> ToolResult:
+    if wait.client:
+        return _clients_result(tool_use, wait, ending)
     if ending.by == "signal":
         return _result_with(tool_use, ending.value)
     assert wait.until is not None, "time has ended it"
@@ -176,6 +179,16 @@ def _result_of(tool_use: ToolUse, wait: e.WaitStartedEvent, ending: e.WaitEndedE
     return _result_with(
         tool_use, None if "step" in tool_use else f"The time has come: {in_words(wait.until)}."
     )
+
+
+def _clients_result(tool_use: ToolUse, wait: e.WaitStartedEvent, ending: e.WaitEndedEvent) -> ToolResult:
+    if ending.by == "time":
+        assert wait.until is not None, "time has ended it"
+        silence = f"The client's result did not come by {in_words(wait.until)}."
+        return error_result(tool_use, f"{silence} {OUTCOME_UNKNOWN}")
+    if (error := error_in(ending.value)) is not None:
+        return error_result(tool_use, error)
+    return _result_with(tool_use, result_in(ending.value))
 
 
 def _result_with(tool_use: ToolUse, value: object) -> ToolResult:

@@ -6,6 +6,7 @@ that is dropped.
 
 import asyncio
 import logging
+import os
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from elsai.core import events as e
+from elsai.core.data.client_results import CLIENT_RESULT_SCHEMA
 from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import ToolResult, error_result
@@ -34,7 +36,14 @@ from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.progress import ProgressRelay, Reporter
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
-from elsai.tools._tool import Marked, NotDeliveredError, RunnableTool, ToolContext, UnknownOutcomeError
+from elsai.tools._tool import (
+    ClientWait,
+    Marked,
+    NotDeliveredError,
+    RunnableTool,
+    ToolContext,
+    UnknownOutcomeError,
+)
 from elsai.tools._wait import TypedWait, Wait
 
 CLOSING_SECONDS = 5
@@ -281,6 +290,10 @@ class PlainCall(RunningCall):
         if isinstance(value, Wait):
             schema = value.schema if isinstance(value, TypedWait) else None
             self._wait_instead(value.until, signal=value.signal, schema=schema)
+            value = ""
+        elif type(value) is ClientWait:
+            signal = f"client-{os.urandom(8).hex()}"  # its own, so that no result can land on another call
+            self._wait_instead(value.patience, signal=signal, schema=CLIENT_RESULT_SCHEMA, client=True)
             value = ""
         super()._end_with_value(value)
 

@@ -53,13 +53,15 @@ class ToolRunner:
         self._prepared.append(running)
         self._run.stop.on_suspend = self.suspend
         self._children.lender.on_waiting = self._wake
+        tool = self._inputs.tools[call.tool_key]
         return e.ToolStartedEvent(
             call=call.index,
             tool_use=call.tool_use,
             idempotency_key=key,
             child=running.child_log,
-            read_only=self._inputs.tools[call.tool_key].read_only,
+            read_only=tool.read_only,
             approved_by=approved_by,
+            client=tool.is_a_clients,
         )
 
     def start_prepared(self) -> None:
