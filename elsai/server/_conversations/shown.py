@@ -9,10 +9,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from elsai.core import events as e
+from elsai.core.data.client_results import error_in, result_in
+from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, ToolUse, text_of
 from elsai.core.data.verdicts import Deny, Replace, Retry, Stop
 from elsai.core.loop.common import Discarded as Span
 from elsai.core.machine import TABLE
+from elsai.server._conversations.client_calls import call_id_of
 from elsai.server._conversations.people import Person
 
 CALLERS_MAIL = "caller-"
@@ -108,8 +111,9 @@ class Conversation:
     """Takes a log's events in order, from between two invocations, and the pieces between them.
 
     Its ids hold the `seq` at which a thing was first shown, since a model's own ids repeat.
-    A caller sees the calls to `show_tools`, and those that they may answer. `guarded` names the events that
-    have hooks, today or earlier on. Replies and results that hooks may judge come only once they have.
+    A caller sees the calls to `show_tools`, those that they may answer, and those that their client runs.
+    `guarded` names the events that have hooks, today or earlier on. Replies and results that hooks may judge
+    come only once they have.
     Nothing is shown of the spans that are known to be `rewound`. A later rewind is told as it comes.
     """
 
@@ -139,9 +143,13 @@ class Conversation:
         self._open_calls: dict[int | str, _OpenCall] = {}  # by index, or a sub-agent's by its question
         self._unjudged: e.AfterToolCallEvent | None = None
         self._unanswered: set[int] = set()  # the calls whose question has expired
+        self._for_the_client: dict[str, e.WaitStartedEvent] = {}  # the open waits, by their ids
+        self._run_by_the_client: set[int] = set()
 
     def call_that_shows(self, wait: e.WaitStartedEvent) -> str | None:
         """Give the id of a shown call that waits. A failed try, or a sub-agent's wait, is behind the call."""
+        if wait.client:
+            return call_id_of(wait)
         call = self._open_calls.get(wait.call)
         is_its_own = wait.error is None and wait.child_wait is None
         return call.id if call is not None and call.shows_its_result and is_its_own else None
@@ -282,6 +290,7 @@ class Conversation:
             case e.BeforeToolsEvent():
                 self._open_calls = {}
                 self._unanswered = set()
+                self._run_by_the_client = set()
             case e.InterruptEvent() if may_answer:
                 key = event.call if event.child_interrupt is None else event.id
                 yield from self._show_call(key, event.tool_use)
@@ -293,16 +302,47 @@ class Conversation:
                 yield self._without_content(self._open_calls.pop(event.id).id, _outcome_of(event))
             case e.AnswerEvent(expired=True):
                 self._unanswered.add(event.call)
+            case e.ToolStartedEvent(client=True):  # it is shown as it begins to wait
+                self._run_by_the_client.add(event.call)
+                if (approved := self._open_calls.pop(event.call, None)) is not None:
+                    yield self._without_content(approved.id, "approved")
+            case e.WaitStartedEvent(client=True):
+                self._for_the_client[event.id] = event
+                use = event.tool_use
+                yield Called(call_id_of(event), use["name"], use["input"], self._invocation, self._agent)
+            case e.WaitEndedEvent() if event.id in self._for_the_client:
+                yield self._as_the_client_gave_it(call_id_of(self._for_the_client.pop(event.id)), event)
             case e.ToolStartedEvent():
                 self._unanswered.discard(event.call)  # the question was its sub-agent's
                 if self._is_shown(event.tool_use):
                     yield from self._show_call(event.call, event.tool_use)
             case e.AfterToolCallEvent():
+                yield from self._give_up_on_the_client(event.call)
+                if event.call in self._run_by_the_client:
+                    return
                 if self.person.is_operator:  # a caller gets no call that never ran, unless they were asked
                     yield from self._show_call(event.call, event.tool_use)
                 self._unjudged = event
                 if e.AfterToolCallEvent.__name__ not in self._guarded:
                     yield from self._release_result(event, None)
+
+    def _as_the_client_gave_it(self, call_id: str, ending: e.WaitEndedEvent) -> Returned:
+        """What hooks make of a client's result is behind the conversation, as it is with a prompt."""
+        if ending.by == "time":
+            return self._without_content(call_id, "expired")
+        error = error_in(ending.value)
+        given = result_in(ending.value) if error is None else error
+        content = [{"text": given if isinstance(given, str) else to_json(given)}]
+        return Returned(
+            f"elsai-{self._seq}-result", call_id, content, error is not None, False, self._invocation
+        )
+
+    def _give_up_on_the_client(self, call: int) -> Iterator[Happening]:
+        """A sub-agent's call may close over several, and each needs a message of its own."""
+        for wait in [each for each in self._for_the_client.values() if each.call == call]:
+            del self._for_the_client[wait.id]
+            returned = self._without_content(call_id_of(wait), "unknown")
+            yield returned._replace(id=f"{returned.id}-{wait.seq}")
 
     def _is_shown(self, tool_use: ToolUse) -> bool:
         return self.person.is_operator or tool_use["name"] in self._show_tools

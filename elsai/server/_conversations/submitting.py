@@ -14,7 +14,7 @@ from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
-from elsai.core.events import RewoundEvent
+from elsai.core.events import RewoundEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.core.interrupt import interrupt_of
 from elsai.errors import (
     ConcurrencyError,
@@ -28,6 +28,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY
+from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
 from elsai.server._conversations.rewinding import (
@@ -100,6 +101,25 @@ class Submitter:
         if self._terms.key is None or not await self._reader.call(self._is_a_repeat):
             await self._require_the_right_to_give(answers, snapshot)
         return await self._begin(partial(self._put_answers, answers, may_be_resent))
+
+    async def give(self, results: Mapping[str, Any], *, may_be_resent: bool = False) -> Receipt:
+        """Give a client's results, each `{"result": value}` or `{"error": text}`, by the ids of their calls.
+
+        The first for a call counts, and the same again is a repeat. With `may_be_resent`, any other is
+        passed over too, and the receipt leads to what has become of that call.
+        """
+        snapshot = await self._served.look()
+        waits = by_call_id(snapshot.waits.open)
+        for given in results.values():
+            if json_size(given) > MAX_SIGNAL_BYTES:
+                raise Refusal(413, f"A result is over the limit of {MAX_SIGNAL_BYTES:,} bytes.")
+        seq = snapshot.head.seq
+        for call_id in results.keys() - waits.keys():
+            ended_at = await self._reader.call(self._end_of_call, call_id, results[call_id], may_be_resent)
+            seq = min(seq, ended_at - 1)
+        if wanted := [(waits[call_id], given) for call_id, given in results.items() if call_id in waits]:
+            await self._begin(partial(self._put_results, wanted, may_be_resent))
+        return Receipt(seq)
 
     async def send(self, message: LoggedMessage) -> bool:
         """Add a message before the next model call, and say whether a run is under way."""
@@ -256,6 +276,43 @@ class Submitter:
             except QueueFullError:
                 raise over_limit("Too many signals are waiting in this session.") from None
 
+    def _end_of_call(self, call_id: str, given: Any, may_be_resent: bool) -> int:
+        """Give the `seq` at which a client's call has ended. Refuse a result that is not the one it got."""
+        ending = ending_of(call_id, self._store, self._served.log)
+        if ending is None:
+            raise Refusal(409, f"No call {call_id!r:.60} is waiting for a client's result.")
+        has_had_one = isinstance(ending, WaitEndedEvent) and ending.by == "signal"
+        is_a_repeat = isinstance(ending, WaitEndedEvent) and ending.value == given
+        if not (may_be_resent or is_a_repeat):
+            raise _given_already() if has_had_one else _no_longer_wanted()
+        return ending.seq
+
+    def _put_results(
+        self, results: list[tuple[WaitStartedEvent, Any]], may_be_resent: bool, lack_of_room: Refusal | None
+    ) -> Order:
+        """All are stored before any is taken here, and the signal's name is the key, so each counts once."""
+        if lack_of_room is not None:
+            raise lack_of_room
+        with self._putting():
+            return [self._put_result(wait, given, may_be_resent) for wait, given in results][-1]
+
+    def _put_result(self, wait: WaitStartedEvent, given: Any, may_be_resent: bool) -> Order:
+        log, key = self._served.log, str(wait.signal)
+        if may_be_resent and (earlier := self._store.order(log, orders.id_for(log, key))) is not None:
+            return earlier
+        try:
+            order = self._sender.signal(wait.signal, given, key)
+        except KeyReusedError:
+            raise _given_already() from None
+        except NoInvocationError:
+            raise _no_longer_wanted() from None
+        except ConfigError as error:  # such as a value that is nested too deeply
+            raise Refusal(400, str(error)) from None
+        is_late = wait.until is not None and order.received is not None and order.received >= wait.until
+        if is_late and not may_be_resent:
+            raise _no_longer_wanted()
+        return order
+
     def _put_cancel(self) -> Order:
         with self._putting():
             return self._sender.cancel(self._terms)
@@ -284,12 +341,22 @@ class Submitter:
             raise Refusal(409, f"No question {name!r:.60} is waiting. Those that are: {others}.")
 
 
+def _given_already() -> Refusal:
+    return Refusal(409, "That call has been given another result.")
+
+
+def _no_longer_wanted() -> Refusal:
+    return Refusal(410, "That call no longer waits for its result.")
+
+
 def _busy(snapshot: Snapshot) -> Refusal:
     """Give the refusal of a prompt that would have to wait."""
     if snapshot.interrupts:
         return Refusal(409, "This session waits for an answer. Answer it, or cancel it.")
     if snapshot.head.listed_status == "stuck":
         return Refusal(409, "This session is stuck. Cancel its run, or begin a new session.")
+    if by_call_id(snapshot.waits.open):
+        return Refusal(409, "This session waits for a client's result. Give that, or cancel it.")
     if snapshot.head.listed_status == "sleeping":
         return Refusal(409, "This session is sleeping. Wait for its run, send it a message, or cancel it.")
     return Refusal(409, "This session is busy. Wait for its run, send it a message, or cancel it.")

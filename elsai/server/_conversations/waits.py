@@ -25,17 +25,24 @@ class Waits(NamedTuple):
         """Give them as JSON. A time may tell of a call's input, so a caller gets only those that they see."""
         if conversation.person.is_operator:
             in_full = [
-                _wait_data(wait) | {"call_id": conversation.call_that_shows(wait)} for wait in self.open
+                _wait_data(wait) | {"call_id": conversation.call_that_shows(wait)} | _for_a_client(wait)
+                for wait in self.open
             ]
             return self.in_full() | {"waits": in_full}
         waits: list[dict[str, Any]] = [
-            {"id": wait.id, "call_id": call_id, "until": wait.until}
+            {"id": wait.id, "call_id": call_id, "until": wait.until} | _for_a_client(wait)
             for wait in self.open
             if (call_id := conversation.call_that_shows(wait)) is not None
         ]
         expiries = [asked.expires for asked in interrupts if asked.id in conversation.call_ids]
         deadlines = [*expiries, *(wait["until"] for wait in waits)]
         return {"waits": waits, "wake_at": min(filter(None, deadlines), default=None)}
+
+
+def _for_a_client(wait: WaitStartedEvent) -> dict[str, Any]:
+    """Give what a client needs to run the call, if it is one of its own."""
+    use = wait.tool_use
+    return {"client": True, "name": use["name"], "input": use["input"]} if wait.client else {}
 
 
 def _wait_data(wait: WaitStartedEvent) -> dict[str, Any]:

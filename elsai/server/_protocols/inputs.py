@@ -1,4 +1,4 @@
-"""What a request may say. A client never supplies history or a tool's result: the log has those."""
+"""What a request may say. A client supplies no history, and a result only for a call that it runs."""
 
 import re
 from collections.abc import Sequence
@@ -50,6 +50,14 @@ def answer_of(given: Any) -> object:
         'An answer is true, false, {"deny": reason}, {"replace": input} or {"respond": value}, '
         'or else {"always": "input"} or {"always": "tool"}.',
     )
+
+
+def client_result_of(given: Any) -> Any:
+    """Check what a client gives for a call of its own."""
+    match given:
+        case {"result": _} | {"error": str()} if len(given) == 1:
+            return given
+    raise Refusal(400, 'A call gets {"result": value} or {"error": text}.')
 
 
 def key_of(message_id: object, message: LoggedMessage) -> str:

@@ -26,16 +26,17 @@ from elsai.server._conversations.submitting import Submitter
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import EVENTS, JSON, Endpoint
 from elsai.server._http.responses import frame, json_response, whole_number
-from elsai.server._protocols.inputs import answer_of, message_of
+from elsai.server._protocols.inputs import answer_of, client_result_of, message_of
 
 _RESET = {"reset": True}
 
 
 class RunBody(msgspec.Struct, forbid_unknown_fields=True):
-    """A prompt, as text or content blocks, or answers by the ids of their questions, or a retry."""
+    """A prompt, as text or content blocks, a retry, or answers or a client's results by their ids."""
 
     prompt: str | list[dict[str, Any]] | None = None
     answers: dict[str, Any] | None = None
+    results: dict[str, Any] | None = None
     retry: bool = False
 
 
@@ -58,7 +59,7 @@ class SignalBody(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def start_run(exchange: Exchange) -> Response:
-    """Begin a run, answer its questions or retry it. It outlives this request.
+    """Begin a run, answer its questions, give a client's results or retry it. It outlives this request.
 
     Gives 202 and the `seq` to follow from, or with `?wait=true` the result. An Idempotency-Key counts once.
     """
@@ -68,12 +69,14 @@ async def start_run(exchange: Exchange) -> Response:
     body = await exchange.body(RunBody)
     session = exchange.session()
     submitter = Submitter(session, exchange.key)
-    if [body.prompt is not None, bool(body.answers), body.retry].count(True) != 1:
-        raise Refusal(400, "Give either a prompt, or answers, or retry.")
+    if [body.prompt is not None, bool(body.answers), bool(body.results), body.retry].count(True) != 1:
+        raise Refusal(400, "Give either a prompt, or answers, or results, or retry.")
     if body.prompt is not None:
         receipt = await submitter.prompt(message_of(body.prompt))
     elif body.answers:
         receipt = await submitter.answer({name: answer_of(given) for name, given in body.answers.items()})
+    elif body.results:
+        receipt = await submitter.give({name: client_result_of(each) for name, each in body.results.items()})
     else:
         receipt = await submitter.retry()
     if waits == "false":
