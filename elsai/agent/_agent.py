@@ -21,8 +21,9 @@ from elsai.core.data.metrics import Metrics
 from elsai.core.data.options import check_count, optional_dict, optional_list, optional_text
 from elsai.core.data.prompts import freeze_history
 from elsai.core.data.user_state import AgentState
-from elsai.core.events import Event, Phase, WaitStartedEvent
+from elsai.core.events import Event, FeedbackEvent, Phase, WaitStartedEvent
 from elsai.core.interrupt import Interrupt
+from elsai.core.loop.feedback import USERS_NAME
 from elsai.core.result import Output, interrupts_of, total_metrics
 from elsai.core.state import State
 from elsai.errors import ConfigError
@@ -50,6 +51,7 @@ from elsai.runtime import (
 )
 from elsai.runtime.delivery.subscriber import DurableSubscriber
 from elsai.runtime.log.rewinds import opening_to_go_back_to
+from elsai.runtime.sending import Feedback
 from elsai.stores import Store
 from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
@@ -218,17 +220,48 @@ class Agent(Calls[Output]):
         """The text by which the log is known, such as its tenant."""
         return self._session.log.labels()
 
-    def label(self, /, **labels: str) -> None:
-        """Add or change labels, such as a rating, from any thread or process. It is durable on return.
+    def label(self, /, **labels: str | None) -> None:
+        """Set labels, or with `None` remove one, from any thread or process. It is durable on return.
 
         Those that were given to the constructor or to `session` cannot be changed.
         """
         if labels:
-            self._session.log.label(freeze_labels(labels), may_create=self._may_create_its_log)
+            self._session.log.remark(lambda sender: sender.label(labels, may_create=self._may_create_its_log))
 
-    async def label_async(self, /, **labels: str) -> None:
+    async def label_async(self, /, **labels: str | None) -> None:
         """Label as `label` does, without blocking the event loop."""
         await in_io_thread(partial(self.label, **labels))
+
+    @property
+    def scores(self) -> tuple[FeedbackEvent, ...]:
+        """The feedback that counts, by invocation and name, read from the store."""
+        return self._session.log.with_sender(lambda sender: sender.scores(), ())
+
+    def feedback(
+        self,
+        score: float | None,
+        *,
+        comment: str | None = None,
+        invocation: int | None = None,
+        name: str = USERS_NAME,
+    ) -> None:
+        """Score an invocation from 0 to 1, by default the last that stands. It is durable on return.
+
+        The latest of each `name` counts, and `None` takes it back. No model is shown it.
+        """
+        given = Feedback(score, comment, invocation, name)
+        self._session.log.remark(lambda sender: sender.feedback(given))
+
+    async def feedback_async(
+        self,
+        score: float | None,
+        *,
+        comment: str | None = None,
+        invocation: int | None = None,
+        name: str = USERS_NAME,
+    ) -> None:
+        """Score as `feedback` does, without blocking the event loop."""
+        await in_io_thread(partial(self.feedback, score, comment=comment, invocation=invocation, name=name))
 
     @property
     def session_id(self) -> str:

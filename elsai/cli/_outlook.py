@@ -12,7 +12,7 @@ from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import LogFormatError
-from elsai.replay._describe import wait_text
+from elsai.replay._describe import feedback_text, labels_text, wait_text
 from elsai.replay._waiting import waiting_for
 from elsai.replay._waking import backoff_text, held_signals, who_wakes
 from elsai.stores import Store
@@ -98,7 +98,9 @@ def _text_of(content: orders.Content) -> str:
         case orders.Message():
             return transcript([content.frozen_message])
         case orders.Labels():
-            return ", ".join(f"{key}={value}" for key, value in content.labels.items())
+            return labels_text(content.labels, content.removed)
+        case orders.Feedback():
+            return feedback_text(content.invocation, content.name, content.score, content.comment)
         case orders.Answers():
             return ", ".join(str(answer.get("id")) for answer in content.answers)
         case orders.Signal() | orders.EarlySignal():

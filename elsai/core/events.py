@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.header import Header
 from elsai.core.data.header import Phase as Phase
+from elsai.core.data.labels import relabelled
 from elsai.core.data.limits import NO_LIMITS, Limits
 from elsai.core.data.messages import LoggedMessage, ToolResult, ToolUse
 from elsai.core.data.model import NO_USAGE, Failure, Fallback, ModelSpend, Settings, Usage
@@ -580,11 +581,26 @@ class LabelledEvent(Event, frozen=True, kw_only=True):
     """The log was given `labels`. Those from `agent.label` have an `id`, and only those can change.
 
     Of the others, `defaults` are the keys that the agent gives all its logs, where the log says so.
+    `removed` are the keys of those that it no longer has.
     """
 
     labels: FrozenDict
     id: str | None = None
     defaults: tuple[str, ...] | None = None
+    removed: tuple[str, ...] = ()
+
+
+class FeedbackEvent(Event, frozen=True, kw_only=True):
+    """The invocation `about` was given a `score` from 0 to 1, under a `name`.
+
+    The latest of each name counts, and one with no score takes it back. Those before a fork are its source's.
+    """
+
+    about: int
+    name: str
+    score: float | None
+    comment: str | None = None
+    id: str
 
 
 class UnknownEvent(Event, frozen=True, kw_only=True):
@@ -592,6 +608,11 @@ class UnknownEvent(Event, frozen=True, kw_only=True):
 
     type: str
     data: FrozenDict
+
+
+def labels_after(event: Event, labels: dict[str, str]) -> dict[str, str]:
+    """Give a log's labels as an event leaves them."""
+    return relabelled(labels, event.labels, event.removed) if isinstance(event, LabelledEvent) else labels
 
 
 def type_name(event: Event) -> str:

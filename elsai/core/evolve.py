@@ -24,6 +24,7 @@ from elsai.core.loop import (
     verdicts,
     workflow,
 )
+from elsai.core.loop.feedback import on_feedback
 from elsai.core.machine import TABLE, next_phase
 from elsai.core.state import State
 from elsai.core.vocabulary import require_known
@@ -39,6 +40,7 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.RewoundEvent: rewind.on_rewound,
     e.StateChangedEvent: invocation.on_state_changed,
     e.LabelledEvent: invocation.on_labelled,
+    e.FeedbackEvent: on_feedback,
     e.MessageAddedEvent: model.on_message_added,
     e.MessageReceivedEvent: queue.on_message_received,
     e.MessageTakenEvent: queue.on_message_taken,

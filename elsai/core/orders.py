@@ -3,6 +3,7 @@
 Each kind knows its lane, and the event that logs it. The order is settled in that event's very commit.
 """
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, freeze_logged
-from elsai.core.data.labels import MAX_LABELS, freeze_labels
+from elsai.core.data.labels import MAX_LABELS, freeze_labels, relabelled
 from elsai.core.data.messages import LoggedMessage, check_message
+from elsai.core.loop.feedback import check_feedback
 from elsai.core.loop.queue import check_sent
 from elsai.core.state import State
 
@@ -147,13 +149,16 @@ class EarlySignal(_Signal, frozen=True, kw_only=True, tag="early signal"):
     prompt: str
 
 
+_MailEvent: TypeAlias = e.MessageReceivedEvent | e.LabelledEvent | e.FeedbackEvent
+
+
 class _Mail(_Content, frozen=True, kw_only=True):
     lane = "mail"
 
     event_id: str
 
     def is_logged_by(self, event: e.Event) -> bool:
-        return isinstance(event, e.MessageReceivedEvent | e.LabelledEvent) and event.id == self.event_id
+        return isinstance(event, _MailEvent) and event.id == self.event_id
 
 
 class Message(_Mail, frozen=True, kw_only=True, tag="message"):
@@ -177,9 +182,10 @@ class Message(_Mail, frozen=True, kw_only=True, tag="message"):
 
 
 class Labels(_Mail, frozen=True, kw_only=True, tag="labels"):
-    """Add or change labels."""
+    """Add or change `labels`, and take away those with the keys `removed`."""
 
     labels: dict[str, str]
+    removed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         freeze_labels(self.labels)
@@ -187,13 +193,43 @@ class Labels(_Mail, frozen=True, kw_only=True, tag="labels"):
     def event_for(self, state: State) -> e.Event:
         """Give the event that logs them. Those that the log has had no room for since are left out."""
         labels = {key: value for key, value in self.labels.items() if key not in state.fixed_labels}
-        if len(state.labels | labels) > MAX_LABELS:
+        removed = tuple(key for key in self.removed if key not in state.fixed_labels)
+        if len(relabelled(state.labels, labels, removed)) > MAX_LABELS:
             labels = {key: value for key, value in labels.items() if key in state.labels}
-        return e.LabelledEvent(labels=FrozenDict(labels), id=self.event_id)
+        return e.LabelledEvent(labels=FrozenDict(labels), id=self.event_id, removed=removed)
+
+
+class Feedback(_Mail, frozen=True, kw_only=True, tag="feedback"):
+    """Give that `invocation` a score, or with none take one back."""
+
+    invocation: int
+    name: str
+    score: float | None
+    comment: str | None = None
+
+    def __post_init__(self) -> None:
+        check_feedback(self.score, self.comment, self.name)
+
+    def event_for(self, state: State) -> e.FeedbackEvent:
+        """Give the event that logs it."""
+        return e.FeedbackEvent(
+            about=self.invocation, name=self.name, score=self.score, comment=self.comment, id=self.event_id
+        )
+
+
+def with_labels_of(mail: Iterable["Content"], labels: Mapping[str, str]) -> dict[str, str]:
+    """Give labels as the changes among some mail leave them."""
+    changed = dict(labels)
+    for each in mail:
+        if isinstance(each, Labels):
+            changed = relabelled(changed, each.labels, each.removed)
+    return changed
 
 
 Queued: TypeAlias = Prompt | Retry
-Mail: TypeAlias = Message | Labels
+Remark: TypeAlias = Labels | Feedback
+"""The mail that no model is to see, and so may be logged at any time."""
+Mail: TypeAlias = Message | Remark
 AnySignal: TypeAlias = Signal | EarlySignal
 Content: TypeAlias = Queued | Answers | Cancel | Rewind | AnySignal | Mail
 SIGNAL_KINDS = frozenset(each.__struct_config__.tag for each in get_args(AnySignal))

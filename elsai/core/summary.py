@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from elsai.core import events as e
 from elsai.core.data.header import Phase
+from elsai.core.data.labels import relabelled
 from elsai.core.data.metrics import DOLLAR_DIGITS, Tally
 from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.loop.common import Spending, count_spending
@@ -19,7 +20,7 @@ REVISION = 4  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
-_BOOKKEEPING = (e.LabelledEvent, e.StateChangedEvent, e.ResumedEvent)
+_BOOKKEEPING = (e.LabelledEvent, e.FeedbackEvent, e.StateChangedEvent, e.ResumedEvent)
 """The events that add nothing to a conversation. A fork is not among them, since it begins one."""
 
 
@@ -130,7 +131,7 @@ class Summary(Struct):
         self._keep_time(event)
         match event:
             case e.LabelledEvent():
-                overview.labels.update(event.labels)
+                overview.labels = relabelled(overview.labels, event.labels, event.removed)
             case e.BeforeInvocationEvent():
                 overview.agent = event.agent_name
                 if event.invocation == 1 and event.parent is not None:
@@ -228,6 +229,7 @@ class Summary(Struct):
 _WRITTEN_WHILE_IDLE = (
     e.StateChangedEvent,
     e.LabelledEvent,
+    e.FeedbackEvent,
     e.MessageReceivedEvent,
     e.SignalReceivedEvent,
     e.ForkedEvent,

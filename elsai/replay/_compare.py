@@ -270,7 +270,7 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
         match event:
             case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
                 continue
-            case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent():
+            case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent() | e.FeedbackEvent():
                 continue
             case e.SignalReceivedEvent():  # when it came is chance, and which wait took it is not
                 continue

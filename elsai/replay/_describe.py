@@ -1,7 +1,7 @@
 """An event in a few words, for the terminal and the viewer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -147,7 +147,9 @@ def _words(event: e.Event) -> str:
         case e.MessageAddedEvent() | e.MessageReceivedEvent():
             return transcript([event.message])
         case e.LabelledEvent():
-            return ", ".join(f"{key}={value}" for key, value in event.labels.items())
+            return labels_text(event.labels, event.removed)
+        case e.FeedbackEvent():
+            return feedback_text(event.about, event.name, event.score, event.comment)
         case e.MessageTakenEvent():
             return f"the message of event {event.received}"
         case e.BeforeModelCallEvent():
@@ -227,6 +229,19 @@ def _words(event: e.Event) -> str:
         case e.UnknownEvent():
             return f"(from a newer release) {to_json(event.data)}"
     return ""
+
+
+def labels_text(labels: Mapping[str, str], removed: Iterable[str]) -> str:
+    """Give a change of labels in words."""
+    return ", ".join(
+        [*(f"{key}={value}" for key, value in labels.items()), *(f"no {key}" for key in removed)]
+    )
+
+
+def feedback_text(invocation: int, name: str, score: float | None, comment: str | None) -> str:
+    """Give feedback in words."""
+    what = "takes back the score of" if score is None else f"gives {score:g} to"
+    return f"{name} {what} invocation {invocation}" + (f": {comment}" if comment else "")
 
 
 def _request_words(event: e.BeforeModelCallEvent) -> str:

@@ -24,7 +24,7 @@ from elsai.replay._json_lines import WaitingLine
 from elsai.replay._waiting import Waiting
 from elsai.runtime import Seed, Sender, Session, Terms, copy_log
 from elsai.runtime.marks import COMMAND_KEY
-from elsai.runtime.sending import checked_key
+from elsai.runtime.sending import Feedback, checked_key
 from elsai.stores import Head, MemoryStore, Order, Settlement, Store
 from elsai.stores._types import Lane
 
@@ -135,7 +135,10 @@ class _Copy:
                     )
                 return sender.rewind(content.before, self._terms._replace(key=content.key), content.prompt)
             case orders.Labels():
-                return sender.label(freeze_labels(content.labels), may_create=True)
+                return sender.label(content.labels | dict.fromkeys(content.removed), may_create=True)
+            case orders.Feedback():
+                given = Feedback(content.score, content.comment, content.invocation, content.name)
+                return sender.feedback(given, content.key, may_be_rewound=True)
         request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)
         return place(sender, session, request, self._terms._replace(key=content.key))
 

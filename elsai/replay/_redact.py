@@ -23,6 +23,7 @@ from elsai._util.folding import FoldedText, folded
 from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of, is_base64
 from elsai.core.data.messages import MEDIA, has_attachments
+from elsai.core.loop.feedback import MAX_COMMENT
 from elsai.core.machine import TABLE
 from elsai.errors import ConfigError
 from elsai.replay._base64 import base64_in
@@ -41,6 +42,7 @@ _STRUCTURAL_FIELDS = (
     *("revealed", "new_prompt", "active_guarded", "active_limits", "default_turns", "lifts_turns"),
     *("revision", "without_hooks", "inherited", "out_of_time", "active_lifts_turns", "has_invocation_state"),
     *("until", "expires", "expired", "sent", "by", "unused", "child_wait", "open", "in_doubt"),
+    *("about", "score"),
     *("approved_by", "must_ask", "client"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)
@@ -115,6 +117,8 @@ class Redactor:
         }
         if data["type"] == "SignalReceivedEvent":
             parts |= {"name": self._name, "key": self._key}
+        if data["type"] == "FeedbackEvent":
+            parts |= {"name": self._name, "comment": self._comment}
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
         return self._fields(data, parts, keep=[*_STRUCTURAL_FIELDS, *trim_reason])
 
@@ -131,10 +135,15 @@ class Redactor:
             "message": self._message,
             "messages": self._each(self._message),
             "answers": self._each(self.event),
+            "comment": self._comment,
             "output_schema": self._schema,
         }
-        keep = ["kind", "limits", "not_before", "invocation", "event_id", "prompt"]
+        keep = ["kind", "limits", "not_before", "invocation", "event_id", "score", "prompt"]
         return self._fields(content, parts, keep)
+
+    def _comment(self, comment: str) -> str:
+        """Marks may be longer than what they stand for."""
+        return self._text(comment)[:MAX_COMMENT]
 
     def _key(self, key: str) -> str | None:
         """An idempotency key with a match goes whole, since no two may be alike."""

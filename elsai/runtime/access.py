@@ -85,8 +85,8 @@ class LogAccess(ABC):
     def replace_history(self, messages: tuple[LoggedMessage, ...], notify: Notify) -> None:  # noqa: B027
         """Swap the whole history, between invocations."""
 
-    def label(self, labels: FrozenDict, *, may_create: bool) -> None:  # noqa: B027
-        """Add or change labels, durably, whether or not a run is under way."""
+    def remark(self, leave: Callable[[Sender], object]) -> None:  # noqa: B027
+        """Leave labels or feedback, durably, whether or not a run is under way."""
 
     def catch_up(self) -> None:  # noqa: B027
         """Have `state` show what other writers have done since."""
@@ -227,13 +227,13 @@ class StoredLog(LogAccess):
 
         self.write(make_event, notify)
 
-    def label(self, labels: FrozenDict, *, may_create: bool) -> None:
-        """Leave the labels as an order, and log them at once if the log is free."""
-        self._sender.label(labels, may_create=may_create)
-        with suppress(ConcurrencyError):  # then they are for the log's writer to log
-            self._log_waiting_labels()
+    def remark(self, leave: Callable[[Sender], object]) -> None:
+        """Leave it as an order, and log that at once if the log is free."""
+        leave(self._sender)
+        with suppress(ConcurrencyError):  # then it is for the log's writer to log
+            self._log_waiting_remarks()
 
-    def _log_waiting_labels(self) -> None:
+    def _log_waiting_remarks(self) -> None:
         """Give way to any run in this process, which a claim would make fail."""
         live = self.live
         with self._delivering() as deliver:
@@ -245,7 +245,7 @@ class StoredLog(LogAccess):
                     for each in self.seed.for_log(writer.head).events_for(writer.state):
                         writer.append(each)
                     writer.append_mail(
-                        [mail for mail in writer.intake.mail if isinstance(mail.content, orders.Labels)]
+                        [mail for mail in writer.intake.mail if isinstance(mail.content, orders.Remark)]
                     )
                     events = writer.commit()
             self.subscribers.publish(events, writer.state)

@@ -5,7 +5,7 @@ claim, and cannot keep a run from starting. Every method blocks.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -14,13 +14,15 @@ from msgspec.structs import replace
 
 from elsai.core import orders
 from elsai.core.data.durations import moment_of
-from elsai.core.data.frozen import FrozenDict, fingerprint
-from elsai.core.data.labels import freeze_labels
+from elsai.core.data.frozen import FrozenDict, escape_surrogates, fingerprint
+from elsai.core.data.labels import freeze_labels, split_changes
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
 from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
-from elsai.core.events import RewoundEvent
+from elsai.core.events import Event, FeedbackEvent, RewoundEvent
+from elsai.core.loop.feedback import USERS_NAME, check_feedback, scores_in
 from elsai.core.loop.queue import MAX_QUEUED
+from elsai.core.loop.rewind import last_that_stands
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import (
@@ -35,7 +37,7 @@ from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
 from elsai.runtime.log.intake import due_prompts, mail_among
-from elsai.runtime.log.rewinds import rewind_of
+from elsai.runtime.log.rewinds import rewind_of, standing_invocation
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Order, QueueFullError, Settlement
@@ -56,6 +58,15 @@ class Terms(NamedTuple):
     key: str | None = None
     agent: str | None = None
     head_start: timedelta | None = None
+
+
+class Feedback(NamedTuple):
+    """A score, as its sender gives it. With no `invocation`, it is for the last that stands."""
+
+    score: float | None
+    comment: str | None = None
+    invocation: int | None = None
+    name: str = USERS_NAME
 
 
 class _Look(NamedTuple):
@@ -258,26 +269,67 @@ class Sender:
                 "This one was not sent."
             ) from None
 
-    def label(self, labels: FrozenDict, *, may_create: bool) -> Order:
-        """Leave labels."""
+    def label(self, changes: Mapping[str, str | None], *, may_create: bool) -> Order:
+        """Leave labels. `None` removes one."""
+        labels, removed = split_changes(changes)
+        content = orders.Labels(event_id=_new_id(), labels=labels, removed=removed)
 
         def make(look: _Look) -> orders.Content:
             seeded = self._seed.for_log(look.head).labels_once_seeded(look.state)
             fixed = look.state.fixed_labels if look.state.seq else seeded
-            if changed := [key for key, value in labels.items() if fixed.get(key, value) != value]:
+            if changed := [key for key, value in changes.items() if fixed.get(key, value) != value]:
                 raise ConfigError(
                     f"The label {changed[0]!r} was given with the log itself, so it never changes."
                 )
-            freeze_labels(seeded | self._waiting_labels() | labels)  # which refuses one too many
-            return orders.Labels(event_id=_new_id(), labels=labels)
+            freeze_labels(orders.with_labels_of([*self.waiting_mail(), content], seeded))  # not one too many
+            return content
 
         return self._place(make, labels, Terms(), may_create=may_create, room=MAX_QUEUED)
 
     def labels(self) -> FrozenDict:
         """Give the log's labels, with those that it is yet to be given."""
-        waiting = self._waiting_labels()  # first, so that one which moves on is not missed
+        mail = self.waiting_mail()  # first, so that one which moves on is not missed
         head, state = self._look()
-        return FrozenDict(self._seed.for_log(head).labels_once_seeded(state) | waiting | state.fixed_labels)
+        seeded = self._seed.for_log(head).labels_once_seeded(state)
+        return FrozenDict(orders.with_labels_of(mail, seeded) | state.fixed_labels)
+
+    def feedback(self, given: Feedback, key: str | None = None, *, may_be_rewound: bool = False) -> Order:
+        """Leave a score for an invocation. Only an import gives one for an invocation that was rewound."""
+        check_feedback(given.score, given.comment, given.name)
+        score = None if given.score is None else float(given.score)
+        comment = None if given.comment is None else escape_surrogates(given.comment)
+        event_id = _new_id()
+
+        def make(look: _Look) -> orders.Content:
+            number = given.invocation
+            if number is None:
+                if not (number := last_that_stands(look.state)):
+                    raise NoInvocationError(
+                        f"Log {self._session_id!r} has no invocation to give feedback on."
+                    )
+            elif not (may_be_rewound and 0 < number <= look.state.invocation):
+                number = standing_invocation(look.state, number)
+            return orders.Feedback(
+                event_id=event_id, invocation=number, name=given.name, score=score, comment=comment
+            )
+
+        request = ("feedback", score, comment, given.invocation, given.name)
+        return self._place(make, request, Terms(key), room=MAX_QUEUED)
+
+    def scores(self) -> tuple[FeedbackEvent, ...]:
+        """Give the feedback that counts, with that which is yet to be logged. This reads the whole log."""
+        mail = self.waiting_mail()  # first, so that one which moves on is not missed
+        state = self._look().state
+        waiting = {each.event_id: each.event_for(state) for each in mail if isinstance(each, orders.Feedback)}
+
+        def events() -> Iterator[Event]:
+            for event in self._store.read(self._session_id):
+                if isinstance(event, FeedbackEvent):
+                    waiting.pop(event.id, None)
+                yield event
+            yield from waiting.values()
+
+        return scores_in(events())
 
     def queued(self) -> list[LoggedMessage]:
         """List the messages that wait, in the log and then beside it."""
@@ -287,7 +339,7 @@ class Sender:
         return [*logged.values(), *(each.frozen_message for each in waiting)]
 
     def waiting_mail(self) -> list[orders.Mail]:
-        """List the messages and labels that are yet to be logged."""
+        """List the messages, labels and feedback that are yet to be logged."""
         waiting = self._store.waiting(self._session_id, "mail")
         return [content for _, content in mail_among(waiting, self._store, self._session_id)]
 
@@ -295,10 +347,6 @@ class Sender:
         """Refuse a log that has other labels than the seed."""
         if self._seed.labels:
             self._look()
-
-    def _waiting_labels(self) -> dict[str, str]:
-        mail = (each for each in self.waiting_mail() if isinstance(each, orders.Labels))
-        return {key: value for each in mail for key, value in each.labels.items()}
 
     def _look(self) -> _Look:
         with self._live.lock:

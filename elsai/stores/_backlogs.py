@@ -66,7 +66,7 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def labels_at(self, event: e.Event) -> dict[str, str]:
         """Give the log's labels as of the next event."""
-        return self.labels | event.labels if isinstance(event, e.LabelledEvent) else self.labels
+        return e.labels_after(event, self.labels)
 
     def past(self, event: e.Event) -> "Backlog":
         """Give it as it is once the next event is owed no more."""

@@ -61,7 +61,13 @@ _MARKED_ON_ROOT = (
     e.WaitEndedEvent,
     e.SignalReceivedEvent,
 )
-_COME_DURING_A_SLEEP = (e.SignalReceivedEvent, e.MessageReceivedEvent, e.LabelledEvent, e.StateChangedEvent)
+_COME_DURING_A_SLEEP = (
+    e.SignalReceivedEvent,
+    e.MessageReceivedEvent,
+    e.LabelledEvent,
+    e.FeedbackEvent,
+    e.StateChangedEvent,
+)
 _MAY_LEAD_TO_A_PAUSE = (e.InterruptEvent, e.WaitStartedEvent, e.SubAgentPausedEvent, e.AfterToolCallEvent)
 _tool_spans: "WeakValueDictionary[e.Parent, Span]" = WeakValueDictionary()  # where sub-agents' spans belong
 _TOKEN_BUCKETS = [4**power for power in range(14)]

@@ -42,7 +42,8 @@ ROWS = {
     "HistoryReplaced": ([DONE], None),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
     **dict.fromkeys(
-        ["StateChanged", "Forked", "MessageReceived", "SignalReceived", "Labelled"], (list(Phase), None)
+        ["StateChanged", "Forked", "MessageReceived", "SignalReceived", "Labelled", "Feedback"],
+        (list(Phase), None),
     ),
 }
 LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
@@ -131,6 +132,7 @@ def _variations(world, source, event):
     """Write, in the phase after `event`, the events that come from outside a run."""
     cancelled = source.fork(at=event.seq)
     cancelled.label(late="yes")
+    cancelled.feedback(0.5)
     cancelled.state.set("note", 1)
     if cancelled.phase is not DONE:
         cancelled.signal("late")

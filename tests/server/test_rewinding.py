@@ -74,7 +74,8 @@ def test_a_message_that_is_queued_again_stays_shown_and_one_that_was_answered_go
     run(ada, prompt="Two.")
     ada.post(f"{S}/messages", json={"prompt": "Answered."})
     run(ada, prompt="Three.")
-    run(ada, prompt="call refund")
+    ada.post(f"{S}/runs", json={"prompt": "story"})
+    wait_until(ledger)
     ada.post(f"{S}/messages", json={"prompt": "Late."})
     rewind(ada, before=2)
     messages = ada.get(S).json()["messages"]

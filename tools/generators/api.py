@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 from importlib import import_module
-from typing import Any, get_args
+from typing import Any, Unpack, get_args, get_origin
 
 import attrs
 
@@ -100,7 +100,7 @@ def _signature(name: str, function: Any, *, returns: bool = True) -> str:
 
 def _options_of(parameter: inspect.Parameter) -> list[str]:
     """Spell out `**options: Unpack[SomeTypedDict]`."""
-    if parameter.kind is not parameter.VAR_KEYWORD or not get_args(parameter.annotation):
+    if get_origin(parameter.annotation) is not Unpack:
         return []
     options = get_args(parameter.annotation)[0].__annotations__
     return [f"{name}: {annotation(kind)} = ..." for name, kind in options.items()]

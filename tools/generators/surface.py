@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 from importlib import import_module
-from typing import Any
+from typing import Any, Unpack, get_args, get_origin
 
 import attrs
 import typer
@@ -151,12 +151,9 @@ def _callable(path: str, function: Any, *, listed: bool = False) -> Iterator[str
         yield path + " is async" * inspect.iscoroutinefunction(function)
     parameters = [p for p in inspect.signature(function).parameters.values() if not is_private(p)]
     for position, parameter in enumerate(parameters):
-        if (
-            options := getattr(parameter.annotation, "__args__", ())
-            if parameter.kind is parameter.VAR_KEYWORD
-            else ()
-        ):
-            yield from (f"{path}({name}=)" for name in options[0].__annotations__)
+        if get_origin(parameter.annotation) is Unpack:
+            (options,) = get_args(parameter.annotation)
+            yield from (f"{path}({name}=)" for name in options.__annotations__)
             continue
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
         place = "" if stars or parameter.kind is parameter.KEYWORD_ONLY else f"{position}: "

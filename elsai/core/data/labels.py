@@ -1,6 +1,6 @@
 """Labels: text by which a log is known, such as its tenant."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from elsai._util.text import is_printable
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
@@ -31,6 +31,19 @@ def freeze_labels(labels: object) -> FrozenDict:
                 f"not {value!r:.60}."
             )
     return FrozenDict({escape_surrogates(key): escape_surrogates(value) for key, value in labels.items()})
+
+
+def split_changes(changes: Mapping[str, str | None]) -> tuple[FrozenDict, tuple[str, ...]]:
+    """Give the labels to set, and the keys of those to remove, or raise `ConfigError`."""
+    removed = freeze_labels({key: "" for key, value in changes.items() if value is None})
+    return freeze_labels({key: value for key, value in changes.items() if value is not None}), tuple(removed)
+
+
+def relabelled(
+    labels: Mapping[str, str], given: Mapping[str, str], removed: Collection[str]
+) -> dict[str, str]:
+    """Give labels as a change leaves them."""
+    return {key: value for key, value in {**labels, **given}.items() if key not in removed}
 
 
 def require_labels(given: Mapping[str, str], fixed: Mapping[str, str], session_id: str) -> None:

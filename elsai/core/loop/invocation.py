@@ -7,6 +7,7 @@ import msgspec
 
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, freeze
+from elsai.core.data.labels import relabelled
 from elsai.core.data.messages import Message, check_history, check_input, last_prompt
 from elsai.core.loop import standing
 from elsai.core.loop.batch import Batch
@@ -182,12 +183,14 @@ def on_state_changed(state: State, event: e.StateChangedEvent) -> None:
 
 
 def on_labelled(state: State, event: e.LabelledEvent) -> None:
-    """Add labels."""
+    """Add, change and remove labels."""
     if not all(isinstance(value, str) for value in event.labels.values()):
         raise ValueError("a label must be text")
     if any(state.fixed_labels.get(key, value) != value for key, value in event.labels.items()):
         raise ValueError("it changes a label that is fixed")
-    state.labels = FrozenDict(state.labels | event.labels)
+    if any(key in state.fixed_labels or event.id is None for key in event.removed):
+        raise ValueError("it removes a label that is fixed")
+    state.labels = FrozenDict(relabelled(state.labels, event.labels, event.removed))
     if event.id is None:
         state.fixed_labels = FrozenDict(state.fixed_labels | event.labels)
         state.fixed_by += (event,)

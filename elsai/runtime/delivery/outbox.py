@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from elsai.core.events import Event, LabelledEvent, Subscribed, type_name
+from elsai.core.events import Event, Subscribed, labels_after, type_name
 from elsai.core.state import State
 from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
@@ -83,8 +83,8 @@ class Outbox:
         state = self._state
         labels = dict(self._labels)
         for event in events:
-            if isinstance(event, LabelledEvent) and event.seq < first.seq:
-                labels |= event.labels
+            if event.seq < first.seq:
+                labels = labels_after(event, labels)
         courier = self._couriers.get(_name_of(subscribed))
         now = datetime.now(UTC)
         backlog = Backlog(

@@ -19,7 +19,7 @@ logger = logging.getLogger("elsai")
 
 
 class Mail(NamedTuple):
-    """A sent message, or labels, and the id of its order."""
+    """A sent message, labels or feedback, and the id of its order."""
 
     id: str
     content: orders.Mail
@@ -57,7 +57,7 @@ def taken_of(order: Order, store: Store, session_id: str) -> orders.Taken | None
 
 
 def mail_among(waiting: Iterable[Order], store: Store, session_id: str) -> list[Mail]:
-    """Read the sent messages and labels among some orders. This blocks."""
+    """Read the sent messages, labels and feedback among some orders. This blocks."""
     contents = ((order.id, content_of(order, store, session_id)) for order in waiting if order.lane == "mail")
     return [Mail(name, each) for name, each in contents if isinstance(each, orders.Mail)]
 
@@ -173,7 +173,7 @@ class Intake:
             if order.kind == "cancel" or order.id in self.taken:
                 continue
             match taken := taken_of(order, self._store, self._session_id):
-                case orders.Taken(content=orders.Message() | orders.Labels() as mail):
+                case orders.Taken(content=orders.Message() | orders.Labels() | orders.Feedback() as mail):
                     self.mail.append(Mail(order.id, mail))
                 case orders.Taken(content=orders.Signal() as signal, received=sent):
                     self.signals.append(WaitingSignal(order.id, signal, sent, signal.invocation))

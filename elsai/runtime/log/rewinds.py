@@ -40,12 +40,19 @@ def opening_to_go_back_to(events: Iterable[e.Event], state: State, before: objec
         if not prompts:
             raise ConfigError(f"Log {log!r} has no prompt to go back to.")
         return prompts[-1]
-    if type(before) is not int or not 0 < before <= state.invocation:
+    number = standing_invocation(state, before)
+    return next(each for each in openings if each.invocation == number)
+
+
+def standing_invocation(state: State, number: object) -> int:
+    """Give the number if it is that of an invocation which stands, and else raise `ConfigError`."""
+    log = state.session_id
+    if type(number) is not int or not 0 < number <= state.invocation:
         has = f"has had the invocations 1 to {state.invocation}" if state.invocation else "has had none"
-        raise ConfigError(f"There is no invocation {before!r:.60}: log {log!r} {has}.")
-    if not stands(state, before):
-        raise ConfigError(f"Invocation {before} of log {log!r} was rewound already.")
-    return next(each for each in openings if each.invocation == before)
+        raise ConfigError(f"There is no invocation {number!r:.60}: log {log!r} {has}.")
+    if not stands(state, number):
+        raise ConfigError(f"Invocation {number} of log {log!r} was rewound already.")
+    return number
 
 
 def rewind_of(store: Store, state: State, before: object, event_id: str) -> e.RewoundEvent:

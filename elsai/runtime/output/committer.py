@@ -80,10 +80,10 @@ class Committer:
         await self.commit()
 
     async def receive_labels(self) -> None:
-        """Log the labels and signals that wait, as a run does before it leaves its log unfinished."""
+        """Log the labels, feedback and signals that wait, as a run does before it leaves its log open."""
         await self.look_for_orders()
         mail = self._writer.intake.mail
-        self._writer.append_mail([each for each in mail if isinstance(each.content, orders.Labels)])
+        self._writer.append_mail([each for each in mail if isinstance(each.content, orders.Remark)])
         await self.receive_signals()
 
     async def commit_plan(self) -> None:

@@ -15,7 +15,7 @@ from typing import TypeVar, get_args
 from msgspec.structs import replace
 
 from elsai.core.data.options import check_count
-from elsai.core.orders import Content, Labels, decode
+from elsai.core.orders import Content, decode, with_labels_of
 from elsai.core.summary import Figures, Overview, Summary
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
@@ -24,6 +24,7 @@ from elsai.stores._query.filter import LogFilter, has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
 
 _LABELS = "labels"  # the kind of order
+_NO_INPUT = (_LABELS, "feedback")
 _place_of = attrgetter("place")
 
 T = TypeVar("T")
@@ -77,7 +78,7 @@ class _Scan(Catalog):
 class _WithWaitingLabels(Catalog):
     """A catalog, with the labels that wait to be logged. If a run is cut off, they may wait for good."""
 
-    def __init__(self, logged: Catalog, waiting: dict[str, dict[str, str]]) -> None:
+    def __init__(self, logged: Catalog, waiting: dict[str, list[Content]]) -> None:
         self._logged = logged
         self._waiting = waiting
 
@@ -106,7 +107,7 @@ class _WithWaitingLabels(Catalog):
         return Entry.of(entry.head, info.updated, overview)
 
     def _with_labels(self, session_id: str, overview: Overview) -> Overview:
-        return replace(overview, labels=overview.labels | self._waiting.get(session_id, {}))
+        return replace(overview, labels=with_labels_of(self._waiting.get(session_id, ()), overview.labels))
 
 
 def no_progress(doing: str, done: int, total: int) -> None:
@@ -123,7 +124,8 @@ def with_progress(items: Sequence[T], doing: str, on_progress: OnProgress) -> It
 def catalog_of(store: Storage, on_progress: OnProgress = no_progress) -> Catalog:
     """Give a store's catalog, up to date."""
     # These are read first, so that a label which is being logged is not missed.
-    waiting = {name: _waiting_labels(store, name) for name in store.logs_awaited_by(_LABELS)}
+    to_relabel = store.logs_awaited_by(_LABELS)
+    waiting = {name: list(_contents_of(store.waiting(name, "mail"))) for name in to_relabel}
     logged = store.index(on_progress) or _Scan(store, on_progress)
     return _WithWaitingLabels(logged, waiting) if waiting else logged
 
@@ -136,16 +138,8 @@ def all_waiting(store: Storage, head: Head) -> list[Order]:
 
 def has_fresh_input(store: Storage, head: Head, since: datetime) -> bool:
     """Whether input waits for a log that came, or is due, at that time or later. Such a log is not old."""
-    orders = (order for order in all_waiting(store, head) if order.kind != _LABELS)
+    orders = (order for order in all_waiting(store, head) if order.kind not in _NO_INPUT)
     return any(time >= since for order in orders for time in (order.received, order.due) if time is not None)
-
-
-def _waiting_labels(store: Storage, session_id: str) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for content in _contents_of(store.waiting(session_id, "mail")):
-        if isinstance(content, Labels):
-            labels |= content.labels
-    return labels
 
 
 def _contents_of(orders: list[Order]) -> Iterator[Content]:

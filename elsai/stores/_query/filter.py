@@ -15,7 +15,10 @@ from elsai.errors import ConfigError
 from elsai.stores._types import LogInfo
 
 _FIELDS_WITH_DATA = ("changes", "metadata", "value")
-_FIELDS_WITH_CONTENT = ("messages", "message", "tool_use", "result", "text", "output", *_FIELDS_WITH_DATA)
+_FIELDS_WITH_CONTENT = (
+    *("messages", "message", "tool_use", "result", "text", "output", "comment"),
+    *_FIELDS_WITH_DATA,
+)
 _NO_CONTENT = ("role", "toolUseId", "status", "bytes", "format", "provider")
 _USERS_OWN = ("input", "json")
 
