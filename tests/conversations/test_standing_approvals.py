@@ -1,15 +1,19 @@
 """Standing approvals: what they let through, and above all what they do not."""
 
+import io
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
 import time_machine
 
 from elsai import Agent, tool
+from elsai.cli._input import ask_person
 from elsai.core.checkpoint import from_checkpoint, to_checkpoint
 from elsai.core.evolve import fold
-from elsai.errors import ConfigError, TooLateError
+from elsai.errors import ConfigError, ElsaiError, StoreError, TooLateError
+from elsai.evals import Case, evaluate
 from elsai.hooks import (
     AnswerEvent,
     Approve,
@@ -20,8 +24,10 @@ from elsai.hooks import (
     ToolStartedEvent,
 )
 from elsai.replay import verify
+from elsai.stores import MemoryStore
 from elsai.testing import tool_call
 from tests.server.serving import as_caller, operator_of
+from tests.simulation import FaultyStore
 from tests.support import elsai_here, of_type, scripted
 from tests.waiting.support import DAY, HOUR, assert_sound, work
 
@@ -90,6 +96,26 @@ def test_a_denial_beside_it_stands_whether_it_is_given_with_it_or_submitted_afte
     work(agent)
     assert (sorted(till.paid), str(denial.result(timeout=5))) == ([1, 4], "Done.")
     assert of_type(agent, AnswerEvent)[0].id == two
+
+
+@pytest.mark.parametrize("fault", ["before", "after"])
+@pytest.mark.parametrize("commit", range(1, 8))
+def test_no_crash_lets_it_overrule_a_denial_or_leaves_a_call_waiting(commit, fault):
+    def commit_each(event: AnswerEvent):
+        return None
+
+    till = Till(on_crash="rerun")
+    store = FaultyStore(MemoryStore(), {})
+    agent, _ = scripted(pay(1, 2, 3), "Done.", "Done.", tools=[till.tool], hooks=[commit_each], store=store)
+    one, two, _ = (asked.id for asked in agent("Go.").interrupts)
+    answers = {one: TOOL, two: False}
+    store.faults = {store.appends + commit: fault}
+    with suppress(StoreError):
+        agent.resume(answers)
+    store.faults = {}
+    still_open = {asked.id for asked in agent.resume().interrupts}
+    result = agent.resume({name: answer for name, answer in answers.items() if name in still_open})
+    assert (str(result), set(till.paid)) == ("Done.", {1, 3})
 
 
 def test_a_guard_still_asks_and_still_sees_every_call():
@@ -235,6 +261,34 @@ def test_in_a_workflow_it_is_for_the_items_of_one_step():
     assert_sound(agent)
 
 
+def test_a_retry_still_asks_about_a_step_whose_outcome_is_unknown():
+    @tool(approval=True)
+    def pay(euros: int) -> object:
+        return "Paid." if euros == 1 else object()
+
+    async def pay_all(flow, text):
+        for euros in (1, 2):
+            await flow.step(f"pay[{euros}]", pay, euros)
+
+    agent = Agent(workflow=pay_all)
+    agent("Go.")
+    with pytest.raises(ElsaiError):
+        answer_first(agent, TOOL)
+    assert [asked.kind for asked in agent.resume(retry=True).interrupts] == ["crash"]
+
+
+@pytest.mark.parametrize(("live_tools", "denials"), [([], ()), (["pay"], ("pay", "pay"))])
+def test_a_recorded_one_lets_no_trial_really_run_the_tool(live_tools, denials):
+    till = Till()
+    agent, _ = scripted(*[pay(1), pay(2), "Done."] * 2, tools=[till.tool])
+    agent("Go.")
+    answer_first(agent, TOOL)
+    report = evaluate(
+        agent, [Case.from_log(agent.log)], [lambda trial: True], trials=1, live_tools=live_tools
+    )
+    assert (report.outcomes[0].denied_tools, till.paid) == (denials, [1, 2])
+
+
 def test_a_redacted_export_keeps_it_and_its_fork_does_not(folder):
     till = Till()
     agent, _ = scripted(pay(1), "A", pay(2), "B", pay(3), tools=[till.tool], store="log.db", session_id="s")
@@ -284,6 +338,13 @@ def test_the_command_gives_it(folder):
     resume = ["resume", "paying_desk.py:agent", "s", *where]
     assert "goes with --approve" in elsai_here(*resume, "--always", "tool", code=2).output
     assert elsai_here(*resume, "--approve", asked, "--always", "tool").stdout == "Done.\n"
+
+
+@pytest.mark.parametrize(("typed", "answer"), [("always", INPUT), ("Always tool", TOOL), ("y", True)])
+def test_a_person_at_a_terminal_gives_it(monkeypatch, typed, answer):
+    agent, _ = scripted(pay(1), tools=[Till().tool])
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"{typed}\n"))
+    assert ask_person(agent("Go.").interrupts[0]) == answer
 
 
 def test_there_are_only_two_kinds_and_no_hook_gives_one():

@@ -176,6 +176,15 @@ def test_the_inbox_approves_edits_and_denies_by_keyboard(page, client):
     expect(page.locator(".question")).to_have_count(0)
 
 
+def test_the_inbox_gives_a_standing_approval(page, client):
+    run(client, "a", "call refund refund")
+    log_in(page, client, "inbox")
+    page.get_by_text("Always this tool").first.click()
+    expect(page.locator(".outcome").first).to_have_text("Approved by you: always, for this tool")
+    expect(page.locator(".outcome").last).to_contain_text("by the standing approval of ask-")
+    wait_until(lambda: [line[0] for line in ledger()] == ["refund-7"] * 2)
+
+
 def boxes_of(cards):
     return [card.bounding_box() for card in cards.all()]
 
