@@ -57,6 +57,7 @@ def create_app(
     allowed_hosts: Iterable[str] = LOOPBACK_HOSTS,
     allowed_origins: Iterable[str] = (),
     max_body_bytes: int = 4 * 2**20,
+    max_history_bytes: int = 128 * 2**20,
     max_runs: int = 1000,
     max_caller_runs: int = 10,
     max_caller_requests: int = 600,
@@ -67,6 +68,7 @@ def create_app(
     labels for, with a unique "caller" among them. They get their own conversations, the calls to
     `show_tools`, and the questions for which `may_answer(labels, log_info, interrupt)` is true. With
     `temporal`, an address or a client, workers do the running. `max_caller_requests` are for each minute.
+    A chat client may send `max_history_bytes` of earlier messages beside its new one.
     """
     token = token or os.environ.get("ELSAI_TOKEN") or None
     if token is None and authenticate is None:
@@ -79,6 +81,7 @@ def create_app(
         if not (function is None or callable(function)):
             raise ConfigError(f"{name} must be a function, not {function!r:.60}.")
     check_count("max_body_bytes", max_body_bytes)
+    check_count("max_history_bytes", max_history_bytes)
     check_count("max_runs", max_runs)
     check_count("max_caller_runs", max_caller_runs)
     check_count("max_caller_requests", max_caller_requests)
@@ -93,7 +96,7 @@ def create_app(
     origins = list(map(checked_origin, optional_list("allowed_origins", allowed_origins)))
     gate = Gate(token, authenticate, _names("allowed_hosts", allowed_hosts), origins, max_caller_requests)
     service = Service(named, logs, workers, may_answer, _names("show_tools", show_tools))
-    return App(service, gate, origins, max_body_bytes)
+    return App(service, gate, origins, max_body_bytes, max_history_bytes)
 
 
 def _names(argument: str, given: Iterable[str]) -> frozenset[str]:
@@ -124,10 +127,13 @@ def _store_of(agents: list[Agent[Any]]) -> Store:
 class App:
     """What `create_app` gives: an ASGI app, to serve or to mount. It closes no agent."""
 
-    def __init__(self, service: Service, gate: Gate, origins: list[str], max_body_bytes: int) -> None:
+    def __init__(
+        self, service: Service, gate: Gate, origins: list[str], max_body_bytes: int, max_history_bytes: int
+    ) -> None:
         self._service = service
         self._gate = gate
         self._max_body_bytes = max_body_bytes
+        self._max_history_bytes = max_history_bytes
         self._is_closing = False
         self._closed: asyncio.Future[None] | None = None  # done once the streams are to end
         self._routes: ASGIApp = Router(
@@ -238,7 +244,14 @@ class App:
                 if for_operator and not is_operator:
                     raise Refusal(403, "This is only for the operator.")
                 return await handler(
-                    Exchange(request, person, self._service, self._max_body_bytes, self._closed)
+                    Exchange(
+                        request,
+                        person,
+                        self._service,
+                        self._max_body_bytes,
+                        self._max_history_bytes,
+                        self._closed,
+                    )
                 )
             except Refusal as refusal:
                 return refusal_response(refusal)

@@ -20,7 +20,8 @@ from tests.support import ROOT, elsai_here, example, run_python, unavailable
 
 PAGES = sorted(str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
 NOT_PROGRAMS = ("mermaid", "text", "pyi")  # pictures, the output of a real model, and signatures
-RUN_ELSEWHERE = [("docs/serving.md", "js"), ("docs/deploying.md", "nginx")]  # in tests/server/test_clients.py
+# In tests/server/test_clients.py
+RUN_ELSEWHERE = [("docs/serving.md", "js"), ("docs/serving.md", "jsx"), ("docs/deploying.md", "nginx")]
 
 
 def obliging(request):

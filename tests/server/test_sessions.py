@@ -171,7 +171,8 @@ def test_a_workflow_is_served_with_its_typed_result_and_its_question(folder):
             "link",
         ),
         ("/agents/desk/ai-sdk", {"id": "s", "messages": []}, 400, "last message"),
-        ("/agents/desk/ai-sdk", ai_sdk("Hi.") | {"trigger": "regenerate-message"}, 400, "regenerated"),
+        ("/agents/desk/ai-sdk", ai_sdk("x" * 200_000), 413, "100,000 bytes"),
+        ("/agents/desk/ag-ui", ag_ui("x" * 200_000), 413, "100,000 bytes"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -220,7 +221,7 @@ def test_health_and_the_description_need_no_login(ada):
     del ada.headers["x-user"]
     assert ada.get("/health", headers={"host": "10.0.0.7"}).json() == {"status": "ok"}
     described = ada.get("/openapi.json").json()
-    assert len(described["paths"]) == 10
+    assert len(described["paths"]) == 11
     body = described["paths"]["/agents/{agent}/sessions/{session}/runs"]["post"]["requestBody"]
     schema = Draft202012Validator(body["content"]["application/json"]["schema"] | described)
     assert schema.is_valid({"prompt": "Hi."}) and not schema.is_valid({"prompt": 1})

@@ -196,7 +196,7 @@ class Follower:
 def failure_in(result: Mapping[str, Any]) -> str | None:
     """Say what a chat client is to show as an error, if the run stopped short of an answer."""
     stop_reason = result["stop_reason"]
-    if stop_reason in ("error", "suspended") or stop_reason.startswith("limit_"):
+    if stop_reason in ("error", "suspended", "rewound") or stop_reason.startswith("limit_"):
         return str(result.get("error", f"The run stopped: {stop_reason}."))
     return None
 

@@ -52,6 +52,10 @@ class SettlementWaiter:
             if driving is not None:
                 driving.remove_done_callback(self._wake)
 
+    def look_at(self, order: Order) -> Order:
+        """Give the order as it is now. This blocks."""
+        return self._look_again(order)[0]
+
     def _look_again(self, order: Order) -> tuple[Order, bool]:
         live = self._reader.live
         stored = live.store.order(live.session_id, order.id)

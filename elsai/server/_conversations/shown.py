@@ -15,6 +15,7 @@ from elsai.core.data.messages import Json, ToolUse, text_of
 from elsai.core.data.verdicts import Deny, Replace, Retry, Stop
 from elsai.core.loop.common import Discarded as Span
 from elsai.core.machine import TABLE
+from elsai.runtime.marks import MESSAGE_KEY
 from elsai.server._conversations.client_calls import call_id_of
 from elsai.server._conversations.people import Person
 
@@ -33,11 +34,12 @@ _OUTCOMES = {
 
 
 class Prompted(NamedTuple):
-    """A user's message."""
+    """A user's message. `client_id` is the id that a chat client has given it."""
 
     id: str
     content: Sequence[Json]
     invocation: int
+    client_id: str | None = None
 
 
 class Piece(NamedTuple):
@@ -238,7 +240,9 @@ class Conversation:
         prompts = [message for message in opening.messages if message["role"] == "user"]
         if is_their_own and prompts and not opening.goes_on:
             content = [block for message in prompts for block in message["content"]]
-            yield Prompted(f"elsai-{opening.seq}", content, self._invocation)
+            yield Prompted(
+                f"elsai-{opening.seq}", content, self._invocation, opening.metadata.get(MESSAGE_KEY)
+            )
 
     def _show_sent(self, sent: e.MessageReceivedEvent | e.QueuedMessage) -> Iterator[Happening]:
         if self.person.is_operator or sent.id.startswith(CALLERS_MAIL):

@@ -4,7 +4,7 @@ What the runtime refuses is said here in words that a caller may have.
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import inf
@@ -14,6 +14,7 @@ from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
+from elsai.core.data.verdicts import Deny
 from elsai.core.events import RewoundEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.core.interrupt import interrupt_of
 from elsai.errors import (
@@ -28,6 +29,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY
+from elsai.runtime.sending import CANCELLED
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
@@ -52,13 +54,15 @@ class Receipt(NamedTuple):
 
 
 class Submitter:
-    """Stores one order durably. With a `key`, it counts once.
+    """Stores one order durably. With a `key`, it counts once. Its `marks` are logged with it.
 
     If this server takes the order at once, that is awaited, so that a refusal is raised here. Else it is
     raised in following the session.
     """
 
-    def __init__(self, served: ServedSession, key: str | None = None) -> None:
+    def __init__(
+        self, served: ServedSession, key: str | None = None, marks: Mapping[str, str] | None = None
+    ) -> None:
         self._served = served
         self._person = served.person
         self._reader = served.reader
@@ -67,11 +71,18 @@ class Submitter:
         self._session = served.template.instance(self._store, served.log, served.person.labels)
         self._sender = Sender(self._reader.live, self._session.seed)
         self._terms = Terms(key, served.agent_name, self._workers.head_start)
-        self._metadata = FrozenDict({BY_KEY: served.person.signature})
+        self._metadata = FrozenDict({BY_KEY: served.person.signature, **(marks or {})})
 
-    async def prompt(self, message: LoggedMessage) -> Receipt:
-        """Begin a run, unless one is unfinished."""
-        return await self._begin(partial(self._put_prompt, message))
+    async def prompt(self, message: LoggedMessage, *, may_wait: bool = False) -> Receipt:
+        """Begin a run. If one is unfinished, that is refused, unless it `may_wait` its turn."""
+        return await self._begin(partial(self._put_prompt, message, may_wait))
+
+    async def withdraw(self, queued: Sequence[Order]) -> bool:
+        """Take back prompts that wait, the last first. Say whether none had begun."""
+        for order in reversed(queued):
+            if not await self._reader.call(self._store.settle, self._served.log, order.id, CANCELLED):
+                return False
+        return True
 
     async def retry(self) -> Receipt:
         """Go on with a run that has failed, was cancelled or hit a limit."""
@@ -141,7 +152,9 @@ class Submitter:
 
     async def _refuse_a_late_yes(self, answers: Mapping[str, Any]) -> None:
         for name, answer in answers.items():
-            asked = None if answer is False else await self._reader.call(self._reader.expired_question, name)
+            if not is_a_yes(answer):
+                continue
+            asked = await self._reader.call(self._reader.expired_question, name)
             if asked is not None and await self._served.may_answer(interrupt_of(asked)):
                 raise too_late()
 
@@ -151,8 +164,8 @@ class Submitter:
         for name, answer in answers.items():
             if not await self._served.may_answer(questions[name]):
                 raise Refusal(403, f"You may not answer {name}.")
-            if not (self._person.is_operator or isinstance(answer, bool)):
-                raise Refusal(403, "You may answer only with true or false.")
+            if not (self._person.is_operator or isinstance(answer, bool | Deny)):
+                raise Refusal(403, "You may answer only with true or false, or deny with a reason.")
 
     async def _begin(self, put: Callable[[Refusal | None], Order]) -> Receipt:
         """Store an order that takes a run. `put` is told of a lack of room, since a repeat needs none."""
@@ -160,7 +173,8 @@ class Submitter:
             order = await self._reader.call(put, lack_of_room)
             driving = await self._ring_for(order)
         seen = self._served.snapshot
-        if driving is not None:
+        waits_its_turn = order.lane == "queued" and seen.is_unfinished
+        if driving is not None and not waits_its_turn:
             is_behind_a_run = seen.head.has_writer and seen.is_unfinished
             order = await self._served.waiter.wait(
                 order, driving, _PATIENCE_SECONDS if is_behind_a_run else inf
@@ -186,12 +200,12 @@ class Submitter:
             except NoLogError:
                 raise no_such_session() from None
 
-    def _put_prompt(self, message: LoggedMessage, lack_of_room: Refusal | None) -> Order:
+    def _put_prompt(self, message: LoggedMessage, may_wait: bool, lack_of_room: Refusal | None) -> Order:
         with self._putting(must_exist=False) as snapshot:
             if lack_of_room is not None and not self._is_a_repeat():
-                raise _busy(snapshot) if snapshot.is_unfinished else lack_of_room
+                raise _busy(snapshot) if snapshot.is_unfinished and not may_wait else lack_of_room
             try:
-                return self._sender.prompt(self._prompt_of(message), self._terms, only_if_idle=True)
+                return self._sender.prompt(self._prompt_of(message), self._terms, only_if_idle=not may_wait)
             except (UnfinishedError, ConcurrencyError):
                 raise _busy(self._reader.snapshot()) from None
 
@@ -347,6 +361,11 @@ def _given_already() -> Refusal:
 
 def _no_longer_wanted() -> Refusal:
     return Refusal(410, "That call no longer waits for its result.")
+
+
+def is_a_yes(answer: object) -> bool:
+    """Whether an answer lets something happen."""
+    return answer is not False and not isinstance(answer, Deny)
 
 
 def _busy(snapshot: Snapshot) -> Refusal:

@@ -12,7 +12,13 @@ from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal, shutting_down
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
-from elsai.server._http.responses import EventStream, read_body, wait_for_disconnect
+from elsai.server._http.responses import (
+    EventStream,
+    decoded,
+    read_body,
+    wait_for_disconnect,
+    without_lone_surrogates,
+)
 
 T = TypeVar("T")
 Body = TypeVar("Body", bound=msgspec.Struct)
@@ -28,11 +34,25 @@ class Exchange(NamedTuple):
     person: Person
     service: Service
     max_body_bytes: int
+    max_history_bytes: int
     closing: "asyncio.Future[None]"
 
     async def body(self, shape: type[Body]) -> Body:
-        """Read the request's JSON. A sender that stalls does not hold up a shutdown."""
-        reading = asyncio.create_task(read_body(self.request, shape, self.max_body_bytes))
+        """Read the request's JSON."""
+        return decoded(await self._read(self.max_body_bytes), shape)
+
+    async def chat_body(self) -> bytearray:
+        """Read what a chat client posts, which has all its earlier messages again."""
+        return without_lone_surrogates(await self._read(self.max_body_bytes + self.max_history_bytes))
+
+    def require_room_for(self, what: str, size: int) -> None:
+        """Hold what is new in a chat client's body to the limit of any other body."""
+        if size > self.max_body_bytes:
+            raise Refusal(413, f"{what} is over the limit of {self.max_body_bytes:,} bytes.")
+
+    async def _read(self, max_bytes: int) -> bytearray:
+        """A sender that stalls does not hold up a shutdown."""
+        reading = asyncio.create_task(read_body(self.request, max_bytes))
         endings: list[asyncio.Future[Any]] = [reading, self.closing]
         try:
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)

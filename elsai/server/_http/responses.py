@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 _HEARTBEAT_SECONDS = 15  # so that no proxy takes a quiet stream for a dead one
 _MAX_UNSENT_FRAMES = 256
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 logger = logging.getLogger("elsai")
@@ -33,7 +36,7 @@ def json_response(data: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(msgspec.json.encode(data), status, {**HEADERS, **(headers or {})}, "application/json")
 
 
-async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
+async def read_body(request: Request, max_bytes: int) -> bytearray:
     """Read a JSON body. One that is too large is refused as soon as that shows."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "The body must be JSON, with Content-Type: application/json.")
@@ -46,6 +49,22 @@ async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
         body += chunk
         if len(body) > max_bytes:
             raise too_large
+    return body
+
+
+def without_lone_surrogates(body: bytearray) -> bytearray:
+    """Put U+FFFD in their place. JavaScript leaves one where it cuts text in the middle of an emoji."""
+    if not _SURROGATE.search(body):
+        return body
+    mended = bytearray(body)
+    for escape in _ESCAPES.finditer(body):
+        if escape["lone"]:
+            mended[escape.start() : escape.end()] = rb"\ufffd"
+    return mended
+
+
+def decoded(body: bytearray | msgspec.Raw, shape: type[T]) -> T:
+    """Read JSON that has this shape."""
     try:
         return msgspec.json.decode(body, type=shape)
     except RecursionError:

@@ -1,23 +1,26 @@
 """AG-UI 1.0, which CopilotKit and others speak.
 
-A client resends its whole thread. Only its last user message, or its answers, are taken from that. Sending
-the same again is how it reconnects: the run is then told again from that point.
+A client resends its whole thread. Only its last user message, and its answers, are taken from that. It has
+no word for what it wants: with part of the reply it is reconnecting, and with none it wants another.
 """
 
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import msgspec
 from starlette.responses import Response
 
 from elsai.core.data.frozen import to_json
-from elsai.core.data.messages import Json, result_text
+from elsai.core.data.messages import Json, LoggedMessage, result_text
+from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.data.verdicts import Replace, Respond
-from elsai.server._conversations.following import Moment, failure_in, stand_in_for
+from elsai.core.loop.common import Spending, count_spending
+from elsai.server._conversations.chat import Chat, PastTurn, Reply, Typed, Wish
+from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
-from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import (
     Called,
     Discarded,
@@ -28,14 +31,16 @@ from elsai.server._conversations.shown import (
     Returned,
     Said,
 )
-from elsai.server._conversations.submitting import Receipt, Submitter
 from elsai.server._http.exchange import CUT_SHORT, Exchange
 from elsai.server._http.openapi import EVENTS, Endpoint
-from elsai.server._http.responses import frame
-from elsai.server._protocols.inputs import attachment_of, key_of, message_of
+from elsai.server._http.responses import decoded, frame
+from elsai.server._protocols.files import blocks_for_file, blocks_for_url
+from elsai.server._protocols.inputs import chat_message_of, denial_for, message_id_of
 
 _Event = dict[str, Any]
 _OWN_ID = re.compile(r"elsai-(\d{1,18})\b")
+_NOTICE_ID = "elsai-queued"
+_NOTICE = "Your message is waiting its turn."
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -44,29 +49,90 @@ class _Answer(msgspec.Struct, rename="camel"):
     payload: Any = None
 
 
+class _ThreadMessage(msgspec.Struct):
+    """Its content is read only if it is needed, since a long thread's is mostly old photos."""
+
+    id: str
+    role: str
+    content: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"null"))
+
+
 class AgUiBody(msgspec.Struct, rename="camel"):
     """AG-UI's RunAgentInput. Its state, context and tools are the client's word, and are not used."""
 
     thread_id: str
     run_id: str
-    messages: list[dict[str, Any]]
+    messages: list[_ThreadMessage]
     resume: list[_Answer] | None = None
 
 
+class _AsSent(msgspec.Struct):
+    messages: list[msgspec.Raw]
+
+
+class _Held(NamedTuple):
+    """A message that the client has, as the `data` for a snapshot."""
+
+    id: str
+    role: str
+    data: object
+
+    @property
+    def seq(self) -> int | None:
+        """Where the log has it, if it is the assistant's or a result."""
+        own = None if self.role == "user" else _OWN_ID.match(self.id)
+        return None if own is None else int(own[1])
+
+
 async def run_ag_ui(exchange: Exchange) -> Response:
-    """Run a thread's last user message, or answer its interrupts, and stream AG-UI's events."""
-    body = await exchange.body(AgUiBody)
-    session = exchange.session(body.thread_id)
-    receipt = await _submit(body, session)
+    """Run, edit or regenerate the last user message, or answer interrupts, and stream the reply."""
+    text = await exchange.chat_body()
+    body = decoded(text, AgUiBody)
+    chat = Chat(exchange.session(body.thread_id))
+    reply = await _submit(body, chat, exchange)
+    as_sent = zip(body.messages, decoded(text, _AsSent).messages, strict=True)
+    thread = _Thread([_Held(message.id, message.role, data) for message, data in as_sent])
+    run = {"threadId": body.thread_id, "runId": body.run_id}
     cut_short = frame({"type": "RUN_ERROR", "message": CUT_SHORT, "code": "cut_short"})
-    return exchange.stream(_frames(session.follow(*receipt), receipt.seq, body), cut_short)
+    return exchange.stream(_frames(chat, reply, thread, run), cut_short)
 
 
 ENDPOINTS = (Endpoint("POST", "/agents/{agent}/ag-ui", run_ag_ui, {200: EVENTS}, AgUiBody),)
 
 
+# Parsing
+
+
+async def _submit(body: AgUiBody, chat: Chat, exchange: Exchange) -> Reply:
+    """A client must answer its interrupts with whatever it sends next, and after an error once more."""
+    exchange.require_room_for("The resume", len(msgspec.json.encode(body.resume)))
+    answers = {entry.interrupt_id: _answer_in(entry) for entry in body.resume or ()}
+    users = [message for message in body.messages if message.role == "user"]
+    if not users:
+        if answers:
+            return await chat.answer(answers)
+        raise Refusal(400, "There is no user message to answer.")
+
+    last = users[-1]
+    ends_the_thread = last is body.messages[-1]
+    is_only_answering = bool(answers) and not (ends_the_thread and len(body.messages) > 1)
+    try:
+        message = _message_in(last, exchange)
+    except Refusal:
+        if is_only_answering:
+            return await chat.answer(answers)
+        raise
+    if is_only_answering and not await chat.knows(last.id, message):
+        return await chat.answer(answers)
+    wish = Wish.RUN_AGAIN if ends_the_thread else Wish.GO_ON
+    earlier_ids = {each.id for each in users[:-1]}
+    return await chat.take(Typed(message_id_of(last.id), message, wish, body.run_id, earlier_ids), answers)
+
+
 def _answer_in(entry: _Answer) -> object:
     match entry.status, entry.payload:
+        case ("cancelled", {"reason": reason}) | ("resolved", {"approved": False, "reason": reason}):
+            return denial_for(reason)
         case "cancelled", _:
             return False
         case "resolved", {"approved": True, "editedArgs": dict(arguments)}:
@@ -78,50 +144,77 @@ def _answer_in(entry: _Answer) -> object:
     raise Refusal(400, 'A resume is cancelled, or is resolved with a payload such as {"approved": true}.')
 
 
-async def _submit(body: AgUiBody, session: ServedSession) -> Receipt:
-    if body.resume:
-        answers = {entry.interrupt_id: _answer_in(entry) for entry in body.resume}
-        return await Submitter(session).answer(answers, may_be_resent=True)
-    last = next((message for message in reversed(body.messages) if message.get("role") == "user"), None)
-    content = None if last is None else last.get("content")
-    if last is None or not isinstance(content, str | list):
-        raise Refusal(400, "There is no user message to answer.")
-    message = message_of(content if isinstance(content, str) else list(map(_block_of, content)))
-    return await Submitter(session, key_of(last.get("id"), message)).prompt(message)
+def _message_in(message: _ThreadMessage, exchange: Exchange) -> LoggedMessage:
+    exchange.require_room_for("The message", len(message.content))
+    try:
+        content = msgspec.json.decode(message.content, type=str | list[dict[str, Any]])
+    except (ValueError, RecursionError):
+        raise Refusal(400, "There is no user message to answer: its content is text or parts.") from None
+    if isinstance(content, str):
+        return chat_message_of([{"text": content}])
+    return chat_message_of([block for part in content for block in _blocks_of(part)])
 
 
-def _block_of(part: object) -> Json:
+def _blocks_of(part: dict[str, Any]) -> list[Json]:
+    """Any other part reaches the model as JSON."""
+    metadata = part.get("metadata")
+    name = part.get("filename") or (metadata.get("filename") if isinstance(metadata, dict) else None)
     match part:
         case {"type": "text", "text": str(text)}:
-            return {"text": text}
+            return [{"text": text}]
         case {"source": {"type": "data", "value": data, "mimeType": kind}} | {"data": data, "mimeType": kind}:
-            return attachment_of(kind, data)
-    return attachment_of(None, None)
+            return blocks_for_file(kind, data, name)
+        case {"source": dict(source)}:
+            return blocks_for_url(source.get("mimeType"), source.get("value"), name)
+        case {"type": "binary"}:
+            return blocks_for_url(part.get("mimeType"), part.get("url"), name)
+    return [{"text": to_json(part)}]
+
+
+# Rendering
 
 
 async def _frames(
-    moments: AsyncGenerator[Moment, None], after: int, body: AgUiBody
+    chat: Chat, reply: Reply, thread: "_Thread", run: dict[str, str]
 ) -> AsyncGenerator[bytes, None]:
-    run = {"threadId": body.thread_id, "runId": body.run_id}
-    thread = _Thread(body.messages, after)
-    yield b"".join(map(frame, [{"type": "RUN_STARTED", **run}, *thread.forget_what_is_told_again()]))
-    async with aclosing(moments):
+    def written(events: Iterable[_Event]) -> bytes:
+        return b"".join(map(frame, events))
+
+    is_behind = reply.is_queued or thread.has_earlier_stand_ins()
+    yield written([{"type": "RUN_STARTED", **run}, *thread.forget_what_is_told_again(reply)])
+    has_its_turn = True
+    if reply.is_queued:
+        yield written([{"type": "CUSTOM", "name": "queued", "value": {}}, *thread.show_the_notice()])
+        has_its_turn = await chat.wait_for_its_turn(reply)
+    if is_behind:
+        turns, _ = await chat.past_turns()
+        yield written(thread.catch_up_with(turns, keeps_the_notice=not has_its_turn))
+    if not has_its_turn:
+        yield written([{"type": "RUN_FINISHED", **run, "outcome": {"type": "success"}}])
+        return
+
+    spent = Tally()
+    async with aclosing(chat.moments(reply)) as moments:
         async for moment in moments:
+            if isinstance(moment.event, Spending) and moment.event.seq > reply.paid_until:
+                count_spending(spent, moment.event)
             for happening in moment.happenings:
-                yield b"".join(map(frame, thread.events_of(happening)))
+                yield written(thread.events_of(happening))
             if moment.result is not None:
                 last_words = thread.end(moment.result, moment.waiting_calls)
-                yield b"".join(map(frame, [*last_words, _ending_of(moment.result, run)]))
+                yield written([*last_words, _ending_of(moment.result, run, spent)])
 
 
-def _ending_of(result: dict[str, Any], run: dict[str, str]) -> _Event:
+def _ending_of(result: dict[str, Any], run: dict[str, str], spent: Tally) -> _Event:
+    """The usage is that of this run of the client's alone, and so adds up over those of one invocation."""
     stop_reason = result["stop_reason"]
     if (failure := failure_in(result)) is not None:
         return {"type": "RUN_ERROR", "message": failure, "code": stop_reason}
     outcome: _Event = {"type": "cancelled" if stop_reason == "cancelled" else "success"}
     if result["interrupts"]:
         outcome = {"type": "interrupt", "interrupts": list(map(_interrupt_of, result["interrupts"]))}
-    usage = {key: result["usage"][key] for key in ("inputTokens", "outputTokens", "totalTokens")}
+    tokens = metrics_of(spent).accumulated_usage
+    usage = {key: tokens[key] for key in ("inputTokens", "outputTokens", "totalTokens")}
     output = {} if result["output"] is None else {"result": result["output"]}
     return {"type": "RUN_FINISHED", **run, "outcome": outcome, "usage": [usage], **output}
 
@@ -142,15 +235,58 @@ def _interrupt_of(question: dict[str, Any]) -> _Event:
 class _Thread:
     """The messages that the client has. Only a snapshot of them all can take one back."""
 
-    def __init__(self, messages: list[dict[str, Any]], after: int) -> None:
-        self._messages = [message for message in messages if not _is_later(message, after)]
-        self._has_forgotten = len(self._messages) < len(messages)
-        self._earlier_results = {str(each.get("id")) for each in self._messages if each.get("role") == "tool"}
+    def __init__(self, messages: list[_Held]) -> None:
+        self._messages = messages
+        self._stand_ins: set[str] = set()
         self._open_text: str | None = None
 
-    def forget_what_is_told_again(self) -> Iterator[_Event]:
-        if self._has_forgotten:
-            yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+    def has_earlier_stand_ins(self) -> bool:
+        """Whether a run before the last user message was still waiting when the client last heard of it."""
+        earlier = self._messages[: self._end_of_the_prompt()]
+        return any(each.id == _NOTICE_ID or _is_a_stand_in(each) for each in earlier)
+
+    def forget_what_is_told_again(self, reply: Reply) -> Iterator[_Event]:
+        end = self._end_of_the_prompt()
+        after = 0 if reply.is_whole else reply.receipt.seq
+        kept = [each for each in self._messages[end:] if each.id != _NOTICE_ID and (each.seq or 0) <= after]
+        self._stand_ins = {each.id for each in kept if _is_a_stand_in(each)}
+        if end + len(kept) < len(self._messages):
+            yield self._replace_with(self._messages[:end] + kept)
+
+    def show_the_notice(self) -> Iterator[_Event]:
+        """It is a message, so that any client shows it, and so that to run again is not to regenerate."""
+        yield from self._drop(_NOTICE_ID)
+        yield from self._add_text(_NOTICE_ID, _NOTICE)
+        yield from self.end_text()
+        self._hold({"id": _NOTICE_ID, "role": "assistant", "content": _NOTICE})
+
+    def catch_up_with(self, turns: Iterable[PastTurn], *, keeps_the_notice: bool) -> Iterator[_Event]:
+        """Give each earlier message the reply that the log has by now.
+
+        A snapshot moves no message that the client has, so a first one takes out those that are to move.
+        """
+        replies = {
+            message_id: turn.happenings
+            for turn in turns
+            if turn.prompt is not None
+            for message_id in (turn.prompt.id, turn.prompt.client_id)
+        }
+        end = self._end_of_the_prompt()
+        had, self._messages = self._messages, []
+        is_told_again = False
+        for held in had[: end - 1]:
+            if held.role == "user":
+                is_told_again = held.id in replies
+            if held.id != _NOTICE_ID and not (is_told_again and held.seq is not None):
+                self._messages.append(held)
+            for happening in replies.pop(held.id, ()):
+                list(self.events_of(happening))  # only for the messages that they leave
+        rest = [each for each in had[end - 1 :] if keeps_the_notice or each.id != _NOTICE_ID]
+        messages = list({each.id: each for each in self._messages + rest}.values())
+        pairs = zip(had, messages, strict=False)
+        in_place = list(takewhile(lambda pair: pair[0].id == pair[1].id, pairs))
+        yield self._replace_with(messages[: len(in_place)])
+        yield self._replace_with(messages)
 
     def events_of(self, happening: Happening) -> Iterator[_Event]:
         match happening:
@@ -159,10 +295,10 @@ class _Thread:
             case Said(message_id, text, rest):
                 yield from self._add_text(message_id, rest)
                 yield from self.end_text()
-                self._messages.append({"id": message_id, "role": "assistant", "content": text})
+                self._hold({"id": message_id, "role": "assistant", "content": text})
             case Discarded():
                 yield from self.end_text()
-                yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+                yield self._replace_with(self._messages)
             case Called():
                 yield from self._call(happening)
             case Returned(message_id, call_id, content):
@@ -188,11 +324,10 @@ class _Thread:
 
     def _give_result(self, message_id: str, call_id: str, text: str) -> Iterator[_Event]:
         """It takes the place of what has stood in for it."""
-        if (stand_in := _stand_in_id(call_id)) in self._earlier_results:
-            self._messages = [message for message in self._messages if message.get("id") != stand_in]
-            yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+        if (stand_in := _stand_in_id(call_id)) in self._stand_ins:
+            yield from self._drop(stand_in)
         message = {"toolCallId": call_id, "role": "tool", "content": text}
-        self._messages.append({"id": message_id, **message})
+        self._hold({"id": message_id, **message})
         yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **message}
 
     def _add_text(self, message_id: str, text: str) -> Iterator[_Event]:
@@ -205,7 +340,7 @@ class _Thread:
     def _call(self, call: Called) -> Iterator[_Event]:
         function = {"name": call.name, "arguments": to_json(call.input)}
         calls = [{"id": call.id, "type": "function", "function": function}]
-        self._messages.append({"id": call.id, "role": "assistant", "toolCalls": calls})
+        self._hold({"id": call.id, "role": "assistant", "toolCalls": calls})
         yield {
             "type": "TOOL_CALL_START",
             "toolCallId": call.id,
@@ -215,11 +350,25 @@ class _Thread:
         yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": function["arguments"]}
         yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
 
+    def _end_of_the_prompt(self) -> int:
+        users = (place for place, each in enumerate(self._messages, start=1) if each.role == "user")
+        return max(users, default=0)
+
+    def _hold(self, message: dict[str, Any]) -> None:
+        self._messages.append(_Held(message["id"], message["role"], message))
+
+    def _drop(self, message_id: str) -> Iterator[_Event]:
+        if any(each.id == message_id for each in self._messages):
+            yield self._replace_with([each for each in self._messages if each.id != message_id])
+
+    def _replace_with(self, messages: list[_Held]) -> _Event:
+        self._messages = messages
+        return {"type": "MESSAGES_SNAPSHOT", "messages": [each.data for each in messages]}
+
 
 def _stand_in_id(call_id: str) -> str:
     return f"{call_id}-waiting"
 
 
-def _is_later(message: dict[str, Any], after: int) -> bool:
-    own = _OWN_ID.match(str(message.get("id")))
-    return own is not None and int(own[1]) > after
+def _is_a_stand_in(held: _Held) -> bool:
+    return held.role == "tool" and held.id.endswith(_stand_in_id(""))

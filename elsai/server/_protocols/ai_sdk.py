@@ -1,19 +1,20 @@
-"""The AI SDK's UI message stream, which `useChat` speaks. One invocation is one assistant message.
+"""The AI SDK's UI message stream, which `useChat` speaks. A prompt's whole run is one assistant message.
 
 It uses only chunks that versions 6 and 7 both know, since an unknown one is fatal to them.
 """
 
-import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
+from elsai.core.data.frozen import to_json
+from elsai.core.data.media import base64_of
 from elsai.core.data.messages import Json, result_text
-from elsai.runtime.marks import COMMAND_KEY
-from elsai.server._conversations.following import Moment, failure_in, stand_in_for
+from elsai.server._conversations.chat import Chat, Reply, Typed, Wish
+from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import (
     Called,
@@ -25,11 +26,11 @@ from elsai.server._conversations.shown import (
     Returned,
     Said,
 )
-from elsai.server._conversations.submitting import Submitter
 from elsai.server._http.exchange import CUT_SHORT, Exchange
-from elsai.server._http.openapi import EVENTS, Endpoint
-from elsai.server._http.responses import HEADERS, frame
-from elsai.server._protocols.inputs import attachment_of, key_of, message_of
+from elsai.server._http.openapi import EVENTS, JSON, Endpoint
+from elsai.server._http.responses import HEADERS, decoded, frame, json_response
+from elsai.server._protocols.files import blocks_for_url, media_type_of
+from elsai.server._protocols.inputs import chat_message_of, denial_for, message_id_of
 
 _Chunk = dict[str, Any]
 _END = b"data: [DONE]\n\n"
@@ -42,88 +43,208 @@ _FINISH_REASONS = {
 
 
 class _UiMessage(msgspec.Struct):
+    """Its parts are read only if they are needed, since a long chat's are mostly old photos."""
+
     id: str
     role: str
-    parts: list[dict[str, Any]]
+    parts: msgspec.Raw
 
 
-class AiSdkBody(msgspec.Struct):
-    """What the AI SDK's chat transport posts. Only its last message is used."""
+class AiSdkBody(msgspec.Struct, rename="camel"):
+    """What the AI SDK's chat transport posts. Only its last user message, and its approvals, are used."""
 
     id: str
     messages: list[_UiMessage]
     trigger: str = "submit-message"
+    message_id: str | None = None
+
+
+class _Approval(msgspec.Struct):
+    id: str
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class _ReplyPart(msgspec.Struct):
+    type: str
+    state: str | None = None
+    approval: _Approval | None = None
 
 
 async def run_ai_sdk(exchange: Exchange) -> Response:
-    """Run a chat's last user message, or take its approvals, and stream the AI SDK's chunks."""
-    body = await exchange.body(AiSdkBody)
-    if body.trigger != "submit-message":
-        raise Refusal(400, "A reply cannot be regenerated, since the log is the history. Send a new message.")
-    session = exchange.session(body.id)
-    last = body.messages[-1] if body.messages else _UiMessage("", "", [])
-    if last.role == "user":
-        message = message_of(list(map(_block_of, last.parts)))
-        key = key_of(last.id, message)
-        receipt = await Submitter(session, key).prompt(message)
-        return _stream(exchange, session.follow(*receipt), _reply_id_for(key))
-    if last.role == "assistant" and (answers := _answers_in(last)):
-        receipt = await Submitter(session).answer(answers, may_be_resent=True)
-        return _stream(exchange, session.follow(*receipt), last.id)
+    """Run, edit or regenerate a chat's last user message, or take its approvals, and stream the reply."""
+    body = decoded(await exchange.chat_body(), AiSdkBody)
+    chat = Chat(exchange.session(body.id))
+    replies = [message for message in body.messages if message.role == "assistant"]
+    is_regenerating = body.trigger == "regenerate-message"
+    continued = next((reply for reply in replies if reply.id == body.message_id), None)
+    if continued is None and replies and body.messages[-1] is replies[-1]:
+        continued = replies[-1]
+
+    if continued is not None and not is_regenerating:
+        if answers := _answers_in(continued, exchange):
+            return _stream(exchange, chat, await chat.answer(answers), continued.id)
+    elif body.messages and body.messages[-1].role == "user":
+        unsent = {}
+        with suppress(Refusal):  # or that reply would spoil every later request
+            unsent = _answers_in(replies[-1], exchange) if replies else {}
+        return _stream(exchange, chat, await chat.take(_typed_in(body, exchange), unsent))
     raise Refusal(400, "The last message must be the user's, or hold answers to approvals.")
 
 
 async def resume_ai_sdk(exchange: Exchange) -> Response:
-    """Tell a chat's unfinished run again from its start, and go on with it. Gives 204 if it has none."""
-    session = exchange.session()
-    snapshot = await session.look(must_exist=False)
-    if not snapshot.is_unfinished:
-        return Response(status_code=204, headers=HEADERS)
-    message_id = _reply_id_for(snapshot.opening.metadata.get(COMMAND_KEY, snapshot.opening.seq))
-    return _stream(exchange, session.follow(snapshot.start), message_id)
+    """Tell a chat's last reply again from its start, and go on with it. Gives 204 if it has none.
+
+    A finished one is told too, since nothing says how much of it the client has. It replaces that, by its id.
+    """
+    chat = Chat(exchange.session())
+    reply = await chat.latest()
+    return Response(status_code=204, headers=HEADERS) if reply is None else _stream(exchange, chat, reply)
+
+
+async def get_ai_sdk_messages(exchange: Exchange) -> Response:
+    """Give a chat's messages as `useChat` takes them. A chat that has not begun has none."""
+    chat = Chat(exchange.session())
+    latest = await chat.latest()
+    turns, questions = await chat.past_turns()
+    messages = []
+    for turn in turns:
+        reply_id = "elsai-first-reply"
+        if (prompt := turn.prompt) is not None:
+            parts = list(map(_part_for, prompt.content))
+            messages.append({"id": prompt.client_id or prompt.id, "role": "user", "parts": parts})
+            reply_id = f"{prompt.id}-reply"
+        if latest is not None and turn is turns[-1]:
+            reply_id = _id_of(latest)
+        parts = (
+            [_queued(is_waiting=True)] if turn.is_queued else _parts_of_a_reply(turn.happenings, questions)
+        )
+        if parts:
+            messages.append({"id": reply_id, "role": "assistant", "parts": parts})
+    return json_response(messages)
 
 
 ENDPOINTS = (
     Endpoint("POST", "/agents/{agent}/ai-sdk", run_ai_sdk, {200: EVENTS}, AiSdkBody),
     Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/stream", resume_ai_sdk, {200: EVENTS, 204: ""}),
+    Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/messages", get_ai_sdk_messages, {200: JSON}),
 )
 
 
-def _reply_id_for(key: object) -> str:
-    """It comes from the prompt's key, which is known before the log has the prompt, and after a reload."""
-    return f"elsai-reply-{key}"
+# Parsing
 
 
-def _answers_in(message: _UiMessage) -> dict[str, bool]:
-    answers = {}
-    for part in message.parts:
-        match part:
-            case {"state": "approval-responded", "approval": {"id": str(name), "approved": bool(approved)}}:
-                answers[name] = approved
-    return answers
+def _typed_in(body: AiSdkBody, exchange: Exchange) -> Typed:
+    """A reply is regenerated only once, so its id stands for the request."""
+    *earlier, last = body.messages
+    exchange.require_room_for("The message", len(last.parts))
+    blocks = [block for part in _parts_in(last, dict[str, Any]) for block in _blocks_of(part)]
+    request_id = exchange.key
+    if body.trigger == "regenerate-message":
+        wish = Wish.REGENERATE
+        request_id = request_id or (None if body.message_id == last.id else body.message_id)
+    else:
+        wish = Wish.DROP_THE_REST if body.message_id == last.id else Wish.FOLLOW
+    earlier_ids = {message.id for message in earlier} if body.message_id is not None else set()
+    return Typed(message_id_of(last.id), chat_message_of(blocks), wish, request_id, earlier_ids)
 
 
-def _block_of(part: dict[str, Any]) -> Json:
-    if part.get("type") == "text" and isinstance(part.get("text"), str):
-        return {"text": part["text"]}
-    data = re.fullmatch(r"data:[^,]*;base64,(.*)", str(part.get("url")), re.DOTALL)
-    return attachment_of(part.get("mediaType"), data and data[1])
+def _parts_in(message: _UiMessage, shape: Any) -> list[Any]:
+    try:
+        return msgspec.json.decode(message.parts, type=list[shape])
+    except (ValueError, RecursionError) as error:
+        raise Refusal(
+            400, f"The parts of message {message.id!r:.60} are not valid: {error!s:.300}."
+        ) from None
 
 
-def _stream(exchange: Exchange, moments: AsyncGenerator[Moment, None], message_id: str) -> Response:
+def _answers_in(reply: _UiMessage, exchange: Exchange) -> dict[str, object]:
+    approvals = [
+        part.approval
+        for part in _parts_in(reply, _ReplyPart)
+        if part.state == "approval-responded" and part.approval and part.approval.approved is not None
+    ]
+    exchange.require_room_for("What came with the approvals", len(msgspec.json.encode(approvals)))
+    return {each.id: each.approved or denial_for(each.reason) for each in approvals}
+
+
+def _blocks_of(part: dict[str, Any]) -> list[Json]:
+    """Any other part, such as the app's own data, reaches the model as JSON."""
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return [{"text": text}]
+        case {"type": "file"}:
+            return blocks_for_url(part.get("mediaType"), part.get("url"), part.get("filename"))
+    return [{"text": to_json(part)}]
+
+
+# Rendering
+
+
+def _id_of(reply: Reply) -> str:
+    return f"elsai-reply-{reply.key}"
+
+
+def _part_for(block: Json) -> _Chunk:
+    media = block.get("image") or block.get("document")
+    if media is None:
+        return {"type": "text", "text": block.get("text", "")}
+    media_type = media_type_of(media)
+    named = {"filename": media["name"]} if "name" in media else {}
+    url = f"data:{media_type};base64,{base64_of(media)}"
+    return {"type": "file", "mediaType": media_type, "url": url, **named}
+
+
+def _parts_of_a_reply(happenings: Iterable[Happening], questions: list[dict[str, Any]]) -> list[_Chunk]:
+    """Give the parts that a client would have made of these, had they been streamed."""
+    parts: list[_Chunk] = []
+    calls: dict[str, _Chunk] = {}
+    writer = _Reply()
+    for chunk in (chunk for happening in happenings for chunk in writer.chunks_of(happening)):
+        kind = chunk.pop("type")
+        if kind == "start-step":
+            parts.append({"type": "step-start"})
+        elif kind == "text-delta":
+            parts.append({"type": "text", "text": chunk["delta"], "state": "done"})
+        elif kind == "tool-input-available":
+            parts.append({"type": f"tool-{chunk.pop('toolName')}", "state": "input-available", **chunk})
+            calls[chunk["toolCallId"]] = parts[-1]
+        elif kind.startswith("tool-output-") and chunk["toolCallId"] in calls:
+            calls[chunk["toolCallId"]] |= {"state": kind.removeprefix("tool-"), **chunk}
+    for part in calls.values():
+        if part["state"] == "output-denied":  # which the SDK's types never have without one
+            part["approval"] = {"id": part["toolCallId"], "approved": False}
+    for question in questions:
+        if question.get("call_id") in calls:
+            calls[question["call_id"]] |= {"state": "approval-requested", "approval": {"id": question["id"]}}
+    return parts
+
+
+def _stream(exchange: Exchange, chat: Chat, reply: Reply, message_id: str | None = None) -> Response:
     cut_short = frame({"type": "error", "errorText": CUT_SHORT}) + _END
-    return exchange.stream(_frames(moments, message_id), cut_short, {"x-vercel-ai-ui-message-stream": "v1"})
+    frames = _frames(chat, reply, message_id or _id_of(reply))
+    return exchange.stream(frames, cut_short, {"x-vercel-ai-ui-message-stream": "v1"})
 
 
-async def _frames(moments: AsyncGenerator[Moment, None], message_id: str) -> AsyncGenerator[bytes, None]:
-    reply = _Reply()
+async def _frames(chat: Chat, reply: Reply, message_id: str) -> AsyncGenerator[bytes, None]:
     yield frame({"type": "start", "messageId": message_id})
-    async with aclosing(moments):
+    if reply.is_queued:
+        yield frame(_queued(is_waiting=True))
+        if not await chat.wait_for_its_turn(reply):
+            yield frame({"type": "finish", "finishReason": "other"}) + _END
+            return
+        yield frame(_queued(is_waiting=False))
+    writer = _Reply()
+    async with aclosing(chat.moments(reply)) as moments:
         async for moment in moments:
             for happening in moment.happenings:
-                yield b"".join(map(frame, reply.chunks_of(happening)))
+                yield b"".join(map(frame, writer.chunks_of(happening)))
             if moment.result is not None:
-                yield b"".join(map(frame, reply.end(moment.result, moment.waiting_calls))) + _END
+                yield b"".join(map(frame, writer.end(moment.result, moment.waiting_calls))) + _END
+
+
+def _queued(*, is_waiting: bool) -> _Chunk:
+    return {"type": "data-queued", "id": "queued", "data": {"waiting": is_waiting}}
 
 
 class _Reply:

@@ -1,10 +1,8 @@
 """What a request may say. A client supplies no history, and a result only for a call that it runs."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.core.data.prompts import freeze_sent
 from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
@@ -12,6 +10,7 @@ from elsai.errors import ConfigError
 from elsai.server._conversations.refusals import Refusal
 
 _KINDS = ({"text"}, {"image"}, {"document"})
+_MAX_MESSAGE_ID = 1024
 
 
 def message_of(prompt: str | Sequence[Json]) -> LoggedMessage:
@@ -22,14 +21,6 @@ def message_of(prompt: str | Sequence[Json]) -> LoggedMessage:
         return freeze_sent(prompt)
     except ConfigError as error:
         raise Refusal(400, str(error)) from None
-
-
-def attachment_of(media_type: object, data: object) -> Json:
-    """Give a file that a chat client has sent, in base64, as a content block. No URL is ever fetched."""
-    kind = re.fullmatch(r"(image)/(png|jpeg|gif|webp)|application/(pdf)", str(media_type))
-    if kind is None or not isinstance(data, str):
-        raise Refusal(400, "A file must be a PNG, JPEG, GIF, WebP or PDF, sent as data and not as a link.")
-    return {kind[1] or "document": {"format": kind[2] or kind[3], "source": {"bytes": data}}}
 
 
 def answer_of(given: Any) -> object:
@@ -60,8 +51,19 @@ def client_result_of(given: Any) -> Any:
     raise Refusal(400, 'A call gets {"result": value} or {"error": text}.')
 
 
-def key_of(message_id: object, message: LoggedMessage) -> str:
-    """Give the key of a chat client's message. An edited one keeps its id, and is a new message."""
-    if not (isinstance(message_id, str) and message_id):
-        raise Refusal(400, "The user's message needs an id.")
-    return fingerprint([message_id, message])
+def chat_message_of(blocks: Sequence[Json]) -> LoggedMessage:
+    """Check a chat client's message. One that has only a file comes with an empty text."""
+    filled = [block for block in blocks if "text" not in block or block["text"].strip()]
+    return message_of(filled or "")
+
+
+def message_id_of(given: str) -> str:
+    """Check the id of a chat client's message."""
+    if not 0 < len(given) <= _MAX_MESSAGE_ID:
+        raise Refusal(400, f"The user's message needs an id of 1 to {_MAX_MESSAGE_ID} characters.")
+    return given
+
+
+def denial_for(reason: object) -> Deny | bool:
+    """Give a no, with the reason that the person has typed, if they have."""
+    return Deny(reason) if isinstance(reason, str) and reason.strip() else False

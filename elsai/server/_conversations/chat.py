@@ -1,0 +1,351 @@
+"""What a chat client's request comes to, in either UI protocol.
+
+A client sends its whole conversation, and has no way to take a message back. So whatever state the session
+is in, a new message is taken, and a message that the log knows is followed, retried or gone back to.
+"""
+
+import logging
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import aclosing, suppress
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from elsai.core import events as e
+from elsai.core.data.frozen import fingerprint
+from elsai.core.data.messages import Json, LoggedMessage
+from elsai.core.data.verdicts import Deny
+from elsai.core.loop.tools import seq_of_question
+from elsai.errors import ConfigError
+from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, REQUEST_KEY
+from elsai.runtime.sending import CANCELLED
+from elsai.server._conversations.following import Moment
+from elsai.server._conversations.refusals import Refusal, over_limit
+from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.shown import Happening, Prompted
+from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
+from elsai.server._conversations.turns import Place, Queued, Turn, Turns, seq_in
+
+MAX_QUEUED_MESSAGES = 20
+TYPED_PAST = Deny("The user has written a new message instead, which comes next. Do not ask again before it.")
+
+_SECONDS_BETWEEN_LOOKS = 0.25  # for a new question, while a message waits its turn
+_PATIENCE_SECONDS = 10  # for an earlier rewind, which waits for the tools of the run that it ends
+
+logger = logging.getLogger("elsai")
+
+
+class Wish(IntEnum):
+    """What a client wants of a message that the log has, unchanged. Each does all that those before it do."""
+
+    FOLLOW = 0
+    """To be told its reply again."""
+    GO_ON = 1
+    """To have its run retried, if that has failed."""
+    DROP_THE_REST = 2
+    """To go back to it, if other messages follow it."""
+    RUN_AGAIN = 3
+    """To have another reply, if its run has ended."""
+    REGENERATE = 4
+    """To have another reply, even if its run has not."""
+
+
+class Typed(NamedTuple):
+    """The user's last message, which in the client follows those with the `earlier_ids`.
+
+    `request_id` is the same if the request is sent again, and is `None` if nothing tells that.
+    """
+
+    id: str
+    message: LoggedMessage
+    wish: Wish
+    request_id: str | None
+    earlier_ids: Collection[str]
+
+    @property
+    def request(self) -> str | None:
+        """How a log names the request."""
+        return None if self.request_id is None else fingerprint([self.request_id, self.message])
+
+
+class Reply(NamedTuple):
+    """What to tell a client: the invocations that begin past each of `earlier`, and then past the `receipt`.
+
+    `key` names it, also before it has begun and after a reload. If it `is_whole`, it is told from its prompt.
+    Model calls up to the event `paid_until` were made for earlier requests.
+    """
+
+    key: str
+    receipt: Receipt
+    paid_until: int
+    earlier: Sequence[int] = ()
+    is_whole: bool = True
+    is_queued: bool = False
+
+
+class PastTurn(NamedTuple):
+    """A user's message, and all that was shown after it. What came before the first has no `prompt`."""
+
+    prompt: Prompted | None
+    happenings: list[Happening]
+    is_queued: bool = False
+
+
+class Chat:
+    """One request of a chat client."""
+
+    def __init__(self, served: ServedSession) -> None:
+        self._served = served
+        self._reader = served.reader
+        self._turns = Turns(served)
+
+    # Taking input
+
+    async def knows(self, message_id: str, message: LoggedMessage | None) -> bool:
+        """Whether the session has ever had this message."""
+        return not (await self._reader.call(self._turns.place_of, message_id, message)).is_new
+
+    async def answer(self, answers: Mapping[str, Any]) -> Reply:
+        """Answer questions. If they are all closed, the client is told what has happened since."""
+        receipt = await Submitter(self._served).answer(answers, may_be_resent=True)
+        snapshot = self._served.snapshot
+        return Reply(_key_of(snapshot.opening), receipt, snapshot.head.seq, is_whole=False)
+
+    async def take(self, typed: Typed, answers: Mapping[str, Any]) -> Reply:
+        """Take the user's last message, and any answers that came with it."""
+        place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
+        if not place.is_new and await self._has_waited_for_a_rewind():
+            place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
+
+        if place.sent_at is not None and not place.attempts and typed.wish < Wish.DROP_THE_REST:
+            seq = self._served.snapshot.head.seq
+            return Reply(str(place.sent_at), Receipt(place.sent_at), seq, is_whole=False)
+        if place.turn is not None:
+            return await self._take_again(typed, place, place.turn, answers)
+        if place.attempts and place.attempts[-1].settlement is None:
+            return await self._take_while_queued(typed, place, answers)
+        if typed.request in place.requests:
+            raise Refusal(409, "This request has been carried out, and its message was rewound since.")
+
+        has_gone_back = typed.wish >= Wish.DROP_THE_REST and not place.is_new
+        names_its_message = typed.wish in (Wish.DROP_THE_REST, Wish.REGENERATE)
+        if (has_gone_back or names_its_message) and typed.earlier_ids:  # to one that never got through
+            left_out = await self._reader.call(self._turns.first_left_out, typed.earlier_ids)
+            if left_out is not None:
+                return await self._go_back(typed, place, left_out, typed.message)
+        return await self._send(typed, place, answers)
+
+    async def _has_waited_for_a_rewind(self) -> bool:
+        """Until a log has taken a rewind, it cannot say which of its messages stand."""
+        urgent = await self._reader.call(self._served.service.store.waiting, self._served.log, "urgent")
+        rewinds = [order for order in urgent if order.kind == "rewind"]
+        for order in rewinds:
+            if (await self._served.waiter.wait(order, seconds=_PATIENCE_SECONDS)).settlement is None:
+                raise Refusal(409, "This session is about to be rewound, once its tools have finished.")
+        return bool(rewinds)
+
+    async def _take_again(self, typed: Typed, place: Place, turn: Turn, answers: Mapping[str, Any]) -> Reply:
+        prompt = turn.openings[0]
+        if not (self._served.person.is_operator or self._served.person.has_begun(prompt)):
+            raise Refusal(403, "That message is not yours.")
+        if typed.request in place.requests:
+            return self._told_again(turn)
+        if not _is_the_same(typed, turn.content):
+            return await self._go_back(typed, place, prompt, typed.message)
+
+        snapshot = self._served.snapshot
+        has_failed = snapshot.head.status == "error" or snapshot.head.status.startswith("limit_")
+        if turn.is_latest and has_failed and typed.wish >= Wish.GO_ON:
+            receipt = await self._submitter(typed, place).retry()
+            earlier = [opening.seq - 1 for opening in turn.openings]
+            return Reply(place.next_key, receipt, snapshot.head.seq, earlier)
+
+        begun = turn.openings[-1].seq
+        its_own = {name: given for name, given in answers.items() if (seq_of_question(name) or 0) > begun}
+        if its_own and (turn.is_latest or typed.wish < Wish.DROP_THE_REST):
+            return await self._answer_in(turn, its_own, has_its_calls=typed.wish < Wish.DROP_THE_REST)
+        if not self._wants_another_reply(typed, place, turn):
+            return self._told_again(turn)
+        try:
+            return await self._go_back(typed, place, prompt, prompt.messages[-1])
+        except Refusal as refusal:
+            may_be_reconnecting = typed.wish is Wish.RUN_AGAIN and turn.is_latest
+            if may_be_reconnecting and refusal.status == 409:  # as from a workflow whose step has acted
+                return self._told_again(turn)
+            raise
+
+    def _wants_another_reply(self, typed: Typed, place: Place, turn: Turn) -> bool:
+        """A regenerate with no id is taken for the last one, sent again, while that is being answered."""
+        snapshot = self._served.snapshot
+        if not turn.is_latest:
+            return typed.wish >= Wish.DROP_THE_REST
+        if not snapshot.is_unfinished:
+            return typed.wish >= Wish.RUN_AGAIN
+        is_being_redone = snapshot.head.status == "unfinished" and len(place.attempts) > 1
+        return typed.wish is Wish.REGENERATE and not (is_being_redone and typed.request is None)
+
+    async def _answer_in(self, turn: Turn, answers: Mapping[str, Any], *, has_its_calls: bool) -> Reply:
+        """A client that has dropped the calls, to regenerate, must be told of them before their results."""
+        open_ids = {asked.id for asked in self._served.snapshot.interrupts}
+        approves = any(is_a_yes(given) for name, given in answers.items() if name in open_ids)
+        reply = await self.answer(answers)
+        return reply if has_its_calls or approves else self._told_again(turn)
+
+    async def _take_while_queued(self, typed: Typed, place: Place, answers: Mapping[str, Any]) -> Reply:
+        queued = await self._reader.call(self._turns.queued)
+        message_ids = [each.message_id for each in queued]
+        if place.message_id not in message_ids:  # it has begun just now
+            await self._served.waiter.wait(place.attempts[-1], seconds=_PATIENCE_SECONDS)
+            place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
+            if place.turn is None:
+                raise Refusal(409, "This message is being taken by another request.")
+            return self._told_again(place.turn)
+
+        own, *later = queued[message_ids.index(place.message_id) :]
+        if _is_the_same(typed, own.content) and not (later and typed.wish >= Wish.DROP_THE_REST):
+            await self._answer_those_open(answers)
+            return self._still_queued(own)
+        if not await Submitter(self._served).withdraw([each.order for each in (own, *later)]):
+            return await self.take(typed, answers)
+        return await self._send(typed, place, answers)
+
+    async def _send(self, typed: Typed, place: Place, answers: Mapping[str, Any]) -> Reply:
+        """The message is stored before any question is denied for it, since it may be refused."""
+        snapshot = self._served.snapshot
+        if snapshot.is_unfinished:
+            if len(await self._reader.call(self._turns.queued)) >= MAX_QUEUED_MESSAGES:
+                raise over_limit(
+                    f"{MAX_QUEUED_MESSAGES} messages are waiting. Wait for the run, or cancel it."
+                )
+            await self._answer_those_open(answers)
+        receipt = await self._submitter(typed, place).prompt(typed.message, may_wait=True)
+        is_queued = snapshot.is_unfinished or self._served.snapshot.is_unfinished
+        if is_queued and receipt.order is not None and receipt.order.settlement is None:
+            await self._deny_what_is_in_the_way()
+        return Reply(place.next_key, receipt, 0, is_queued=is_queued)
+
+    async def _go_back(
+        self, typed: Typed, place: Place, prompt: e.BeforeInvocationEvent, message: LoggedMessage
+    ) -> Reply:
+        receipt = await self._submitter(typed, place).rewind(prompt.invocation, message)
+        return Reply(place.next_key, receipt, 0)
+
+    def _submitter(self, typed: Typed, place: Place) -> Submitter:
+        request = {} if typed.request is None else {REQUEST_KEY: typed.request}
+        return Submitter(self._served, place.next_key, {MESSAGE_KEY: place.message_id, **request})
+
+    async def _answer_those_open(self, answers: Mapping[str, Any]) -> bool:
+        """Give those answers that this person can still give, and say whether there were any."""
+        questions = (await self._served.look()).interrupts
+        theirs = {
+            asked.id: answers[asked.id]
+            for asked in questions
+            if asked.id in answers and await self._served.may_answer(asked)
+        }
+        if theirs:
+            with suppress(Refusal):  # somebody was quicker, or it has expired. The message still counts.
+                await self.answer(theirs)
+        return bool(theirs)
+
+    async def _deny_what_is_in_the_way(self) -> bool:
+        questions = (await self._served.look()).interrupts
+        return await self._answer_those_open({asked.id: TYPED_PAST for asked in questions})
+
+    # Telling
+
+    async def latest(self) -> Reply | None:
+        """Give the reply to the last message, whether that waits, is being answered or has been."""
+        await self._served.look(must_exist=False)
+        await self._has_waited_for_a_rewind()
+        if queued := await self._reader.call(self._turns.queued):
+            return self._still_queued(queued[-1])
+        turn = await self._reader.call(self._turns.latest)
+        return None if turn is None else self._told_again(turn)
+
+    def _told_again(self, turn: Turn) -> Reply:
+        *earlier, last = [opening.seq - 1 for opening in turn.openings]
+        return Reply(_key_of(turn.openings[-1]), Receipt(last), self._served.snapshot.head.seq, earlier)
+
+    def _still_queued(self, queued: Queued) -> Reply:
+        receipt = Receipt(self._served.snapshot.head.seq, queued.order)
+        return Reply(str(queued.prompt.key), receipt, 0, is_queued=True)
+
+    async def wait_for_its_turn(self, reply: Reply) -> bool:
+        """Wait while the runs before a queued message go on. Give `False` if one pauses or sleeps instead.
+
+        Each question that they ask meanwhile is denied too, since this person has moved on.
+        """
+        order = reply.receipt.order
+        assert order is not None, "only an order waits"
+        may_go_on = True
+        while may_go_on:
+            outlook = await self._reader.call(self._reader.outlook)
+            snapshot = await self._served.look()
+            order = await self._reader.call(self._served.waiter.look_at, order)
+            if order.settlement is not None:
+                break
+            has_denied = await self._answer_those_open(
+                {asked.id: TYPED_PAST for asked in snapshot.interrupts}
+            )
+            may_go_on = has_denied or outlook.will_go_on or outlook.head.seq != snapshot.head.seq
+            if may_go_on:
+                await self._served.waiter.wait(order, seconds=_SECONDS_BETWEEN_LOOKS)
+        await self._served.look()
+        return order.settlement is not None
+
+    async def moments(self, reply: Reply) -> AsyncGenerator[Moment, None]:
+        """Yield all of a reply, and last its result. An order that is refused by now has one too."""
+        for start in reply.earlier:
+            async with aclosing(self._served.follow(start)) as moments:
+                async for moment in moments:
+                    if moment.result is None:
+                        yield moment
+        try:
+            async with aclosing(self._served.follow(*reply.receipt)) as moments:
+                async for moment in moments:
+                    yield moment
+        except (Refusal, ConfigError) as error:
+            yield Moment([], result=self._result_for(error))
+
+    def _result_for(self, error: Refusal | ConfigError) -> dict[str, Any]:
+        result: dict[str, Any] = {"stop_reason": "error", "interrupts": [], "output": None}
+        if str(error) == CANCELLED.refusal:
+            return result | {"stop_reason": "cancelled"}
+        if isinstance(error, Refusal) or self._served.person.is_operator:
+            return result | {"error": str(error)}
+        logger.error("A chat's message was refused.", exc_info=error)
+        return result
+
+    async def past_turns(self) -> tuple[list[PastTurn], list[dict[str, Any]]]:
+        """Give the conversation so far, and the questions that are open. This reads the whole log."""
+        if not (await self._served.look(must_exist=False)).head.exists:
+            return [], []
+        queued = await self._reader.call(self._turns.queued)  # first, so that one which begins is not missed
+        history = await self._served.history()
+        turns = [PastTurn(None, [])]
+        for happening in history.happenings:
+            if isinstance(happening, Prompted):
+                turns.append(PastTurn(happening, []))
+            else:
+                turns[-1].happenings.append(happening)
+        begun = {turn.prompt.client_id for turn in turns if turn.prompt is not None}
+        for each in queued:
+            if each.message_id not in begun:
+                prompt = Prompted(each.message_id, each.content, 0, each.message_id)
+                turns.append(PastTurn(prompt, [], is_queued=True))
+        return turns, history.waiting_for["interrupts"]
+
+
+def _key_of(opening: e.BeforeInvocationEvent) -> str:
+    return str(opening.metadata.get(COMMAND_KEY, opening.seq))
+
+
+def _is_the_same(typed: Typed, logged: Sequence[Json]) -> bool:
+    """A client that has loaded a message from the server may have joined its texts, and dropped files."""
+    content = typed.message["content"]
+    if seq_in(typed.id) is not None and all("text" in block for block in content):
+        return _letters_in(content) == _letters_in(logged)
+    return list(content) == list(logged)
+
+
+def _letters_in(content: Sequence[Json]) -> str:
+    return "".join(word for block in content for word in block.get("text", "").split())

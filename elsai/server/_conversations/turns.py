@@ -1,0 +1,195 @@
+"""Finding a chat client's message in a log, which a reload or a restart must not disturb.
+
+Each attempt at a message is an order, whose key is the message's id and a count: its sending, and then each
+edit, regenerate and retry. So the store alone says whether a message is new, with no reading of the log.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from elsai.core import events as e
+from elsai.core import orders
+from elsai.core.data.frozen import fingerprint
+from elsai.core.data.messages import Json, LoggedMessage
+from elsai.runtime.log.intake import content_of, due_prompts
+from elsai.runtime.marks import BY_KEY, MESSAGE_KEY, REQUEST_KEY
+from elsai.server._conversations.session import ServedSession
+from elsai.stores import Order
+
+_OWN_ID = re.compile(r"elsai-([1-9]\d{0,17})")
+
+
+class Turn(NamedTuple):
+    """The `openings` of a prompt and of its retries. Nothing follows it if it `is_latest`."""
+
+    openings: tuple[e.BeforeInvocationEvent, ...]
+    is_latest: bool
+
+    @property
+    def content(self) -> list[Json]:
+        """The prompt, as its author wrote it."""
+        return [block for message in self.openings[0].messages for block in message["content"]]
+
+
+class Queued(NamedTuple):
+    """A person's prompt that waits its turn."""
+
+    order: Order
+    prompt: orders.Prompt
+
+    @property
+    def message_id(self) -> str:
+        """The id that its client gave it."""
+        return str(self.prompt.metadata[MESSAGE_KEY])
+
+    @property
+    def content(self) -> list[Json]:
+        """The prompt, as its author wrote it."""
+        return [block for message in self.prompt.messages for block in message["content"]]
+
+
+class Place(NamedTuple):
+    """What a log has of a message: the `attempts` at it, the `requests` that made those, and its `turn`.
+
+    `message_id` is the one that it first came with. If it is no prompt, it was `sent_at` this `seq`.
+    """
+
+    message_id: str
+    attempts: Sequence[Order]
+    requests: Collection[str]
+    turn: Turn | None
+    sent_at: int | None
+
+    @property
+    def next_key(self) -> str:
+        """The key for another attempt."""
+        return _key_of(self.message_id, len(self.attempts))
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the log has never heard of it."""
+        return not self.attempts and self.turn is None and self.sent_at is None
+
+
+def seq_in(message_id: str) -> int | None:
+    """Give the `seq` in the id of a user's message that a client has loaded from the server."""
+    own = _OWN_ID.fullmatch(message_id)
+    return None if own is None else int(own[1])
+
+
+class Turns:
+    """A session's prompts, as one person may know them. Its methods block, and each looks at the log."""
+
+    def __init__(self, served: ServedSession) -> None:
+        self._served = served
+        self._store = served.service.store
+        self._log = served.log
+
+    def place_of(self, message_id: str, message: LoggedMessage | None) -> Place:
+        """Find a message by the client's own id, or by the one that the server has shown it under."""
+        if not self._served.checked_snapshot(must_exist=False).head.exists:
+            return Place(message_id, (), (), None, None)
+        seq = seq_in(message_id)
+        named = None if seq is None else next(self._store.read(self._log, seq - 1), None)
+        openings = [named] if isinstance(named, e.BeforeInvocationEvent) else []
+        if openings:
+            message_id = _message_id_of(openings[0])
+
+        attempts = list(self._attempts_at(message_id))
+        unnumbered = None if attempts else self._order(fingerprint([message_id, message]))  # an older log's
+        openings += filter(None, map(self._opening_for, [unnumbered] if unnumbered else attempts))
+        if openings:
+            self._served.checked_snapshot(must_exist=True)  # so that it has them all
+        prompts = [each for each in openings if not each.goes_on and self._stands(each.seq)]
+        return Place(
+            message_id,
+            attempts,
+            {each.metadata[REQUEST_KEY] for each in openings if REQUEST_KEY in each.metadata},
+            self._turn_from(prompts[-1]) if prompts else None,
+            seq if isinstance(named, e.MessageReceivedEvent) else None,
+        )
+
+    def latest(self) -> Turn | None:
+        """Give the turn of the log's last invocation, unless that was rewound."""
+        opening = self._served.checked_snapshot(must_exist=False).opening
+        if not (opening.seq and self._stands(opening.seq)):
+            return None
+        while opening.invocation > 1 and (opening.goes_on or not self._stands(opening.seq)):
+            opening = self._opening_before(opening)
+        return self._turn_from(opening)
+
+    def first_left_out(self, kept_ids: Collection[str]) -> e.BeforeInvocationEvent | None:
+        """Give the prompt that follows the last of these messages, if the log has any of them."""
+        left_out: list[e.BeforeInvocationEvent] | None = None
+        for opening in self._openings_after(0):
+            if _message_id_of(opening) in kept_ids or f"elsai-{opening.seq}" in kept_ids:
+                left_out = []
+            elif left_out is not None and not opening.goes_on:
+                left_out.append(opening)
+        return left_out[0] if left_out else None
+
+    def queued(self) -> list[Queued]:
+        """List the messages of this person's chat clients that wait their turn."""
+        waiting = self._store.waiting(self._log, "queued")
+        contents = [(order, content_of(order, self._store, self._log)) for order in waiting]
+        return [
+            Queued(order, content)
+            for order, content in contents
+            if isinstance(content, orders.Prompt)
+            and MESSAGE_KEY in content.metadata
+            and content.metadata.get(BY_KEY) == self._served.person.signature
+        ]
+
+    def _attempts_at(self, message_id: str) -> Iterator[Order]:
+        for number in count():
+            if (order := self._order(_key_of(message_id, number))) is None:
+                return
+            yield order
+
+    def _order(self, key: str) -> Order | None:
+        return self._store.order(self._log, orders.id_for(self._log, key))
+
+    def _opening_for(self, order: Order) -> e.BeforeInvocationEvent | None:
+        settlement = order.settlement
+        if settlement is None or settlement.seq is None:
+            return None
+        for event in self._store.read(self._log, settlement.seq):
+            if isinstance(event, e.BeforeInvocationEvent):
+                return event if event.invocation == settlement.invocation else None
+        return None
+
+    def _turn_from(self, prompt: e.BeforeInvocationEvent) -> Turn:
+        openings = [prompt]
+        if prompt.seq < self._served.snapshot.opening.seq:
+            for opening in self._openings_after(prompt.seq):
+                if not opening.goes_on:
+                    return Turn(tuple(openings), is_latest=False)
+                openings.append(opening)
+        return Turn(tuple(openings), is_latest=not due_prompts(self._store, self._log, limit=1))
+
+    def _openings_after(self, seq: int) -> Iterator[e.BeforeInvocationEvent]:
+        for event in self._store.read(self._log, seq):
+            if isinstance(event, e.BeforeInvocationEvent) and self._stands(event.seq):
+                yield event
+
+    def _opening_before(self, opening: e.BeforeInvocationEvent) -> e.BeforeInvocationEvent:
+        def invocation_after(seq: int) -> int:
+            return next(self._store.read(self._log, seq)).invocation
+
+        start = bisect_left(range(opening.seq), opening.invocation - 1, key=invocation_after)
+        events = self._store.read(self._log, start)
+        return next(event for event in events if isinstance(event, e.BeforeInvocationEvent))
+
+    def _stands(self, seq: int) -> bool:
+        return not any(span.since <= seq < span.until for span in self._served.snapshot.rewound)
+
+
+def _key_of(message_id: str, number: int) -> str:
+    return f"{fingerprint(message_id)}-{number}"
+
+
+def _message_id_of(opening: e.BeforeInvocationEvent) -> str:
+    return str(opening.metadata.get(MESSAGE_KEY, f"elsai-{opening.seq}"))
