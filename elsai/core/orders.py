@@ -19,6 +19,8 @@ from elsai.core.loop.feedback import check_feedback
 from elsai.core.loop.queue import check_sent
 from elsai.core.state import State
 
+ERASE_ID = "erase"
+
 
 class _Content(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     lane: ClassVar[Literal["queued", "urgent", "mail"]]
@@ -115,6 +117,16 @@ class Rewind(_Content, frozen=True, kw_only=True, tag="rewind"):
     def is_logged_by(self, event: e.Event) -> bool:
         """Its last step settles it."""
         return isinstance(event, e.RewoundEvent if self.prompt is None else e.BeforeInvocationEvent)
+
+
+class Erase(_Content, frozen=True, kw_only=True, tag="erase"):
+    """End the invocation, and erase the log once nothing stands in the way. A log has one, as `ERASE_ID`."""
+
+    lane = "urgent"
+
+    def is_logged_by(self, event: e.Event) -> bool:
+        """It is never settled, but goes with its log."""
+        return False
 
 
 class _Signal(_Content, frozen=True, kw_only=True):
@@ -231,7 +243,7 @@ Remark: TypeAlias = Labels | Feedback
 """The mail that no model is to see, and so may be logged at any time."""
 Mail: TypeAlias = Message | Remark
 AnySignal: TypeAlias = Signal | EarlySignal
-Content: TypeAlias = Queued | Answers | Cancel | Rewind | AnySignal | Mail
+Content: TypeAlias = Queued | Answers | Cancel | Rewind | Erase | AnySignal | Mail
 SIGNAL_KINDS = frozenset(each.__struct_config__.tag for each in get_args(AnySignal))
 KINDS = frozenset(each.__struct_config__.tag for each in get_args(Content))
 """Those that this release knows. Any other is a newer release's, and is left for that."""

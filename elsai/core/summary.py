@@ -28,7 +28,8 @@ class Overview(Struct, array_like=True):
     """The totals are those of `Metrics`, so they include sub-agents, and what a fork has copied.
 
     `sources` are the logs that it was forked from, directly or not, and `errors` its events with an error.
-    `last_active` is when the log began, or when its conversation last went on.
+    `last_active` is when the log began, or when its conversation last went on. `first_opening` is the `seq`
+    at which the first invocation that stands began, or 0.
     """
 
     created: datetime = _NEVER
@@ -42,6 +43,7 @@ class Overview(Struct, array_like=True):
     tokens: int = 0
     cost: float | None = 0.0
     errors: int = 0
+    first_opening: int = 0
 
 
 class Account(Struct, array_like=True, gc=False):
@@ -136,7 +138,10 @@ class Summary(Struct):
                 overview.agent = event.agent_name
                 if event.invocation == 1 and event.parent is not None:
                     overview.parent = event.parent.session_id
+                overview.first_opening = overview.first_opening or event.seq
                 self._begin_run(event)
+            case e.RewoundEvent() if event.since <= overview.first_opening:
+                overview.first_opening = 0
             case e.AfterInvocationEvent():
                 self._run().end(
                     round(self.figures.seconds * 1000, 3), has_failed=event.stop_reason == "error"

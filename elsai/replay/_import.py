@@ -134,6 +134,11 @@ class _Copy:
                         else sender.prompt(content.prompt, self._terms._replace(key=content.key))
                     )
                 return sender.rewind(content.before, self._terms._replace(key=content.key), content.prompt)
+            case orders.Erase():  # which is kept from the copy, or that would refuse the rest
+                number = self._scratch.head(self._session_id).last_order + 1
+                return Order(
+                    orders.ERASE_ID, content.kind, content.lane, orders.encode(content), number=number
+                )
             case orders.Labels():
                 return sender.label(content.labels | dict.fromkeys(content.removed), may_create=True)
             case orders.Feedback():

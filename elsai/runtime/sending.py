@@ -36,7 +36,7 @@ from elsai.errors import (
 from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
-from elsai.runtime.log.intake import due_prompts, mail_among
+from elsai.runtime.log.intake import due_prompts, is_to_be_erased, mail_among
 from elsai.runtime.log.rewinds import rewind_of, standing_invocation
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
@@ -196,15 +196,27 @@ class Sender:
 
     def cancel(self, terms: Terms) -> Order:
         """Drop the prompts that are due, and have the log's writer, or else a worker, end its invocation."""
-
-        def make(look: _Look) -> orders.Content:
-            self.drop_due_prompts()
-            head, state = self._look()  # again, since one of those may have begun meanwhile
-            is_about_to_begin = state.phase is DONE and head.has_writer
-            return orders.Cancel(invocation=state.invocation + 1 if is_about_to_begin else state.invocation)
-
         is_beginning = self._store.head(self._session_id).has_writer
-        return self._place(make, "cancel", terms, may_create=is_beginning)
+        return self._place(lambda _: self._cancel_for_now(), "cancel", terms, may_create=is_beginning)
+
+    def _cancel_for_now(self) -> orders.Cancel:
+        self.drop_due_prompts()
+        head, state = self._look()  # again, since one of those may have begun meanwhile
+        is_about_to_begin = state.phase is DONE and head.has_writer
+        return orders.Cancel(invocation=state.invocation + 1 if is_about_to_begin else state.invocation)
+
+    def erase(self, terms: Terms) -> Order:
+        """Have a worker cancel the log's run, and erase the log. Until then it takes nothing new."""
+        order = self._place(lambda _: orders.Erase(), "erase", terms)
+
+        def make_cancel(look: _Look) -> orders.Content:
+            if not is_to_be_erased(self._store, look.head):
+                raise NoLogError(f"Log {self._session_id!r} was erased, and another has its name.")
+            return self._cancel_for_now()  # which alone reaches a live run
+
+        with suppress(NoLogError):
+            self._place(make_cancel, "cancel", terms)
+        return order
 
     def rewind(
         self,
@@ -380,9 +392,14 @@ class Sender:
                     if earlier is not None:
                         return self._as_a_repeat(earlier, digest, key)
                     content = replace(make(look), key=key)
+                    ends_the_log = isinstance(content, orders.Cancel | orders.Erase)
+                    if not ends_the_log and is_to_be_erased(self._store, look.head):
+                        raise NoLogError(f"Log {self._session_id!r} was deleted, and waits to be erased.")
                     agent = self._agent_for(content, look, terms.agent)
 
                 due = self._due_time_for(content, look.head, terms.head_start)
+                if isinstance(content, orders.Erase):
+                    order_id = orders.ERASE_ID
                 order = Order(
                     order_id, content.kind, content.lane, orders.encode(content), digest, agent, due
                 )

@@ -97,8 +97,8 @@ class _Look(NamedTuple):
 
     @property
     def has_more_to_follow(self) -> bool:
-        """Whether an order would still wait after the next step. A rewind may take several."""
-        if self.urgent is not None and isinstance(self.urgent.content, orders.Rewind):
+        """Whether an order would still wait after the next step. A rewind or an erase may take several."""
+        if self.urgent is not None and isinstance(self.urgent.content, orders.Rewind | orders.Erase):
             return True
         takes_one = self.urgent is not None or self.state.phase is DONE
         return len(self.waiting) > (1 if takes_one else 0)
@@ -138,7 +138,7 @@ class _Driver:
 
     def _look(self) -> _Look:
         urgent = self._store.waiting(self._session_id, "urgent")
-        urgent.sort(key=lambda order: order.kind != "cancel")  # since an answer must not outrun a cancel
+        urgent.sort(key=lambda order: order.kind not in ("cancel", "erase"))  # which nothing may outrun
         queued = self._store.waiting(self._session_id, "queued", 2)
         first_urgent = self._first_sound(urgent)
         first_queued = self._first_sound(queued[:1])
@@ -206,6 +206,10 @@ class _Driver:
                     await self._run(order._replace(content=still_open), look)
             case orders.Rewind() as rewind:
                 await self._rewind(order, rewind, look)
+            case orders.Erase() if state.phase is not DONE:
+                await self._run(CancelIdle(), look)
+            case orders.Erase():
+                await self._erase(look)
             case orders.Signal() if look.is_for_workers_to_wake:
                 await self._take_over(look)  # whose run logs it
             case orders.Signal():
@@ -227,6 +231,19 @@ class _Driver:
                 await in_io_thread(self._session.log.take_rewind, order, look.head.seq)
             except ConfigError as error:  # as when a workflow's step has acted since it was checked
                 await self._settle(order, Settlement(refusal=str(error)))
+
+    async def _erase(self, look: _Look) -> None:
+        """While deliveries wait or a fork runs, try again: soon at first, and then as for any obstacle."""
+        from elsai.stores._query.erase import erase_if_still_there  # most workers never need it
+
+        try:
+            await in_io_thread(erase_if_still_there, self._store, look.head)
+        except ConcurrencyError as error:
+            if look.head.plan.obstacle is None and (pause := next(self._pauses, None)) is not None:
+                await asyncio.sleep(pause)
+                return
+            reason = f"It was deleted, and waits to be erased. {error}"
+            await call_store(self._store, partial(leave_stuck, self._store, look.head, reason, may_pass=True))
 
     async def _take_over(self, look: _Look) -> None:
         """Resume the log, unless it has only ever brought its workers down."""

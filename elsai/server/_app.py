@@ -143,7 +143,7 @@ class App:
             self._routes = CORSMiddleware(
                 self._routes,
                 origins,
-                ["GET", "POST"],
+                ["GET", "POST", "DELETE"],
                 ["*"],
                 allow_credentials=True,
                 expose_headers=["Retry-After"],

@@ -13,7 +13,7 @@ from elsai.core import orders
 from elsai.core.events import Event, SignalReceivedEvent
 from elsai.core.machine import DONE
 from elsai.core.state import State
-from elsai.stores import Claim, Order, Settlement, Store
+from elsai.stores import Claim, Head, Order, Settlement, Store
 
 logger = logging.getLogger("elsai")
 
@@ -60,6 +60,12 @@ def mail_among(waiting: Iterable[Order], store: Store, session_id: str) -> list[
     """Read the sent messages, labels and feedback among some orders. This blocks."""
     contents = ((order.id, content_of(order, store, session_id)) for order in waiting if order.lane == "mail")
     return [Mail(name, each) for name, each in contents if isinstance(each, orders.Mail)]
+
+
+def is_to_be_erased(store: Store, head: Head) -> bool:
+    """Whether somebody has deleted a log, and it only waits to be erased. This blocks."""
+    order = store.order(head.session_id, orders.ERASE_ID) if head.last_order else None
+    return order is not None and order.settlement is None
 
 
 def due_prompts(store: Store, session_id: str, limit: int | None = None) -> list[Order]:

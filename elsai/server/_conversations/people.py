@@ -40,7 +40,18 @@ class Person(NamedTuple):
             raise Refusal(400, f"A session id is 1 to {longest} printable characters.")
         if session.endswith("/stream"):
             raise Refusal(400, "A session id cannot end in /stream.")
+        return self.name_of_log(agent, session)
+
+    def name_of_log(self, agent: str, session: str) -> str:
+        """Do as `log_for` does, with no checks."""
         return session if self.caller is None else f"{agent}/{_escaped(self.caller)}/{_escaped(session)}"
+
+    def session_in(self, agent: str, log: str) -> str | None:
+        """Give the id by which they know a log, or `None` if its name is not one of theirs."""
+        if self.caller is None:
+            return log
+        session = log.rpartition("/")[2].replace("%2F", "/").replace("%25", "%")
+        return session if self.name_of_log(agent, session) == log else None
 
     def require_labels(self, fixed_by: Iterable[LabelledEvent], agents_own: Mapping[str, str]) -> None:
         """A log must have each of a caller's labels, and the caller each that it was given for them."""

@@ -109,7 +109,7 @@ class Reader:
                 interrupts_of(state),
                 Waits(state.batch.waits(), due_at(state), needs_resume(head, state)),
                 state.ending.error,
-                state.fixed_by if state.seq else (_labelling_due_for(head),),
+                state.fixed_by if state.seq else (labelling_due_for(head),),
                 state.guarded_since.copy(),
                 tuple(state.discarded),
             )
@@ -181,6 +181,6 @@ class Reader:
         raise StoreError(f"Log {self._session_id!r} was deleted while it was being read.")
 
 
-def _labelling_due_for(head: Head) -> e.LabelledEvent:
+def labelling_due_for(head: Head) -> e.LabelledEvent:
     """A log that has only orders so far is held to the labels that the first of them gave it."""
     return e.LabelledEvent(labels=FrozenDict(head.labels), defaults=())

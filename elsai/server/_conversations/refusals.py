@@ -25,6 +25,11 @@ def no_such_session() -> Refusal:
     return Refusal(404, "There is no such session.")
 
 
+def being_erased() -> Refusal:
+    """Refuse a new session under the id of one that is not gone yet."""
+    return Refusal(409, "A session with this id was deleted, and is not erased yet. Use another id.")
+
+
 def too_late() -> Refusal:
     """Refuse an answer to a question that has expired."""
     return Refusal(410, "The answer came too late: the question has expired.")

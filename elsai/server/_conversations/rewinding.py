@@ -51,7 +51,7 @@ def _is_anothers_word(event: e.Event, person: Person) -> bool:
 
 
 def require_the_right_to_retry(person: Person, state: State) -> None:
-    """A cancelled workflow would keep the approvals that it had, and the operator may have cancelled it."""
+    """A workflow keeps its finished steps, so a retry would get it past a limit or an operator's cancel."""
     if not has_fallen_short(state):
         raise Refusal(
             409, "There is nothing to retry: the last run did not fail, stop short or get cancelled."
@@ -61,5 +61,5 @@ def require_the_right_to_retry(person: Person, state: State) -> None:
     opening = state.current.opening
     if not person.has_begun(opening):
         raise Refusal(403, "Somebody else began that run, so you may not retry it. Send a new prompt.")
-    if opening.workflow and state.ending.stop_reason == "cancelled":
-        raise Refusal(403, "Only the operator may retry a workflow that was cancelled. Send a new prompt.")
+    if opening.workflow and state.ending.stop_reason != "error":
+        raise Refusal(403, "Only the operator may retry a workflow that has not failed. Send a new prompt.")

@@ -11,6 +11,7 @@ from elsai.core.loop.common import Discarded
 from elsai.server._conversations.following import Bookmark
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader
+from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.workers import Workers
 from elsai.stores import LogInfo, Store
 
@@ -48,6 +49,12 @@ class Service:
         self.reader_of = lru_cache(_WARM_LOGS)(partial(Reader, store))
         """Gives a log's reader. Those that were lately used are kept, so that they read only what is new."""
         self._bookmarks: dict[tuple[str, str | None], tuple[View, Bookmark]] = {}  # by log and caller
+
+    def agent_named(self, name: str) -> Agent[Any]:
+        """Give the agent that a request names."""
+        if name not in self.agents:
+            raise Refusal(404, f"There is no agent {name!r:.100}.")
+        return self.agents[name]
 
     def keep_bookmark(self, session_id: str, view: View, bookmark: Bookmark) -> None:
         """Keep where a person was at a pause, so that their next answer does not read the whole run."""

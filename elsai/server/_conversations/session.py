@@ -16,10 +16,11 @@ from elsai.core import orders
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.interrupt import Interrupt
 from elsai.runtime import Sender
+from elsai.runtime.log.intake import is_to_be_erased
 from elsai.server._conversations.following import Follower, Moment
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Snapshot
-from elsai.server._conversations.refusals import Refusal, no_such_session
+from elsai.server._conversations.refusals import Refusal, being_erased, no_such_session
 from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
 from elsai.server._conversations.shown import CALLERS_MAIL, Conversation, Happening, Rewound
@@ -46,12 +47,10 @@ class ServedSession:
     """As the latest look has found the log."""
 
     def __init__(self, service: Service, person: Person, agent_name: str, name: str) -> None:
-        if agent_name not in service.agents:
-            raise Refusal(404, f"There is no agent {agent_name!r:.100}.")
         self.person = person
         self.service = service
         self.agent_name = agent_name
-        self.template = session_of(service.agents[agent_name])
+        self.template = session_of(service.agent_named(agent_name))
         self.log = person.log_for(agent_name, name)
         self.reader = service.reader_of(self.log)
         self.waiter = SettlementWaiter(self.reader)
@@ -64,6 +63,8 @@ class ServedSession:
     def checked_snapshot(self, must_exist: bool) -> Snapshot:
         """Do as `look` does. This blocks."""
         snapshot = self.reader.snapshot()
+        if is_to_be_erased(self.service.store, snapshot.head):
+            raise no_such_session() if must_exist else being_erased()
         if snapshot.head.exists:
             self.person.require_labels(snapshot.fixed_by, self.template.definition.labels)
         elif must_exist:

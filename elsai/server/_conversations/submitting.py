@@ -5,11 +5,13 @@ What the runtime refuses is said here in words that a caller may have.
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
+from elsai._concurrency.threads import in_io_thread
+from elsai._concurrency.waiters import growing_pauses
 from elsai.core import orders
 from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
@@ -17,6 +19,7 @@ from elsai.core.data.signals import MAX_SIGNAL_BYTES
 from elsai.core.data.verdicts import Deny
 from elsai.core.events import RewoundEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.core.interrupt import interrupt_of
+from elsai.core.loop.feedback import USERS_NAME
 from elsai.errors import (
     ConcurrencyError,
     ConfigError,
@@ -29,7 +32,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY
-from elsai.runtime.sending import CANCELLED
+from elsai.runtime.sending import CANCELLED, Feedback
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
@@ -149,6 +152,24 @@ class Submitter:
         order = await self._reader.call(self._put_cancel)
         if (driving := await self._ring_for(order)) is not None:
             await asyncio.wait([driving], timeout=_PATIENCE_SECONDS)
+
+    async def feedback(self, given: Feedback) -> None:
+        """Score an invocation. A caller has only the user's score to give."""
+        if given.name != USERS_NAME and not self._person.is_operator:
+            raise Refusal(403, f"You may give feedback only under the name {USERS_NAME!r}.")
+        await in_io_thread(self._session.log.remark, lambda _: self._put_feedback(given))
+
+    async def delete(self) -> None:
+        """Hide the session, and have it cancelled and erased. The wait lets its id be used again at once."""
+        order = await self._reader.call(self._put_erase)
+        log_id = self._served.snapshot.head.log_id
+        await self._ring_for(order)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                for pause in growing_pauses():
+                    if (await self._reader.call(self._store.head, self._served.log)).log_id != log_id:
+                        break
+                    await asyncio.sleep(pause)
 
     async def _refuse_a_late_yes(self, answers: Mapping[str, Any]) -> None:
         for name, answer in answers.items():
@@ -330,6 +351,23 @@ class Submitter:
     def _put_cancel(self) -> Order:
         with self._putting():
             return self._sender.cancel(self._terms)
+
+    def _put_feedback(self, given: Feedback) -> Order:
+        with self._putting():
+            try:
+                return self._sender.feedback(given, self._terms.key)
+            except QueueFullError:
+                raise over_limit("Too much feedback is waiting in this session.") from None
+            except (KeyReusedError, NoLogError):
+                raise
+            except NoInvocationError:
+                raise Refusal(409, "This session has no invocation to give feedback on.") from None
+            except ConfigError as error:
+                raise rewind_refusal(str(error)) or Refusal(400, str(error)) from None
+
+    def _put_erase(self) -> Order:
+        with self._putting():
+            return self._sender.erase(self._terms)
 
     def _is_a_repeat(self) -> bool:
         log, key = self._served.log, self._terms.key

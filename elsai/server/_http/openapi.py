@@ -2,10 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import msgspec
 from starlette.responses import Response
@@ -14,17 +14,34 @@ from elsai.server._http.exchange import Exchange
 
 Handler: TypeAlias = Callable[[Exchange], Awaitable[Response]]
 
-JSON = "application/json"
-EVENTS = "text/event-stream"
+_JSON = "application/json"
+
+
+class Events(NamedTuple):
+    """Server-sent events, whose `data` have this shape, unless it is another protocol's to say."""
+
+    data: type | None = None
+
+
+EVENTS = Events()
+
+Gives: TypeAlias = Mapping[int, type | Events | Literal[""]]
+"""What comes with each status that is no refusal: JSON of some shape, events, or nothing."""
+
+
+class Refused(TypedDict):
+    """Why a request was turned down."""
+
+    error: str
 
 
 class Endpoint(NamedTuple):
-    """One route. `gives` has the media type of each status that is no refusal."""
+    """One route."""
 
     method: str
     path: str
     handler: Handler
-    gives: dict[int, str]
+    gives: Gives
     body: type | None = None
     options: tuple[tuple[str, str, str], ...] = ()  # each one's place, name and type
     for_operator: bool = False
@@ -32,18 +49,12 @@ class Endpoint(NamedTuple):
 
 def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:
     """Describe the routes. It names no agent, and so needs no login."""
-    bodies = [endpoint.body for endpoint in endpoints if endpoint.body is not None]
-    references, schemas = msgspec.json.schema_components(bodies, ref_template="#/components/schemas/{name}")
-    reference_to = dict(zip(bodies, references, strict=True))
-    paths = {}
+    shapes = [Refused, *(shape for endpoint in endpoints for shape in _shapes_in(endpoint))]
+    references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
+    reference_to = dict(zip(shapes, references, strict=True))
+    paths: dict[str, Any] = {}
     for endpoint in endpoints:
-        operation = _operation_of(endpoint)
-        if endpoint.body is not None:
-            operation["requestBody"] = {
-                "required": True,
-                "content": {JSON: {"schema": reference_to[endpoint.body]}},
-            }
-        paths[endpoint.path] = {endpoint.method.lower(): operation}
+        paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation_of(endpoint, reference_to)
     return {
         "openapi": "3.1.0",
         "info": {"title": "elsai", "version": version("elsai")},
@@ -56,15 +67,19 @@ def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:
     }
 
 
-def _operation_of(endpoint: Endpoint) -> dict[str, Any]:
+def _shapes_in(endpoint: Endpoint) -> list[type]:
+    given = [each.data if isinstance(each, Events) else each for each in endpoint.gives.values()]
+    return [shape for shape in (endpoint.body, *given) if shape]
+
+
+def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> dict[str, Any]:
     in_the_path = [("path", name, "string") for name in re.findall(r"{(\w+)}", endpoint.path)]
-    refusal = {"type": "object", "properties": {"error": {"type": "string"}}}
     responses: dict[str, Any] = {
-        str(status): {"description": HTTPStatus(status).phrase, "content": {kind: {}} if kind else {}}
-        for status, kind in endpoint.gives.items()
+        str(status): {"description": HTTPStatus(status).phrase, "content": _content_of(given, reference_to)}
+        for status, given in endpoint.gives.items()
     }
-    responses["4XX"] = {"description": "A refusal, with its cause.", "content": {JSON: {"schema": refusal}}}
-    return {
+    responses["4XX"] = {"description": "A refusal.", "content": _content_of(Refused, reference_to)}
+    operation: dict[str, Any] = {
         "operationId": endpoint.handler.__name__,
         "description": inspect.getdoc(endpoint.handler),
         "parameters": [
@@ -73,3 +88,14 @@ def _operation_of(endpoint: Endpoint) -> dict[str, Any]:
         ],
         "responses": responses,
     }
+    if endpoint.body is not None:
+        operation["requestBody"] = {"required": True, "content": _content_of(endpoint.body, reference_to)}
+    return operation
+
+
+def _content_of(given: type | Events | Literal[""], reference_to: Mapping[type, object]) -> dict[str, Any]:
+    """OpenAPI 3.1 has no word for the schema of one event, so that is in an extension."""
+    if isinstance(given, Events):
+        each = {} if given.data is None else {"x-data-schema": reference_to[given.data]}
+        return {"text/event-stream": {"schema": {"type": "string"}, **each}}
+    return {_JSON: {"schema": reference_to[given]}} if given else {}

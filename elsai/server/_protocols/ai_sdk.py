@@ -27,7 +27,7 @@ from elsai.server._conversations.shown import (
     Said,
 )
 from elsai.server._http.exchange import CUT_SHORT, Exchange
-from elsai.server._http.openapi import EVENTS, JSON, Endpoint
+from elsai.server._http.openapi import EVENTS, Endpoint
 from elsai.server._http.responses import HEADERS, decoded, frame, json_response
 from elsai.server._protocols.files import blocks_for_url, media_type_of
 from elsai.server._protocols.inputs import chat_message_of, denial_for, message_id_of
@@ -127,7 +127,7 @@ async def get_ai_sdk_messages(exchange: Exchange) -> Response:
 ENDPOINTS = (
     Endpoint("POST", "/agents/{agent}/ai-sdk", run_ai_sdk, {200: EVENTS}, AiSdkBody),
     Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/stream", resume_ai_sdk, {200: EVENTS, 204: ""}),
-    Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/messages", get_ai_sdk_messages, {200: JSON}),
+    Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/messages", get_ai_sdk_messages, {200: list[_UiMessage]}),
 )
 
 

@@ -7,8 +7,12 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
+from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
+from elsai.core.loop.feedback import USERS_NAME
+from elsai.runtime.sending import Feedback
 from elsai.server._conversations.following import Moment
+from elsai.server._conversations.listing import Listing, SessionPage
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import (
@@ -24,11 +28,14 @@ from elsai.server._conversations.shown import (
 )
 from elsai.server._conversations.submitting import Submitter
 from elsai.server._http.exchange import Exchange
-from elsai.server._http.openapi import EVENTS, JSON, Endpoint
+from elsai.server._http.openapi import Endpoint, Events, Gives
 from elsai.server._http.responses import frame, json_response, whole_number
+from elsai.server._protocols import replies
 from elsai.server._protocols.inputs import answer_of, client_result_of, message_of
 
 _RESET = {"reset": True}
+_PAGE = 20
+_LARGEST_PAGE = 100
 
 
 class RunBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -44,6 +51,15 @@ class RewindBody(msgspec.Struct, forbid_unknown_fields=True):
     """The invocation to go back to before. Left out, it is the last prompt that stands."""
 
     before: int | None = None
+
+
+class FeedbackBody(msgspec.Struct, forbid_unknown_fields=True):
+    """A score from 0 to 1, or null to take it back, by default for the last invocation that stands."""
+
+    score: float | None
+    comment: str | None = None
+    invocation: int | None = None
+    name: str = USERS_NAME
 
 
 class MessageBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -90,6 +106,16 @@ async def _result_in(moments: AsyncGenerator[Moment, None]) -> dict[str, Any] | 
         async for moment in moments:
             result = moment.result
     return result
+
+
+async def list_sessions(exchange: Exchange) -> Response:
+    """Give a page of the caller's own sessions, or for the operator of all. `limit` is up to 100."""
+    query = exchange.request.query_params
+    limit = query.get("limit", str(_PAGE))
+    if limit not in map(str, range(1, _LARGEST_PAGE + 1)):
+        raise Refusal(400, f"limit is a number from 1 to {_LARGEST_PAGE}.")
+    listing = Listing(exchange.service, exchange.person, exchange.request.path_params["agent"])
+    return json_response(await in_io_thread(listing.page, int(limit), query.get("cursor")))
 
 
 async def get_session(exchange: Exchange) -> Response:
@@ -202,6 +228,20 @@ async def rewind_session(exchange: Exchange) -> Response:
     return json_response({"seq": receipt.seq}, 202)
 
 
+async def give_feedback(exchange: Exchange) -> Response:
+    """Score an invocation. Only the operator may give another `name`. An Idempotency-Key counts once."""
+    body = await exchange.body(FeedbackBody)
+    given = Feedback(body.score, body.comment, body.invocation, body.name)
+    await Submitter(exchange.session(), exchange.key).feedback(given)
+    return json_response({}, 202)
+
+
+async def delete_session(exchange: Exchange) -> Response:
+    """Hide a session at once, cancel its run, and erase it when its deliveries are done."""
+    await Submitter(exchange.session()).delete()
+    return json_response({}, 202)
+
+
 async def cancel_run(exchange: Exchange) -> Response:
     """End the session's run, wherever it is, and keep what it has finished."""
     await Submitter(exchange.session(), exchange.key).cancel()
@@ -212,22 +252,28 @@ _SESSION = "/agents/{agent}/sessions/{session}"
 _KEY = ("header", "Idempotency-Key", "string")
 _WAIT = ("query", "wait", "boolean")
 _PLACE = (("query", "after", "integer"), ("header", "Last-Event-ID", "integer"))
+_PAGING = (("query", "limit", "integer"), ("query", "cursor", "string"))
+_ACCEPTED: Gives = {202: replies.Accepted}
 
 ENDPOINTS = (
     # First, since a signal may be called "cancel".
     Endpoint(
-        "POST",
-        _SESSION + "/signals/{signal}",
-        send_signal,
-        {202: JSON},
-        SignalBody,
-        (_KEY,),
-        for_operator=True,
+        "POST", _SESSION + "/signals/{signal}", send_signal, _ACCEPTED, SignalBody, (_KEY,), for_operator=True
     ),
-    Endpoint("POST", f"{_SESSION}/runs", start_run, {202: JSON, 200: JSON}, RunBody, (_WAIT, _KEY)),
-    Endpoint("GET", f"{_SESSION}/stream", stream_session, {200: EVENTS}, None, _PLACE),
-    Endpoint("POST", f"{_SESSION}/messages", send_message, {202: JSON}, MessageBody, (_KEY,)),
-    Endpoint("POST", f"{_SESSION}/cancel", cancel_run, {202: JSON}, None, (_KEY,)),
-    Endpoint("POST", f"{_SESSION}/rewind", rewind_session, {202: JSON}, RewindBody, (_KEY,)),
-    Endpoint("GET", _SESSION, get_session, {200: JSON}),
+    Endpoint(
+        "POST",
+        f"{_SESSION}/runs",
+        start_run,
+        {202: replies.Place, 200: replies.Result},
+        RunBody,
+        (_WAIT, _KEY),
+    ),
+    Endpoint("GET", f"{_SESSION}/stream", stream_session, {200: Events(replies.StreamItem)}, None, _PLACE),
+    Endpoint("POST", f"{_SESSION}/messages", send_message, {202: replies.Sent}, MessageBody, (_KEY,)),
+    Endpoint("POST", f"{_SESSION}/cancel", cancel_run, _ACCEPTED, None, (_KEY,)),
+    Endpoint("POST", f"{_SESSION}/rewind", rewind_session, {202: replies.Place}, RewindBody, (_KEY,)),
+    Endpoint("POST", f"{_SESSION}/feedback", give_feedback, _ACCEPTED, FeedbackBody, (_KEY,)),
+    Endpoint("GET", _SESSION, get_session, {200: replies.Session}),
+    Endpoint("DELETE", _SESSION, delete_session, _ACCEPTED),
+    Endpoint("GET", "/agents/{agent}/sessions", list_sessions, {200: SessionPage}, None, _PAGING),
 )

@@ -23,7 +23,7 @@ from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.trials import BISECT_PREFIX, JUDGED, MADE_FROM, source_mark, trial_stores_near
-from elsai.stores._types import busy_error, check_session_id
+from elsai.stores._types import Head, busy_error, check_session_id
 
 LOGS_PER_DELETE = 200
 
@@ -61,6 +61,14 @@ def erase_log(store: Storage, session_id: str, *, force: bool) -> list[str]:
     trials = TrialFinder(store, catalog).made_from(family.owned)
     delete_logs(store, family.owned, trials, force=force)
     return [entry.session_id for entry in (*family.owned, *(trial.entry for trial in trials))]
+
+
+def erase_if_still_there(store: Storage, seen: Head) -> None:
+    """Erase that very log, and never a later one that has its name."""
+    catalog = catalog_of(store)
+    owned = family_of(store, catalog, seen.session_id, with_forks=True).owned
+    if owned and owned[0].head.log_id == seen.log_id:
+        delete_logs(store, owned, TrialFinder(store, catalog).made_from(owned))
 
 
 def family_of(store: Storage, catalog: Catalog, session_id: str, *, with_forks: bool) -> Family:
