@@ -555,11 +555,15 @@ class RewoundEvent(Event, frozen=True, kw_only=True):
 
 
 class StateChangedEvent(Event, frozen=True, kw_only=True):
-    """Keys of `agent.state` were set or deleted. `call` is set when a tool did it."""
+    """Keys of `agent.state` were set or deleted.
+
+    `call` is set when a tool did it, and `outside` when neither a tool nor a hook did.
+    """
 
     changes: FrozenDict = FrozenDict()
     deleted: tuple[str, ...] = ()
     call: int | None = None
+    outside: bool = False
 
 
 class ForkedEvent(Event, frozen=True, kw_only=True):

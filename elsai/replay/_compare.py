@@ -121,6 +121,7 @@ def comparable(event: e.Event, since: datetime | None = None) -> dict[str, Any]:
         return {"type": data["type"], "verdicts": verdicts, "error": event.error and event.error.type}
     if isinstance(event, e.StateChangedEvent):
         data["deleted"] = sorted(event.deleted)
+        data.pop("outside", None)  # which older logs do not say
     elif isinstance(event, e.AfterInvocationEvent):
         data.pop("unused_signals", None)
     elif isinstance(event, e.WaitStartedEvent) and event.schema is not None:

@@ -68,5 +68,5 @@ class SessionState:
 
 def _change_event(key: str, value: Any) -> StateChangedEvent:
     if value is ABSENT:
-        return StateChangedEvent(deleted=(key,))
-    return StateChangedEvent(changes=FrozenDict({key: value}))
+        return StateChangedEvent(deleted=(key,), outside=True)
+    return StateChangedEvent(changes=FrozenDict({key: value}), outside=True)

@@ -184,3 +184,17 @@ def test_any_worker_erases_it_later_with_no_call_run_and_no_namesake_touched(fol
     desk.session("desk/ada/s")("Anew.")
     erase_if_still_there(store, seen)
     assert store.head("desk/ada/s").exists
+
+
+def test_a_session_is_listed_rated_rewound_and_deleted_on_any_store(any_store):
+    with as_caller(Agent(ScriptedModel(["Yes."] * 4), name="desk", store=any_store)) as ada:
+        run(ada, f"{ALL}/other", prompt="Other.")
+        run(ada, prompt="Gone.")
+        assert ada.post(f"{S}/feedback", json={"score": 1}).status_code == 202
+        rewind(ada)
+        run(ada, prompt="Kept.")
+        assert listed(ada, "title") == [("Kept.",), ("Other.",)]
+        assert ada.delete(S).status_code == 202
+        wait_until(lambda: len(any_store.logs()) == 1)
+        run(ada, prompt="Anew.")
+        assert listed(ada, "title") == [("Anew.",), ("Other.",)]

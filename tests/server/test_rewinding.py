@@ -3,6 +3,7 @@
 import pytest
 
 from elsai import Agent, Flow
+from elsai import hooks as h
 from elsai.testing import ScriptedModel
 from tests.server.desk import OPERATOR, STORY, ledger
 from tests.server.serving import as_caller, events_in, items, said
@@ -106,6 +107,19 @@ def test_a_caller_cannot_take_back_what_the_operator_wrote(ada, route):
     assert ada.post(f"{S}/rewind", json={"before": 1}).status_code == 403
     rewind(ada, before=last)
     assert ada.post(f"{OPERATORS}/rewind", json={"before": 1}, headers=OPERATOR).status_code == 202
+
+
+def test_a_caller_cannot_take_back_a_value_that_the_operator_has_set():
+    def count(event: h.AfterInvocationEvent, context):
+        context.state.set("runs", 1)
+
+    desk = Agent(ScriptedModel(["Yes."] * 2), name="desk", hooks=[count])
+    with as_caller(desk) as ada:
+        run(ada, prompt="One.")
+        rewind(ada)
+        run(ada, prompt="Two.")
+        desk.session("desk/ada/s").state.set("blocked", True)
+        assert ada.post(f"{S}/rewind", json={}).status_code == 403
 
 
 def test_a_denied_call_is_asked_about_again_and_a_paid_one_is_not_paid_again(ada):

@@ -47,6 +47,8 @@ def _is_anothers_word(event: e.Event, person: Person) -> bool:
             return not (event.goes_on or person.has_begun(event))
         case e.MessageReceivedEvent():
             return not event.id.startswith(CALLERS_MAIL)
+        case e.StateChangedEvent():
+            return event.outside
     return isinstance(event, e.HistoryReplacedEvent)
 
 

@@ -127,7 +127,9 @@ async def get_ai_sdk_messages(exchange: Exchange) -> Response:
 ENDPOINTS = (
     Endpoint("POST", "/agents/{agent}/ai-sdk", run_ai_sdk, {200: EVENTS}, AiSdkBody),
     Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/stream", resume_ai_sdk, {200: EVENTS, 204: ""}),
-    Endpoint("GET", "/agents/{agent}/ai-sdk/{session}/messages", get_ai_sdk_messages, {200: list[_UiMessage]}),
+    Endpoint(
+        "GET", "/agents/{agent}/ai-sdk/{session}/messages", get_ai_sdk_messages, {200: list[_UiMessage]}
+    ),
 )
 
 
