@@ -14,7 +14,7 @@ from starlette.routing import Mount
 from elsai import Agent
 from elsai.server import create_app
 from elsai.testing import ScriptedModel, tool_call
-from tests.server import waiter
+from tests.server import test_client_tools, waiter
 from tests.server.desk import ledger
 from tests.server.serving import client_of, events_in, in_a_thread, items
 from tests.servers import find, free_port, listens
@@ -44,6 +44,12 @@ def test_an_official_client(ada, script):
 def test_the_official_clients_rest_while_a_run_sleeps_and_go_on_after_an_expiry(version):
     with in_a_thread(waiter.make_app()) as url:
         assert_all_is_well("waiting.js", version, url)
+
+
+@pytest.mark.parametrize("version", ["ai6", "ai7"])
+def test_the_official_clients_run_their_own_tools(version):
+    with in_a_thread(test_client_tools.make_app()) as url:
+        assert_all_is_well("client-tools.js", version, url)
 
 
 @contextmanager

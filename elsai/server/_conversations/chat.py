@@ -2,6 +2,8 @@
 
 A client sends its whole conversation, and has no way to take a message back. So whatever state the session
 is in, a new message is taken, and a message that the log knows is followed, retried or gone back to.
+
+Its `answers` are by the ids of questions, and also have its results, by the ids of the calls that it runs.
 """
 
 import logging
@@ -14,11 +16,13 @@ from elsai.core import events as e
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.core.data.verdicts import Deny
-from elsai.core.loop.tools import seq_of_question
+from elsai.core.loop.tools import OUTCOME_UNKNOWN, seq_of_question
 from elsai.errors import ConfigError
 from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, REQUEST_KEY
 from elsai.runtime.sending import CANCELLED
+from elsai.server._conversations.client_calls import by_call_id, is_a_clients_call, seq_of_call
 from elsai.server._conversations.following import Moment
+from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, over_limit
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Happening, Prompted
@@ -27,6 +31,7 @@ from elsai.server._conversations.turns import Place, Queued, Turn, Turns, seq_in
 
 MAX_QUEUED_MESSAGES = 20
 TYPED_PAST = Deny("The user has written a new message instead, which comes next. Do not ask again before it.")
+_GIVEN_UP = {"error": f"{TYPED_PAST.reason} {OUTCOME_UNKNOWN}"}
 
 _SECONDS_BETWEEN_LOOKS = 0.25  # for a new question, while a message waits its turn
 _PATIENCE_SECONDS = 10  # for an earlier rewind, which waits for the tools of the run that it ends
@@ -106,7 +111,13 @@ class Chat:
 
     async def answer(self, answers: Mapping[str, Any]) -> Reply:
         """Answer questions. If they are all closed, the client is told what has happened since."""
-        receipt = await Submitter(self._served).answer(answers, may_be_resent=True)
+        submitter = Submitter(self._served)
+        results = {name: given for name, given in answers.items() if is_a_clients_call(name)}
+        others = {name: given for name, given in answers.items() if name not in results}
+        receipts = [await submitter.give(results, may_be_resent=True)] if results else []
+        if others:
+            receipts.append(await submitter.answer(others, may_be_resent=True))
+        receipt = min(receipts, key=lambda each: each.seq)
         snapshot = self._served.snapshot
         return Reply(_key_of(snapshot.opening), receipt, snapshot.head.seq, is_whole=False)
 
@@ -160,7 +171,7 @@ class Chat:
             return Reply(place.next_key, receipt, snapshot.head.seq, earlier)
 
         begun = turn.openings[-1].seq
-        its_own = {name: given for name, given in answers.items() if (seq_of_question(name) or 0) > begun}
+        its_own = {name: given for name, given in answers.items() if _seq_of(name) > begun}
         if its_own and (turn.is_latest or typed.wish < Wish.DROP_THE_REST):
             return await self._answer_in(turn, its_own, has_its_calls=typed.wish < Wish.DROP_THE_REST)
         if not self._wants_another_reply(typed, place, turn):
@@ -235,20 +246,20 @@ class Chat:
 
     async def _answer_those_open(self, answers: Mapping[str, Any]) -> bool:
         """Give those answers that this person can still give, and say whether there were any."""
-        questions = (await self._served.look()).interrupts
+        snapshot = await self._served.look()
         theirs = {
             asked.id: answers[asked.id]
-            for asked in questions
+            for asked in snapshot.interrupts
             if asked.id in answers and await self._served.may_answer(asked)
         }
+        theirs |= {name: answers[name] for name in by_call_id(snapshot.waits.open) if name in answers}
         if theirs:
             with suppress(Refusal):  # somebody was quicker, or it has expired. The message still counts.
                 await self.answer(theirs)
         return bool(theirs)
 
     async def _deny_what_is_in_the_way(self) -> bool:
-        questions = (await self._served.look()).interrupts
-        return await self._answer_those_open({asked.id: TYPED_PAST for asked in questions})
+        return await self._answer_those_open(_typing_past(await self._served.look()))
 
     # Telling
 
@@ -283,9 +294,7 @@ class Chat:
             order = await self._reader.call(self._served.waiter.look_at, order)
             if order.settlement is not None:
                 break
-            has_denied = await self._answer_those_open(
-                {asked.id: TYPED_PAST for asked in snapshot.interrupts}
-            )
+            has_denied = await self._answer_those_open(_typing_past(snapshot))
             may_go_on = has_denied or outlook.will_go_on or outlook.head.seq != snapshot.head.seq
             if may_go_on:
                 await self._served.waiter.wait(order, seconds=_SECONDS_BETWEEN_LOOKS)
@@ -333,6 +342,17 @@ class Chat:
                 prompt = Prompted(each.message_id, each.content, 0, each.message_id)
                 turns.append(PastTurn(prompt, [], is_queued=True))
         return turns, history.waiting_for["interrupts"]
+
+
+def _seq_of(name: str) -> int:
+    """Say which event would have opened the question, or the client's call, that has this id."""
+    return seq_of_question(name) or seq_of_call(name) or 0
+
+
+def _typing_past(snapshot: Snapshot) -> dict[str, Any]:
+    """Give the answers and results that get all which is open out of a new message's way."""
+    denials = {asked.id: TYPED_PAST for asked in snapshot.interrupts}
+    return denials | dict.fromkeys(by_call_id(snapshot.waits.open), _GIVEN_UP)
 
 
 def _key_of(opening: e.BeforeInvocationEvent) -> str:

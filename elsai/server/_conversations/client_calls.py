@@ -22,6 +22,12 @@ def is_a_clients_call(call_id: object) -> bool:
     return isinstance(call_id, str) and _CALL_ID.fullmatch(call_id) is not None
 
 
+def seq_of_call(call_id: str) -> int | None:
+    """Say which event would have begun the wait of a client's call."""
+    named = _CALL_ID.fullmatch(call_id)
+    return None if named is None else int(named[1])
+
+
 def by_call_id(waits: Iterable[e.WaitStartedEvent]) -> dict[str, e.WaitStartedEvent]:
     """Give those of the waits that are for a client."""
     return {call_id_of(wait): wait for wait in waits if wait.client}
@@ -29,10 +35,9 @@ def by_call_id(waits: Iterable[e.WaitStartedEvent]) -> dict[str, e.WaitStartedEv
 
 def ending_of(call_id: str, store: Store, log: str) -> e.Event | None:
     """Find the event that has ended a client's call, if the log has had that call. This blocks."""
-    named = _CALL_ID.fullmatch(call_id)
-    if named is None:
+    if (seq := seq_of_call(call_id)) is None:
         return None
-    events = store.read(log, int(named[1]) - 1)
+    events = store.read(log, seq - 1)
     wait = next(events, None)
     if not (isinstance(wait, e.WaitStartedEvent) and call_id in by_call_id([wait])):
         return None

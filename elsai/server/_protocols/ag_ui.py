@@ -19,6 +19,7 @@ from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.data.verdicts import Replace, Respond
 from elsai.core.loop.common import Spending, count_spending
 from elsai.server._conversations.chat import Chat, PastTurn, Reply, Typed, Wish
+from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import (
@@ -49,12 +50,20 @@ class _Answer(msgspec.Struct, rename="camel"):
     payload: Any = None
 
 
-class _ThreadMessage(msgspec.Struct):
+class _ThreadMessage(msgspec.Struct, rename="camel"):
     """Its content is read only if it is needed, since a long thread's is mostly old photos."""
 
     id: str
     role: str
     content: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"null"))
+    tool_call_id: str | None = None
+    error: Any = None
+
+    @property
+    def result_for(self) -> str | None:
+        """The call that the client has run, if this is its own message with the result."""
+        is_its_own = self.role == "tool" and _OWN_ID.match(self.id) is None
+        return self.tool_call_id if is_its_own and is_a_clients_call(self.tool_call_id) else None
 
 
 class AgUiBody(msgspec.Struct, rename="camel"):
@@ -76,6 +85,7 @@ class _Held(NamedTuple):
     id: str
     role: str
     data: object
+    result_for: str | None = None
 
     @property
     def seq(self) -> int | None:
@@ -91,7 +101,7 @@ async def run_ag_ui(exchange: Exchange) -> Response:
     chat = Chat(exchange.session(body.thread_id))
     reply = await _submit(body, chat, exchange)
     as_sent = zip(body.messages, decoded(text, _AsSent).messages, strict=True)
-    thread = _Thread([_Held(message.id, message.role, data) for message, data in as_sent])
+    thread = _Thread([_Held(message.id, message.role, data, message.result_for) for message, data in as_sent])
     run = {"threadId": body.thread_id, "runId": body.run_id}
     cut_short = frame({"type": "RUN_ERROR", "message": CUT_SHORT, "code": "cut_short"})
     return exchange.stream(_frames(chat, reply, thread, run), cut_short)
@@ -107,6 +117,7 @@ async def _submit(body: AgUiBody, chat: Chat, exchange: Exchange) -> Reply:
     """A client must answer its interrupts with whatever it sends next, and after an error once more."""
     exchange.require_room_for("The resume", len(msgspec.json.encode(body.resume)))
     answers = {entry.interrupt_id: _answer_in(entry) for entry in body.resume or ()}
+    answers |= {each.result_for: _result_in(each) for each in body.messages if each.result_for is not None}
     users = [message for message in body.messages if message.role == "user"]
     if not users:
         if answers:
@@ -142,6 +153,15 @@ def _answer_in(entry: _Answer) -> object:
         case "resolved", {"value": value}:
             return Respond(value)
     raise Refusal(400, 'A resume is cancelled, or is resolved with a payload such as {"approved": true}.')
+
+
+def _result_in(message: _ThreadMessage) -> object:
+    if message.error:
+        return {"error": message.error if isinstance(message.error, str) else to_json(message.error)}
+    try:
+        return {"result": msgspec.json.decode(message.content)}
+    except (ValueError, RecursionError):
+        return {"error": "The client's result cannot be read."}
 
 
 def _message_in(message: _ThreadMessage, exchange: Exchange) -> LoggedMessage:
@@ -277,7 +297,8 @@ class _Thread:
         for held in had[: end - 1]:
             if held.role == "user":
                 is_told_again = held.id in replies
-            if held.id != _NOTICE_ID and not (is_told_again and held.seq is not None):
+            is_in_the_log = held.seq is not None or held.result_for is not None
+            if held.id != _NOTICE_ID and not (is_told_again and is_in_the_log):
                 self._messages.append(held)
             for happening in replies.pop(held.id, ()):
                 list(self.events_of(happening))  # only for the messages that they leave
@@ -323,7 +344,9 @@ class _Thread:
             yield {"type": "CUSTOM", "name": "sleeping", "value": {"wakeAt": result["wake_at"]}}
 
     def _give_result(self, message_id: str, call_id: str, text: str) -> Iterator[_Event]:
-        """It takes the place of what has stood in for it."""
+        """It takes the place of what has stood in for it, or of the client's own message."""
+        for own in [each.id for each in self._messages if each.result_for == call_id]:
+            yield from self._drop(own)
         if (stand_in := _stand_in_id(call_id)) in self._stand_ins:
             yield from self._drop(stand_in)
         message = {"toolCallId": call_id, "role": "tool", "content": text}

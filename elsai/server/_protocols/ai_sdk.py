@@ -14,6 +14,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of
 from elsai.core.data.messages import Json, result_text
 from elsai.server._conversations.chat import Chat, Reply, Typed, Wish
+from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import (
@@ -65,10 +66,14 @@ class _Approval(msgspec.Struct):
     reason: str | None = None
 
 
-class _ReplyPart(msgspec.Struct):
+class _ReplyPart(msgspec.Struct, rename="camel"):
     type: str
     state: str | None = None
     approval: _Approval | None = None
+    tool_call_id: str | None = None
+    provider_executed: bool | None = None
+    output: Any = None
+    error_text: str | None = None
 
 
 async def run_ai_sdk(exchange: Exchange) -> Response:
@@ -89,7 +94,9 @@ async def run_ai_sdk(exchange: Exchange) -> Response:
         with suppress(Refusal):  # or that reply would spoil every later request
             unsent = _answers_in(replies[-1], exchange) if replies else {}
         return _stream(exchange, chat, await chat.take(_typed_in(body, exchange), unsent))
-    raise Refusal(400, "The last message must be the user's, or hold answers to approvals.")
+    raise Refusal(
+        400, "The last message must be the user's, or hold answers to approvals or a client's results."
+    )
 
 
 async def resume_ai_sdk(exchange: Exchange) -> Response:
@@ -161,13 +168,26 @@ def _parts_in(message: _UiMessage, shape: Any) -> list[Any]:
 
 
 def _answers_in(reply: _UiMessage, exchange: Exchange) -> dict[str, object]:
+    parts = _parts_in(reply, _ReplyPart)
     approvals = [
         part.approval
-        for part in _parts_in(reply, _ReplyPart)
+        for part in parts
         if part.state == "approval-responded" and part.approval and part.approval.approved is not None
     ]
     exchange.require_room_for("What came with the approvals", len(msgspec.json.encode(approvals)))
-    return {each.id: each.approved or denial_for(each.reason) for each in approvals}
+    return {each.id: each.approved or denial_for(each.reason) for each in approvals} | _results_in(parts)
+
+
+def _results_in(parts: list[_ReplyPart]) -> dict[str, object]:
+    """A result that the log has comes back as `providerExecuted`, so that the client sends it no more."""
+    results: dict[str, object] = {}
+    for part in parts:
+        if is_a_clients_call(part.tool_call_id) and not part.provider_executed:
+            if part.state == "output-available":
+                results[str(part.tool_call_id)] = {"result": part.output}
+            elif part.state == "output-error":
+                results[str(part.tool_call_id)] = {"error": part.error_text or ""}
+    return results
 
 
 def _blocks_of(part: dict[str, Any]) -> list[Json]:
@@ -202,7 +222,8 @@ def _parts_of_a_reply(happenings: Iterable[Happening], questions: list[dict[str,
     parts: list[_Chunk] = []
     calls: dict[str, _Chunk] = {}
     writer = _Reply()
-    for chunk in (chunk for happening in happenings for chunk in writer.chunks_of(happening)):
+    chunks = [chunk for happening in happenings for chunk in writer.chunks_of(happening)]
+    for chunk in (*chunks, *writer.calls_for_the_client()):
         kind = chunk.pop("type")
         if kind == "start-step":
             parts.append({"type": "step-start"})
@@ -256,6 +277,7 @@ class _Reply:
         self._open_text: str | None = None
         self._is_in_a_step = False
         self._has_had_a_result = False
+        self._for_the_client: dict[str, Called] = {}
 
     def chunks_of(self, happening: Happening) -> Iterator[_Chunk]:
         match happening:
@@ -267,11 +289,15 @@ class _Reply:
             case Discarded():
                 yield from self._end_text()
                 yield {"type": "data-discarded", "data": {}}
-            case Called(call_id, name, arguments):
+            case Called() if is_a_clients_call(happening.id):
+                self._for_the_client[happening.id] = happening
+            case Called():
                 yield from self._begin_step()
-                call = {"toolCallId": call_id, "toolName": name, "input": arguments}
-                yield {"type": "tool-input-available", **call, "providerExecuted": True}
+                yield _input_of(happening) | {"providerExecuted": True}
             case Returned():
+                if (call := self._for_the_client.pop(happening.call_id, None)) is not None:
+                    yield from self._be_in_a_step()
+                    yield _input_of(call) | {"providerExecuted": True}
                 self._has_had_a_result = True
                 yield _output_of(happening)
             case Progressed(call_id, progress):
@@ -283,8 +309,16 @@ class _Reply:
             case Prompted():
                 pass  # the client has its own
 
+    def calls_for_the_client(self) -> Iterator[_Chunk]:
+        """They come last, once they are known to lack a result, since a client runs each that it is told."""
+        for call in self._for_the_client.values():
+            yield from self._be_in_a_step()
+            yield _input_of(call)
+
     def end(self, result: dict[str, Any], waiting_calls: tuple[str, ...]) -> Iterator[_Chunk]:
         yield from self._end_text()
+        if result["stop_reason"] in ("sleeping", "interrupt", "suspended"):
+            yield from self.calls_for_the_client()
         for call_id in waiting_calls:  # not as "preliminary", which would hold back an approval beside it
             call = {"toolCallId": call_id, "providerExecuted": True}
             yield {"type": "tool-output-available", **call, "output": stand_in_for(call_id, result)}
@@ -317,6 +351,11 @@ class _Reply:
         self._is_in_a_step = True
         self._has_had_a_result = False
 
+    def _be_in_a_step(self) -> Iterator[_Chunk]:
+        """A client sends only the approvals of the last step, so a call beside one must not begin another."""
+        if not self._is_in_a_step:
+            yield from self._begin_step()
+
     def _add_text(self, text_id: str, text: str) -> Iterator[_Chunk]:
         if self._open_text is None:
             yield from self._begin_step()
@@ -329,6 +368,10 @@ class _Reply:
         if self._open_text is not None:
             yield {"type": "text-end", "id": self._open_text}
             self._open_text = None
+
+
+def _input_of(call: Called) -> _Chunk:
+    return {"type": "tool-input-available", "toolCallId": call.id, "toolName": call.name, "input": call.input}
 
 
 def _output_of(returned: Returned) -> _Chunk:
