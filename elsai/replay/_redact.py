@@ -136,9 +136,10 @@ class Redactor:
             "messages": self._each(self._message),
             "answers": self._each(self.event),
             "comment": self._comment,
+            "prompt": lambda prompt: prompt if isinstance(prompt, str) else self._order(prompt),
             "output_schema": self._schema,
         }
-        keep = ["kind", "limits", "not_before", "invocation", "event_id", "score", "prompt"]
+        keep = ["kind", "limits", "not_before", "invocation", "event_id", "score"]
         return self._fields(content, parts, keep)
 
     def _comment(self, comment: str) -> str:

@@ -10,7 +10,9 @@ from elsai import hooks as h
 from elsai.errors import ConfigError
 from elsai.replay import diff, verify
 from elsai.stores import SQLiteStore
+from elsai.subscribers import DurableSubscriber
 from elsai.testing import ScriptedModel, tool_call
+from tests.delivery.support import Receiver
 from tests.support import elsai_here, of_type
 
 
@@ -131,6 +133,15 @@ def test_none_removes_a_label_that_may_change(tmp_path):
     assert agent.store.find(labels={"topic": "tax"}) == []
     with pytest.raises(ConfigError, match="never changes"):
         agent.label(tenant=None)
+
+
+def test_a_durable_subscriber_gets_feedback_and_no_label_that_was_removed():
+    crm = Receiver()
+    agent = talker(1, name="desk", subscribers=[DurableSubscriber("crm", crm, event_type=h.FeedbackEvent)])
+    agent.label(topic="tax", rating="bad")
+    agent.label(topic=None)
+    agent.feedback(0)
+    assert ([each.score for each in crm.events], crm.contexts[0].labels) == ([0], {"rating": "bad"})
 
 
 def test_a_removed_label_makes_room_for_another():

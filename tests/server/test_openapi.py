@@ -48,6 +48,7 @@ def test_every_reply_has_a_schema_and_every_schema_a_name(client):
     for name, schema in described["components"]["schemas"].items():
         Draft202012Validator.check_schema(schema)
         assert re.fullmatch(r"_?[A-Z][A-Za-z]+", name)
+    assert described["components"]["schemas"]["Question"]["properties"]["input"]["additionalProperties"]
 
 
 @pytest.mark.parametrize("who", [{"x-user": "ada"}, {"x-user": "boss"}, OPERATOR])

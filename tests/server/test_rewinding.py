@@ -4,11 +4,13 @@ import pytest
 
 from elsai import Agent, Flow
 from elsai import hooks as h
+from elsai.core import orders
+from elsai.runtime import Sender, Session, Terms
 from elsai.testing import ScriptedModel
 from tests.server.desk import OPERATOR, STORY, ledger
 from tests.server.serving import as_caller, events_in, items, said
 from tests.server.test_sessions import S, run
-from tests.support import wait_until
+from tests.support import elsai_here, user, wait_until
 
 OPERATORS = "/agents/desk/sessions/desk/ada/s"
 
@@ -120,6 +122,15 @@ def test_a_caller_cannot_take_back_a_value_that_the_operator_has_set():
         run(ada, prompt="Two.")
         desk.session("desk/ada/s").state.set("blocked", True)
         assert ada.post(f"{S}/rewind", json={}).status_code == 403
+
+
+def test_the_prompt_of_a_rewind_that_waits_is_redacted_in_an_export(folder):
+    desk = Agent(ScriptedModel(["Yes."]), name="desk", store="log.db", session_id="s")
+    desk("One.")
+    session = Session(desk.store, "s")
+    Sender(session.live, session.seed).rewind(1, Terms(), orders.Prompt(messages=[user("Say Hush.")]))
+    exported = elsai_here("export", "s", "--store", "log.db", "--redact", "Hush").stdout
+    assert "Say [redacted]." in exported and "Hush" not in exported
 
 
 def test_a_denied_call_is_asked_about_again_and_a_paid_one_is_not_paid_again(ada):

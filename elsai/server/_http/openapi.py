@@ -61,10 +61,21 @@ def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:
         "paths": paths,
         "security": [{"bearer": []}],
         "components": {
-            "schemas": schemas,
+            "schemas": _with_open_objects(schemas),
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _with_open_objects(schema: Any) -> Any:
+    """Say outright that an object may have any keys. Generators of clients take it for empty otherwise."""
+    if isinstance(schema, list):
+        return list(map(_with_open_objects, schema))
+    if not isinstance(schema, dict):
+        return schema
+    is_open = schema.get("type") == "object" and "properties" not in schema
+    defaults = {"additionalProperties": True} if is_open else {}
+    return defaults | {key: _with_open_objects(value) for key, value in schema.items()}
 
 
 def _shapes_in(endpoint: Endpoint) -> list[type]:
