@@ -139,10 +139,10 @@ class QueuedMessage(Value, frozen=True):
 class RecordedCall(Value, frozen=True, kw_only=True):
     """A discarded call that has or may have acted, with its `result` and its writes to the state.
 
-    `key` stands for its tool and the input that it ran with, and `input` is what the model had asked for.
+    `input` is what the model had asked for. Its `keys` stand for its tool with that, and with what it ran with.
     """
 
-    key: str
+    keys: tuple[str, ...]
     name: str
     input: FrozenDict | None = None
     result: ToolResult

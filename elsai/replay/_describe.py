@@ -41,6 +41,7 @@ _WARNINGS = (
     e.InterruptEvent,
     e.CancelRequestedEvent,
     e.ResumedEvent,
+    e.RewoundEvent,
     e.StepsSetAsideEvent,
     e.SubAgentSuspendedEvent,
     e.WaitStartedEvent,
@@ -220,6 +221,8 @@ def _words(event: e.Event) -> str:
             return f"on {event.subject}: {event.failed_hook or 'hooks'} failed: {event.error}"
         case e.HistoryReplacedEvent():
             return f"{len(event.messages)} messages"
+        case e.RewoundEvent():
+            return _rewind_words(event)
         case e.StateChangedEvent():
             changes = [f"{key} = {to_json(value)}" for key, value in event.changes.items()]
             deletions = [f"deleted {key}" for key in event.deleted]
@@ -242,6 +245,12 @@ def feedback_text(invocation: int, name: str, score: float | None, comment: str 
     """Give feedback in words."""
     what = "takes back the score of" if score is None else f"gives {score:g} to"
     return f"{name} {what} invocation {invocation}" + (f": {comment}" if comment else "")
+
+
+def _rewind_words(event: e.RewoundEvent) -> str:
+    words = f"to before invocation {event.before}, which discards events {event.since} to {event.seq - 1}"
+    names = ", ".join(dict.fromkeys(call.name for call in event.recorded))
+    return f"{words}; not undone: {names}" if names else words
 
 
 def _request_words(event: e.BeforeModelCallEvent) -> str:

@@ -28,7 +28,7 @@ from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.rewinds import rewind_of
+from elsai.runtime.log.rewinds import checked_rewind, rewind_of
 from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
@@ -279,7 +279,7 @@ class StoredLog(LogAccess):
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
         self._sender.require_own_labels()
         seen = StateLoader(self._store, self._session_id).load()
-        checked = rewind_of(self._store, seen, before, os.urandom(16).hex())
+        checked = checked_rewind(self._store, seen, before)
 
         def make_event(state: State) -> Event:
             if state.invocation != seen.invocation:
@@ -287,11 +287,7 @@ class StoredLog(LogAccess):
                     f"Log {self._session_id!r} has begun another invocation, so it was not rewound."
                 )
             require_done(state)
-            return (
-                checked
-                if state.seq == seen.seq
-                else rewind_of(self._store, state, checked.before, checked.id)
-            )
+            return rewind_of(self._store, state, checked, os.urandom(16).hex())
 
         if seen.phase is DONE:
             self._sender.drop_due_prompts()

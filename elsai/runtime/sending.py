@@ -37,7 +37,7 @@ from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
 from elsai.runtime.log.intake import due_prompts, is_to_be_erased, mail_among
-from elsai.runtime.log.rewinds import rewind_of, standing_invocation
+from elsai.runtime.log.rewinds import checked_rewind, standing_invocation
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
 from elsai.stores import Head, Order, QueueFullError, Settlement
@@ -233,13 +233,13 @@ class Sender:
         event_id = _new_id()
 
         def make(look: _Look) -> orders.Content:
-            checked = rewind_of(self._store, look.state, before, event_id)
+            checked = checked_rewind(self._store, look.state, before)
             if check is not None:
                 check(checked)
             self.drop_due_prompts()
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(
-                event_id=event_id, invocation=look.state.invocation, before=checked.before, prompt=then
+                event_id=event_id, invocation=look.state.invocation, before=checked, prompt=then
             )
 
         order = self._place(make, (before, prompt), terms)

@@ -39,7 +39,7 @@ ROWS = {
     ),
     **dict.fromkeys(["SubAgentSuspended", "SubAgentPaused", "WaitStarted", "WaitEnded"], ([TOOLS], None)),
     "StepsSetAside": ([MODEL, TOOLS], None),
-    "HistoryReplaced": ([DONE], None),
+    **dict.fromkeys(["HistoryReplaced", "Rewound"], ([DONE], None)),
     **dict.fromkeys(["Verdict", "CancelRequested", "Resumed"], (RUNNING, None)),
     **dict.fromkeys(
         ["StateChanged", "Forked", "MessageReceived", "SignalReceived", "Labelled", "Feedback"],
@@ -137,6 +137,7 @@ def _variations(world, source, event):
     if cancelled.phase is not DONE:
         cancelled.signal("late")
     cancelled.cancel()
+    cancelled.rewind()
     cancelled.messages = [user("Anew.")]
     world.agent = broken = source.fork(at=event.seq, hooks=[lambda event: 1 / 0])
     with suppress(ZeroDivisionError):

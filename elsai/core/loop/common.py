@@ -252,7 +252,7 @@ class CommonState(Struct):
     rewind_note: str | None = None
     """What the model has yet to be told of it."""
     recorded: dict[str, e.RecordedCall] = field(default_factory=dict)
-    """Its calls that must not run again, by key, through the invocation that gets the note."""
+    """Its calls that must not run again, by key, until the model has had the note and has answered."""
 
     awaiting_verdict: e.Event | None = None
     """The event that hooks may still rule on. They run between events, so there is at most one."""

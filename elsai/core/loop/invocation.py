@@ -9,6 +9,7 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, freeze
 from elsai.core.data.labels import relabelled
 from elsai.core.data.messages import Message, check_history, check_input, last_prompt
+from elsai.core.data.model import ANSWERED
 from elsai.core.loop import standing
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import Ending, Invocation, MembersLimits, can_be_retried, count_spending
@@ -55,7 +56,7 @@ def _begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         subscribers=event.subscribers,
         signals=state.current.signals if event.goes_on else {},
     )
-    if state.recorded and state.rewind_note is None and not event.goes_on:
+    if state.recorded and state.rewind_note is None and state.ending.stop_reason in ANSWERED:
         state.recorded = {}
     state.note_guarded(event.guarded + event.active_guarded, event.seq)
     if event.active != state.active:

@@ -68,7 +68,8 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     current = state.current
     message = event.message
     opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
-    was_sent = current.taken is not None or _is_the_note_next(state)  # which trims treat alike
+    was_sent = current.taken is not None
+    is_the_note = not was_sent and is_the_note_next(state)
     due = _take_due_message(state, message)
 
     state.messages.append(message)
@@ -76,6 +77,10 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     state.trim.done_since_last_message = False
 
     reply = state.model.reply
+    if is_the_note:  # which lasts as long as the prompt behind it, like a sent message
+        state.shown.not_prompts.append(len(state.messages) - 1)
+        state.shown.add_sent(len(state.messages) - 1, current.prompt_index)
+        return
     if message["role"] == "user":
         _note_user_message(state, message, was_sent=was_sent)
         return
@@ -116,7 +121,7 @@ def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
         drop_taken(state)
         state.ending.stop_reason = None  # if the model had ended its turn, it now has more to answer
         return added
-    if _is_the_note_next(state):
+    if is_the_note_next(state):
         state.rewind_note = None
         return added
     if state.current.pending_messages:
@@ -216,7 +221,7 @@ def decide(state: ModelState, policy: Policy) -> Step:
     current = state.current
     if current.taken_message is not None:
         return e.MessageAddedEvent(message=current.taken_message)
-    if state.rewind_note is not None and _is_the_note_next(state):
+    if state.rewind_note is not None and is_the_note_next(state):
         return e.MessageAddedEvent(message=text_message("user", state.rewind_note))
     if current.handoff_due is not None and not current.pending_messages:
         return hand_off(state, current.handoff_due)
@@ -240,7 +245,7 @@ def decide(state: ModelState, policy: Policy) -> Step:
     return step
 
 
-def _is_the_note_next(state: ModelState) -> bool:
+def is_the_note_next(state: ModelState) -> bool:
     """A rewind's note goes ahead of the first prompt that the model is to get."""
     if state.rewind_note is None or state.current.opening.workflow:
         return False

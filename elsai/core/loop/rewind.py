@@ -5,6 +5,8 @@ repeats a discarded one gets that one's result, and does not run.
 """
 
 from collections import deque
+from collections.abc import Sequence
+from math import inf
 
 from elsai.core import events as e
 from elsai.core.data.messages import check_history
@@ -15,6 +17,8 @@ from elsai.core.loop.model import ModelProgress
 from elsai.core.loop.queue import check_sent
 from elsai.core.loop.shown import KeptText, Shown
 from elsai.core.state import State
+
+_OUTLIVE_A_REWIND = (e.LabelledEvent, e.FeedbackEvent, e.ForkedEvent)
 
 
 def on_rewound(state: State, event: e.RewoundEvent) -> None:
@@ -39,7 +43,7 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
     standing.drop_all(state)
     state.rewind_id = event.id
     state.rewind_note = event.note
-    state.recorded = {call.key: call for call in event.recorded}
+    state.recorded = {key: call for call in event.recorded for key in call.keys}
 
     last = state.current
     state.past_totals.add(last.tally)
@@ -73,6 +77,24 @@ def last_that_stands(state: CommonState) -> int:
 def is_rewound(state: CommonState, seq: int) -> bool:
     """Whether a rewind has discarded this event."""
     return any(each.since <= seq < each.until for each in state.discarded)
+
+
+def rewound_in(events: Sequence[e.Event]) -> set[int]:
+    """Give the `seq` of each event that a rewind has discarded, with no fold.
+
+    Labels, feedback and forks are never among them, nor is a sent message that it has left waiting.
+    """
+    rewound: set[int] = set()
+    since = inf
+    still_queued: set[int] = set()
+    for event in reversed(events):
+        if event.seq < since:
+            if isinstance(event, e.RewoundEvent):
+                since = event.since
+                still_queued = {each.seq for each in event.queued}
+        elif not isinstance(event, _OUTLIVE_A_REWIND) and event.seq not in still_queued:
+            rewound.add(event.seq)
+    return rewound
 
 
 def shown_in(state: CommonState) -> e.ShownBefore:

@@ -8,6 +8,7 @@ them starts. A call whose outcome was lost runs again only when its tool or a pe
 """
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from enum import Enum
 from typing import Any
@@ -18,7 +19,6 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.messages import (
     ToolResult,
-    ToolUse,
     check_tool_result,
     check_tool_use,
     error_result,
@@ -310,12 +310,28 @@ def recorded_for(call: ToolCall, state: ToolsState, policy: Policy) -> e.Recorde
     """Give the discarded call that this one repeats. It will not run, so nobody need approve it."""
     if call.result is not None or call.was_started:
         return None
-    return (state.recorded or policy.recorded).get(key_of_call(call.tool_use))
+    recorded = state.recorded or policy.recorded
+    return next((recorded[key] for key in keys_of_call(state, call) if key in recorded), None)
 
 
-def key_of_call(tool_use: ToolUse) -> str:
-    """Give what is the same for calls that are alike. A step's result has a form of its own."""
-    return fingerprint([tool_use["name"], tool_use["input"], "step" in tool_use])
+def keys_of_call(state: ToolsState, call: ToolCall) -> list[str]:
+    """Give a key for a call's input as it is now, and one for it as it was asked for.
+
+    A person may edit an input, and a hook or a default may add something that is new each time.
+    """
+    is_a_step = call.step is not None  # whose result has a form of its own
+    asked = state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
+    inputs = (call.tool_use["input"], asked)
+    return [fingerprint([call.tool_use["name"], _as_numbers(each), is_a_step]) for each in inputs]
+
+
+def _as_numbers(value: Any) -> Any:
+    """Write 40.0 as 40, since a model writes the same amount either way."""
+    if isinstance(value, Mapping):
+        return {key: _as_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _needs_leave_to_run_again(call: ToolCall, rules: ToolRules) -> bool:

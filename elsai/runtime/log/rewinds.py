@@ -1,10 +1,10 @@
 """Working out a rewind from a log: where it goes back to, and which discarded calls have acted on the world.
 
-All of it reads whole logs, and blocks.
+It reads logs, and so it blocks.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -16,10 +16,12 @@ from elsai.core.data.frozen import FrozenDict, to_json
 from elsai.core.data.messages import ToolResult, error_result
 from elsai.core.evolve import evolve
 from elsai.core.loop.rewind import shown_in, stands
-from elsai.core.loop.tools import OUTCOME_UNKNOWN, key_of_call
+from elsai.core.loop.tools import OUTCOME_UNKNOWN, keys_of_call
 from elsai.core.state import State
 from elsai.errors import ConfigError
+from elsai.runtime.log.loader import StateLoader
 from elsai.stores import Store
+from elsai.stores._types import moved_on_error
 
 _MAX_CALLS_IN_A_NOTE = 50
 _MAX_INPUT_IN_A_NOTE = 500
@@ -55,16 +57,37 @@ def standing_invocation(state: State, number: object) -> int:
     return number
 
 
+def checked_rewind(store: Store, state: State, before: object) -> int:
+    """Say which invocation a rewind would go back to before, or raise `ConfigError`.
+
+    The state alone tells that, but for a workflow, and for the last prompt after a retry or a rewind.
+    """
+    if state.current.opening.workflow:
+        return rewind_of(store, state, before, "").before
+    return _invocation_to_go_back_to(store, state, before)
+
+
+def _invocation_to_go_back_to(store: Store, state: State, before: object) -> int:
+    log = state.session_id
+    latest = state.current.opening
+    if latest.parent is not None and not state.current.forked_at:
+        raise ConfigError(f"Log {log!r} is a sub-agent's. Rewind its caller, {latest.parent.session_id!r}.")
+    if before is not None:
+        return standing_invocation(state, before)
+    if stands(state, state.invocation) and not latest.goes_on:
+        return state.invocation
+    return opening_to_go_back_to(islice(store.read(log), state.seq), state, None).invocation
+
+
 def rewind_of(store: Store, state: State, before: object, event_id: str) -> e.RewoundEvent:
     """Give the event that takes a log with this state back, or raise `ConfigError`."""
     log = state.session_id
-    if (parent := state.current.opening.parent) is not None and not state.current.forked_at:
-        raise ConfigError(f"Log {log!r} is a sub-agent's. Rewind its caller, {parent.session_id!r}.")
-    opening = opening_to_go_back_to(islice(store.read(log), state.seq), state, before)
-    events = islice(store.read(log), state.seq)
-    then = State(log)
-    for event in takewhile(lambda event: event.seq < opening.seq, events):
-        evolve(then, event)
+    invocation = _invocation_to_go_back_to(store, state, before)
+    then = StateLoader(store, log).refresh(last_invocation=invocation - 1)  # from a checkpoint, if one fits
+    events = islice(store.read(log, then.seq), max(state.seq - then.seq, 0))
+    opening = next(events, None)
+    if not isinstance(opening, e.BeforeInvocationEvent):  # it was erased meanwhile
+        raise moved_on_error(log)
 
     waiting = {each.seq: each for each in (*then.queue, *state.queue)}
     rewind = e.RewoundEvent(
@@ -77,15 +100,14 @@ def rewind_of(store: Store, state: State, before: object, event_id: str) -> e.Re
         shown=shown_in(then),
         queued=tuple(e.QueuedMessage(seq, each.id, each.message) for seq, each in sorted(waiting.items())),
     )
-    earlier = then.recorded if then.rewind_note is not None or opening.goes_on else {}
     is_noted = then.rewind_note is None
-
-    evolve(then, opening)  # which the loop above has taken from `events`
+    evolve(then, opening)
+    earlier = list({call.keys: call for call in then.recorded.values()}.values())
     calls = list(_calls_that_acted(events, then, store))
     _refuse_to_pass_a_step(calls, log)
     new = [call.recorded for call in calls]
-    to_note = new if is_noted else [*earlier.values(), *new]
-    return replace(rewind, recorded=_best_of([*earlier.values(), *new]), note=_note_on(to_note))
+    to_note = new if is_noted else [*earlier, *new]
+    return replace(rewind, recorded=_best_of([*earlier, *new]), note=_note_on(to_note))
 
 
 class _Start(Struct):
@@ -94,7 +116,10 @@ class _Start(Struct):
     event: e.ToolStartedEvent
     asked_input: FrozenDict | None
     """As the model gave it. What hooks or code have put there may be secret."""
-    children: dict[str, None]
+    keys: dict[str, None] = {}
+    children: dict[str, None] = {}
+    has_run: bool = False
+    """Whether a try has ended. One that then waits for another may be closed as skipped."""
     result: ToolResult | None = None
     outcome: e.Outcome = "unknown"
     writes: dict[str, Any] = {}
@@ -111,7 +136,7 @@ class _Acted(NamedTuple):
 def _calls_that_acted(events: Iterable[e.Event], state: State, store: Store) -> Iterator[_Acted]:
     """Give those among these events, and in their sub-agents' logs. One whose log is gone counts itself."""
     for start in _starts_in(events, state):
-        if start.event.read_only or start.outcome == "skipped":
+        if start.event.read_only or (start.outcome == "skipped" and not start.has_run):
             continue
         step = start.event.tool_use.get("step")
         logs = [log for log in start.children if store.head(log).seq]
@@ -135,9 +160,12 @@ def _starts_in(events: Iterable[e.Event], state: State) -> Iterable[_Start]:
         call = state.batch.calls[index]
         if isinstance(event, e.ToolStartedEvent) and event.idempotency_key not in starts:
             asked = None if call.step is not None else state.pending_tool_uses[index]["input"]
-            starts[event.idempotency_key] = _Start(event, asked, {})
+            starts[event.idempotency_key] = _Start(event, asked)
         if (start := starts.get(call.idempotency_key or "")) is None:
             continue
+        if isinstance(event, e.ToolStartedEvent):
+            start.keys |= dict.fromkeys(keys_of_call(state, call))
+        start.has_run |= isinstance(event, e.WaitStartedEvent) or getattr(event, "outcome", None) == "ran"
         if (child := getattr(event, "child", None)) is not None:
             start.children[child] = None
         if isinstance(event, e.StateChangedEvent):
@@ -159,12 +187,13 @@ def _take_results(state: State, starts: dict[str, _Start]) -> None:
 
 def _as_recorded(start: _Start) -> e.RecordedCall:
     tool_use = start.event.tool_use
+    result = None if start.outcome == "skipped" else start.result
     return e.RecordedCall(
-        key=key_of_call(tool_use),
+        keys=tuple(start.keys),
         name=tool_use["name"],
         input=start.asked_input,
-        result=start.result or error_result(tool_use, OUTCOME_UNKNOWN),
-        outcome=start.outcome,
+        result=result or error_result(tool_use, OUTCOME_UNKNOWN),
+        outcome="unknown" if result is None else start.outcome,
         changes=FrozenDict({key: value for key, value in start.writes.items() if key not in start.deleted}),
         deleted=tuple(start.deleted),
     )
@@ -182,11 +211,15 @@ def _refuse_to_pass_a_step(calls: list[_Acted], log: str) -> None:
 
 def _best_of(calls: list[e.RecordedCall]) -> tuple[e.RecordedCall, ...]:
     """Of the calls that are alike, keep the last that succeeded, or else the last."""
-    best: dict[str, e.RecordedCall] = {}
-    for call in calls:
-        if call.key not in best or _has_succeeded(call) or not _has_succeeded(best[call.key]):
-            best[call.key] = call
-    return tuple(best.values())
+    best: dict[str, int] = {}
+    for index, call in enumerate(calls):
+        for key in call.keys:
+            if key not in best or _has_succeeded(call) or not _has_succeeded(calls[best[key]]):
+                best[key] = index
+    return tuple(
+        replace(calls[index], keys=tuple(key for key in calls[index].keys if best[key] == index))
+        for index in sorted(set(best.values()))
+    )
 
 
 def _has_succeeded(call: e.RecordedCall) -> bool:
