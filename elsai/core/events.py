@@ -139,7 +139,7 @@ class QueuedMessage(Value, frozen=True):
 class RecordedCall(Value, frozen=True, kw_only=True):
     """A discarded call that has or may have acted, with its `result` and its writes to the state.
 
-    `input` is what the model had asked for. Its `keys` stand for its tool with that, and with what it ran with.
+    `input` is what the model asked for. Its `keys` stand for its tool with that, and with what it ran with.
     """
 
     keys: tuple[str, ...]

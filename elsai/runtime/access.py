@@ -279,7 +279,7 @@ class StoredLog(LogAccess):
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
         self._sender.require_own_labels()
         seen = StateLoader(self._store, self._session_id).load()
-        checked = checked_rewind(self._store, seen, before)
+        checked = checked_rewind(self._store, seen, before).invocation
 
         def make_event(state: State) -> Event:
             if state.invocation != seen.invocation:

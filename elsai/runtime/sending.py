@@ -19,7 +19,7 @@ from elsai.core.data.labels import freeze_labels, split_changes
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
 from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
-from elsai.core.events import Event, FeedbackEvent, RewoundEvent
+from elsai.core.events import Event, FeedbackEvent
 from elsai.core.loop.feedback import USERS_NAME, check_feedback, scores_in
 from elsai.core.loop.queue import MAX_QUEUED
 from elsai.core.loop.rewind import last_that_stands
@@ -223,23 +223,23 @@ class Sender:
         before: int | None,
         terms: Terms,
         prompt: orders.Prompt | None = None,
-        check: Callable[[RewoundEvent], None] | None = None,
+        check: Callable[[int, State], None] | None = None,
     ) -> Order:
         """Have a worker end the invocation, go back to before one, and then take a prompt, if there is one.
 
         The prompts that are due are dropped, since they were meant to follow what is discarded. Before
-        that, `check` may refuse the rewind by raising.
+        that, `check` gets the first `seq` that would be discarded and the state, and may refuse by raising.
         """
         event_id = _new_id()
 
         def make(look: _Look) -> orders.Content:
-            checked = checked_rewind(self._store, look.state, before)
+            opening = checked_rewind(self._store, look.state, before)
             if check is not None:
-                check(checked)
+                check(opening.seq, look.state)
             self.drop_due_prompts()
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(
-                event_id=event_id, invocation=look.state.invocation, before=checked, prompt=then
+                event_id=event_id, invocation=look.state.invocation, before=opening.invocation, prompt=then
             )
 
         order = self._place(make, (before, prompt), terms)

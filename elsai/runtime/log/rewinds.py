@@ -57,32 +57,29 @@ def standing_invocation(state: State, number: object) -> int:
     return number
 
 
-def checked_rewind(store: Store, state: State, before: object) -> int:
-    """Say which invocation a rewind would go back to before, or raise `ConfigError`.
+def checked_rewind(store: Store, state: State, before: object) -> e.BeforeInvocationEvent:
+    """Give the opening of the invocation that a rewind would go back to before, or raise `ConfigError`.
 
-    The state alone tells that, but for a workflow, and for the last prompt after a retry or a rewind.
+    To regenerate the last answer, that takes no reading. Only a workflow's log is folded.
     """
-    if state.current.opening.workflow:
-        return rewind_of(store, state, before, "").before
-    return _invocation_to_go_back_to(store, state, before)
-
-
-def _invocation_to_go_back_to(store: Store, state: State, before: object) -> int:
     log = state.session_id
     latest = state.current.opening
     if latest.parent is not None and not state.current.forked_at:
         raise ConfigError(f"Log {log!r} is a sub-agent's. Rewind its caller, {latest.parent.session_id!r}.")
-    if before is not None:
-        return standing_invocation(state, before)
-    if stands(state, state.invocation) and not latest.goes_on:
-        return state.invocation
-    return opening_to_go_back_to(islice(store.read(log), state.seq), state, None).invocation
+    number = None if before is None else standing_invocation(state, before)
+    is_the_latest = not latest.goes_on if number is None else number == latest.invocation
+    opening = latest
+    if not (is_the_latest and stands(state, latest.invocation)):
+        opening = opening_to_go_back_to(islice(store.read(log), state.seq), state, before)
+    if latest.workflow:
+        rewind_of(store, state, opening.invocation, "")  # which refuses to pass a step
+    return opening
 
 
-def rewind_of(store: Store, state: State, before: object, event_id: str) -> e.RewoundEvent:
+def rewind_of(store: Store, state: State, before: int, event_id: str) -> e.RewoundEvent:
     """Give the event that takes a log with this state back, or raise `ConfigError`."""
     log = state.session_id
-    invocation = _invocation_to_go_back_to(store, state, before)
+    invocation = standing_invocation(state, before)
     then = StateLoader(store, log).refresh(last_invocation=invocation - 1)  # from a checkpoint, if one fits
     events = islice(store.read(log, then.seq), max(state.seq - then.seq, 0))
     opening = next(events, None)

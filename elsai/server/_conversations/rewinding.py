@@ -22,14 +22,14 @@ def rewind_refusal(reason: str) -> Refusal | None:
     return next((Refusal(*refusal) for words, refusal in _REFUSALS.items() if words in reason), None)
 
 
-def require_the_right_to_rewind(person: Person, rewind: e.RewoundEvent, events: Iterable[e.Event]) -> None:
+def require_the_right_to_rewind(person: Person, state: State, events: Iterable[e.Event]) -> None:
     """Refuse a caller's rewind if these `events`, which it would discard, have somebody else's word.
 
     An earlier rewind among them has discarded its part already.
     """
     if person.is_operator:
         return
-    queued_again = {sent.seq for sent in rewind.queued}
+    queued_again = {sent.seq for sent in state.queue}
     others: list[int] = []
     for event in events:
         if isinstance(event, e.RewoundEvent):

@@ -17,9 +17,10 @@ from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
 from elsai.core.data.verdicts import Deny
-from elsai.core.events import RewoundEvent, WaitEndedEvent, WaitStartedEvent
+from elsai.core.events import WaitEndedEvent, WaitStartedEvent
 from elsai.core.interrupt import interrupt_of
 from elsai.core.loop.feedback import USERS_NAME
+from elsai.core.state import State
 from elsai.errors import (
     ConcurrencyError,
     ConfigError,
@@ -261,9 +262,9 @@ class Submitter:
                     raise
                 raise Refusal(refusal.status, str(error)) if self._person.is_operator else refusal from None
 
-    def _require_the_right_to_rewind(self, rewind: RewoundEvent) -> None:
-        discarded = self._store.read(self._served.log, rewind.since - 1)
-        require_the_right_to_rewind(self._person, rewind, discarded)
+    def _require_the_right_to_rewind(self, since: int, state: State) -> None:
+        discarded = self._store.read(self._served.log, since - 1)
+        require_the_right_to_rewind(self._person, state, discarded)
 
     def _put_answers(
         self, answers: Mapping[str, Any], may_be_resent: bool, lack_of_room: Refusal | None
