@@ -13,7 +13,7 @@ from elsai.stores import MemoryStore, SQLiteStore
 from elsai.stores._query.erase import erase_if_still_there
 from elsai.testing import ScriptedModel
 from tests.server.desk import OPERATOR, agents, ledger
-from tests.server.serving import as_caller
+from tests.server.serving import as_caller, items
 from tests.server.test_rewinding import OPERATORS, rewind, shown
 from tests.server.test_sessions import S, run
 from tests.support import OwnStore, elsai_here, wait_until
@@ -198,3 +198,14 @@ def test_a_session_is_listed_rated_rewound_and_deleted_on_any_store(any_store):
         wait_until(lambda: len(any_store.logs()) == 1)
         run(ada, prompt="Anew.")
         assert listed(ada, "title") == [("Anew.",), ("Other.",)]
+
+
+def test_workers_on_temporal_rewind_and_erase_for_a_server(temporal, database):
+    desk = Agent(ScriptedModel(["Yes."] * 2), name="desk", store=database)
+    with desk, Worker([desk], temporal=temporal.address), as_caller(desk, temporal=temporal.address) as ada:
+        run(ada, prompt="Gone.")
+        told = items(ada, S, params={"after": rewind(ada)})
+        assert (told[0], told[-1]["result"]["stop_reason"]) == ({"rewound": {"before": 1}}, "rewound")
+        assert (ada.delete(S).status_code, ada.get(S).status_code) == (202, 404)
+        wait_until(lambda: not desk.store.logs())
+        assert run(ada, prompt="Anew.")["invocation"] == 1
