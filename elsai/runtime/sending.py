@@ -412,14 +412,20 @@ class Sender:
     def _due_time_for(
         self, content: orders.Content, head: Head, head_start: timedelta | None
     ) -> datetime | None:
-        """Prompts queue by this time, so one gives up its head start if another would get ahead of it."""
+        """Prompts queue by this time, so one gives up its head start if another would get ahead of it.
+
+        It stays behind those whose own head start has yet to end.
+        """
         if isinstance(content, orders.Queued) and content.not_before is not None:
             return content.not_before
         due = _moment_of(head_start)
         if due is None or content.lane != "queued" or not head.last_order:
             return due
         first = self._store.waiting(self._session_id, "queued", 1)
-        return None if any(order.due is not None and order.due < due for order in first) else due
+        if not any(order.due is not None and order.due < due for order in first):
+            return due
+        ahead = [order.due for order in due_prompts(self._store, self._session_id) if order.due is not None]
+        return max(ahead) if ahead and max(ahead) > self._store.now() else None
 
     def _as_a_repeat(self, stored: Order, digest: bytes | None, key: str | None) -> Order:
         """Refuse a key that has come with other content. One from before digests were kept has none."""
