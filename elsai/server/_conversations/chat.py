@@ -7,25 +7,25 @@ Its `answers` are by the ids of questions, and also have its results, by the ids
 """
 
 import logging
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from elsai.core import events as e
-from elsai.core.data.frozen import fingerprint
+from elsai.core.data.frozen import fingerprint, to_json
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.core.data.verdicts import Deny
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, seq_of_question
 from elsai.errors import ConfigError
-from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, REQUEST_KEY
+from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, QUEUED_KEY, REQUEST_KEY
 from elsai.runtime.sending import CANCELLED
 from elsai.server._conversations.client_calls import by_call_id, is_a_clients_call, seq_of_call
-from elsai.server._conversations.following import Moment
+from elsai.server._conversations.following import Moment, stand_in_for
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, over_limit
 from elsai.server._conversations.session import ServedSession
-from elsai.server._conversations.shown import Happening, Prompted
+from elsai.server._conversations.shown import Happening, Prompted, Returned
 from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
 from elsai.server._conversations.turns import Place, Queued, Turn, Turns, seq_in
 
@@ -76,7 +76,8 @@ class Reply(NamedTuple):
     """What to tell a client: the invocations that begin past each of `earlier`, and then past the `receipt`.
 
     `key` names it, also before it has begun and after a reload. If it `is_whole`, it is told from its prompt.
-    Model calls up to the event `paid_until` were made for earlier requests.
+    Model calls up to the event `paid_until` were made for earlier requests. If it `was_queued`, now or
+    before, earlier replies may have gone on since the client heard of them.
     """
 
     key: str
@@ -85,6 +86,7 @@ class Reply(NamedTuple):
     earlier: Sequence[int] = ()
     is_whole: bool = True
     is_queued: bool = False
+    was_queued: bool = False
 
 
 class PastTurn(NamedTuple):
@@ -134,6 +136,8 @@ class Chat:
             return await self._take_again(typed, place, place.turn, answers)
         if place.attempts and place.attempts[-1].settlement is None:
             return await self._take_while_queued(typed, place, answers)
+        if _was_cancelled(place) and typed.wish < Wish.DROP_THE_REST:
+            return Reply(place.last_key, Receipt(0, place.attempts[-1]), 0, was_queued=True)
         if typed.request in place.requests:
             raise Refusal(409, "This request has been carried out, and its message was rewound since.")
 
@@ -172,7 +176,8 @@ class Chat:
 
         begun = turn.openings[-1].seq
         its_own = {name: given for name, given in answers.items() if _seq_of(name) > begun}
-        if its_own and (turn.is_latest or typed.wish < Wish.DROP_THE_REST):
+        is_left_behind = not turn.is_latest or snapshot.head.status == "cancelled"
+        if its_own and not (is_left_behind and typed.wish >= Wish.DROP_THE_REST):
             return await self._answer_in(turn, its_own, has_its_calls=typed.wish < Wish.DROP_THE_REST)
         if not self._wants_another_reply(typed, place, turn):
             return self._told_again(turn)
@@ -195,11 +200,18 @@ class Chat:
         return typed.wish is Wish.REGENERATE and not (is_being_redone and typed.request is None)
 
     async def _answer_in(self, turn: Turn, answers: Mapping[str, Any], *, has_its_calls: bool) -> Reply:
-        """A client that has dropped the calls, to regenerate, must be told of them before their results."""
-        open_ids = {asked.id for asked in self._served.snapshot.interrupts}
-        approves = any(is_a_yes(given) for name, given in answers.items() if name in open_ids)
-        reply = await self.answer(answers)
-        return reply if has_its_calls or approves else self._told_again(turn)
+        """An AG-UI client cannot reconnect without a no to each question, even to somebody else's.
+
+        One that has dropped the calls, to regenerate, must be told of them again before their results.
+        """
+        questions = [asked for asked in self._served.snapshot.interrupts if asked.id in answers]
+        approved = {asked.id for asked in questions if is_a_yes(answers[asked.id])}
+        others = {asked.id for asked in questions if not await self._served.may_answer(asked)} - approved
+        theirs = {name: given for name, given in answers.items() if name not in others}
+        if not theirs:
+            return self._told_again(turn)
+        reply = await self.answer(theirs)
+        return reply if has_its_calls or approved else self._told_again(turn)
 
     async def _take_while_queued(self, typed: Typed, place: Place, answers: Mapping[str, Any]) -> Reply:
         queued = await self._reader.call(self._turns.queued)
@@ -228,11 +240,12 @@ class Chat:
                     f"{MAX_QUEUED_MESSAGES} messages are waiting. Wait for the run, or cancel it."
                 )
             await self._answer_those_open(answers)
-        receipt = await self._submitter(typed, place).prompt(typed.message, may_wait=True)
+        submitter = self._submitter(typed, place, {QUEUED_KEY: True} if snapshot.is_unfinished else {})
+        receipt = await submitter.prompt(typed.message, may_wait=True)
         is_queued = snapshot.is_unfinished or self._served.snapshot.is_unfinished
         if is_queued and receipt.order is not None and receipt.order.settlement is None:
             await self._deny_what_is_in_the_way()
-        return Reply(place.next_key, receipt, 0, is_queued=is_queued)
+        return Reply(place.next_key, receipt, 0, is_queued=is_queued, was_queued=is_queued)
 
     async def _go_back(
         self, typed: Typed, place: Place, prompt: e.BeforeInvocationEvent, message: LoggedMessage
@@ -240,9 +253,11 @@ class Chat:
         receipt = await self._submitter(typed, place).rewind(prompt.invocation, message)
         return Reply(place.next_key, receipt, 0)
 
-    def _submitter(self, typed: Typed, place: Place) -> Submitter:
+    def _submitter(self, typed: Typed, place: Place, marks: Mapping[str, Any] | None = None) -> Submitter:
         request = {} if typed.request is None else {REQUEST_KEY: typed.request}
-        return Submitter(self._served, place.next_key, {MESSAGE_KEY: place.message_id, **request})
+        return Submitter(
+            self._served, place.next_key, {MESSAGE_KEY: place.message_id, **request, **(marks or {})}
+        )
 
     async def _answer_those_open(self, answers: Mapping[str, Any]) -> bool:
         """Give those answers that this person can still give, and say whether there were any."""
@@ -274,11 +289,13 @@ class Chat:
 
     def _told_again(self, turn: Turn) -> Reply:
         *earlier, last = [opening.seq - 1 for opening in turn.openings]
-        return Reply(_key_of(turn.openings[-1]), Receipt(last), self._served.snapshot.head.seq, earlier)
+        was_queued = QUEUED_KEY in turn.openings[0].metadata
+        seq = self._served.snapshot.head.seq
+        return Reply(_key_of(turn.openings[-1]), Receipt(last), seq, earlier, was_queued=was_queued)
 
     def _still_queued(self, queued: Queued) -> Reply:
         receipt = Receipt(self._served.snapshot.head.seq, queued.order)
-        return Reply(str(queued.prompt.key), receipt, 0, is_queued=True)
+        return Reply(str(queued.prompt.key), receipt, 0, is_queued=True, was_queued=True)
 
     async def wait_for_its_turn(self, reply: Reply) -> bool:
         """Wait while the runs before a queued message go on. Give `False` if one pauses or sleeps instead.
@@ -287,19 +304,23 @@ class Chat:
         """
         order = reply.receipt.order
         assert order is not None, "only an order waits"
-        may_go_on = True
-        while may_go_on:
+        while True:
             outlook = await self._reader.call(self._reader.outlook)
             snapshot = await self._served.look()
             order = await self._reader.call(self._served.waiter.look_at, order)
             if order.settlement is not None:
                 break
             has_denied = await self._answer_those_open(_typing_past(snapshot))
-            may_go_on = has_denied or outlook.will_go_on or outlook.head.seq != snapshot.head.seq
-            if may_go_on:
-                await self._served.waiter.wait(order, seconds=_SECONDS_BETWEEN_LOOKS)
-        await self._served.look()
-        return order.settlement is not None
+            if not (has_denied or outlook.will_go_on or outlook.head.seq != snapshot.head.seq):
+                return False
+            await self._served.waiter.wait(order, seconds=_SECONDS_BETWEEN_LOOKS)
+
+        snapshot = await self._served.look()
+        if order.settlement == CANCELLED:  # whose run has yet to end, and to show how far it has got
+            async with aclosing(self._served.follow(snapshot.head.seq)) as moments:
+                async for _ in moments:
+                    pass
+        return True
 
     async def moments(self, reply: Reply) -> AsyncGenerator[Moment, None]:
         """Yield all of a reply, and last its result. An order that is refused by now has one too."""
@@ -336,12 +357,36 @@ class Chat:
                 turns.append(PastTurn(happening, []))
             else:
                 turns[-1].happenings.append(happening)
+        turns[-1].happenings.extend(_stand_ins_in(history.waiting_for))
         begun = {turn.prompt.client_id for turn in turns if turn.prompt is not None}
         for each in queued:
             if each.message_id not in begun:
                 prompt = Prompted(each.message_id, each.content, 0, each.message_id)
                 turns.append(PastTurn(prompt, [], is_queued=True))
         return turns, history.waiting_for["interrupts"]
+
+    async def replies_to(self, message_ids: Collection[str]) -> dict[str, list[Happening]]:
+        """Give all that was shown after each of these messages, if the log has it."""
+        turns, _ = await self.past_turns()
+        replies = {each.prompt.client_id or each.prompt.id: each.happenings for each in turns if each.prompt}
+        first_ids = await self._reader.call(self._turns.first_ids, message_ids)
+        return {each: replies[first] for each, first in first_ids.items() if first in replies}
+
+
+def stand_in_id(call_id: str) -> str:
+    """Name what a client shows in place of a call's result, while that waits."""
+    return f"{call_id}-waiting"
+
+
+def _stand_ins_in(waiting_for: Mapping[str, Any]) -> Iterator[Returned]:
+    for wait in waiting_for["waits"]:
+        if (call_id := wait["call_id"]) is not None and not is_a_clients_call(call_id):
+            content = [{"text": to_json(stand_in_for(call_id, waiting_for))}]
+            yield Returned(stand_in_id(call_id), call_id, content, False, False, 0)
+
+
+def _was_cancelled(place: Place) -> bool:
+    return bool(place.attempts) and place.attempts[-1].settlement == CANCELLED
 
 
 def _seq_of(name: str) -> int:

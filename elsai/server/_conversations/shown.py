@@ -324,7 +324,8 @@ class Conversation:
                 yield from self._give_up_on_the_client(event.call)
                 if event.call in self._run_by_the_client:
                     return
-                if self.person.is_operator:  # a caller gets no call that never ran, unless they were asked
+                ran_before_a_rewind = event.outcome == "recorded" and self._is_shown(event.tool_use)
+                if self.person.is_operator or ran_before_a_rewind:  # a caller gets no call that never ran
                     yield from self._show_call(event.call, event.tool_use)
                 self._unjudged = event
                 if e.AfterToolCallEvent.__name__ not in self._guarded:

@@ -65,7 +65,7 @@ class Submitter:
     """
 
     def __init__(
-        self, served: ServedSession, key: str | None = None, marks: Mapping[str, str] | None = None
+        self, served: ServedSession, key: str | None = None, marks: Mapping[str, Any] | None = None
     ) -> None:
         self._served = served
         self._person = served.person

@@ -6,7 +6,7 @@ edit, regenerate and retry. So the store alone says whether a message is new, wi
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -64,6 +64,11 @@ class Place(NamedTuple):
     sent_at: int | None
 
     @property
+    def last_key(self) -> str:
+        """The key of the last attempt."""
+        return _key_of(self.message_id, len(self.attempts) - 1)
+
+    @property
     def next_key(self) -> str:
         """The key for another attempt."""
         return _key_of(self.message_id, len(self.attempts))
@@ -92,8 +97,7 @@ class Turns:
         """Find a message by the client's own id, or by the one that the server has shown it under."""
         if not self._served.checked_snapshot(must_exist=False).head.exists:
             return Place(message_id, (), (), None, None)
-        seq = seq_in(message_id)
-        named = None if seq is None else next(self._store.read(self._log, seq - 1), None)
+        named = self._event_named_by(message_id)
         openings = [named] if isinstance(named, e.BeforeInvocationEvent) else []
         if openings:
             message_id = _message_id_of(openings[0])
@@ -109,7 +113,7 @@ class Turns:
             attempts,
             {each.metadata[REQUEST_KEY] for each in openings if REQUEST_KEY in each.metadata},
             self._turn_from(prompts[-1]) if prompts else None,
-            seq if isinstance(named, e.MessageReceivedEvent) else None,
+            named.seq if isinstance(named, e.MessageReceivedEvent) else None,
         )
 
     def latest(self) -> Turn | None:
@@ -121,11 +125,20 @@ class Turns:
             opening = self._opening_before(opening)
         return self._turn_from(opening)
 
+    def first_ids(self, message_ids: Iterable[str]) -> dict[str, str]:
+        """Give the id that each message first came with. A client that has reloaded may have another."""
+        named = {each: self._event_named_by(each) for each in set(message_ids)}
+        return {
+            each: _message_id_of(event) if isinstance(event, e.BeforeInvocationEvent) else each
+            for each, event in named.items()
+        }
+
     def first_left_out(self, kept_ids: Collection[str]) -> e.BeforeInvocationEvent | None:
         """Give the prompt that follows the last of these messages, if the log has any of them."""
+        kept = set(self.first_ids(kept_ids).values())
         left_out: list[e.BeforeInvocationEvent] | None = None
         for opening in self._openings_after(0):
-            if _message_id_of(opening) in kept_ids or f"elsai-{opening.seq}" in kept_ids:
+            if _message_id_of(opening) in kept:
                 left_out = []
             elif left_out is not None and not opening.goes_on:
                 left_out.append(opening)
@@ -142,6 +155,11 @@ class Turns:
             and MESSAGE_KEY in content.metadata
             and content.metadata.get(BY_KEY) == self._served.person.signature
         ]
+
+    def _event_named_by(self, message_id: str) -> e.Event | None:
+        seq = seq_in(message_id)
+        is_in_the_log = seq is not None and seq <= self._served.snapshot.head.seq
+        return next(self._store.read(self._log, seq - 1), None) if seq and is_in_the_log else None
 
     def _attempts_at(self, message_id: str) -> Iterator[Order]:
         for number in count():

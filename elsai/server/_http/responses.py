@@ -19,7 +19,9 @@ T = TypeVar("T", bound=msgspec.Struct)
 _HEARTBEAT_SECONDS = 15  # so that no proxy takes a quiet stream for a dead one
 _MAX_UNSENT_FRAMES = 256
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_ESCAPES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_LONE_SURROGATE = re.compile(  # a high one with no low one after it, or a low one with no high one before
+    rb"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f][0-9a-f]{2})", re.IGNORECASE
+)
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 logger = logging.getLogger("elsai")
@@ -56,11 +58,10 @@ def without_lone_surrogates(body: bytearray) -> bytearray:
     """Put U+FFFD in their place. JavaScript leaves one where it cuts text in the middle of an emoji."""
     if not _SURROGATE.search(body):
         return body
-    mended = bytearray(body)
-    for escape in _ESCAPES.finditer(body):
-        if escape["lone"]:
-            mended[escape.start() : escape.end()] = rb"\ufffd"
-    return mended
+    only_escapes = body.replace(rb"\\", b"..")  # an escaped backslash begins none
+    for lone in _LONE_SURROGATE.finditer(only_escapes):
+        body[lone.start() : lone.end()] = rb"\ufffd"
+    return body
 
 
 def decoded(body: bytearray | msgspec.Raw, shape: type[T]) -> T:

@@ -18,7 +18,7 @@ from elsai.core.data.messages import Json, LoggedMessage, result_text
 from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.data.verdicts import Replace, Respond
 from elsai.core.loop.common import Spending, count_spending
-from elsai.server._conversations.chat import Chat, PastTurn, Reply, Typed, Wish
+from elsai.server._conversations.chat import Chat, Reply, Typed, Wish, stand_in_id
 from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
@@ -80,12 +80,13 @@ class _AsSent(msgspec.Struct):
 
 
 class _Held(NamedTuple):
-    """A message that the client has, as the `data` for a snapshot."""
+    """A message that the client has, as the `data` for a snapshot. A result has its `call_id`."""
 
     id: str
     role: str
     data: object
     result_for: str | None = None
+    call_id: str | None = None
 
     @property
     def seq(self) -> int | None:
@@ -101,7 +102,9 @@ async def run_ag_ui(exchange: Exchange) -> Response:
     chat = Chat(exchange.session(body.thread_id))
     reply = await _submit(body, chat, exchange)
     as_sent = zip(body.messages, decoded(text, _AsSent).messages, strict=True)
-    thread = _Thread([_Held(message.id, message.role, data, message.result_for) for message, data in as_sent])
+    thread = _Thread(
+        [_Held(each.id, each.role, data, each.result_for, each.tool_call_id) for each, data in as_sent]
+    )
     run = {"threadId": body.thread_id, "runId": body.run_id}
     cut_short = frame({"type": "RUN_ERROR", "message": CUT_SHORT, "code": "cut_short"})
     return exchange.stream(_frames(chat, reply, thread, run), cut_short)
@@ -200,15 +203,15 @@ async def _frames(
     def written(events: Iterable[_Event]) -> bytes:
         return b"".join(map(frame, events))
 
-    is_behind = reply.is_queued or thread.has_earlier_stand_ins()
+    is_behind = reply.was_queued or thread.has_loose_ends()
     yield written([{"type": "RUN_STARTED", **run}, *thread.forget_what_is_told_again(reply)])
     has_its_turn = True
     if reply.is_queued:
         yield written([{"type": "CUSTOM", "name": "queued", "value": {}}, *thread.show_the_notice()])
         has_its_turn = await chat.wait_for_its_turn(reply)
     if is_behind:
-        turns, _ = await chat.past_turns()
-        yield written(thread.catch_up_with(turns, keeps_the_notice=not has_its_turn))
+        replies = await chat.replies_to(thread.ids_of_prompts())
+        yield written(thread.catch_up_with(replies, keeps_the_notice=not has_its_turn))
     if not has_its_turn:
         yield written([{"type": "RUN_FINISHED", **run, "outcome": {"type": "success"}}])
         return
@@ -260,10 +263,15 @@ class _Thread:
         self._stand_ins: set[str] = set()
         self._open_text: str | None = None
 
-    def has_earlier_stand_ins(self) -> bool:
+    def ids_of_prompts(self) -> list[str]:
+        return [each.id for each in self._messages if each.role == "user"]
+
+    def has_loose_ends(self) -> bool:
         """Whether a run before the last user message was still waiting when the client last heard of it."""
         earlier = self._messages[: self._end_of_the_prompt()]
-        return any(each.id == _NOTICE_ID or _is_a_stand_in(each) for each in earlier)
+        calls = {each.id for each in earlier if each.seq is not None and each.id.endswith("-call")}
+        answered = {each.call_id for each in earlier if not _is_a_stand_in(each)}
+        return not calls <= answered or any(each.id == _NOTICE_ID for each in earlier)
 
     def forget_what_is_told_again(self, reply: Reply) -> Iterator[_Event]:
         end = self._end_of_the_prompt()
@@ -280,17 +288,13 @@ class _Thread:
         yield from self.end_text()
         self._hold({"id": _NOTICE_ID, "role": "assistant", "content": _NOTICE})
 
-    def catch_up_with(self, turns: Iterable[PastTurn], *, keeps_the_notice: bool) -> Iterator[_Event]:
+    def catch_up_with(
+        self, replies: dict[str, list[Happening]], *, keeps_the_notice: bool
+    ) -> Iterator[_Event]:
         """Give each earlier message the reply that the log has by now.
 
         A snapshot moves no message that the client has, so a first one takes out those that are to move.
         """
-        replies = {
-            message_id: turn.happenings
-            for turn in turns
-            if turn.prompt is not None
-            for message_id in (turn.prompt.id, turn.prompt.client_id)
-        }
         end = self._end_of_the_prompt()
         had, self._messages = self._messages, []
         is_told_again = False
@@ -338,7 +342,7 @@ class _Thread:
         yield from self.end_text()
         for call_id in waiting_calls:
             yield from self._give_result(
-                _stand_in_id(call_id), call_id, to_json(stand_in_for(call_id, result))
+                stand_in_id(call_id), call_id, to_json(stand_in_for(call_id, result))
             )
         if result["stop_reason"] == "sleeping":
             yield {"type": "CUSTOM", "name": "sleeping", "value": {"wakeAt": result["wake_at"]}}
@@ -347,7 +351,7 @@ class _Thread:
         """It takes the place of what has stood in for it, or of the client's own message."""
         for own in [each.id for each in self._messages if each.result_for == call_id]:
             yield from self._drop(own)
-        if (stand_in := _stand_in_id(call_id)) in self._stand_ins:
+        if (stand_in := stand_in_id(call_id)) in self._stand_ins:
             yield from self._drop(stand_in)
         message = {"toolCallId": call_id, "role": "tool", "content": text}
         self._hold({"id": message_id, **message})
@@ -389,9 +393,5 @@ class _Thread:
         return {"type": "MESSAGES_SNAPSHOT", "messages": [each.data for each in messages]}
 
 
-def _stand_in_id(call_id: str) -> str:
-    return f"{call_id}-waiting"
-
-
 def _is_a_stand_in(held: _Held) -> bool:
-    return held.role == "tool" and held.id.endswith(_stand_in_id(""))
+    return held.role == "tool" and held.id.endswith(stand_in_id(""))

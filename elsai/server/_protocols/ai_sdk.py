@@ -256,6 +256,7 @@ async def _frames(chat: Chat, reply: Reply, message_id: str) -> AsyncGenerator[b
         if not await chat.wait_for_its_turn(reply):
             yield frame({"type": "finish", "finishReason": "other"}) + _END
             return
+    if reply.was_queued:
         yield frame(_queued(is_waiting=False))
     writer = _Reply()
     async with aclosing(chat.moments(reply)) as moments:
