@@ -1,9 +1,9 @@
 """All the features together, in any order, against a plain model of what must hold.
 
 Most faults lie where two features meet. So this drives a team with guards, a sub-agent and a workflow through
-random prompts, answers, signals, messages, labels, forks, erasures, crashes and jumps of the clock, directly
-and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in plain
-Python what its users did and were told. After every step:
+random prompts, answers, signals, messages, labels, forks, rewinds, erasures, crashes and jumps of the clock,
+directly and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in
+plain Python what its users did and were told. After every step:
 
 - nothing forbidden has run or reached the model;
 - nothing has run twice;
@@ -119,6 +119,10 @@ class Conversation:
     """The questions for which `submit` has accepted an answer, which therefore never expire."""
     seen: set[str] = field(default_factory=set)
     """The prompts and messages that the model has been sent."""
+    rewound: set[str] = field(default_factory=set)
+    """The prompts that a rewind has discarded."""
+    to_repeat: list[dict] = field(default_factory=list)
+    """The payments that the model asks for again in its next reply, as it would when it regenerates."""
     rating: str | None = None
     replies: int = 0
     has_crashed: bool = False
@@ -205,12 +209,16 @@ class Together(RuleBasedStateMachine):
             assert_valid_request(request.messages)
             assert "SECRET" not in text and "CARD" not in text, "what a guard refused has reached the model"
             assert set(re.findall(r"of (acme|globex)", text)) <= {conversation.tenant}
+            assert not any(prompt in text for prompt in conversation.rewound), "it was sent what was rewound"
         except AssertionError as violation:
             self.violations.append(violation)
         conversation.seen.update(re.findall(r"(?:Prompt|Message) \d+ of \w+", text))
         await self.dawdle()
         names = [spec.name for spec in request.tools]
         calls = [self.call(self.random.choice(names)) for _ in range(self.random.choice([0, 0, 1, 2, 3]))]
+        while conversation.to_repeat:
+            again = tool_call("pay", **conversation.to_repeat.pop())["toolUse"]
+            calls.append({"toolUse": again | {"toolUseId": f"call-{next(self.numbers)}"}})
         conversation.replies += 1
         yield ModelResponse({"role": "assistant", "content": calls or [{"text": "Done."}]}, usage=A_REPLY)
 
@@ -358,6 +366,36 @@ class Together(RuleBasedStateMachine):
         self.agent_on(conversation).cancel()
         conversation.approved &= conversation.payments.keys()
         conversation.approved_for_workers.clear()
+
+    @rule(which=ANY_ONE, back=st.integers(0, 2))
+    def rewind(self, which, back):
+        conversation = self.driven = self.one_of(which)
+        if conversation is None:
+            return
+        agent = self.agent_on(conversation)
+        standing = []
+        for event in agent.log:
+            if isinstance(event, h.BeforeInvocationEvent):
+                standing.append(event)
+            elif isinstance(event, h.RewoundEvent):
+                standing = [each for each in standing if each.invocation < event.before]
+        if not (discarded := standing[-1 - back :]):
+            return
+        conversation.dropped.update(set(self.still_waiting(conversation)) - conversation.postponed)
+        agent.rewind(before=discarded[0].invocation)
+        conversation.approved &= conversation.payments.keys()
+        conversation.approved_for_workers.clear()
+
+        log = agent.log
+        then = replay(log, discarded[0].seq - 1)
+        assert (agent.messages, agent.interrupts) == (then.messages, ())
+        said = str([each.messages for each in discarded if not each.goes_on])
+        conversation.rewound.update(re.findall(r"Prompt \d+ of \w+", said))
+        still_there = str(agent.messages + agent.queued)
+        conversation.seen.update(text for text in conversation.messages if text not in still_there)
+        starts = [each.tool_use for each in of_type(log[discarded[0].seq :], h.ToolStartedEvent)]
+        paid = [each["input"] for each in starts if each["name"] == "pay"]
+        conversation.to_repeat = [each for each in paid if each["number"] in conversation.payments][:2]
 
     @rule(
         name=st.sampled_from(NAMES),
@@ -508,6 +546,7 @@ class Together(RuleBasedStateMachine):
             lambda: intruder.withdraw("Mine."),
             intruder.resume,
             intruder.cancel,
+            intruder.rewind,
             intruder.fork,
         ):
             with pytest.raises(ConfigError, match="was not begun with"):
@@ -567,7 +606,8 @@ class Together(RuleBasedStateMachine):
             for text in conversation.prompts:
                 assert kept.count(text) == 1
             if agent.phase == "Done":  # else one may be between the queue and the history
-                assert all(kept.count(text) == 1 for text in conversation.messages)
+                most = 1 + len(of_type(agent, h.RewoundEvent))  # which may queue one again
+                assert all(1 <= kept.count(text) <= most for text in conversation.messages)
             assert agent.labels.get("rating") == conversation.rating
 
     @invariant()

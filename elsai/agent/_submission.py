@@ -120,25 +120,30 @@ def submit(session: Session, request: Request, terms: Terms = Terms()) -> Submis
     return Submission(session, order, output)
 
 
+def checked_prompt(session: Session, request: Request) -> orders.Prompt:
+    """Give a request's prompt as it is to wait, or raise `ConfigError`."""
+    prompt, _, _, limits, output_type, metadata, _, _, agent_labels = request
+    invoke = Invoke.of(
+        session.definition, None, prompt, limits=limits, output_type=output_type, metadata=metadata
+    )
+    own_output = None if output_type is None else invoke.output
+    return orders.Prompt(
+        messages=list(invoke.messages),
+        limits=validate_and_freeze(limits, "limits"),
+        metadata=invoke.metadata,
+        output_schema=None if own_output is None else own_output.schema,
+        agent_labels=session.definition.labels | freeze_labels(agent_labels),
+    )
+
+
 def place(sender: Sender, session: Session, request: Request, terms: Terms) -> Order:
     """Do as `submit` does, through this sender, and give the order."""
-    prompt, answers, retry, limits, output_type, metadata, _, due, agent_labels = request
+    prompt, answers, retry, limits, _, metadata, _, due, _ = request
     if [prompt is not None, answers is not None, bool(retry)].count(True) != 1:
         raise ConfigError("Submit one of a prompt, answers and retry=True.")
     when = None if due is None else moment_or_duration("due", due)
     if prompt is not None:
-        invoke = Invoke.of(
-            session.definition, None, prompt, limits=limits, output_type=output_type, metadata=metadata
-        )
-        own_output = None if output_type is None else invoke.output
-        content = orders.Prompt(
-            messages=list(invoke.messages),
-            limits=validate_and_freeze(limits, "limits"),
-            metadata=invoke.metadata,
-            output_schema=None if own_output is None else own_output.schema,
-            agent_labels=session.definition.labels | freeze_labels(agent_labels),
-        )
-        return sender.prompt(content, terms, due=when)
+        return sender.prompt(checked_prompt(session, request), terms, due=when)
 
     resume = Resume.of(answers, retry=retry, limits=limits, metadata=metadata)
     if retry:

@@ -210,7 +210,12 @@ def verify(
 def fork(
     file: File,
     log: LogName,
-    at: Annotated[int, typer.Option(metavar="N", help="Keep the events up to this one, or with 0 none.")],
+    at: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep the events up to this one, or with 0 none.")
+    ] = None,
+    before: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep all before this invocation, and run nothing.")
+    ] = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this system prompt.")] = None,
     model: ModelName = None,
     session: NewSession = None,
@@ -222,14 +227,22 @@ def fork(
     from elsai.agent._agent import session_of
     from elsai.cli._find import find, new_session
     from elsai.cli._terminal import TerminalAgent
+    from elsai.core.evolve import fold
     from elsai.hooks import BeforeInvocationEvent
     from elsai.runtime import fork_log
+    from elsai.runtime.log.rewinds import opening_to_go_back_to
 
+    if (at is None) == (before is None):
+        raise ConfigError("Give either --at, with an event, or --before, with an invocation.")
+    if before is not None and (system_prompt is not None or model is not None):
+        raise ConfigError("--before runs nothing, so --model and --system-prompt would go unused.")
     with TerminalAgent(
         file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
     ) as terminal:
         found = find(log, terminal.agent.store, partly=True)
         has_a_run = any(isinstance(event, BeforeInvocationEvent) for event in found.events[:at])
+        if before is not None:
+            at = opening_to_go_back_to(found.events, fold(found.events), before).seq - 1
         if system_prompt is not None and not has_a_run:
             raise ConfigError(f"--system-prompt would go unused, since no run has begun by event {at}.")
         terminal.move_to(new_session(session) if session else terminal.agent.session().session_id)
@@ -245,4 +258,8 @@ def fork(
         if model and terminal.agent.active != terminal.agent.name:
             note(f"Warning: {terminal.agent.active} is answering, and --model is not for one with its own.")
         note(f"Forked into log {terminal.agent.session_id}.")
-        return terminal.finish(terminal.resume({})) if has_a_run else terminal.await_a_prompt()
+        return (
+            terminal.finish(terminal.resume({}))
+            if has_a_run and before is None
+            else terminal.await_a_prompt()
+        )

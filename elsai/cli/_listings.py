@@ -45,6 +45,8 @@ def listing_table(logs: Sequence[LogInfo], waits: Mapping[str, str]) -> str:
             "COST" if has_costs else "",
             "LOG",
             "AGENT",
+            "REWINDS",
+            "SCORE",
             "LABELS",
             "WAITS FOR",
         ]
@@ -60,11 +62,13 @@ def listing_table(logs: Sequence[LogInfo], waits: Mapping[str, str]) -> str:
                 cost if has_costs else "",
                 on_one_line(info.session_id),
                 brief(info.agent or "", 30),
+                str(info.rewinds or ""),
+                "" if info.score is None else f"{info.score:g}",
                 brief(labels, _LABELS_WIDTH),
                 waits.get(info.session_id, ""),
             ]
         )
-    return table(rows, right=(2, 3))
+    return table(rows, right=(2, 3, 6, 7))
 
 
 def statistics_data(by: str, statistics: Statistics) -> dict[str, Any]:

@@ -1,4 +1,6 @@
-"""What lies ahead of a log, in words: what its run waits for, what waits for it, and what is in the way."""
+"""How a log stands, in words: what was rewound, its feedback, and what it waits for or waits for it."""
+
+from collections.abc import Sequence
 
 from elsai._util.text import brief
 from elsai.cli._deliveries import line_for_delivery
@@ -8,11 +10,14 @@ from elsai.core import orders
 from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import transcript
+from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.core.evolve import fold
+from elsai.core.loop.feedback import scores_in
+from elsai.core.loop.rewind import rewound_in
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import LogFormatError
-from elsai.replay._describe import feedback_text, labels_text, wait_text
+from elsai.replay._describe import feedback_text, labels_text, summary, wait_text
 from elsai.replay._waiting import waiting_for
 from elsai.replay._waking import backoff_text, held_signals, who_wakes
 from elsai.stores import Store
@@ -25,7 +30,9 @@ _WAIT_WIDTH = 400
 def outlook(found: Found, *, full: bool) -> list[str]:
     """Give the lines that follow a log's timeline. Unless they are `full`, long ones are shortened."""
     state = _unfinished_state(found)
-    lines = [] if state is None else _what_it_waits_for(state, full=full)
+    lines = _looking_back(found.events, full=full)
+    if state is not None:
+        lines += _what_it_waits_for(state, full=full)
     if not isinstance(found.source, Store) or found.session_id is None:
         return lines
 
@@ -42,6 +49,18 @@ def outlook(found: Found, *, full: bool) -> list[str]:
     undelivered = found.source.deliveries(found.session_id, limit=None)
     lines += _listed("Undelivered", list(map(line_for_delivery, undelivered)), full=full)
     return lines
+
+
+def _looking_back(events: Sequence[Event], *, full: bool) -> list[str]:
+    width = UNLIMITED_WIDTH if full else _WAIT_WIDTH
+    rewound = rewound_in(events)
+    openings = (each for each in events if isinstance(each, BeforeInvocationEvent) and each.seq in rewound)
+    prompts = [f"invocation {each.invocation}: {summary(each, width)}" for each in openings]
+    scores = [feedback_text(each.about, each.name, each.score, each.comment) for each in scores_in(events)]
+    return [
+        *_listed("Rewound", prompts, full=full),
+        *_listed("Feedback", [brief(text, width) for text in scores], full=full),
+    ]
 
 
 def _unfinished_state(found: Found) -> State | None:
@@ -95,6 +114,9 @@ def _text_of(content: orders.Content) -> str:
     match content:
         case orders.Prompt():
             return transcript(content.messages)
+        case orders.Rewind():
+            then = "" if content.prompt is None else f", and then {_text_of(content.prompt)}"
+            return f"to before invocation {content.before}{then}"
         case orders.Message():
             return transcript([content.frozen_message])
         case orders.Labels():

@@ -16,6 +16,7 @@ from elsai.core.data.messages import transcript
 from elsai.core.data.metrics import Metrics
 from elsai.core.data.model import ModelRequest
 from elsai.core.events import Event, type_name
+from elsai.core.loop.rewind import rewound_in
 from elsai.core.machine import TABLE
 from elsai.core.result import AgentResult, has_output
 from elsai.errors import ConfigError, LogFormatError
@@ -65,10 +66,11 @@ def timeline(log: Sequence[Event], events: Sequence[Event], *, full: bool) -> No
     columns = shutil.get_terminal_size((160, 0)).columns
     width = UNLIMITED_WIDTH if full else max(columns - _COLUMNS_BEFORE_SUMMARY, 40)
     say(f"Log {log[0].session_id}, begun {start:%Y-%m-%d %H:%M:%S %Z}")
-    sys.stdout.writelines(
-        line(event, seconds=(event.time - start).total_seconds(), colour=colour, width=width) + "\n"
-        for event in events
-    )
+    rewound = rewound_in(log)
+    for event in events:
+        seconds = (event.time - start).total_seconds()
+        row = line(event, seconds=seconds, colour=colour, width=width, is_rewound=event.seq in rewound)
+        sys.stdout.write(row + "\n")
     try:
         say(_ending(replay(log)))
     except LogFormatError as error:  # a newer release's, since the log has been read

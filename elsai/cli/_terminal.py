@@ -122,10 +122,10 @@ class TerminalAgent:
         return code
 
     def await_a_prompt(self) -> Exit:
-        """Name a log in which nothing has run, and say how to begin."""
+        """Name a log that has nothing to run, and say how to go on."""
         if self._as_json:
             emit({"session_id": self.agent.session_id})
-        note(f"It has no prompt yet. To give one:\n  {self.command_line('run', as_option=True)} PROMPT")
+        note(f"It needs a prompt. To give one:\n  {self.command_line('run', as_option=True)} PROMPT")
         return Exit.DONE
 
     def command_line(self, verb: str, *more: str, as_option: bool = False) -> str:

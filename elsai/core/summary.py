@@ -16,7 +16,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.loop.common import Spending, count_spending
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 4  # raise it whenever the same events come to give another summary
+REVISION = 5  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -44,6 +44,9 @@ class Overview(Struct, array_like=True):
     cost: float | None = 0.0
     errors: int = 0
     first_opening: int = 0
+    rewinds: int = 0
+    scores: dict[str, float] = {}
+    """The feedback that counts, by its invocation and name."""
 
 
 class Account(Struct, array_like=True, gc=False):
@@ -140,8 +143,12 @@ class Summary(Struct):
                     overview.parent = event.parent.session_id
                 overview.first_opening = overview.first_opening or event.seq
                 self._begin_run(event)
-            case e.RewoundEvent() if event.since <= overview.first_opening:
-                overview.first_opening = 0
+            case e.RewoundEvent():
+                overview.rewinds += 1
+                if event.since <= overview.first_opening:
+                    overview.first_opening = 0
+            case e.FeedbackEvent():
+                self._take_feedback(event)
             case e.AfterInvocationEvent():
                 self._run().end(
                     round(self.figures.seconds * 1000, 3), has_failed=event.stop_reason == "error"
@@ -182,7 +189,15 @@ class Summary(Struct):
         if isinstance(event, InterimSpending | e.AfterToolsEvent):
             figures.has_waited = isinstance(event, InterimSpending)
 
+    def _take_feedback(self, event: e.FeedbackEvent) -> None:
+        key = f"{event.about} {event.name}"
+        if event.score is None:
+            self.overview.scores.pop(key, None)
+        else:
+            self.overview.scores[key] = event.score
+
     def _take_fork(self, event: e.ForkedEvent) -> None:
+        self.overview.scores = {}
         self.overview.created = event.time
         self.overview.sources += [*event.ancestors, event.source]
         self.figures = Figures(

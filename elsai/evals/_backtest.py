@@ -219,6 +219,8 @@ class _Pass:
     async def _descend(
         self, tree: LogTree, start: e.ToolStartedEvent, rehearsal: Rehearsal, prices: Mapping[str, Price]
     ) -> None:
+        if start.seq in tree.rewound:
+            return
         if start.seq < tree.forked_at and tree.children[start.seq].forked_at == 0:
             return  # it is the source's
         child = tree.children[start.seq]

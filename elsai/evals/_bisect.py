@@ -16,6 +16,8 @@ from elsai.agent._agent import Agent, session_of
 from elsai.core import events as e
 from elsai.core.data.model import Failure
 from elsai.core.data.options import check_count
+from elsai.core.evolve import fold
+from elsai.core.result import status_of
 from elsai.errors import ConfigError
 from elsai.evals._actions import action_of
 from elsai.evals._bisection import Bisection, Probe
@@ -118,7 +120,7 @@ def _model_calls_in(tree: LogTree) -> Iterator[_ModelCall]:
     before_the_batch = 0
     earlier_in_the_batch: dict[str, LogTree] = {}
     broken_off_at = None
-    for event in tree.events:
+    for event in tree.standing():
         if event.seq in replies:
             yield _ModelCall(tree, event.seq, replies[event.seq], Fork(tree, event.seq - 1))
             broken_off_at = None
@@ -227,6 +229,8 @@ class _Search:
             raise ConfigError(f"The log has no model call to fork at. {self._on_missing_logs()}".strip())
         if self._tree.events[-1].phase is not e.Phase.DONE:
             return self._report("The log is unfinished. Resume it, or cancel it.")
+        if status_of(fold(self._tree.events)) == "rewound":
+            return self._report("The log was rewound, and has had no prompt since.")
         itself = await self._forks.trial(None)
         if itself.score is None:
             return self._report(f"The log itself has no score. {itself.reason}")

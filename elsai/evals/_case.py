@@ -13,6 +13,7 @@ from elsai.core.data.messages import LoggedMessage, text_of
 from elsai.core.data.options import optional_list
 from elsai.core.data.prompts import freeze_prompt
 from elsai.core.evolve import fold
+from elsai.core.loop.rewind import rewound_in
 from elsai.errors import ConfigError
 from elsai.evals._logs import LogReader
 from elsai.evals._signals import checked_signals
@@ -94,7 +95,7 @@ class Case:
         A sub-agent whose log is missing cannot be tried. With `allow_gaps`, it gives its recorded result.
         """
         tree = LogReader().one(log)
-        if opening_of(tree.events) is None:
+        if opening_of(tree.standing()) is None:
             raise ConfigError(f"Log {tree.session_id!r} has no prompt to make a case of.")
         if tree.lacks_logs() and not allow_gaps:
             raise ConfigError(
@@ -134,10 +135,11 @@ def steps_of(case: Case) -> list[Step]:
 
 
 def steps_after(events: Sequence[e.Event], seq: int) -> list[Step]:
-    """List what was done to a log from outside, past an event. A sent message becomes a prompt."""
+    """List what was done to a log from outside, past an event, and stands. A sent message is a prompt."""
     has_sent_messages = any(isinstance(event, e.MessageReceivedEvent) for event in events)
     steps: list[Step] = []
-    for event in events[seq:]:
+    rewound = rewound_in(events)
+    for event in (each for each in events[seq:] if each.seq not in rewound):
         match event:
             case e.BeforeInvocationEvent(goes_on=False) if event.messages or not has_sent_messages:
                 steps.append(_prompt_of(event))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import Json, ToolResult, result_text
@@ -41,7 +43,7 @@ class Recording:
         self.answers: defaultdict[Hashable, list[e.AnswerEvent]] = defaultdict(list)
         self.wait_endings: defaultdict[Hashable, list[e.WaitEndedEvent]] = defaultdict(list)
         """Under the name of their signal, and again under that with their call."""
-        self.untaken_signals = [{each.name: each.value} for each in untaken_signals(tree.events)]
+        self.untaken_signals = [{each.name: each.value} for each in untaken_signals(tree.standing())]
         self.wakes = sum(isinstance(event, e.WaitEndedEvent | e.AnswerEvent) for event in tree.events)
         self._by_name: defaultdict[str, list[Recorded]] = defaultdict(list)
         self._by_input: WeakKeyDictionary[BaseTool, dict[Hashable, list[Recorded]]] = WeakKeyDictionary()
@@ -68,7 +70,7 @@ class Recording:
         closing = recorded.closing
         if closing.outcome in ("ran", "expired"):
             self._by_name[closing.tool_use["name"]].append(recorded)
-        elif closing.outcome in ("answered", "unknown"):  # so no wait gave it
+        elif closing.outcome in ("answered", "unknown", "recorded"):  # so no wait gave it
             self._by_name[closing.tool_use["name"]].append(recorded._replace(wait=None))
 
     def _take_answers_and_signals(self, tree: LogTree) -> None:
@@ -81,6 +83,10 @@ class Recording:
                     own_questions.add((event.session_id, event.id))
                 case e.AnswerEvent() if (event.session_id, event.id) in own_questions:
                     self.answers[question_key(event.tool_use)].append(event)
+                case e.AfterToolCallEvent(outcome="recorded"):  # it was let run before a rewind
+                    approval = e.AnswerEvent(call=event.call, tool_use=event.tool_use, id="", answer=True)
+                    approval = replace(approval, session_id=event.session_id, seq=event.seq - 1)
+                    self.answers[question_key(event.tool_use)].append(approval)
                 case e.WaitStartedEvent(signal=str(signal), child_wait=None):
                     own_signals[event.session_id, event.id] = signal
                 case e.WaitEndedEvent() if (event.session_id, event.id) in own_signals:

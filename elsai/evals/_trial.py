@@ -60,7 +60,7 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
         with suppress(ValueError):
             result = result_of(state, output.decode)
     messages: list[Mapping[str, Any]] = []
-    for event in tree.events:
+    for event in tree.standing():
         if isinstance(event, e.HistoryReplacedEvent):
             messages = list(event.messages)
         elif isinstance(event, e.MessageAddedEvent):

@@ -1,7 +1,8 @@
 """Where two runs differ, apart from chance.
 
 Chance is times, prices, jitter, generated ids, the order in which parallel calls finish, when a signal came,
-resumes, and the attempts that a crash or a suspension abandoned. Schemas are compared by what they mean.
+resumes, and the attempts that a crash or a suspension abandoned. Schemas are compared by what they mean,
+and conversations as they stand, without what was rewound.
 """
 
 import json
@@ -20,6 +21,7 @@ from elsai._util.json_schema import meaning_of
 from elsai.core import events as e
 from elsai.core.data.header import HEADER
 from elsai.core.data.verdicts import Ruling
+from elsai.core.loop.rewind import rewound_in
 from elsai.core.loop.shown import AddedPrompts
 from elsai.replay._read import Log, events_of
 from elsai.replay._walk import SpanKind, walk
@@ -254,13 +256,14 @@ def _steps(events: Sequence[e.Event]) -> list[_Step]:
 
 
 def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
-    """Leave out resumes and what they made the run do again. Every model call is given its settings."""
+    """Leave out rewinds, resumes and what those repeat or discard. Every model call is given its settings."""
     abandoned_calls = {
         span.opening.seq
         for moment in walk(events)
         for span in moment.abandoned
         if span.kind is SpanKind.MODEL and isinstance(moment.event, e.ResumedEvent | e.ForkedEvent)
     }
+    rewound = rewound_in(events)
     kept = []
     settings = None
     started_keys = set()
@@ -271,7 +274,7 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
         match event:
             case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
                 continue
-            case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent() | e.FeedbackEvent():
+            case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent() | e.FeedbackEvent() | e.RewoundEvent():
                 continue
             case e.SignalReceivedEvent():  # when it came is chance, and which wait took it is not
                 continue
@@ -284,7 +287,7 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
             case e.BeforeModelCallEvent(summary=None):
                 settings = event.settings or settings
                 event = replace(event, settings=settings)
-        if not is_abandoned:
+        if not is_abandoned and event.seq not in rewound:
             kept.append(event)
     return kept
 

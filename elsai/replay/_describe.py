@@ -54,13 +54,21 @@ _BY_KEYWORD = ("keep", "add_prompt", "hide_tools", "tool_choice")
 _ERROR_WIDTH = 300  # an error gets at least this much room
 
 
-def line(event: e.Event, *, seconds: float | None = None, colour: bool = False, width: int = 100) -> str:
+def line(
+    event: e.Event,
+    *,
+    seconds: float | None = None,
+    colour: bool = False,
+    width: int = 100,
+    is_rewound: bool = False,
+) -> str:
     """Give an event's row in a timeline."""
     clock = "" if seconds is None else f" {seconds:8.3f}s"
     name = brief(e.type_name(event).removesuffix("Event"), 40)
-    row = f"{event.seq:>4}{clock}  {event.phase:<14}  {name:<16}  {summary(event, width)}"
+    mark = "(rewound) " if is_rewound else ""
+    row = f"{event.seq:>4}{clock}  {event.phase:<14}  {name:<16}  {mark}{summary(event, width - len(mark))}"
     text = printable(row.rstrip())
-    return styled(text, tone(event)) if colour else text
+    return styled(text, Tone.QUIET if is_rewound else tone(event)) if colour else text
 
 
 def styled(text: str, how: Tone) -> str:

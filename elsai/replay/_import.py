@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from elsai.agent._submission import Request, place
+from elsai.agent._submission import Request, checked_prompt, place
 from elsai.core import events as e
 from elsai.core import orders
 from elsai.core.child_names import last_fork_of
@@ -85,7 +85,8 @@ class _Copy:
     def submit(self, waiting: Waiting) -> list[Order]:
         """Give the order as it is to be stored, unless the log has left it nothing to do."""
         content = waiting.content
-        own_labels = content.labels if isinstance(content, orders.Prompt) else {}
+        prompt = content.prompt if isinstance(content, orders.Rewind) else content
+        own_labels = prompt.labels if isinstance(prompt, orders.Prompt) else {}
         seed = Seed((), freeze_labels(own_labels | waiting.labels))
         last_order = self._scratch.head(self._session_id).last_order
         self._scratch.moment = _past_moment(waiting.received)
@@ -126,14 +127,7 @@ class _Copy:
                     return None
                 return sender.early_signal(content.name, content.value, content.key, prompt)
             case orders.Rewind():
-                is_in_time = content.invocation == self._state.invocation
-                if not is_in_time or content.event_id == self._state.rewind_id:
-                    return (
-                        None
-                        if content.prompt is None
-                        else sender.prompt(content.prompt, self._terms._replace(key=content.key))
-                    )
-                return sender.rewind(content.before, self._terms._replace(key=content.key), content.prompt)
+                return self._place_rewind(content, session)
             case orders.Erase():  # which is kept from the copy, or that would refuse the rest
                 number = self._scratch.head(self._session_id).last_order + 1
                 return Order(
@@ -146,6 +140,20 @@ class _Copy:
                 return sender.feedback(given, content.key, may_be_rewound=True)
         request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)
         return place(sender, session, request, self._terms._replace(key=content.key))
+
+    def _place_rewind(self, rewind: orders.Rewind, session: Session) -> Order | None:
+        """One that another invocation has overtaken is dropped. If it is logged, only its prompt is left."""
+        if rewind.invocation != self._state.invocation:
+            return None
+        sender = Sender(session.live, session.seed)
+        terms = self._terms._replace(key=rewind.key)
+        prompt = rewind.prompt
+        if prompt is not None:
+            request = Request(prompt.messages, output_type=prompt.output_schema, agent_labels=prompt.agent_labels)
+            prompt = checked_prompt(session, request._replace(limits=prompt.limits, metadata=prompt.metadata))
+        if rewind.event_id != self._state.rewind_id:
+            return sender.rewind(rewind.before, terms, prompt)
+        return None if prompt is None else sender.prompt(prompt, terms)
 
     def _is_under_way(self, invocation: int) -> bool:
         return self._state.phase is not DONE and invocation == self._state.invocation

@@ -24,6 +24,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of, is_base64
 from elsai.core.data.messages import MEDIA, has_attachments
 from elsai.core.loop.feedback import MAX_COMMENT
+from elsai.core.loop.tools import key_of_input
 from elsai.core.machine import TABLE
 from elsai.errors import ConfigError
 from elsai.replay._base64 import base64_in
@@ -119,6 +120,8 @@ class Redactor:
             parts |= {"name": self._name, "key": self._key}
         if data["type"] == "FeedbackEvent":
             parts |= {"name": self._name, "comment": self._comment}
+        if data["type"] == "RewoundEvent":
+            return self._rewind(data)
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
         return self._fields(data, parts, keep=[*_STRUCTURAL_FIELDS, *trim_reason])
 
@@ -139,7 +142,7 @@ class Redactor:
             "prompt": lambda prompt: prompt if isinstance(prompt, str) else self._order(prompt),
             "output_schema": self._schema,
         }
-        keep = ["kind", "limits", "not_before", "invocation", "event_id", "score"]
+        keep = ["kind", "limits", "not_before", "invocation", "event_id", "score", "before"]
         return self._fields(content, parts, keep)
 
     def _comment(self, comment: str) -> str:
@@ -237,6 +240,23 @@ class Redactor:
         return text
 
     # The other parts of events
+
+    def _rewind(self, data: dict[str, Any]) -> dict[str, Any]:
+        places = ["prompt_index", "revealed", "not_prompts", "sent", "unseen", "replaced_at"]
+        kept = self._each(lambda result: self._fields(result, keep=["message"]))
+        parts: dict[str, _Redact] = {
+            "messages": self._each(self._message),
+            "shown": lambda shown: self._fields(shown, {"kept": kept}, places),
+            "queued": self._each(lambda sent: self._fields(sent, {"message": self._message}, ["seq", "id"])),
+            "recorded": self._each(self._recorded_call),
+        }
+        return self._fields(data, parts, keep=[*_HEADER_FIELDS, "before", "since", "id"])
+
+    def _recorded_call(self, call: dict[str, Any]) -> dict[str, Any]:
+        """Its keys could be used to test a guess at a secret, so it gets that of its input as redacted."""
+        redacted = self._fields(call, {"result": self._result}, keep=["name", "outcome", "keys"])
+        arguments = redacted.get("input")
+        return redacted | {"keys": [] if arguments is None else [key_of_input(call["name"], arguments)]}
 
     def _plan(self, plan: dict[str, Any]) -> dict[str, Any]:
         numbers = ["message", "block", "head", "tail"]

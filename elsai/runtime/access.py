@@ -26,7 +26,7 @@ from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
-from elsai.runtime.exclusion import Exclusion
+from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.rewinds import checked_rewind, rewind_of
 from elsai.runtime.log.writer import LogWriter, writing
@@ -277,6 +277,11 @@ class StoredLog(LogAccess):
 
     def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
+        if is_within_a_run_of(self.live):
+            raise ConcurrencyError(
+                f"A hook or a tool cannot rewind log {self._session_id!r}, whose run it is part of. "
+                "Rewind it once the call has returned."
+            )
         self._sender.require_own_labels()
         seen = StateLoader(self._store, self._session_id).load()
         checked = checked_rewind(self._store, seen, before).invocation

@@ -17,6 +17,25 @@ _WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
 
 _WRITING: "ContextVar[tuple[Exclusion, ...]]" = ContextVar("elsai_writing", default=())
 """Those whose write has led to the running code, as to a subscriber of that write."""
+_RUNNING: "ContextVar[tuple[list[object], ...]]" = ContextVar("elsai_running", default=())
+"""The logs whose runs have led to the running code, each in a list that is emptied when its run ends."""
+
+
+@contextmanager
+def within_a_run_of(log: object) -> Iterator[None]:
+    """Let the hooks, tools and sub-agents that are started within know whose run they are part of."""
+    running = [log]
+    token = _RUNNING.set((*_RUNNING.get(), running))
+    try:
+        yield
+    finally:
+        running.clear()  # since a task that a tool has made may outlive the run
+        _RUNNING.reset(token)
+
+
+def is_within_a_run_of(log: object) -> bool:
+    """Whether the running code is part of a run of this log, and so cannot wait for that to end."""
+    return any(log in running for running in _RUNNING.get())
 
 
 class Exclusion:

@@ -22,6 +22,7 @@ from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.subagent.lineage import OpenChild
+from elsai.runtime.exclusion import within_a_run_of
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.feed import Feed
@@ -100,7 +101,7 @@ class Execution:
                 sandbox=sandbox,
             )
             log.live.activity.show(LiveRun(writer.state, feed))
-            with SpareThreads():
+            with SpareThreads(), within_a_run_of(log.live):
                 await runner.run(seed.events_for(writer.state))
             if writer.state.phase is not DONE and not stop.request:  # so it only waits
                 await self._leave_plan(committer)

@@ -36,7 +36,7 @@ from elsai.errors import (
 from elsai.runtime.definition.commands import Resume, require_done
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.effects.answers import answer_events, deadlines_of, too_late_error
-from elsai.runtime.log.intake import due_prompts, is_to_be_erased, mail_among
+from elsai.runtime.log.intake import due_prompts, is_to_be_erased, mail_among, rewinds_with_prompts
 from elsai.runtime.log.rewinds import checked_rewind, standing_invocation
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
@@ -236,7 +236,7 @@ class Sender:
             opening = checked_rewind(self._store, look.state, before)
             if check is not None:
                 check(opening.seq, look.state)
-            self.drop_due_prompts()
+            self._drop(due_prompts(self._store, self._session_id))  # and no rewind, which may be its twin
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(
                 event_id=event_id, invocation=look.state.invocation, before=opening.invocation, prompt=then
@@ -250,8 +250,11 @@ class Sender:
         return order
 
     def drop_due_prompts(self) -> None:
-        """Refuse the prompts and retries that wait only for their turn."""
-        due = due_prompts(self._store, self._session_id)
+        """Refuse the prompts and retries that wait only for their turn, or for their rewind."""
+        store, log = self._store, self._session_id
+        self._drop([*rewinds_with_prompts(store, log), *due_prompts(store, log)])
+
+    def _drop(self, due: list[Order]) -> None:
         if due:
             self.require_own_labels()
         for order in reversed(due):  # or a later one could begin

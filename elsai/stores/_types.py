@@ -188,6 +188,7 @@ class LogInfo:
 
     Only `find` and `info` fill in the fields after `updated`. `parent` is a sub-agent's calling log. `turns`,
     `tokens` and `cost` are as in `agent.metrics`, and `errors` counts the events that tell of a failure.
+    `score` is the lowest feedback on any of its invocations.
 
     `updated` is the time of the last write. `last_active` is when the conversation last went on, which
     labels and state writes do not change.
@@ -206,6 +207,8 @@ class LogInfo:
     tokens: int = field(default=0, kw_only=True)
     cost: float | None = field(default=None, kw_only=True)
     errors: int = field(default=0, kw_only=True)
+    rewinds: int = field(default=0, kw_only=True)
+    score: float | None = field(default=None, kw_only=True)
 
 
 @frozen

@@ -280,6 +280,9 @@ class OpenTelemetrySubscriber:
                 attributes = {"gen_ai.agent.name": event.to, "elsai.handoff.source": event.source}
                 span = self._start_span("handoff", event.to, self._root_of(run, event), event, attributes)
                 self._end_span(span, event, None, "")
+            case e.RewoundEvent():
+                span = self._start_span("rewind", None, None, event, {"elsai.rewind.before": event.before})
+                self._end_span(span, event, None, "")
             case e.BeforeModelCallEvent():
                 self._before_model_call(run, event)
             case e.AfterModelCallEvent() if isinstance(opening, e.BeforeModelCallEvent):

@@ -19,6 +19,7 @@ from elsai.core.data.model import (
     to_exception,
 )
 from elsai.core.events import AfterModelCallEvent
+from elsai.core.loop.rewind import rewound_in
 from elsai.errors import ConfigError, ModelError
 from elsai.replay._read import Log, events_of
 
@@ -47,9 +48,11 @@ class ScriptedModel:
 
     @classmethod
     def from_log(cls, log: Log) -> Self:
-        """Make a script of the replies and errors in a log."""
+        """Make a script of the replies and errors in a log, without those that were rewound."""
         replies: list[Exception | ModelResponse] = []
-        for event in events_of(log):
+        events = events_of(log)
+        rewound = rewound_in(events)
+        for event in (each for each in events if each.seq not in rewound):
             if not isinstance(event, AfterModelCallEvent) or event.stop_reason == "cancelled":
                 continue
             if event.error:

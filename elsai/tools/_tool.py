@@ -198,6 +198,7 @@ class BaseTool(Tool, ABC):
             approval_when=when,
             approval_timeout=self.approval_timeout,
             on_crash=self.on_crash,
+            read_only=self.read_only,
             handoff=self.handoff,
         )
 

@@ -6,6 +6,7 @@ current, so the page grows in step with the log and can still show any moment of
 
 from collections.abc import Iterator, Sequence, Set
 from datetime import datetime
+from itertools import takewhile
 from math import inf
 from typing import Any
 
@@ -18,6 +19,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Message, text_of, tool_uses
 from elsai.core.data.trim import dropped, survivors
 from elsai.core.evolve import evolve
+from elsai.core.loop.rewind import rewound_in
 from elsai.core.request import request_of
 from elsai.core.result import status_of, total_metrics
 from elsai.core.state import State
@@ -74,6 +76,7 @@ def page_data(events: Sequence[e.Event], head: Head | None = None) -> dict[str, 
         "held": held_signals(state, _SUMMARY_WIDTH),
         "waker": None if head is None else who_wakes(head, state),
         "events": rows,
+        "rewound": sorted(rewound_in(events)),
         "messages": list(history.in_order()),
         "values": values.all,
         "steps": steps.all,
@@ -146,6 +149,8 @@ class _History:
                 self._live[-1].data["by"] = state.active
         elif isinstance(event, e.HistoryReplacedEvent):
             self._replace(event)
+        elif isinstance(event, e.RewoundEvent):
+            self._rewind(event)
         elif isinstance(event, e.AfterTrimEvent):
             self._drop(event)
             if event.plan.shorten:
@@ -168,6 +173,17 @@ class _History:
             entry.end(event, "replaced")
         self._live = []
         for message in event.messages:
+            self._append(message, event)
+
+    def _rewind(self, event: e.RewoundEvent) -> None:
+        """What has stayed in its place all along keeps its entry. What a trim has cut since comes anew."""
+        pairs = zip(self._live, event.messages, strict=False)
+        same = (entry.data["from"] < event.since and entry.data["message"] == then for entry, then in pairs)
+        kept = sum(takewhile(bool, same))
+        for entry in self._live[kept:]:
+            entry.end(event, "rewound")
+        del self._live[kept:]
+        for message in event.messages[kept:]:
             self._append(message, event)
 
     def _drop(self, event: e.AfterTrimEvent) -> None:
@@ -197,9 +213,16 @@ class _Values:
         self._current: dict[str, dict[str, Any]] = {}
 
     def take(self, event: e.Event, state: State) -> None:
-        if not isinstance(event, e.StateChangedEvent):
+        if isinstance(event, e.StateChangedEvent):
+            keys = [*event.changes, *event.deleted]
+        elif isinstance(event, e.RewoundEvent):
+            kept = {key for key, entry in self._current.items() if entry["from"] < event.since}
+            keys = [
+                key for key in {**self._current, **event.state} if key not in kept or key not in event.state
+            ]
+        else:
             return
-        for key in (*event.changes, *event.deleted):
+        for key in keys:
             if key in self._current:
                 self._current.pop(key)["to"] = event.seq
             if key in state.user_state:

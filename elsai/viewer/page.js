@@ -5,7 +5,7 @@ const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),
   Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff|Wait|Signal|SubAgent/.test(event.type),
-  Trims: (event) => /Trim|HistoryReplaced/.test(event.type),
+  Trims: (event) => /Trim|HistoryReplaced|Rewound/.test(event.type),
   Verdicts: (event) => /Verdict|Interrupt|Answer/.test(event.type),
   Errors: (event) => event.tone === "error",
 };
@@ -38,6 +38,7 @@ function showLogs(text) {
     log.events = log.events.map(([type, seconds, phase, invocation, summary, tone, fields], index) => (
       { seq: index + 1, type, seconds, phase, invocation, summary, tone, fields }
     ));
+    for (const seq of log.rewound) log.events[seq - 1].isRewound = true;
     const before = logNamed(log.id);
     log.place = before?.place ?? { seq: firstSeq(log), tab: firstTab(log), filter: "All", search: "", invocation: "" };
     const followsTheEnd = before && before.place.seq === before.events.length;
@@ -204,7 +205,7 @@ function drawRow(event) {
   const isInTheSummary = !words || `${event.summary} ${event.type}`.toLowerCase().includes(words);
   return el(
     "a",
-    { class: `row event ${event.tone} ${event.phase}`, href: hashOf(event.seq), tabindex: -1, "aria-current": event.seq === seq },
+    { class: `row event ${event.tone} ${event.phase}${event.isRewound ? " rewound" : ""}`, href: hashOf(event.seq), tabindex: -1, "aria-current": event.seq === seq },
     el("span", { class: "figure" }, event.seq),
     el("span", { class: "name" }, marked(shortName(event), words)),
     el("span", { class: "summary" }, marked(isInTheSummary ? event.summary : event.text, words)),
@@ -216,7 +217,7 @@ function drawCard(event) {
   const logLink = (log, seq, text) => log && el("a", { href: hashOf(seq ?? log.place.seq, log) }, text);
   const failure = error ? `${error.type}: ${error.message}` : result?.status === "error" && result.content[0]?.text;
   byId("card").replaceChildren(
-    el("h2", { class: event.tone }, linkTo(event.seq), " ", shortName(event)),
+    el("h2", { class: event.tone }, linkTo(event.seq), " ", shortName(event), event.isRewound && [" ", el("span", { class: "badge warning" }, "rewound")]),
     el(
       "p",
       { class: "lead" },

@@ -4,37 +4,13 @@ import threading
 
 import pytest
 
-from elsai import Agent, ToolContext, tool
-from elsai.agent._agent import session_of
-from elsai.core import orders
+from elsai import Agent
 from elsai.errors import ConfigError
 from elsai.hooks import AfterToolCallEvent, BeforeToolCallEvent, Replace, RewoundEvent
-from elsai.runtime import Sender, Terms
 from elsai.testing import tool_call
-from tests.support import of_type, results, scripted, user
+from tests.conversations.support import Till, refund, regenerate, texts
+from tests.support import of_type, results, scripted
 from tests.waiting.support import assert_sound, work
-
-
-class Till:
-    """A tool that must not run twice."""
-
-    def __init__(self, **options):
-        self.refunds = []
-
-        def refund(euros: int, context: ToolContext) -> str:
-            self.refunds.append(euros)
-            context.state.set("refunded", sum(self.refunds))
-            return f"Refund {len(self.refunds)}."
-
-        self.tool = tool(refund, **options)
-
-
-def refund(euros):
-    return tool_call("refund", euros=euros)
-
-
-def texts(agent):
-    return [block["text"] for message in agent.messages for block in message["content"] if "text" in block]
 
 
 def test_the_history_and_the_state_go_back_and_numbers_are_not_used_again(any_store):
@@ -207,12 +183,6 @@ def test_a_workflow_is_not_rewound_past_a_step_that_may_have_acted(is_read_only)
         with pytest.raises(ConfigError, match="past step 'pay'"):
             agent.rewind()
         assert agent.interrupts
-
-
-def regenerate(agent, key=None):
-    session = session_of(agent)
-    prompt = orders.Prompt(messages=[user("again")])
-    return Sender(session.live, session.seed).rewind(None, Terms(key, agent.name), prompt)
 
 
 def test_a_worker_takes_a_rewind_and_its_prompt_as_one(any_store):

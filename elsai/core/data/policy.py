@@ -21,6 +21,7 @@ class ToolRules(Struct, frozen=True, kw_only=True):
     needs_approval: bool = False
     approval_timeout: float | None = None
     on_crash: OnCrash = "report"
+    read_only: bool = False
     reruns_are_limited: bool = True
     """False for a tool that goes on where it stopped, so that running it again repeats nothing."""
     approval_when: Callable[[Json], bool] | None = None

@@ -310,6 +310,8 @@ def recorded_for(call: ToolCall, state: ToolsState, policy: Policy) -> e.Recorde
     """Give the discarded call that this one repeats. It will not run, so nobody need approve it."""
     if call.result is not None or call.was_started:
         return None
+    if policy.tools.get(call.tool_key, _RULES_OF_A_MISSING_TOOL).read_only:  # which an older log does not say
+        return None
     recorded = state.recorded or policy.recorded
     return next((recorded[key] for key in keys_of_call(state, call) if key in recorded), None)
 
@@ -319,10 +321,14 @@ def keys_of_call(state: ToolsState, call: ToolCall) -> list[str]:
 
     A person may edit an input, and a hook or a default may add something that is new each time.
     """
-    is_a_step = call.step is not None  # whose result has a form of its own
     asked = state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
     inputs = (call.tool_use["input"], asked)
-    return [fingerprint([call.tool_use["name"], _as_numbers(each), is_a_step]) for each in inputs]
+    return [key_of_input(call.tool_use["name"], each, is_a_step=call.step is not None) for each in inputs]
+
+
+def key_of_input(tool: str, arguments: object, *, is_a_step: bool = False) -> str:
+    """Give what is the same for calls that are alike. A step's result has a form of its own."""
+    return fingerprint([tool, _as_numbers(arguments), is_a_step])
 
 
 def _as_numbers(value: Any) -> Any:

@@ -74,6 +74,13 @@ def due_prompts(store: Store, session_id: str, limit: int | None = None) -> list
     return [order for order in queued if is_a_due_prompt(content_of(order, store, session_id))]
 
 
+def rewinds_with_prompts(store: Store, session_id: str) -> list[Order]:
+    """List the rewinds that wait, and that are to begin an invocation. This blocks."""
+    rewinds = (order for order in store.waiting(session_id, "urgent") if order.kind == "rewind")
+    contents = ((order, content_of(order, store, session_id)) for order in rewinds)
+    return [order for order, each in contents if isinstance(each, orders.Rewind) and each.prompt is not None]
+
+
 def is_a_due_prompt(content: orders.Content | None) -> bool:
     """Whether it is a prompt or a retry whose time has come."""
     if not isinstance(content, orders.Queued):

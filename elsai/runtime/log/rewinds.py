@@ -14,6 +14,7 @@ from elsai._util.text import brief
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, to_json
 from elsai.core.data.messages import ToolResult, error_result
+from elsai.core.data.revision import FIRST_REVISION
 from elsai.core.evolve import evolve
 from elsai.core.loop.rewind import shown_in, stands
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, keys_of_call
@@ -162,6 +163,10 @@ def _starts_in(events: Iterable[e.Event], state: State) -> Iterable[_Start]:
             continue
         if isinstance(event, e.ToolStartedEvent):
             start.keys |= dict.fromkeys(keys_of_call(state, call))
+            if (
+                state.current.revision == FIRST_REVISION
+            ):  # under which a start did not name its sub-agent's log
+                start.children[event.idempotency_key] = None
         start.has_run |= isinstance(event, e.WaitStartedEvent) or getattr(event, "outcome", None) == "ran"
         if (child := getattr(event, "child", None)) is not None:
             start.children[child] = None

@@ -9,6 +9,7 @@ from attrs import frozen
 from elsai.core import events as e
 from elsai.core.child_names import ChildLog, child_logs_in, last_fork_of, opening_of
 from elsai.core.data.frozen import FrozenList
+from elsai.core.loop.rewind import rewound_in
 from elsai.stores import Store
 
 FindLog: TypeAlias = Callable[[str], Sequence[e.Event]]
@@ -80,20 +81,30 @@ class LogTree:
         """The `seq` of its last fork, or 0. The events before that are another log's."""
         return last_fork_of(self.events)
 
+    @cached_property
+    def rewound(self) -> set[int]:
+        """The `seq` of each event that a rewind has discarded."""
+        return rewound_in(self.events)
+
+    def standing(self, until: int | None = None) -> list[e.Event]:
+        """List those of its first events that no rewind has discarded."""
+        return [event for event in self.events[:until] if event.seq not in self.rewound]
+
     def missing_since_fork(self) -> list[str]:
         """Name those of the `missing` that it called itself, and that are not its source's."""
-        called = _last_of_each_call(child_logs_in(self.events[self.forked_at :])).values()
-        return [name for name in self.missing if name in called]
+        called = _last_of_each_call(child_logs_in(self.events[self.forked_at :]))
+        standing = {name for seq, name in called.items() if seq not in self.rewound}
+        return [name for name in self.missing if name in standing]
 
     def lacks_logs(self) -> bool:
         """Whether a sub-agent's log is missing, at any depth."""
         return any(tree.missing for tree in self.trees())
 
     def replies(self) -> dict[int, e.AfterModelCallEvent]:
-        """Give the whole replies, by the `seq` of their `BeforeModelCallEvent`. Summaries are none."""
+        """Give the whole replies that stand, and no summary, by the `seq` of their `BeforeModelCallEvent`."""
         found = {}
         opening = None
-        for event in self.events:
+        for event in self.standing():
             if isinstance(event, e.BeforeModelCallEvent):
                 opening = event if event.summary is None else None
             elif isinstance(event, e.AfterModelCallEvent) and opening is not None:
@@ -122,8 +133,8 @@ class LogTree:
                 yield from child.own_trees()
 
     def walk(self, until: int | None = None) -> Iterator[e.Event]:
-        """Give its first events, with all of a sub-agent's just after the one that began it."""
-        for event in self.events[:until]:
+        """Give its first events that stand, with all of a sub-agent's just after the one that began it."""
+        for event in self.standing(until):
             yield event
             if event.seq in self.children:
                 yield from self.children[event.seq].walk()

@@ -65,6 +65,8 @@ def result_if_ready(live: LiveLog, order_id: str, output: OutputShape | None) ->
     head = live.store.head(live.session_id)
     with live.lock:
         state = live.reader.refresh(head, settlement.invocation, head.seq)
+        while state.ending.stop_reason == "rewound":  # it is asked how the invocation itself ended
+            state = live.reader.refresh(head, settlement.invocation, state.discarded[-1].until - 1)
         another_has_begun = state.seq < head.seq
         if not another_has_begun:
             if state.phase is not DONE:

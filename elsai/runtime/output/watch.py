@@ -17,7 +17,7 @@ from elsai.core.data.labels import require_labels
 from elsai.core.events import Event
 from elsai.core.result import AgentResult
 from elsai.errors import ConfigError, StoreError
-from elsai.runtime.log.intake import due_prompts
+from elsai.runtime.log.intake import due_prompts, rewinds_with_prompts
 from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.items import RESET, Item, Itemiser
 from elsai.runtime.output.live_log import LiveLog
@@ -113,7 +113,10 @@ class Watcher:
             return False
         if head.status in RESTING_STATUSES:
             return bool(self._store.waiting(head.session_id, "urgent", 1))
-        return head.status != "unfinished" and bool(due_prompts(self._store, head.session_id, 1))
+        if head.status == "unfinished":
+            return False
+        log = head.session_id
+        return bool(due_prompts(self._store, log, 1) or rewinds_with_prompts(self._store, log))
 
     def _leave_unread(self, joining: "asyncio.Future[Feed]") -> None:
         if not joining.cancelled() and joining.exception() is None:

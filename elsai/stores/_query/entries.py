@@ -43,6 +43,8 @@ class Entry(NamedTuple):
             tokens=overview.tokens,
             cost=overview.cost,
             errors=overview.errors,
+            rewinds=overview.rewinds,
+            score=min(overview.scores.values(), default=None),
         )
         return cls(head, info, overview)
 
