@@ -149,7 +149,9 @@ class _Copy:
         terms = self._terms._replace(key=rewind.key)
         prompt = rewind.prompt
         if prompt is not None:
-            request = Request(prompt.messages, output_type=prompt.output_schema, agent_labels=prompt.agent_labels)
+            request = Request(
+                prompt.messages, output_type=prompt.output_schema, agent_labels=prompt.agent_labels
+            )
             prompt = checked_prompt(session, request._replace(limits=prompt.limits, metadata=prompt.metadata))
         if rewind.event_id != self._state.rewind_id:
             return sender.rewind(rewind.before, terms, prompt)

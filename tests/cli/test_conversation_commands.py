@@ -8,6 +8,8 @@ import pytest
 import time_machine
 
 from elsai import Agent
+from elsai.agent._agent import session_of
+from elsai.runtime.log.intake import taken_of
 from elsai.stores import SQLiteStore
 from elsai.testing import tool_call
 from tests.conversations.support import Till, refunds_forty, regenerate, texts
@@ -99,9 +101,6 @@ def test_a_waiting_rewind_is_shown_redacted_and_moved(store, stage):
     if stage == "overtaken":
         agent("two")
     elif stage == "logged":
-        from elsai.agent._agent import session_of
-        from elsai.runtime.log.intake import taken_of
-
         session_of(agent).log.take_rewind(taken_of(order, store, "t"), store.head("t").seq)
     refunds = list(till.refunds)
     elsai_here("export", "t", "--redact", "SECRET|1", "-o", "t.jsonl")

@@ -1,12 +1,15 @@
 """Every route by which a regenerated answer might act on the world again."""
 
+import asyncio
 import itertools
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
-from elsai import Agent, Wait, tool
+from elsai import Agent, Wait, Worker, tool
 from elsai import hooks as h
 from elsai.errors import ModelError, StoreError
 from elsai.evals import Case, evaluate
@@ -17,7 +20,7 @@ from elsai.tools import ToolRetryStrategy
 from tests.conversations.support import Till, refund, refunds_forty, regenerate, texts
 from tests.evals.agents import ruled
 from tests.simulation import FaultyStore
-from tests.support import ROOT, approve, of_type, results, scripted
+from tests.support import ROOT, approve, of_type, python, results, scripted, wait_until
 from tests.waiting.support import assert_sound, work
 
 
@@ -161,6 +164,46 @@ def test_a_submitted_rewind_and_its_prompt_count_once_through_a_crash(commit, fa
     assert (texts(agent)[1:], till.refunds) == (["again", "Done."], [40])
     assert (len(of_type(agent, h.RewoundEvent)), store.waiting("t", "urgent")) == (1, [])
     assert_sound(agent)
+
+
+def test_a_submitted_rewind_stops_a_run_that_a_worker_has_and_its_call_is_not_made_again(any_store):
+    has_begun = threading.Event()
+    runs = []
+
+    async def pay() -> None:
+        runs.append(1)
+        has_begun.set()
+        await asyncio.Event().wait()
+
+    agent, _ = scripted(
+        tool_call("pay"), tool_call("pay"), "Unsure.", tools=[pay], name="clerk", store=any_store
+    )
+    with Worker([agent]):
+        first = agent.submit("go")
+        assert has_begun.wait(30)
+        regenerate(agent)
+        assert first.result(timeout=30).stop_reason == "cancelled"
+        wait_until(lambda: "Unsure." in texts(agent.session(agent.session_id)))
+    assert runs == [1]
+
+
+def test_a_run_in_another_process_is_stopped_and_its_call_is_not_made_again(tmp_path):
+    program = """if True:
+        import asyncio, sys
+        from elsai.testing import tool_call
+        from tests.support import scripted
+        async def refund(euros: int) -> None:
+            await asyncio.Event().wait()
+        agent, _ = scripted(tool_call("refund", euros=40), tools=[refund], store=sys.argv[1], session_id="t")
+        print(agent("go").stop_reason)
+    """
+    till = Till()
+    with SQLiteStore(tmp_path / "logs.db") as store, ThreadPoolExecutor(1) as pool:
+        other = pool.submit(python, program, tmp_path / "logs.db")
+        wait_until(lambda: other.done() or of_type(store.read("t"), h.ToolStartedEvent))
+        agent = ruled(refunds_forty, tools=[till.tool], store=store, session_id="t")
+        agent.rewind()
+        assert (str(agent("go")), till.refunds, "cancelled" in other.result()) == ("Done.", [], True)
 
 
 @pytest.mark.parametrize("ending", ["finished", "paused", "crashed", "forked"])

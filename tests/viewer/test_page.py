@@ -32,6 +32,21 @@ def test_the_page_shows_the_cost_and_leads_from_a_taken_message_to_its_arrival(v
     expect(page.locator("#totals")).not_to_contain_text("cost")
 
 
+def test_what_was_rewound_is_marked_and_is_no_part_of_a_later_request(visit):
+    agent, _ = scripted("A", "B", "C")
+    agent("one")
+    agent("two")
+    agent.rewind()
+    agent("three")
+    page = visit(render(agent.log), f"#{len(agent.log)}")
+    expect(page.locator("#timeline .row.rewound")).to_have_count(6)
+    expect(page.locator(".message.gone .badge")).to_have_text(["rewound by #13"] * 2)
+    page.click("#tabs >> text=Request")
+    expect(page.locator("#panel .message")).to_have_text(["userone", "assistantA", "userthree"])
+    page.click("#timeline .row.rewound >> nth=0")
+    expect(page.locator("#card h2 .badge")).to_have_text("rewound")
+
+
 def test_a_services_own_tools_and_citations_are_shown_and_only_web_addresses_are_links(visit):
     page = visit(render(read_log(GOLDEN / "searched.jsonl")), "#5")
     expect(page.locator("#panel .service")).to_contain_text(['{"query":"high tide"}', "Tides"])
