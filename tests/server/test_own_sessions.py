@@ -8,10 +8,13 @@ import time_machine
 
 from elsai import Agent, Worker
 from elsai.errors import ConfigError
+from elsai.hooks import AfterInvocationEvent
 from elsai.runtime import Sender, Session, Terms
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.stores._query.erase import erase_if_still_there
+from elsai.subscribers import DurableSubscriber
 from elsai.testing import ScriptedModel
+from tests.delivery.support import Receiver
 from tests.server.desk import OPERATOR, agents, ledger
 from tests.server.serving import as_caller, items
 from tests.server.test_rewinding import OPERATORS, rewind, shown
@@ -209,3 +212,19 @@ def test_workers_on_temporal_rewind_and_erase_for_a_server(temporal, database):
         assert (ada.delete(S).status_code, ada.get(S).status_code) == (202, 404)
         wait_until(lambda: not desk.store.logs())
         assert run(ada, prompt="Anew.")["invocation"] == 1
+
+
+def test_a_deleted_session_is_erased_only_once_its_deliveries_are_done(folder):
+    crm = Receiver()
+    crm.is_down = True
+    subscribers = [DurableSubscriber("crm", crm, event_type=AfterInvocationEvent)]
+    desk = Agent(ScriptedModel(["Yes."]), name="desk", store="log.db", subscribers=subscribers)
+    with as_caller(desk) as ada:
+        run(ada, prompt="Hello.")
+        assert (ada.delete(S).status_code, ada.get(S).status_code, listed(ada)) == (202, 404, [])
+        wait_until(lambda: desk.store.head("desk/ada/s").plan.obstacle)
+    crm.is_down = False
+    for minutes in (10, 20):
+        with time_machine.travel(timedelta(minutes=minutes)):
+            Worker([desk]).run(once=True)
+    assert (len(crm.events), desk.store.logs()) == (1, [])
