@@ -2,6 +2,8 @@
 
 import json
 from base64 import b64decode, b64encode
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from itertools import count
 
 import pytest
@@ -45,11 +47,14 @@ class Client:
         return self.post({"trigger": "regenerate-message"})
 
     def post(self, more):
+        self.prepare(more)
+        return self.post_again()
+
+    def prepare(self, more):
         name = f"r{next(self._numbers)}"
         body = {"id": "s", "threadId": "s", "runId": name, "messages": self.messages} | more
         headers = {"content-type": "application/json", "idempotency-key": name}
         self._request = {"content": json.dumps(body), "headers": headers}
-        return self.post_again()
 
     def post_again(self):
         """Give the reply's text, or the refusal."""
@@ -185,6 +190,20 @@ def test_a_regenerate_after_a_failure_retries_and_tells_the_whole_reply(client_o
     assert (desk.paid, desk.count(h.RewoundEvent)) == ([5], 0)
 
 
+@both
+@pytest.mark.parametrize(
+    ("first", "rewinds"), [("One.", 1), (ModelError("Down."), 0)], ids=["ended", "failed"]
+)
+def test_a_crowd_of_one_regenerate_counts_once(client_of, first, rewinds):
+    desk = Desk(first, "Two.", "Three.")
+    with desk.serve() as http, ThreadPoolExecutor(8) as pool:
+        client = client_of(http)
+        client.send("A")
+        client.prepare({"trigger": "regenerate-message"})
+        assert list(pool.map(lambda _: copy(client).post_again(), range(8))) == ["Two."] * 8
+    assert (len(desk.model.requests), desk.count(h.RewoundEvent)) == (2, rewinds)
+
+
 def test_a_bare_regenerate_counts_each_time_but_one_that_names_its_reply_only_once():
     desk = Desk("One.", "Two.", "Three.", "Four.")
     regenerate = ai_sdk("Hi.") | {"trigger": "regenerate-message"}
@@ -257,6 +276,18 @@ def test_a_message_that_is_typed_past_a_question_denies_it_and_any_that_follows(
         assert client.send("Wait.").endswith("Hello.")
         assert client.logged()[-4:] == ["The call was denied.", "As you wish.", "Wait.", "Hello."]
     assert (desk.paid, desk.count(h.AnswerEvent)) == ([], 2)
+
+
+@both
+def test_a_message_that_is_typed_past_a_workflows_question_is_a_no_and_then_a_prompt(client_of):
+    async def job(flow, text: str):
+        return text if text == "B" else f"Approved: {await flow.ask('ok', 'Publish?')}"
+
+    with as_caller(Agent(workflow=job, name="desk"), may_answer=lambda *_: True) as http:
+        client = client_of(http)
+        client.send("A")
+        assert client.send("B").endswith("B")
+        assert client.logged()[-3:] == ["Approved: False", "B", "B"]
 
 
 def test_an_approval_that_was_never_sent_counts_with_the_next_message():

@@ -176,6 +176,9 @@ def test_with_temporal_the_workers_run_and_the_server_only_follows(serve, databa
                 == "Done."
             )
             assert "Hello." in boss.post("/agents/desk/ai-sdk", json=ai_sdk("Hello.")).text
+            regenerate = ai_sdk("Hello.") | {"trigger": "regenerate-message"}
+            assert "Hello." in boss.post("/agents/desk/ai-sdk", json=regenerate).text
+            assert len(of_type(read_log(database, "desk/boss/s"), h.RewoundEvent)) == 1
             at = of_type(read_log(database, "desk/boss/s"), h.BeforeInvocationEvent)[-1].seq
             fork = {"log": "desk/boss/s", "at": at, "system_prompt": "You are a pirate."}
             name = boss.post("/console/fork", json=fork, headers=OPERATOR).json()["log"]

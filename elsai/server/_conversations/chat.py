@@ -23,11 +23,12 @@ from elsai.runtime.sending import CANCELLED
 from elsai.server._conversations.client_calls import by_call_id, is_a_clients_call, seq_of_call
 from elsai.server._conversations.following import Moment, stand_in_for
 from elsai.server._conversations.reader import Snapshot
-from elsai.server._conversations.refusals import Refusal, over_limit
+from elsai.server._conversations.refusals import Refusal, key_reused, over_limit
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Happening, Prompted, Returned
 from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
 from elsai.server._conversations.turns import Place, Queued, Turn, Turns, seq_in
+from elsai.stores import Order
 
 MAX_QUEUED_MESSAGES = 20
 TYPED_PAST = Deny("The user has written a new message instead, which comes next. Do not ask again before it.")
@@ -125,8 +126,16 @@ class Chat:
 
     async def take(self, typed: Typed, answers: Mapping[str, Any]) -> Reply:
         """Take the user's last message, and any answers that came with it."""
+        try:
+            return await self._take(typed, answers)
+        except Refusal as refusal:
+            if refusal.status != key_reused().status:
+                raise
+        return await self._take(typed, answers)  # another request has made that attempt meanwhile
+
+    async def _take(self, typed: Typed, answers: Mapping[str, Any]) -> Reply:
         place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
-        if not place.is_new and await self._has_waited_for_a_rewind():
+        if not place.is_new and await self._has_waited_for_a_redo(place.attempts[-1:]):
             place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
 
         if place.sent_at is not None and not place.attempts and typed.wish < Wish.DROP_THE_REST:
@@ -149,14 +158,15 @@ class Chat:
                 return await self._go_back(typed, place, left_out, typed.message)
         return await self._send(typed, place, answers)
 
-    async def _has_waited_for_a_rewind(self) -> bool:
-        """Until a log has taken a rewind, it cannot say which of its messages stand."""
+    async def _has_waited_for_a_redo(self, attempts: Sequence[Order]) -> bool:
+        """Until a log has taken a rewind, or a retry among these, it cannot say how its messages stand."""
         urgent = await self._reader.call(self._served.service.store.waiting, self._served.log, "urgent")
-        rewinds = [order for order in urgent if order.kind == "rewind"]
-        for order in rewinds:
+        unsettled = [order for order in (*urgent, *attempts) if order.settlement is None]
+        redos = [order for order in unsettled if order.kind in ("rewind", "retry")]
+        for order in redos:
             if (await self._served.waiter.wait(order, seconds=_PATIENCE_SECONDS)).settlement is None:
-                raise Refusal(409, "This session is about to be rewound, once its tools have finished.")
-        return bool(rewinds)
+                raise Refusal(409, "An earlier edit, regenerate or retry has yet to begin. Try again soon.")
+        return bool(redos)
 
     async def _take_again(self, typed: Typed, place: Place, turn: Turn, answers: Mapping[str, Any]) -> Reply:
         prompt = turn.openings[0]
@@ -281,7 +291,7 @@ class Chat:
     async def latest(self) -> Reply | None:
         """Give the reply to the last message, whether that waits, is being answered or has been."""
         await self._served.look(must_exist=False)
-        await self._has_waited_for_a_rewind()
+        await self._has_waited_for_a_redo(())
         if queued := await self._reader.call(self._turns.queued):
             return self._still_queued(queued[-1])
         turn = await self._reader.call(self._turns.latest)

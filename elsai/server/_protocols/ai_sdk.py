@@ -80,8 +80,10 @@ async def run_ai_sdk(exchange: Exchange) -> Response:
     """Run, edit or regenerate a chat's last user message, or take its approvals, and stream the reply."""
     body = decoded(await exchange.chat_body(), AiSdkBody)
     chat = Chat(exchange.session(body.id))
-    replies = [message for message in body.messages if message.role == "assistant"]
     is_regenerating = body.trigger == "regenerate-message"
+    while is_regenerating and body.messages and body.messages[-1].role != "user":
+        body.messages.pop()  # the client drops only the last of several replies
+    replies = [message for message in body.messages if message.role == "assistant"]
     continued = next((reply for reply in replies if reply.id == body.message_id), None)
     if continued is None and replies and body.messages[-1] is replies[-1]:
         continued = replies[-1]

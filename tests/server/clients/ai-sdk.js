@@ -5,7 +5,7 @@ import { rmSync, writeFileSync } from "node:fs";
 const [version, example, url] = process.argv.slice(2);
 const ai = await import(version);
 const source = example.replace('"ai"', JSON.stringify(import.meta.resolve(version)));
-const { chatOptions, stop } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+const { chatOptions, load, stop } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
 const headers = { "x-user": "boss" };
 const STORY = "Once upon a time. The end.";
 
@@ -65,20 +65,39 @@ assert.deepEqual(chat.brief, ["A false start", "data-discarded", "flaky"]);
 await chat.sendMessage({ text: "fail" });
 assert.equal(chat.error.message, "The run stopped: error.");
 
+// An edit, a regenerate, and a message that is typed past an approval, which is then denied all the same.
+const texts = async (id) => (await load(`${url}/agents/desk`, id, headers)).map((message) => message.parts.at(-1).text);
+const edited = new Chat("three");
+await edited.sendMessage({ text: "A" });
+await edited.sendMessage({ text: "B", messageId: edited.messages[0].id });
+await edited.regenerate();
+assert.deepEqual([edited.brief, edited.messages.length, await texts("three")], [["B"], 2, ["B", "B"]]);
+await edited.sendMessage({ text: "call refund" });
+const [{ approval }] = edited.parts;
+await edited.sendMessage({ text: "Wait." });
+assert.deepEqual(edited.brief, ["data-queued", "Wait."]);
+await edited.addToolApprovalResponse({ id: approval.id, approved: false });
+await edited.sendMessage({ text: "C" });
+assert.deepEqual([edited.brief, await texts("three")], [["C"], ["B", "B", "call refund", "Done.", "Wait.", "Wait.", "C", "C"]]);
+await ai.validateUIMessages({ messages: await load(`${url}/agents/desk`, "three", headers) });
+await ai.validateUIMessages({ messages: await load(`${url}/agents/desk`, "one", headers) });
+
 // A reload in mid-reply, and a reconnect by the client that has half of it.
 const cut = new Chat("two");
 cut.sendMessage({ text: "story" });
 await until(() => cut.brief[0] === "Once upon");
 await cut.stop();
 await until(() => cut.status === "ready");
+const half = structuredClone(cut.messages);
 const reloaded = new Chat("two", cut.messages.slice(0, 1));
 const resumed = [reloaded.resumeStream(), cut.resumeStream()];
 await until(() => reloaded.brief[0] === "Once upon" && cut.status === "streaming");
 writeFileSync("go", "");
 await Promise.all(resumed);
 for (const each of [reloaded, cut]) assert.deepEqual([each.messages.length, each.brief, each.ending.finishReason], [2, [STORY], "stop"]);
-await reloaded.resumeStream();
-assert.equal(reloaded.messages.length, 2);
+const late = new Chat("two", half); // which comes back only after the run has ended
+await late.resumeStream();
+assert.deepEqual([late.messages.length, late.brief], [2, [STORY]]);
 rmSync("go");
 
 // The stop button.
