@@ -120,6 +120,19 @@ def test_a_caller_gives_only_the_users_score_and_a_key_counts_once(ada):
     ]
 
 
+def test_half_an_emoji_costs_no_prompt_message_or_comment(ada):
+    def post(route, body):
+        return ada.post(f"{S}/{route}", content=body, headers={"content-type": "application/json"})
+
+    assert post("runs?wait=true", rb'{"prompt": "One \ud83d"}').status_code == 200
+    assert post("messages", rb'{"prompt": "Two \ud83d"}').status_code == 202
+    assert post("feedback", rb'{"score": 0, "comment": "Three \ud83d"}').status_code == 202
+    session = Agent(store="log.db", session_id="desk/ada/s")
+    assert session.messages[0]["content"] == [{"text": "One \ufffd"}]
+    assert session.queued[0]["content"] == [{"text": "Two \ufffd"}]
+    assert session.scores[0].comment == "Three \ufffd"
+
+
 @pytest.mark.parametrize("prompt", ["Hello.", "story", "call clerk"])
 @pytest.mark.parametrize("store", [lambda: SQLiteStore("log.db"), MemoryStore])
 def test_a_deleted_session_is_erased_and_its_id_is_free_at_once(serve, store, prompt):

@@ -43,7 +43,7 @@ class Exchange(NamedTuple):
 
     async def chat_body(self) -> bytearray:
         """Read what a chat client posts, which has all its earlier messages again."""
-        return without_lone_surrogates(await self._read(self.max_body_bytes + self.max_history_bytes))
+        return await self._read(self.max_body_bytes + self.max_history_bytes)
 
     def require_room_for(self, what: str, size: int) -> None:
         """Hold what is new in a chat client's body to the limit of any other body."""
@@ -58,7 +58,7 @@ class Exchange(NamedTuple):
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not reading.done():
                 raise shutting_down()
-            return reading.result()
+            return without_lone_surrogates(reading.result())
         finally:
             reading.cancel()
 
