@@ -13,14 +13,14 @@ from elsai.core.state import State
 from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
 from elsai.runtime.delivery.subscriber import Deliveries
-from elsai.stores import Record, Store
+from elsai.stores import Change, Record, Store
 from elsai.stores._backlogs import Backlog, new_record
 
 _Name = tuple[str | None, str]
 
 
 class Outbox:
-    """Serves one writer. The subscribers that this process has get their events at once, from couriers.
+    """One writer's `Bookkeeper`. Couriers give their events at once to the subscribers in this process.
 
     With `is_eager`, as in a direct call, each makes a try at any older backlog too.
     """
@@ -47,8 +47,9 @@ class Outbox:
         self._noted: set[_Name] = set()  # whose backlog the store has, and keeps until the log rests
         self._interested: set[_Name] = set()  # in the commit that is being made
 
-    def records_for(self, events: Sequence[Event]) -> list[Record]:
-        """Give the records that must be stored with these events."""
+    def add_to(self, change: Change) -> Change:
+        """Add a backlog for each subscriber that wants one of its events, and has none yet."""
+        events = change.events
         logged = {_name_of(each): each for each in self._state.current.subscribers}
         self._interested.clear()
         records = []
@@ -58,14 +59,14 @@ class Outbox:
                 self._interested.add(name)
                 if name not in self._noted:
                     records.append(self._record_for(subscribed, first, events))
-        return records
+        return change._replace(records=[*change.records, *records]) if records else change
 
-    def send(self, events: Sequence[Event], status: str) -> None:
-        """Hand over those events, now that they are stored, and have left the log with this status."""
+    def note_committed(self, change: Change) -> None:
+        """Hand its events to the couriers."""
         self._labels = self._state.labels
-        self._noted = self._noted | self._interested if status == "unfinished" else set()
+        self._noted = self._noted | self._interested if change.status == "unfinished" else set()
         for name, courier in self._couriers.items():
-            courier.offer(events, are_of_interest=name in self._interested)
+            courier.offer(change.events, are_of_interest=name in self._interested)
 
     def close(self) -> None:
         """Have the couriers finish. The log must have been let go of."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, Protocol
 
 from elsai._concurrency.loops import ctrl_c_deferred
 from elsai.core.data.frozen import FrozenDict
@@ -23,9 +23,6 @@ from elsai.runtime.stop import StopSignal
 from elsai.stores import Change, Claim, Head, NewOrderError, Order, Plan, Record
 from elsai.stores._types import NEVER, UNFINISHED_STATUSES
 
-if TYPE_CHECKING:
-    from elsai.runtime.delivery.outbox import Outbox
-
 NO_PLAN = Plan()
 
 _NOTHING_SETTLED = FrozenDict()
@@ -33,6 +30,19 @@ _NOTHING_SETTLED = FrozenDict()
 
 def _ignore() -> None:
     pass
+
+
+class Bookkeeper(Protocol):
+    """Keeps something beside a log in step with it, by storing that in the commit of the events behind it."""
+
+    def add_to(self, change: Change) -> Change:
+        """Give the change with what must be stored beside its events. The commit may yet fail."""
+
+    def note_committed(self, change: Change) -> None:
+        """Hear that the last change is stored."""
+
+    def close(self) -> None:
+        """Hear that the writer has let go of the log."""
 
 
 class LogWriter:
@@ -48,7 +58,7 @@ class LogWriter:
     plan: Plan
     """What commits tell workers, until the invocation has ended. It begins as the log had it."""
     stored_plan: Plan
-    outbox: "Outbox | None" = None
+    bookkeepers: tuple[Bookkeeper, ...] = ()
     woken_by: str | None = None
     """The agent whose workers are to wake a run that is no worker's, should it come to sleep or to expire."""
     left_to: str | None = None
@@ -83,7 +93,11 @@ class LogWriter:
         if deliveries.recipients or self.state.current.subscribers:
             from elsai.runtime.delivery.outbox import Outbox  # most agents never need it
 
-            self.outbox = Outbox(self.store, self.state, deliveries, loop, is_eager=is_eager)
+            self.add_bookkeeper(Outbox(self.store, self.state, deliveries, loop, is_eager=is_eager))
+
+    def add_bookkeeper(self, bookkeeper: Bookkeeper) -> None:
+        """Give it a part in every commit from now on."""
+        self.bookkeepers += (bookkeeper,)
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
@@ -200,8 +214,8 @@ class LogWriter:
         except StoreError:  # the work is safe, and a store sees to claims that it cannot release
             pass
         finally:
-            if self.outbox is not None:
-                self.outbox.close()
+            for bookkeeper in self.bookkeepers:
+                bookkeeper.close()
 
     def _must_keep_workers_off(self) -> bool:
         """Whether a signal would else hand a run that only a resume may wake to its log's workers."""
@@ -213,10 +227,10 @@ class LogWriter:
     def _change(self, status: str, unless_order_after: int | None) -> Change:
         plan = self.plan_for(status)
         settles = self.intake.settlements_by(self.uncommitted) if self.intake.taken else _NOTHING_SETTLED
-        if self.outbox is None:
-            return Change(self.uncommitted, status, plan, settles, unless_order_after)
-        records = self.outbox.records_for(self.uncommitted)
-        return Change(self.uncommitted, status, plan, settles, unless_order_after, records=records)
+        change = Change(self.uncommitted, status, plan, settles, unless_order_after)
+        for bookkeeper in self.bookkeepers:
+            change = bookkeeper.add_to(change)
+        return change
 
     def _take_committed(self, change: Change) -> list[Event]:
         self.stored_plan = change.plan
@@ -224,8 +238,8 @@ class LogWriter:
             self.intake.forget(change.settles)
         events = self.uncommitted
         self.uncommitted = []
-        if self.outbox is not None:
-            self.outbox.send(events, change.status)
+        for bookkeeper in self.bookkeepers:
+            bookkeeper.note_committed(change)
         return events
 
     def _raise_as_store_error(self, error: Exception) -> NoReturn:
