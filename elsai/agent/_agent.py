@@ -336,6 +336,12 @@ class Agent(Calls[Output]):
         fork_log(events, at, fork.store, fork.session_id, self.store, new_prompt=new_prompt, team=team)
         return fork
 
+    async def fork_async(
+        self, at: int | None = None, *, before: int | None = None, **overrides: Any
+    ) -> "Agent[Any]":
+        """Fork as `fork` does, without blocking the event loop."""
+        return await in_io_thread(partial(self.fork, at, before=before, **overrides))
+
     def as_tool(self, **options: Unpack[AgentOptions]) -> Tool:
         """Give this agent as a tool that takes a `prompt`. Each use has a log in the caller's store.
 

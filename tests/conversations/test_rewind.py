@@ -1,5 +1,6 @@
 """Rewinds: what goes back, and that nothing in the world happens twice."""
 
+import asyncio
 import threading
 
 import pytest
@@ -63,6 +64,8 @@ def test_a_fork_can_begin_before_an_invocation():
     agent("one")
     agent("two")
     assert [texts(agent.fork(before=number)) for number in (1, 2)] == [[], ["one", "A"]]
+    fork = asyncio.run(agent.fork_async(before=2, name="other"))
+    assert (texts(fork), fork.name) == (["one", "A"], "other")
 
 
 def test_regenerating_refunds_once_and_asks_nobody_again():
