@@ -128,11 +128,11 @@ def report_waiting(result: AgentResult[Any]) -> None:
 
 def say_how_to_signal(result: AgentResult[Any], session_id: str, options: Sequence[str]) -> None:
     """Print the command that sends a signal which the run waits for, if there is one."""
-    name = next((wait.signal for wait in result.waits if wait.signal is not None), None)
-    if name is None:
+    wait = next((wait for wait in result.waits if wait.signal is not None), None)
+    if wait is None or wait.signal is None:
         return
-    arguments = [session_id, name, "VALUE"]
-    looks_like_an_option = session_id.startswith("-") or name.startswith("-")
+    arguments = [session_id, wait.signal, '{"result": VALUE}' if wait.client else "VALUE"]
+    looks_like_an_option = session_id.startswith("-") or wait.signal.startswith("-")
     words = [*options, "--", *arguments] if looks_like_an_option else [*arguments, *options]
     note(f"To send the signal:\n  {shlex.join(['elsai', 'signal', *words])}")
 

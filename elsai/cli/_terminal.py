@@ -109,6 +109,9 @@ class TerminalAgent:
         )
         if code is Exit.PAUSED:
             self._say_how_it_goes_on(result)
+        elif result.stop_reason == "rewound":
+            note(f"Log {session_id} was rewound, so it has nothing to run.")
+            self._say_how_to_prompt()
         elif self._shows_totals:
             tokens = result.metrics.accumulated_usage["totalTokens"]
             steps = sum(tool.calls for tool in result.metrics.tools.values())
@@ -125,7 +128,7 @@ class TerminalAgent:
         """Name a log that has nothing to run, and say how to go on."""
         if self._as_json:
             emit({"session_id": self.agent.session_id})
-        note(f"It needs a prompt. To give one:\n  {self.command_line('run', as_option=True)} PROMPT")
+        self._say_how_to_prompt()
         return Exit.DONE
 
     def command_line(self, verb: str, *more: str, as_option: bool = False) -> str:
@@ -148,6 +151,9 @@ class TerminalAgent:
         if not self._where or self._where == os.environ.get("ELSAI_STORE"):
             return []
         return ["--store", "URL" if "://" in self._where else self._where]  # a URL has a password
+
+    def _say_how_to_prompt(self) -> None:
+        note(f"It needs a prompt. To give one:\n  {self.command_line('run', as_option=True)} PROMPT")
 
     def _say_how_it_goes_on(self, result: AgentResult[Any]) -> None:
         if result.interrupts:

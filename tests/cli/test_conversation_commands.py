@@ -91,6 +91,27 @@ def test_fork_before_makes_a_log_that_awaits_a_prompt(store, tmp_path):
     assert (done.stdout, "elsai run" in done.stderr, texts(clerk(store, "u"))) == ("", True, ["one", "Done."])
 
 
+def test_resuming_a_rewound_log_says_that_it_needs_a_prompt(store, tmp_path):
+    (tmp_path / "a.yaml").write_text("name: clerk\nmodel: openai:any\n")
+    agent = clerk(store)
+    agent("one")
+    agent.rewind()
+    said = elsai_here("resume", "a.yaml", "t").stderr
+    assert "was rewound" in said and "--session t PROMPT" in said
+
+
+def test_the_command_that_is_printed_for_a_clients_call_gives_it_its_result(store, tmp_path):
+    (tmp_path / "finder.py").write_text(
+        "from elsai import Agent, testing, tools\n"
+        "locate = tools.Tool.from_schema('locate', 'Find.', {'type': 'object'}, client=True)\n"
+        "agent = Agent(testing.ScriptedModel([testing.tool_call('locate')]), tools=[locate])\n"
+    )
+    said = elsai_here("run", "finder.py:agent", "Where?", "--session", "t", code=3).stderr
+    [command] = [line for line in said.splitlines() if "elsai signal" in line]
+    elsai_here(*shlex.split(command.replace("VALUE", '"Oslo"'))[1:])
+    assert '{"result":"Oslo"}' in elsai_here("show", "t").stdout
+
+
 @pytest.mark.parametrize("stage", ["waiting", "logged", "overtaken"])
 def test_a_waiting_rewind_is_shown_redacted_and_moved(store, stage):
     till = Till()

@@ -61,7 +61,8 @@ def test_feedback_survives_a_rewind_and_a_fork_has_none():
     ("score", "options", "cause"),
     [
         *((bad, {}, "from 0 to 1") for bad in (-0.1, 5, "1", float("nan"))),
-        *((1, {"invocation": bad}, "no invocation") for bad in (0, 3, "1", True)),
+        *((1, {"invocation": bad}, "no invocation") for bad in (0, 3)),
+        *((1, {"invocation": bad}, "as an int") for bad in ("1", True)),
         *((1, {"name": bad}, "name is 1 to 128") for bad in ("", "a\n", "a" * 129, None)),
         (1, {"comment": "a" * 10_001}, "up to 10,000"),
         (None, {"comment": "Why?"}, "needs a score"),

@@ -48,7 +48,7 @@ def test_by_default_the_last_prompt_goes_with_its_retries():
 @pytest.mark.parametrize("go_back", [Agent.rewind, Agent.fork])
 @pytest.mark.parametrize(
     ("before", "complaint"),
-    [(0, "no invocation"), (9, "1 to 2"), ("1", "no invocation"), (2, "rewound already")],
+    [(0, "no invocation"), (9, "1 to 2"), ("1", "as an int"), (2, "rewound already")],
 )
 def test_a_number_that_does_not_stand_is_refused(go_back, before, complaint):
     agent, _ = scripted("A", "B")

@@ -15,11 +15,11 @@ MAX_COMMENT = 10_000
 def check_feedback(score: object, comment: object, name: object) -> None:
     """Raise `ConfigError` for what cannot be logged as feedback."""
     if not (score is None or (isinstance(score, int | float) and 0 <= score <= 1)):
-        raise ConfigError(f"A score is a number from 0 to 1, or None to take one back, not {score!r:.60}.")
+        raise ConfigError(f"A score is a number from 0 to 1, not {score!r:.60}.")
     if not (comment is None or (isinstance(comment, str) and len(comment) <= MAX_COMMENT)):
         raise ConfigError(f"A comment is text of up to {MAX_COMMENT:,} characters, not {comment!r:.60}.")
     if score is None and comment is not None:
-        raise ConfigError("A comment needs a score, since None takes the feedback back.")
+        raise ConfigError("A comment needs a score, since giving none takes the feedback back.")
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_printable(name)):
         raise ConfigError(f"A score's name is 1 to {MAX_NAME} printable characters, not {name!r:.60}.")
 

@@ -50,7 +50,9 @@ def opening_to_go_back_to(events: Iterable[e.Event], state: State, before: objec
 def standing_invocation(state: State, number: object) -> int:
     """Give the number if it is that of an invocation which stands, and else raise `ConfigError`."""
     log = state.session_id
-    if type(number) is not int or not 0 < number <= state.invocation:
+    if type(number) is not int:
+        raise ConfigError(f"An invocation is given as an int, such as result.invocation, not {number!r:.60}.")
+    if not 0 < number <= state.invocation:
         has = f"has had the invocations 1 to {state.invocation}" if state.invocation else "has had none"
         raise ConfigError(f"There is no invocation {number!r:.60}: log {log!r} {has}.")
     if not stands(state, number):
