@@ -11,6 +11,7 @@ from elsai import hooks as h
 from elsai.agent import AgentConfig
 from elsai.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
 from elsai.core.checkpoint import from_checkpoint, to_checkpoint
+from elsai.core.data.messages import text_of
 from elsai.core.evolve import fold
 from elsai.errors import ConfigError, ContextOverflowError, NoInvocationError, OutputError
 from elsai.evals import Case, Contains, backtest, bisect, evaluate
@@ -355,6 +356,25 @@ def test_a_redacted_rewind_has_no_match_nor_a_key_to_guess_by_and_still_replays(
     assert {key for call in before.recorded for key in call.keys}.isdisjoint(
         key for call in after.recorded for key in call.keys
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern"),
+    [("x" * 460 + " sk-" + "7" * 40, r"sk-\d{40}"), ("PIN  7777", r"PIN  \d{4}")],
+    ids=["at the limit", "with two spaces"],
+)
+def test_no_part_of_a_secret_is_left_in_a_redacted_note(body, pattern):
+    def mail(body: str, to: str) -> str:
+        return "Sent."
+
+    agent = Agent(ScriptedModel([tool_call("mail", body=body, to="ada"), "Done.", "Fine."]), tools=[mail])
+    agent("Write to Ada.")
+    agent.rewind()
+    agent("Again.")
+    lines = export_lines(agent.log, [re.compile(pattern)])
+    note = text_of(replay([h.Event.from_dict(json.loads(line)) for line in lines]).messages[0])
+    assert "7777" not in note
+    assert "ada" in note
 
 
 def test_the_viewer_has_the_conversation_and_the_state_of_every_moment():

@@ -1,0 +1,193 @@
+"""The calls that a rewind discards though they may have acted on the world, and the model's note on them.
+
+It reads sub-agents' logs, and so it blocks.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from elsai._util.text import brief
+from elsai.core import events as e
+from elsai.core.data.frozen import FrozenDict, to_json
+from elsai.core.data.messages import ToolResult, error_result
+from elsai.core.data.revision import FIRST_REVISION
+from elsai.core.evolve import evolve
+from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.tools import OUTCOME_UNKNOWN, keys_of_call
+from elsai.core.state import State
+from elsai.stores import Store
+
+_MAX_CALLS_IN_A_NOTE = 50
+_MAX_INPUT_IN_A_NOTE = 500
+_NOTE = (
+    "[Note from the system: the conversation was rewound to this point, which undoes nothing in the world. "
+    "In the part that was discarded, these tool calls were made:\n{}\n"
+    "Do not do any of that a second time. In this turn, a call with the very same input gives the result "
+    "that it had, and does not run.]"
+)
+
+
+class DiscardedCall(NamedTuple):
+    """A call that has or may have acted. `step` is the top-level log's step that it is, or lies under."""
+
+    recorded: e.RecordedCall
+    step: str | None
+
+
+def calls_that_acted(events: Iterable[e.Event], state: State, store: Store) -> Iterator[DiscardedCall]:
+    """Give the calls among these events that may have acted. The events are folded into `state`.
+
+    A sub-agent's call is replaced by the calls in its log. If that log is gone, it counts itself.
+    """
+    for started in _started_calls_in(events, state):
+        if not started.may_have_acted:
+            continue
+        step = started.start.tool_use.get("step")
+        child_logs = [log for log in started.child_logs if store.head(log).seq]
+        if not child_logs:
+            yield DiscardedCall(started.as_recorded(), step)
+        for log in child_logs:
+            for call in calls_that_acted(store.read(log), State(log), store):
+                yield call._replace(step=step)
+
+
+class _StartedCall:
+    """What the events so far say of a call that was started."""
+
+    def __init__(self, start: e.ToolStartedEvent, asked_input: FrozenDict | None) -> None:
+        self.start = start
+        self.child_logs: dict[str, None] = {}  # a set, in order
+        self._asked_input = asked_input  # the model's, since what hooks or code have put there may be secret
+        self._keys: dict[str, None] = {}
+        self._has_run = False  # a call that waits for another try may yet be closed as skipped
+        self._result: ToolResult | None = None
+        self._outcome: e.Outcome = "unknown"
+        self._changes: dict[str, Any] = {}
+        self._deleted: dict[str, None] = {}
+
+    @property
+    def may_have_acted(self) -> bool:
+        never_ran = self._outcome == "skipped" and not self._has_run
+        return not (self.start.read_only or never_ran)
+
+    def take(self, event: e.Event, call: ToolCall, state: State) -> None:
+        """Take one of its events, which `state` has had already."""
+        match event:
+            case e.ToolStartedEvent():
+                self._keys |= dict.fromkeys(keys_of_call(state, call))
+                if state.current.revision == FIRST_REVISION:  # whose starts did not name a sub-agent's log
+                    self.child_logs[event.idempotency_key] = None
+            case e.WaitStartedEvent() | e.AfterToolCallEvent(outcome="ran"):
+                self._has_run = True
+            case e.StateChangedEvent():
+                self._take_writes(event)
+        if (child_log := getattr(event, "child", None)) is not None:
+            self.child_logs[child_log] = None
+
+    def _take_writes(self, event: e.StateChangedEvent) -> None:
+        for key in event.deleted:
+            self._changes.pop(key, None)
+            self._deleted[key] = None
+        for key, value in event.changes.items():
+            self._deleted.pop(key, None)
+            self._changes[key] = value
+
+    def take_result(self, call: ToolCall) -> None:
+        """Take its result from the batch, which has it as hooks have left it."""
+        self._result = call.result
+        self._outcome = call.outcome
+
+    def as_recorded(self) -> e.RecordedCall:
+        """Give it as a rewind logs it. If it was cut off or left waiting, its outcome is unknown."""
+        tool_use = self.start.tool_use
+        result, outcome = self._result, self._outcome
+        if result is None or outcome == "skipped":
+            result, outcome = error_result(tool_use, OUTCOME_UNKNOWN), "unknown"
+        return e.RecordedCall(
+            keys=tuple(self._keys),
+            name=tool_use["name"],
+            input=self._asked_input,
+            result=result,
+            outcome=outcome,
+            changes=FrozenDict(self._changes),
+            deleted=tuple(self._deleted),
+        )
+
+
+def _started_calls_in(events: Iterable[e.Event], state: State) -> Iterable[_StartedCall]:
+    """Fold events into the state, and gather the calls that they start. All tries of a call are one."""
+    by_key: dict[str | None, _StartedCall] = {}  # by idempotency key
+
+    def take_results() -> None:
+        for call in state.batch.calls:
+            if call.idempotency_key in by_key and call.result is not None:
+                by_key[call.idempotency_key].take_result(call)
+
+    for event in events:
+        if isinstance(event, e.AfterToolsEvent | e.StepsSetAsideEvent):  # which end the batch
+            take_results()
+        evolve(state, event)
+        index = getattr(event, "call", None)
+        if index is None or not 0 <= index < len(state.batch.calls):
+            continue
+        call = state.batch.calls[index]
+        if isinstance(event, e.ToolStartedEvent) and event.idempotency_key not in by_key:
+            asked_input = state.pending_tool_uses[index]["input"] if call.step is None else None
+            by_key[event.idempotency_key] = _StartedCall(event, asked_input)
+        if call.idempotency_key in by_key:
+            by_key[call.idempotency_key].take(event, call, state)
+    take_results()
+    return by_key.values()
+
+
+def one_for_each_key(calls: list[e.RecordedCall]) -> tuple[e.RecordedCall, ...]:
+    """Of the calls that share a key, leave it to the last that succeeded, or else to the last."""
+    owners: dict[str, int] = {}
+    for index, call in enumerate(calls):
+        for key in call.keys:
+            is_owned_by_a_success = key in owners and _has_succeeded(calls[owners[key]])
+            if _has_succeeded(call) or not is_owned_by_a_success:
+                owners[key] = index
+    kept = []
+    for index in sorted(set(owners.values())):
+        keys = tuple(key for key in calls[index].keys if owners[key] == index)
+        kept.append(replace(calls[index], keys=keys))
+    return tuple(kept)
+
+
+def _has_succeeded(call: e.RecordedCall) -> bool:
+    return call.result.get("status") != "error"
+
+
+def note_on(calls: list[e.RecordedCall]) -> str | None:
+    """Tell the model of these calls. Results are left out, since a stranger's text must not be the user's."""
+    if not calls:
+        return None
+    lines = [_line_on(call) for call in calls[-_MAX_CALLS_IN_A_NOTE:]]
+    if earlier := calls[:-_MAX_CALLS_IN_A_NOTE]:
+        names = ", ".join(dict.fromkeys(call.name for call in earlier))
+        lines.insert(0, f"- {len(earlier):,} earlier calls, to {brief(names, _MAX_INPUT_IN_A_NOTE)}")
+    return _NOTE.format("\n".join(lines))
+
+
+def _line_on(call: e.RecordedCall) -> str:
+    arguments = "" if call.input is None else f" {_arguments_that_fit(call.input)}"
+    if _has_succeeded(call):
+        return f"- {call.name}{arguments}: it ran."
+    how = "it failed" if call.outcome == "ran" else "its outcome is unknown"
+    return f"- {call.name}{arguments}: {how}, and it may have taken effect."
+
+
+def _arguments_that_fit(arguments: FrozenDict) -> str:
+    """Write each argument exactly or not at all, since a secret that was cut would escape redaction."""
+    shown = {}
+    room = _MAX_INPUT_IN_A_NOTE
+    for name, value in arguments.items():
+        size = len(to_json({name: value}))
+        if size <= room:
+            shown[name] = value
+            room -= size
+    rest = "" if len(shown) == len(arguments) else " and more that is too long to show"
+    return to_json(shown) + rest
