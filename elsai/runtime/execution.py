@@ -1,6 +1,6 @@
 """One command, from claiming its log to letting go of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
 
@@ -99,6 +99,7 @@ class Execution:
                 outlet=outlet,
                 open_unknown_child=open_child,
                 sandbox=sandbox,
+                fixed_labels=_fixed_labels(command, writer.state, labels),
             )
             log.live.activity.show(LiveRun(writer.state, feed))
             with SpareThreads(), within_a_run_of(log.live):
@@ -184,6 +185,13 @@ def _name_for_workers(command: Command, own_name: str, state: State) -> str | No
         return own_name
     opening = state.current.opening
     return None if opening.parent is not None or opening.has_invocation_state else opening.agent_name
+
+
+def _fixed_labels(command: Command, state: State, seeded: FrozenDict) -> Mapping[str, str]:
+    """Give the top-level log's labels that never change. A log that is yet to begin gets those `seeded`."""
+    if command.caller is not None:
+        return command.caller.fixed_labels
+    return state.fixed_labels if state.seq else seeded
 
 
 def _outlet_for(command: Command, feed: Feed, stream: Stream | None) -> Outlet:

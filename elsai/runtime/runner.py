@@ -7,7 +7,7 @@ would, so it can be resumed.
 `Runner._STEPS` says who takes each kind of step. The run's meters are asked in `Runner._take` alone.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -84,6 +84,7 @@ class Runner:
         outlet: Outlet,
         open_unknown_child: OpenChild,
         sandbox: Sandbox | None,
+        fixed_labels: Mapping[str, str],
     ) -> None:
         state = writer.state
         definition = team.first.definition
@@ -100,7 +101,7 @@ class Runner:
         self._meters = Meters(meters if caller is None else [*meters, caller.meter])
         self._budget = SharedBudget(state, None if caller is None else caller.meter)
         self._lineage = Lineage(
-            writer.store, self._budget, prices, open_unknown_child, sandbox, command.deliveries
+            writer.store, self._budget, prices, open_unknown_child, sandbox, command.deliveries, fixed_labels
         )
         self._context = context
         self._values = SharedValues(state)

@@ -17,6 +17,8 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
 
     meter: Meter
     """Its share of the caller's budget."""
+    fixed_labels: Mapping[str, str]
+    """Those of the top-level log that never change. A sub-agent's own log may have others too."""
     prices: Mapping[str, Price]
     hooks: HookTable
     forward: Callable[[dict[str, Any]], None]

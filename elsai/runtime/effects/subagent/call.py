@@ -55,6 +55,7 @@ class ChildCall(RunningCall):
         self._share = Share(lineage.budget, key)
         self._caller = Caller(
             meter=self._share,
+            fixed_labels=lineage.fixed_labels,
             prices=lineage.prices,
             hooks=hooks,
             forward=self._forward,

@@ -65,6 +65,7 @@ class Lineage(NamedTuple):
     open_unknown: OpenChild
     sandbox: Sandbox | None
     deliveries: Deliveries | None
+    fixed_labels: Mapping[str, str]
 
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""
