@@ -410,6 +410,25 @@ def test_data_an_images_name_and_half_an_emoji_reach_the_model(client_of):
     assert (name["text"], image["image"]["format"]) == ("[Image: cat.png]", "png")
 
 
+def test_a_reload_gives_data_and_an_images_name_as_they_were_sent():
+    with Desk("Seen.").serve() as http:
+        client = AiSdk(http)
+        data = {"type": "data-cart", "data": {"items": 2}}
+        typed = ['{"type": "data-cart", "data": 1}', '{"type":"cart","data":1}', "[Image: none.png]"]
+        client.send(data, *typed, client.file("cat.png", "image/png", PHOTO))
+        assert http.get(MESSAGES).json()[0] == client.messages[0]
+
+
+@both
+@pytest.mark.parametrize(("typed", "title"), [("What is it?", "What is it?"), ("", "cat.png, a.txt")])
+def test_a_title_is_what_was_typed_or_else_the_names_of_the_files(client_of, typed, title):
+    with Desk("Seen.").serve() as http:
+        client = client_of(http)
+        files = client.file("cat.png", "image/png", PHOTO), client.file("a.txt", "text/plain", b"A")
+        client.send({"type": "data-cart", "data": 2}, *files, typed)
+        assert http.get("/agents/desk/sessions").json()["sessions"][0]["title"] == title
+
+
 @both
 def test_only_the_new_message_counts_against_the_limit_and_a_refused_one_spoils_no_other(client_of):
     with Desk(*["Seen."] * 5).serve(max_body_bytes=5000, max_history_bytes=40_000) as http:

@@ -49,6 +49,7 @@ def test_every_reply_has_a_schema_and_every_schema_a_name(client):
         Draft202012Validator.check_schema(schema)
         assert re.fullmatch(r"_?[A-Z][A-Za-z]+", name)
     assert described["components"]["schemas"]["Question"]["properties"]["input"]["additionalProperties"]
+    assert described["components"]["schemas"]["_UiMessage"]["properties"]["parts"]["type"] == "array"
 
 
 @pytest.mark.parametrize("who", [{"x-user": "ada"}, {"x-user": "boss"}, OPERATOR])

@@ -11,9 +11,9 @@ import msgspec
 from elsai._util.text import brief
 from elsai.agent._agent import session_of
 from elsai.core import events as e
-from elsai.core.data.messages import text_of
 from elsai.errors import LogFormatError
 from elsai.runtime.log.intake import is_to_be_erased
+from elsai.server._conversations.attachments import words_of
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader, labelling_due_for
 from elsai.server._conversations.refusals import Refusal
@@ -106,8 +106,8 @@ class Listing:
             return None
         if not (self._person.is_operator or self._person.has_begun(opening)):
             return None
-        text = " ".join(text_of(message) for message in opening.messages if message["role"] == "user")
-        return brief(text, _MAX_TITLE) or None
+        prompts = [message for message in opening.messages if message["role"] == "user"]
+        return brief(" ".join(words_of(prompt["content"]) for prompt in prompts), _MAX_TITLE) or None
 
     def _place_of(self, cursor: str) -> Place:
         try:

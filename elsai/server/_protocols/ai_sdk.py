@@ -5,7 +5,7 @@ It uses only chunks that versions 6 and 7 both know, since an unknown one is fat
 
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.responses import Response
@@ -13,6 +13,7 @@ from starlette.responses import Response
 from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of
 from elsai.core.data.messages import Json, result_text
+from elsai.server._conversations.attachments import as_attached
 from elsai.server._conversations.chat import Chat, Reply, Typed, Wish
 from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
@@ -35,6 +36,7 @@ from elsai.server._protocols.inputs import chat_message_of, denial_for, message_
 
 _Chunk = dict[str, Any]
 _END = b"data: [DONE]\n\n"
+_PARTS = msgspec.Meta(extra_json_schema={"type": "array", "items": {"type": "object"}})
 _FINISH_REASONS = {
     "interrupt": "tool-calls",
     "sleeping": "other",
@@ -44,11 +46,11 @@ _FINISH_REASONS = {
 
 
 class _UiMessage(msgspec.Struct):
-    """Its parts are read only if they are needed, since a long chat's are mostly old photos."""
+    """A message as the AI SDK has it."""
 
     id: str
     role: str
-    parts: msgspec.Raw
+    parts: Annotated[msgspec.Raw, _PARTS]  # read only if needed, since a long chat's are mostly old photos
 
 
 class AiSdkBody(msgspec.Struct, rename="camel"):
@@ -120,7 +122,7 @@ async def get_ai_sdk_messages(exchange: Exchange) -> Response:
     for turn in turns:
         reply_id = "elsai-first-reply"
         if (prompt := turn.prompt) is not None:
-            parts = list(map(_part_for, prompt.content))
+            parts = list(map(_part_for, as_attached(prompt.content)))
             messages.append({"id": prompt.client_id or prompt.id, "role": "user", "parts": parts})
             reply_id = f"{prompt.id}-reply"
         if latest is not None and turn is turns[-1]:
@@ -210,6 +212,8 @@ def _id_of(reply: Reply) -> str:
 
 
 def _part_for(block: Json) -> _Chunk:
+    if "part" in block:
+        return dict(block["part"])
     media = block.get("image") or block.get("document")
     if media is None:
         return {"type": "text", "text": block.get("text", "")}

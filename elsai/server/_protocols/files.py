@@ -8,6 +8,7 @@ from urllib.parse import unquote_to_bytes
 from elsai._util.decoding import decode_text
 from elsai.core.data.messages import Json
 from elsai.errors import ConfigError
+from elsai.server._conversations.attachments import name_of_image
 from elsai.server._conversations.refusals import Refusal
 
 _MEDIA_TYPES = {
@@ -45,7 +46,7 @@ def blocks_for_file(media_type: object, encoded: object, name: object) -> list[J
     file_format = _FORMATS.get(kind)
     if file_format is not None and kind.startswith("image/"):
         image = {"image": {"format": file_format, "source": {"bytes": encoded}}}
-        return [{"text": f"[Image: {name}]"}, image] if name else [image]
+        return [name_of_image(name), image] if name else [image]
     if file_format != "pdf":
         encoded = _as_utf_8(encoded, called)
         suffix = name.rpartition(".")[2].lower()  # Windows calls a CSV file an Excel sheet
