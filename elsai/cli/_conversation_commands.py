@@ -6,6 +6,7 @@ import typer
 
 from elsai.cli._app import AsJson, StoredLogName, Where, command, emit, note, say
 from elsai.cli._filters import with_filters
+from elsai.core.loop.repeats import each_once
 from elsai.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def rewind(
     agent.rewind(before=before)
     state = session_of(agent).state()
     first = state.discarded[-1].first
-    tools = list(dict.fromkeys(call.name for call in state.recorded.values()))
+    tools = list(dict.fromkeys(call.name for call in each_once(state.recorded)))
     if as_json:
         emit({"session_id": session_id, "before": first, "not_undone": tools})
         return

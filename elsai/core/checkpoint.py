@@ -24,7 +24,7 @@ from elsai.errors import LogFormatError
 _CHECKPOINT_EVENTS = 1000  # fewer are folded about as fast as a checkpoint is read
 CHECKPOINT_EVENTS_AT_A_PAUSE = 100  # a log may be opened anew for each of many answers
 
-_REVISION = 7  # raise it whenever `evolve` comes to give another state for the same events
+_REVISION = 8  # raise it whenever `evolve` comes to give another state for the same events
 _CALLS_PER_EVENT = 8  # so many calls or finished steps are saved in the time that one event takes to fold
 _SAVED: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(State)}
 _SAVED |= {"batch": SavedBatch, "awaiting_verdict": dict[str, Any] | None}

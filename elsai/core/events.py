@@ -140,6 +140,7 @@ class RecordedCall(Value, frozen=True, kw_only=True):
     """A discarded call that has or may have acted, with its `result` and its writes to the state.
 
     `input` is what the model asked for. Its `keys` stand for its tool with that, and with what it ran with.
+    `agent` made it, and `path` has the calls that lead from the top-level log down to it.
     """
 
     keys: tuple[str, ...]
@@ -149,6 +150,8 @@ class RecordedCall(Value, frozen=True, kw_only=True):
     outcome: Outcome = "ran"
     changes: FrozenDict = FrozenDict()
     deleted: tuple[str, ...] = ()
+    agent: str | None = None
+    path: tuple[str, ...] = ()
 
 
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):

@@ -24,7 +24,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of, is_base64
 from elsai.core.data.messages import MEDIA, has_attachments
 from elsai.core.loop.feedback import MAX_COMMENT
-from elsai.core.loop.tools import key_of_input
+from elsai.core.loop.repeats import key_of_input
 from elsai.core.machine import TABLE
 from elsai.errors import ConfigError
 from elsai.replay._base64 import base64_in

@@ -292,6 +292,7 @@ class Runner:
         run.accepts_other_code = self._command.accepts_other_code
         if self._command.caller is not None:
             run.callers_recorded = self._command.caller.recorded
+            run.is_the_same_tool = self._command.caller.is_the_same_tool
             run.callers_approvals = self._command.caller.approvals
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table

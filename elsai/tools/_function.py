@@ -14,7 +14,7 @@ from elsai.errors import ConfigError
 from elsai.tools._docstring import read_docstring
 from elsai.tools._parameters import Parameters, Signature
 from elsai.tools._schema.defaults import Defaults
-from elsai.tools._tool import RunnableTool, RunOptions, ToolContext, call_as_a_tool, check_options
+from elsai.tools._tool import Origin, RunnableTool, RunOptions, ToolContext, call_as_a_tool, check_options
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -63,6 +63,9 @@ class FunctionTool(RunnableTool, Generic[P, R]):
         self.__doc__ = inner.__doc__
         self.__name__ = name
         self.__wrapped__ = function
+
+    def _origin(self) -> Origin:
+        return Origin.of(self.function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself."""

@@ -25,6 +25,7 @@ from elsai.core.data.policy import OnCrash, ToolRules
 from elsai.core.data.retry import ToolRetryStrategy
 from elsai.core.data.tool_names import as_tool_name
 from elsai.core.data.user_state import AgentState
+from elsai.core.signatures import innermost
 from elsai.errors import ConfigError
 from elsai.tools._schema.defaults import NO_DEFAULTS, Defaults
 from elsai.tools._schema.shape import SchemaShape
@@ -173,6 +174,19 @@ class Tool:
         return f"<tool {self.name}>"
 
 
+class Origin(NamedTuple):
+    """What a tool runs. Tools differ if their `code` does, and are one if their `instance` is equal too."""
+
+    code: object
+    instance: object
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Origin":
+        """Give a function's. The closures of one factory share their code, as do the methods of one class."""
+        inner = innermost(function)
+        return cls(getattr(inner, "__code__", type(inner)), function)
+
+
 class BaseTool(Tool, ABC):
     """What the loop asks of every tool before it runs a call."""
 
@@ -201,6 +215,9 @@ class BaseTool(Tool, ABC):
             read_only=self.read_only,
             handoff=self.handoff,
         )
+
+    def _origin(self) -> Origin:
+        return Origin(type(self), self)
 
     def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:
         """Only a plain `False` from the condition lets a call through."""
@@ -278,6 +295,9 @@ class SchemaTool(_ToolOfASchema):
         self._function = function
         self._context_names = _context_names_of(function)
 
+    def _origin(self) -> Origin:
+        return Origin.of(self._function)
+
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Call the function: an async one on the event loop, and any other in a thread of its own."""
         named = thaw(self.defaults.fill(arguments)) | dict.fromkeys(self._context_names, context)
@@ -299,6 +319,9 @@ class ClientTool(_ToolOfASchema):
             raise ConfigError(f"{name} is run by a client, so it takes no retry_strategy.")
         self._patience = timedelta(seconds=self.timeout or _CLIENTS_SECONDS)
         self.timeout = None
+
+    def _origin(self) -> Origin:
+        return Origin(ClientTool, self.name)  # which is all that a client goes by
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Give the wait."""
@@ -380,6 +403,14 @@ class Toolset(ABC):
     @abstractmethod
     def close(self) -> None:
         """Disconnect. The next use connects again."""
+
+    def _origin(self) -> Origin:
+        return Origin(type(self), self)
+
+
+def origin_of(entry: BaseTool | Toolset) -> Origin:
+    """Give what tells a tool, or a toolset, from another."""
+    return entry._origin()  # noqa: SLF001 (a function, so that public tools gain no name)
 
 
 async def offer_of(toolset: Toolset) -> Offer:

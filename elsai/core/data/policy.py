@@ -13,6 +13,8 @@ from elsai.core.data.retry import ModelRetryStrategy
 from elsai.core.data.trim import ConversationManager
 
 OnCrash: TypeAlias = Literal["report", "rerun", "ask"]
+IsTheSameTool: TypeAlias = Callable[[str, tuple[str, ...], tuple[str, ...]], bool | None]
+"""Says whether the tools of one name at two paths are the same, or `None` if nothing tells."""
 
 
 class ToolRules(Struct, frozen=True, kw_only=True):
@@ -53,6 +55,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     deferred: Mapping[str, ToolSpec] = FrozenDict()
     recorded: Mapping[str, Any] = FrozenDict()
     """For a sub-agent, the `RecordedCall`s of a rewind in the top-level log."""
+    is_the_same_tool: IsTheSameTool | None = None
     callers_approvals: CallersApprovals | None = None
     max_result_chars: int | None = None
     summary_model: str = ""

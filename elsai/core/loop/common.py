@@ -251,7 +251,7 @@ class CommonState(Struct):
     """That of the last rewind."""
     rewind_note: str | None = None
     """What the model has yet to be told of it."""
-    recorded: dict[str, e.RecordedCall] = field(default_factory=dict)
+    recorded: dict[str, list[e.RecordedCall]] = field(default_factory=dict)
     """Its calls that must not run again, by key, until the model has had the note and has answered."""
 
     awaiting_verdict: e.Event | None = None

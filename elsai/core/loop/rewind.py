@@ -10,7 +10,7 @@ from math import inf
 
 from elsai.core import events as e
 from elsai.core.data.messages import check_history
-from elsai.core.loop import standing
+from elsai.core.loop import repeats, standing
 from elsai.core.loop.batch import Batch
 from elsai.core.loop.common import CommonState, Discarded, Ending, Invocation
 from elsai.core.loop.model import ModelProgress
@@ -43,7 +43,7 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
     standing.drop_all(state)
     state.rewind_id = event.id
     state.rewind_note = event.note
-    state.recorded = {key: call for call in event.recorded for key in call.keys}
+    state.recorded = repeats.by_key(event.recorded)
 
     last = state.current
     state.past_totals.add(last.tally)

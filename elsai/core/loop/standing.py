@@ -22,9 +22,13 @@ from elsai.core.loop.common import CommonState, Covered
 
 def place_of(state: CommonState, call: ToolCall) -> str:
     """Tell a call's tool from its namesakes in this log. The items and rounds of a step share a place."""
-    agent = state.active or state.current.opening.agent_name
-    step = "" if call.step is None else f" in step {call.step.name.partition('[')[0]!r}"
-    return f"{call.tool_use['name']}{step} of {agent!r}"
+    step = None if call.step is None else call.step.name.partition("[")[0]
+    return name_of_place(call.tool_use["name"], state.active or state.current.opening.agent_name, step)
+
+
+def name_of_place(tool: str, agent: str | None, step: str | None = None) -> str:
+    """Write one part of a path."""
+    return f"{tool} of {agent!r}" if step is None else f"{tool} in step {step!r} of {agent!r}"
 
 
 def approval_for(state: CommonState, policy: Policy, call: ToolCall) -> str | None:

@@ -8,7 +8,6 @@ them starts. A call whose outcome was lost runs again only when its tool or a pe
 """
 
 import re
-from collections.abc import Mapping
 from datetime import timedelta
 from enum import Enum
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from msgspec import field
 
 from elsai.core import events as e
-from elsai.core.data.frozen import FrozenDict, fingerprint
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import (
     ToolResult,
     check_tool_result,
@@ -41,6 +40,7 @@ from elsai.core.loop.batch import (
 from elsai.core.loop.common import count_spending
 from elsai.core.loop.handoff import decide_transfer, winner_of
 from elsai.core.loop.model import ModelState
+from elsai.core.loop.repeats import recorded_for
 from elsai.core.loop.signals import ending_by_a_signal
 from elsai.core.loop.steps import FinishedStep, WorkflowProgress
 
@@ -304,40 +304,6 @@ def _approval_timeout(call: ToolCall, rules: ToolRules) -> float | None:
     """A yes to a guard's question approves the call, so the tool's own timeout holds for that too."""
     timeouts = (call.question_timeout, rules.approval_timeout)
     return min((seconds for seconds in timeouts if seconds is not None), default=None)
-
-
-def recorded_for(call: ToolCall, state: ToolsState, policy: Policy) -> e.RecordedCall | None:
-    """Give the discarded call that this one repeats. It will not run, so nobody need approve it."""
-    if call.result is not None or call.was_started:
-        return None
-    if policy.tools.get(call.tool_key, _RULES_OF_A_MISSING_TOOL).read_only:  # which an older log does not say
-        return None
-    recorded = state.recorded or policy.recorded
-    return next((recorded[key] for key in keys_of_call(state, call) if key in recorded), None)
-
-
-def keys_of_call(state: ToolsState, call: ToolCall) -> list[str]:
-    """Give a key for a call's input as it is now, and one for it as it was asked for.
-
-    A person may edit an input, and a hook or a default may add something that is new each time.
-    """
-    asked = state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
-    inputs = (call.tool_use["input"], asked)
-    return [key_of_input(call.tool_use["name"], each, is_a_step=call.step is not None) for each in inputs]
-
-
-def key_of_input(tool: str, arguments: object, *, is_a_step: bool = False) -> str:
-    """Give what is the same for calls that are alike. A step's result has a form of its own."""
-    return fingerprint([tool, _as_numbers(arguments), is_a_step])
-
-
-def _as_numbers(value: Any) -> Any:
-    """Write 40.0 as 40, since a model writes the same amount either way."""
-    if isinstance(value, Mapping):
-        return {key: _as_numbers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _needs_leave_to_run_again(call: ToolCall, rules: ToolRules) -> bool:

@@ -1,11 +1,11 @@
 """What a sub-agent's run has of the run that called it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from elsai.core.data.policy import CallersApprovals
+from elsai.core.data.policy import CallersApprovals, IsTheSameTool
 from elsai.core.data.prices import Price
 from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
@@ -25,6 +25,7 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
     has_reader: bool
     """Whether the sub-agent's pieces will reach the reader of a stream."""
     is_taken_up_later: bool
-    recorded: Mapping[str, RecordedCall]
+    recorded: Mapping[str, Sequence[RecordedCall]]
     """The calls that a rewind has discarded, which must not run again."""
+    is_the_same_tool: IsTheSameTool | None
     approvals: CallersApprovals

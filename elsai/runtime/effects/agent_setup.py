@@ -1,5 +1,6 @@
 """Setting up whoever answers, in the one way that a live run and a rehearsal share."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from elsai.core.machine import DONE
 from elsai.hooks._registry import HookContext
 from elsai.runtime.definition.agent import Member
 from elsai.runtime.definition.from_context import write_prompt
+from elsai.runtime.definition.namesakes import is_the_same_tool
 from elsai.runtime.definition.team import Team
 from elsai.runtime.definition.toolbox import Toolbox, ToolSource
 from elsai.runtime.effects.hook_runner import context_at
@@ -55,6 +57,8 @@ class AgentSetup:
         revision = REVISION if state.phase is DONE else state.current.opening.revision
         self.transfers = team.transfer_tools(member, revision)
         self._tool_source = ToolSource(definition, self.transfers, state, read_log)
+        if run.is_the_same_tool is None:  # a sub-agent has its caller's
+            run.is_the_same_tool = partial(is_the_same_tool, team.first.definition)
         self._run = run
         self._context = context
         self._output = output
@@ -76,6 +80,7 @@ class AgentSetup:
     def make_policy(self, *, needs_model: bool) -> None:
         """Work out what `decide` must know of it. A prompt that its function has written stays."""
         policy = self.toolbox.policy(self.definition, self._output, needs_model=needs_model)
+        policy = replace(policy, is_the_same_tool=self._run.is_the_same_tool)
         if self.workflow is not None:
             policy = replace(policy, tools=self.workflow.rules)
         if self._run.callers_recorded:

@@ -12,8 +12,9 @@ from functools import partial
 from elsai.core import events as e
 from elsai.core.data.user_state import ABSENT
 from elsai.core.loop.batch import ToolCall
+from elsai.core.loop.repeats import recorded_for
 from elsai.core.loop.stopping import StopRequest
-from elsai.core.loop.tools import GiveUp, recorded_for
+from elsai.core.loop.tools import GiveUp
 from elsai.runtime.effects.active_agent import ActiveAgent
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext

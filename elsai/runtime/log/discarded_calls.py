@@ -15,7 +15,9 @@ from elsai.core.data.messages import ToolResult, error_result
 from elsai.core.data.revision import FIRST_REVISION
 from elsai.core.evolve import evolve
 from elsai.core.loop.batch import ToolCall
-from elsai.core.loop.tools import OUTCOME_UNKNOWN, keys_of_call
+from elsai.core.loop.repeats import has_succeeded, keys_of_call, last_place_of
+from elsai.core.loop.standing import place_of
+from elsai.core.loop.tools import OUTCOME_UNKNOWN
 from elsai.core.state import State
 from elsai.stores import Store
 
@@ -36,10 +38,13 @@ class DiscardedCall(NamedTuple):
     step: str | None
 
 
-def calls_that_acted(events: Iterable[e.Event], state: State, store: Store) -> Iterator[DiscardedCall]:
+def calls_that_acted(
+    events: Iterable[e.Event], state: State, store: Store, above: tuple[str, ...] = ()
+) -> Iterator[DiscardedCall]:
     """Give the calls among these events that may have acted. The events are folded into `state`.
 
     A sub-agent's call is replaced by the calls in its log. If that log is gone, it counts itself.
+    `above` is the path of calls that leads to this log.
     """
     for started in _started_calls_in(events, state):
         if not started.may_have_acted:
@@ -47,19 +52,23 @@ def calls_that_acted(events: Iterable[e.Event], state: State, store: Store) -> I
         step = started.start.tool_use.get("step")
         child_logs = [log for log in started.child_logs if store.head(log).seq]
         if not child_logs:
-            yield DiscardedCall(started.as_recorded(), step)
+            yield DiscardedCall(started.as_recorded(above), step)
         for log in child_logs:
-            for call in calls_that_acted(store.read(log), State(log), store):
+            for call in calls_that_acted(store.read(log), State(log), store, (*above, started.place)):
                 yield call._replace(step=step)
 
 
 class _StartedCall:
     """What the events so far say of a call that was started."""
 
-    def __init__(self, start: e.ToolStartedEvent, asked_input: FrozenDict | None) -> None:
+    def __init__(self, start: e.ToolStartedEvent, call: ToolCall, state: State) -> None:
         self.start = start
+        self.place = place_of(state, call)
+        self._last_place = last_place_of(state, call)
+        self._agent = state.active or state.current.opening.agent_name
         self.child_logs: dict[str, None] = {}  # a set, in order
-        self._asked_input = asked_input  # the model's, since what hooks or code have put there may be secret
+        # The model's input, since what hooks or code have put there may be secret.
+        self._asked_input = state.pending_tool_uses[call.index]["input"] if call.step is None else None
         self._keys: dict[str, None] = {}
         self._has_run = False  # a call that waits for another try may yet be closed as skipped
         self._result: ToolResult | None = None
@@ -99,7 +108,7 @@ class _StartedCall:
         self._result = call.result
         self._outcome = call.outcome
 
-    def as_recorded(self) -> e.RecordedCall:
+    def as_recorded(self, above: tuple[str, ...]) -> e.RecordedCall:
         """Give it as a rewind logs it. If it was cut off or left waiting, its outcome is unknown."""
         tool_use = self.start.tool_use
         result, outcome = self._result, self._outcome
@@ -113,6 +122,8 @@ class _StartedCall:
             outcome=outcome,
             changes=FrozenDict(self._changes),
             deleted=tuple(self._deleted),
+            agent=self._agent,
+            path=(*above, self._last_place),
         )
 
 
@@ -134,8 +145,7 @@ def _started_calls_in(events: Iterable[e.Event], state: State) -> Iterable[_Star
             continue
         call = state.batch.calls[index]
         if isinstance(event, e.ToolStartedEvent) and event.idempotency_key not in by_key:
-            asked_input = state.pending_tool_uses[index]["input"] if call.step is None else None
-            by_key[event.idempotency_key] = _StartedCall(event, asked_input)
+            by_key[event.idempotency_key] = _StartedCall(event, call, state)
         if call.idempotency_key in by_key:
             by_key[call.idempotency_key].take(event, call, state)
     take_results()
@@ -143,22 +153,20 @@ def _started_calls_in(events: Iterable[e.Event], state: State) -> Iterable[_Star
 
 
 def one_for_each_key(calls: list[e.RecordedCall]) -> tuple[e.RecordedCall, ...]:
-    """Of the calls that share a key, leave it to the last that succeeded, or else to the last."""
-    owners: dict[str, int] = {}
+    """Of the calls that share a key and a path, leave it to the last that succeeded, or else to the last."""
+    owners: dict[tuple[str, tuple[str, ...]], int] = {}
     for index, call in enumerate(calls):
         for key in call.keys:
-            is_owned_by_a_success = key in owners and _has_succeeded(calls[owners[key]])
-            if _has_succeeded(call) or not is_owned_by_a_success:
-                owners[key] = index
+            owner = owners.get((key, call.path))
+            is_owned_by_a_success = owner is not None and has_succeeded(calls[owner])
+            if has_succeeded(call) or not is_owned_by_a_success:
+                owners[key, call.path] = index
     kept = []
     for index in sorted(set(owners.values())):
-        keys = tuple(key for key in calls[index].keys if owners[key] == index)
-        kept.append(replace(calls[index], keys=keys))
+        call = calls[index]
+        keys = tuple(key for key in call.keys if owners[key, call.path] == index)
+        kept.append(replace(call, keys=keys))
     return tuple(kept)
-
-
-def _has_succeeded(call: e.RecordedCall) -> bool:
-    return call.result.get("status") != "error"
 
 
 def note_on(calls: list[e.RecordedCall]) -> str | None:
@@ -174,10 +182,11 @@ def note_on(calls: list[e.RecordedCall]) -> str | None:
 
 def _line_on(call: e.RecordedCall) -> str:
     arguments = "" if call.input is None else f" {_arguments_that_fit(call.input)}"
-    if _has_succeeded(call):
-        return f"- {call.name}{arguments}: it ran."
+    by_whom = "" if call.agent is None else f", by {call.agent}"
+    if has_succeeded(call):
+        return f"- {call.name}{arguments}{by_whom}: it ran."
     how = "it failed" if call.outcome == "ran" else "its outcome is unknown"
-    return f"- {call.name}{arguments}: {how}, and it may have taken effect."
+    return f"- {call.name}{arguments}{by_whom}: {how}, and it may have taken effect."
 
 
 def _arguments_that_fit(arguments: FrozenDict) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.evolve import evolve
+from elsai.core.loop.repeats import each_once
 from elsai.core.loop.rewind import shown_in, stands
 from elsai.core.state import State
 from elsai.errors import ConfigError
@@ -91,7 +92,7 @@ def rewind_of(store: Store, state: State, before: int, event_id: str) -> e.Rewou
     # An earlier rewind's calls may still be recorded at that point, and its note may be in the history.
     history_has_the_earlier_note = then.rewind_note is None
     evolve(then, opening)
-    earlier = list({call.keys: call for call in then.recorded.values()}.values())  # each call once
+    earlier = each_once(then.recorded)
     discarded = list(calls_that_acted(events, then, store))
     _refuse_to_pass_a_step(discarded, log)
     new = [call.recorded for call in discarded]

@@ -30,6 +30,7 @@ from elsai.tools._tool import (
     BaseTool,
     NotDeliveredError,
     Offer,
+    Origin,
     RunnableTool,
     ToolContext,
     Toolset,
@@ -139,6 +140,7 @@ class MCPServer(Toolset):
             speaks_sse=self._speaks_sse,
             name=self._name,
         )
+        self._address = (url, command, [*map(os.fspath, args)])
         self.defer = defer
         self._exclude = exclude
         self._optional = optional
@@ -177,6 +179,9 @@ class MCPServer(Toolset):
                 self._connection = Connection(self._endpoint, previous=self._connection)
                 weakref.finalize(self, self._connection.begin_closing)
             return self._connection
+
+    def _origin(self) -> Origin:
+        return Origin(self._address, self)
 
     async def _connect(self) -> Offer:
         """Give the server's tools. If it is down, those that it had stay, and one that is optional has none.

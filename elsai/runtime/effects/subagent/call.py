@@ -62,6 +62,7 @@ class ChildCall(RunningCall):
             has_reader=run.outlet.has_reader and run.shows_sub_agents,
             is_taken_up_later=run.stop.is_taken_up_later,
             recorded=state.recorded or run.callers_recorded,
+            is_the_same_tool=run.is_the_same_tool,
             approvals=approvals_below(state, run.callers_approvals, call),
         )
         self._tally = Tally()  # the child's, as of the end of its run
