@@ -58,16 +58,19 @@ def feedback(
     """Score an invocation."""
     from elsai import runtime
     from elsai.cli._find import session_in, store_at
-    from elsai.core.loop.rewind import last_that_stands
+    from elsai.core.data.rewound_spans import last_that_stands
     from elsai.replay._describe import feedback_text
     from elsai.runtime.sending import Feedback
 
     value = _score_of(score)
     logs = store_at(store)
     session = runtime.Session(logs, session_in(logs, log, to_change=True))
-    about = (last_that_stands(session.state()) or None) if invocation is None else invocation
+    about = invocation
+    if about is None:  # it is settled here, so that the command can say which it was
+        state = session.state()
+        about = last_that_stands(state.discarded, state.invocation) or None
     session.log.remark(lambda sender: sender.feedback(Feedback(value, comment, about, name)))
-    assert about is not None, "else it was refused"
+    assert about is not None, "feedback on a log with no invocation is refused"
     if as_json:
         emit({"session_id": session.session_id, "invocation": about, "name": name, "score": value})
     else:

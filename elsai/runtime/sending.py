@@ -17,12 +17,12 @@ from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict, escape_surrogates, fingerprint
 from elsai.core.data.labels import freeze_labels, split_changes
 from elsai.core.data.messages import LoggedMessage
+from elsai.core.data.rewound_spans import last_that_stands
 from elsai.core.data.signals import MAX_SIGNALS, checked_signal_name
 from elsai.core.data.verdicts import Approve, Deny, Replace, Respond
 from elsai.core.events import Event, FeedbackEvent
 from elsai.core.loop.feedback import USERS_NAME, check_feedback, scores_in
 from elsai.core.loop.queue import MAX_QUEUED
-from elsai.core.loop.rewind import last_that_stands
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import (
@@ -117,7 +117,8 @@ class Sender:
     ) -> Order:
         """Queue a retry, behind the prompts that wait.
 
-        With `check`, it is only for an idle log whose state that lets pass, and raises as a prompt does.
+        With `check`, it is refused where it would have to wait, as a prompt is with `only_if_idle`. Then
+        `check` gets the log's state, and may refuse it too, by raising.
         """
 
         def make(look: _Look) -> orders.Content:
@@ -207,12 +208,12 @@ class Sender:
 
     def erase(self, terms: Terms) -> Order:
         """Have a worker cancel the log's run, and erase the log. Until then it takes nothing new."""
-        order = self._place(lambda _: orders.Erase(), "erase", terms)
+        order = self._place(lambda _: orders.Erase(), "erase", terms, order_id=orders.ERASE_ID)
 
         def make_cancel(look: _Look) -> orders.Content:
             if not is_to_be_erased(self._store, look.head):
                 raise NoLogError(f"Log {self._session_id!r} was erased, and another has its name.")
-            return self._cancel_for_now()  # which alone reaches a live run
+            return self._cancel_for_now()  # since a live run does not hear of an erase
 
         with suppress(NoLogError):
             self._place(make_cancel, "cancel", terms)
@@ -236,7 +237,8 @@ class Sender:
             opening = checked_rewind(self._store, look.state, before)
             if check is not None:
                 check(opening.seq, look.state)
-            self._drop(due_prompts(self._store, self._session_id))  # and no rewind, which may be its twin
+            # Rewinds that wait are not dropped, since one may be this very request, sent twice.
+            self._drop(due_prompts(self._store, self._session_id))
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(
                 event_id=event_id, invocation=look.state.invocation, before=opening.invocation, prompt=then
@@ -245,7 +247,7 @@ class Sender:
         order = self._place(make, (before, prompt), terms)
         rewind = None if order.content is None else orders.decode(order.content)
         if isinstance(rewind, orders.Rewind) and self._store.head(self._session_id).has_writer:
-            cancel = orders.Cancel(invocation=rewind.invocation)  # which alone reaches a live run
+            cancel = orders.Cancel(invocation=rewind.invocation)  # a live run does not hear of a rewind
             self._place(lambda _: cancel, "cancel", Terms(agent=terms.agent))
         return order
 
@@ -318,7 +320,8 @@ class Sender:
         def make(look: _Look) -> orders.Content:
             number = given.invocation
             if number is None:
-                if not (number := last_that_stands(look.state)):
+                number = last_that_stands(look.state.discarded, look.state.invocation)
+                if not number:
                     raise NoInvocationError(
                         f"Log {self._session_id!r} has no invocation to give feedback on."
                     )
@@ -379,10 +382,12 @@ class Sender:
         may_create: bool = False,
         if_unchanged: bool = False,
         room: int | None = None,
+        order_id: str | None = None,
     ) -> Order:
         """Put the order that `make` gives for the log as it is. `request` is all that its sender has said."""
         key = None if terms.key is None else checked_key(terms.key)
-        order_id = _new_id() if key is None else orders.id_for(self._session_id, key)
+        if order_id is None:
+            order_id = _new_id() if key is None else orders.id_for(self._session_id, key)
         digest = None if key is None else fingerprint(request).encode()
         while True:
             with suppress(ConflictError):  # the log has moved, so the order is made anew
@@ -401,8 +406,6 @@ class Sender:
                     agent = self._agent_for(content, look, terms.agent)
 
                 due = self._due_time_for(content, look.head, terms.head_start)
-                if isinstance(content, orders.Erase):
-                    order_id = orders.ERASE_ID
                 order = Order(
                     order_id, content.kind, content.lane, orders.encode(content), digest, agent, due
                 )

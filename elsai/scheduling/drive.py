@@ -41,6 +41,7 @@ from elsai.runtime import (
 )
 from elsai.runtime.effects.answers import too_late_error
 from elsai.runtime.log.intake import is_a_due_prompt, taken_of
+from elsai.runtime.log.rewinds import RewindError
 from elsai.scheduling.commands import command_for
 from elsai.scheduling.obstacles import (
     brings_workers_down,
@@ -229,7 +230,9 @@ class _Driver:
         else:
             try:
                 await in_io_thread(self._session.log.take_rewind, order, look.head.seq)
-            except ConfigError as error:  # as when a workflow's step has acted since it was checked
+            except RewindError as error:  # as when a workflow's step has acted since it was checked
+                await self._settle(order, Settlement(refusal=error.reason.value))
+            except ConfigError as error:
                 await self._settle(order, Settlement(refusal=str(error)))
 
     async def _erase(self, look: _Look) -> None:

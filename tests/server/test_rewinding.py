@@ -101,6 +101,16 @@ def test_a_rewind_counts_once_and_a_bad_one_says_why(ada):
     assert ada.post(f"{S}/rewind", json={}).json() == {"error": "This session has no prompt to go back to."}
 
 
+def test_the_words_in_a_session_id_or_a_comment_do_not_change_a_refusal(ada):
+    path = "/agents/desk/sessions/There is no invocation"
+    ada.post(f"{path}/runs?wait=true", json={"prompt": "One."})
+    too_long = ada.post(f"{path}/feedback", json={"score": 1, "comment": "It was rewound already. " * 500})
+    assert (too_long.status_code, "A comment is text" in too_long.json()["error"]) == (400, True)
+    rewind(ada, path)
+    again = ada.post(f"{path}/rewind", json={"before": 1})
+    assert (again.status_code, again.json()) == (409, {"error": "That invocation was rewound already."})
+
+
 @pytest.mark.parametrize("route", ["runs?wait=true", "messages"])
 def test_a_caller_cannot_take_back_what_the_operator_wrote(ada, route):
     run(ada, prompt="One.")

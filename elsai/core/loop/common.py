@@ -16,6 +16,7 @@ from elsai.core.data.messages import LoggedMessage, ToolUse
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import UNNAMED_MODEL, Failure, Settings
 from elsai.core.data.revision import FIRST_REVISION
+from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.core.data.signals import HeldSignal
 from elsai.core.effects import CallModel, Step
 from elsai.core.loop.shown import Shown
@@ -193,15 +194,6 @@ class Ending(Struct):
         return self.cancelled or self.error is not None
 
 
-class Discarded(NamedTuple):
-    """The invocations `first` to `last`, which were discarded by the rewind at `until`, from `since` on."""
-
-    first: int
-    last: int
-    since: int
-    until: int
-
-
 class CommonState(Struct):
     """What a log adds up to, apart from the progress of each phase."""
 
@@ -246,13 +238,13 @@ class CommonState(Struct):
     standing: dict[str, str] = field(default_factory=dict)
     """The id of the question that gave each standing approval, by a key for what it approves."""
 
-    discarded: list[Discarded] = field(default_factory=list)
+    discarded: list[RewoundSpan] = field(default_factory=list)
     rewind_id: str | None = None
-    """That of the last rewind."""
+    """The id of the last rewind, which tells a worker that an order's rewind is logged already."""
     rewind_note: str | None = None
-    """What the model has yet to be told of it."""
+    """What the model has yet to be told of the last rewind."""
     recorded: dict[str, list[e.RecordedCall]] = field(default_factory=dict)
-    """Its calls that must not run again, by key, until the model has had the note and has answered."""
+    """The discarded calls that must not run again, by key, until the model has answered after the note."""
 
     awaiting_verdict: e.Event | None = None
     """The event that hooks may still rule on. They run between events, so there is at most one."""

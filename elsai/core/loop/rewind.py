@@ -10,9 +10,10 @@ from math import inf
 
 from elsai.core import events as e
 from elsai.core.data.messages import check_history
+from elsai.core.data.rewound_spans import RewoundSpan, last_that_stands, with_span
 from elsai.core.loop import repeats, standing
 from elsai.core.loop.batch import Batch
-from elsai.core.loop.common import CommonState, Discarded, Ending, Invocation
+from elsai.core.loop.common import CommonState, Ending, Invocation
 from elsai.core.loop.model import ModelProgress
 from elsai.core.loop.queue import check_sent
 from elsai.core.loop.shown import KeptText, Shown
@@ -29,8 +30,7 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
     for queued in event.queued:
         check_sent(queued.message)
 
-    earlier = [each for each in state.discarded if each.first < event.before]
-    state.discarded = [*earlier, Discarded(event.before, event.invocation, event.since, event.seq)]
+    state.discarded = with_span(state.discarded, span_of(event))
     state.messages = list(event.messages)
     state.user_state = dict(event.state)
     state.active = event.active
@@ -59,24 +59,14 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
     state.workflow = None
 
 
+def span_of(rewind: e.RewoundEvent) -> RewoundSpan:
+    """Say which part of its log a rewind discards."""
+    return RewoundSpan(rewind.before, rewind.invocation, rewind.since, rewind.seq)
+
+
 def stands(state: CommonState, invocation: int) -> bool:
     """Whether the log has had this invocation, and no rewind has discarded it."""
-    is_discarded = any(each.first <= invocation <= each.last for each in state.discarded)
-    return 0 < invocation <= state.invocation and not is_discarded
-
-
-def last_that_stands(state: CommonState) -> int:
-    """Give the number of the latest such invocation, or 0."""
-    last = state.invocation
-    for discarded in reversed(state.discarded):
-        if discarded.first <= last <= discarded.last:
-            last = discarded.first - 1
-    return last
-
-
-def is_rewound(state: CommonState, seq: int) -> bool:
-    """Whether a rewind has discarded this event."""
-    return any(each.since <= seq < each.until for each in state.discarded)
+    return 0 < invocation <= state.invocation and last_that_stands(state.discarded, invocation) == invocation
 
 
 def rewound_in(events: Sequence[e.Event]) -> set[int]:
@@ -85,15 +75,16 @@ def rewound_in(events: Sequence[e.Event]) -> set[int]:
     Labels, feedback and forks are never among them, nor is a sent message that it has left waiting.
     """
     rewound: set[int] = set()
-    since = inf
+    since = inf  # where the span of the rewind that was last met begins
     still_queued: set[int] = set()
     for event in reversed(events):
-        if event.seq < since:
-            if isinstance(event, e.RewoundEvent):
-                since = event.since
-                still_queued = {each.seq for each in event.queued}
-        elif not isinstance(event, _OUTLIVE_A_REWIND) and event.seq not in still_queued:
-            rewound.add(event.seq)
+        is_in_a_span = event.seq >= since
+        if is_in_a_span:
+            if not (isinstance(event, _OUTLIVE_A_REWIND) or event.seq in still_queued):
+                rewound.add(event.seq)
+        elif isinstance(event, e.RewoundEvent):
+            since = event.since
+            still_queued = {each.seq for each in event.queued}
     return rewound
 
 
@@ -112,18 +103,19 @@ def shown_in(state: CommonState) -> e.ShownBefore:
 
 
 def _shown_again(before: e.ShownBefore, state: CommonState) -> Shown:
-    """The texts that hooks have added stay numbered, since later events may repeat them."""
-    places = [*before.not_prompts, *(index for pair in before.sent for index in pair), before.prompt_index]
+    """Check and restore what was shown. Hooks' texts stay numbered, since later events may repeat them."""
+    sent = dict(before.sent)
+    places = [*before.not_prompts, *sent, *sent.values(), before.prompt_index]
     if not all(0 <= index <= len(state.messages) for index in places):
         raise ValueError("it names a message that the history lacks")
-    if not dict(before.sent).keys() >= set(before.unseen):
+    if any(index not in sent for index in before.unseen):
         raise ValueError("it takes a message for unseen that was not sent")
     return Shown(
         revealed=dict(before.revealed),
         kept={each.name: KeptText(each.text, each.message) for each in before.kept},
         added_prompts=state.shown.added_prompts,
         not_prompts=list(before.not_prompts),
-        sent=dict(before.sent),
+        sent=sent,
         unseen=list(before.unseen),
         replaced_at=before.replaced_at,
     )

@@ -6,9 +6,9 @@ from typing import TypeAlias
 from elsai._concurrency.threads import in_io_thread
 from elsai._util.text import brief
 from elsai.core.data.model import ToolSpec
+from elsai.core.data.rewound_spans import is_rewound
 from elsai.core.events import Event
 from elsai.core.long_results import judged_result, text_in
-from elsai.core.loop.rewind import is_rewound
 from elsai.core.request import allows
 from elsai.core.state import State
 from elsai.tools._own import OwnTool
@@ -29,7 +29,8 @@ def read_result_tool(state: State, read_log: ReadLog, page_size: int) -> OwnTool
     def text_at(seq: int) -> str:
         text = last_read.get(seq)
         if text is None:
-            is_in_the_conversation = state.shown.replaced_at < seq <= state.seq and not is_rewound(state, seq)
+            is_of_this_history = state.shown.replaced_at < seq <= state.seq
+            is_in_the_conversation = is_of_this_history and not is_rewound(state.discarded, seq)
             result = judged_result(read_log(seq - 1)) if is_in_the_conversation else None
             if result is None:
                 raise ValueError(f"There is no result with seq={seq}. Use the number in a shortened result.")

@@ -4,6 +4,7 @@ It reads logs, and so it blocks.
 """
 
 from collections.abc import Iterable
+from enum import StrEnum
 from itertools import islice
 
 from msgspec.structs import replace
@@ -21,6 +22,23 @@ from elsai.stores import Store
 from elsai.stores._types import moved_on_error
 
 
+class Reason(StrEnum):
+    """Why a log cannot go back, in words that name no log or step, and so are fit for a server's callers."""
+
+    NO_PROMPT = "This session has no prompt to go back to."
+    NO_SUCH_INVOCATION = "This session has no invocation with that number."
+    REWOUND_ALREADY = "That invocation was rewound already."
+    PAST_A_STEP = "That cannot be taken back, since a step may have acted."
+
+
+class RewindError(ConfigError):
+    """An invocation does not stand, or a log cannot go back to before it."""
+
+    def __init__(self, message: str, reason: Reason = Reason.NO_SUCH_INVOCATION) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 def opening_to_go_back_to(events: Iterable[e.Event], state: State, before: object) -> e.BeforeInvocationEvent:
     """Find the opening of an invocation that stands. With no number, it is that of the last prompt."""
     log = state.session_id
@@ -28,7 +46,7 @@ def opening_to_go_back_to(events: Iterable[e.Event], state: State, before: objec
     if before is None:
         prompts = [each for each in openings if stands(state, each.invocation) and not each.goes_on]
         if not prompts:
-            raise ConfigError(f"Log {log!r} has no prompt to go back to.")
+            raise RewindError(f"Log {log!r} has no prompt to go back to.", Reason.NO_PROMPT)
         return prompts[-1]
     number = standing_invocation(state, before)
     return next(each for each in openings if each.invocation == number)
@@ -41,9 +59,9 @@ def standing_invocation(state: State, number: object) -> int:
         raise ConfigError(f"An invocation is given as an int, such as result.invocation, not {number!r:.60}.")
     if not 0 < number <= state.invocation:
         has = f"has had the invocations 1 to {state.invocation}" if state.invocation else "has had none"
-        raise ConfigError(f"There is no invocation {number!r:.60}: log {log!r} {has}.")
+        raise RewindError(f"There is no invocation {number!r:.60}: log {log!r} {has}.")
     if not stands(state, number):
-        raise ConfigError(f"Invocation {number} of log {log!r} was rewound already.")
+        raise RewindError(f"Invocation {number} of log {log!r} was rewound already.", Reason.REWOUND_ALREADY)
     return number
 
 
@@ -104,7 +122,8 @@ def _refuse_to_pass_a_step(calls: list[DiscardedCall], log: str) -> None:
     """A workflow's code can be told nothing, and would take another way as though nothing had happened."""
     for call in calls:
         if call.step is not None:
-            raise ConfigError(
+            raise RewindError(
                 f"Log {log!r} cannot be rewound past step {call.step!r}, which may have acted on the world. "
-                "If it only reads, mark its tool with read_only=True."
+                "If it only reads, mark its tool with read_only=True.",
+                Reason.PAST_A_STEP,
             )

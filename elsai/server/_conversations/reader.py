@@ -11,8 +11,8 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.model import Failure
+from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.core.interrupt import Interrupt
-from elsai.core.loop.common import Discarded
 from elsai.core.loop.tools import seq_of_question
 from elsai.core.loop.waiting import due_at
 from elsai.core.machine import DONE
@@ -42,7 +42,7 @@ class Snapshot(NamedTuple):
     error: Failure | None
     fixed_by: tuple[e.LabelledEvent, ...]
     guarded_since: Mapping[str, int]
-    rewound: tuple[Discarded, ...]
+    rewound: tuple[RewoundSpan, ...]
 
     @property
     def start(self) -> int:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from elsai.runtime.log.rewinds import Reason
+
 
 class Refusal(Exception):
     """Nothing was stored, for the reason that this HTTP `status` stands for.
@@ -28,6 +30,11 @@ def no_such_session() -> Refusal:
 def being_erased() -> Refusal:
     """Refuse a new session under the id of one that is not gone yet."""
     return Refusal(409, "A session with this id was deleted, and is not erased yet. Use another id.")
+
+
+def cannot_go_back(reason: Reason, details: str | None = None) -> Refusal:
+    """Refuse a rewind. Only the operator is to get its `details`, which may name a step."""
+    return Refusal(400 if reason is Reason.NO_SUCH_INVOCATION else 409, details or reason.value)
 
 
 def too_late() -> Refusal:

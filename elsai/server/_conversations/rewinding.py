@@ -9,21 +9,9 @@ from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import CALLERS_MAIL
 
-_REFUSALS = {
-    "has no prompt to go back to": (409, "This session has no prompt to go back to."),
-    "There is no invocation": (400, "This session has no invocation with that number."),
-    "was rewound already": (409, "That invocation was rewound already."),
-    "cannot be rewound past step": (409, "That cannot be taken back, since a step may have acted."),
-}
-
-
-def rewind_refusal(reason: str) -> Refusal | None:
-    """Say in a caller's words why a log cannot go back. The reason itself may name a step."""
-    return next((Refusal(*refusal) for words, refusal in _REFUSALS.items() if words in reason), None)
-
 
 def require_the_right_to_rewind(person: Person, state: State, events: Iterable[e.Event]) -> None:
-    """Refuse a caller's rewind if these `events`, which it would discard, have somebody else's word.
+    """Refuse a caller's rewind if the `events` that it would discard have anything that somebody else wrote.
 
     An earlier rewind among them has discarded its part already.
     """
@@ -35,13 +23,13 @@ def require_the_right_to_rewind(person: Person, state: State, events: Iterable[e
         if isinstance(event, e.RewoundEvent):
             kept = {sent.seq for sent in event.queued}
             others = [seq for seq in others if seq < event.since or seq in kept]
-        elif _is_anothers_word(event, person) and event.seq not in queued_again:
+        elif _is_written_by_another(event, person) and event.seq not in queued_again:
             others.append(event.seq)
     if others:
         raise Refusal(403, "That cannot be taken back, since somebody else has written to the session since.")
 
 
-def _is_anothers_word(event: e.Event, person: Person) -> bool:
+def _is_written_by_another(event: e.Event, person: Person) -> bool:
     match event:
         case e.BeforeInvocationEvent():
             return not (event.goes_on or person.has_begun(event))
@@ -53,7 +41,10 @@ def _is_anothers_word(event: e.Event, person: Person) -> bool:
 
 
 def require_the_right_to_retry(person: Person, state: State) -> None:
-    """A workflow keeps its finished steps, so a retry would get it past a limit or an operator's cancel."""
+    """Refuse a retry with nothing to retry, or a caller's retry of a run that is not theirs to go on with.
+
+    A workflow keeps its finished steps, so a retry would get it past a limit or an operator's cancel.
+    """
     if not has_fallen_short(state):
         raise Refusal(
             409, "There is nothing to retry: the last run did not fail, stop short or get cancelled."

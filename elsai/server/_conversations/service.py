@@ -5,9 +5,9 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from elsai.agent import Agent
+from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.core.events import BeforeInvocationEvent
 from elsai.core.interrupt import Interrupt
-from elsai.core.loop.common import Discarded
 from elsai.server._conversations.following import Bookmark
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader
@@ -27,7 +27,7 @@ class View(NamedTuple):
     opening: BeforeInvocationEvent
     start: int
     guarded: list[str]
-    rewound: tuple[Discarded, ...]
+    rewound: tuple[RewoundSpan, ...]
 
 
 class Service:

@@ -9,12 +9,12 @@ from math import inf
 from elsai._concurrency.waiters import LONGEST_PAUSE_SECONDS, growing_pauses
 from elsai.errors import ConfigError
 from elsai.runtime.effects.answers import TOO_LATE
+from elsai.runtime.log.rewinds import Reason
 from elsai.runtime.output.watch import Seat
 from elsai.runtime.sending import CANCELLED
 from elsai.scheduling.drive import NOT_OPEN, OVERTAKEN
 from elsai.server._conversations.reader import Reader
-from elsai.server._conversations.refusals import Refusal, too_late
-from elsai.server._conversations.rewinding import rewind_refusal
+from elsai.server._conversations.refusals import Refusal, cannot_go_back, too_late
 from elsai.stores import Order
 
 
@@ -95,8 +95,8 @@ def seq_before(order: Order) -> int | None:
         return settlement.seq
     if settlement.refusal in (NOT_OPEN, OVERTAKEN, CANCELLED.refusal):
         raise Refusal(409, settlement.refusal)
-    if order.kind == "rewind" and (refusal := rewind_refusal(settlement.refusal)) is not None:
-        raise refusal
+    if settlement.refusal in list(Reason):
+        raise cannot_go_back(Reason(settlement.refusal))
     if TOO_LATE in settlement.refusal:
         raise too_late()
     raise ConfigError(settlement.refusal)

@@ -4,7 +4,6 @@ It works by what it lets through. Nothing is shown unless a case below names it,
 is hidden from callers until somebody decides otherwise.
 """
 
-from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,8 +11,9 @@ from elsai.core import events as e
 from elsai.core.data.client_results import error_in, result_in
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, ToolUse, text_of
+from elsai.core.data.rewound_spans import RewoundSpan, is_rewound, last_that_stands, with_span
 from elsai.core.data.verdicts import Deny, Replace, Retry, Stop
-from elsai.core.loop.common import Discarded as Span
+from elsai.core.loop.rewind import span_of
 from elsai.core.machine import TABLE
 from elsai.runtime.marks import MESSAGE_KEY
 from elsai.server._conversations.client_calls import call_id_of
@@ -116,6 +116,7 @@ class Conversation:
     A caller sees the calls to `show_tools`, those that they may answer, and those that their client runs.
     `guarded` names the events that have hooks, today or earlier on. Replies and results that hooks may judge
     come only once they have.
+
     Nothing is shown of the spans that are known to be `rewound`. A later rewind is told as it comes.
     """
 
@@ -124,7 +125,7 @@ class Conversation:
         person: Person,
         show_tools: Collection[str],
         guarded: Iterable[str],
-        rewound: Sequence[Span] = (),
+        rewound: Sequence[RewoundSpan] = (),
     ) -> None:
         self.last_text = ""
         """What the assistant last said in the latest invocation."""
@@ -177,26 +178,15 @@ class Conversation:
     def take(self, event: e.Event, *, may_answer: bool = False) -> Iterator[Happening]:
         """Take the next event. `may_answer` says of a question whether the person may."""
         self._seq = event.seq
-        self.is_rewound = self._is_in_a_rewound_span(event.seq)
-        self._invocation = self._last_that_stands(event.invocation)
+        self.is_rewound = is_rewound(self._rewound, event.seq)
+        # What is sent between two invocations counts to the one before, and so goes when that does.
+        self._invocation = last_that_stands(self._rewound, event.invocation)
         happenings = list(self._happenings_of(event, may_answer=may_answer))
         if self.is_rewound:
             self.last_text = ""
             self.call_ids.clear()
         else:
             yield from happenings
-
-    def _is_in_a_rewound_span(self, seq: int) -> bool:
-        later = bisect_right(self._rewound, seq, key=lambda span: span.since)
-        return later > 0 and seq < self._rewound[later - 1].until
-
-    def _last_that_stands(self, invocation: int) -> int:
-        """What is sent between two invocations counts to the one before, and so goes when that does."""
-        for index in reversed(range(bisect_right(self._rewound, invocation, key=lambda span: span.first))):
-            if invocation > self._rewound[index].last:
-                break
-            invocation = self._rewound[index].first - 1
-        return invocation
 
     def _happenings_of(self, event: e.Event, *, may_answer: bool) -> Iterator[Happening]:
         row = TABLE.get(type(event))
@@ -249,12 +239,11 @@ class Conversation:
             yield Prompted(f"elsai-{sent.seq}", sent.message["content"], self._invocation)
 
     def _rewind(self, rewind: e.RewoundEvent) -> Iterator[Happening]:
-        """The sent messages that it has discarded, and that wait for their turn again, are told again."""
+        """Tell of a rewind, and show again the sent messages that it has left waiting for their turn."""
         is_news = not self._rewound or self._rewound[-1].until < rewind.seq
         if is_news:
-            earlier = [span for span in self._rewound if span.first < rewind.before]
-            self._rewound = [*earlier, Span(rewind.before, rewind.invocation, rewind.since, rewind.seq)]
-        self._invocation = self._last_that_stands(rewind.invocation)
+            self._rewound = with_span(self._rewound, span_of(rewind))
+        self._invocation = last_that_stands(self._rewound, rewind.invocation)
         self.last_text = ""
         self.call_ids.clear()
         yield Rewound(rewind.before, rewind.since)

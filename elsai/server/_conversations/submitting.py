@@ -32,15 +32,22 @@ from elsai.errors import (
 )
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of
+from elsai.runtime.log.rewinds import RewindError
 from elsai.runtime.marks import BY_KEY
 from elsai.runtime.sending import CANCELLED, Feedback
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
-from elsai.server._conversations.refusals import Refusal, key_reused, no_such_session, over_limit, too_late
+from elsai.server._conversations.refusals import (
+    Refusal,
+    cannot_go_back,
+    key_reused,
+    no_such_session,
+    over_limit,
+    too_late,
+)
 from elsai.server._conversations.rewinding import (
     require_the_right_to_retry,
     require_the_right_to_rewind,
-    rewind_refusal,
 )
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
@@ -257,10 +264,8 @@ class Submitter:
             prompt = None if message is None else self._prompt_of(message)
             try:
                 return self._sender.rewind(before, self._terms, prompt, self._require_the_right_to_rewind)
-            except ConfigError as error:
-                if (refusal := rewind_refusal(str(error))) is None:
-                    raise
-                raise Refusal(refusal.status, str(error)) if self._person.is_operator else refusal from None
+            except RewindError as error:
+                raise cannot_go_back(error.reason, str(error) if self._person.is_operator else None) from None
 
     def _require_the_right_to_rewind(self, since: int, state: State) -> None:
         discarded = self._store.read(self._served.log, since - 1)
@@ -363,8 +368,10 @@ class Submitter:
                 raise
             except NoInvocationError:
                 raise Refusal(409, "This session has no invocation to give feedback on.") from None
+            except RewindError as error:
+                raise cannot_go_back(error.reason) from None
             except ConfigError as error:
-                raise rewind_refusal(str(error)) or Refusal(400, str(error)) from None
+                raise Refusal(400, str(error)) from None
 
     def _put_erase(self) -> Order:
         with self._putting():

@@ -14,6 +14,7 @@ from elsai.core import events as e
 from elsai.core import orders
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
+from elsai.core.data.rewound_spans import is_rewound
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.marks import BY_KEY, MESSAGE_KEY, REQUEST_KEY
 from elsai.server._conversations.session import ServedSession
@@ -202,7 +203,7 @@ class Turns:
         return next(event for event in events if isinstance(event, e.BeforeInvocationEvent))
 
     def _stands(self, seq: int) -> bool:
-        return not any(span.since <= seq < span.until for span in self._served.snapshot.rewound)
+        return not is_rewound(self._served.snapshot.rewound, seq)
 
 
 def _key_of(message_id: str, number: int) -> str:
