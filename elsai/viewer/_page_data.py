@@ -12,6 +12,7 @@ from typing import Any
 
 from attrs import define
 
+from elsai._util.sequences import common_start
 from elsai._util.text import brief
 from elsai.core import events as e
 from elsai.core.data.durations import in_words
@@ -177,9 +178,8 @@ class _History:
 
     def _rewind(self, event: e.RewoundEvent) -> None:
         """What has stayed in its place all along keeps its entry. What a trim has cut since comes anew."""
-        pairs = zip(self._live, event.messages, strict=False)
-        same = (entry.data["from"] < event.since and entry.data["message"] == then for entry, then in pairs)
-        kept = sum(takewhile(bool, same))
+        from_before = takewhile(lambda entry: entry.data["from"] < event.since, self._live)
+        kept = common_start((entry.data["message"] for entry in from_before), event.messages)
         for entry in self._live[kept:]:
             entry.end(event, "rewound")
         del self._live[kept:]
@@ -216,10 +216,9 @@ class _Values:
         if isinstance(event, e.StateChangedEvent):
             keys = [*event.changes, *event.deleted]
         elif isinstance(event, e.RewoundEvent):
-            kept = {key for key, entry in self._current.items() if entry["from"] < event.since}
-            keys = [
-                key for key in {**self._current, **event.state} if key not in kept or key not in event.state
-            ]
+            from_before = {key for key, entry in self._current.items() if entry["from"] < event.since}
+            unchanged = from_before & event.state.keys()
+            keys = [key for key in self._current | event.state if key not in unchanged]
         else:
             return
         for key in keys:

@@ -3,31 +3,32 @@
 A client sends its whole conversation, and has no way to take a message back. So whatever state the session
 is in, a new message is taken, and a message that the log knows is followed, retried or gone back to.
 
-Its `answers` are by the ids of questions, and also have its results, by the ids of the calls that it runs.
+Here `answers` are all that a client gives for what waits: answers by the ids of their questions, and results
+by the ids of the calls that it runs.
 """
 
 import logging
-from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from elsai.core import events as e
-from elsai.core.data.frozen import fingerprint, to_json
+from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.core.data.verdicts import Deny
 from elsai.core.loop.tools import OUTCOME_UNKNOWN, seq_of_question
 from elsai.errors import ConfigError
 from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, QUEUED_KEY, REQUEST_KEY
 from elsai.runtime.sending import CANCELLED
+from elsai.server._conversations.chat_history import ChatHistory
 from elsai.server._conversations.client_calls import by_call_id, is_a_clients_call, seq_of_call
-from elsai.server._conversations.following import Moment, stand_in_for
+from elsai.server._conversations.following import Moment
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, over_limit
 from elsai.server._conversations.session import ServedSession
-from elsai.server._conversations.shown import Happening, Prompted, Returned
 from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
-from elsai.server._conversations.turns import Place, Queued, Turn, Turns, seq_in
+from elsai.server._conversations.turns import MessageRecord, Queued, Turn, Turns, seq_in
 from elsai.stores import Order
 
 MAX_QUEUED_MESSAGES = 20
@@ -40,7 +41,7 @@ _PATIENCE_SECONDS = 10  # for an earlier rewind, which waits for the tools of th
 logger = logging.getLogger("elsai")
 
 
-class Wish(IntEnum):
+class Intent(IntEnum):
     """What a client wants of a message that the log has, unchanged. Each does all that those before it do."""
 
     FOLLOW = 0
@@ -55,7 +56,7 @@ class Wish(IntEnum):
     """To have another reply, even if its run has not."""
 
 
-class Typed(NamedTuple):
+class UserMessage(NamedTuple):
     """The user's last message, which in the client follows those with the `earlier_ids`.
 
     `request_id` is the same if the request is sent again, and is `None` if nothing tells that.
@@ -63,7 +64,7 @@ class Typed(NamedTuple):
 
     id: str
     message: LoggedMessage
-    wish: Wish
+    intent: Intent
     request_id: str | None
     earlier_ids: Collection[str]
 
@@ -74,28 +75,21 @@ class Typed(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """What to tell a client: the invocations that begin past each of `earlier`, and then past the `receipt`.
-
-    `key` names it, also before it has begun and after a reload. If it `is_whole`, it is told from its prompt.
-    Model calls up to the event `paid_until` were made for earlier requests. If it `was_queued`, now or
-    before, earlier replies may have gone on since the client heard of them.
-    """
+    """Which part of the log to tell a client, as the reply to a message."""
 
     key: str
+    """Names the reply, also before it has begun and after a reload."""
     receipt: Receipt
+    """Where its last invocation is to be followed from."""
     paid_until: int
+    """Model calls up to this event were made for earlier requests, which have reported their usage."""
     earlier: Sequence[int] = ()
+    """Where each invocation that the last one retries is to be followed from."""
     is_whole: bool = True
+    """Whether it is told from its prompt, and not only from the client's answers on."""
     is_queued: bool = False
     was_queued: bool = False
-
-
-class PastTurn(NamedTuple):
-    """A user's message, and all that was shown after it. What came before the first has no `prompt`."""
-
-    prompt: Prompted | None
-    happenings: list[Happening]
-    is_queued: bool = False
+    """Whether it waits or has waited its turn, so that earlier replies may have gone on meanwhile."""
 
 
 class Chat:
@@ -105,12 +99,13 @@ class Chat:
         self._served = served
         self._reader = served.reader
         self._turns = Turns(served)
+        self.history = ChatHistory(served)
 
     # Taking input
 
     async def knows(self, message_id: str, message: LoggedMessage | None) -> bool:
         """Whether the session has ever had this message."""
-        return not (await self._reader.call(self._turns.place_of, message_id, message)).is_new
+        return not (await self._reader.call(self._turns.record_of, message_id, message)).is_new
 
     async def answer(self, answers: Mapping[str, Any]) -> Reply:
         """Answer questions. If they are all closed, the client is told what has happened since."""
@@ -124,7 +119,7 @@ class Chat:
         snapshot = self._served.snapshot
         return Reply(_key_of(snapshot.opening), receipt, snapshot.head.seq, is_whole=False)
 
-    async def take(self, typed: Typed, answers: Mapping[str, Any]) -> Reply:
+    async def take(self, typed: UserMessage, answers: Mapping[str, Any]) -> Reply:
         """Take the user's last message, and any answers that came with it."""
         try:
             return await self._take(typed, answers)
@@ -133,33 +128,38 @@ class Chat:
                 raise
         return await self._take(typed, answers)  # another request has made that attempt meanwhile
 
-    async def _take(self, typed: Typed, answers: Mapping[str, Any]) -> Reply:
-        place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
-        if not place.is_new and await self._has_waited_for_a_redo(place.attempts[-1:]):
-            place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
+    async def _take(self, typed: UserMessage, answers: Mapping[str, Any]) -> Reply:
+        """Go by what the log has of the message: its run, an order that waits, or nothing that stands."""
+        record = await self._reader.call(self._turns.record_of, typed.id, typed.message)
+        if not record.is_new and await self._wait_for_redos(record.attempts[-1:]):
+            record = await self._reader.call(self._turns.record_of, typed.id, typed.message)
 
-        if place.sent_at is not None and not place.attempts and typed.wish < Wish.DROP_THE_REST:
+        if record.sent_at is not None and not record.attempts and typed.intent < Intent.DROP_THE_REST:
             seq = self._served.snapshot.head.seq
-            return Reply(str(place.sent_at), Receipt(place.sent_at), seq, is_whole=False)
-        if place.turn is not None:
-            return await self._take_again(typed, place, place.turn, answers)
-        if place.attempts and place.attempts[-1].settlement is None:
-            return await self._take_while_queued(typed, place, answers)
-        if _was_cancelled(place) and typed.wish < Wish.DROP_THE_REST:
-            return Reply(place.last_key, Receipt(0, place.attempts[-1]), 0, was_queued=True)
-        if typed.request in place.requests:
+            return Reply(str(record.sent_at), Receipt(record.sent_at), seq, is_whole=False)
+        if record.turn is not None:
+            return await self._take_again(typed, record, record.turn, answers)
+        if record.attempts and record.attempts[-1].settlement is None:
+            return await self._take_while_queued(typed, record, answers)
+        if _was_cancelled(record) and typed.intent < Intent.DROP_THE_REST:
+            return Reply(record.last_key, Receipt(0, record.attempts[-1]), 0, was_queued=True)
+        if typed.request in record.requests:
             raise Refusal(409, "This request has been carried out, and its message was rewound since.")
 
-        has_gone_back = typed.wish >= Wish.DROP_THE_REST and not place.is_new
-        names_its_message = typed.wish in (Wish.DROP_THE_REST, Wish.REGENERATE)
-        if (has_gone_back or names_its_message) and typed.earlier_ids:  # to one that never got through
+        has_gone_back = typed.intent >= Intent.DROP_THE_REST and not record.is_new
+        names_its_message = typed.intent in (Intent.DROP_THE_REST, Intent.REGENERATE)
+        if (has_gone_back or names_its_message) and typed.earlier_ids:
+            # The client has gone back to a message that never ran, and has dropped those after it.
             left_out = await self._reader.call(self._turns.first_left_out, typed.earlier_ids)
             if left_out is not None:
-                return await self._go_back(typed, place, left_out, typed.message)
-        return await self._send(typed, place, answers)
+                return await self._go_back(typed, record, left_out, typed.message)
+        return await self._send(typed, record, answers)
 
-    async def _has_waited_for_a_redo(self, attempts: Sequence[Order]) -> bool:
-        """Until a log has taken a rewind, or a retry among these, it cannot say how its messages stand."""
+    async def _wait_for_redos(self, attempts: Sequence[Order]) -> bool:
+        """Wait for any rewind, and any retry among these attempts, and say whether there was one.
+
+        Until the log has taken those, it cannot say how its messages stand.
+        """
         urgent = await self._reader.call(self._served.service.store.waiting, self._served.log, "urgent")
         unsettled = [order for order in (*urgent, *attempts) if order.settlement is None]
         redos = [order for order in unsettled if order.kind in ("rewind", "retry")]
@@ -168,51 +168,58 @@ class Chat:
                 raise Refusal(409, "An earlier edit, regenerate or retry has yet to begin. Try again soon.")
         return bool(redos)
 
-    async def _take_again(self, typed: Typed, place: Place, turn: Turn, answers: Mapping[str, Any]) -> Reply:
+    async def _take_again(
+        self, typed: UserMessage, record: MessageRecord, turn: Turn, answers: Mapping[str, Any]
+    ) -> Reply:
+        """Take a message that has run: as an edit, a retry, answers, a regenerate, or a reconnection."""
         prompt = turn.openings[0]
         if not (self._served.person.is_operator or self._served.person.has_begun(prompt)):
             raise Refusal(403, "That message is not yours.")
-        if typed.request in place.requests:
+        if typed.request in record.requests:
             return self._told_again(turn)
         if not _is_the_same(typed, turn.content):
-            return await self._go_back(typed, place, prompt, typed.message)
+            return await self._go_back(typed, record, prompt, typed.message)
 
         snapshot = self._served.snapshot
         has_failed = snapshot.head.status == "error" or snapshot.head.status.startswith("limit_")
-        if turn.is_latest and has_failed and typed.wish >= Wish.GO_ON:
-            receipt = await self._submitter(typed, place).retry()
+        if turn.is_latest and has_failed and typed.intent >= Intent.GO_ON:
+            receipt = await self._submitter(typed, record).retry()
             earlier = [opening.seq - 1 for opening in turn.openings]
-            return Reply(place.next_key, receipt, snapshot.head.seq, earlier)
+            return Reply(record.next_key, receipt, snapshot.head.seq, earlier)
 
         begun = turn.openings[-1].seq
         its_own = {name: given for name, given in answers.items() if _seq_of(name) > begun}
         is_left_behind = not turn.is_latest or snapshot.head.status == "cancelled"
-        if its_own and not (is_left_behind and typed.wish >= Wish.DROP_THE_REST):
-            return await self._answer_in(turn, its_own, has_its_calls=typed.wish < Wish.DROP_THE_REST)
-        if not self._wants_another_reply(typed, place, turn):
+        if its_own and not (is_left_behind and typed.intent >= Intent.DROP_THE_REST):
+            return await self._answer_in(turn, its_own, has_its_calls=typed.intent < Intent.DROP_THE_REST)
+        if not self._wants_another_reply(typed, record, turn):
             return self._told_again(turn)
         try:
-            return await self._go_back(typed, place, prompt, prompt.messages[-1])
+            return await self._go_back(typed, record, prompt, prompt.messages[-1])
         except Refusal as refusal:
-            may_be_reconnecting = typed.wish is Wish.RUN_AGAIN and turn.is_latest
+            may_be_reconnecting = typed.intent is Intent.RUN_AGAIN and turn.is_latest
             if may_be_reconnecting and refusal.status == 409:  # as from a workflow whose step has acted
                 return self._told_again(turn)
             raise
 
-    def _wants_another_reply(self, typed: Typed, place: Place, turn: Turn) -> bool:
-        """A regenerate with no id is taken for the last one, sent again, while that is being answered."""
+    def _wants_another_reply(self, typed: UserMessage, record: MessageRecord, turn: Turn) -> bool:
+        """Whether to rewind and run the message again.
+
+        While a regenerate is being answered, another with no id is taken for the same request, sent twice.
+        """
         snapshot = self._served.snapshot
         if not turn.is_latest:
-            return typed.wish >= Wish.DROP_THE_REST
+            return typed.intent >= Intent.DROP_THE_REST
         if not snapshot.is_unfinished:
-            return typed.wish >= Wish.RUN_AGAIN
-        is_being_redone = snapshot.head.status == "unfinished" and len(place.attempts) > 1
-        return typed.wish is Wish.REGENERATE and not (is_being_redone and typed.request is None)
+            return typed.intent >= Intent.RUN_AGAIN
+        is_being_redone = snapshot.head.status == "unfinished" and len(record.attempts) > 1
+        return typed.intent is Intent.REGENERATE and not (is_being_redone and typed.request is None)
 
     async def _answer_in(self, turn: Turn, answers: Mapping[str, Any], *, has_its_calls: bool) -> Reply:
-        """An AG-UI client cannot reconnect without a no to each question, even to somebody else's.
+        """Give the answers that came with a turn's message, passing over a no to somebody else's question.
 
-        One that has dropped the calls, to regenerate, must be told of them again before their results.
+        An AG-UI client cannot reconnect without such a no. A client that has dropped the calls, to
+        regenerate, must be told of them again before their results.
         """
         questions = [asked for asked in self._served.snapshot.interrupts if asked.id in answers]
         approved = {asked.id for asked in questions if is_a_yes(answers[asked.id])}
@@ -223,26 +230,29 @@ class Chat:
         reply = await self.answer(theirs)
         return reply if has_its_calls or approved else self._told_again(turn)
 
-    async def _take_while_queued(self, typed: Typed, place: Place, answers: Mapping[str, Any]) -> Reply:
+    async def _take_while_queued(
+        self, typed: UserMessage, record: MessageRecord, answers: Mapping[str, Any]
+    ) -> Reply:
+        """Take a message that waits its turn. An edit withdraws it and those behind it, and is sent anew."""
         queued = await self._reader.call(self._turns.queued)
         message_ids = [each.message_id for each in queued]
-        if place.message_id not in message_ids:  # it has begun just now
-            await self._served.waiter.wait(place.attempts[-1], seconds=_PATIENCE_SECONDS)
-            place = await self._reader.call(self._turns.place_of, typed.id, typed.message)
-            if place.turn is None:
+        if record.message_id not in message_ids:  # it has begun just now
+            await self._served.waiter.wait(record.attempts[-1], seconds=_PATIENCE_SECONDS)
+            record = await self._reader.call(self._turns.record_of, typed.id, typed.message)
+            if record.turn is None:
                 raise Refusal(409, "This message is being taken by another request.")
-            return self._told_again(place.turn)
+            return self._told_again(record.turn)
 
-        own, *later = queued[message_ids.index(place.message_id) :]
-        if _is_the_same(typed, own.content) and not (later and typed.wish >= Wish.DROP_THE_REST):
+        own, *later = queued[message_ids.index(record.message_id) :]
+        if _is_the_same(typed, own.content) and not (later and typed.intent >= Intent.DROP_THE_REST):
             await self._answer_those_open(answers)
             return self._still_queued(own)
         if not await Submitter(self._served).withdraw([each.order for each in (own, *later)]):
             return await self.take(typed, answers)
-        return await self._send(typed, place, answers)
+        return await self._send(typed, record, answers)
 
-    async def _send(self, typed: Typed, place: Place, answers: Mapping[str, Any]) -> Reply:
-        """The message is stored before any question is denied for it, since it may be refused."""
+    async def _send(self, typed: UserMessage, record: MessageRecord, answers: Mapping[str, Any]) -> Reply:
+        """Queue the message, and only then deny the questions in its way, since it may be refused."""
         snapshot = self._served.snapshot
         if snapshot.is_unfinished:
             if len(await self._reader.call(self._turns.queued)) >= MAX_QUEUED_MESSAGES:
@@ -250,23 +260,29 @@ class Chat:
                     f"{MAX_QUEUED_MESSAGES} messages are waiting. Wait for the run, or cancel it."
                 )
             await self._answer_those_open(answers)
-        submitter = self._submitter(typed, place, {QUEUED_KEY: True} if snapshot.is_unfinished else {})
+        submitter = self._submitter(typed, record, {QUEUED_KEY: True} if snapshot.is_unfinished else {})
         receipt = await submitter.prompt(typed.message, may_wait=True)
         is_queued = snapshot.is_unfinished or self._served.snapshot.is_unfinished
         if is_queued and receipt.order is not None and receipt.order.settlement is None:
-            await self._deny_what_is_in_the_way()
-        return Reply(place.next_key, receipt, 0, is_queued=is_queued, was_queued=is_queued)
+            await self._answer_those_open(_typing_past(await self._served.look()))
+        return Reply(record.next_key, receipt, 0, is_queued=is_queued, was_queued=is_queued)
 
     async def _go_back(
-        self, typed: Typed, place: Place, prompt: e.BeforeInvocationEvent, message: LoggedMessage
+        self,
+        typed: UserMessage,
+        record: MessageRecord,
+        prompt: e.BeforeInvocationEvent,
+        message: LoggedMessage,
     ) -> Reply:
-        receipt = await self._submitter(typed, place).rewind(prompt.invocation, message)
-        return Reply(place.next_key, receipt, 0)
+        receipt = await self._submitter(typed, record).rewind(prompt.invocation, message)
+        return Reply(record.next_key, receipt, 0)
 
-    def _submitter(self, typed: Typed, place: Place, marks: Mapping[str, Any] | None = None) -> Submitter:
+    def _submitter(
+        self, typed: UserMessage, record: MessageRecord, marks: Mapping[str, Any] | None = None
+    ) -> Submitter:
         request = {} if typed.request is None else {REQUEST_KEY: typed.request}
         return Submitter(
-            self._served, place.next_key, {MESSAGE_KEY: place.message_id, **request, **(marks or {})}
+            self._served, record.next_key, {MESSAGE_KEY: record.message_id, **request, **(marks or {})}
         )
 
     async def _answer_those_open(self, answers: Mapping[str, Any]) -> bool:
@@ -283,15 +299,12 @@ class Chat:
                 await self.answer(theirs)
         return bool(theirs)
 
-    async def _deny_what_is_in_the_way(self) -> bool:
-        return await self._answer_those_open(_typing_past(await self._served.look()))
-
     # Telling
 
     async def latest(self) -> Reply | None:
         """Give the reply to the last message, whether that waits, is being answered or has been."""
         await self._served.look(must_exist=False)
-        await self._has_waited_for_a_redo(())
+        await self._wait_for_redos(())
         if queued := await self._reader.call(self._turns.queued):
             return self._still_queued(queued[-1])
         turn = await self._reader.call(self._turns.latest)
@@ -321,7 +334,8 @@ class Chat:
             if order.settlement is not None:
                 break
             has_denied = await self._answer_those_open(_typing_past(snapshot))
-            if not (has_denied or outlook.will_go_on or outlook.head.seq != snapshot.head.seq):
+            has_moved = outlook.head.seq != snapshot.head.seq
+            if not (has_denied or has_moved or outlook.will_go_on):
                 return False
             await self._served.waiter.wait(order, seconds=_SECONDS_BETWEEN_LOOKS)
 
@@ -355,48 +369,9 @@ class Chat:
         logger.error("A chat's message was refused.", exc_info=error)
         return result
 
-    async def past_turns(self) -> tuple[list[PastTurn], list[dict[str, Any]]]:
-        """Give the conversation so far, and the questions that are open. This reads the whole log."""
-        if not (await self._served.look(must_exist=False)).head.exists:
-            return [], []
-        queued = await self._reader.call(self._turns.queued)  # first, so that one which begins is not missed
-        history = await self._served.history()
-        turns = [PastTurn(None, [])]
-        for happening in history.happenings:
-            if isinstance(happening, Prompted):
-                turns.append(PastTurn(happening, []))
-            else:
-                turns[-1].happenings.append(happening)
-        turns[-1].happenings.extend(_stand_ins_in(history.waiting_for))
-        begun = {turn.prompt.client_id for turn in turns if turn.prompt is not None}
-        for each in queued:
-            if each.message_id not in begun:
-                prompt = Prompted(each.message_id, each.content, 0, each.message_id)
-                turns.append(PastTurn(prompt, [], is_queued=True))
-        return turns, history.waiting_for["interrupts"]
 
-    async def replies_to(self, message_ids: Collection[str]) -> dict[str, list[Happening]]:
-        """Give all that was shown after each of these messages, if the log has it."""
-        turns, _ = await self.past_turns()
-        replies = {each.prompt.client_id or each.prompt.id: each.happenings for each in turns if each.prompt}
-        first_ids = await self._reader.call(self._turns.first_ids, message_ids)
-        return {each: replies[first] for each, first in first_ids.items() if first in replies}
-
-
-def stand_in_id(call_id: str) -> str:
-    """Name what a client shows in place of a call's result, while that waits."""
-    return f"{call_id}-waiting"
-
-
-def _stand_ins_in(waiting_for: Mapping[str, Any]) -> Iterator[Returned]:
-    for wait in waiting_for["waits"]:
-        if (call_id := wait["call_id"]) is not None and not is_a_clients_call(call_id):
-            content = [{"text": to_json(stand_in_for(call_id, waiting_for))}]
-            yield Returned(stand_in_id(call_id), call_id, content, False, False, 0)
-
-
-def _was_cancelled(place: Place) -> bool:
-    return bool(place.attempts) and place.attempts[-1].settlement == CANCELLED
+def _was_cancelled(record: MessageRecord) -> bool:
+    return bool(record.attempts) and record.attempts[-1].settlement == CANCELLED
 
 
 def _seq_of(name: str) -> int:
@@ -414,8 +389,8 @@ def _key_of(opening: e.BeforeInvocationEvent) -> str:
     return str(opening.metadata.get(COMMAND_KEY, opening.seq))
 
 
-def _is_the_same(typed: Typed, logged: Sequence[Json]) -> bool:
-    """A client that has loaded a message from the server may have joined its texts, and dropped files."""
+def _is_the_same(typed: UserMessage, logged: Sequence[Json]) -> bool:
+    """Whether a message is unedited. One loaded from the server may have its texts joined, and no files."""
     content = typed.message["content"]
     if seq_in(typed.id) is not None and all("text" in block for block in content):
         return _letters_in(content) == _letters_in(logged)

@@ -52,7 +52,7 @@ class Queued(NamedTuple):
         return [block for message in self.prompt.messages for block in message["content"]]
 
 
-class Place(NamedTuple):
+class MessageRecord(NamedTuple):
     """What a log has of a message: the `attempts` at it, the `requests` that made those, and its `turn`.
 
     `message_id` is the one that it first came with. If it is no prompt, it was `sent_at` this `seq`.
@@ -94,10 +94,10 @@ class Turns:
         self._store = served.service.store
         self._log = served.log
 
-    def place_of(self, message_id: str, message: LoggedMessage | None) -> Place:
+    def record_of(self, message_id: str, message: LoggedMessage | None) -> MessageRecord:
         """Find a message by the client's own id, or by the one that the server has shown it under."""
         if not self._served.checked_snapshot(must_exist=False).head.exists:
-            return Place(message_id, (), (), None, None)
+            return MessageRecord(message_id, (), (), None, None)
         named = self._event_named_by(message_id)
         openings = [named] if isinstance(named, e.BeforeInvocationEvent) else []
         if openings:
@@ -109,7 +109,7 @@ class Turns:
         if openings:
             self._served.checked_snapshot(must_exist=True)  # so that it has them all
         prompts = [each for each in openings if not each.goes_on and self._stands(each.seq)]
-        return Place(
+        return MessageRecord(
             message_id,
             attempts,
             {each.metadata[REQUEST_KEY] for each in openings if REQUEST_KEY in each.metadata},

@@ -7,18 +7,19 @@ no word for what it wants: with part of the reply it is reconnecting, and with n
 import re
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
 from starlette.responses import Response
 
+from elsai._util.sequences import common_start
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, LoggedMessage, result_text
 from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.data.verdicts import Replace, Respond
 from elsai.core.loop.common import Spending, count_spending
-from elsai.server._conversations.chat import Chat, Reply, Typed, Wish, stand_in_id
+from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
+from elsai.server._conversations.chat_history import stand_in_id
 from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
@@ -117,7 +118,10 @@ ENDPOINTS = (Endpoint("POST", "/agents/{agent}/ag-ui", run_ag_ui, {200: EVENTS},
 
 
 async def _submit(body: AgUiBody, chat: Chat, exchange: Exchange) -> Reply:
-    """A client must answer its interrupts with whatever it sends next, and after an error once more."""
+    """Take the last user message, the answers, or both.
+
+    A client must answer its interrupts with whatever it sends next, and after an error once more.
+    """
     exchange.require_room_for("The resume", len(msgspec.json.encode(body.resume)))
     answers = {entry.interrupt_id: _answer_in(entry) for entry in body.resume or ()}
     answers |= {each.result_for: _result_in(each) for each in body.messages if each.result_for is not None}
@@ -138,9 +142,11 @@ async def _submit(body: AgUiBody, chat: Chat, exchange: Exchange) -> Reply:
         raise
     if is_only_answering and not await chat.knows(last.id, message):
         return await chat.answer(answers)
-    wish = Wish.RUN_AGAIN if ends_the_thread else Wish.GO_ON
+    intent = Intent.RUN_AGAIN if ends_the_thread else Intent.GO_ON
     earlier_ids = {each.id for each in users[:-1]}
-    return await chat.take(Typed(message_id_of(last.id), message, wish, body.run_id, earlier_ids), answers)
+    return await chat.take(
+        UserMessage(message_id_of(last.id), message, intent, body.run_id, earlier_ids), answers
+    )
 
 
 def _answer_in(entry: _Answer) -> object:
@@ -210,7 +216,7 @@ async def _frames(
         yield written([{"type": "CUSTOM", "name": "queued", "value": {}}, *thread.show_the_notice()])
         has_its_turn = await chat.wait_for_its_turn(reply)
     if is_behind:
-        replies = await chat.replies_to(thread.ids_of_prompts())
+        replies = await chat.history.replies_to(thread.ids_of_prompts())
         yield written(thread.catch_up_with(replies, keeps_the_notice=not has_its_turn))
     if not has_its_turn:
         yield written([{"type": "RUN_FINISHED", **run, "outcome": {"type": "success"}}])
@@ -229,7 +235,7 @@ async def _frames(
 
 
 def _ending_of(result: dict[str, Any], run: dict[str, str], spent: Tally) -> _Event:
-    """The usage is that of this run of the client's alone, and so adds up over those of one invocation."""
+    """Give the last event. Its usage is this request's alone, so that no tokens are reported twice."""
     stop_reason = result["stop_reason"]
     if (failure := failure_in(result)) is not None:
         return {"type": "RUN_ERROR", "message": failure, "code": stop_reason}
@@ -282,7 +288,10 @@ class _Thread:
             yield self._replace_with(self._messages[:end] + kept)
 
     def show_the_notice(self) -> Iterator[_Event]:
-        """It is a message, so that any client shows it, and so that to run again is not to regenerate."""
+        """Say that a message waits its turn.
+
+        It is said as a message, so that any client shows it, and so that to run again is not to regenerate.
+        """
         yield from self._drop(_NOTICE_ID)
         yield from self._add_text(_NOTICE_ID, _NOTICE)
         yield from self.end_text()
@@ -308,9 +317,8 @@ class _Thread:
                 list(self.events_of(happening))  # only for the messages that they leave
         rest = [each for each in had[end - 1 :] if keeps_the_notice or each.id != _NOTICE_ID]
         messages = list({each.id: each for each in self._messages + rest}.values())
-        pairs = zip(had, messages, strict=False)
-        in_place = list(takewhile(lambda pair: pair[0].id == pair[1].id, pairs))
-        yield self._replace_with(messages[: len(in_place)])
+        in_place = common_start((each.id for each in had), (each.id for each in messages))
+        yield self._replace_with(messages[:in_place])
         yield self._replace_with(messages)
 
     def events_of(self, happening: Happening) -> Iterator[_Event]:

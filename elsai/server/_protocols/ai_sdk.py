@@ -14,7 +14,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.media import base64_of
 from elsai.core.data.messages import Json, result_text
 from elsai.server._conversations.attachments import as_attached
-from elsai.server._conversations.chat import Chat, Reply, Typed, Wish
+from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
 from elsai.server._conversations.client_calls import is_a_clients_call
 from elsai.server._conversations.following import failure_in, stand_in_for
 from elsai.server._conversations.refusals import Refusal
@@ -117,7 +117,7 @@ async def get_ai_sdk_messages(exchange: Exchange) -> Response:
     """Give a chat's messages as `useChat` takes them. A chat that has not begun has none."""
     chat = Chat(exchange.session())
     latest = await chat.latest()
-    turns, questions = await chat.past_turns()
+    turns, questions = await chat.history.past_turns()
     messages = []
     for turn in turns:
         reply_id = "elsai-first-reply"
@@ -147,19 +147,19 @@ ENDPOINTS = (
 # Parsing
 
 
-def _typed_in(body: AiSdkBody, exchange: Exchange) -> Typed:
-    """A reply is regenerated only once, so its id stands for the request."""
+def _typed_in(body: AiSdkBody, exchange: Exchange) -> UserMessage:
+    """Read the last message. With no key, a regenerate is known by its reply's id, which it has only once."""
     *earlier, last = body.messages
     exchange.require_room_for("The message", len(last.parts))
     blocks = [block for part in _parts_in(last, dict[str, Any]) for block in _blocks_of(part)]
     request_id = exchange.key
     if body.trigger == "regenerate-message":
-        wish = Wish.REGENERATE
+        intent = Intent.REGENERATE
         request_id = request_id or (None if body.message_id == last.id else body.message_id)
     else:
-        wish = Wish.DROP_THE_REST if body.message_id == last.id else Wish.FOLLOW
+        intent = Intent.DROP_THE_REST if body.message_id == last.id else Intent.FOLLOW
     earlier_ids = {message.id for message in earlier} if body.message_id is not None else set()
-    return Typed(message_id_of(last.id), chat_message_of(blocks), wish, request_id, earlier_ids)
+    return UserMessage(message_id_of(last.id), chat_message_of(blocks), intent, request_id, earlier_ids)
 
 
 def _parts_in(message: _UiMessage, shape: Any) -> list[Any]:
@@ -183,7 +183,7 @@ def _answers_in(reply: _UiMessage, exchange: Exchange) -> dict[str, object]:
 
 
 def _results_in(parts: list[_ReplyPart]) -> dict[str, object]:
-    """A result that the log has comes back as `providerExecuted`, so that the client sends it no more."""
+    """Give the client's new results. Those that the log has were sent back to it as `providerExecuted`."""
     results: dict[str, object] = {}
     for part in parts:
         if is_a_clients_call(part.tool_call_id) and not part.provider_executed:
@@ -317,7 +317,7 @@ class _Reply:
                 pass  # the client has its own
 
     def calls_for_the_client(self) -> Iterator[_Chunk]:
-        """They come last, once they are known to lack a result, since a client runs each that it is told."""
+        """Tell of those that lack a result. They come last, since a client runs each that it is told of."""
         for call in self._for_the_client.values():
             yield from self._be_in_a_step()
             yield _input_of(call)

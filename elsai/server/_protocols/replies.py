@@ -60,7 +60,7 @@ class Wait(TypedDict):
     error: NotRequired[str | None]
 
 
-class _Standing(TypedDict):
+class _Outlook(TypedDict):
     interrupts: list[Question]
     waits: list[Wait]
     wake_at: datetime | None
@@ -68,7 +68,7 @@ class _Standing(TypedDict):
     error: NotRequired[str]
 
 
-class Result(_Standing):
+class Result(_Outlook):
     """How a run has ended or come to rest. `needs_resume` and `error` are the operator's."""
 
     stop_reason: str
@@ -78,7 +78,7 @@ class Result(_Standing):
     usage: dict[str, int]
 
 
-class Session(_Standing):
+class Session(_Outlook):
     """A conversation as of the event `seq`. `needs_resume` and `error` are the operator's."""
 
     status: str

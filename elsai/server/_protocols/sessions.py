@@ -112,7 +112,8 @@ async def list_sessions(exchange: Exchange) -> Response:
     """Give a page of the caller's own sessions, or for the operator of all. `limit` is up to 100."""
     query = exchange.request.query_params
     limit = query.get("limit", str(_PAGE))
-    if limit not in map(str, range(1, _LARGEST_PAGE + 1)):
+    is_a_short_number = limit.isascii() and limit.isdecimal() and len(limit) <= len(str(_LARGEST_PAGE))
+    if not (is_a_short_number and 1 <= int(limit) <= _LARGEST_PAGE):
         raise Refusal(400, f"limit is a number from 1 to {_LARGEST_PAGE}.")
     listing = Listing(exchange.service, exchange.person, exchange.request.path_params["agent"])
     return json_response(await in_io_thread(listing.page, int(limit), query.get("cursor")))
