@@ -6,7 +6,6 @@ import typer
 
 from elsai.cli._app import AsJson, StoredLogName, Where, command, emit, note, say
 from elsai.cli._filters import with_filters
-from elsai.core.loop.repeats import each_once
 from elsai.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ def rewind(
     from elsai.agent._agent import Agent, session_of
     from elsai.agent.conversation_manager import NullConversationManager
     from elsai.cli._find import session_in, store_at
+    from elsai.core.loop.repeats import each_once
 
     logs = store_at(store)
     session_id = session_in(logs, log, to_change=True)

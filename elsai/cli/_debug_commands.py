@@ -240,10 +240,12 @@ def fork(
         file, store, None, model, quiet=quiet, as_json=as_json, system_prompt=system_prompt
     ) as terminal:
         found = find(log, terminal.agent.store, partly=True)
-        has_a_run = any(isinstance(event, BeforeInvocationEvent) for event in found.events[:at])
-        if before is not None:
+        if before is None:
+            has_a_run_to_resume = any(isinstance(event, BeforeInvocationEvent) for event in found.events[:at])
+        else:
             at = opening_to_go_back_to(found.events, fold(found.events), before).seq - 1
-        if system_prompt is not None and not has_a_run:
+            has_a_run_to_resume = False
+        if system_prompt is not None and not has_a_run_to_resume:
             raise ConfigError(f"--system-prompt would go unused, since no run has begun by event {at}.")
         terminal.move_to(new_session(session) if session else terminal.agent.session().session_id)
         fork_log(
@@ -258,8 +260,4 @@ def fork(
         if model and terminal.agent.active != terminal.agent.name:
             note(f"Warning: {terminal.agent.active} is answering, and --model is not for one with its own.")
         note(f"Forked into log {terminal.agent.session_id}.")
-        return (
-            terminal.finish(terminal.resume({}))
-            if has_a_run and before is None
-            else terminal.await_a_prompt()
-        )
+        return terminal.finish(terminal.resume({})) if has_a_run_to_resume else terminal.await_a_prompt()

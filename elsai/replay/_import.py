@@ -102,12 +102,8 @@ class _Copy:
     def _place(self, content: orders.Content, session: Session) -> Order | None:
         sender = Sender(session.live, session.seed)
         match content:
-            case orders.Prompt():
-                request = Request(
-                    content.messages, output_type=content.output_schema, agent_labels=content.agent_labels
-                )
-            case orders.Retry():
-                request = Request(retry=True)
+            case orders.Prompt() | orders.Retry():
+                return place(sender, session, _request_for(content), self._terms._replace(key=content.key))
             case orders.Answers():
                 answers = self._open_answers(content)
                 terms = self._terms._replace(key=content.key)
@@ -138,21 +134,14 @@ class _Copy:
             case orders.Feedback():
                 given = Feedback(content.score, content.comment, content.invocation, content.name)
                 return sender.feedback(given, content.key, may_be_rewound=True)
-        request = request._replace(limits=content.limits, metadata=content.metadata, due=content.not_before)
-        return place(sender, session, request, self._terms._replace(key=content.key))
 
     def _place_rewind(self, rewind: orders.Rewind, session: Session) -> Order | None:
-        """One that another invocation has overtaken is dropped. If it is logged, only its prompt is left."""
+        """Leave a rewind, or only its prompt if it is logged. Drop one that an invocation has overtaken."""
         if rewind.invocation != self._state.invocation:
             return None
         sender = Sender(session.live, session.seed)
         terms = self._terms._replace(key=rewind.key)
-        prompt = rewind.prompt
-        if prompt is not None:
-            request = Request(
-                prompt.messages, output_type=prompt.output_schema, agent_labels=prompt.agent_labels
-            )
-            prompt = checked_prompt(session, request._replace(limits=prompt.limits, metadata=prompt.metadata))
+        prompt = None if rewind.prompt is None else checked_prompt(session, _request_for(rewind.prompt))
         if rewind.event_id != self._state.rewind_id:
             return sender.rewind(rewind.before, terms, prompt)
         return None if prompt is None else sender.prompt(prompt, terms)
@@ -171,6 +160,15 @@ def _due_of(waiting: Waiting) -> datetime:
     if isinstance(content, orders.Prompt | orders.Retry) and content.not_before is not None:
         return content.not_before
     return _past_moment(waiting.due) or datetime.now(UTC)
+
+
+def _request_for(content: orders.Queued) -> Request:
+    request = Request(limits=content.limits, metadata=content.metadata, due=content.not_before)
+    if isinstance(content, orders.Retry):
+        return request._replace(retry=True)
+    return request._replace(
+        prompt=content.messages, output_type=content.output_schema, agent_labels=content.agent_labels
+    )
 
 
 def _past_moment(moment: datetime | None) -> datetime | None:

@@ -195,7 +195,7 @@ class BaseTool(Tool, ABC):
     """Text that it adds to the system prompt."""
     handoff: str | None = None
     """The agent that a call to it transfers to."""
-    is_a_clients: bool = False
+    is_run_by_a_client: bool = False
     """Whether a caller's client runs it."""
     timing: str | None = None
     """The key in a step's input that says how long it waits. Once logged, that holds whatever code says."""
@@ -220,7 +220,7 @@ class BaseTool(Tool, ABC):
         return Origin(type(self), self)
 
     def _needs_approval_for(self, arguments: Mapping[str, Any]) -> bool:
-        """Only a plain `False` from the condition lets a call through."""
+        """Ask the condition. Only a plain `False` lets a call through, so that a faulty one fails closed."""
         assert self._approval_when is not None
         try:
             needs_approval: object = self._approval_when(thaw(self._with_null_defaults(arguments)))
@@ -281,7 +281,7 @@ class _ToolOfASchema(RunnableTool):
 
 
 class SchemaTool(_ToolOfASchema):
-    """One with a function."""
+    """A tool that is described by a JSON Schema, and run by a function."""
 
     def __init__(
         self,
@@ -307,9 +307,9 @@ class SchemaTool(_ToolOfASchema):
 
 
 class ClientTool(_ToolOfASchema):
-    """One that a caller's client runs. All that runs here is the start of a wait."""
+    """A tool that a caller's client runs. Here its call only begins to wait for the result."""
 
-    is_a_clients = True
+    is_run_by_a_client = True
 
     def __init__(
         self, name: str, description: str, schema: Mapping[str, Any], **options: Unpack[RunOptions]
@@ -317,21 +317,21 @@ class ClientTool(_ToolOfASchema):
         super().__init__(name, description, schema, **options)
         if self.retry_strategy is not None:
             raise ConfigError(f"{name} is run by a client, so it takes no retry_strategy.")
-        self._patience = timedelta(seconds=self.timeout or _CLIENTS_SECONDS)
-        self.timeout = None
+        self._time_to_wait = timedelta(seconds=self.timeout or _CLIENTS_SECONDS)
+        self.timeout = None  # it limits the wait, and not `run`
 
     def _origin(self) -> Origin:
         return Origin(ClientTool, self.name)  # which is all that a client goes by
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Give the wait."""
-        return ClientWait(self._patience)
+        return ClientWait(self._time_to_wait)
 
 
 class ClientWait(NamedTuple):
-    """What a client's tool returns, for its call to wait so long for the result."""
+    """What a client's tool returns, so that its call waits for the result until the `timeout`."""
 
-    patience: timedelta
+    timeout: timedelta
 
 
 def _context_names_of(function: Callable[..., Any]) -> list[str]:

@@ -19,7 +19,7 @@ CLIENT_RESULT_SCHEMA: FrozenDict = freeze(
 
 
 def result_in(given: Any) -> Any:
-    """Give the result, for a value that has no `error_in` it."""
+    """Give the client's result. Ask `error_in` first, since it may have none."""
     return given["result"]
 
 

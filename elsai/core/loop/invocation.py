@@ -56,7 +56,8 @@ def _begin_invocation(state: State, event: e.BeforeInvocationEvent) -> None:
         subscribers=event.subscribers,
         signals=state.current.signals if event.goes_on else {},
     )
-    if state.recorded and state.rewind_note is None and state.ending.stop_reason in ANSWERED:
+    has_answered_since_the_rewind = state.rewind_note is None and state.ending.stop_reason in ANSWERED
+    if state.recorded and has_answered_since_the_rewind:
         state.recorded = {}
     state.note_guarded(event.guarded + event.active_guarded, event.seq)
     if event.active != state.active:

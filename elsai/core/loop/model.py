@@ -69,7 +69,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     message = event.message
     opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
     was_sent = current.taken is not None
-    is_the_note = not was_sent and is_the_note_next(state)
+    is_the_rewind_note = not was_sent and _is_the_rewind_note_next(state)
     due = _take_due_message(state, message)
 
     state.messages.append(message)
@@ -77,7 +77,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     state.trim.done_since_last_message = False
 
     reply = state.model.reply
-    if is_the_note:  # which lasts as long as the prompt behind it, like a sent message
+    if is_the_rewind_note:  # trims keep it as long as the prompt behind it, like a sent message
         state.shown.not_prompts.append(len(state.messages) - 1)
         state.shown.add_sent(len(state.messages) - 1, current.prompt_index)
         return
@@ -121,7 +121,7 @@ def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
         drop_taken(state)
         state.ending.stop_reason = None  # if the model had ended its turn, it now has more to answer
         return added
-    if is_the_note_next(state):
+    if _is_the_rewind_note_next(state):
         state.rewind_note = None
         return added
     if state.current.pending_messages:
@@ -221,7 +221,7 @@ def decide(state: ModelState, policy: Policy) -> Step:
     current = state.current
     if current.taken_message is not None:
         return e.MessageAddedEvent(message=current.taken_message)
-    if state.rewind_note is not None and is_the_note_next(state):
+    if state.rewind_note is not None and _is_the_rewind_note_next(state):
         return e.MessageAddedEvent(message=text_message("user", state.rewind_note))
     if current.handoff_due is not None and not current.pending_messages:
         return hand_off(state, current.handoff_due)
@@ -245,8 +245,8 @@ def decide(state: ModelState, policy: Policy) -> Step:
     return step
 
 
-def is_the_note_next(state: ModelState) -> bool:
-    """A rewind's note goes ahead of the first prompt that the model is to get."""
+def _is_the_rewind_note_next(state: ModelState) -> bool:
+    """Whether a rewind's note is due. It goes ahead of the first prompt that the model is to get."""
     if state.rewind_note is None or state.current.opening.workflow:
         return False
     return not state.ending.is_broken_off and state.ending.stop_reason is None

@@ -43,8 +43,8 @@ def approval_for(state: CommonState, policy: Policy, call: ToolCall) -> str | No
 
 def approvals_below(state: CommonState, callers: CallersApprovals | None, call: ToolCall) -> CallersApprovals:
     """Give what the sub-agent of this call needs to look up its own."""
-    standing, path = callers or (state.standing, ())
-    return CallersApprovals(standing, (*path, place_of(state, call)))
+    above = CallersApprovals(state.standing, ()) if callers is None else callers
+    return CallersApprovals(above.standing, (*above.path, place_of(state, call)))
 
 
 def can_stand(asked: e.InterruptEvent) -> bool:
@@ -69,18 +69,20 @@ def grant(state: CommonState, batch: Batch, asked: e.InterruptEvent, answer: App
 
 def mark_if_covered(state: CommonState, call: ToolCall, asked: e.InterruptEvent) -> None:
     """Have `decide` answer an open question, if a standing approval does."""
-    is_a_guards = asked.child_interrupt is None and call.question is not None
-    if can_stand(asked) and not (is_a_guards or asked.must_ask):
+    is_asked_by_a_guard = asked.child_interrupt is None and call.question is not None
+    if can_stand(asked) and not (is_asked_by_a_guard or asked.must_ask):
         approved_by = _look_up(state.standing, _path_of(state, call, asked), asked.tool_use["input"])
         if approved_by is not None:
             state.current.covered[asked.id] = Covered(call.index, approved_by)
 
 
 def next_answer(state: CommonState, batch: Batch) -> e.AnswerEvent | None:
-    """Give the answer to the first of those. Nothing can be handed down to a sub-agent while it runs."""
+    """Answer a question that a standing approval covers, unless its sub-agent is running and cannot hear."""
     for question_id, covered in state.current.covered.items():
         call = batch.open_call(covered.call)
-        for asked in () if call is None or call.stage is STARTED else call.interrupts:
+        if call is None or call.stage is STARTED:
+            continue
+        for asked in call.interrupts:
             if asked.id == question_id:
                 return e.AnswerEvent(
                     call=covered.call,
@@ -109,5 +111,5 @@ def _look_up(standing: Mapping[str, str], path: tuple[str, ...], arguments: Any)
 
 
 def _key(path: tuple[str, ...], arguments: Any) -> str:
-    """It is a whole hash, since whoever steers the model must not find two inputs that share one."""
+    """Hash a path with an input, or with `None` for any. A short hash could be made to collide."""
     return sha256(msgspec.json.encode([path, arguments], order="sorted")).hexdigest()

@@ -116,7 +116,7 @@ class CallSteps:
         return ending if self._state.workflow is None else await self._children.end_those_set_aside(ending)
 
     def _recorded_writes_of(self, call: ToolCall) -> list[e.StateChangedEvent]:
-        """A rewind has undone what the discarded call wrote to the state, and its result would belie that."""
+        """Write to the state again what the discarded call did, so that the state agrees with its result."""
         earlier = recorded_for(call, self._state, self._agent.policy)
         assert earlier is not None, "that is where its result is from"
         writes = PendingWrites(self._values, call.index)

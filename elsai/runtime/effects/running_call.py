@@ -295,7 +295,7 @@ class PlainCall(RunningCall):
             value = ""
         elif type(value) is ClientWait:
             signal = f"client-{os.urandom(8).hex()}"  # its own, so that no result can land on another call
-            self._wait_instead(value.patience, signal=signal, schema=CLIENT_RESULT_SCHEMA, client=True)
+            self._wait_instead(value.timeout, signal=signal, schema=CLIENT_RESULT_SCHEMA, client=True)
             value = ""
         super()._end_with_value(value)
 

@@ -61,7 +61,7 @@ class ToolRunner:
             child=running.child_log,
             read_only=tool.read_only,
             approved_by=approved_by,
-            client=tool.is_a_clients,
+            client=tool.is_run_by_a_client,
         )
 
     def start_prepared(self) -> None:
