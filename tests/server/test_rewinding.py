@@ -2,11 +2,11 @@
 
 import pytest
 
-from elsai import Agent, Flow
+from elsai import Agent, Flow, tool
 from elsai import hooks as h
 from elsai.core import orders
 from elsai.runtime import Sender, Session, Terms
-from elsai.testing import ScriptedModel
+from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import OPERATOR, STORY, ledger
 from tests.server.serving import as_caller, events_in, items, said
 from tests.server.test_sessions import S, run
@@ -190,3 +190,28 @@ def test_a_caller_neither_revives_a_cancelled_workflow_nor_learns_its_steps():
         assert ada.get(S).json()["status"] == "paused"
         ada.post(f"{S}/cancel")
         assert ada.post(f"{S}/runs", json={"retry": True}).status_code == 403
+
+
+def test_a_callers_rewind_drops_no_prompt_of_anothers_that_waits_its_turn():
+    pay = tool(lambda: "Paid.", name="pay", description="Pay.", approval=True)
+    desk = Agent(ScriptedModel([tool_call("pay"), "No.", "Noted."]), tools=[pay], name="desk")
+    with as_caller(desk) as ada:
+        [asked] = run(ada, prompt="One.")["interrupts"]
+        session = desk.session("desk/ada/s")
+        follow_up = session.submit("The parcel was lost.")
+        assert ada.post(f"{S}/rewind", json={}).status_code == 403
+        session.submit(answers={asked["id"]: False})
+        assert str(follow_up.result(timeout=20)) == "Noted."
+
+
+def test_a_hooks_count_goes_back_and_a_label_that_it_has_set_stays():
+    def count(event: h.BeforeInvocationEvent, context):
+        context.state.update("prompts", lambda prompts: prompts + 1, 0)
+        context.agent.label(warned="yes")
+
+    desk = Agent(ScriptedModel(["Yes."]), name="desk", hooks=[count])
+    with as_caller(desk) as ada:
+        run(ada, prompt="One.")
+        rewind(ada)
+        session = desk.session("desk/ada/s")
+        assert (session.state.get("prompts"), session.labels["warned"]) == (None, "yes")

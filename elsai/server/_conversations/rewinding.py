@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from elsai.core import events as e
+from elsai.core import orders
 from elsai.core.result import has_fallen_short
 from elsai.core.state import State
+from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import CALLERS_MAIL
@@ -27,6 +29,13 @@ def require_the_right_to_rewind(person: Person, state: State, events: Iterable[e
             others.append(event.seq)
     if others:
         raise Refusal(403, "That cannot be taken back, since somebody else has written to the session since.")
+
+
+def require_only_own_prompts(person: Person, dropped: Iterable[orders.Content | None]) -> None:
+    """Refuse a caller's rewind if it would drop somebody else's prompt or retry, which waits its turn."""
+    authors = {each.metadata.get(BY_KEY) for each in dropped if isinstance(each, orders.Queued)}
+    if not person.is_operator and authors - {person.signature}:
+        raise Refusal(403, "That cannot be taken back, since somebody else's prompt is waiting its turn.")
 
 
 def _is_written_by_another(event: e.Event, person: Person) -> bool:

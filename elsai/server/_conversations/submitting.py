@@ -31,7 +31,7 @@ from elsai.errors import (
     UnfinishedError,
 )
 from elsai.runtime import Invoke, Sender, Terms
-from elsai.runtime.log.intake import content_of
+from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.log.rewinds import RewindError
 from elsai.runtime.marks import BY_KEY
 from elsai.runtime.sending import CANCELLED, Feedback
@@ -46,6 +46,7 @@ from elsai.server._conversations.refusals import (
     too_late,
 )
 from elsai.server._conversations.rewinding import (
+    require_only_own_prompts,
     require_the_right_to_retry,
     require_the_right_to_rewind,
 )
@@ -270,6 +271,10 @@ class Submitter:
     def _require_the_right_to_rewind(self, since: int, state: State) -> None:
         discarded = self._store.read(self._served.log, since - 1)
         require_the_right_to_rewind(self._person, state, discarded)
+        due = due_prompts(self._store, self._served.log)
+        require_only_own_prompts(
+            self._person, [content_of(each, self._store, self._served.log) for each in due]
+        )
 
     def _put_answers(
         self, answers: Mapping[str, Any], may_be_resent: bool, lack_of_room: Refusal | None
