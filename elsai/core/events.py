@@ -141,6 +141,7 @@ class RecordedCall(Value, frozen=True, kw_only=True):
 
     `input` is what the model asked for. Its `keys` stand for its tool with that, and with what it ran with.
     `agent` made it, and `path` has the calls that lead from the top-level log down to it.
+    With `replaced`, its result is not the tool's own, but what hooks made of that.
     """
 
     keys: tuple[str, ...]
@@ -152,6 +153,7 @@ class RecordedCall(Value, frozen=True, kw_only=True):
     deleted: tuple[str, ...] = ()
     agent: str | None = None
     path: tuple[str, ...] = ()
+    replaced: bool = False
 
 
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
@@ -301,6 +303,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
     `handoff` is the agent that it transfers to. A "recorded" result is that of a call that was rewound.
+    If hooks had `replaced` it then, they only observe it now.
     """
 
     call: int
@@ -315,6 +318,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     revealed: tuple[str, ...] = ()
     keep_as: str | None = None
     handoff: str | None = None
+    replaced: bool = False
 
 
 class InterruptEvent(Event, frozen=True, kw_only=True):

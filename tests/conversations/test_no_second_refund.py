@@ -18,7 +18,7 @@ from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import tool_call
 from elsai.tools import ToolRetryStrategy
 from tests.conversations.support import Till, refund, refunds_forty, regenerate, texts
-from tests.evals.agents import ruled
+from tests.evals.agents import calls_then_repeats, has_results, last_text, ruled
 from tests.simulation import FaultyStore
 from tests.support import ROOT, approve, of_type, python, results, scripted, wait_until
 from tests.waiting.support import assert_sound, work
@@ -317,3 +317,41 @@ def test_a_tool_that_has_come_to_say_that_it_only_reads_runs_again():
     reader = Till(read_only=True)
     agent.fork(tools=[reader.tool])("go")
     assert reader.refunds == [40]
+
+
+@pytest.mark.parametrize("in_a_sub_agent", [False, True])
+def test_a_result_that_a_hook_has_replaced_is_not_replaced_again(in_a_sub_agent):
+    outcomes = []
+
+    def wrap(event: h.AfterToolCallEvent):
+        outcomes.append(event.outcome)
+        return h.Replace(f"<{event.result['content'][0]['text']}>")
+
+    def says_the_result(request):
+        return last_text(request) if has_results(request) else refund(40)
+
+    clerk = ruled(says_the_result, tools=[Till().tool], name="clerk", hooks=[wrap])
+    desk = ruled(calls_then_repeats("clerk", prompt="Go."), tools=[clerk.as_tool()])
+    agent = desk if in_a_sub_agent else clerk
+    for _ in range(3):
+        assert str(agent("go")) == "<Refund 1.>"
+        agent.rewind()
+    assert outcomes == ["ran", "recorded", "recorded"]
+    assert_sound(agent)
+
+
+def test_a_team_mates_own_hook_judges_a_result_that_anothers_has_replaced():
+    def hide(event: h.AfterToolCallEvent):
+        return h.Replace("Hidden.")
+
+    def shout(event: h.AfterToolCallEvent):
+        return h.Replace(event.result["content"][0]["text"].upper())
+
+    till = Till()
+    shop, _ = scripted(refund(40), "Done.", tools=[till.tool], hooks=[hide], name="shop")
+    script = [refund(40), "Done.", tool_call("transfer_to_shop")]
+    agent, _ = scripted(*script, tools=[till.tool], handoffs=[shop], hooks=[shout], name="front")
+    agent("go")
+    agent.rewind()
+    agent("go")
+    assert (till.refunds, results(agent)[-1][1].upper()) == ([40], "HIDDEN.")

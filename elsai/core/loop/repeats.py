@@ -62,7 +62,8 @@ def recorded_for(call: ToolCall, state: ModelState, policy: Policy) -> e.Recorde
             elif is_the_same is None:
                 in_doubt.append(earlier)
     if same:
-        return max(same, key=lambda each: (has_succeeded(each), each.path == path))
+        best = max(same, key=lambda each: (has_succeeded(each), each.path == path))
+        return best if best.path == path else replace(best, replaced=False)  # this agent has hooks of its own
     return _held_back_by(in_doubt[0], call) if in_doubt else None
 
 
@@ -84,7 +85,7 @@ def _held_back_by(earlier: e.RecordedCall, call: ToolCall) -> e.RecordedCall:
     """The call may be a repeat, so it must not run. It may be another tool's, so it gets nothing of that."""
     who = "another agent or step" if earlier.agent is None else f"the agent {earlier.agent!r}"
     refusal = error_result(call.tool_use, _MAY_BE_A_REPEAT.format(who))
-    return replace(earlier, result=refusal, changes=FrozenDict(), deleted=())
+    return replace(earlier, result=refusal, changes=FrozenDict(), deleted=(), replaced=False)
 
 
 def keys_of_call(state: ModelState, call: ToolCall) -> list[str]:

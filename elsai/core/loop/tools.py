@@ -278,7 +278,11 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
     if (state.recorded or policy.recorded) and (earlier := recorded_for(call, state, policy)):
         result = ToolResult(FrozenDict(earlier.result, toolUseId=call.tool_use["toolUseId"]))
         return e.AfterToolCallEvent(
-            call=call.index, tool_use=call.tool_use, result=result, outcome="recorded"
+            call=call.index,
+            tool_use=call.tool_use,
+            result=result,
+            outcome="recorded",
+            replaced=earlier.replaced,
         )
     if call.question is not None:
         return _ask(state, call, "approval", call.question, _approval_timeout(call, rules))

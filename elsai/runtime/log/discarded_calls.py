@@ -71,6 +71,7 @@ class _StartedCall:
         self._asked_input = state.pending_tool_uses[call.index]["input"] if call.step is None else None
         self._keys: dict[str, None] = {}
         self._has_run = False  # a call that waits for another try may yet be closed as skipped
+        self._tools_own_result: ToolResult | None = None
         self._result: ToolResult | None = None
         self._outcome: e.Outcome = "unknown"
         self._changes: dict[str, Any] = {}
@@ -92,6 +93,8 @@ class _StartedCall:
                 self._has_run = True
             case e.StateChangedEvent():
                 self._take_writes(event)
+        if isinstance(event, e.AfterToolCallEvent):
+            self._tools_own_result = event.result
         if (child_log := getattr(event, "child", None)) is not None:
             self.child_logs[child_log] = None
 
@@ -124,6 +127,7 @@ class _StartedCall:
             deleted=tuple(self._deleted),
             agent=self._agent,
             path=(*above, self._last_place),
+            replaced=result is self._result and self._tools_own_result not in (None, result),
         )
 
 
