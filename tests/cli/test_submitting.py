@@ -9,9 +9,10 @@ import pytest
 
 from elsai import Worker
 from elsai import hooks as h
-from elsai.errors import ConfigError
+from elsai.errors import ConfigError, NoLogError
 from elsai.evals import Case
 from elsai.replay import read_log
+from elsai.runtime import Sender, Session, Terms
 from elsai.stores._open import open_store
 from tests.support import elsai_here, of_type
 from tests.worker import clerk, ledger
@@ -232,7 +233,7 @@ def said(*blocks, role="user"):
         {"kind": "message", "event_id": "1", "message": said({"text": "Yes."}, role="assistant")},
         {"kind": "labels", "event_id": "1", "labels": {"tenant": "rival"}},
         {"kind": "answers", "invocation": 1, "answers": [{"id": "ask-1"}]},
-        {"kind": "erase"},
+        {"kind": "teleport"},
         "prompt",
     ],
 )
@@ -246,6 +247,17 @@ def test_an_import_leaves_out_what_submit_would_refuse(content):
     assert f"line {len(agent.log) + 1}" in error and "left out" in error
     assert waiting_lines("new.db") == []
     assert of_type(read_log("new.db"), h.InterruptEvent)
+
+
+def test_a_log_that_waits_to_be_erased_stays_deleted_in_an_import():
+    agent = clerk("old.db", "s")
+    agent("a")
+    session = Session(agent.store, "s")
+    Sender(session.live, session.seed).erase(Terms(agent="clerk"))
+    Path("s.jsonl").write_text(elsai_here("export", "s", "--store", "old.db").stdout)
+    elsai_here("import", "s.jsonl", "--store", "new.db")
+    with pytest.raises(NoLogError, match="was deleted"):
+        clerk("new.db", "s").submit("b")
 
 
 def test_an_import_does_not_queue_a_prompt_under_a_key_that_the_log_has_used():
