@@ -1,15 +1,18 @@
 """`elsai serve`."""
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elsai.cli._app import DEFAULT_STORE, Where, command, note
+from elsai.cli._app import DEFAULT_STORE, Where, command, note, prints_to_stderr
 from elsai.errors import ConfigError, missing_extra_error
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
+
+    from elsai.server._http.access import Authenticate
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
@@ -23,6 +26,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port, or 0 for any that is free.")] = 8000,
     token: Annotated[
         str | None, typer.Option(envvar="ELSAI_TOKEN", help="The operator's token. By default one is made.")
+    ] = None,
+    auth: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="A function that says who has sent a request."),
     ] = None,
     temporal: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Hand the runs to workers.")] = None,
     allow_host: Annotated[
@@ -59,6 +66,7 @@ def serve(
     app = create_app(
         agents,
         token=token or made_token,
+        authenticate=None if auth is None else _function_named(auth),
         store=store or (None if own_stores else DEFAULT_STORE),
         temporal=temporal,
         allowed_hosts=[*LOOPBACK_HOSTS, *([] if host in _EVERY_ADDRESS else [host]), *(allow_host or ())],
@@ -88,6 +96,16 @@ def serve(
 
     config = uvicorn.Config(_under(prefix, app), log_level="warning", timeout_graceful_shutdown=5, ws="none")
     asyncio.run(Server(config).serve([listener]))
+
+
+def _function_named(reference: str) -> "Authenticate":
+    from elsai.spec._imports import resolve
+
+    with prints_to_stderr():
+        function: Authenticate = resolve(reference, Path.cwd())
+    if not callable(function):
+        raise ConfigError(f"--auth takes a function, and {reference} is of type {type(function).__name__}.")
+    return function
 
 
 def _checked_prefix(root_path: str) -> str:

@@ -53,7 +53,7 @@ from elsai.runtime import as_a_trial
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
-from elsai.stores._query.trials import MADE_FROM
+from elsai.stores._query.trials import EVAL_RUN, MADE_FROM
 from elsai.tools._output import OutputShape
 
 CONCURRENCY = 4
@@ -279,7 +279,7 @@ class _Run:
         self._live_tools = live_tools
         self._approve = approve
         self._allow_unanswered = allow_unanswered
-        self._labels = {"eval.run": os.urandom(4).hex()}
+        self._labels = {EVAL_RUN: os.urandom(4).hex()}
         self._is_resumed = False
 
     async def begin(self, suite: list[_Prepared], makeup: str, *, resume: bool) -> None:
@@ -292,13 +292,13 @@ class _Run:
             info for info in found if info.session_id.startswith("eval-")
         )  # their forks have the label too
         if (latest := next(trials, None)) is not None:
-            self._labels["eval.run"] = latest.labels["eval.run"]
+            self._labels[EVAL_RUN] = latest.labels[EVAL_RUN]
             self._is_resumed = True
 
     async def trial(self, index: int, prepared: _Prepared, number: int) -> TrialOutcome:
         """Run one trial unless it is finished, and grade it."""
         case = prepared.case
-        session_id = f"eval-{self._labels['eval.run']}-{index}-{number}"
+        session_id = f"eval-{self._labels[EVAL_RUN]}-{index}-{number}"
         try:
             tree = await self._finished_trial(session_id, prepared) if self._is_resumed else None
             was_kept = tree is not None

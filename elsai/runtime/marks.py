@@ -8,7 +8,7 @@ from elsai.core.data.frozen import FrozenDict
 COMMAND_KEY = "elsai.command"
 """The idempotency key of what was submitted."""
 BY_KEY = "elsai.by"
-"""Who gave a prompt or an answer to a server: "operator", or "caller:" and their name."""
+"""Who gave a prompt or an answer to a server: "operator", or "operator:" or "caller:" and their name."""
 MESSAGE_KEY = "elsai.message"
 """The id that a chat client has given its message."""
 REQUEST_KEY = "elsai.request"

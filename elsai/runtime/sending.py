@@ -94,8 +94,9 @@ class Sender:
         *,
         due: datetime | timedelta | None = None,
         only_if_idle: bool = False,
+        may_create: bool = True,
     ) -> Order:
-        """Queue a prompt, which creates the log if there is none.
+        """Queue a prompt, which creates the log if there is none and it `may_create` one.
 
         With `only_if_idle`, raise `UnfinishedError` or `ConcurrencyError` where it would have to wait.
         """
@@ -105,7 +106,7 @@ class Sender:
                 self._require_idle(look, terms)
             return replace(prompt, labels=dict(self._seed.labels), not_before=_moment_of(due))
 
-        return self._place(make, (prompt, due), terms, may_create=True, if_unchanged=only_if_idle)
+        return self._place(make, (prompt, due), terms, may_create=may_create, if_unchanged=only_if_idle)
 
     def retry(
         self,

@@ -8,5 +8,6 @@ if find_spec("starlette") is None:
     raise missing_extra_error("server", "elsai.server")
 
 from elsai.server._app import App, create_app
+from elsai.server._conversations.people import Operator
 
-__all__ = ["App", "create_app"]
+__all__ = ["App", "Operator", "create_app"]

@@ -19,12 +19,13 @@ from elsai.agent._agent import Agent
 from elsai.core.data.options import check_count, optional_list
 from elsai.errors import ConfigError, ElsaiError, StoreError
 from elsai.scheduling.roster import by_name
+from elsai.server._conversations.people import MayAnswer, Person
 from elsai.server._conversations.refusals import Refusal
-from elsai.server._conversations.service import MayAnswer, Service
+from elsai.server._conversations.service import Service
 from elsai.server._conversations.workers import OwnWorker, TemporalWorkers
 from elsai.server._http.access import LOOPBACK_HOSTS, Authenticate, Gate, checked_origin
 from elsai.server._http.exchange import Exchange
-from elsai.server._http.openapi import Handler, openapi
+from elsai.server._http.openapi import Endpoint, OpenRoute, openapi
 from elsai.server._http.responses import HEADERS, json_response, refusal_response
 from elsai.server._http.signals import Signals
 from elsai.server._protocols import ag_ui, ai_sdk, sessions
@@ -64,11 +65,12 @@ def create_app(
 ) -> "App":
     """Serve named agents over HTTP. Their runs outlive their requests, and this process.
 
-    The operator holds `token`, or ELSAI_TOKEN, and sees everything. A caller is whoever `authenticate` gives
-    labels for, with a unique "caller" among them. They get their own conversations, the calls to
-    `show_tools`, and the questions for which `may_answer(labels, log_info, interrupt)` is true. With
-    `temporal`, an address or a client, workers do the running. `max_caller_requests` are for each minute.
-    A chat client may send `max_history_bytes` of earlier messages beside its new one.
+    The operator holds `token`, or ELSAI_TOKEN, and sees everything. `authenticate` may give an `Operator`,
+    who sees one tenant's logs. A caller is whoever it gives labels for, with a unique "caller" among them.
+    They get their own conversations, the calls to `show_tools`, and the questions for which
+    `may_answer(labels, log_info, interrupt)` is true. With `temporal`, an address or a client, workers do the
+    running. `max_caller_requests` are for each minute. A chat client may send `max_history_bytes` of earlier
+    messages beside its new one.
     """
     token = token or os.environ.get("ELSAI_TOKEN") or None
     if token is None and authenticate is None:
@@ -136,6 +138,13 @@ class App:
         self._max_history_bytes = max_history_bytes
         self._is_closing = False
         self._closed: asyncio.Future[None] | None = None  # done once the streams are to end
+        self._endpoints = (*ENDPOINTS, *Console(service).endpoints())
+        self._open_routes = (
+            OpenRoute("/health", self._health, "application/json"),
+            OpenRoute("/openapi.json", self._description, "application/json"),
+            OpenRoute("/", self._console, "text/html"),
+            OpenRoute("/console/viewer", self._viewer, "text/html"),
+        )
         self._routes: ASGIApp = Router(
             self._list_routes(), redirect_slashes=False, default=_not_found, lifespan=self.lifespan
         )
@@ -191,59 +200,52 @@ class App:
             self._signals.get_in_front()
 
     def _list_routes(self) -> list[Route]:
-        console = Console(self._service)
-        reading = console.reading_routes()
-        return [
-            *(
-                _SessionRoute(
-                    each.path.replace("{session}", "{session:path}"),
-                    self._guarded(each.handler, for_operator=each.for_operator),
-                    methods=[each.method],
-                )
-                for each in ENDPOINTS
-            ),
-            Route("/health", self._health),
-            Route("/openapi.json", self._open(_description)),
-            Route("/", self._open(lambda _: HTMLResponse(console_page(), headers=_PAGE_HEADERS))),
-            Route(
-                "/console/viewer",
-                self._open(lambda _: HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS)),
-            ),
-            *(Route(f"/console/{each.__name__}", self._guarded(each, for_operator=True)) for each in reading),
-            Route("/console/fork", self._guarded(console.fork, for_operator=True), methods=["POST"]),
-            Route("/console/resume", self._guarded(console.resume, for_operator=True), methods=["POST"]),
-            Route("/console/retry", self._guarded(console.retry, for_operator=True), methods=["POST"]),
+        guarded = [
+            _SessionRoute(
+                each.path.replace("{session}", "{session:path}"), self._guarded(each), methods=[each.method]
+            )
+            for each in self._endpoints
         ]
+        return [*guarded, *(Route(each.path, each.handler) for each in self._open_routes)]
 
     async def _health(self, _: Request) -> Response:
-        """This alone takes any Host, since a load balancer asks by address."""
+        """Give 200, or 503 while closing. This alone takes any Host, since a balancer asks by address."""
         return (
             json_response({"status": "closing"}, 503) if self._is_closing else json_response({"status": "ok"})
         )
 
-    def _open(self, make: Callable[[Request], Response]) -> Callable[[Request], Awaitable[Response]]:
-        async def endpoint(request: Request) -> Response:
-            try:
-                self._gate.check_address(request)
-            except Refusal as refusal:
-                return refusal_response(refusal)
-            return make(request)
+    async def _description(self, request: Request) -> Response:
+        """Describe every route."""
+        servers = [{"url": request.scope.get("root_path") or "/"}]
+        return self._refusal_of_address(request) or json_response(
+            openapi(self._endpoints, self._open_routes) | {"servers": servers}
+        )
 
-        return endpoint
+    async def _console(self, request: Request) -> Response:
+        """Give the console's page."""
+        return self._refusal_of_address(request) or HTMLResponse(console_page(), headers=_PAGE_HEADERS)
 
-    def _guarded(
-        self, handler: Handler, *, for_operator: bool = False
-    ) -> Callable[[Request], Awaitable[Response]]:
+    async def _viewer(self, request: Request) -> Response:
+        """Give the page in which the console shows a log."""
+        return self._refusal_of_address(request) or HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS)
+
+    def _refusal_of_address(self, request: Request) -> Response | None:
+        try:
+            self._gate.check_address(request)
+        except Refusal as refusal:
+            return refusal_response(refusal)
+        return None
+
+    def _guarded(self, route: Endpoint) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             assert self._closed is not None, "every request starts the app"
-            is_operator = False
+            person = Person()  # nobody, until the gate has said who
             try:
                 self._gate.check_address(request)
                 person = await self._gate.person_of(request)
-                is_operator = person.is_operator
-                if for_operator and not is_operator:
+                if route.for_operator and not person.is_operator:
                     raise Refusal(403, "This is only for the operator.")
-                return await handler(
+                return await route.handler(
                     Exchange(
                         request,
                         person,
@@ -258,7 +260,7 @@ class App:
             except ClientDisconnect:
                 return Response(status_code=400)
             except Exception as error:
-                return refusal_response(_refusal_for(error, is_operator=is_operator))
+                return refusal_response(_refusal_for(error, person))
 
         return endpoint
 
@@ -272,20 +274,16 @@ class _SessionRoute(Route):
         return super().matches(scope)
 
 
-def _description(request: Request) -> Response:
-    return json_response(openapi(ENDPOINTS) | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
+def _refusal_for(error: Exception, person: Person) -> Refusal:
+    """An exception's text may hold anything, so it is for the server's log, and at most for an operator.
 
-
-def _refusal_for(error: Exception, *, is_operator: bool) -> Refusal:
-    """An exception's text may hold anything, so it is for the server's log, and at most for the operator."""
-    if is_operator and isinstance(error, ConfigError):
+    A store's error may name any log, so a tenant's operator gets only those about their own request.
+    """
+    if person.is_operator and isinstance(error, ConfigError):
         return Refusal(400, str(error))
     logger.error("A request has failed.", exc_info=error)
-    text = (
-        str(error)
-        if is_operator and isinstance(error, ElsaiError)
-        else "The server has failed. Its log says why."
-    )
+    shows_the_cause = person.has_the_token and isinstance(error, ElsaiError)
+    text = str(error) if shows_the_cause else "The server has failed. Its log says why."
     return Refusal(503 if isinstance(error, StoreError) else 500, text)
 
 

@@ -87,8 +87,13 @@ class _Stored(NamedTuple):
 # Listing
 
 
-def find_deliveries(store: Storage, filters: Mapping[str, str], limit: int | None) -> list[Delivery]:
-    """Do as `Store.deliveries` says. Only the logs of those that it gives are read."""
+def find_deliveries(
+    store: Storage,
+    filters: Mapping[str, str],
+    limit: int | None,
+    admits: Callable[[str], bool] = lambda session_id: True,
+) -> list[Delivery]:
+    """Do as `Store.deliveries` says, for the logs that it `admits`. Only those that it gives are read."""
     for name, value in filters.items():
         if not (isinstance(value, str) and value):
             raise ConfigError(f"The filter {name} takes text that is not empty, not {value!r:.60}.")
@@ -104,7 +109,7 @@ def find_deliveries(store: Storage, filters: Mapping[str, str], limit: int | Non
         return []
     now = store.now()
     found.sort(key=lambda each: (not each.backlog.is_set_aside, not each.backlog.failures, each.due or now))
-    deliveries = (_delivery_of(store, stored, now) for stored in found)
+    deliveries = (_delivery_of(store, stored, now) for stored in found if admits(stored.session_id))
     return list(islice(filter(None, deliveries), limit))
 
 

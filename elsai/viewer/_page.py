@@ -3,7 +3,7 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain
@@ -60,12 +60,17 @@ def console_page() -> str:
     )
 
 
-def data_in_pieces(events: Sequence[Event], source: object, fault: Exception | None) -> Iterator[str]:
-    """Give the JSON that the page shows."""
+def data_in_pieces(
+    events: Sequence[Event],
+    source: object,
+    fault: Exception | None,
+    admits: Callable[[str], bool] = lambda session_id: True,
+) -> Iterator[str]:
+    """Give the JSON that the page shows. Of its sub-agents' logs, it has those that it `admits`."""
     payloads = Payloads()
     logs = [
         payloads.compact(page_data(log, _head_of(log, source)) | {"fault": log_fault and str(log_fault)})
-        for log, log_fault in _with_sub_agents(events, fault, source)
+        for log, log_fault in _with_sub_agents(events, fault, source, admits)
     ]
     return _pieces(logs, payloads)
 
@@ -76,7 +81,9 @@ def _head_of(log: Sequence[Event], source: object) -> Head | None:
     return source.head(log[0].session_id) if is_wanted and isinstance(source, Store) else None
 
 
-def _with_sub_agents(events: Sequence[Event], fault: Exception | None, source: object) -> list[_LogAndFault]:
+def _with_sub_agents(
+    events: Sequence[Event], fault: Exception | None, source: object, admits: Callable[[str], bool]
+) -> list[_LogAndFault]:
     """Give the log, and then those of its sub-agents at every depth. A damaged one goes up to its fault."""
     if not isinstance(source, Store):
         return [(events, fault)]
@@ -84,7 +91,7 @@ def _with_sub_agents(events: Sequence[Event], fault: Exception | None, source: o
 
     def find(name: str) -> Sequence[Event]:
         try:
-            return read_log(source, name)
+            return read_log(source, name) if admits(name) else ()
         except LogFormatError as error:
             faults[name] = error
             return error.events

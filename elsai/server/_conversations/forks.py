@@ -1,4 +1,4 @@
-"""The operator's forks, which any worker runs with their own system prompt and model."""
+"""An operator's forks, which any worker runs with their own system prompt and model."""
 
 import os
 from datetime import UTC, datetime
@@ -12,9 +12,11 @@ from elsai.runtime import fork_log
 from elsai.runtime.definition.team import Team
 from elsai.scheduling.obstacles import commit_if_unchanged
 from elsai.scheduling.variations import NAME_PREFIX, Variation, variation_of
-from elsai.server._conversations.reader import Reader
+from elsai.server._conversations.people import Person
+from elsai.server._conversations.reader import Reader, Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused
 from elsai.server._conversations.service import Service
+from elsai.server._conversations.sight import Sight
 from elsai.stores import Change, Plan
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 
@@ -31,15 +33,16 @@ class Forks:
         self._store = service.store
         self._turn = ForkSafeLock()
 
-    async def begin(self, variation: Variation, key: str | None) -> str:
+    async def begin(self, person: Person, variation: Variation, key: str | None) -> str:
         """Fork a log, have it run on from there, and give its name."""
-        source = self._service.reader_of(check_session_id(variation.log))
-        agent_name = (await source.call(source.snapshot)).opening.agent_name
+        _require_the_right_to_fork(person, variation)
+        snapshot = await self._look_at(person, variation.log)
+        agent_name = None if snapshot is None else snapshot.opening.agent_name
         if agent_name is None or agent_name not in self._service.agents:
             raise Refusal(404, "There is no such log of an agent that is served here.")
-        name = NAME_PREFIX + (os.urandom(8).hex() if key is None else fingerprint(key))
+        name = _name_for(person, key)
         workers = self._service.workers
-        async with workers.room_for(name, None) as lack_of_room:
+        async with workers.room_for(name, person.account) as lack_of_room:
             try:
                 await in_io_thread(self._store_once, name, agent_name, variation, lack_of_room)
             except (ConcurrencyError, ConflictError):
@@ -48,19 +51,26 @@ class Forks:
                 await workers.ring(agent_name, name)
         return name
 
-    async def resume(self, name: str) -> None:
+    async def resume(self, person: Person, name: str) -> None:
         """Leave a sleeping fork to the workers, who then wake it as they would any other log."""
-        reader = self._service.reader_of(check_session_id(name))
-        snapshot = await reader.call(reader.snapshot)
-        is_ours = await reader.call(variation_of, self._store, name) is not None
-        if not is_ours or snapshot.agent is None or snapshot.agent not in self._service.agents:
+        snapshot = await self._look_at(person, name)
+        is_ours = await in_io_thread(variation_of, self._store, name) is not None
+        agent_name = snapshot.agent if is_ours and snapshot is not None else None
+        if snapshot is None or agent_name is None or agent_name not in self._service.agents:
             raise Refusal(404, "There is no such fork of an agent that is served here.")
         if snapshot.waits.needs_resume:
             try:
-                await reader.call(self._leave_due, name, snapshot.agent)
+                await in_io_thread(self._leave_due, name, agent_name)
             except (ConcurrencyError, ConflictError):
                 raise Refusal(409, "Somebody else is writing to this fork just now.") from None
-            await self._service.workers.ring(snapshot.agent, name)
+            await self._service.workers.ring(agent_name, name)
+
+    async def _look_at(self, person: Person, name: str) -> Snapshot | None:
+        """Say how a log stands, if it is in sight."""
+        if not await in_io_thread(Sight(self._store, person).includes, check_session_id(name)):
+            return None
+        reader = self._service.reader_of(name)
+        return await reader.call(reader.snapshot)
 
     def _store_once(
         self, name: str, agent_name: str, variation: Variation, lack_of_room: Refusal | None
@@ -101,3 +111,18 @@ class Forks:
         head = self._store.head(name)
         wake_at = datetime.now(UTC) if head.status in UNFINISHED_STATUSES else None
         commit_if_unchanged(self._store, head, Change((), head.status, Plan(agent_name, wake_at)))
+
+
+def _require_the_right_to_fork(person: Person, variation: Variation) -> None:
+    """A fork runs an approved call again unasked, and a model's name reaches the server's keys and files."""
+    if not person.may_answer_anything:
+        raise Refusal(403, "Only an operator who may answer every question may fork.")
+    if variation.model and not person.has_the_token:
+        raise Refusal(403, "Only the holder of the server's token may fork with another model.")
+
+
+def _name_for(person: Person, key: str | None) -> str:
+    """A key gives the same name again, but never that of another person's fork."""
+    if key is None:
+        return NAME_PREFIX + os.urandom(8).hex()
+    return NAME_PREFIX + fingerprint(key if person.account is None else [person.account, key])

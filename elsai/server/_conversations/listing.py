@@ -3,7 +3,7 @@
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -15,9 +15,10 @@ from elsai.errors import LogFormatError
 from elsai.runtime.log.intake import is_to_be_erased
 from elsai.server._conversations.attachments import words_of
 from elsai.server._conversations.people import Person
-from elsai.server._conversations.reader import Reader, labelling_due_for
+from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
+from elsai.server._conversations.sight import Sight
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Entry, Place
 from elsai.stores._query.filter import LogFilter
@@ -47,10 +48,11 @@ class _Found(NamedTuple):
 
 
 class Listing:
-    """The sessions that a person has with an agent. The operator has all of that agent's logs."""
+    """The sessions that a person has with an agent. An operator has all of its logs that they see."""
 
     def __init__(self, service: Service, person: Person, agent_name: str) -> None:
-        self._agents_labels = session_of(service.agent_named(agent_name)).definition.labels
+        agents_labels = session_of(service.agent_named(agent_name)).definition.labels
+        self._sight = Sight(service.store, person, agents_labels)
         self._store = service.store
         self._person = person
         self._agent_name = agent_name
@@ -65,30 +67,15 @@ class Listing:
         )
 
     def _own_logs(self, after: Place | None, page: int) -> Iterator[_Found]:
-        caller = self._person.caller
-        is_searchable = caller is not None and bool(caller.strip())
-        wanted = LogFilter(labels={"caller": caller} if is_searchable else None, agent=self._agent_name)
+        wanted = self._sight.narrowed(LogFilter(agent=self._agent_name))
         for entry in catalog_of(self._store).candidates(wanted, after, page):
             name = self._person.session_in(self._agent_name, entry.session_id)
-            if name is not None and wanted.passes(entry.info, entry.overview) and self._may_open(entry):
+            if name is not None and wanted.passes(entry.info, entry.overview) and self._is_kept(entry):
                 yield _Found(name, entry)
 
-    def _may_open(self, entry: Entry) -> bool:
-        """Labels that never change are logged before anything else."""
+    def _is_kept(self, entry: Entry) -> bool:
         head = self._store.head(entry.session_id)
-        if not head.exists or is_to_be_erased(self._store, head):
-            return False
-        if self._person.is_operator:
-            return True
-        try:
-            first = takewhile(lambda each: not each.invocation, self._store.read(entry.session_id))
-            fixed_by = [each for each in first if isinstance(each, e.LabelledEvent) and each.id is None]
-            self._person.require_labels(
-                fixed_by if head.seq else [labelling_due_for(head)], self._agents_labels
-            )
-        except (Refusal, LogFormatError):
-            return False
-        return True
+        return head.exists and not is_to_be_erased(self._store, head)
 
     def _listed(self, found: _Found) -> ListedSession:
         entry = found.entry

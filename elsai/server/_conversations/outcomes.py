@@ -25,6 +25,9 @@ class Ending(NamedTuple):
     detail: str = ""
 
 
+ERASED = Ending("erased")
+
+
 def ending_of(store: Store, session_id: str, question_id: str) -> Ending:
     """Find how a question ended, if it has. This blocks."""
     waiting = Session(store, session_id).state().batch.interrupts()
@@ -39,7 +42,7 @@ def ending_of(store: Store, session_id: str, question_id: str) -> Ending:
             outcome, detail = _described(event)
             by = event.metadata.get(BY_KEY)
             return Ending(outcome, by if isinstance(by, str) else None, brief(detail, _MAX_DETAIL))
-    return Ending("cancelled" if was_asked else "erased")
+    return Ending("cancelled") if was_asked else ERASED
 
 
 def _described(event: e.AnswerEvent) -> tuple[str, str]:

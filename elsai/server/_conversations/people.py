@@ -1,40 +1,109 @@
-"""Who is asking, and which logs are theirs."""
+"""Who is asking, what they may do, and how they name logs."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
-from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import NO_LABELS
+from attrs import field, frozen
+
+from elsai.core.data.frozen import FrozenDict, fingerprint
+from elsai.core.data.labels import NO_LABELS, freeze_labels
 from elsai.core.events import BeforeInvocationEvent, LabelledEvent
+from elsai.core.interrupt import Interrupt
+from elsai.errors import ConfigError
 from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.refusals import Refusal
+from elsai.stores import LogInfo
 from elsai.stores._types import MAX_SESSION_ID
+
+MayAnswer: TypeAlias = Callable[[Mapping[str, str], LogInfo, Interrupt], bool | Awaitable[bool]]
 
 MAX_NAME = 200
 
+logger = logging.getLogger("elsai")
+
+
+def _operators_labels(given: Mapping[str, str]) -> Mapping[str, str]:
+    """No labels would match every log, and a blank one is most likely a tenant that was not found."""
+    labels = freeze_labels(given)
+    if not labels:
+        raise ConfigError(
+            'An Operator needs labels, such as {"tenant": "acme"}. Only the token sees all logs.'
+        )
+    if labels != given:
+        raise ConfigError("An Operator's labels must be valid Unicode.")
+    for key, value in labels.items():
+        if not value.strip():
+            raise ConfigError(f"The Operator's label {key!r} has no value.")
+    return labels
+
+
+@frozen
+class Operator:
+    """What `authenticate` gives for somebody who looks after the logs that were begun with these `labels`.
+
+    They get the console and the operator's routes for those logs, and no sign of any other. They answer any
+    question, or with `may_answer(labels, log_info, interrupt)` only those for which that is true.
+    """
+
+    name: str
+    labels: Mapping[str, str] = field(kw_only=True, converter=_operators_labels)
+    may_answer: MayAnswer | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        name = self.name
+        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
+            raise ConfigError(
+                f"An Operator's name is 1 to {MAX_NAME} printable characters, not {name!r:.60}."
+            )
+        if not (self.may_answer is None or callable(self.may_answer)):
+            raise ConfigError(f"may_answer must be a function or None, not {self.may_answer!r:.60}.")
+
 
 class Person(NamedTuple):
-    """The operator, or with a `caller` somebody whose logs have these `labels`."""
+    """A `caller`, a tenant's `operator`, or the operator who has the token. The first two have `labels`."""
 
     caller: str | None = None
     labels: FrozenDict = NO_LABELS
+    operator: Operator | None = None
+    has_the_token: bool = False
 
     @property
     def is_operator(self) -> bool:
-        """Whether they hold the token."""
-        return self.caller is None
+        """Whether they get all that is in the logs which they see, and know those by their own names."""
+        return self.has_the_token or self.operator is not None
+
+    @property
+    def may_name_a_log(self) -> bool:
+        """Whether they may begin one by its name. A tenant's operator would learn which names are taken."""
+        return self.operator is None
+
+    @property
+    def may_answer_anything(self) -> bool:
+        """Whether no rule says which questions are theirs."""
+        return self.has_the_token or (self.operator is not None and self.operator.may_answer is None)
 
     @property
     def signature(self) -> str:
         """How a log names them."""
-        return "operator" if self.caller is None else f"caller:{self.caller}"
+        if self.operator is not None:
+            return f"operator:{self.operator.name}"
+        return "operator" if self.has_the_token else f"caller:{self.caller}"
+
+    @property
+    def account(self) -> str | None:
+        """What their limits and keys count under, if any do. Two tenants may each have an operator Sam."""
+        if self.operator is not None:
+            return f"{self.signature}:{fingerprint(self.labels)}"
+        return None if self.has_the_token else self.signature
 
     def has_begun(self, opening: BeforeInvocationEvent) -> bool:
         """Whether an invocation is of their own asking."""
         return bool(opening.metadata.get(BY_KEY) == self.signature)
 
     def log_for(self, agent: str, session: str) -> str:
-        """Name the log of a session. The operator gives a log's own name, and so can reach any."""
+        """Name the log of a session. An operator gives a log's own name."""
         longest = MAX_SESSION_ID if self.is_operator else MAX_NAME
         if not (0 < len(session) <= longest and session.isprintable()):
             raise Refusal(400, f"A session id is 1 to {longest} printable characters.")
@@ -53,19 +122,27 @@ class Person(NamedTuple):
         session = log.rpartition("/")[2].replace("%2F", "/").replace("%25", "%")
         return session if self.name_of_log(agent, session) == log else None
 
-    def require_labels(self, fixed_by: Iterable[LabelledEvent], agents_own: Mapping[str, str]) -> None:
+    def label_that_differs(
+        self, fixed_by: Iterable[LabelledEvent], agents_own: Mapping[str, str]
+    ) -> str | None:
         """A log must have each of a caller's labels, and the caller each that it was given for them."""
-        if self.is_operator:
-            return
         fixed: dict[str, str] = {}
         keys = set(self.labels)
         for event in fixed_by:
             fixed |= event.labels
             defaults = agents_own.keys() if event.defaults is None else event.defaults
             keys.update(key for key in event.labels.keys() - defaults if agents_own.get(key) != fixed[key])
-        for key in sorted(keys):
-            if fixed.get(key) != self.labels.get(key):
-                raise Refusal(403, f"This session was begun with another {key!r}. Begin a new one.")
+        return min((key for key in keys if fixed.get(key) != self.labels.get(key)), default=None)
+
+
+async def permits(rule: MayAnswer, person: Person, info: LogInfo, interrupt: Interrupt) -> bool:
+    """Whether a rule lets a person answer a question. Anything but `True` is no."""
+    try:
+        verdict = rule(person.labels, info, interrupt)
+        return (await verdict if inspect.isawaitable(verdict) else verdict) is True
+    except Exception:
+        logger.exception("may_answer has failed, which counts as no.")
+        return False
 
 
 def _escaped(name: str) -> str:

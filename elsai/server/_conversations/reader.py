@@ -8,7 +8,6 @@ import attrs
 
 from elsai._concurrency.threads import call_store
 from elsai.core import events as e
-from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.model import Failure
 from elsai.core.data.rewound_spans import RewoundSpan
@@ -23,6 +22,7 @@ from elsai.runtime import Seed, Sender
 from elsai.runtime.log.intake import due_prompts
 from elsai.runtime.output.live_log import live_log_of
 from elsai.runtime.output.results import is_under_way, needs_resume
+from elsai.server._conversations.sight import labelling_due_for
 from elsai.server._conversations.waits import Waits
 from elsai.stores import Head, LogInfo, Store
 from elsai.stores._query.entries import Entry
@@ -179,8 +179,3 @@ class Reader:
         for event in self._store.read(self._session_id, seq - 1):
             return event
         raise StoreError(f"Log {self._session_id!r} was deleted while it was being read.")
-
-
-def labelling_due_for(head: Head) -> e.LabelledEvent:
-    """A log that has only orders so far is held to the labels that the first of them gave it."""
-    return e.LabelledEvent(labels=FrozenDict(head.labels), defaults=())

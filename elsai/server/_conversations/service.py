@@ -1,21 +1,18 @@
 """What all of a server's requests share."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from elsai.agent import Agent
 from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.core.events import BeforeInvocationEvent
-from elsai.core.interrupt import Interrupt
 from elsai.server._conversations.following import Bookmark
-from elsai.server._conversations.people import Person
+from elsai.server._conversations.people import MayAnswer, Person
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.workers import Workers
-from elsai.stores import LogInfo, Store
-
-MayAnswer: TypeAlias = Callable[[Mapping[str, str], LogInfo, Interrupt], bool | Awaitable[bool]]
+from elsai.stores import Store
 
 _WARM_LOGS = 256
 
@@ -48,7 +45,7 @@ class Service:
         self.show_tools = show_tools
         self.reader_of = lru_cache(_WARM_LOGS)(partial(Reader, store))
         """Gives a log's reader. Those that were lately used are kept, so that they read only what is new."""
-        self._bookmarks: dict[tuple[str, str | None], tuple[View, Bookmark]] = {}  # by log and caller
+        self._bookmarks: dict[tuple[str, str | None], tuple[View, Bookmark]] = {}  # by log and account
 
     def agent_named(self, name: str) -> Agent[Any]:
         """Give the agent that a request names."""
@@ -58,11 +55,11 @@ class Service:
 
     def keep_bookmark(self, session_id: str, view: View, bookmark: Bookmark) -> None:
         """Keep where a person was at a pause, so that their next answer does not read the whole run."""
-        self._bookmarks[session_id, view.person.caller] = (view, bookmark)
+        self._bookmarks[session_id, view.person.account] = (view, bookmark)
         if len(self._bookmarks) > _WARM_LOGS:
             del self._bookmarks[next(iter(self._bookmarks))]
 
     def take_bookmark(self, session_id: str, view: View) -> Bookmark | None:
         """Give that to one request, which has the same view."""
-        kept_view, bookmark = self._bookmarks.pop((session_id, view.person.caller), (None, None))
+        kept_view, bookmark = self._bookmarks.pop((session_id, view.person.account), (None, None))
         return bookmark if kept_view == view else None

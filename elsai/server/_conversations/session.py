@@ -4,8 +4,6 @@ Only `history` reads far back. Each request looks at the log first, and is refus
 person's and this agent's.
 """
 
-import inspect
-import logging
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from itertools import islice
@@ -18,15 +16,14 @@ from elsai.core.interrupt import Interrupt
 from elsai.runtime import Sender
 from elsai.runtime.log.intake import is_to_be_erased
 from elsai.server._conversations.following import Follower, Moment
-from elsai.server._conversations.people import Person
+from elsai.server._conversations.people import Person, permits
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, being_erased, no_such_session
 from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
 from elsai.server._conversations.shown import CALLERS_MAIL, Conversation, Happening, Rewound
+from elsai.server._conversations.sight import Sight
 from elsai.stores import LogInfo, Order
-
-logger = logging.getLogger("elsai")
 
 
 class History(NamedTuple):
@@ -46,7 +43,11 @@ class ServedSession:
     snapshot: Snapshot
     """As the latest look has found the log."""
 
-    def __init__(self, service: Service, person: Person, agent_name: str, name: str) -> None:
+    def __init__(
+        self, service: Service, person: Person, agent_name: str, name: str, *, is_named_here: bool = False
+    ) -> None:
+        """If it `is_named_here`, the server has just made that name up."""
+        self.may_create = person.may_name_a_log or is_named_here
         self.person = person
         self.service = service
         self.agent_name = agent_name
@@ -62,11 +63,12 @@ class ServedSession:
 
     def checked_snapshot(self, must_exist: bool) -> Snapshot:
         """Do as `look` does. This blocks."""
-        snapshot = self.reader.snapshot()
+        may_be_anothers = not self.may_create  # since whoever may has a right to that name
+        snapshot = self._snapshot_in_sight() if may_be_anothers else self.reader.snapshot()
         if is_to_be_erased(self.service.store, snapshot.head):
             raise no_such_session() if must_exist else being_erased()
         if snapshot.head.exists:
-            self.person.require_labels(snapshot.fixed_by, self.template.definition.labels)
+            self._require_a_callers_labels(snapshot)
         elif must_exist:
             raise no_such_session()
         if snapshot.agent not in (None, self.agent_name):
@@ -74,18 +76,31 @@ class ServedSession:
         self.snapshot = snapshot
         return snapshot
 
+    def _require_a_callers_labels(self, snapshot: Snapshot) -> None:
+        if self.person.is_operator:
+            return
+        key = self.person.label_that_differs(snapshot.fixed_by, self.template.definition.labels)
+        if key is not None:
+            raise Refusal(403, f"This session was begun with another {key!r}. Begin a new one.")
+
+    def _snapshot_in_sight(self) -> Snapshot:
+        """Sight comes first, since even the error of a damaged log would tell of it."""
+        seen = Sight(self.service.store, self.person).head(self.log)
+        if not seen.exists:
+            raise no_such_session()
+        snapshot = self.reader.snapshot()
+        if snapshot.head.log_id != seen.log_id:
+            raise no_such_session()
+        return snapshot
+
     async def may_answer(self, interrupt: Interrupt) -> bool:
-        """Whether the person may see a question's call, and answer it. Anything but `True` is no."""
-        rule = self.service.may_answer
-        if self.person.is_operator or rule is None:
-            return self.person.is_operator
+        """Whether the person may see a question's call, and answer it."""
+        person = self.person
+        rule = self.service.may_answer if person.operator is None else person.operator.may_answer
+        if person.may_answer_anything or rule is None:
+            return person.may_answer_anything
         self._info = self._info or await self.reader.call(self.reader.info)
-        try:
-            verdict = self._info is not None and rule(self.person.labels, self._info, interrupt)
-            return (await verdict if inspect.isawaitable(verdict) else verdict) is True
-        except Exception:
-            logger.exception("may_answer has failed, which counts as no.")
-            return False
+        return self._info is not None and await permits(rule, person, self._info, interrupt)
 
     async def follow(
         self, after: int, order: Order | None = None, *, one_run: bool = True

@@ -150,7 +150,7 @@ class Submitter:
 
     async def signal(self, name: str, value: Any) -> None:
         """Leave a signal. With no room for its run it is kept all the same, for a worker to find."""
-        async with self._workers.room_for(self._served.log, self._person.caller) as lack_of_room:
+        async with self._workers.room_for(self._served.log, self._person.account) as lack_of_room:
             order = await self._reader.call(self._put_signal, name, value)
             is_left_to_workers = self._served.snapshot.head.plan.agent is not None  # unlike a fork
             if is_left_to_workers and lack_of_room is None:
@@ -194,12 +194,13 @@ class Submitter:
         for name, answer in answers.items():
             if not await self._served.may_answer(questions[name]):
                 raise Refusal(403, f"You may not answer {name}.")
-            if not (self._person.is_operator or isinstance(answer, bool | Deny)):
+            gives_a_value = self._person.is_operator and questions[name].kind == "question"
+            if not (self._person.may_answer_anything or gives_a_value or isinstance(answer, bool | Deny)):
                 raise Refusal(403, "You may answer only with true or false, or deny with a reason.")
 
     async def _begin(self, put: Callable[[Refusal | None], Order]) -> Receipt:
         """Store an order that takes a run. `put` is told of a lack of room, since a repeat needs none."""
-        async with self._workers.room_for(self._served.log, self._person.caller) as lack_of_room:
+        async with self._workers.room_for(self._served.log, self._person.account) as lack_of_room:
             order = await self._reader.call(put, lack_of_room)
             driving = await self._ring_for(order)
         seen = self._served.snapshot
@@ -234,8 +235,11 @@ class Submitter:
         with self._putting(must_exist=False) as snapshot:
             if lack_of_room is not None and not self._is_a_repeat():
                 raise _busy(snapshot) if snapshot.is_unfinished and not may_wait else lack_of_room
+            prompt, may_create = self._prompt_of(message), self._served.may_create
             try:
-                return self._sender.prompt(self._prompt_of(message), self._terms, only_if_idle=not may_wait)
+                return self._sender.prompt(
+                    prompt, self._terms, only_if_idle=not may_wait, may_create=may_create
+                )
             except (UnfinishedError, ConcurrencyError):
                 raise _busy(self._reader.snapshot()) from None
 

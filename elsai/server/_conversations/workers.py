@@ -36,7 +36,7 @@ class Workers(ABC):
     async def stop(self) -> None:  # noqa: B027
         """Begin nothing more, suspend the runs, and wait until their running tools have finished."""
 
-    def room_for(self, session_id: str, caller: str | None) -> AbstractAsyncContextManager[Refusal | None]:
+    def room_for(self, session_id: str, account: str | None) -> AbstractAsyncContextManager[Refusal | None]:
         """Keep room for a run that is rung for within this block, or else say why there is none."""
         return nullcontext()
 
@@ -58,7 +58,7 @@ class OwnWorker(Workers):
         self._max_runs = max_runs
         self._max_caller_runs = max_caller_runs
         self._coming: Counter[str] = Counter()  # the logs whose orders are being stored
-        self._by_caller: dict[str | None, Counter[str]] = {}  # those, and the logs that they have set going
+        self._by_account: dict[str | None, Counter[str]] = {}  # those, and the logs that they have set going
         self._waiting_for_room = Waiters()
 
     def start(self) -> None:
@@ -84,9 +84,9 @@ class OwnWorker(Workers):
         await self._scheduler.stop()
 
     @asynccontextmanager
-    async def room_for(self, session_id: str, caller: str | None) -> AsyncIterator[Refusal | None]:
+    async def room_for(self, session_id: str, account: str | None) -> AsyncIterator[Refusal | None]:
         """The room is taken before the order is stored, so that a crowd cannot slip in together."""
-        lack_of_room = partial(self._lack_of_room, session_id, caller)
+        lack_of_room = partial(self._lack_of_room, session_id, account)
         refusal = lack_of_room()
         if refusal is not None:
             await self._waiting_for_room.until(lambda: lack_of_room() is None, _LETTING_GO_SECONDS)
@@ -96,22 +96,22 @@ class OwnWorker(Workers):
             return
 
         self._coming[session_id] += 1
-        self._by_caller.setdefault(caller, Counter())[session_id] += 1
+        self._by_account.setdefault(account, Counter())[session_id] += 1
         try:
             yield None
         finally:
             _count_down(self._coming, session_id)
             if (driving := self._loop.driving.get(session_id)) is None:
-                self._give_back(session_id, caller)
+                self._give_back(session_id, account)
             else:
-                driving.add_done_callback(lambda _: self._give_back(session_id, caller))
+                driving.add_done_callback(lambda _: self._give_back(session_id, account))
 
     async def ring(self, agent_name: str, session_id: str) -> asyncio.Task[None] | None:
         """Take the log at once."""
         self._loop.take(session_id, agent_name)
         return self._loop.driving.get(session_id)
 
-    def _lack_of_room(self, session_id: str, caller: str | None) -> Refusal | None:
+    def _lack_of_room(self, session_id: str, account: str | None) -> Refusal | None:
         """A log that has room needs no more."""
         if self._loop.is_stopped:
             return shutting_down()
@@ -119,15 +119,15 @@ class OwnWorker(Workers):
         runs = len(driving) + sum(name not in driving for name in self._coming)
         if runs >= self._max_runs and not (session_id in driving or session_id in self._coming):
             return over_limit(f"This server has its limit of {self._max_runs} runs at once.")
-        theirs = self._by_caller.get(caller, ())
-        if caller is not None and len(theirs) >= self._max_caller_runs and session_id not in theirs:
+        theirs = self._by_account.get(account, ())
+        if account is not None and len(theirs) >= self._max_caller_runs and session_id not in theirs:
             return over_limit(f"You have your limit of {self._max_caller_runs} runs at once.")
         return None
 
-    def _give_back(self, session_id: str, caller: str | None) -> None:
-        _count_down(self._by_caller[caller], session_id)
-        if not self._by_caller[caller]:
-            del self._by_caller[caller]
+    def _give_back(self, session_id: str, account: str | None) -> None:
+        _count_down(self._by_account[account], session_id)
+        if not self._by_account[account]:
+            del self._by_account[account]
         self._waiting_for_room.wake()
 
 

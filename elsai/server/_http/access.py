@@ -11,11 +11,11 @@ from starlette.requests import Request
 
 from elsai.core.data.labels import freeze_labels
 from elsai.errors import ConfigError
-from elsai.server._conversations.people import MAX_NAME, Person
+from elsai.server._conversations.people import MAX_NAME, Operator, Person
 from elsai.server._conversations.refusals import Refusal, over_limit
 
-_Labels: TypeAlias = Mapping[str, str] | None
-Authenticate: TypeAlias = Callable[[Request], _Labels | Awaitable[_Labels]]
+_Login: TypeAlias = Mapping[str, str] | Operator | None
+Authenticate: TypeAlias = Callable[[Request], _Login | Awaitable[_Login]]
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _WINDOW_SECONDS = 60
@@ -37,7 +37,7 @@ class Gate:
         self._hosts = {host.lower().strip("[]") for host in hosts}
         self._origins = origins
         self._max_requests = max_caller_requests
-        self._requests: dict[str, int] = {}  # by caller, in this window
+        self._requests: dict[str | None, int] = {}  # by account, in this window
         self._window_ends = 0.0
 
     def check_address(self, request: Request) -> None:
@@ -63,29 +63,37 @@ class Gate:
             and scheme.lower() == "bearer"
             and hmac.compare_digest(given.strip().encode(), self._token.encode())
         ):
-            return Person()
-        labels = None if self._authenticate is None else self._authenticate(request)
-        labels = await labels if inspect.isawaitable(labels) else labels
-        if labels is None:
+            return Person(has_the_token=True)
+        login = None if self._authenticate is None else self._authenticate(request)
+        login = await login if inspect.isawaitable(login) else login
+        if login is None:
             raise Refusal(401, "You are not logged in.", {"WWW-Authenticate": "Bearer"})
-        checked = freeze_labels(labels)
-        caller = checked.get("caller", "")
-        if not 0 < len(caller) <= MAX_NAME or caller != labels["caller"]:
-            raise ConfigError(
-                f"authenticate must give None, or labels with a `caller` of 1 to {MAX_NAME} characters."
-            )
-        self._count_request(caller)
-        return Person(caller, checked)
+        person = _person_for(login)
+        self._count_request(person.account)
+        return person
 
-    def _count_request(self, caller: str) -> None:
+    def _count_request(self, account: str | None) -> None:
         now = time.monotonic()
         if now > self._window_ends:
             self._requests.clear()
             self._window_ends = now + _WINDOW_SECONDS
-        self._requests[caller] = self._requests.get(caller, 0) + 1
-        if self._requests[caller] > self._max_requests:
+        self._requests[account] = self._requests.get(account, 0) + 1
+        if self._requests[account] > self._max_requests:
             wait = int(self._window_ends - now) + 1
             raise over_limit(f"You are over the limit of {self._max_requests} requests a minute.", wait)
+
+
+def _person_for(login: Mapping[str, str] | Operator) -> Person:
+    if isinstance(login, Operator):
+        return Person(labels=freeze_labels(login.labels), operator=login)
+    labels = freeze_labels(login)
+    caller = labels.get("caller", "")
+    if not 0 < len(caller) <= MAX_NAME or caller != login["caller"]:
+        raise ConfigError(
+            "authenticate must give None, an Operator, "
+            f"or labels with a `caller` of 1 to {MAX_NAME} characters."
+        )
+    return Person(caller, labels)
 
 
 def checked_origin(origin: object) -> str:

@@ -12,6 +12,7 @@ from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal, shutting_down
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.sight import Sight
 from elsai.server._http.responses import (
     EventStream,
     decoded,
@@ -68,6 +69,11 @@ class Exchange(NamedTuple):
         return ServedSession(
             self.service, self.person, path["agent"], path["session"] if name is None else name
         )
+
+    @property
+    def sight(self) -> Sight:
+        """Which logs the person may see."""
+        return Sight(self.service.store, self.person)
 
     @property
     def key(self) -> str | None:

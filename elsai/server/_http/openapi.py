@@ -1,13 +1,14 @@
-"""A public route, and the description of them all."""
+"""A route, and the description of them all."""
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 
 from elsai.server._http.exchange import Exchange
@@ -36,7 +37,7 @@ class Refused(TypedDict):
 
 
 class Endpoint(NamedTuple):
-    """One route."""
+    """One route that needs a login. One that `is_internal` is for the console's page, and may change."""
 
     method: str
     path: str
@@ -45,9 +46,18 @@ class Endpoint(NamedTuple):
     body: type | None = None
     options: tuple[tuple[str, str, str], ...] = ()  # each one's place, name and type
     for_operator: bool = False
+    is_internal: bool = False
 
 
-def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:
+class OpenRoute(NamedTuple):
+    """A route that anybody may GET, since it has nothing of any log."""
+
+    path: str
+    handler: Callable[[Request], Awaitable[Response]]
+    media_type: str
+
+
+def openapi(endpoints: Sequence[Endpoint], open_routes: Sequence[OpenRoute]) -> dict[str, Any]:
     """Describe the routes. It names no agent, and so needs no login."""
     shapes = [Refused, *(shape for endpoint in endpoints for shape in _shapes_in(endpoint))]
     references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
@@ -55,6 +65,8 @@ def openapi(endpoints: tuple[Endpoint, ...]) -> dict[str, Any]:
     paths: dict[str, Any] = {}
     for endpoint in endpoints:
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation_of(endpoint, reference_to)
+    for route in open_routes:
+        paths[route.path] = {"get": _open_operation_of(route)}
     return {
         "openapi": "3.1.0",
         "info": {"title": "elsai", "version": version("elsai")},
@@ -101,7 +113,19 @@ def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> di
     }
     if endpoint.body is not None:
         operation["requestBody"] = {"required": True, "content": _content_of(endpoint.body, reference_to)}
+    if endpoint.is_internal:
+        operation |= {"operationId": f"console_{endpoint.handler.__name__}", "x-internal": True}
     return operation
+
+
+def _open_operation_of(route: OpenRoute) -> dict[str, Any]:
+    content = {route.media_type: {"schema": {"type": "object" if route.media_type == _JSON else "string"}}}
+    return {
+        "operationId": route.handler.__name__.lstrip("_"),
+        "description": inspect.getdoc(route.handler),
+        "security": [],
+        "responses": {"200": {"description": "OK", "content": content}},
+    }
 
 
 def _content_of(given: type | Events | Literal[""], reference_to: Mapping[type, object]) -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""What the console's page asks for. All of it is the operator's alone, and none of it is a public API."""
+"""What the console's page asks for. All of it is for operators, and none of it is a public API."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import msgspec
 from starlette.responses import Response
 
 from elsai._concurrency.threads import in_io_thread
+from elsai.core.interrupt import Interrupt
 from elsai.core.result import interrupts_of
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import read_log
@@ -18,23 +20,31 @@ from elsai.runtime import Session
 from elsai.scheduling.variations import Variation, variation_of
 from elsai.server._conversations.following import question_data
 from elsai.server._conversations.forks import Forks
-from elsai.server._conversations.outcomes import ending_of
+from elsai.server._conversations.outcomes import ERASED, ending_of
+from elsai.server._conversations.people import permits
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
+from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.sight import Sight
+from elsai.server._conversations.submitting import Submitter
 from elsai.server._http.exchange import Exchange
-from elsai.server._http.openapi import Handler
+from elsai.server._http.openapi import Endpoint, Gives
 from elsai.server._http.responses import HEADERS, json_response, whole_number
-from elsai.stores import LogInfo
-from elsai.stores._deliveries import delivery_data
+from elsai.server._protocols.inputs import message_of
+from elsai.stores import Head, LogInfo
+from elsai.stores._deliveries import delivery_data, find_deliveries
 from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter, empty_filter_error
 from elsai.stores._query.stats import figures_of, statistics_of
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 from elsai.viewer import data_in_pieces
 
+T = TypeVar("T")
+
 _PAGE = 50
 _MAX_INBOX = 200
 _MAX_DELIVERIES = 100
+_KEY = ("header", "Idempotency-Key", "string")
 _FILTERS = ("labels", "agent", "status", "tool", "text", "errors", "days")
 
 
@@ -48,6 +58,11 @@ class _DeliveryName(msgspec.Struct, forbid_unknown_fields=True):
     agent: str | None
 
 
+class _FirstPrompt(msgspec.Struct, forbid_unknown_fields=True):
+    agent: str
+    prompt: str
+
+
 class Console:
     """Its methods are routes."""
 
@@ -57,18 +72,39 @@ class Console:
         self._reader_of = service.reader_of
         self._forks = Forks(service)
 
-    def reading_routes(self) -> list[Handler]:
-        """List the routes that change nothing."""
+    def endpoints(self) -> list[Endpoint]:
+        """List the routes."""
+        an_object: Gives = {200: dict}
+        a_list: Gives = {200: list}
+        accepted: Gives = {202: dict}
+        route = partial(Endpoint, for_operator=True, is_internal=True)
         return [
-            self.agents,
-            self.logs,
-            self.days,
-            self.log,
-            self.info,
-            self.inbox,
-            self.outcome,
-            self.deliveries,
+            route("GET", "/console/operator", self.operator, an_object),
+            route("GET", "/console/agents", self.agents, a_list),
+            route("GET", "/console/logs", self.logs, an_object, options=_in_query(*_FILTERS, "limit")),
+            route("GET", "/console/days", self.days, a_list, options=_in_query(*_FILTERS)),
+            route("GET", "/console/log", self.log, {200: dict, 204: ""}, options=_in_query("id", "seq")),
+            route("GET", "/console/info", self.info, an_object, options=_in_query("id")),
+            route("GET", "/console/inbox", self.inbox, an_object),
+            route("GET", "/console/outcome", self.outcome, an_object, options=_in_query("id", "question")),
+            route("GET", "/console/deliveries", self.deliveries, an_object),
+            route("POST", "/console/retry", self.retry, accepted, _DeliveryName),
+            route("POST", "/console/chat", self.chat, accepted, _FirstPrompt),
+            route("POST", "/console/fork", self.fork, accepted, Variation, (_KEY,)),
+            route("POST", "/console/resume", self.resume, accepted, _ForkName),
         ]
+
+    async def operator(self, exchange: Exchange) -> Response:
+        """Say who is logged in, so that the page offers only what they may do."""
+        person = exchange.person
+        return json_response(
+            {
+                "name": None if person.operator is None else person.operator.name,
+                "labels": person.labels,
+                "has_the_token": person.has_the_token,
+                "may_answer_anything": person.may_answer_anything,
+            }
+        )
 
     async def agents(self, exchange: Exchange) -> Response:
         """List the agents."""
@@ -80,12 +116,13 @@ class Console:
         """Give the newest logs that pass the filters, and whether there are more."""
         query = exchange.request.query_params
         limit = whole_number("limit", query.get("limit")) or _PAGE
-        found = await in_io_thread(partial(find_logs, self._store, _filter_of(query), limit=limit + 1))
+        wanted = exchange.sight.narrowed(_filter_of(query))
+        found = await in_io_thread(partial(find_logs, self._store, wanted, limit=limit + 1))
         return json_response({"logs": list(map(_row_of, found[:limit])), "more": len(found) > limit})
 
     async def days(self, exchange: Exchange) -> Response:
         """Give their runs, failures and cost, by day."""
-        wanted = _filter_of(exchange.request.query_params)
+        wanted = exchange.sight.narrowed(_filter_of(exchange.request.query_params))
         statistics = await in_io_thread(statistics_of, self._store, wanted, "day")
         return json_response(
             [{"day": day, **figures_of(account)} for day, account in statistics.groups.items() if day]
@@ -94,62 +131,88 @@ class Console:
     async def log(self, exchange: Exchange) -> Response:
         """Give the viewer's data, or 204 if the log has no event yet, or is idle and still ends at `seq`."""
         query = exchange.request.query_params
-        return await in_io_thread(self._log, query.get("id", ""), whole_number("seq", query.get("seq")))
+        read = partial(self._log, exchange.sight, whole_number("seq", query.get("seq")))
+        response = await self._read(exchange, read)
+        if response is None:
+            raise _no_such_log()
+        return response
 
-    def _log(self, name: str, seen: int | None) -> Response:
-        head = self._store.head(name)
-        if not head.exists:
-            raise Refusal(404, "There is no such log.")
+    def _log(self, sight: Sight, seen: int | None, head: Head) -> Response:
         if not head.seq or (head.seq == seen and not head.has_writer):
             return Response(status_code=204, headers=HEADERS)
         fault = None
         try:
-            events = read_log(self._store, name)
+            events = read_log(self._store, head.session_id)
         except LogFormatError as error:
             if not error.events:
                 raise
             events, fault = error.events, error
         headers = {**HEADERS, "X-Elsai-Seq": str(0 if head.has_writer else head.seq)}
-        return Response("".join(data_in_pieces(events, self._store, fault)), 200, headers, "application/json")
+        pieces = data_in_pieces(events, self._store, fault, sight.includes)
+        return Response("".join(pieces), 200, headers, "application/json")
 
     async def info(self, exchange: Exchange) -> Response:
         """Give one log's line, with the `obstacle` that it is stuck at, and what it waits for."""
-        info = await self._store.info_async(exchange.request.query_params.get("id", ""))
-        if info is None:
-            raise Refusal(404, "There is no such log.")
-        head = await in_io_thread(self._store.head, info.session_id)
-        row = _row_of(info) | {"obstacle": head.plan.obstacle}
-        if head.status in UNFINISHED_STATUSES:
-            reader = self._reader_of(info.session_id)
-            with suppress(LogFormatError):
-                row |= (await reader.call(reader.snapshot)).waits.in_full()
-        if row.get("needs_resume"):
-            row["can_resume"] = await in_io_thread(variation_of, self._store, info.session_id) is not None
+        row = await self._read(exchange, self._info)
+        if row is None:
+            raise _no_such_log()
         return json_response(row)
 
-    async def inbox(self, exchange: Exchange) -> Response:
-        """List the questions that wait, the oldest first."""
-        return json_response(await in_io_thread(self._inbox))
+    def _info(self, head: Head) -> dict[str, Any] | None:
+        info = self._store.info(head.session_id)
+        if info is None:
+            return None
+        row = _row_of(info) | {"obstacle": head.plan.obstacle}
+        if head.status in UNFINISHED_STATUSES:
+            with suppress(LogFormatError):
+                row |= self._reader_of(head.session_id).snapshot().waits.in_full()
+        if row.get("needs_resume"):
+            row["can_resume"] = variation_of(self._store, head.session_id) is not None
+        return row
 
-    def _inbox(self) -> dict[str, Any]:
-        paused = self._store.find(status="paused")[::-1]
+    async def inbox(self, exchange: Exchange) -> Response:
+        """List the questions that wait for this operator, the oldest first."""
+        person = exchange.person
+        rule = None if person.operator is None else person.operator.may_answer
+        waiting, more = await in_io_thread(self._questions_in, exchange.sight)
+        questions = [
+            {"log": _row_of(info), **question_data(asked)}
+            for info, asked in waiting
+            if rule is None or await permits(rule, person, info, asked)
+        ]
+        return json_response({"questions": questions, "more": more})
+
+    def _questions_in(self, sight: Sight) -> tuple[list[tuple[LogInfo, Interrupt]], int]:
+        """Give those of the oldest paused logs, and count the logs that are left."""
+        paused = find_logs(self._store, sight.narrowed(LogFilter(status="paused")))[::-1]
         questions = []
         for info in paused[:_MAX_INBOX]:
             with suppress(LogFormatError):
                 waiting = interrupts_of(Session(self._store, info.session_id).state())
-                questions += [{"log": _row_of(info), **question_data(asked)} for asked in waiting]
-        return {"questions": questions, "more": max(len(paused) - _MAX_INBOX, 0)}
+                questions += [(info, asked) for asked in waiting]
+        return questions, max(len(paused) - _MAX_INBOX, 0)
 
     async def outcome(self, exchange: Exchange) -> Response:
         """Say what has become of a question."""
-        query = exchange.request.query_params
-        name = check_session_id(query.get("id", ""))
-        ending = await in_io_thread(ending_of, self._store, name, query.get("question", ""))
-        return json_response(ending._asdict())
+        question = exchange.request.query_params.get("question", "")
+        ending = await self._read(exchange, lambda head: ending_of(self._store, head.session_id, question))
+        return json_response((ending or ERASED)._asdict())
+
+    async def _read(self, exchange: Exchange, read: Callable[[Head], T]) -> T | None:
+        """Read the log that a request names, unless it is out of sight, or is erased meanwhile."""
+        name = check_session_id(exchange.request.query_params.get("id", ""))
+        head = await in_io_thread(exchange.sight.head, name)
+        if not head.exists:
+            return None
+        found = await in_io_thread(read, head)
+        is_the_same_log = (await in_io_thread(self._store.head, name)).log_id == head.log_id
+        return found if is_the_same_log else None
 
     async def deliveries(self, exchange: Exchange) -> Response:
         """List the deliveries that are in trouble, and say whether there are more."""
-        found = await self._store.deliveries_async(limit=_MAX_DELIVERIES + 1)
+        found = await in_io_thread(
+            find_deliveries, self._store, {}, _MAX_DELIVERIES + 1, exchange.sight.includes
+        )
         troubled = [delivery_data(each) for each in found if each.error or each.status == "overdue"]
         return json_response(
             {"deliveries": troubled[:_MAX_DELIVERIES], "more": len(troubled) > _MAX_DELIVERIES}
@@ -158,19 +221,36 @@ class Console:
     async def retry(self, exchange: Exchange) -> Response:
         """Make a delivery that has failed due now."""
         name = await exchange.body(_DeliveryName)
-        found = await self._store.deliveries_async(name.log, subscriber=name.subscriber)
+        filters = {"session_id": name.log, "subscriber": name.subscriber}
+        found = await in_io_thread(find_deliveries, self._store, filters, None, exchange.sight.includes)
         await self._store.retry_deliveries_async(each for each in found if each.agent == name.agent)
         return json_response({}, 202)
 
+    async def chat(self, exchange: Exchange) -> Response:
+        """Begin a chat, in a log that has the operator's labels and a name that nobody has chosen."""
+        body = await exchange.body(_FirstPrompt)
+        name = f"console-{os.urandom(8).hex()}"
+        session = ServedSession(exchange.service, exchange.person, body.agent, name, is_named_here=True)
+        await Submitter(session).prompt(message_of(body.prompt))
+        return json_response({"log": name}, 202)
+
     async def fork(self, exchange: Exchange) -> Response:
         """Fork a log, and run on from there. Its tools really run."""
-        name = await self._forks.begin(await exchange.body(Variation), exchange.key)
+        name = await self._forks.begin(exchange.person, await exchange.body(Variation), exchange.key)
         return json_response({"log": name}, 202)
 
     async def resume(self, exchange: Exchange) -> Response:
         """Have a fork that sleeps woken when its time comes."""
-        await self._forks.resume((await exchange.body(_ForkName)).log)
+        await self._forks.resume(exchange.person, (await exchange.body(_ForkName)).log)
         return json_response({}, 202)
+
+
+def _no_such_log() -> Refusal:
+    return Refusal(404, "There is no such log.")
+
+
+def _in_query(*names: str) -> tuple[tuple[str, str, str], ...]:
+    return tuple(("query", name, "string") for name in names)
 
 
 def _row_of(info: LogInfo) -> dict[str, Any]:

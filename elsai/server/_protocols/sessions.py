@@ -109,7 +109,7 @@ async def _result_in(moments: AsyncGenerator[Moment, None]) -> dict[str, Any] | 
 
 
 async def list_sessions(exchange: Exchange) -> Response:
-    """Give a page of the caller's own sessions, or for the operator of all. `limit` is up to 100."""
+    """Give a page of the caller's own sessions, or of all that an operator sees. `limit` is up to 100."""
     query = exchange.request.query_params
     limit = query.get("limit", str(_PAGE))
     is_a_short_number = limit.isascii() and limit.isdecimal() and len(limit) <= len(str(_LARGEST_PAGE))

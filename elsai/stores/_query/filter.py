@@ -1,6 +1,6 @@
 """Which logs a search is for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -76,6 +76,8 @@ class LogFilter:
     since: datetime | None = field(default=None, converter=_moment)
     before: datetime | None = field(default=None, converter=_moment)
     children: bool = False
+    admits: Callable[[LogInfo], bool] | None = None
+    """A last test of each log, by which a server keeps a search to what a person may see."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):
@@ -97,6 +99,7 @@ class LogFilter:
             and self.errors in (None, info.errors > 0)
             and (self.since is None or overview.last_active >= self.since)
             and (self.before is None or overview.last_active < self.before)
+            and (self.admits is None or self.admits(info))
         )
 
 

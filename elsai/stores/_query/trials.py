@@ -11,6 +11,9 @@ from elsai.stores._sql.rows import to_micros
 TRIAL_STORE = ".elsai/evals.db"
 """Where the commands put trials by default."""
 
+EVAL_RUN = "eval.run"
+"""The label that all the trials of one eval share."""
+
 JUDGED = "eval.judged"
 """The label of a judge's log, which names the log that it graded."""
 

@@ -9,7 +9,9 @@ class Refusal extends Error {}
 
 // Gives the response, or throws: a Refusal with the server's reason, or anything else if it was not reached.
 async function call(path, { body, signal } = {}) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY) ?? ""}`, "Content-Type": "application/json" };
+  const headers = { "Content-Type": "application/json" };
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  if (token) headers.Authorization = `Bearer ${token}`; // with none, a cookie or a proxy may say who this is
   let response;
   try {
     const text = typeof body === "string" ? body : JSON.stringify(body);
@@ -22,8 +24,8 @@ async function call(path, { body, signal } = {}) {
   byId("connection").hidden = true;
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  const isLoggedOut = response.status === 401 || (response.status === 403 && path.startsWith("console/"));
-  if (isLoggedOut) showLogin();
+  const isNoOperator = response.status === 403 && path.startsWith("console/") && !body;
+  if (response.status === 401 || isNoOperator) showLogin();
   throw Object.assign(new Refusal(error ?? `The server gave ${response.status}.`), { status: response.status });
 }
 

@@ -58,7 +58,8 @@ function drawChat(place, parameters, signal) {
     if (askedAt < sessionAskedAt) return; // a later request was answered first
     sessionAskedAt = askedAt;
     session = latest;
-    const waiting = session.interrupts.map((question) => ({ ...question, log: { session_id: log, agent: agent.name } }));
+    const answerable = session.interrupts.filter((question) => question.kind); // of any other, there is only the id
+    const waiting = answerable.map((question) => ({ ...question, log: { session_id: log, agent: agent.name } }));
     keepingTheEnd(() => {
       welcome.textContent = agent.description ?? "Say something.";
       welcome.hidden = session.messages.length > 0;
@@ -95,13 +96,23 @@ function drawChat(place, parameters, signal) {
       });
   };
 
+  // A tenant's operator names no log, so the server does.
+  const beginUnderANewName = async (prompt) => {
+    const begun = await (await call("console/chat", { body: { agent: agent.name, prompt } })).json();
+    location.replace(chatHash({ agent: agent.name, id: begun.log }));
+  };
   const failure = problemNode();
   const onsubmit = (event) => {
     event.preventDefault();
     const prompt = input.value;
     if (!prompt.trim() || send.disabled) return;
     attempt(send, failure, async () => {
-      await call(`${path}/${stop.hidden ? "runs" : "messages"}`, { body: { prompt } });
+      try {
+        await call(`${path}/${stop.hidden ? "runs" : "messages"}`, { body: { prompt } });
+      } catch (error) {
+        if (error.status !== 404) throw error;
+        return beginUnderANewName(prompt);
+      }
       if (input.value === prompt) input.value = "";
       isAnswering = false;
       await update();

@@ -27,7 +27,7 @@ function pane(name, signal) {
     stop.hidden = !isServed || info.parent !== null || !["running", "paused", "sleeping", "abandoned", "stuck"].includes(info.status);
     const cancel = () => call(`${sessionPath(info.agent, name)}/cancel`, { body: {} });
     stop.onclick = () => confirm("End this run? Questions that wait are dropped.") && attempt(stop, problem, cancel);
-    fork.hidden = !isServed;
+    fork.hidden = !isServed || !operator.may_answer_anything;
     resume.hidden = !isServed || !info.can_resume;
     redraw(waits, waitNodes(info));
     answer.hidden = info.status !== "paused";
@@ -71,7 +71,7 @@ function askAboutFork(name, selection) {
       el("h2", {}, `Fork after event ${selection?.seq}`),
       el("p", { class: "soft" }, "The fork goes on live from there, beside the original. Its tools really run. A fork of a sleeping run waits until you resume it."),
       el("label", {}, "System prompt", prompt),
-      el("label", {}, "Model", model),
+      operator.has_the_token && el("label", {}, "Model", model),
       problem,
       el("div", { class: "toolbar" }, start, el("button", { type: "button", onclick: () => dialog.close() }, "Cancel")),
     ),

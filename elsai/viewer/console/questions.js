@@ -169,10 +169,11 @@ function answerForm({ log, kind, input }, send) {
   const approveAsAsked = { crash: "Run it again", question: wantsValue ? "Answer" : "Yes" }[kind] ?? "Approve";
   const approve = el("button", { class: "main", onclick: () => send(yes) }, approveAsAsked);
   const deny = el("button", { onclick: () => send(no) }, isACall ? "Deny" : "No");
-  const edit = el("button", { hidden: !isACall }, "Edit");
+  const edit = el("button", { hidden: !isACall || !operator.may_answer_anything }, "Edit");
   const always = (scope, text) =>
     el("button", { title: "For the rest of this session", onclick: () => send(() => JSON.stringify({ always: scope })) }, text);
-  const standing = kind === "approval" ? [always("input", "Always this input"), always("tool", "Always this tool")] : [];
+  const mayStand = kind === "approval" && operator.may_answer_anything;
+  const standing = mayStand ? [always("input", "Always this input"), always("tool", "Always this tool")] : [];
   const showEditor = (isEditing) => {
     editor.hidden = !isEditing;
     shown.hidden = isEditing;
@@ -214,6 +215,6 @@ function outcomeText({ outcome, by, detail }, { kind }, wasAnsweredHere) {
 
 function byWhom(signature) {
   if (signature === "operator") return "by an operator";
-  if (signature?.startsWith("caller:")) return `by ${signature.slice("caller:".length)}`;
-  return "elsewhere";
+  const name = signature?.match(/^(?:caller|operator):(.*)$/s)?.[1];
+  return name ? `by ${name}` : "elsewhere";
 }

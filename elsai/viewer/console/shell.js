@@ -2,6 +2,7 @@
 
 const PLACES = { logs: drawLogs, log: drawLog, inbox: drawInbox, deliveries: drawDeliveries, chat: drawChat };
 let served = null;
+let operator = null;
 let visit = new AbortController();
 
 function agentNamed(name) {
@@ -20,6 +21,7 @@ function showLogin() {
   if (byId("token")) return;
   leavePlace();
   served = null;
+  byId("operator").replaceChildren();
   const wasRefused = Boolean(sessionStorage.getItem(TOKEN_KEY));
   const token = el("input", { id: "token", type: "password", autocomplete: "current-password", "aria-label": "The operator's token", placeholder: "Token", pattern: "\\s*[!-~]+\\s*", required: true });
   const onsubmit = (event) => {
@@ -32,7 +34,7 @@ function showLogin() {
       "div",
       { class: "sheet narrow" },
       el("h2", {}, "Log in"),
-      el("p", { class: "soft" }, "Open the link that elsai serve printed, or give the operator's token. This tab keeps it until it is closed."),
+      el("p", { class: "soft" }, "Open the link that elsai serve printed, or give your token. This tab keeps it until it is closed."),
       wasRefused && el("p", { class: "problem", role: "alert" }, "That token was refused. One that elsai serve makes lasts until it stops."),
       el("form", { class: "toolbar", onsubmit }, token, el("button", { class: "main" }, "Log in")),
     ),
@@ -40,10 +42,17 @@ function showLogin() {
   token.focus();
 }
 
+async function logIn(signal) {
+  operator = await get("console/operator", signal);
+  served = await get("console/agents", signal);
+  redraw(byId("operator"), operator.name, labelNodes(operator.labels));
+}
+
 async function followAddress() {
   if (location.hash.startsWith("#token=")) {
     sessionStorage.setItem(TOKEN_KEY, location.hash.slice("#token=".length));
     history.replaceState(null, "", "#logs");
+    served = null;
   }
   const signal = leavePlace();
   const place = byId("place");
@@ -51,9 +60,7 @@ async function followAddress() {
   for (const link of byId("places").children) link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
 
   place.append(loading());
-  while (!served && !signal.aborted) {
-    served = await get("console/agents", signal).catch(() => sleep(1000).then(() => served));
-  }
+  while (!served && !signal.aborted) await logIn(signal).catch(() => sleep(1000));
   if (signal.aborted) return;
   place.replaceChildren();
   PLACES[name](place, new URLSearchParams(query), signal);

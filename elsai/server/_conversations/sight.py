@@ -1,0 +1,115 @@
+"""Which logs a person may see. Whatever lists logs, or takes a log's own name, asks here first.
+
+It rests only on what a log began with, so nothing that happens later moves a log into sight or out of it.
+A log that is out of sight is to be treated exactly as one that does not exist. A caller's session needs no
+such secrecy, since its name is made from their own.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import attrs
+
+from elsai.core import events as e
+from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.labels import NO_LABELS
+from elsai.errors import LogFormatError
+from elsai.server._conversations.people import Person
+from elsai.stores import Head, LogInfo, Store
+from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.trials import EVAL_RUN, JUDGED
+
+
+class _Beginning(NamedTuple):
+    """The events that gave a log the labels which never change, and for a sub-agent's log its `parent`."""
+
+    fixed_by: tuple[e.LabelledEvent, ...] = ()
+    parent: str | None = None
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """Those labels."""
+        return {key: value for event in self.fixed_by for key, value in event.labels.items()}
+
+
+class Sight:
+    """What one person sees of a store. Its methods block.
+
+    The token's holder sees every log. Anybody else sees those that were begun with all of their labels, and
+    a caller only those that have no others, apart from `agents_labels`.
+    """
+
+    def __init__(self, store: Store, person: Person, agents_labels: Mapping[str, str] = NO_LABELS) -> None:
+        self._store = store
+        self._person = person
+        self._agents_labels = agents_labels
+
+    def head(self, name: str) -> Head:
+        """Do as `Store.head` does, but give that of no log for one that is out of sight."""
+        if self._person.has_the_token:
+            return self._store.head(name)
+        with suppress(LogFormatError):  # then nothing says whose it is
+            head = self._store.head(name)
+            if self._is_in_sight(head):
+                return head
+        return Head(name)
+
+    def includes(self, name: str) -> bool:
+        """Whether they may have whatever the store keeps under this name."""
+        return self._person.has_the_token or self.head(name).exists
+
+    def narrowed(self, wanted: LogFilter) -> LogFilter:
+        """Give a filter that passes only what is also in sight."""
+        if self._person.has_the_token:
+            return wanted
+        asked_for = wanted.labels or NO_LABELS
+
+        def admits(info: LogInfo) -> bool:
+            return asked_for.items() <= info.labels.items() and self.includes(info.session_id)
+
+        # The index has today's labels, so it only saves looking at most others. The first leads its search.
+        theirs = self._person.labels
+        rarest_first = sorted(theirs, key=lambda key: key != "caller")
+        searchable = {key: theirs[key] for key in rarest_first if theirs[key].strip()}
+        return attrs.evolve(wanted, labels={**asked_for, **searchable} or None, admits=admits)
+
+    def _is_in_sight(self, head: Head) -> bool:
+        """A sub-agent's log begins with even those labels of its parent that may change, so both count."""
+        visited = set()
+        while head.exists and head.session_id not in visited:
+            visited.add(head.session_id)
+            beginning = _beginning_of(self._store, head)
+            if not self._is_theirs(beginning):
+                return False
+            if beginning.parent is None:
+                return True
+            head = self._store.head(beginning.parent)
+        return False
+
+    def _is_theirs(self, beginning: _Beginning) -> bool:
+        """An eval's log is nobody's, since it too takes on labels that may change."""
+        person, labels = self._person, beginning.labels
+        if not person.labels or EVAL_RUN in labels or JUDGED in labels:
+            return False
+        if person.is_operator:
+            return person.labels.items() <= labels.items()
+        return person.label_that_differs(beginning.fixed_by, self._agents_labels) is None
+
+
+def _beginning_of(store: Store, head: Head) -> _Beginning:
+    """Read a log up to its first invocation. This blocks."""
+    if not head.seq:
+        return _Beginning((labelling_due_for(head),))
+    fixed_by = []
+    for event in store.read(head.session_id):
+        if isinstance(event, e.LabelledEvent) and event.id is None:
+            fixed_by.append(event)
+        if isinstance(event, e.BeforeInvocationEvent):
+            return _Beginning(tuple(fixed_by), None if event.parent is None else event.parent.session_id)
+    return _Beginning(tuple(fixed_by))
+
+
+def labelling_due_for(head: Head) -> e.LabelledEvent:
+    """A log that has only orders so far is held to the labels that the first of them gave it."""
+    return e.LabelledEvent(labels=FrozenDict(head.labels), defaults=())

@@ -1,0 +1,225 @@
+"""Every route of the OpenAPI document, as somebody who is to see no sign of acme's logs.
+
+Two servers have the same store, but for those logs. Each gets the same requests, which name them, and must
+give the same replies. A new route is walked as it is, unless it takes something that `values_for` lacks.
+"""
+
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from itertools import count
+from typing import NamedTuple
+from urllib.parse import quote
+
+import pytest
+
+from elsai import Agent
+from elsai.errors import LogFormatError
+from elsai.stores import SQLiteStore
+from tests.server.serving import ag_ui, ai_sdk, ai_sdk_answer
+from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_delivery
+from tests.support import wait_until
+
+KEY = "a-key-that-sam-has-used"
+NEEDED = ("id", "question", "wait")  # in the query
+MADE_UP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}")
+
+ABOUT_NO_LOG = {
+    "GET /",
+    "GET /health",
+    "GET /openapi.json",
+    "GET /console/viewer",
+    "GET /console/operator",
+    "GET /console/agents",
+    "POST /console/chat",
+}
+SAYS_NOTHING = {"POST /console/retry"}  # test_operators.py has what it does
+
+
+class Target(NamedTuple):
+    log: str
+    question: str
+
+
+class Stores(NamedTuple):
+    folder: object
+    targets: list[Target]
+
+
+def values_for(name, target):
+    """Give the values to try for a parameter, or for a body of this schema. The first is the usual one."""
+    log, question = target
+    return {
+        "agent": ["desk"],
+        "session": [log, log.rpartition("/")[2]],
+        "id": [log],
+        "question": [question],
+        "signal": ["up"],
+        "wait": ["true"],
+        "after": [1, 10**6],
+        "Last-Event-ID": [1],
+        "seq": [1],
+        "Idempotency-Key": [KEY],
+        "limit": [1, 2],
+        "cursor": ["WyIyOTk5LTAxLTAxVDAwOjAwOjAwWiIsICJ6Il0="],
+        "labels": ["tenant=acme", "tenant=globex", "caller=ada"],
+        "status": ["paused"],
+        "tool": ["refund"],
+        "text": ["call"],
+        "errors": ["on"],
+        "days": [1],
+        "RunBody": [
+            {"prompt": "Hi."},
+            {"answers": {question: True}},
+            {"results": {"call-1": {"result": 1}}},
+            {"retry": True},
+        ],
+        "MessageBody": [{"prompt": "Also."}],
+        "SignalBody": [{"value": 1}],
+        "RewindBody": [{}],
+        "FeedbackBody": [{"score": 0}],
+        "AgUiBody": [ag_ui("Hi.", log)],
+        "AiSdkBody": [ai_sdk("Hi.", log), ai_sdk_answer(question, log)],
+        "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}, {"log": "desk/bob/done", "at": -1}],
+        "_ForkName": [{"log": log}],
+        "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
+        "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],
+    }[name]
+
+
+def requests_for(path, operation, target):
+    """Yield the usual request, and then that with each other value in turn."""
+    parameters = {each["name"]: each["in"] for each in operation.get("parameters", ())}
+    if "requestBody" in operation:
+        schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+        parameters[schema.rpartition("/")[2]] = "body"
+    values = {name: values_for(name, target) for name in parameters}
+    needed = [name for name, place in parameters.items() if place in ("path", "body") or name in NEEDED]
+    usual = {name: values[name][0] for name in needed}
+    others = [usual | {name: value} for name in parameters for value in values[name]]
+    for given in [usual, *(each for each in others if each != usual)]:
+        places = {"path": {}, "query": {}, "header": {}, "body": {}}
+        for name, value in given.items():
+            places[parameters[name]][name] = value
+        yield {
+            "url": path.format_map({name: quote(value, safe="") for name, value in places["path"].items()}),
+            "params": places["query"],
+            "headers": {name: str(value) for name, value in places["header"].items()},
+            "json": next(iter(places["body"].values()), None),
+        }
+
+
+def routes_in(document):
+    return {
+        f"{method.upper()} {path}": operation
+        for path, operations in document["paths"].items()
+        for method, operation in operations.items()
+    }
+
+
+def replies_to(client, who, targets):
+    """Give every reply, by its route and its request. Reading comes first, and deleting last."""
+    routes = routes_in(client.get("/openapi.json").json())
+    replies = {}
+    for route in sorted(routes, key=lambda route: ["GET", "POST", "PUT", "DELETE"].index(route.split()[0])):
+        method, path = route.split()
+        for request in (each for target in targets for each in requests_for(path, routes[route], target)):
+            if (key := (route, json.dumps(request))) not in replies:
+                response = client.request(method, **request | {"headers": request["headers"] | as_(who)})
+                headers = {name: text for name, text in response.headers.items() if name != "content-length"}
+                replies[key] = (response.status_code, headers, MADE_UP.sub("…", response.text))
+    return replies
+
+
+def give_acme_logs_of_every_kind(client, desk):
+    store = desk.store
+    prompts = {
+        "done": "call search",
+        "failed": "fail",
+        "asleep": "call nap",
+        "undelivered": "call refund",
+        "delegated": "call clerk",
+        "damaged": "Hi.",
+    }
+    results = {f"desk/ada/{name}": run(client, "ada", name, prompt) for name, prompt in prompts.items()}
+    wait_for_a_failed_delivery(store, "desk/ada/undelivered")
+
+    variation = {"log": "desk/ada/asleep", "at": store.head("desk/ada/asleep").seq}
+    fork = client.post("/console/fork", json=variation, headers=as_("sam") | {"Idempotency-Key": KEY})
+    assert fork.status_code == 202, fork.text
+
+    desk.session("queued", labels={"tenant": "acme"}).submit("Later.", due=3600)
+    # These two claim the others' labels, but only by labels that may change.
+    for name, labels in (("relabelled", {}), ("half-relabelled", {"caller": "bob"})):
+        session = desk.session(name, labels=labels)
+        session("Hi.")
+        session.label(tenant="globex", caller="bob")
+        session("call clerk")
+
+    asked = {log: result["interrupts"][0]["id"] for log, result in results.items() if result["interrupts"]}
+    logs = [info.session_id for info in store.find(children=True) if "/bob/" not in info.session_id]
+    wait_until(lambda: {each.session_id for each in store.deliveries()} == {"desk/ada/undelivered"})
+    return [Target(log, asked.get(log, "q")) for log in sorted(logs)]
+
+
+def damage(path, log):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE elsai_logs SET checksum = x'00' WHERE name = ?", [log.encode()])
+    with SQLiteStore(path) as store, pytest.raises(LogFormatError):
+        list(store.read(log))
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tenants")
+    with SQLiteStore(folder / "without.db") as store, served(store) as (client, _):
+        run(client, "bob", "done", "Hello.")
+        run(client, "bob", "failed", "fail")
+    shutil.copy(folder / "without.db", folder / "with.db")
+    with SQLiteStore(folder / "with.db") as store, served(store) as (client, desk):
+        targets = give_acme_logs_of_every_kind(client, desk)
+    damage(folder / "with.db", "desk/ada/damaged")
+    return Stores(folder, targets)
+
+
+_copies = count()
+
+
+def walk(stores, name, who, targets):
+    """Give the replies of a server on a copy of a store, and what they have changed about those logs."""
+    path = shutil.copy(stores.folder / name, f"{next(_copies)}.db")
+    with SQLiteStore(path) as store, served(store) as (client, _):
+        before = store.heads([each.log for each in targets])
+        replies = replies_to(client, who, targets)
+        after = store.heads(before)
+    return replies, [log for log in before if before[log] != after[log]]
+
+
+def test_the_document_lists_every_route_that_the_app_has():
+    with served(None) as (client, _):
+        described = routes_in(client.get("/openapi.json").json())
+    routes = make_app(Agent(name="desk"))._routes.routes
+    assert set(described) == {
+        f"{method} {route.path_format}" for route in routes for method in route.methods - {"HEAD"}
+    }
+
+
+@pytest.mark.parametrize("who", ["gus", "bob", "abe", "nobody"])
+def test_no_route_tells_anothers_log_from_one_that_does_not_exist(folder, stores, who):
+    """Gus is another tenant's operator, Bob is its caller, and Abe is another caller of the same tenant."""
+    replies, changed = walk(stores, "with.db", who, stores.targets)
+    expected, created = walk(stores, "without.db", who, stores.targets)
+    assert {key: (reply, expected[key]) for key, reply in replies.items() if reply != expected[key]} == {}
+    assert changed == created == []
+
+
+def test_the_walk_reaches_those_logs_on_every_route_for_whoever_may_see_them(folder, stores):
+    kinds = ("undelivered", "asleep", "done")
+    targets = [each for each in stores.targets if each.log.endswith(kinds) or each.log.startswith("fork-")]
+    replies, changed = walk(stores, "with.db", "sam", targets)
+    expected, _ = walk(stores, "without.db", "sam", targets)
+    telling = {route for (route, request), reply in replies.items() if reply != expected[route, request]}
+    assert {route for route, _ in replies} - telling == ABOUT_NO_LOG | SAYS_NOTHING
+    assert changed
