@@ -42,17 +42,17 @@ SEEN = """() => ({
 })"""
 
 
-def bundle(folder):
+def bundle(folder, page="page.jsx"):
     """Give the page's script, with the manual's examples in it."""
     programs = sorted((CLIENTS / "node_modules" / "@esbuild").glob("*/bin/esbuild"))
     if not programs:
         unavailable("There is no Node 22 with the chat clients. Install micromamba, and run tools/test.")
     (folder / "agent.js").write_text(example("serving.md", "js"))
     (folder / "use-agent.jsx").write_text(example("serving.md", "jsx"))
-    shutil.copy(CLIENTS / "page.jsx", folder)
+    shutil.copy(CLIENTS / page, folder)
     options = ["--bundle", "--format=esm", "--jsx=automatic", "--minify"]
     environment = os.environ | {"NODE_PATH": str(CLIENTS / "node_modules")}
-    command = [programs[0], folder / "page.jsx", *options]
+    command = [programs[0], folder / page, *options]
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
 
 
