@@ -5,7 +5,7 @@ random prompts, answers, signals, messages, labels, forks, rewinds, erasures, cr
 directly and through a worker, for two tenants on one store. Beside the store, each `Conversation` keeps in
 plain Python what its users did and were told. After every step:
 
-- nothing forbidden has run or reached the model;
+- nothing forbidden or unapproved has run or reached the model;
 - nothing has run twice;
 - nothing that was accepted is lost, and nothing that was taken back has run;
 - no wait has ended early, and none is forgotten;
@@ -40,6 +40,7 @@ from elsai.replay import read_log, replay, verify
 from elsai.scheduling.drive import drive
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import tool_call
+from elsai.tools import Tool
 from tests.support import assert_valid_request, of_type
 
 TENANTS = ("acme", "globex")
@@ -104,6 +105,10 @@ class Conversation:
     approved: set[int] = field(default_factory=set)
     approved_for_workers: set[int] = field(default_factory=set)
     """These may be made, unless another answer comes first."""
+    trusts_wires: bool = False
+    """Whether it may have a standing approval, which no fork or rewind keeps."""
+    tries_wires: bool = False
+    """Whether the model often asks for a wire, as it does where standing approvals are tested."""
     submitted: list[str] = field(default_factory=list)
     """The prompts that were left for workers, each with its own text as its key."""
     postponed: set[str] = field(default_factory=set)
@@ -176,6 +181,7 @@ class Together(RuleBasedStateMachine):
         self.driven = None
         wire = tool(self.wire, name="wire", approval=True, approval_timeout=DAY)
         self.tools = [tool(self.pay, name="pay"), wire, tool(self.hold, name="hold")]
+        self.tools.append(Tool.from_schema("draw", "Draw in the browser.", {}, client=True))
         self.clerk = Agent(self, name="clerk", tools=self.tools, config=AgentConfig(limits={"turns": 3}))
         pipeline = Agent(workflow=self.pipeline, name="pipeline")
         helpers = [self.clerk.as_tool(), pipeline.as_tool()]
@@ -210,12 +216,16 @@ class Together(RuleBasedStateMachine):
             assert "SECRET" not in text and "CARD" not in text, "what a guard refused has reached the model"
             assert set(re.findall(r"of (acme|globex)", text)) <= {conversation.tenant}
             assert not any(prompt in text for prompt in conversation.rewound), "it was sent what was rewound"
+            for call, number in re.findall(r"'call-(\d+)'[^{}]*{'text': 'Drawing (\d+)", text):
+                assert call == number, "a client's result has ended another call"
         except AssertionError as violation:
             self.violations.append(violation)
         conversation.seen.update(re.findall(r"(?:Prompt|Message) \d+ of \w+", text))
         await self.dawdle()
         names = [spec.name for spec in request.tools]
         calls = [self.call(self.random.choice(names)) for _ in range(self.random.choice([0, 0, 1, 2, 3]))]
+        if conversation.tries_wires and self.random.random() < 0.7:
+            calls = [self.call("wire")]
         while conversation.to_repeat:
             again = tool_call("pay", **conversation.to_repeat.pop())["toolUse"]
             calls.append({"toolUse": again | {"toolUseId": f"call-{next(self.numbers)}"}})
@@ -225,7 +235,7 @@ class Together(RuleBasedStateMachine):
     def call(self, name):
         number = next(self.numbers)
         arguments = {"number": number, "amount": self.random.choice([5, 5, 500])}
-        if name not in ("pay", "wire", "hold"):
+        if name not in ("pay", "wire", "hold", "draw"):
             arguments = {} if name.startswith("transfer") else {"prompt": str(number)}
         return {"toolUse": tool_call(name, **arguments)["toolUse"] | {"toolUseId": f"call-{number}"}}
 
@@ -244,7 +254,7 @@ class Together(RuleBasedStateMachine):
 
     async def wire(self, number: int, amount: int, context: ToolContext) -> str:
         approved = self.driven.approved | self.driven.approved_for_workers
-        self.require(number in approved, f"nobody has approved wire {number}")
+        self.require(number in approved or self.driven.trusts_wires, f"nobody has approved wire {number}")
         return await self.pay(number, amount, context)
 
     async def hold(self, number: int, amount: int) -> Wait:
@@ -253,7 +263,7 @@ class Together(RuleBasedStateMachine):
 
     async def pipeline(self, flow, text: str):
         number = int(text)
-        pay, wire, _ = self.tools
+        pay, wire, *_ = self.tools
         steps = [flow.step("pay", pay, number, 5), flow.step("overpay", pay, -number, 500)]
         if number % 2:
             steps += [flow.sleep("nap", HOUR), flow.wait("done", timeout=DAY)]
@@ -344,6 +354,34 @@ class Together(RuleBasedStateMachine):
         ):
             assert conversation.approved <= conversation.payments.keys(), "an approval was lost"
 
+    @rule(which=ANY_ONE, always=st.sampled_from(["input", "tool"]), crash=PERHAPS_A_CRASH)
+    def approve_for_good(self, which, always, crash):
+        """No two wires have one input, so an approval for that must let no other through."""
+        conversation = self.one_of(which)
+        if conversation is None:
+            return
+        conversation.tries_wires = True
+        if not self.still_waiting(conversation):
+            self.prompt(conversation.name, conversation.tenant, is_secret=False, crash=None)
+        agent = self.agent_on(conversation)
+        approvals = [asked for asked in agent.interrupts if asked.kind == "approval" and is_in_time(asked)]
+        for asked in approvals[:1]:
+            conversation.approved_for_workers.add(asked.tool_use["input"]["number"])
+            conversation.trusts_wires |= always == "tool"
+            self.drive(conversation, agent.resume_async({asked.id: h.Approve(always=always)}), crash)
+
+    @rule(which=ANY_ONE, crash=PERHAPS_A_CRASH)
+    def give_the_clients_results(self, which, crash):
+        conversation = self.one_of(which, "paused", "sleeping")
+        if conversation is None:
+            return
+        agent = self.agent_on(conversation)
+        for wait in replay(agent.log).result.waits:
+            if wait.client:
+                text = f"Drawing {wait.tool_use['input']['number']} of {conversation.tenant}"
+                agent.signal(wait.signal, {"result": text}, idempotency_key=wait.signal)
+        self.drive(conversation, agent.resume_async(), crash)
+
     @rule(which=ANY_ONE, left_out=st.sampled_from(GUARDS), force=st.booleans())
     def resume_without_a_guard(self, which, left_out, force):
         conversation = self.one_of(which, *UNFINISHED)
@@ -385,6 +423,7 @@ class Together(RuleBasedStateMachine):
         agent.rewind(before=discarded[0].invocation)
         conversation.approved &= conversation.payments.keys()
         conversation.approved_for_workers.clear()
+        conversation.trusts_wires = False
 
         log = agent.log
         then = replay(log, discarded[0].seq - 1)
@@ -396,6 +435,8 @@ class Together(RuleBasedStateMachine):
         starts = [each.tool_use for each in of_type(log[discarded[0].seq :], h.ToolStartedEvent)]
         paid = [each["input"] for each in starts if each["name"] == "pay"]
         conversation.to_repeat = [each for each in paid if each["number"] in conversation.payments][:2]
+        if conversation.tries_wires and not self.still_waiting(conversation):
+            self.prompt(conversation.name, conversation.tenant, is_secret=False, crash=None)
 
     @rule(
         name=st.sampled_from(NAMES),
@@ -571,6 +612,7 @@ class Together(RuleBasedStateMachine):
             source.tenant,
             source,
             payments=payments,
+            tries_wires=source.tries_wires,
             approved=set(source.approved),
             approved_for_workers=set(source.approved_for_workers),
             rating=labels[-1]["rating"] if labels else None,
@@ -625,9 +667,8 @@ class Together(RuleBasedStateMachine):
     def each_signal_waits_or_is_held_taken_or_unused(self):
         for conversation in self.conversations.values():
             log = list(self.store.read(conversation.name))
-            received = [
-                each for each in of_type(log, h.SignalReceivedEvent) if each.value in conversation.signals
-            ]
+            signals = [each for each in of_type(log, h.SignalReceivedEvent) if each.name == "done"]
+            received = [each for each in signals if each.value in conversation.signals]
             assert len({each.value for each in received}) == len(received)
             assert len(received) + len(self.waiting_signals(conversation)) == len(conversation.signals)
             assert all(each.sent == conversation.signals[each.value] for each in received)
@@ -638,7 +679,9 @@ class Together(RuleBasedStateMachine):
                     case h.SignalReceivedEvent(unused=False):
                         held.append(event)
                     case h.WaitEndedEvent(by="signal"):
-                        assert event.value == held.pop(0).value
+                        taken = next(each for each in held if each.value == event.value)
+                        assert taken is next(each for each in held if each.name == taken.name)
+                        held.remove(taken)
                     case h.AfterInvocationEvent():
                         assert len(event.unused_signals) == len(held)
                         held, unused = [], held
@@ -649,7 +692,7 @@ class Together(RuleBasedStateMachine):
         waiting = self.store.waiting(conversation.name, "urgent") + self.store.waiting(
             conversation.name, "mail"
         )
-        return [order for order in waiting if "signal" in order.kind]
+        return [order for order in waiting if "signal" in order.kind and b"Drawing" not in order.content]
 
     @invariant()
     def a_deadline_counts_only_when_it_has_come_and_nothing_was_in_time(self):
