@@ -186,6 +186,9 @@ class OwnStore(Store):
     def blob(self, blob_hash):
         return self._inner.blob(blob_hash)
 
+    def expenses(self, per, value, since, before):
+        return self._inner.expenses(per, value, since, before)
+
 
 def wait_until(condition, seconds=45):
     deadline = time.monotonic() + seconds

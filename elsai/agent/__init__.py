@@ -9,13 +9,14 @@ from elsai.core.data.retry import ModelRetryStrategy
 from elsai.core.data.user_state import AgentState
 from elsai.core.interrupt import Interrupt
 from elsai.core.result import AgentResult
-from elsai.runtime import Run, Subscription
+from elsai.runtime import Budget, Run, Subscription
 
 __all__ = [
     "Agent",
     "AgentConfig",
     "AgentResult",
     "AgentState",
+    "Budget",
     "Interrupt",
     "Metrics",
     "ModelMetrics",

@@ -76,7 +76,7 @@ class Agent(Calls[Output]):
     - `tools`: functions, `Tool`s, `MCPServer`s and `Skills`.
     - `system_prompt`: text, or a function of the `HookContext` that gives it.
     - `conversation_manager`: what keeps the history small. By default, a window of 100 messages.
-    - `config`: limits, prices, retries and how tools are run.
+    - `config`: limits, budgets, prices, retries and how tools are run.
     - `hooks`: callbacks that may steer a run. `subscribers` only watch it, and a durable one misses nothing.
     - `messages`: the history that a new log begins with.
     - `output_type`: a type or a JSON Schema for the answer, which is then `result.output`.

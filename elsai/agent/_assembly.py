@@ -84,6 +84,7 @@ def define_agent(
         executor=config.tool_executor,
         limits=merge_limits(config.limits),
         lifts_turns=lifts_turns(config.limits),
+        budgets=config.budgets,
         prices=config.prices or {},
         output=None if output_type is None else OutputShape.of(output_type),
         subscribers=tuple(describe(each, None) for each in watchers if each not in durable),

@@ -1,15 +1,16 @@
 """The options of the loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.limits import lifts_turns, merge_limits
-from elsai.core.data.options import check_count, check_switch
+from elsai.core.data.options import check_count, check_switch, optional_list
 from elsai.core.data.prices import Price
 from elsai.core.data.retry import ModelRetryStrategy
 from elsai.errors import ConfigError
+from elsai.runtime import Budget
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 
@@ -33,19 +34,29 @@ def _checked_prices(prices: Mapping[str, Price] | None) -> Mapping[str, Price] |
     return FrozenDict(prices)
 
 
+def _checked_budgets(given: Sequence[Budget] | None) -> tuple[Budget, ...]:
+    budgets = tuple(optional_list("budgets", given))
+    for budget in budgets:
+        if not isinstance(budget, Budget):
+            raise ConfigError(f"Each of budgets must be Budget(cost=...), not {budget!r:.60}.")
+    return budgets
+
+
 @frozen(kw_only=True)
 class AgentConfig:
     """`retry_strategy=None` turns retries off. `prices` are by model id, and hold for sub-agents too.
 
-    `limits` caps turns, total_tokens, output_tokens, cost (in dollars) and seconds. Unless it sets
-    `turns`, even to `None`, there are 500. A result that is longer than `max_result_chars` reaches the model
-    as its start and end, and `read_result` gives the rest. With `stream_unguarded`, a reply's pieces do not
-    wait for the hooks that judge it.
+    `limits` caps one invocation's turns, total_tokens, output_tokens, cost (in dollars) and seconds. Unless
+    it sets `turns`, even to `None`, there are 500. `budgets` cap the cost of all sessions together.
+
+    A result that is longer than `max_result_chars` reaches the model as its start and end, and `read_result`
+    gives the rest. With `stream_unguarded`, a reply's pieces do not wait for the hooks that judge it.
     """
 
     retry_strategy: ModelRetryStrategy | None = ModelRetryStrategy()
     tool_executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Mapping[str, float | None] | None = field(default=None, converter=_checked)
+    budgets: tuple[Budget, ...] = field(default=(), converter=_checked_budgets)
     prices: Mapping[str, Price] | None = field(default=None, converter=_checked_prices)
     max_result_chars: int | None = None
     stream_unguarded: bool = False

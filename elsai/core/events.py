@@ -202,7 +202,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
 class AfterInvocationEvent(Event, frozen=True, kw_only=True):
     """The invocation is over, whether it succeeded or not. `output` is the JSON text of a typed answer.
 
-    With `shared_limit`, a sub-agent has stopped because it and others had used up a limit of its caller's.
+    With `shared_limit`, it and others had used up a limit outside its log: a budget, or one of its caller's.
     `spend` and `charged` are those of the sub-agents whose steps a workflow set aside for good.
     `unused_signals` names each signal that no wait has taken. Only a retry still gets those.
     """

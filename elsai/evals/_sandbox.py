@@ -134,7 +134,6 @@ class TrialSandbox(Meter):
         approve: bool = False,
         signals: Iterable[Mapping[str, Any]] = (),
     ) -> None:
-        self.counts_dollars = wallet.max_cost is not None
         self.max_turns = _MAX_TURNS if playback is None else max(_MAX_TURNS, 2 * playback.recorded_turns)
         self.max_pauses = max(_MAX_PAUSES, 2 * self.max_turns, 2 * playback.recorded_wakes if playback else 0)
         self.ran_out_of_money = False
@@ -146,6 +145,11 @@ class TrialSandbox(Meter):
         self._approve = approve
         self._child_forks: dict[tuple[str, str], Fork] = {}  # by log and call id
         self._finished: set[tuple[str, str]] = set()
+
+    @property
+    def counts_dollars(self) -> bool:
+        """Whether the eval has a `max_cost`."""
+        return self._wallet.max_cost is not None
 
     def meters_for(self, state: State) -> list[Meter]:
         """Give the limits that the run of this log is under."""

@@ -130,7 +130,7 @@ def _no_price_error(model: object) -> ConfigError:
     key = _model_id_of(model) or model_name(model)
     extra = "" if has_table() else ", or install the 'prices' extra"
     return ConfigError(
-        f"A cost limit needs a price for {model_name(model)}. "
+        f"A cost limit or a budget needs a price for {model_name(model)}. "
         f"Pass AgentConfig(prices={{{key!r}: Price(input=..., output=...)}}), or `prices` in a file{extra}."
     )
 

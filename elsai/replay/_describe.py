@@ -11,6 +11,7 @@ from elsai._util.text import brief, printable
 from elsai.core import events as e
 from elsai.core.data.durations import in_words
 from elsai.core.data.frozen import to_json
+from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.data.messages import result_text, transcript
 from elsai.core.data.metrics import Metrics
 from elsai.core.data.verdicts import Approve, Ruling
@@ -148,7 +149,7 @@ def _words(event: e.Event) -> str:
         case e.BeforeInvocationEvent(messages=messages, parent=parent):
             origin = f"(from log {parent.session_id}) " if parent else ""
             return ("(going on) " if event.goes_on else origin) + transcript(messages[-1:])
-        case e.AfterInvocationEvent(shared_limit=True):
+        case e.AfterInvocationEvent(shared_limit=True) if event.stop_reason != BUDGET_IS_SPENT:
             return f"{event.stop_reason}, shared with its caller"
         case e.AfterInvocationEvent():
             unused = ", ".join(map(to_json, event.unused_signals))

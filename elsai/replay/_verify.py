@@ -273,7 +273,7 @@ class _Verifier:
         if has_own_type and _is_about_a_typed_answer(step, recorded):
             return recorded  # only the call's own type can say what it accepts
 
-        if _is_ended_by_a_caller(step, recorded, self._state):
+        if _is_ended_by_a_shared_limit(step, recorded, self._state):
             return recorded  # what the others spent is a fact from outside this log
 
         if call is not None and _is_approved_by_a_caller(step, recorded, call, self._state):
@@ -459,8 +459,8 @@ def _without_values(writes: e.Event, keys: set[str]) -> e.Event:
     return replace(writes, changes=FrozenDict(changes))
 
 
-def _is_ended_by_a_caller(step: effects.Step, recorded: e.Event, state: State) -> bool:
-    """Whether a sub-agent would call the model, where the log says that a shared limit was used up."""
+def _is_ended_by_a_shared_limit(step: effects.Step, recorded: e.Event, state: State) -> bool:
+    """Whether the agent would call the model, where the log says that a shared limit was used up."""
     was_ended = isinstance(recorded, e.AfterInvocationEvent) and recorded.shared_limit
     return was_ended and needs_admission(step, state)
 

@@ -8,6 +8,7 @@ reaches further. To read it, start with `session`, then `runner`.
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.definition.agent import AgentDefinition, Member
+from elsai.runtime.definition.budget import Budget
 from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume, resume_for
 from elsai.runtime.definition.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.definition.prices import require_prices
@@ -35,6 +36,7 @@ __all__ = [
     "AgentTool",
     "BackgroundRuns",
     "Billed",
+    "Budget",
     "CallsInFlight",
     "CancelIdle",
     "Command",

@@ -42,7 +42,7 @@ from elsai.runtime.definition.commands import (
     resumed_event,
 )
 from elsai.runtime.definition.from_context import live_objects_unless_stopped
-from elsai.runtime.definition.prices import has_a_helper_with_a_cost_limit, require_prices
+from elsai.runtime.definition.prices import require_prices
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.active_agent import ActiveAgent
@@ -53,17 +53,18 @@ from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
 from elsai.runtime.effects.model_steps import ModelSteps
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
-from elsai.runtime.effects.subagent.budget import SharedBudget
+from elsai.runtime.effects.subagent.limits import SharedLimits
 from elsai.runtime.effects.subagent.lineage import Lineage, OpenChild
 from elsai.runtime.effects.wait_steps import WaitSteps
 from elsai.runtime.log.state_writes import SharedValues
 from elsai.runtime.log.writer import LogWriter
-from elsai.runtime.meters.meter import Meters
+from elsai.runtime.meters.meter import Meter, Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.stop import StopSignal
 
 if TYPE_CHECKING:
+    from elsai.runtime.effects.budget_meter import BudgetMeter
     from elsai.runtime.effects.workflow_run import WorkflowRun
 
 _JUST_PAST_SECONDS = 0.01
@@ -97,11 +98,22 @@ class Runner:
         self._outlet = outlet
         caller = command.caller
         prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
-        meters = [] if sandbox is None else sandbox.meters_for(state)
+        self._known_agents = definition.known_agents()
+        self._budgets = self._meter_for_budgets() if context.mode == "live" else None
+        meters: list[Meter] = [] if self._budgets is None else [self._budgets]
+        if sandbox is not None:
+            meters += sandbox.meters_for(state)
         self._meters = Meters(meters if caller is None else [*meters, caller.meter])
-        self._budget = SharedBudget(state, None if caller is None else caller.meter)
+        self._limits = SharedLimits(state, None if caller is None else caller.meter)
         self._lineage = Lineage(
-            writer.store, self._budget, prices, open_unknown_child, sandbox, command.deliveries, fixed_labels
+            writer.store,
+            self._limits,
+            prices,
+            open_unknown_child,
+            sandbox,
+            command.deliveries,
+            fixed_labels,
+            self._budgets,
         )
         self._context = context
         self._values = SharedValues(state)
@@ -117,7 +129,7 @@ class Runner:
         """Log the `seed`, and go on until the invocation ends, pauses or is suspended."""
         require_something_to_do(self._command, self._team, self._state)
         if not self._only_ends_or_reports:
-            await self._prepare_budget()
+            await self._prepare_limits()
         if self._command.caller is None:  # now, so that nobody else can take the name for a log of theirs
             await self._recorder.record(*seed)
             await self._committer.commit()
@@ -202,8 +214,8 @@ class Runner:
     async def _take(self, step: Any) -> None:
         """Take a step, or the ending that a meter puts in its place."""
         if self._meters.are_any and needs_admission(step, self._state):
-            if type(step) is e.BeforeModelCallEvent and self._meters.in_flight():
-                await self._model.wait_for_room(step)
+            if type(step) is e.BeforeModelCallEvent and (shared := self._meters.in_flight()):
+                await self._model.wait_for_room(step, shared)
                 if self._stop.request:
                     return
             if (stop_reason := await self._meters.admit()) is not None:
@@ -257,16 +269,31 @@ class Runner:
 
     # Beginning
 
-    async def _prepare_budget(self) -> None:
-        """Refuse a cost limit that could not be kept, and recall what sub-agents have spent."""
+    def _meter_for_budgets(self) -> "BudgetMeter | None":
+        caller = self._command.caller
+        inherited = () if caller is None else caller.allowances
+        if not (inherited or any(agent.budgets for agent in self._known_agents)):
+            return None
+        from elsai.runtime.effects.budget_meter import BudgetMeter  # most agents never need it
+
+        meter = BudgetMeter(self._writer.store, self._state, self._stop, inherited)
+        self._writer.add_bookkeeper(meter)
+        return meter
+
+    async def _prepare_limits(self) -> None:
+        """Refuse a cost limit or a budget that could not be kept, and recall what sub-agents have spent."""
         command = self._command
         limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
-        definition = self._team.first.definition
-        if "cost" in limits or has_a_helper_with_a_cost_limit(definition):
-            check = partial(require_prices, definition, self._lineage.prices, is_limited="cost" in limits)
+        definition, *helpers = self._known_agents
+        with_budgets = self._budgets is not None
+        if self._budgets is not None:
+            await self._budgets.prepare(self._team, self._lineage.fixed_labels)
+        if with_budgets or "cost" in limits or any("cost" in helper.limits for helper in helpers):
+            options = {"is_limited": "cost" in limits, "with_budgets": with_budgets}
+            check = partial(require_prices, definition, self._lineage.prices, **options)
             await self._stop.await_shielded(in_io_thread(check))
-        if self._state.phase is not DONE and self._budget.left_by_the_log():
-            await self._stop.call_store(self._writer.store, partial(self._budget.recall, self._writer.store))
+        if self._state.phase is not DONE and self._limits.left_by_the_log():
+            await self._stop.call_store(self._writer.store, partial(self._limits.recall, self._writer.store))
 
     async def _set_up_whoever_answers(self) -> None:
         """Get the active member of the team ready. A run that is only to be ended needs little of it."""
@@ -375,7 +402,7 @@ class Runner:
 
     def _set_deadline(self) -> None:
         """Have whatever is under way cut short when the limit on seconds is used up."""
-        seconds = self._budget.left_by_the_log().get("seconds")
+        seconds = self._limits.left_by_the_log().get("seconds")
         self._stop.set_deadline(None if seconds is None else seconds + _JUST_PAST_SECONDS)
 
     async def _say_that_it_has_opened(self) -> None:

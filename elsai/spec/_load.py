@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from elsai import models, tools
-from elsai.agent import Agent, AgentConfig, ModelRetryStrategy, Price
+from elsai.agent import Agent, AgentConfig, Budget, ModelRetryStrategy, Price
 from elsai.agent import conversation_manager as managers
 from elsai.agent._agent import as_member, session_of
 from elsai.core.data.labels import freeze_labels
@@ -148,8 +148,9 @@ class Loader:
             name = "output_type" if key == "output_schema" else key
             with at(key):
                 arguments[name] = self._build(key, value)
-        if has_a_durable_one(keys.get("subscribers") or (), arguments.get("subscribers", ())):
-            arguments.setdefault("name", self.path.stem)  # as its worker will, so that it finds what is left
+        delivers = has_a_durable_one(keys.get("subscribers") or (), arguments.get("subscribers", ()))
+        if delivers or arguments.get("budgets"):  # which are kept under its name, as a worker would give it
+            arguments.setdefault("name", self.path.stem)
         if steps is not None:
             from elsai.spec._steps import StepCompiler  # Jinja is slow to load
 
@@ -184,6 +185,7 @@ class Loader:
         each: dict[str, Callable[[Any], Any]] = {
             "tools": self._tools.build,
             "hooks": self._hook,
+            "budgets": self._budget,
             "subscribers": lambda entry: subscriber_of(entry, self._place),
         }
         if key in each:
@@ -238,6 +240,12 @@ class Loader:
             case "store", _:
                 return self._store_place(value)
         return value
+
+    def _budget(self, entry: shape.Budget) -> Budget:
+        options = options_of(entry)
+        if isinstance(entry.cost, shape.Function):
+            options["cost"] = self._place.resolve(entry.cost.use)
+        return Budget(**options)
 
     def _system_prompt(self, value: Any) -> str | FromContext:
         """Give the text, or if a part is a function, one that writes it all."""

@@ -306,6 +306,17 @@ class InFile:
 
 
 @frozen(kw_only=True)
+class Budget:
+    """A cap in dollars across sessions, `per` the value of a label. A function gets the fixed labels."""
+
+    cost: float | Function
+    per: str | None = None
+    period: Literal["day", "month", "total"] | None = None
+    timezone: str | None = None
+    name: str | None = None
+
+
+@frozen(kw_only=True)
 class Schedule:
     """Begin a log with this `prompt` at each time that a `cron` line names. A function gets the due time."""
 
@@ -433,6 +444,7 @@ class AgentFile:
         | None
     ) = None
     limits: Limits | None = None
+    budgets: list[Budget] | None = None
     prices: dict[str, Price | None] | None = None
     retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
     tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None

@@ -1,6 +1,7 @@
 """What a store must do. `elsai.testing.StoreContract` tests all of it.
 
-Beside the logs, a store keeps orders that wait to be logged, records and blobs. Anything else is a cache.
+Beside the logs, a store keeps orders that wait to be logged, records, blobs and a ledger. Anything else
+is a cache.
 """
 
 import asyncio
@@ -13,7 +14,19 @@ from typing import TYPE_CHECKING, ClassVar
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.events import Event
 from elsai.core.state import State
-from elsai.stores._types import Change, Claim, Commit, Due, Head, Lane, LogInfo, Order, Record, Settlement
+from elsai.stores._types import (
+    Change,
+    Claim,
+    Commit,
+    Due,
+    Expense,
+    Head,
+    Lane,
+    LogInfo,
+    Order,
+    Record,
+    Settlement,
+)
 
 if TYPE_CHECKING:
     from elsai.stores._query.entries import Catalog, OnProgress
@@ -160,6 +173,18 @@ class Storage(ABC):
     @abstractmethod
     def blob(self, blob_hash: str) -> bytes | None:
         """The content that has this hash."""
+
+    # The ledger
+
+    @abstractmethod
+    def expenses(
+        self, per: str, value: str | None, since: datetime | None, before: datetime | None
+    ) -> list[Expense]:
+        """The sums under a label, one for each `value` and `budgets` that has any. `None` stands for all.
+
+        A minute counts whole if any of it lies between the two times. A few minutes of one value must be
+        quick to add up, however long the ledger is.
+        """
 
     # What only saves time
 

@@ -16,6 +16,7 @@ from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import Event
 from elsai.stores._copies import as_commits
 from elsai.stores._due_index import DueIndex, Entry
+from elsai.stores._ledger_table import LedgerTable
 from elsai.stores._listeners import Listeners
 from elsai.stores._record_table import RecordTable
 from elsai.stores._store import Store
@@ -24,6 +25,7 @@ from elsai.stores._types import (
     Claim,
     Commit,
     Due,
+    Expense,
     Head,
     Lane,
     LogInfo,
@@ -133,6 +135,7 @@ class MemoryStore(Store):
         self._due = DueIndex()
         self._records = RecordTable()
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
+        self._ledger = LedgerTable()
         self._listeners = Listeners()
         reset_in_child(self._forget_writers)
 
@@ -315,6 +318,14 @@ class MemoryStore(Store):
         found = self._blobs.get(blob_hash)
         return None if found is None else found[0]
 
+    # The ledger
+
+    def expenses(
+        self, per: str, value: str | None, since: datetime | None, before: datetime | None
+    ) -> list[Expense]:
+        with self._lock:
+            return self._ledger.sums(per, value, since, before)
+
     # The rest, but for the last, need the lock
 
     def _tick(self) -> int:
@@ -346,7 +357,9 @@ class MemoryStore(Store):
         self._check_records(change.records, log.name if change.events or change.orders else None)
 
     def _add_events(self, log: _Log, change: Change) -> None:
-        """Add a change's events, if it has any, with its status and its plan."""
+        """Add a change's events, if it has any, with their expenses, its status and its plan."""
+        if change.expenses:
+            self._ledger.add(change.expenses, change.events[-1].time)
         if change.events:
             log.events += change.events
             for commit in as_commits(change.events):

@@ -137,6 +137,29 @@ class Store(Storage):
 
         return drop(self, deliveries)
 
+    def spending(
+        self,
+        *,
+        per: str = _LEFT_OUT,
+        name: str = _LEFT_OUT,
+        since: datetime | timedelta = _LEFT_OUT,
+        before: datetime | timedelta = _LEFT_OUT,
+    ) -> dict[str, float]:
+        """The dollars that budgets `per` a label have counted, by its value. Erasing a log refunds nothing.
+
+        Without `per`, give those of the budgets that go by no label, by their names. With `name`, only the
+        budgets of that name count. The ledger goes by minutes, and one that `since` or `before` cuts counts
+        whole. A filter that is empty or `None` raises `ConfigError`.
+        """
+        from elsai.stores._query.spending import spending
+
+        filters: dict[str, Any] = {"per": per, "name": name, "since": since, "before": before}
+        return spending(self, {key: value for key, value in filters.items() if value is not _LEFT_OUT})
+
+    async def spending_async(self, **filters: Any) -> dict[str, float]:
+        """`spending`, off the event loop."""
+        return await in_io_thread(partial(self.spending, **filters))
+
     async def find_async(self, **filters: Any) -> list[LogInfo]:
         """`find`, off the event loop."""
         return await in_io_thread(partial(self.find, **filters))

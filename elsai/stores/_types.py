@@ -1,5 +1,6 @@
 """The values that a store takes and gives, and its errors."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
@@ -140,6 +141,28 @@ class Record(NamedTuple):
     version: int | None = None
 
 
+class Expense(NamedTuple):
+    """Dollars in the ledger, spent where the label `per` has this `value`.
+
+    `budgets` says which budgets they count against. To a store it is only text.
+    """
+
+    per: str
+    value: str
+    budgets: str
+    dollars: float
+
+
+@define(eq=False)
+class Reading:
+    """A question for `Store.expenses`. To save a call, a store may answer in `found` as it commits."""
+
+    per: str
+    value: str
+    since: datetime | None
+    found: Sequence[Expense] | None = None
+
+
 class Change(NamedTuple):
     """All that one commit does to a log. It may have no `events`.
 
@@ -151,6 +174,8 @@ class Change(NamedTuple):
     - `records` are written as `write_records` would write them.
     - `blobs` are contents by their SHA-256 in hex, kept for as long as any log that has named them. For one
       that the store has already, `None` will do.
+    - `expenses` join the ledger, in the minute of the last event. They stay when the log is deleted.
+    - `readings` may be left alone.
     """
 
     events: Sequence[Event]
@@ -162,6 +187,8 @@ class Change(NamedTuple):
     records: Sequence[Record] = ()
     blobs: Mapping[str, bytes | None] = FrozenDict()
     labels: Mapping[str, str] = FrozenDict()
+    expenses: Sequence[Expense] = ()
+    readings: Sequence[Reading] = ()
 
     @property
     def has_more_than_events(self) -> bool:
@@ -262,6 +289,17 @@ def due_time(status: str, plan: Plan, waiting: Iterable[Order]) -> datetime | No
     lanes = ("urgent", "queued") if takes_queued else ("urgent",)
     times = [plan.wake_at, *(order.due for order in waiting if order.lane in lanes)]
     return min(filter(None, times), default=None)
+
+
+def minute_of(time: datetime) -> int:
+    """Number the minute that has this time, as the ledger does."""
+    return int(time.timestamp() // 60)
+
+
+def minutes_between(since: datetime | None, before: datetime | None) -> range:
+    """Give the numbers of the minutes that lie in this span, in whole or in part."""
+    first = 0 if since is None else minute_of(since)
+    return range(first, math.ceil((before or NEVER).timestamp() / 60))
 
 
 def check_session_id(session_id: object) -> str:

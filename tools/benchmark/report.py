@@ -181,6 +181,12 @@ def render_sections(results):
         blocks["waiting"] = by_column(f"With {count} runs waiting; less is better", WAITING_ROWS, columns)
     if subscribed := results.get("subscribed"):
         blocks["subscribed"] = subscribed_table(subscribed["turn"])
+    if budgets := results.get("budgets"):
+        rows = [
+            [title, figure(each["without_us"]), figure(each["with_us"]), f"{each['cpu_ratio']:.2f}x"]
+            for title, each in budgets["turn"].items()
+        ]
+        blocks["budgets"] = table(["On SQLite", "CPU without (µs)", "CPU with one (µs)", "Ratio"], rows)
     if backlogs := results.get("backlogs"):
         blocks["backlogs"] = backlogs_table(backlogs)
     return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}

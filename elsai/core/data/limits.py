@@ -16,6 +16,9 @@ LIMIT_NAMES = (*COUNT_NAMES, "cost", "seconds")
 DEFAULT_TURNS = 500
 """What an invocation gets if nobody has set `turns`, so that no model can loop for ever."""
 
+BUDGET_IS_SPENT = "limit_budget"
+"""The stop reason under a `Budget`, which holds across invocations."""
+
 _LARGEST_AMOUNT = 1e15
 
 

@@ -15,6 +15,7 @@ from elsai.core.data.trim import ConversationManager
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook, HookTable
 from elsai.models._model import Model, ModelChoice
+from elsai.runtime.definition.budget import Budget
 from elsai.runtime.definition.from_context import FromContext
 from elsai.runtime.delivery.subscriber import Recipient, without_repeats
 from elsai.tools._output import OutputShape
@@ -44,6 +45,7 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Limits = NO_LIMITS
     lifts_turns: bool = False
+    budgets: tuple[Budget, ...] = ()
     prices: Mapping[str, Price] = FrozenDict()
     output: OutputShape | None = None
     subscribers: tuple[Hook, ...] = ()
@@ -95,14 +97,18 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
             return self.recipients
         return without_repeats(tuple(each for member in self.team() for each in member.recipients))
 
-    def known_recipients(self) -> list[Recipient]:
-        """List its durable subscribers, and those of all that it is known to call or hand off to."""
+    def known_agents(self) -> list["AgentDefinition"]:
+        """List itself, and all that it is known to call or hand off to, at any depth."""
         found = [self]
         for definition in found:
             others = [each.definition for each in definition.sub_agents()]
             others += [each.definition for each in definition.members()]
             found += [other for other in dict.fromkeys(others) if other not in found]
-        return [each for definition in found for each in definition.recipients]
+        return found
+
+    def known_recipients(self) -> list[Recipient]:
+        """List the durable subscribers of all those."""
+        return [each for definition in self.known_agents() for each in definition.recipients]
 
     def all_members(self) -> list["Member"]:
         """List the agents in its `handoffs`, and in theirs at any depth."""

@@ -1,7 +1,7 @@
 """What a sub-agent's run has of the run that called it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -11,12 +11,17 @@ from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
 from elsai.runtime.meters.meter import Meter
 
+if TYPE_CHECKING:
+    from elsai.runtime.meters.accounts import Allowance
+
 
 class Caller(Struct, frozen=True, eq=False, kw_only=True):
     """`hooks` are those that the sub-agent inherits, and `forward` takes its items for the stream."""
 
     meter: Meter
-    """Its share of the caller's budget."""
+    """Its share of the caller's limits."""
+    allowances: "Sequence[Allowance]"
+    """The budgets that it is charged to, besides its own."""
     fixed_labels: Mapping[str, str]
     """Those of the top-level log that never change. A sub-agent's own log may have others too."""
     prices: Mapping[str, Price]

@@ -1,6 +1,7 @@
 """The steps of a run that concern its model: finding room for a call, making it, and planning a retry."""
 
 import random
+from collections.abc import Sequence
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
@@ -19,7 +20,7 @@ from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import ModelCall
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
-from elsai.runtime.meters.in_flight import Reservation
+from elsai.runtime.meters.in_flight import CallsInFlight, Reservation
 from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import HeldPieces, Outlet, outlet_to_nowhere
@@ -41,7 +42,7 @@ class ModelSteps:
         self._outlet = run.outlet
         self._meters = meters
 
-    async def wait_for_room(self, event: e.BeforeModelCallEvent) -> None:
+    async def wait_for_room(self, event: e.BeforeModelCallEvent, shared: Sequence[CallsInFlight]) -> None:
         """Take the place that a call needs under the limits that others share, before it is announced.
 
         One that waited after that would look cut off to a resume, though it was never made.
@@ -51,9 +52,10 @@ class ModelSteps:
         settings = event.settings or self._state.settings
         assert settings is not None, "the first model call carries its settings"
         request = ModelRequest(View(self._state.messages), settings.system_prompt, settings.tools)
-        reservation = Reservation(self._meters.in_flight(), model, request, self._agent.pricing)
-        if reservation.must_wait:
-            await self._committer.commit()
+        reservation = Reservation(shared, model, request, self._agent.pricing)
+        if self._meters.reserve_if_free(reservation):
+            return
+        await self._committer.commit()
         with self._stop.scope(StopRequest.SUSPEND):
             await self._meters.reserve(reservation)
 

@@ -2,19 +2,19 @@
 
 What a call costs is known only when it ends. Until then it counts at an estimate, and a call that only those
 estimates stand in the way of waits for them. So however many begin at once, the limit is overshot by about
-one call. All of them run on one event loop.
+one call. They may run on any thread's event loop.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import TypeAlias
 
-from elsai.core.data.limits import first_used_up, less, spent_by
-from elsai.core.data.metrics import Tally
+from elsai._concurrency.fork import ForkSafeLock
+from elsai.core.data.limits import first_used_up, less
 from elsai.core.data.model import Charge, ModelRequest
 from elsai.core.events import AfterModelCallEvent, ResumedEvent
-from elsai.core.loop.common import count_spending
 from elsai.models._model import model_name
 from elsai.models._pricing import Pricing, guess_usage
 
@@ -26,52 +26,105 @@ _LARGEST_USAGE = {"inputTokens": 1_000_000, "outputTokens": 64_000}
 _LONG_REPLY = 8192
 """The tokens that any reply counts as at least, since short replies are no promise of the next."""
 
+_lock = ForkSafeLock()  # one for all, since a call takes its place under several limits at once
+_ENCLOSING = ContextVar[tuple["Reservation", ...]]("elsai_reservations", default=())
+"""Those of the runs within whose hooks or models the running code is."""
+
+
+class _Waiter:
+    """A task that waits for room."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._is_woken = asyncio.Event()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # its loop has closed
+            self._loop.call_soon_threadsafe(self._is_woken.set)
+
+    async def sleep(self, seconds: float | None) -> bool:
+        """Say whether it was woken within that time."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._is_woken.wait()
+        except TimeoutError:
+            return False
+        self._is_woken.clear()
+        return True
+
 
 class CallsInFlight:
-    """The calls under one set of limits. `left` gives what those leave, apart from these calls."""
+    """The calls under one set of limits. `left` gives what those leave, apart from these calls.
 
-    def __init__(self, left: Callable[[], Amounts]) -> None:
+    With `patience`, one waiting call goes ahead after so many seconds in which none has ended. That is for
+    unrelated runs, one of which may never end, as when nobody reads its stream.
+    """
+
+    def __init__(self, left: Callable[[], Amounts], *, patience: float | None = None) -> None:
         self._left = left
-        self._count = 0
+        self._patience = patience
+        self._estimates: dict[Reservation, Amounts] = {}
+        self._not_estimated: set[Reservation] = set()  # until another needs room, as that reads the request
         self._reserved: dict[str, float] = {}
         self._largest: dict[str, Amounts] = {}  # of the calls that have ended, by model
-        self._turn = asyncio.Lock()  # so that an ending wakes one waiter, and not all
-        self._has_changed = asyncio.Event()
+        self._waiters: dict[_Waiter, None] = {}  # in order. An ending wakes the first, and that one the next.
 
-    @property
     def is_full(self) -> bool:
         """Whether a limit has something left, which the calls in flight may take all of."""
-        if not self._count:
-            return False
-        left = self._left()
-        return first_used_up(left) is None and first_used_up(less(left, self._reserved)) is not None
+        with _lock:
+            while self._not_estimated:
+                self._estimate(self._not_estimated.pop())
+            if not self._estimates:
+                return False
+            left = self._left()
+            return first_used_up(left) is None and first_used_up(less(left, self._reserved)) is not None
 
-    async def wait_for_room(self) -> None:
-        """Wait until there is room for a call, or it is certain that there is none."""
-        async with self._turn:
-            while self.is_full:
-                self._has_changed.clear()
-                await self._has_changed.wait()
+    async def wait_for_room(self) -> bool:
+        """Wait until there is room for a call, or certainly none. Give `False` if patience ran out first."""
+        waiter = _Waiter()
+        with _lock:
+            self._waiters[waiter] = None
+        try:
+            while self.is_full():
+                was_woken = await waiter.sleep(self._patience)
+                if not was_woken and self._first_waiter() is waiter:
+                    return False
+            return True
+        finally:
+            with _lock:
+                del self._waiters[waiter]
+                self._wake_the_first()
 
-    def largest_of(self, model: str) -> Amounts | None:
-        """Give the most that one call of this model has taken, if any has ended."""
-        return self._largest.get(model)
-
-    def add(self, estimate: Amounts) -> None:
+    def add(self, call: "Reservation") -> None:
         """Count a call that begins."""
-        self._count += 1
-        for name, amount in estimate.items():
-            self._reserved[name] = self._reserved.get(name, 0) + amount
+        with _lock:
+            self._not_estimated.add(call)
 
-    def remove(self, estimate: Amounts) -> None:
+    def remove(self, call: "Reservation") -> None:
         """Stop counting a call, which has ended."""
-        self._count -= 1
-        self._reserved = less(self._reserved, estimate)
-        self._has_changed.set()
+        with _lock:
+            self._not_estimated.discard(call)
+            if call in self._estimates:
+                self._reserved = less(self._reserved, self._estimates.pop(call))
+                self._wake_the_first()
 
     def learn(self, model: str, taken: Amounts) -> None:
         """Note what a call of this model has really taken."""
-        self._largest[model] = _most(taken, self._largest.get(model, {}))
+        with _lock:
+            self._largest[model] = _most(taken, self._largest.get(model, {}))
+
+    def _estimate(self, call: "Reservation") -> None:
+        estimate = self._estimates[call] = call.estimate(self._largest.get(call.model_name))
+        for name, amount in estimate.items():
+            self._reserved[name] = self._reserved.get(name, 0) + amount
+
+    def _first_waiter(self) -> _Waiter | None:
+        with _lock:
+            return next(iter(self._waiters), None)
+
+    def _wake_the_first(self) -> None:
+        if (waiter := self._first_waiter()) is not None:
+            waiter.wake()
 
 
 class Reservation:
@@ -80,41 +133,58 @@ class Reservation:
     def __init__(
         self, limits: Sequence[CallsInFlight], model: object, request: ModelRequest, pricing: Pricing
     ) -> None:
-        self._limits = limits
+        self.model_name = model_name(model)
+        self.limits = limits
         self._model = model
         self._request = request
         self._pricing = pricing
-        self._estimates: dict[CallsInFlight, Amounts] = {}
+        self.is_held = False
 
-    @property
-    def must_wait(self) -> bool:
-        """Whether the calls in flight leave it no room."""
-        return any(calls.is_full for calls in self._limits)
+    def take_if_free(self) -> bool:
+        """Take the place if no limit is full, and say whether it has."""
+        return self._take_unless_full(()) is None
 
     async def wait_for_room(self) -> None:
         """Take the place, once no limit is full. A limit may be used up by then."""
-        while full := [calls for calls in self._limits if calls.is_full]:
-            await full[0].wait_for_room()
-        for calls in self._limits:
-            largest = calls.largest_of(model_name(self._model)) or self._amounts_of(_LARGEST_USAGE)
-            self._estimates[calls] = _most(largest, self._for_the_request)
-            calls.add(self._estimates[calls])
+        waited_in_vain: list[CallsInFlight] = []
+        while (full := self._take_unless_full(waited_in_vain)) is not None:
+            if not await full.wait_for_room():
+                waited_in_vain.append(full)
+
+    def estimate(self, largest: Amounts | None) -> Amounts:
+        """Give what it counts as, beside the `largest` call of its model that has ended, if any has."""
+        for_the_request = self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": _LONG_REPLY})
+        return _most(largest or self._amounts_of(_LARGEST_USAGE), for_the_request)
 
     def learn_from(self, event: AfterModelCallEvent) -> None:
         """Have later calls of the model count at no less than this one took, if it gave a whole reply."""
         if event.error is None and event.stop_reason != "cancelled":
-            for calls in self._limits:
-                calls.learn(model_name(self._model), amounts_in(event))
+            taken = amounts_in(event)
+            for calls in self.limits:
+                calls.learn(self.model_name, taken)
 
     def release(self) -> None:
         """Give the place up, if it has one."""
-        while self._estimates:
-            calls, estimate = self._estimates.popitem()
-            calls.remove(estimate)
+        self.is_held = False
+        for calls in self.limits:
+            calls.remove(self)
 
-    @cached_property
-    def _for_the_request(self) -> Amounts:
-        return self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": _LONG_REPLY})
+    def _take_unless_full(self, passed_over: Sequence[CallsInFlight]) -> CallsInFlight | None:
+        """Take the place, or else give a limit that is full.
+
+        It does not wait where a run that it is within has a place, since that run waits for it.
+        """
+        enclosing = [outer for outer in _ENCLOSING.get() if outer.is_held]
+        with _lock:
+            for calls in self.limits:
+                may_wait = calls not in passed_over and not any(calls in outer.limits for outer in enclosing)
+                if may_wait and calls.is_full():
+                    return calls
+            for calls in self.limits:
+                calls.add(self)
+        self.is_held = True
+        _ENCLOSING.set((*enclosing, self))
+        return None
 
     def _amounts_of(self, usage: Mapping[str, int]) -> Amounts:
         return {
@@ -124,13 +194,21 @@ class Reservation:
         }
 
 
+def dollars_in(event: AfterModelCallEvent | ResumedEvent) -> float:
+    """Give what a model call is charged, or a resume for one that was cut off."""
+    known = event.cost if isinstance(event, AfterModelCallEvent) else None
+    return known or event.estimate or 0
+
+
 def amounts_in(event: AfterModelCallEvent | ResumedEvent) -> Amounts:
     """Give what a model call counts against limits, or what a resume is charged for one that was cut off."""
     if isinstance(event, ResumedEvent):
-        return {"cost": event.estimate or 0}
-    tally = Tally()
-    count_spending(tally, event)
-    return spent_by(tally)
+        return {"cost": dollars_in(event)}
+    return {
+        "total_tokens": event.usage.get("totalTokens", 0),
+        "output_tokens": event.usage.get("outputTokens", 0),
+        "cost": dollars_in(event),
+    }
 
 
 def _most(one: Amounts, other: Amounts) -> Amounts:

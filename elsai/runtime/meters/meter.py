@@ -1,4 +1,4 @@
-"""Meters: the limits on a run that are not in its own log, such as its caller's budget or an eval's.
+"""Meters: the limits on a run that are not in its own log, such as a budget, its caller's or an eval's.
 
 `decide` keeps a run within the limits that its log holds. What others have spent is a fact from outside, so
 the runner asks its meters before each step that `needs_admission`, and logs their refusal as the run's end.
@@ -19,8 +19,10 @@ Billed: TypeAlias = AfterModelCallEvent | ResumedEvent
 class Meter(ABC):
     """One limit on a run's model calls."""
 
-    counts_dollars = False
-    """Whether a model call whose cost is unknown needs an estimate."""
+    @property
+    def counts_dollars(self) -> bool:
+        """Whether a model call whose cost is unknown needs an estimate."""
+        return False
 
     @abstractmethod
     async def admit(self) -> str | None:
@@ -44,9 +46,13 @@ class Meters:
 
     def __init__(self, meters: Sequence[Meter]) -> None:
         self.are_any = bool(meters)
-        self.counts_dollars = any(meter.counts_dollars for meter in meters)
         self._meters = meters
         self._reservation: Reservation | None = None
+
+    @property
+    def counts_dollars(self) -> bool:
+        """Whether any of them does."""
+        return any(meter.counts_dollars for meter in self._meters)
 
     async def admit(self) -> str | None:
         """Give the stop reason of the first meter that refuses a model call, if any does."""
@@ -66,6 +72,12 @@ class Meters:
     def in_flight(self) -> list[CallsInFlight]:
         """List all that a model call needs room beside."""
         return [calls for meter in self._meters for calls in meter.in_flight()]
+
+    def reserve_if_free(self, reservation: Reservation) -> bool:
+        """Take a place for the next model call, if that needs no wait, and say whether it has."""
+        self.release()
+        self._reservation = reservation
+        return reservation.take_if_free()
 
     async def reserve(self, reservation: Reservation) -> None:
         """Wait for a place for the next model call, and keep it until that is counted or `release`."""

@@ -1,7 +1,8 @@
 """Making a change to a log.
 
-The usual one has only events. It is one update of the log's row, whose conditions make every check, and one
-insert. Any other locks the row and checks first, since a job that is refused must have written nothing.
+The usual one has only events, and perhaps their expenses. It is one update of the log's row, whose
+conditions make every check, and one insert. Any other locks the row and checks first, since a job that is
+refused must have written nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from attrs import define
 
 from elsai.stores._sql.blobs import check_blobs, keep_blobs
 from elsai.stores._sql.database import NO_LIMIT, ROW_COLUMNS, Database, Query
+from elsai.stores._sql.ledger import add_expenses, read_expenses
 from elsai.stores._sql.log_row import SET_PLAN, LogRow, find_row, locked_row, plan_values
 from elsai.stores._sql.orders import Orders, add_orders, settle_orders
 from elsai.stores._sql.reading import read_events
@@ -120,5 +122,9 @@ class Append:
             return False
         for row in rows:
             query(_ADD_ROW, [claim.log, *row])
+        if change.expenses:
+            add_expenses(self._database, query, change.expenses, last.time)
+        for reading in change.readings:
+            reading.found = read_expenses(query, reading.per, reading.value, reading.since, None)
         claim.row_writer = writer
         return True

@@ -17,7 +17,7 @@ class Dialect(NamedTuple):
 
     bytes_type: str
     keyed_table: str
-    """What the definition of a table ends with, if all its columns are in its key."""
+    """What the definition of a table ends with, if its rows are small and only found by its key."""
     generated_column: str
     """How a column that is worked out from others is kept."""
     order_keys: str
@@ -69,6 +69,10 @@ def order_tables(dialect: Dialect) -> tuple[str, ...]:
         f"""CREATE TABLE elsai_blob_links (
             log bigint NOT NULL, hash text NOT NULL, PRIMARY KEY (log, hash)) {dialect.keyed_table}""",
         "CREATE INDEX elsai_blob_links_by_hash ON elsai_blob_links (hash)",
+        f"""CREATE TABLE elsai_ledger (
+            per {blob} NOT NULL, value_hash {blob} NOT NULL, minute bigint NOT NULL, slot bigint NOT NULL,
+            value {blob} NOT NULL, budgets {blob} NOT NULL, dollars double precision NOT NULL,
+            PRIMARY KEY (per, value_hash, minute, slot)) {dialect.keyed_table}""",
         f"CREATE TABLE elsai_receipts (id {blob} NOT NULL PRIMARY KEY, written bigint NOT NULL)",
         "CREATE INDEX elsai_receipts_by_time ON elsai_receipts (written)",
         f"CREATE TABLE IF NOT EXISTS elsai_deleted (name_hash {blob} PRIMARY KEY) {dialect.keyed_table}",

@@ -20,6 +20,7 @@ from elsai.stores._sql.checkpoints import FullChecks, read_checkpoint, replace_c
 from elsai.stores._sql.claims import Claims
 from elsai.stores._sql.database import Database, Query, batches, placeholders, stored_text, text_of
 from elsai.stores._sql.feed import CommitFeed
+from elsai.stores._sql.ledger import read_expenses
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow, find_row
 from elsai.stores._sql.reading import read_events
 from elsai.stores._sql.receipts import at_most_once
@@ -31,6 +32,7 @@ from elsai.stores._types import (
     Claim,
     Commit,
     Due,
+    Expense,
     Head,
     Lane,
     LogInfo,
@@ -204,6 +206,13 @@ class SqlStorage(Storage):
     def blob(self, blob_hash: str) -> bytes | None:
         found = self._database.query("SELECT content FROM elsai_blobs WHERE hash = ?", [blob_hash])
         return found[0][0] if found else None
+
+    # The ledger
+
+    def expenses(
+        self, per: str, value: str | None, since: datetime | None, before: datetime | None
+    ) -> list[Expense]:
+        return read_expenses(self._database.query, per, value, since, before)
 
     # What only saves time
 

@@ -1,6 +1,6 @@
 // The logs, with filters and a chart by day. The filters are in the address, so a search can be shared.
 
-const STATUSES = ["running", "paused", "sleeping", "abandoned", "stuck", "end_turn", "error", "cancelled", "stopped", "limit_turns", "limit_cost"];
+const STATUSES = ["running", "paused", "sleeping", "abandoned", "stuck", "end_turn", "error", "cancelled", "stopped", "limit_turns", "limit_cost", "limit_budget"];
 const PERIODS = [["", "Any time"], ["1", "Last day"], ["7", "Last 7 days"], ["30", "Last 30 days"]];
 const CHART_DAYS = 30;
 

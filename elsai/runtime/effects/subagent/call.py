@@ -24,8 +24,8 @@ from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.definition.caller import Caller
 from elsai.runtime.definition.commands import IN_TIME, Command, Invoke, Resume
 from elsai.runtime.effects.running_call import RunContext, RunningCall
-from elsai.runtime.effects.subagent.budget import Share
 from elsai.runtime.effects.subagent.copies import copies_for
+from elsai.runtime.effects.subagent.limits import Share
 from elsai.runtime.effects.subagent.lineage import ChildSession, Lineage
 from elsai.runtime.effects.subagent.tool import AgentTool
 from elsai.runtime.log.child_logs import child_log_of, is_of_an_earlier_try, tally_for
@@ -52,9 +52,10 @@ class ChildCall(RunningCall):
         super().__init__(call, run, tool.timeout)
         state = run.state
         self.child_log = child_log_of(call, state.session_id) if call.was_started else key
-        self._share = Share(lineage.budget, key)
+        self._share = Share(lineage.limits, key)
         self._caller = Caller(
             meter=self._share,
+            allowances=() if lineage.budgets is None else lineage.budgets.allowances(),
             fixed_labels=lineage.fixed_labels,
             prices=lineage.prices,
             hooks=hooks,
@@ -69,7 +70,7 @@ class ChildCall(RunningCall):
         self._tool = tool
         self._lineage = lineage
         self._parent = e.Parent(state.session_id, state.seq + 1)
-        self._left = lineage.budget.left_by_the_log()
+        self._left = lineage.limits.left_by_the_log()
         self._child: ChildSession | None = None
         self._paused: State | None = None  # the child's, if it waits for a person, a time or a signal
         self._complaint: str | None = None  # about an answer that the child has refused

@@ -29,7 +29,7 @@ class Children:
         self._run = run
         self._lineage = lineage
         self._store = lineage.store
-        self._budget = lineage.budget
+        self._limits = lineage.limits
         self._tools = tools
 
     def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
@@ -53,7 +53,7 @@ class Children:
 
     def hand_over_to_the_log(self, call: ToolCall) -> None:
         """Stop counting what a call has spent, as the event that counts it is about to be appended."""
-        self._budget.hand_over_to_the_log(call)
+        self._limits.hand_over_to_the_log(call)
 
     async def with_dropped_spending(self, answer: e.AnswerEvent) -> e.AnswerEvent:
         """If an answer starts a sub-agent's call over, add what the first one has spent."""
@@ -65,7 +65,7 @@ class Children:
         tally = await self._run.stop.call_store(
             self._store, lambda: spending_so_far(call, state, self._store)
         )
-        self._budget.hand_over_to_the_log(call)
+        self._limits.hand_over_to_the_log(call)
         log = child_log_of(call, state.session_id)
         return replace(answer, child=log, spend=spend_of(tally), charged=tally.charged)
 

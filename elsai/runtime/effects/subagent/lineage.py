@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.prices import Price
@@ -18,8 +18,11 @@ from elsai.runtime.definition.commands import CancelIdle, Command
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.running_call import CLOSING_SECONDS, RunContext
-from elsai.runtime.effects.subagent.budget import SharedBudget
+from elsai.runtime.effects.subagent.limits import SharedLimits
 from elsai.stores import Store
+
+if TYPE_CHECKING:
+    from elsai.runtime.effects.budget_meter import BudgetMeter
 
 logger = logging.getLogger("elsai")
 
@@ -60,12 +63,13 @@ class Lineage(NamedTuple):
     """
 
     store: Store
-    budget: SharedBudget
+    limits: SharedLimits
     prices: Mapping[str, Price]
     open_unknown: OpenChild
     sandbox: Sandbox | None
     deliveries: Deliveries | None
     fixed_labels: Mapping[str, str]
+    budgets: "BudgetMeter | None"
 
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""

@@ -1,4 +1,4 @@
-"""One budget for an agent and its sub-agents, at any depth.
+"""One set of limits for an agent and its sub-agents, at any depth.
 
 A log counts a sub-agent's spending only when its call ends. Until then it is kept here, where every sub-agent
 asks before each model call. They all run on one event loop, which is why nothing here is locked.
@@ -51,7 +51,7 @@ class Waits:
         self._since = now
 
 
-class SharedBudget:
+class SharedLimits:
     """A run's limits, which its sub-agents draw on together. `above` is its own share of its caller's."""
 
     def __init__(self, state: State, above: Meter | None) -> None:
@@ -98,31 +98,31 @@ class SharedBudget:
 
 
 class Share(Meter):
-    """The meter of one call's sub-agent: its caller's budget, and through that every budget above."""
+    """The meter of one call's sub-agent: its caller's limits, and through those all above."""
 
-    def __init__(self, budget: SharedBudget, call: str) -> None:
+    def __init__(self, limits: SharedLimits, call: str) -> None:
         self.waits = Waits()
-        self._budget = budget
-        self._above = budget.above
+        self._limits = limits
+        self._above = limits.above
         self._call = call
 
     async def admit(self) -> str | None:
         """Give the stop reason of a limit that is used up, in any run that led to the sub-agent."""
-        stop_reason = first_used_up(self._budget.left())
+        stop_reason = first_used_up(self._limits.left())
         if stop_reason is None and self._above is not None:
             return await self._above.admit()
         return stop_reason
 
     def count(self, event: Billed) -> None:
         """Add to what the call has spent, in each of those runs."""
-        self._budget.add(self._call, amounts_in(event))
+        self._limits.add(self._call, amounts_in(event))
         if self._above is not None:
             self._above.count(event)
 
     def in_flight(self) -> list[CallsInFlight]:
         """List the calls under each of those runs that limits tokens or cost."""
-        limits_spending = bool(self._budget.left_by_the_log().keys() - {"seconds"})
-        own = [self._budget.in_flight] if limits_spending else []
+        limits_spending = bool(self._limits.left_by_the_log().keys() - {"seconds"})
+        own = [self._limits.in_flight] if limits_spending else []
         return own if self._above is None else [*own, *self._above.in_flight()]
 
     @contextmanager
