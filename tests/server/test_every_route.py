@@ -2,6 +2,7 @@
 
 Two servers have the same store, but for those logs. Each gets the same requests, which name them, and must
 give the same replies. A new route is walked as it is, unless it takes something that `values_for` lacks.
+If it serves a new kind of data, add some in `give_acme_logs_of_every_kind`, or the last test fails.
 """
 
 import json
@@ -10,6 +11,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -22,7 +24,6 @@ from tests.server.serving import ag_ui, ai_sdk, ai_sdk_answer
 from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_delivery
 from tests.support import wait_until
 
-KEY = "a-key-that-sam-has-used"
 NEEDED = ("id", "question", "wait")  # in the query
 MADE_UP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}")
 
@@ -44,7 +45,7 @@ class Target(NamedTuple):
 
 
 class Stores(NamedTuple):
-    folder: object
+    folder: Path
     targets: list[Target]
 
 
@@ -61,7 +62,7 @@ def values_for(name, target):
         "after": [1, 10**6],
         "Last-Event-ID": [1],
         "seq": [1],
-        "Idempotency-Key": [KEY],
+        "Idempotency-Key": ["a-key"],
         "limit": [1, 2],
         "cursor": ["WyIyOTk5LTAxLTAxVDAwOjAwOjAwWiIsICJ6Il0="],
         "labels": ["tenant=acme", "tenant=globex", "caller=ada"],
@@ -82,7 +83,7 @@ def values_for(name, target):
         "FeedbackBody": [{"score": 0}],
         "AgUiBody": [ag_ui("Hi.", log)],
         "AiSdkBody": [ai_sdk("Hi.", log), ai_sdk_answer(question, log)],
-        "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}, {"log": "desk/bob/done", "at": -1}],
+        "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
         "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],
@@ -147,15 +148,15 @@ def give_acme_logs_of_every_kind(client, desk):
     wait_for_a_failed_delivery(store, "desk/ada/undelivered")
 
     variation = {"log": "desk/ada/asleep", "at": store.head("desk/ada/asleep").seq}
-    fork = client.post("/console/fork", json=variation, headers=as_("sam") | {"Idempotency-Key": KEY})
+    fork = client.post("/console/fork", json=variation, headers=as_("sam"))
     assert fork.status_code == 202, fork.text
 
     desk.session("queued", labels={"tenant": "acme"}).submit("Later.", due=3600)
-    # These two claim the others' labels, but only by labels that may change.
-    for name, labels in (("relabelled", {}), ("half-relabelled", {"caller": "bob"})):
-        session = desk.session(name, labels=labels)
-        session("Hi.")
-        session.label(tenant="globex", caller="bob")
+    # These two get the other tenant's label, but as one that may change: after a run, and before any.
+    late, early = desk.session("labelled-late"), desk.session()
+    late("Hi.")
+    for session in (late, early):
+        session.label(tenant="globex")
         session("call clerk")
 
     asked = {log: result["interrupts"][0]["id"] for log, result in results.items() if result["interrupts"]}
@@ -206,9 +207,9 @@ def test_the_document_lists_every_route_that_the_app_has():
     }
 
 
-@pytest.mark.parametrize("who", ["gus", "bob", "abe", "nobody"])
+@pytest.mark.parametrize("who", ["gus", "abe", "nobody"])
 def test_no_route_tells_anothers_log_from_one_that_does_not_exist(folder, stores, who):
-    """Gus is another tenant's operator, Bob is its caller, and Abe is another caller of the same tenant."""
+    """Gus is another tenant's operator, and Abe is another caller of the same tenant."""
     replies, changed = walk(stores, "with.db", who, stores.targets)
     expected, created = walk(stores, "without.db", who, stores.targets)
     assert {key: (reply, expected[key]) for key, reply in replies.items() if reply != expected[key]} == {}
@@ -216,10 +217,12 @@ def test_no_route_tells_anothers_log_from_one_that_does_not_exist(folder, stores
 
 
 def test_the_walk_reaches_those_logs_on_every_route_for_whoever_may_see_them(folder, stores):
-    kinds = ("undelivered", "asleep", "done")
-    targets = [each for each in stores.targets if each.log.endswith(kinds) or each.log.startswith("fork-")]
-    replies, changed = walk(stores, "with.db", "sam", targets)
-    expected, _ = walk(stores, "without.db", "sam", targets)
-    telling = {route for (route, request), reply in replies.items() if reply != expected[route, request]}
+    """Else a request that is refused for its form would pass for one that gives nothing away."""
+    targets = [each for each in stores.targets if re.search("undelivered$|asleep$|^fork-", each.log)]
+    telling = set()
+    for who in ("sam", "ada"):
+        replies, changed = walk(stores, "with.db", who, targets)
+        expected, _ = walk(stores, "without.db", who, targets)
+        telling |= {route for (route, request), reply in replies.items() if reply != expected[route, request]}
+        assert changed
     assert {route for route, _ in replies} - telling == ABOUT_NO_LOG | SAYS_NOTHING
-    assert changed

@@ -125,6 +125,16 @@ def test_the_server_names_the_logs_that_an_operator_begins_and_gives_them_their_
     assert client.post("/console/fork", json=another_model, headers=as_("sam")).status_code == 403
 
 
+def test_the_key_of_a_fork_counts_once_for_each_operator(client):
+    def fork(who, log):
+        headers = as_(who) | {"Idempotency-Key": "same"}
+        return client.post("/console/fork", json={"log": log, "at": 2}, headers=headers).json()["log"]
+
+    run(client, "ada", "a", "Hi.")
+    run(client, "bob", "b", "Hi.")
+    assert fork("sam", "desk/ada/a") == fork("sam", "desk/ada/a") != fork("gus", "desk/bob/b")
+
+
 def test_an_operator_with_a_rule_cannot_get_round_it(client):
     allowed = run(client, "ada", "a", "call refund")["interrupts"][0]["id"]
     forbidden = run(client, "abe", "a", "call refund")["interrupts"][0]["id"]
