@@ -81,7 +81,8 @@ def test_it_lasts_for_the_session_and_the_log_says_why_nobody_was_asked(folder):
     answer_first(agent, INPUT)
     assert (asked_about(agent.session("s")("Two.")), till.paid) == ([6], [5, 5])
     assert [event.approved_by for event in of_type(agent, ToolStartedEvent)] == [None, first.id]
-    assert f"by the standing approval of {first.id}" in elsai_here("show", "s", "--store", "log.db").stdout
+    shown = elsai_here("show", "s", "--full", "--store", "log.db").stdout
+    assert f"by the standing approval of {first.id}" in shown
     assert asked_about(agent.session("other")("Three.")) == [5]
     assert_sound(agent)
 
