@@ -3,11 +3,12 @@
 import pytest
 
 from elsai import Agent, tool
+from elsai.hooks import AfterToolCallEvent
 from elsai.testing import tool_call
-from elsai.tools import Tool
+from elsai.tools import MCPServer, Tool
 from tests.conversations.support import Till, refund
-from tests.evals.agents import has_results, last_text, ruled
-from tests.support import results, scripted
+from tests.evals.agents import calls_then_repeats, has_results, last_text, ruled
+from tests.support import ROOT, of_type, results, scripted
 from tests.waiting.support import assert_sound
 
 
@@ -125,3 +126,24 @@ def test_a_workflow_is_not_told_that_an_item_ran_because_an_equal_one_did():
     agent("wages")
     status, text = results(agent)[-1]
     assert (till.refunds, status, "did not run" in text) == ([40], "error", True)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"), [("itself", "recorded"), ("its twin", "held back"), ("another", "ran")]
+)
+def test_servers_are_told_apart_by_their_addresses(other, expected):
+    def server(*options):
+        return MCPServer("python", [*options, str(ROOT / "specs/agents/orders_server.py")])
+
+    def clerk(name, orders):
+        return ruled(calls_then_repeats("cancel_order", order=7), tools=[orders], name=name).as_tool()
+
+    first = server()
+    second = {"itself": first, "its twin": server(), "another": server("-u")}[other]
+    with ruled(asks_those_named, tools=[clerk("one", first), clerk("two", second)]) as agent:
+        agent("one")
+        agent.rewind()
+        agent("two")
+        log = agent.store.read(of_type(agent, AfterToolCallEvent)[-1].child)
+        [closing] = of_type(list(log), AfterToolCallEvent)
+    assert ("held back" if "did not run" in str(closing.result) else closing.outcome) == expected
