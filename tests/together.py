@@ -10,6 +10,7 @@ plain Python what its users did and were told. After every step:
 - nothing that was accepted is lost, and nothing that was taken back has run;
 - no wait has ended early, and none is forgotten;
 - nothing has crossed tenants;
+- the notes are those that the calls which stand have left;
 - the costs add up.
 
 A new feature joins it as a rule, and as what it adds to `Conversation`.
@@ -37,10 +38,11 @@ from elsai.agent.conversation_manager import SlidingWindowConversationManager
 from elsai.errors import ConfigError, ExpiredError, NoInvocationError, StoreError, TooLateError
 from elsai.models import ModelResponse
 from elsai.replay import read_log, replay, verify
+from elsai.runtime.log.tree import LogTree
 from elsai.scheduling.drive import drive
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import tool_call
-from elsai.tools import Tool
+from elsai.tools import Notes, Tool
 from tests.support import assert_valid_request, of_type
 
 TENANTS = ("acme", "globex")
@@ -128,6 +130,8 @@ class Conversation:
     """The prompts that a rewind has discarded."""
     to_repeat: list[dict] = field(default_factory=list)
     """The payments that the model asks for again in its next reply, as it would when it regenerates."""
+    to_note: list[dict] = field(default_factory=list)
+    """The calls to its notebook that the next model which has one makes."""
     rating: str | None = None
     replies: int = 0
     has_crashed: bool = False
@@ -176,19 +180,22 @@ class Together(RuleBasedStateMachine):
         self.numbers = count(1)
         self.conversations = {}
         self.erased = []
+        self.notes_gone_for_good = set()
         self.past_questions = {name: set() for name in NAMES}
         self.violations = []
         self.driven = None
         wire = tool(self.wire, name="wire", approval=True, approval_timeout=DAY)
         self.tools = [tool(self.pay, name="pay"), wire, tool(self.hold, name="hold")]
         self.tools.append(Tool.from_schema("draw", "Draw in the browser.", {}, client=True))
-        self.clerk = Agent(self, name="clerk", tools=self.tools, config=AgentConfig(limits={"turns": 3}))
+        notes = Notes(per="tenant")
+        config = AgentConfig(limits={"turns": 3})
+        self.clerk = Agent(self, name="clerk", tools=[*self.tools, notes], config=config)
         pipeline = Agent(workflow=self.pipeline, name="pipeline")
         helpers = [self.clerk.as_tool(), pipeline.as_tool()]
         billing = Agent(self, name="billing", tools=[*self.tools, helpers[0]], handoffs=["front"])
         self.options = {
             "name": "front",
-            "tools": [*self.tools, *helpers],
+            "tools": [*self.tools, *helpers, notes],
             "handoffs": [billing],
             "conversation_manager": SlidingWindowConversationManager(4),
             "config": AgentConfig(limits={"turns": 4}, prices={self.model_id: Price(1, 0)}),
@@ -214,7 +221,8 @@ class Together(RuleBasedStateMachine):
         try:
             assert_valid_request(request.messages)
             assert "SECRET" not in text and "CARD" not in text, "what a guard refused has reached the model"
-            assert set(re.findall(r"of (acme|globex)", text)) <= {conversation.tenant}
+            tenants = re.findall(r"of (acme|globex)", f"{request.system_prompt} {text}")
+            assert set(tenants) <= {conversation.tenant}
             assert not any(prompt in text for prompt in conversation.rewound), "it was sent what was rewound"
             for call, number in re.findall(r"'call-(\d+)'[^{}]*{'text': 'Drawing (\d+)", text):
                 assert call == number, "a client's result has ended another call"
@@ -222,13 +230,16 @@ class Together(RuleBasedStateMachine):
             self.violations.append(violation)
         conversation.seen.update(re.findall(r"(?:Prompt|Message) \d+ of \w+", text))
         await self.dawdle()
-        names = [spec.name for spec in request.tools]
+        names = [spec.name for spec in request.tools if spec.name not in ("remember", "forget")]
         calls = [self.call(self.random.choice(names)) for _ in range(self.random.choice([0, 0, 1, 2, 3]))]
         if conversation.tries_wires and self.random.random() < 0.7:
             calls = [self.call("wire")]
         while conversation.to_repeat:
             again = tool_call("pay", **conversation.to_repeat.pop())["toolUse"]
             calls.append({"toolUse": again | {"toolUseId": f"call-{next(self.numbers)}"}})
+        while conversation.to_note and len(names) < len(request.tools) and self.random.random() < 0.7:
+            edit = conversation.to_note.pop()["toolUse"]
+            calls.append({"toolUse": edit | {"toolUseId": f"call-{next(self.numbers)}"}})
         conversation.replies += 1
         yield ModelResponse({"role": "assistant", "content": calls or [{"text": "Done."}]}, usage=A_REPLY)
 
@@ -567,6 +578,50 @@ class Together(RuleBasedStateMachine):
         self.agent_on(conversation).label(rating=rating)
         conversation.rating = rating
 
+    @rule(
+        which=ANY_ONE,
+        kinds=st.lists(st.sampled_from(["write", "write", "replace", "forget"]), min_size=1, max_size=3),
+        crash=PERHAPS_A_CRASH,
+    )
+    def note(self, which, kinds, crash):
+        conversation = self.one_of(which)
+        if conversation is None:
+            return
+        ids = [note.id for note in self.store.notes(labels={"tenant": conversation.tenant})]
+        for kind in kinds:
+            old = ids[which % len(ids)] if ids and kind != "write" else None
+            if kind == "forget" and old is not None:
+                conversation.to_note.append(tool_call("forget", id=old))
+            else:
+                conversation.to_note.append(
+                    tool_call("remember", text=self.text("Note", conversation), replaces=old)
+                )
+        self.prompt(conversation.name, conversation.tenant, is_secret=False, crash=crash)
+
+    @rule(which=ANY_ONE)
+    def delete_a_note(self, which):
+        if notes := self.store.notes():
+            note = notes[which % len(notes)]
+            replaced = dict(self.edits_of(self.conversations.values()))
+            earlier_form = note.id
+            while earlier_form in replaced and earlier_form not in self.notes_gone_for_good:
+                self.notes_gone_for_good.add(earlier_form)
+                earlier_form = replaced[earlier_form]
+            self.store.forget_notes([note])
+
+    def edits_of(self, conversations):
+        """Give what each call that stands has written and what it has removed, by id. Forks' do not count."""
+        for conversation in (each for each in conversations if each.source is None):
+            tree = LogTree.read(self.store, conversation.name)
+            for closing in of_type(list(tree.walk() if tree else ()), h.AfterToolCallEvent):
+                given = closing.tool_use["input"]
+                if (
+                    closing.tool_use["name"] in ("remember", "forget")
+                    and closing.result["status"] == "success"
+                ):
+                    written = re.search(r"[0-9a-f]{12}", str(closing.result["content"]))
+                    yield written and written[0], given.get("replaces") or given.get("id")
+
     @rule(which=ANY_ONE, by_another_label=st.booleans())
     def intrude(self, which, by_another_label):
         conversation = self.one_of(which)
@@ -624,6 +679,7 @@ class Together(RuleBasedStateMachine):
         if doomed is None:
             return
         gone = [each for each in self.conversations.values() if each.descends_from(doomed)]
+        self.notes_gone_for_good.update(removed for _, removed in self.edits_of(gone))
         for conversation in gone:
             asked = of_type(self.store.read(conversation.name), h.InterruptEvent)
             self.past_questions[conversation.name].update(event.id for event in asked)
@@ -732,6 +788,15 @@ class Together(RuleBasedStateMachine):
             assert not any(text in str(agent.messages + agent.queued) for text in self.erased)
             open_ids = {asked.id for asked in agent.interrupts}
             assert open_ids.isdisjoint(self.past_questions[conversation.name]), "a question's id came back"
+
+    @invariant()
+    def the_notes_are_what_the_calls_that_stand_have_left(self):
+        edits = list(self.edits_of(self.conversations.values()))
+        expected = {written for written, _ in edits} - {removed for _, removed in edits} - {None}
+        notes = self.store.notes()
+        assert {note.id for note in notes} == expected - self.notes_gone_for_good
+        assert len({note.text for note in notes}) == len(notes), "a note was written twice"
+        assert all(note.text.endswith(note.scope["tenant"]) for note in notes)
 
     @invariant()
     def the_costs_add_up(self):

@@ -56,6 +56,7 @@ from elsai.stores import Store
 from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
 from elsai.stores._types import check_session_id
+from elsai.tools._notes import Notes
 from elsai.tools._tool import SkillSource, Tool, Toolset
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Agent(Calls[Output]):
     """One conversation with a model, a team or a workflow. Constructing it does no I/O.
 
     - `model`: text such as "openai:ID", or a `Model`. Left out, it is the one that ELSAI_MODEL names.
-    - `tools`: functions, `Tool`s, `MCPServer`s and `Skills`.
+    - `tools`: functions, `Tool`s, `MCPServer`s, `Skills` and `Notes`.
     - `system_prompt`: text, or a function of the `HookContext` that gives it.
     - `conversation_manager`: what keeps the history small. By default, a window of 100 messages.
     - `config`: limits, budgets, prices, retries and how tools are run.
@@ -94,7 +95,7 @@ class Agent(Calls[Output]):
         self,
         model: Model | str | None = None,
         *,
-        tools: Iterable[Callable[..., Any] | Tool | Toolset | SkillSource] = (),
+        tools: Iterable[Callable[..., Any] | Tool | Toolset | SkillSource | Notes] = (),
         system_prompt: str | Callable[[HookContext], str | Awaitable[str]] | None = None,
         conversation_manager: ConversationManager | None = None,
         config: AgentConfig | None = None,

@@ -18,8 +18,10 @@ from elsai.errors import ConfigError
 from elsai.hooks._registry import MODEL_CALL_EVENTS, Hook, describe
 from elsai.models._model import ModelChoice
 from elsai.runtime import AgentDefinition, FromContext, Invoke, Member, checked_function
+from elsai.runtime.definition.kit import Kit, KitTool
 from elsai.runtime.delivery.subscriber import DurableSubscriber, Recipient, without_repeats
 from elsai.tools._function import FunctionTool
+from elsai.tools._notes import Notes
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, SkillSource, Toolset
 
@@ -64,6 +66,8 @@ def define_agent(
     own_labels = freeze_labels(labels)
     watchers = list(optional_list("subscribers", subscribers))
     durable = [each for each in watchers if isinstance(each, DurableSubscriber)]
+    own_tools = _as_tools(optional_list("tools", tools))
+    kits = tuple(dict.fromkeys(tool.kit for tool in own_tools if isinstance(tool, KitTool)))
     definition = AgentDefinition(
         name=name,
         description=description,
@@ -78,7 +82,8 @@ def define_agent(
         labels=own_labels,
         max_result_chars=config.max_result_chars,
         stream_unguarded=config.stream_unguarded,
-        tools=_as_tools(optional_list("tools", tools)),
+        tools=own_tools,
+        kits=kits,
         manager=manager,
         retry=config.retry_strategy,
         executor=config.tool_executor,
@@ -96,7 +101,10 @@ def define_agent(
     definition.own_tools()  # so that two of one name are refused now
     for recipient in definition.known_recipients() if durable else ():
         without_repeats((*definition.recipients, recipient))  # likewise, and not by a call to a sub-agent
-    return definition
+    helpers = [each.definition for each in definition.sub_agents()]
+    helpers += [each.definition for each in definition.members()]
+    known_kits = dict.fromkeys([*kits, *(kit for helper in helpers for kit in helper.known_kits)])
+    return replace(definition, known_kits=tuple(known_kits)) if known_kits else definition
 
 
 def with_model(
@@ -179,15 +187,22 @@ def _text_or_function(system_prompt: Any) -> str | FromContext | None:
 
 
 def _as_tools(entries: Iterable[Any]) -> tuple[BaseTool | Toolset, ...]:
-    """Make a tool of each entry. All the skills become one, which comes last."""
+    """Make tools of the entries. All the skills become one, which comes last."""
     entries = list(entries)
-    tools = [_as_tool(entry) for entry in entries if not isinstance(entry, SkillSource)]
+    tools = [_as_tool(entry) for entry in entries if not isinstance(entry, SkillSource | Notes)]
+    tools += [tool for entry in entries if isinstance(entry, Notes) for tool in _as_kit(entry).tools]
     if sources := [entry for entry in entries if isinstance(entry, SkillSource)]:
         from elsai.tools._skills.skills import skills_tool  # which loads YAML
 
         if (read_skill := skills_tool(sources)) is not None:
             tools.append(read_skill)
     return tuple(tools)
+
+
+def _as_kit(notes: Notes) -> Kit:
+    from elsai.runtime.definition.notes import NotesKit  # most agents never need it
+
+    return NotesKit(notes)
 
 
 def _as_tool(entry: Any) -> BaseTool | Toolset:

@@ -143,7 +143,8 @@ def place(sender: Sender, session: Session, request: Request, terms: Terms) -> O
         raise ConfigError("Submit one of a prompt, answers and retry=True.")
     when = None if due is None else moment_or_duration("due", due)
     if prompt is not None:
-        return sender.prompt(checked_prompt(session, request), terms, due=when)
+        checked = checked_prompt(session, request)
+        return sender.prompt(checked, terms, due=when, check_labels=session.definition.require_labels)
 
     resume = Resume.of(answers, retry=retry, limits=limits, metadata=metadata)
     if retry:

@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import attrs
@@ -11,9 +13,10 @@ from elsai.cli._find import no_match, session_in, was_deleted
 from elsai.cli._listings import last_active_of, on_one_line
 from elsai.cli._progress import Progress
 from elsai.errors import ConcurrencyError, ConfigError
-from elsai.stores import Head, LogInfo, Store
+from elsai.stores import Head, LogInfo, Note, Store
 from elsai.stores._contract import Storage
 from elsai.stores._deliveries import logs_with_deliveries, require_delivered
+from elsai.stores._notes.managing import notes_without_logs
 from elsai.stores._query.catalog import all_waiting, catalog_of, find_logs, has_fresh_input, with_progress
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
@@ -42,25 +45,27 @@ class Removal(NamedTuple):
             delete_logs(store, family.owned, family.trials, force=self.force)
         elif not self.force:
             require_delivered(store, [entry.session_id for entry in family.owned])
-        return self._report([family], {})
+        return self._report([family], {}, [])
 
     def of_all(self, wanted: LogFilter) -> Exit:
         """Delete every log that passes a filter, once a person has agreed."""
         if not (self.yes or self.dry_run or (sys.stdin.isatty() and sys.stderr.isatty())):
             raise ConfigError("There is no terminal to ask at. Add --yes to delete, or --dry-run to look.")
         families, passed_over = self._plan(wanted)
-        if families and not (self.yes or self.dry_run):
-            if not _person_agrees(families):
+        notes = _kept_notes_for(self.store, wanted)
+        if (families or notes) and not (self.yes or self.dry_run):
+            if not _person_agrees(families, notes):
                 note("Nothing was deleted.")
                 return Exit.CANCELLED
             agreed = {family.owned[0].session_id for family in families}
             families, passed_over = self._plan(wanted)  # some may have been written to meanwhile
             families = [family for family in families if family.owned[0].session_id in agreed]
         if not self.dry_run:
-            families = self._delete(families, passed_over)
-        if not (families or passed_over):
+            families = self._delete(families, passed_over, keeps_notes=_is_retention(wanted))
+            self.store.forget_notes(notes)
+        if not (families or passed_over or notes):
             note(no_match(self.store, wanted))
-        return self._report(families, passed_over)
+        return self._report(families, passed_over, notes)
 
     def _families_of(self, names: list[str]) -> list[Family]:
         with Progress() as progress:
@@ -124,8 +129,11 @@ class Removal(NamedTuple):
                 return f"{which} has work that waits for a worker. --force deletes it too."
         return None
 
-    def _delete(self, families: list[Family], passed_over: dict[str, str]) -> list[Family]:
+    def _delete(
+        self, families: list[Family], passed_over: dict[str, str], *, keeps_notes: bool
+    ) -> list[Family]:
         """Delete many at a time, and give those that went. If one is in use, the others still go."""
+        delete = partial(delete_logs, self.store, force=self.force, keeps_notes=keeps_notes)
         gone = []
         with Progress() as progress:
             for start in range(0, len(families), LOGS_PER_DELETE):
@@ -133,22 +141,14 @@ class Removal(NamedTuple):
                 try:
                     owned = [entry for family in some for entry in family.owned]
                     trials = [each for family in some for each in family.trials]
-                    delete_logs(self.store, owned, trials, force=self.force)
+                    delete(owned, trials)
                     gone += some
                 except ConcurrencyError:
-                    gone += [family for family in some if self._delete_unless_in_use(family, passed_over)]
+                    gone += [family for family in some if _delete_unless_in_use(delete, family, passed_over)]
                 progress("Deleting", start + len(some), len(families))
         return gone
 
-    def _delete_unless_in_use(self, family: Family, passed_over: dict[str, str]) -> bool:
-        try:
-            delete_logs(self.store, family.owned, family.trials, force=self.force)
-        except ConcurrencyError:
-            passed_over[family.owned[0].session_id] = "which was in use just now."
-            return False
-        return True
-
-    def _report(self, families: list[Family], passed_over: dict[str, str]) -> Exit:
+    def _report(self, families: list[Family], passed_over: dict[str, str], notes: list[Note]) -> Exit:
         logs = [log for family in families for log in self._logs_in(family)]
         names = [name for _, name in logs]
         gone = set(names)
@@ -159,6 +159,7 @@ class Removal(NamedTuple):
         if self.as_json:
             lists = {
                 "passed_over": list(passed_over),
+                "notes": [each.id for each in notes],
                 "forks": forks,
                 "unproved": strangers,
             }
@@ -169,6 +170,8 @@ class Removal(NamedTuple):
             for store, name in logs:
                 place = "" if store is self.store else f" from {store}"
                 say(f"{verb} {on_one_line(name)}{place}.")
+            for each in notes:
+                say(f"{verb} the note {each.id}, whose log {on_one_line(each.session_id)} was gone already.")
 
         for name, why in passed_over.items():
             note(f"Passed over {on_one_line(name)}, {why}")
@@ -178,6 +181,27 @@ class Removal(NamedTuple):
         for name in strangers:
             note(f"{on_one_line(name)} names one of these logs, but cannot be proved to be its. It stays.")
         return Exit.FAILED if passed_over else Exit.DONE
+
+
+def _delete_unless_in_use(delete: Callable[..., None], family: Family, passed_over: dict[str, str]) -> bool:
+    try:
+        delete(family.owned, family.trials)
+    except ConcurrencyError:
+        passed_over[family.owned[0].session_id] = "which was in use just now."
+        return False
+    return True
+
+
+def _is_retention(wanted: LogFilter) -> bool:
+    """Whether logs go only because they are old, so that their notes stay."""
+    return attrs.evolve(wanted, before=None).is_for_everything
+
+
+def _kept_notes_for(store: Store, wanted: LogFilter) -> list[Note]:
+    """Give the notes that retention has kept, and that pass a filter. Any but labels and age needs a log."""
+    if wanted.labels is None or not attrs.evolve(wanted, labels=None, before=None).is_for_everything:
+        return []
+    return notes_without_logs(store, wanted.labels, wanted.before)
 
 
 def _has_work_waiting(store: Store, head: Head) -> bool:
@@ -192,8 +216,10 @@ def _goes_by_itself(info: LogInfo, catalog: Catalog) -> bool:
     return child is not None and has_lost_its_parent(child.overview, parent and parent.overview)
 
 
-def _person_agrees(families: list[Family]) -> bool:
+def _person_agrees(families: list[Family], notes: list[Note]) -> bool:
     count = sum(len(family.owned) + len(family.trials) for family in families)
-    sys.stderr.write(f"Delete {len(families):,} matching logs, {count:,} with those that they own? [y/N] ")
+    logs = f"{len(families):,} matching logs, {count:,} with those that they own"
+    kept = f", and {len(notes):,} notes whose logs are gone" if notes else ""
+    sys.stderr.write(f"Delete {logs}{kept}? [y/N] ")
     sys.stderr.flush()
     return sys.stdin.readline().strip().lower() in ("y", "yes")

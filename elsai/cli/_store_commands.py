@@ -200,7 +200,7 @@ def rm(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Delete logs, with their sub-agents' logs."""
+    """Delete logs, with their sub-agents' logs and their notes. With only --before, notes stay."""
     from elsai.cli._find import store_at
     from elsai.cli._removal import Removal
 
@@ -242,6 +242,28 @@ def deliveries(
     if drop:
         return selection.drop()
     return selection.retry() if retry else selection.show()
+
+
+@command()
+def notes(
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Only those from logs with this label. It may be repeated."),
+    ] = None,
+    forget: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Delete this note for good. It may be repeated.")
+    ] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """List what agents have noted about people, or delete a note."""
+    from elsai.cli._find import store_at
+    from elsai.cli._input import labels_of
+    from elsai.cli._notes import forget_notes, show_notes
+
+    if forget:
+        return forget_notes(store_at(store), labels_of(label), forget, as_json=as_json)
+    return show_notes(store_at(store), labels_of(label), as_json=as_json)
 
 
 @command()

@@ -23,6 +23,7 @@ from elsai.replay._read import read_logs
 from elsai.replay._waiting import Waiting, waiting_for
 from elsai.runtime import copy_log, log_exists_error
 from elsai.stores import Store
+from elsai.stores._imports import import_mark
 from elsai.stores._query.catalog import catalog_of, with_progress
 from elsai.stores._query.erase import family_of
 from elsai.stores._types import check_session_id
@@ -157,7 +158,7 @@ def import_chats(path: Path, target: Store, session: str | None, *, deleted_too:
         if not deleted_too and was_deleted(target, chat.session_id):
             deleted.append(chat.session_id)
             return ()
-        copy_log(chat.events, target, chat.session_id)
+        copy_log(chat.events, target, chat.session_id, records=[import_mark(chat.session_id)])
         return chat.events
 
     lines = read_chats(path)

@@ -14,7 +14,7 @@ class CallModel(Struct, frozen=True):
 
 
 class WritePrompt(Struct, frozen=True):
-    """Call the function that gives the invocation's system prompt."""
+    """Call the function that gives the invocation's system prompt, and ask its kits for their briefing."""
 
 
 class RunWorkflow(Struct, frozen=True):

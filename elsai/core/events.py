@@ -285,7 +285,8 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
 
     With `read_only`, its tool says that it changes nothing in the world. If nobody was asked because of a
     standing approval, `approved_by` is the id of the question that got that answer, in the top-level log.
-    With `client`, it is a caller's client that runs the tool, once the call waits for it.
+    With `client`, it is a caller's client that runs the tool, once the call waits for it. A tool of a
+    `kit`, such as "notes", changes only the store, in the commit of its result, and a rewind undoes that.
     """
 
     call: int
@@ -295,6 +296,7 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
     read_only: bool = False
     approved_by: str | None = None
     client: bool = False
+    kit: str | None = None
 
 
 class AfterToolCallEvent(Event, frozen=True, kw_only=True):

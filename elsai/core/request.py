@@ -26,10 +26,12 @@ def request_of(state: State) -> ModelRequest:
         tools = tuple(tool for tool in tools if allows(configure, tool.name))
 
     system_prompt = settings.system_prompt if configure.system_prompt is None else configure.system_prompt
-    if settings.instructions or schema is not None or state.shown.kept or configure.add_prompt:
+    has_more = settings.instructions or settings.briefing or state.shown.kept or configure.add_prompt
+    if has_more or schema is not None:
         # What changes least comes first, for the prompt cache.
-        parts = [system_prompt, settings.instructions, _rule_for(schema), *_trimmed_skills(state)]
-        system_prompt = "\n\n".join(filter(None, [*parts, configure.add_prompt])) or system_prompt
+        parts = [system_prompt, settings.instructions, _rule_for(schema), settings.briefing]
+        parts += [*_trimmed_skills(state), configure.add_prompt]
+        system_prompt = "\n\n".join(filter(None, parts)) or system_prompt
 
     choice = configure.tool_choice and _possible_choice(configure.tool_choice, tools)
     messages = View(state.messages)

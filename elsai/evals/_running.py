@@ -39,6 +39,7 @@ def confined(
 ) -> Agent[Any]:
     """Give the agent on a trial's log, where its subscribers hear nothing."""
     instance = instance_of(agent, store, session_id, labels)
+    sandbox.source = agent.store
     session_of(instance).confine(sandbox)
     return instance
 

@@ -140,6 +140,7 @@ class TrialSandbox(Meter):
         self._signals = SpareSignals(signals if playback is None else playback.untaken_signals)
         self._wallet = wallet
         self._store = store
+        self.source = store
         self._playback = playback
         self._live_tools = live_tools
         self._approve = approve

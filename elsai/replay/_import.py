@@ -26,6 +26,7 @@ from elsai.runtime import Seed, Sender, Session, Terms, copy_log
 from elsai.runtime.marks import COMMAND_KEY
 from elsai.runtime.sending import Feedback, checked_key
 from elsai.stores import Head, MemoryStore, Order, Settlement, Store
+from elsai.stores._imports import import_mark
 from elsai.stores._types import Lane
 
 _RANDOM_PART = 32  # characters at the end of a message's id. What comes before says whose it is.
@@ -53,7 +54,8 @@ def import_log(
                 imported.faults.append(LogFormatError(f"{line.place}: {error}"))
     # Answers that a crash had logged only in part still wait, so they come before their used key.
     all_orders = [*imported.orders, *_used_keys(events, session_id)]
-    copy_log(events, store, session_id, orders=all_orders, labels=scratch.head(session_id).labels)
+    labels = scratch.head(session_id).labels
+    copy_log(events, store, session_id, orders=all_orders, records=[import_mark(session_id)], labels=labels)
     return imported
 
 

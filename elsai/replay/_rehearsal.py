@@ -193,14 +193,16 @@ class Rehearsal:
     @property
     def is_prompt_due(self) -> bool:
         """Whether a run would now call the function for the system prompt."""
-        if not self._agent.policy.lacks_prompt or self.state.current.has_settings:
+        if not self._agent.policy.is_prompt_unwritten or self.state.current.has_settings:
             return False
         return isinstance(self.next_step(None, None), effects.WritePrompt)
 
-    async def write_prompt(self) -> None:
-        """Call that function."""
+    async def write_prompt(self, recorded: e.Event) -> None:
+        """Call that function. A briefing came from the store, so it is that of the recorded model call."""
+        own_settings = recorded.settings if isinstance(recorded, e.BeforeModelCallEvent) else None
+        settings = own_settings or self.state.settings
         try:
-            await self._agent.write_prompt()
+            await self._agent.write_prompt_with(None if settings is None else settings.briefing)
         except Exception as error:
             self._prompt_failure = Failure.of(error)
 
@@ -213,8 +215,8 @@ class Rehearsal:
 
         That is `None` if a hook would stop the call. What a hook or the prompt's function raises is raised.
         """
-        if self._agent.policy.lacks_prompt and not self.state.current.has_settings:
-            await self.write_prompt()
+        if self._agent.policy.is_prompt_unwritten and not self.state.current.has_settings:
+            await self.write_prompt(event)
         if self._prompt_failure is not None:
             raise to_exception(self._prompt_failure)
         evolve(self.state, replace(event, settings=self.settings()))
@@ -363,12 +365,12 @@ class Rehearsal:
         return Rehearsed(events, runner.updated_keys)
 
     async def run_tool(self, call: ToolCall) -> Rehearsed | None:
-        """Really run a call's tool. Give `None` for a sub-agent, which would need a model.
+        """Really run a call's tool. Give `None` for a sub-agent or a kit, which need a model or a store.
 
         A try that fails gets its next at once, if its tool's strategy allows one.
         """
         tool = self._tools[call.tool_key]
-        if not isinstance(tool, RunnableTool):
+        if not isinstance(tool, RunnableTool) or tool.kit_name is not None:
             return None
         arguments = ToolInputs(self.state, self._tools, self._team.may_have_tool).arguments_for(call)
         key = f"verify-{os.urandom(12).hex()}"

@@ -165,7 +165,7 @@ class _Verifier:
         if self._has_failed_to_set_up(event):
             return None
         if self._rehearsal.is_prompt_due:
-            await self._rehearsal.write_prompt()
+            await self._rehearsal.write_prompt(event)
         if self._rehearsal.is_workflow_due:
             today = await self._rehearsal.run_workflow()
             return self._compare(event, in_the_logs_words(today, event, self._state))

@@ -28,7 +28,7 @@ from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.rewinds import checked_rewind, rewind_of
+from elsai.runtime.log.rewinds import append_rewind, checked_rewind
 from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
@@ -36,7 +36,7 @@ from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.sending import Sender, Terms
 from elsai.runtime.trials import current_mode
 from elsai.stores import Store
-from elsai.stores._types import UNFINISHED_STATUSES, moved_on_error
+from elsai.stores._types import UNFINISHED_STATUSES, StaleRecordError, moved_on_error
 
 T = TypeVar("T")
 
@@ -199,6 +199,14 @@ class StoredLog(LogAccess):
 
     def write(self, make_event: MakeEvent, notify: Notify) -> None:
         """Claim the log for one commit, which has the seed too if the log is new."""
+
+        def append(writer: LogWriter) -> None:
+            if (event := make_event(writer.state)) is not None:
+                writer.append(event)
+
+        self._commit_what_is_appended(append, notify)
+
+    def _commit_what_is_appended(self, append: Callable[[LogWriter], None], notify: Notify) -> None:
         with self._delivering() as deliver, self.exclusion.write():
             with writing(self.loader) as writer:
                 deliver(writer)
@@ -206,8 +214,7 @@ class StoredLog(LogAccess):
                 self.subscribers.publish_missed(self.subscribers.read_missed(writer.head))
                 for each in seed:
                     writer.append(each)
-                if (event := make_event(writer.state)) is not None:
-                    writer.append(event)
+                append(writer)
                 events = writer.commit()
             self.subscribers.publish(events, writer.state)
             for event in events:
@@ -273,7 +280,7 @@ class StoredLog(LogAccess):
         assert isinstance(rewind, orders.Rewind), "it is given no other"
         with self._claimed_at(expected_seq) as writer:
             writer.intake.taken[order.id] = rewind
-            writer.append(rewind_of(self._store, writer.state, rewind.before, rewind.event_id))
+            append_rewind(writer, rewind.before, rewind.event_id)
 
     def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
@@ -286,13 +293,13 @@ class StoredLog(LogAccess):
         seen = StateLoader(self._store, self._session_id).load()
         checked = checked_rewind(self._store, seen, before).invocation
 
-        def make_event(state: State) -> Event:
-            if state.invocation != seen.invocation:
+        def append(writer: LogWriter) -> None:
+            if writer.state.invocation != seen.invocation:
                 raise ConflictError(
                     f"Log {self._session_id!r} has begun another invocation, so it was not rewound."
                 )
-            require_done(state)
-            return rewind_of(self._store, state, checked, os.urandom(16).hex())
+            require_done(writer.state)
+            append_rewind(writer, checked, os.urandom(16).hex())
 
         if seen.phase is DONE:
             self._sender.drop_due_prompts()
@@ -301,9 +308,10 @@ class StoredLog(LogAccess):
         deadline = time.monotonic() + _CLOSING_SECONDS
         for pause in growing_pauses():
             try:
-                self.write(make_event, notify)
+                self._commit_what_is_appended(append, notify)
                 break
-            except (ConcurrencyError, UnfinishedError):  # the run is still closing, here or elsewhere
+            except (ConcurrencyError, UnfinishedError, StaleRecordError):
+                # The run is still closing, here or elsewhere, or what was to be undone has just changed.
                 if time.monotonic() > deadline:
                     raise
             time.sleep(pause)

@@ -18,9 +18,11 @@ from elsai.runtime.access import StoredLog
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume, as_retry
 from elsai.runtime.definition.from_context import live_objects_unless_stopped
+from elsai.runtime.definition.kit import Home
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.delivery.subscriber import Deliveries
+from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.subagent.lineage import OpenChild
 from elsai.runtime.exclusion import within_a_run_of
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
@@ -82,6 +84,9 @@ class Execution:
             seed = log.seed.under(command.labels) if isinstance(command, Invoke) else log.seed
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
+            home = self._home_for(command, labels, context, sandbox)
+            if _goes_on(command, writer.state) and not home.is_a_trial:
+                team.first.definition.require_labels(home.labels)
             context = await self._context_for(command, team.first.definition, context, labels)
 
             feed = self.feed = Feed(writer.state)
@@ -99,7 +104,8 @@ class Execution:
                 outlet=outlet,
                 open_unknown_child=open_child,
                 sandbox=sandbox,
-                fixed_labels=_fixed_labels(command, writer.state, labels),
+                fixed_labels=home.labels,
+                kits=Kits(home, writer),
             )
             log.live.activity.show(LiveRun(writer.state, feed))
             with SpareThreads(), within_a_run_of(log.live):
@@ -111,6 +117,21 @@ class Execution:
             return runner
         finally:
             await self._let_go()
+
+    def _home_for(
+        self, command: Command, seeded: FrozenDict, context: HookContext, sandbox: Sandbox | None
+    ) -> Home:
+        if command.caller is not None:
+            return command.caller.home
+        store, state = self._writer.store, self._writer.state
+        return Home(
+            store,
+            source=store if sandbox is None else sandbox.source,
+            log=self._log.live.session_id,
+            labels=_fixed_labels(command, state, seeded),
+            is_a_fork=state.is_a_fork,
+            is_a_trial=context.mode != "live",
+        )
 
     def _set_up_deliveries(self, team: Team) -> Deliveries:
         """Only a direct call waits for a try at them. A worker sees to its own when it stops."""
@@ -192,6 +213,11 @@ def _fixed_labels(command: Command, state: State, seeded: FrozenDict) -> Mapping
     if command.caller is not None:
         return command.caller.fixed_labels
     return state.fixed_labels if state.seq else seeded
+
+
+def _goes_on(command: Command, state: State) -> bool:
+    """Whether a command does more than end a run, or report one that is over."""
+    return isinstance(command, Invoke) or (isinstance(command, Resume) and state.phase is not DONE)
 
 
 def _outlet_for(command: Command, feed: Feed, stream: Stream | None) -> Outlet:

@@ -50,6 +50,7 @@ from elsai.runtime.effects.answers import answer_events, deadlines_of
 from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.call_steps import CallSteps
 from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
+from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.model_steps import ModelSteps
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
@@ -86,6 +87,7 @@ class Runner:
         open_unknown_child: OpenChild,
         sandbox: Sandbox | None,
         fixed_labels: Mapping[str, str],
+        kits: Kits,
     ) -> None:
         state = writer.state
         definition = team.first.definition
@@ -114,6 +116,7 @@ class Runner:
             command.deliveries,
             fixed_labels,
             self._budgets,
+            kits,
         )
         self._context = context
         self._values = SharedValues(state)

@@ -95,13 +95,17 @@ class Sender:
         due: datetime | timedelta | None = None,
         only_if_idle: bool = False,
         may_create: bool = True,
+        check_labels: Callable[[Mapping[str, str]], None] | None = None,
     ) -> Order:
         """Queue a prompt, which creates the log if there is none and it `may_create` one.
 
         With `only_if_idle`, raise `UnfinishedError` or `ConcurrencyError` where it would have to wait.
+        `check_labels` gets the log's fixed labels, and may refuse it too, by raising.
         """
 
         def make(look: _Look) -> orders.Content:
+            if check_labels is not None:
+                check_labels(self._fixed_labels(look))
             if only_if_idle and look.head.exists:
                 self._require_idle(look, terms)
             return replace(prompt, labels=dict(self._seed.labels), not_before=_moment_of(due))
@@ -294,7 +298,7 @@ class Sender:
 
         def make(look: _Look) -> orders.Content:
             seeded = self._seed.for_log(look.head).labels_once_seeded(look.state)
-            fixed = look.state.fixed_labels if look.state.seq else seeded
+            fixed = self._fixed_labels(look)
             if changed := [key for key, value in changes.items() if fixed.get(key, value) != value]:
                 raise ConfigError(
                     f"The label {changed[0]!r} was given with the log itself, so it never changes."
@@ -366,6 +370,12 @@ class Sender:
         """Refuse a log that has other labels than the seed."""
         if self._seed.labels:
             self._look()
+
+    def _fixed_labels(self, look: _Look) -> FrozenDict:
+        """Give those that the log has, or is to begin with."""
+        if look.state.seq:
+            return look.state.fixed_labels
+        return self._seed.for_log(look.head).labels_once_seeded(look.state)
 
     def _look(self) -> _Look:
         with self._live.lock:

@@ -28,13 +28,13 @@ from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint, OpenRoute, openapi
 from elsai.server._http.responses import HEADERS, json_response, refusal_response
 from elsai.server._http.signals import Signals
-from elsai.server._protocols import ag_ui, ai_sdk, sessions
+from elsai.server._protocols import ag_ui, ai_sdk, notes, sessions
 from elsai.server._protocols.console import Console
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
 from elsai.viewer import console_page, empty_page_with
 
-ENDPOINTS = (*sessions.ENDPOINTS, *ag_ui.ENDPOINTS, *ai_sdk.ENDPOINTS)
+ENDPOINTS = (*sessions.ENDPOINTS, *notes.ENDPOINTS, *ag_ui.ENDPOINTS, *ai_sdk.ENDPOINTS)
 
 _GRACE_SECONDS = 25  # for running tools, within the 30 that Kubernetes gives by default
 _PAGE_HEADERS = {

@@ -169,6 +169,21 @@ class McpConfigEntry(ServerOptions):
 
 
 @frozen(kw_only=True)
+class NotesOptions:
+    """`per` is the label that says whose notebook a session has, or a list of such labels."""
+
+    per: str | list[str]
+    max_notes: int | None = None
+
+
+@frozen(kw_only=True)
+class NotesEntry:
+    """A notebook on each person, with the tools `remember` and `forget`."""
+
+    notes: NotesOptions
+
+
+@frozen(kw_only=True)
 class SlidingWindow:
     """Drop the oldest messages."""
 
@@ -431,7 +446,9 @@ class AgentFile:
     system_prompt: str | InFile | Function | list[str | InFile | Function] | None = None
     invocation_state: str | Function | None = None
     labels: dict[str, str] | None = None
-    tools: list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry | ClientEntry] | None = None
+    tools: (
+        list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry | ClientEntry | NotesEntry] | None
+    ) = None
     skills: str | list[str] | None = None
     max_result_chars: int | None = None
     stream_unguarded: bool | None = None

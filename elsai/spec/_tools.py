@@ -28,7 +28,10 @@ class ToolEntries:
         self._load_included = load_included
 
     def build(self, entry: Any) -> list[Any]:
-        """Make what an entry stands for: a Python object, a sub-agent, or one or more MCP servers."""
+        """Make what an entry stands for: a Python object, a sub-agent, notes, or one or more MCP servers."""
+        if isinstance(entry, shape.NotesEntry):
+            with at(".notes"):
+                return [tools.Notes(**options_of(entry.notes))]
         options = {"use": entry} if isinstance(entry, str) else options_of(entry)
         if isinstance(entry, shape.McpConfigEntry):
             return self._listed_servers(options)
@@ -92,7 +95,7 @@ class ToolEntries:
             return self._from_schema(found, options)
         if isinstance(found, Agent):
             return found.as_tool(**options)
-        if isinstance(found, Tool | Toolset | SkillSource) and not options:
+        if isinstance(found, Tool | Toolset | SkillSource | tools.Notes) and not options:
             return found
         return tools.tool(found, **options)
 

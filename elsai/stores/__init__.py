@@ -1,4 +1,7 @@
-"""Where logs are kept. All but the stores, `LogInfo`, `Delivery` and `Commit` are for writing a store."""
+"""Where logs are kept.
+
+All but the stores, `LogInfo`, `Delivery`, `Note` and `Commit` are for writing a store.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -24,11 +27,16 @@ from elsai.stores._types import (
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
+    from elsai.stores._notes.records import Note
     from elsai.stores._postgres import PostgresStore
     from elsai.stores._sqlite import SQLiteStore
 else:
     __getattr__, __dir__ = lazy(
-        __name__, Delivery="_deliveries", PostgresStore="_postgres", SQLiteStore="_sqlite"
+        __name__,
+        Delivery="_deliveries",
+        Note="_notes.records",
+        PostgresStore="_postgres",
+        SQLiteStore="_sqlite",
     )
 
 __all__ = [
@@ -42,6 +50,7 @@ __all__ = [
     "LogInfo",
     "MemoryStore",
     "NewOrderError",
+    "Note",
     "Order",
     "Plan",
     "PostgresStore",

@@ -15,6 +15,7 @@ from elsai.stores._types import Commit, LogInfo, busy_error, check_session_id
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
+    from elsai.stores._notes.records import Note
 
 POLL_SECONDS = 0.1
 
@@ -30,12 +31,14 @@ class Store(Storage):
         While deliveries of it wait, raise `UndeliveredError`, unless forced.
         """
         from elsai.stores._deliveries import require_delivered
+        from elsai.stores._notes.managing import erase_notes_of
 
         seen = self.head(session_id)  # first, so that nothing can come to be owed after the check
         if seen.has_writer:
             raise busy_error(session_id)
         if not force:
             require_delivered(self, [session_id])
+        erase_notes_of(self, [session_id])
         self.delete_all({session_id: None if force else seen})
 
     def find(
@@ -160,6 +163,25 @@ class Store(Storage):
         """`spending`, off the event loop."""
         return await in_io_thread(partial(self.spending, **filters))
 
+    def notes(self, *, labels: Mapping[str, str] = _LEFT_OUT) -> "list[Note]":
+        """The notes that agents have written in logs with these fixed labels, or in all, the oldest first.
+
+        Those of forks, imports and trials are left out. Labels that are empty or `None` are refused.
+        """
+        from elsai.stores._notes.managing import find_notes
+        from elsai.stores._query.filter import LogFilter, empty_filter_error
+
+        if labels is None:
+            raise empty_filter_error("labels", "None")
+        wanted = None if labels is _LEFT_OUT else LogFilter(labels=labels).labels
+        return find_notes(self, wanted or {})
+
+    def forget_notes(self, notes: "Iterable[Note]") -> None:
+        """Delete these notes for good. No rewind brings them back, nor those that they have replaced."""
+        from elsai.stores._notes.managing import forget_notes
+
+        forget_notes(self, notes)
+
     async def find_async(self, **filters: Any) -> list[LogInfo]:
         """`find`, off the event loop."""
         return await in_io_thread(partial(self.find, **filters))
@@ -187,6 +209,14 @@ class Store(Storage):
     async def drop_deliveries_async(self, deliveries: "Iterable[Delivery]") -> "list[Delivery]":
         """`drop_deliveries`, off the event loop."""
         return await in_io_thread(self.drop_deliveries, deliveries)
+
+    async def notes_async(self, *, labels: Mapping[str, str] = _LEFT_OUT) -> "list[Note]":
+        """`notes`, off the event loop."""
+        return await in_io_thread(partial(self.notes, labels=labels))
+
+    async def forget_notes_async(self, notes: "Iterable[Note]") -> None:
+        """`forget_notes`, off the event loop."""
+        await in_io_thread(self.forget_notes, notes)
 
     def __enter__(self) -> Self:
         return self

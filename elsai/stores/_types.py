@@ -262,6 +262,10 @@ class NewOrderError(ElsaiError):
     """A change was to give way to any new order, and one has come. Nothing was stored."""
 
 
+class StaleRecordError(ConflictError):
+    """A record is not as its writer has read it. Nothing was stored."""
+
+
 class QueueFullError(ConfigError):
     """A log has as many orders waiting in a lane as it may."""
 
@@ -384,7 +388,7 @@ def moved_on_error(session_id: str) -> ConflictError:
 
 def stale_record_error(record: Record) -> ConflictError:
     """The error for a record that is not at the version which its writer expects, or whose log is gone."""
-    return ConflictError(f"The {record.kind} record {record.key!r} has changed since it was read.")
+    return StaleRecordError(f"The {record.kind} record {record.key!r} has changed since it was read.")
 
 
 def missing_blob_error(blob_hash: str) -> ConflictError:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from elsai._util.lazy import lazy
 from elsai.core.data.retry import ToolRetryStrategy
 from elsai.tools._function import tool
+from elsai.tools._notes import Notes
 from elsai.tools._tool import Tool, ToolContext
 from elsai.tools._wait import Wait
 
@@ -14,4 +15,4 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy(__name__, MCPServer="_mcp.server", Skills="_skills.skills")
 
-__all__ = ["MCPServer", "Skills", "Tool", "ToolContext", "ToolRetryStrategy", "Wait", "tool"]
+__all__ = ["MCPServer", "Notes", "Skills", "Tool", "ToolContext", "ToolRetryStrategy", "Wait", "tool"]

@@ -9,7 +9,7 @@ from elsai.tools._tool import SchemaTool
 
 
 class OwnTool(SchemaTool):
-    """One of elsai's own tools, which only read, and keep their results small."""
+    """One of elsai's own tools, which leave the world alone, and keep their results small."""
 
     def __init__(
         self, name: str, description: str, properties: dict[str, Any], required: list[str], function: Any

@@ -197,6 +197,8 @@ class BaseTool(Tool, ABC):
     """The agent that a call to it transfers to."""
     is_run_by_a_client: bool = False
     """Whether a caller's client runs it."""
+    kit_name: str | None = None
+    """The kit that it is part of."""
     timing: str | None = None
     """The key in a step's input that says how long it waits. Once logged, that holds whatever code says."""
 

@@ -37,6 +37,7 @@ ABOUT_NO_LOG = {
     "POST /console/chat",
 }
 SAYS_NOTHING = {"POST /console/retry"}  # test_operators.py has what it does
+ABOUT_NOTES = {"GET /agents/{agent}/notes", "DELETE /agents/{agent}/notes/{note}"}  # see tests/notes
 
 
 class Target(NamedTuple):
@@ -58,6 +59,7 @@ def values_for(name, target):
         "id": [log],
         "question": [question],
         "signal": ["up"],
+        "note": ["0123456789ab"],
         "wait": ["true"],
         "after": [1, 10**6],
         "Last-Event-ID": [1],
@@ -225,4 +227,4 @@ def test_the_walk_reaches_those_logs_on_every_route_for_whoever_may_see_them(fol
         expected, _ = walk(stores, "without.db", who, targets)
         telling |= {route for (route, request), reply in replies.items() if reply != expected[route, request]}
         assert changed
-    assert {route for route, _ in replies} - telling == ABOUT_NO_LOG | SAYS_NOTHING
+    assert {route for route, _ in replies} - telling == ABOUT_NO_LOG | SAYS_NOTHING | ABOUT_NOTES

@@ -49,7 +49,8 @@ class Settings(Value, frozen=True):
     """All of a request but its messages.
 
     `instructions` come with skills and servers, and follow the system prompt. `unavailable` names the
-    optional servers that were down.
+    optional servers that were down. `briefing` follows the instructions, with what the store had for the
+    model as the invocation began, such as its notes.
     """
 
     model: str
@@ -57,6 +58,7 @@ class Settings(Value, frozen=True):
     tools: tuple[ToolSpec, ...] = ()
     instructions: str | None = None
     unavailable: tuple[str, ...] = ()
+    briefing: str | None = None
 
 
 @frozen

@@ -52,6 +52,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Without the deferred tools."""
     lacks_prompt: bool = False
     """Whether the system prompt comes from a function, which has not been called."""
+    lacks_briefing: bool = False
+    """Whether it has kits, which have not been asked for their briefing."""
     deferred: Mapping[str, ToolSpec] = FrozenDict()
     recorded: Mapping[str, Any] = FrozenDict()
     """For a sub-agent, the `RecordedCall`s of a rewind in the top-level log."""
@@ -68,6 +70,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     check_output: Callable[[str], str] | None = None
     """Gives the JSON text of a valid typed answer, and raises `ValueError` with the fault in any other."""
 
-    def with_prompt(self, system_prompt: str | None) -> "Policy":
-        """Give the policy once the function for its system prompt has been called."""
-        return replace(self, settings=replace(self.settings, system_prompt=system_prompt), lacks_prompt=False)
+    @property
+    def is_prompt_unwritten(self) -> bool:
+        """Whether any part of the system prompt is written anew for each invocation, and has yet to be."""
+        return self.lacks_prompt or self.lacks_briefing
+
+    def with_prompt(self, system_prompt: str | None, briefing: str | None) -> "Policy":
+        """Give the policy once those parts are written."""
+        settings = replace(self.settings, system_prompt=system_prompt, briefing=briefing)
+        return replace(self, settings=settings, lacks_prompt=False, lacks_briefing=False)

@@ -225,6 +225,7 @@ class CommonState(Struct):
     """The events that any invocation or member has had hooks on, each with the `seq` that first said so."""
     active: str | None = None
     """The member of a team that the last handoff went to."""
+    is_a_fork: bool = False
 
     queue: deque[e.MessageReceivedEvent] = field(default_factory=deque)
     """The sent messages that wait for their turn."""

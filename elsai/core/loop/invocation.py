@@ -137,6 +137,7 @@ def _begin_another_run(state: State, event: e.Event) -> None:
 def on_forked(state: State, event: e.ForkedEvent) -> None:
     """Go on as after a crash, but without the source's cancel, backoff, or answers yet to be used."""
     standing.drop_all(state)
+    state.is_a_fork = True
     state.current.forked_at = event.seq
     state.current.guards = event.guards
     state.current.without_hooks = ()

@@ -307,7 +307,7 @@ def _trim_or_call_model(state: ModelState, policy: Policy) -> Step:
         return e.BeforeTrimEvent(reason="overflow")
     if _wants_trim(state, policy, "before_call"):
         return e.BeforeTrimEvent(reason="before_call")
-    if policy.lacks_prompt and not state.current.has_settings:
+    if not state.current.has_settings and policy.is_prompt_unwritten:
         return WritePrompt()
     settings = settings_for(state, policy)
     already_logged = settings is state.settings or settings == state.settings
@@ -320,6 +320,8 @@ def settings_for(state: ModelState, policy: Policy) -> Settings:
     settings = policy.settings
     if policy.lacks_prompt and state.settings is not None:
         settings = replace(settings, system_prompt=state.settings.system_prompt)
+    if policy.lacks_briefing and state.settings is not None:
+        settings = replace(settings, briefing=state.settings.briefing)
     if state.shown.revealed:
         revealed = [policy.deferred[name] for name in state.shown.revealed if name in policy.deferred]
         settings = replace(settings, tools=(*settings.tools, *revealed))

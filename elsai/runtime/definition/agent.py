@@ -17,6 +17,7 @@ from elsai.hooks._registry import Hook, HookTable
 from elsai.models._model import Model, ModelChoice
 from elsai.runtime.definition.budget import Budget
 from elsai.runtime.definition.from_context import FromContext
+from elsai.runtime.definition.kit import Kit
 from elsai.runtime.delivery.subscriber import Recipient, without_repeats
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, Toolset
@@ -40,6 +41,10 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     max_result_chars: int | None = None
     stream_unguarded: bool = False
     tools: tuple[BaseTool | Toolset, ...] = ()
+    kits: tuple[Kit, ...] = ()
+    """Those whose tools are among its own."""
+    known_kits: tuple[Kit, ...] = ()
+    """Those, and the kits of all that it is known to call or hand off to."""
     manager: ConversationManager | None = None
     retry: ModelRetryStrategy | None = None
     executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
@@ -67,6 +72,11 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     def has_toolsets(self) -> bool:
         """Whether some of its tools come from servers, and so can change."""
         return any(isinstance(entry, Toolset) for entry in self.tools)
+
+    def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
+        """Raise `ConfigError` if it, or any agent that it is known to use, needs a label that these lack."""
+        for kit in self.known_kits:
+            kit.require_labels(fixed_labels)
 
     def own_tools(self) -> dict[str, BaseTool]:
         """Give the tools that are known without connecting to anything, by name."""

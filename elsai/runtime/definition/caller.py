@@ -9,6 +9,7 @@ from elsai.core.data.policy import CallersApprovals, IsTheSameTool
 from elsai.core.data.prices import Price
 from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
+from elsai.runtime.definition.kit import Home
 from elsai.runtime.meters.meter import Meter
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
     """The budgets that it is charged to, besides its own."""
     fixed_labels: Mapping[str, str]
     """Those of the top-level log that never change. A sub-agent's own log may have others too."""
+    home: Home
     prices: Mapping[str, Price]
     hooks: HookTable
     forward: Callable[[dict[str, Any]], None]

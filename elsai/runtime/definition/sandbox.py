@@ -6,11 +6,15 @@ from elsai.core.events import Parent
 from elsai.core.loop.batch import ToolCall
 from elsai.core.state import State
 from elsai.runtime.meters.meter import Meter
+from elsai.stores import Store
 from elsai.tools._tool import BaseTool
 
 
 class Sandbox(Protocol):
     """A session that is confined to one has no subscribers, and asks it before each call."""
+
+    source: Store
+    """The store whose notes a run may read, which is the agent's own."""
 
     def meters_for(self, state: State) -> list[Meter]:
         """Give the limits that the run of this log is under."""

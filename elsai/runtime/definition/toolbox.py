@@ -48,6 +48,7 @@ class Toolbox(Struct, frozen=True):
                 reply_model, None if callable(prompt) else prompt, specs, self.instructions, self.unavailable
             ),
             lacks_prompt=callable(prompt),
+            lacks_briefing=bool(agent.kits),
             deferred={spec.name: spec for spec in self.deferred()},
             max_result_chars=agent.max_result_chars,
             summary_model=summary_model,

@@ -48,7 +48,12 @@ class ActiveAgent(AgentSetup):
         own_tools = definition.own_tools() if self.workflow is None else self.workflow.tools
         lender = HookLender(self.hook_runner.own_hooks, team.inherited_hooks, context, run.values)
         self.children = Children(run, lineage, own_tools, lender)
-        self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox)
+        self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox, lineage.kits)
+        self._kits = lineage.kits
+
+    async def write_prompt(self) -> None:
+        """Write the parts of the system prompt that are each invocation's own."""
+        await self.write_prompt_with(await self._kits.briefing_by(self.definition.kits))
 
     async def follow_toolsets(self) -> None:
         """Take up the tools that servers have now, which a batch of calls may have changed."""

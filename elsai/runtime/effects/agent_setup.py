@@ -88,15 +88,15 @@ class AgentSetup:
         if self._run.callers_approvals is not None:
             policy = replace(policy, callers_approvals=self._run.callers_approvals)
         if self._has_written_prompt:
-            policy = policy.with_prompt(self.policy.settings.system_prompt)
+            policy = policy.with_prompt(self.policy.settings.system_prompt, self.policy.settings.briefing)
         self.policy = policy
 
-    async def write_prompt(self) -> None:
-        """Call its function for the system prompt."""
-        function = self.definition.system_prompt
-        assert callable(function), "only then does a policy lack its prompt"
-        prompt = await write_prompt(function, context_at(self._run.state, self._context))
-        self.policy = self.policy.with_prompt(prompt)
+    async def write_prompt_with(self, briefing: str | None) -> None:
+        """Call its function for the system prompt, if it has one, and take this as its kits' briefing."""
+        prompt = self.definition.system_prompt
+        if callable(prompt):
+            prompt = await write_prompt(prompt, context_at(self._run.state, self._context))
+        self.policy = self.policy.with_prompt(prompt, briefing if self.definition.kits else None)
         self._has_written_prompt = True
 
     def abandon(self) -> None:

@@ -11,7 +11,9 @@ from elsai._concurrency.threads import resolve
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.tools import GiveUp, why_cancelled
+from elsai.runtime.definition.kit import KitTool
 from elsai.runtime.definition.sandbox import Sandbox
+from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.running_call import CLOSING_SECONDS, PlainCall, RunContext, RunningCall
 from elsai.runtime.effects.subagent.children import Children
 from elsai.runtime.effects.subagent.tool import AgentTool
@@ -23,7 +25,7 @@ class ToolRunner:
     """Runs the calls of one run side by side, and gives their events in the order that they end."""
 
     def __init__(
-        self, run: RunContext, inputs: ToolInputs, children: Children, sandbox: Sandbox | None
+        self, run: RunContext, inputs: ToolInputs, children: Children, sandbox: Sandbox | None, kits: Kits
     ) -> None:
         self.finished: deque[RunningCall] = deque()
         """The calls that have ended, and whose events are yet to be taken."""
@@ -31,6 +33,7 @@ class ToolRunner:
         self._inputs = inputs
         self._children = children
         self._sandbox = sandbox
+        self._kits = kits
         self._calls: dict[int, RunningCall] = {}  # all whose events are yet to be taken
         self._prepared: list[RunningCall] = []
         self._to_suspend: dict[int, RunningCall] = {}
@@ -61,6 +64,7 @@ class ToolRunner:
             child=running.child_log,
             read_only=tool.read_only,
             approved_by=approved_by,
+            kit=tool.kit_name,
             client=tool.is_run_by_a_client,
         )
 
@@ -126,6 +130,8 @@ class ToolRunner:
         tool = self._inputs.tools[call.tool_key]
         if self._sandbox is not None:
             tool = self._sandbox.tool_for(call, tool, self._run.state.session_id)
+        if type(tool) is KitTool:
+            return self._kits.make_call(call, self._run, tool, self._inputs.arguments_for(call), key)
         if isinstance(tool, RunnableTool):
             return PlainCall(call, self._run, tool, self._inputs.arguments_for(call), key)
         assert isinstance(tool, AgentTool), "there is no third kind"

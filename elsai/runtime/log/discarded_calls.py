@@ -36,6 +36,7 @@ class DiscardedCall(NamedTuple):
 
     recorded: e.RecordedCall
     step: str | None
+    start: e.ToolStartedEvent
 
 
 def calls_that_acted(
@@ -52,7 +53,7 @@ def calls_that_acted(
         step = started.start.tool_use.get("step")
         child_logs = [log for log in started.child_logs if store.head(log).seq]
         if not child_logs:
-            yield DiscardedCall(started.as_recorded(above), step)
+            yield DiscardedCall(started.as_recorded(above), step, started.start)
         for log in child_logs:
             for call in calls_that_acted(store.read(log), State(log), store, (*above, started.place)):
                 yield call._replace(step=step)

@@ -17,7 +17,10 @@ from elsai.core.loop.rewind import shown_in, stands
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.log.discarded_calls import DiscardedCall, calls_that_acted, note_on, one_for_each_key
+from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.loader import StateLoader
+from elsai.runtime.log.undoing import can_be_undone, undoing_of
+from elsai.runtime.log.writer import LogWriter
 from elsai.stores import Store
 from elsai.stores._types import moved_on_error
 
@@ -81,12 +84,24 @@ def checked_rewind(store: Store, state: State, before: object) -> e.BeforeInvoca
     else:
         opening = opening_to_go_back_to(islice(store.read(log), state.seq), state, before)
     if latest.workflow:
-        rewind_of(store, state, opening.invocation, "")  # which refuses to pass a step
+        _rewind_of(store, state, opening.invocation, "")  # which refuses to pass a step
     return opening
 
 
-def rewind_of(store: Store, state: State, before: int, event_id: str) -> e.RewoundEvent:
-    """Give the event that takes a log with this state back, or raise `ConfigError`."""
+def append_rewind(writer: LogWriter, before: int, event_id: str) -> None:
+    """Append the event that takes a log back, whose commit is to undo what can be. Or raise `ConfigError`."""
+    rewind, to_undo = _rewind_of(writer.store, writer.state, before, event_id)
+    if undoing := undoing_of(writer.store, writer.state.session_id, to_undo):
+        records = EventRecords()
+        records.store_with(rewind, lambda _: undoing)
+        writer.add_bookkeeper(records)
+    writer.append(rewind)
+
+
+def _rewind_of(
+    store: Store, state: State, before: int, event_id: str
+) -> tuple[e.RewoundEvent, list[e.ToolStartedEvent]]:
+    """Give the event, and the calls to undo. The model is neither told of those, nor given their results."""
     log = state.session_id
     invocation = standing_invocation(state, before)
     then = StateLoader(store, log).refresh(last_invocation=invocation - 1)  # from a checkpoint, if one fits
@@ -112,10 +127,12 @@ def rewind_of(store: Store, state: State, before: int, event_id: str) -> e.Rewou
     evolve(then, opening)
     earlier = each_once(then.recorded)
     discarded = list(calls_that_acted(events, then, store))
-    _refuse_to_pass_a_step(discarded, log)
-    new = [call.recorded for call in discarded]
+    to_undo = [call.start for call in discarded if can_be_undone(call.start)]
+    lasting = [call for call in discarded if not can_be_undone(call.start)]
+    _refuse_to_pass_a_step(lasting, log)
+    new = [call.recorded for call in lasting]
     to_tell = new if history_has_the_earlier_note else earlier + new
-    return replace(rewind, recorded=one_for_each_key(earlier + new), note=note_on(to_tell))
+    return replace(rewind, recorded=one_for_each_key(earlier + new), note=note_on(to_tell)), to_undo
 
 
 def _refuse_to_pass_a_step(calls: list[DiscardedCall], log: str) -> None:

@@ -238,10 +238,20 @@ class Submitter:
             prompt, may_create = self._prompt_of(message), self._served.may_create
             try:
                 return self._sender.prompt(
-                    prompt, self._terms, only_if_idle=not may_wait, may_create=may_create
+                    prompt,
+                    self._terms,
+                    only_if_idle=not may_wait,
+                    may_create=may_create,
+                    check_labels=self._require_labels,
                 )
             except (UnfinishedError, ConcurrencyError):
                 raise _busy(self._reader.snapshot()) from None
+
+    def _require_labels(self, fixed_labels: Mapping[str, str]) -> None:
+        try:
+            self._session.definition.require_labels(fixed_labels)
+        except ConfigError as error:
+            raise Refusal(400, str(error)) from None
 
     def _prompt_of(self, message: LoggedMessage) -> orders.Prompt:
         try:

@@ -19,6 +19,7 @@ from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._deliveries import require_delivered
+from elsai.stores._notes.managing import erase_notes_of, keep_notes_of
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
@@ -56,6 +57,7 @@ def erase_log(store: Storage, session_id: str, *, force: bool) -> list[str]:
     for name in family.strangers:
         logger.warning("Log %r names one that is erased, but cannot be proved to be its. It is left.", name)
     if not family.owned:
+        erase_notes_of(store, [session_id])  # which may have outlived it
         # This finishes the wiping of one that was erased before.
         store.delete_all({session_id: None})
     trials = TrialFinder(store, catalog).made_from(family.owned)
@@ -150,11 +152,17 @@ def _labelled(catalog: Catalog, key: str, value: str) -> list[Entry]:
 
 
 def delete_logs(
-    store: Storage, logs: Sequence[Entry], trials: Sequence[TrialLog] = (), *, force: bool = False
+    store: Storage,
+    logs: Sequence[Entry],
+    trials: Sequence[TrialLog] = (),
+    *,
+    force: bool = False,
+    keeps_notes: bool = False,
 ) -> None:
     """Delete logs, and first their trials, which only they lead to.
 
-    If any is running, or unless forced, has deliveries that wait, delete nothing.
+    If any is running, or unless forced, has deliveries that wait, delete nothing. With `keeps_notes`, their
+    notes outlive them.
     """
     for entry in (*logs, *(trial.entry for trial in trials)):
         if entry.info.status == "running":
@@ -165,6 +173,11 @@ def delete_logs(
             require_delivered(its_store, [trial.entry.session_id for trial in group])
     for its_store, group in groupby(reversed(trials), key=lambda trial: trial.store):
         _delete_last_first(its_store, [trial.entry for trial in group][::-1])
+    names = [entry.session_id for entry in logs]
+    if keeps_notes:
+        keep_notes_of(store, names)
+    else:
+        erase_notes_of(store, names)
     _delete_last_first(store, logs)
 
 

@@ -57,6 +57,7 @@ class ChildCall(RunningCall):
             meter=self._share,
             allowances=() if lineage.budgets is None else lineage.budgets.allowances(),
             fixed_labels=lineage.fixed_labels,
+            home=lineage.kits.home,
             prices=lineage.prices,
             hooks=hooks,
             forward=self._forward,

@@ -17,6 +17,7 @@ from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import CancelIdle, Command
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.delivery.subscriber import Deliveries
+from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.running_call import CLOSING_SECONDS, RunContext
 from elsai.runtime.effects.subagent.limits import SharedLimits
 from elsai.stores import Store
@@ -70,6 +71,7 @@ class Lineage(NamedTuple):
     deliveries: Deliveries | None
     fixed_labels: Mapping[str, str]
     budgets: "BudgetMeter | None"
+    kits: Kits
 
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""

@@ -1,0 +1,33 @@
+"""Records that are stored in the commit of one event, or else not at all."""
+
+from elsai.core.events import Event
+from elsai.runtime.definition.kit import RecordsFor
+from elsai.stores import Change, Record
+
+
+class EventRecords:
+    """A `Bookkeeper`. Where two events of a commit write one record, the later counts."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[int, tuple[Event, RecordsFor]] = {}  # by identity, since stamping changes a hash
+
+    def store_with(self, event: Event, records_for: RecordsFor) -> None:
+        """Have these records go with an event that is yet to be committed."""
+        self._waiting[id(event)] = (event, records_for)
+
+    def add_to(self, change: Change) -> Change:
+        """Add the records of its events."""
+        records: dict[tuple[str, str], Record] = {}
+        for event in change.events:
+            if id(event) in self._waiting:
+                _, records_for = self._waiting[id(event)]
+                records |= {(record.kind, record.key): record for record in records_for(event)}
+        return change._replace(records=[*change.records, *records.values()]) if records else change
+
+    def note_committed(self, change: Change) -> None:
+        """Forget those that are stored."""
+        for event in change.events:
+            self._waiting.pop(id(event), None)
+
+    def close(self) -> None:
+        """What was not committed is dropped."""

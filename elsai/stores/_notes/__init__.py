@@ -1,0 +1,1 @@
+"""Notes, as a store's records. `records.py` has the layout."""

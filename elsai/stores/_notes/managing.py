@@ -1,0 +1,127 @@
+"""Notes, apart from any run: listing and deleting them, and what becomes of them when their logs go."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+
+from elsai.errors import ConfigError
+from elsai.stores._contract import Storage
+from elsai.stores._notes.records import (
+    CALLER,
+    COPIES,
+    EDIT,
+    HISTORY,
+    NOTE,
+    Note,
+    book_of,
+    books_of_caller,
+    dropping,
+    each_once,
+    edit_in,
+    edit_key,
+    find_record,
+    note_in,
+    note_key,
+    oldest_first,
+    removal_in,
+    replaced_by,
+    scope_of,
+)
+from elsai.stores._types import Record, StaleRecordError
+
+
+def find_notes(store: Storage, labels: Mapping[str, str]) -> list[Note]:
+    """Give the real notes that have these labels. With a caller, only two ranges of keys are read."""
+    prefixes = [""]
+    if CALLER in labels:
+        prefixes = [books_of_caller(labels[CALLER]), books_of_caller("")]  # the latter for shared notebooks
+    records = (each for prefix in prefixes for each in store.records(NOTE, prefix))
+    notes = (note_in(each) for each in records if not each.key.startswith(COPIES))
+    return oldest_first(note for note in notes if labels.items() <= note.labels.items())
+
+
+def notes_of_caller(store: Storage, labels: Mapping[str, str]) -> list[Note]:
+    """Give the notes that are one caller's alone, and that a session with these labels would be shown."""
+    notes = map(note_in, store.records(NOTE, books_of_caller(labels[CALLER])))
+    return oldest_first(note for note in notes if scope_of(note.scope, labels) == note.scope)
+
+
+def forget_notes(store: Storage, notes: Iterable[Note]) -> None:
+    """Delete notes for good, with those that they have replaced, which a rewind would else bring back."""
+    records = []
+    for note in notes:
+        if not isinstance(note, Note):
+            raise ConfigError(f"forget_notes takes what store.notes() gives, not {note!r:.60}.")
+        book = book_of(note.scope)
+        lineage = [note.id]
+        for note_id in lineage:
+            if kept := find_record(store, HISTORY, note_key(book, note_id)):
+                records += _dropping_kept(book, kept)
+                lineage += [each for each in replaced_by(kept) if each not in lineage]
+    store.write_records(each_once(records))
+
+
+def notes_without_logs(store: Storage, labels: Mapping[str, str], before: datetime | None) -> list[Note]:
+    """Give those with these labels that have outlived their logs, even if a call has removed them since."""
+    history = (each for each in store.records(HISTORY) if each.session_id is None)
+    notes = (note_in(each) for each in history if removal_in(each) is None)
+    labelled = (note for note in notes if labels.items() <= note.labels.items())
+    return oldest_first(note for note in labelled if before is None or note.written < before)
+
+
+def erase_notes_of(store: Storage, logs: Sequence[str]) -> None:
+    """Take away what these logs have noted, even under an earlier log of the name, and what they removed."""
+    records = []
+    for record in _edits_of(store, logs):
+        records += [*dropping(edit_in(record).book, _call_of(record)), Record(EDIT, record.key, None)]
+        records += _making_final(store, record)
+    store.write_records(each_once(records))
+
+
+def keep_notes_of(store: Storage, logs: Sequence[str]) -> None:
+    """Have these logs' notes outlive them. What they have removed goes for good, as no rewind is left."""
+    edits = _edits_of(store, logs)
+    store.write_records(each_once(each for record in edits for each in _making_final(store, record)))
+    for record in edits:
+        while True:
+            try:
+                store.write_records(_disowning(store, record))
+                break
+            except StaleRecordError:  # someone has just removed the note, or brought it back
+                continue
+
+
+def _edits_of(store: Storage, logs: Sequence[str]) -> list[Record]:
+    if not store.records(EDIT, limit=1):
+        return []
+    return [record for log in logs for record in store.records(EDIT, edit_key(log))]
+
+
+def _call_of(edit: Record) -> str:
+    return edit.key.rpartition("/")[2]
+
+
+def _making_final(store: Storage, record: Record) -> list[Record]:
+    edit = edit_in(record)
+    removed = (find_record(store, HISTORY, note_key(edit.book, note_id)) for note_id in edit.removed)
+    return [each for kept in removed if kept is not None for each in _dropping_kept(edit.book, kept)]
+
+
+def _dropping_kept(book: str, kept: Record) -> list[Record]:
+    """A note that has outlived its log takes its edit with it, which nothing else would remove."""
+    note = note_in(kept)
+    its_edit = [Record(EDIT, edit_key(note.session_id, note.id), None)] if kept.session_id is None else []
+    return [*dropping(book, note.id), *its_edit]
+
+
+def _disowning(store: Storage, record: Record) -> list[Record]:
+    """Give the records of a call's note, as those of no log. Its edit stays, for erasing by name."""
+    edit = edit_in(record)
+    key = note_key(edit.book, _call_of(record))
+    kept = find_record(store, HISTORY, key)
+    if kept is None or edit.book.startswith(COPIES):
+        return []
+    its_edit = Record(EDIT, record.key, msgspec.json.encode(msgspec.structs.replace(edit, removed=())))
+    parts = filter(None, [kept, find_record(store, NOTE, key), its_edit])
+    return [each._replace(session_id=None) for each in parts]
