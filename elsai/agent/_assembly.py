@@ -101,10 +101,7 @@ def define_agent(
     definition.own_tools()  # so that two of one name are refused now
     for recipient in definition.known_recipients() if durable else ():
         without_repeats((*definition.recipients, recipient))  # likewise, and not by a call to a sub-agent
-    helpers = [each.definition for each in definition.sub_agents()]
-    helpers += [each.definition for each in definition.members()]
-    known_kits = dict.fromkeys([*kits, *(kit for helper in helpers for kit in helper.known_kits)])
-    return replace(definition, known_kits=tuple(known_kits)) if known_kits else definition
+    return definition
 
 
 def with_model(

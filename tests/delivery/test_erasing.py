@@ -135,7 +135,7 @@ def test_what_an_import_or_a_fork_has_copied_is_never_sent(clock, store, crm, tm
     assert "CRM is down" not in (tmp_path / "s.jsonl").read_text()
     with SQLiteStore(tmp_path / "other.db") as other:
         command(other, "import", tmp_path / "s.jsonl")
-        assert other.record_kinds() == set()
+        assert other.deliveries() == []
         crm.is_down = False
         imported = adder(crm, other, session_id="s")
         for copy in (imported, fork):

@@ -43,8 +43,6 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     tools: tuple[BaseTool | Toolset, ...] = ()
     kits: tuple[Kit, ...] = ()
     """Those whose tools are among its own."""
-    known_kits: tuple[Kit, ...] = ()
-    """Those, and the kits of all that it is known to call or hand off to."""
     manager: ConversationManager | None = None
     retry: ModelRetryStrategy | None = None
     executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
@@ -75,8 +73,9 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
 
     def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
         """Raise `ConfigError` if it, or any agent that it is known to use, needs a label that these lack."""
-        for kit in self.known_kits:
-            kit.require_labels(fixed_labels)
+        for definition in self.known_agents():
+            for kit in definition.kits:
+                kit.require_labels(fixed_labels)
 
     def own_tools(self) -> dict[str, BaseTool]:
         """Give the tools that are known without connecting to anything, by name."""

@@ -1,6 +1,7 @@
 """Notes, apart from any run: listing and deleting them, and what becomes of them when their logs go."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -30,6 +31,8 @@ from elsai.stores._notes.records import (
 )
 from elsai.stores._types import Record, StaleRecordError
 
+_NOTES_PER_WRITE = 200
+
 
 def find_notes(store: Storage, labels: Mapping[str, str]) -> list[Note]:
     """Give the real notes that have these labels. With a caller, only two ranges of keys are read."""
@@ -54,11 +57,14 @@ def forget_notes(store: Storage, notes: Iterable[Note]) -> None:
         if not isinstance(note, Note):
             raise ConfigError(f"forget_notes takes what store.notes() gives, not {note!r:.60}.")
         book = book_of(note.scope)
-        lineage = [note.id]
-        for note_id in lineage:
+        waiting = {note.id}
+        seen = set()
+        while waiting:
+            note_id = waiting.pop()
+            seen.add(note_id)
             if kept := find_record(store, HISTORY, note_key(book, note_id)):
                 records += _dropping_kept(book, kept)
-                lineage += [each for each in replaced_by(kept) if each not in lineage]
+                waiting.update(each for each in replaced_by(kept) if each not in seen)
     store.write_records(each_once(records))
 
 
@@ -83,17 +89,19 @@ def keep_notes_of(store: Storage, logs: Sequence[str]) -> None:
     """Have these logs' notes outlive them. What they have removed goes for good, as no rewind is left."""
     edits = _edits_of(store, logs)
     store.write_records(each_once(each for record in edits for each in _making_final(store, record)))
-    for record in edits:
-        while True:
-            try:
-                store.write_records(_disowning(store, record))
-                break
-            except StaleRecordError:  # someone has just removed the note, or brought it back
-                continue
+    for start in range(0, len(edits), _NOTES_PER_WRITE):
+        _disown(store, edits[start : start + _NOTES_PER_WRITE])
+
+
+def _disown(store: Storage, edits: Sequence[Record]) -> None:
+    while True:
+        with suppress(StaleRecordError):  # someone has just removed one of the notes, or brought it back
+            store.write_records([each for record in edits for each in _disowning(store, record)])
+            return
 
 
 def _edits_of(store: Storage, logs: Sequence[str]) -> list[Record]:
-    if not store.records(EDIT, limit=1):
+    if EDIT not in store.record_kinds():
         return []
     return [record for log in logs for record in store.records(EDIT, edit_key(log))]
 
