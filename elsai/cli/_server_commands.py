@@ -31,6 +31,12 @@ def serve(
         str | None,
         typer.Option(metavar="FILE.py:NAME", help="A function that says who has sent a request."),
     ] = None,
+    protocol: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also speak openai, mcp or a2a.")
+    ] = None,
+    session_header: Annotated[
+        str, typer.Option(metavar="NAME", help="The header in which an OpenAI client names its session.")
+    ] = "X-Session-Id",
     temporal: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Hand the runs to workers.")] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Another name by which it is reached.")
@@ -67,6 +73,8 @@ def serve(
         agents,
         token=token or made_token,
         authenticate=None if auth is None else _function_named(auth),
+        protocols=protocol or (),
+        session_header=session_header,
         store=store or (None if own_stores else DEFAULT_STORE),
         temporal=temporal,
         allowed_hosts=[*LOOPBACK_HOSTS, *([] if host in _EVERY_ADDRESS else [host]), *(allow_host or ())],

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -30,6 +31,7 @@ from elsai.server._http.responses import HEADERS, json_response, refusal_respons
 from elsai.server._http.signals import Signals
 from elsai.server._protocols import ag_ui, ai_sdk, notes, sessions
 from elsai.server._protocols.console import Console
+from elsai.server._protocols.optional import Setup, endpoints_of
 from elsai.stores import MemoryStore, Store
 from elsai.stores._open import open_store
 from elsai.viewer import console_page, empty_page_with
@@ -53,6 +55,8 @@ def create_app(
     authenticate: Authenticate | None = None,
     may_answer: MayAnswer | None = None,
     show_tools: Iterable[str] = (),
+    protocols: Iterable[str] = (),
+    session_header: str = "X-Session-Id",
     store: Store | str | os.PathLike[str] | None = None,
     temporal: Any = None,
     allowed_hosts: Iterable[str] = LOOPBACK_HOSTS,
@@ -71,6 +75,9 @@ def create_app(
     `may_answer(labels, log_info, interrupt)` is true. With `temporal`, an address or a client, workers do the
     running. `max_caller_requests` are for each minute. A chat client may send `max_history_bytes` of earlier
     messages beside its new one.
+
+    `protocols` turns on any of "openai", "mcp" and "a2a". An OpenAI client names its session in the header
+    `session_header`.
     """
     token = token or os.environ.get("ELSAI_TOKEN") or None
     if token is None and authenticate is None:
@@ -82,6 +89,8 @@ def create_app(
     for name, function in (("authenticate", authenticate), ("may_answer", may_answer)):
         if not (function is None or callable(function)):
             raise ConfigError(f"{name} must be a function, not {function!r:.60}.")
+    if not (isinstance(session_header, str) and re.fullmatch(r"[A-Za-z0-9_-]+", session_header)):
+        raise ConfigError(f"session_header must be a header's name, not {session_header!r:.60}.")
     check_count("max_body_bytes", max_body_bytes)
     check_count("max_history_bytes", max_history_bytes)
     check_count("max_runs", max_runs)
@@ -98,7 +107,8 @@ def create_app(
     origins = list(map(checked_origin, optional_list("allowed_origins", allowed_origins)))
     gate = Gate(token, authenticate, _names("allowed_hosts", allowed_hosts), origins, max_caller_requests)
     service = Service(named, logs, workers, may_answer, _names("show_tools", show_tools))
-    return App(service, gate, origins, max_body_bytes, max_history_bytes)
+    optional = endpoints_of(_names("protocols", protocols), Setup(service, session_header))
+    return App(service, optional, gate, origins, max_body_bytes, max_history_bytes)
 
 
 def _names(argument: str, given: Iterable[str]) -> frozenset[str]:
@@ -130,7 +140,13 @@ class App:
     """What `create_app` gives: an ASGI app, to serve or to mount. It closes no agent."""
 
     def __init__(
-        self, service: Service, gate: Gate, origins: list[str], max_body_bytes: int, max_history_bytes: int
+        self,
+        service: Service,
+        optional: Sequence[Endpoint],
+        gate: Gate,
+        origins: list[str],
+        max_body_bytes: int,
+        max_history_bytes: int,
     ) -> None:
         self._service = service
         self._gate = gate
@@ -138,7 +154,7 @@ class App:
         self._max_history_bytes = max_history_bytes
         self._is_closing = False
         self._closed: asyncio.Future[None] | None = None  # done once the streams are to end
-        self._endpoints = (*ENDPOINTS, *Console(service).endpoints())
+        self._endpoints = (*ENDPOINTS, *optional, *Console(service).endpoints())
         self._open_routes = (
             OpenRoute("/health", self._health, "application/json"),
             OpenRoute("/openapi.json", self._description, "application/json"),
@@ -256,11 +272,11 @@ class App:
                     )
                 )
             except Refusal as refusal:
-                return refusal_response(refusal)
+                return route.errors.respond(refusal)
             except ClientDisconnect:
                 return Response(status_code=400)
             except Exception as error:
-                return refusal_response(_refusal_for(error, person))
+                return route.errors.respond(_refusal_for(error, person))
 
         return endpoint
 

@@ -193,12 +193,14 @@ class Follower:
         return result | {"error": str(ending.error)} if shows_an_error else result
 
 
-def failure_in(result: Mapping[str, Any]) -> str | None:
-    """Say what a chat client is to show as an error, if the run stopped short of an answer."""
-    stop_reason = result["stop_reason"]
-    if stop_reason in ("error", "suspended", "rewound") or stop_reason.startswith("limit_"):
-        return str(result.get("error", f"The run stopped: {stop_reason}."))
-    return None
+async def result_in(moments: AsyncGenerator[Moment, None]) -> dict[str, Any]:
+    """Follow a run to its end or its rest, and give only its result."""
+    result = None
+    async with aclosing(moments):
+        async for moment in moments:
+            result = moment.result
+    assert result is not None, "the last moment has it"
+    return result
 
 
 def stand_in_for(call_id: str, result: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,9 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from elsai.server._conversations.refusals import Refusal
 from elsai.server._http.exchange import Exchange
+from elsai.server._http.responses import refusal_response
 
 Handler: TypeAlias = Callable[[Exchange], Awaitable[Response]]
 
@@ -36,6 +38,13 @@ class Refused(TypedDict):
     error: str
 
 
+class Errors(NamedTuple):
+    """How a protocol gives a refusal, the gate's too: its JSON's `shape`, and what makes the response."""
+
+    shape: type
+    respond: Callable[[Refusal], Response]
+
+
 class Endpoint(NamedTuple):
     """One route that needs a login. One that `is_internal` is for the console's page, and may change."""
 
@@ -47,6 +56,7 @@ class Endpoint(NamedTuple):
     options: tuple[tuple[str, str, str], ...] = ()  # each one's place, name and type
     for_operator: bool = False
     is_internal: bool = False
+    errors: Errors = Errors(Refused, refusal_response)
 
 
 class OpenRoute(NamedTuple):
@@ -59,7 +69,7 @@ class OpenRoute(NamedTuple):
 
 def openapi(endpoints: Sequence[Endpoint], open_routes: Sequence[OpenRoute]) -> dict[str, Any]:
     """Describe the routes. It names no agent, and so needs no login."""
-    shapes = [Refused, *(shape for endpoint in endpoints for shape in _shapes_in(endpoint))]
+    shapes = [shape for endpoint in endpoints for shape in _shapes_in(endpoint)]
     references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     reference_to = dict(zip(shapes, references, strict=True))
     paths: dict[str, Any] = {}
@@ -92,7 +102,7 @@ def _with_open_objects(schema: Any) -> Any:
 
 def _shapes_in(endpoint: Endpoint) -> list[type]:
     given = [each.data if isinstance(each, Events) else each for each in endpoint.gives.values()]
-    return [shape for shape in (endpoint.body, *given) if shape]
+    return [shape for shape in (endpoint.errors.shape, endpoint.body, *given) if shape]
 
 
 def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> dict[str, Any]:
@@ -101,7 +111,8 @@ def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> di
         str(status): {"description": HTTPStatus(status).phrase, "content": _content_of(given, reference_to)}
         for status, given in endpoint.gives.items()
     }
-    responses["4XX"] = {"description": "A refusal.", "content": _content_of(Refused, reference_to)}
+    refused = _content_of(endpoint.errors.shape, reference_to)
+    responses["4XX"] = {"description": "A refusal.", "content": refused}
     operation: dict[str, Any] = {
         "operationId": endpoint.handler.__name__,
         "description": inspect.getdoc(endpoint.handler),

@@ -16,7 +16,7 @@ from elsai.core.data.messages import Json, result_text
 from elsai.server._conversations.attachments import as_attached
 from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
 from elsai.server._conversations.client_calls import is_a_clients_call
-from elsai.server._conversations.following import failure_in, stand_in_for
+from elsai.server._conversations.following import stand_in_for
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import (
     Called,
@@ -28,6 +28,7 @@ from elsai.server._conversations.shown import (
     Returned,
     Said,
 )
+from elsai.server._conversations.words import failure_in
 from elsai.server._http.exchange import CUT_SHORT, Exchange
 from elsai.server._http.openapi import EVENTS, Endpoint
 from elsai.server._http.responses import HEADERS, decoded, frame, json_response

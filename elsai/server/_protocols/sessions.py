@@ -11,7 +11,7 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.loop.feedback import USERS_NAME
 from elsai.runtime.sending import Feedback
-from elsai.server._conversations.following import Moment
+from elsai.server._conversations.following import Moment, result_in
 from elsai.server._conversations.listing import Listing, SessionPage
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.session import ServedSession
@@ -97,15 +97,7 @@ async def start_run(exchange: Exchange) -> Response:
         receipt = await submitter.retry()
     if waits == "false":
         return json_response({"seq": receipt.seq}, 202)
-    return json_response(await exchange.unless_abandoned(_result_in(session.follow(*receipt))))
-
-
-async def _result_in(moments: AsyncGenerator[Moment, None]) -> dict[str, Any] | None:
-    result = None
-    async with aclosing(moments):
-        async for moment in moments:
-            result = moment.result
-    return result
+    return json_response(await exchange.unless_abandoned(result_in(session.follow(*receipt))))
 
 
 async def list_sessions(exchange: Exchange) -> Response:
