@@ -13,8 +13,6 @@ from elsai.core.events import Phase
 from elsai.core.evolve import fold
 from elsai.errors import ElsaiError, ModelError, ModelThrottledError
 from elsai.replay import replay
-from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.stats import figures_of, statistics_of
 from elsai.testing import ScriptedModel, tool_call
 from tests.support import ADD, NO_WAIT, add, of_type
 
@@ -31,6 +29,22 @@ FILTERS = [
     {"tool": "pay", "children": True},
     {"tool": "add", "errors": True, "labels": {"tenant": "t1"}},
     {"errors": False},
+]
+
+
+RUN_FILTERS = [
+    {},
+    {"forks": True},
+    {"children": True},
+    {"children": True, "forks": True, "agent": "helper"},
+    {"labels": {"tenant": "t1"}, "status": "error"},
+    {"labels": {"rating": "bad"}, "forks": True},
+    *({"status": status, "forks": True} for status in ("end_turn", "paused", "abandoned", "cancelled")),
+    {"agent": "sales", "tool": "refund"},
+    {"errors": True},
+    {"errors": False},
+    {"max_score": 0},
+    {"max_score": 0.5, "forks": True},
 ]
 
 
@@ -81,14 +95,21 @@ def _agent(chance, store, session_id, labels):
 
 def _act(chance, agent, agents):
     roll = chance.random()
+    if agent.log and agent.log[-1].invocation and chance.random() < 0.4:
+        invocation = chance.randint(1, agent.log[-1].invocation)
+        agent.feedback(chance.choice([0, 0.5, 1, None]), invocation=invocation, name=chance.choice("ab"))
     if roll < 0.1:
-        agent.label(rating=chance.choice(["good", "bad"]))
+        agent.label(rating=chance.choice(["good", "bad", None]))
     elif roll < 0.25 and agent.log:
         agents.append(agent.fork(chance.randint(1, len(agent.log))))
     elif agent.interrupts and roll < 0.4:
         agent.cancel()
     elif agent.phase is not Phase.DONE:
         agent.resume({asked.id: roll < 0.8 for asked in agent.interrupts})
+    elif roll > 0.9 and agent.log:
+        agent.rewind()
+    elif roll > 0.8 and agent.log:
+        agent.resume(retry=True)
     else:
         agent("Go.")
 
@@ -103,7 +124,7 @@ def folded(store):
         results = of_type(log, h.AfterToolCallEvent)
         metrics = replay(log).metrics
         failures = [event for event in log if getattr(event, "error", None) and event not in results]
-        bookkeeping = (h.LabelledEvent, h.StateChangedEvent, h.ResumedEvent)
+        bookkeeping = (h.LabelledEvent, h.FeedbackEvent, h.StateChangedEvent, h.ResumedEvent)
         conversation = [event for event in log if not isinstance(event, bookkeeping)]
         listed = {
             "session_id": info.session_id,
@@ -113,6 +134,7 @@ def folded(store):
             "labels": dict(fold(log).labels),
             "agent": openings[-1].agent_name if openings else None,
             "parent": openings[0].parent.session_id if openings and openings[0].parent else None,
+            "source": forks[-1].source if forks else None,
             "created": forks[-1].time if forks else log[0].time,
             "last_active": conversation[-1].time if conversation else log[0].time,
             "turns": metrics.turns,
@@ -143,12 +165,84 @@ def assert_searches_equal_the_fold(store):
         assert [{key: getattr(info, key) for key in facts[0][0]} for info in found] == expected, wanted
         assert store.find(**wanted, limit=3, cursor=found[0] if found else None) == found[1:4]
     _assert_statistics(store, facts)
+    _assert_runs(store, facts)
+
+
+def _runs_in(facts):
+    """Give what is true of each run, from its own events and those of the logs that they name."""
+    by_name = {listed["session_id"]: (listed, events) for listed, _, events in facts}
+
+    def model_calls(name, events):
+        calls = of_type(events, h.AfterModelCallEvent)
+        keys = tuple(event.idempotency_key for event in of_type(events, h.ToolStartedEvent))
+        for child, (listed, its_events) in by_name.items():
+            is_a_copy = listed["source"] and isinstance(events[0], h.ForkedEvent)
+            if listed["parent"] == name and (is_a_copy or child.startswith(keys)):
+                calls += model_calls(child, its_events)
+        return [call for call in calls if call.model_id is not None or call.usage]
+
+    runs = []
+    for name, (listed, own) in by_name.items():
+        for start, first in enumerate(own):
+            is_cut_in_two = isinstance(first, h.ForkedEvent) and first.phase is not Phase.DONE
+            if not (is_cut_in_two or isinstance(first, h.BeforeInvocationEvent)):
+                continue
+            ending = next(iter(of_type(own[start:], h.AfterInvocationEvent)), None)
+            events = [event for event in own[start:] if ending is None or event.seq <= ending.seq]
+            calls = model_calls(name, events)
+            costs = [call.cost for call in calls]
+            scores = {e.name: e.score for e in of_type(own, h.FeedbackEvent) if e.about == first.invocation}
+            results = of_type(events, h.AfterToolCallEvent)
+            info = {
+                "session_id": name,
+                "invocation": first.invocation,
+                "agent": listed["agent"],
+                "status": listed["status"] if ending is None else ending.stop_reason,
+                "started": first.time,
+                "tokens": sum(call.usage.get("totalTokens", 0) for call in calls),
+                "cost": None if None in costs else pytest.approx(sum(costs)),
+                "labels": listed["labels"],
+                "score": min((score for score in scores.values() if score is not None), default=None),
+            }
+            tools = {event.tool_use["name"] for event in (*results, *of_type(events, h.BeforeToolCallEvent))}
+            has_errors = any(getattr(event, "error", None) for event in events) or any(
+                event.result["status"] == "error" for event in results
+            )
+            family = [listed, by_name[listed["parent"]][0]] if listed["parent"] else [listed]
+            is_in_a_fork = any(each["source"] for each in family)
+            runs.append(
+                (info, {"parent": listed["parent"], "errors": has_errors, "fork": is_in_a_fork}, tools)
+            )
+    return sorted(runs, key=lambda run: (run[0]["started"], run[0]["session_id"]), reverse=True)
+
+
+def _assert_runs(store, facts):
+    runs = _runs_in(facts)
+    middle = runs[len(runs) // 2][0]["started"] if runs else None
+    for wanted in [*RUN_FILTERS, *([{"since": middle}, {"before": middle}] if runs else [])]:
+        expected = [
+            info
+            for info, more, tools in runs
+            if _passes(info | more, tools, wanted)
+            and (wanted.get("forks") or not more["fork"])
+            and (
+                "max_score" not in wanted
+                or (info["score"] is not None and info["score"] <= wanted["max_score"])
+            )
+            and ("since" not in wanted or info["started"] >= middle)
+            and ("before" not in wanted or info["started"] < middle)
+        ]
+        found = store.runs(**wanted)
+        assert [{key: getattr(run, key) for key in runs[0][0]} for run in found] == expected, wanted
+        assert store.runs(**wanted, limit=3, cursor=found[0] if found else None) == found[1:4]
+        if not wanted.get("children"):
+            total = store.stats(**wanted).total
+            assert (total.runs, total.tokens) == (len(found), sum(run.tokens for run in found))
 
 
 def _assert_statistics(store, facts):
     def rows(by, key):
-        groups = statistics_of(store, LogFilter(), by).groups
-        return Counter({name: figures_of(account)[key] for name, account in groups.items()})
+        return Counter({row.key or "": getattr(row, key) for row in store.stats(by=by, forks=True).rows})
 
     tokens, dollars, runs, failed, calls, failed_calls = (Counter() for _ in range(6))
     for listed, _, own_events in facts:

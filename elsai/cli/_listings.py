@@ -8,10 +8,8 @@ import attrs
 from rich.cells import cell_len
 
 from elsai._util.text import brief, is_printable, printable
-from elsai.core.summary import Account
 from elsai.replay._describe import dollars, duration
-from elsai.stores import LogInfo
-from elsai.stores._query.stats import Statistics, figures_of
+from elsai.stores import LogInfo, RunInfo, Stats, StatsRow
 
 _LABELS_WIDTH = 60
 
@@ -71,17 +69,49 @@ def listing_table(logs: Sequence[LogInfo], waits: Mapping[str, str]) -> str:
     return table(rows, right=(2, 3, 6, 7))
 
 
-def statistics_data(by: str, statistics: Statistics) -> dict[str, Any]:
+def run_data(run: RunInfo) -> dict[str, Any]:
+    """Give a run's line as `--json` shows it."""
+    return attrs.asdict(run, recurse=False) | {"started": run.started.isoformat()}
+
+
+def runs_table(runs: Sequence[RunInfo]) -> str:
+    """Lay out runs. A column in which none has anything is left out."""
+    rows = [
+        ["STARTED", "STATUS", "TIME", "TURNS", "TOKENS", "COST", "LOG", "RUN", "AGENT", "SCORE", "LABELS"]
+    ]
+    for run in runs:
+        labels = " ".join(f"{key}={value}" for key, value in run.labels.items())
+        rows.append(
+            [
+                local_time(run.started),
+                brief(run.status),
+                duration(run.seconds * 1000),
+                str(run.turns),
+                f"{run.tokens:,}",
+                "-" if run.cost is None else dollars(run.cost),
+                on_one_line(run.session_id),
+                str(run.invocation),
+                brief(run.agent or "", 30),
+                "" if run.score is None else f"{run.score:g}",
+                brief(labels, _LABELS_WIDTH),
+            ]
+        )
+    return table(rows, right=(2, 3, 4, 5, 7, 9))
+
+
+def statistics_data(statistics: Stats) -> dict[str, Any]:
     """Give statistics as `--json` shows them."""
-    rows = [{"key": key or None, **figures_of(account)} for key, account in statistics.groups.items()]
-    return {"by": by, "rows": rows, "total": figures_of(statistics.total)}
+    data = attrs.asdict(statistics)
+    del data["total"]["key"]
+    return data
 
 
-def statistics_table(by: str, statistics: Statistics) -> str:
+def statistics_table(statistics: Stats) -> str:
     """Lay out statistics. Tools spend nothing, so they have no columns for that."""
+    by = statistics.by
     counted = "CALLS" if by in ("model", "tool") else "RUNS"
     rows = [[by.removeprefix("label:").upper(), counted, "FAILED", "TOKENS", "COST", "P50", "P95", "P99"]]
-    rows += [[brief(key, 60) or "(none)", *_cells(account)] for key, account in statistics.groups.items()]
+    rows += [[brief(row.key or "", 60) or "(none)", *_cells(row)] for row in statistics.rows]
     rows.append(["Total", *_cells(statistics.total)])
     if by == "tool":
         rows = [row[:3] + row[5:] for row in rows]
@@ -112,10 +142,9 @@ def on_one_line(name: str) -> str:
     return name if is_printable(name) else ascii(name)
 
 
-def _cells(account: Account) -> list[str]:
-    figures = figures_of(account)
-    cost = dollars(figures["known_cost"])
-    if figures["cost"] is None:
-        cost = f"over {cost}" if figures["known_cost"] else "unknown"
-    times = ["-" if time is None else duration(time) for time in figures["latency_ms"].values()]
-    return [f"{account.count:,}", f"{account.failures:,}", f"{account.tokens:,}", cost, *times]
+def _cells(row: StatsRow) -> list[str]:
+    cost = dollars(row.known_cost)
+    if row.cost is None:
+        cost = f"over {cost}" if row.known_cost else "unknown"
+    times = ["-" if time is None else duration(time) for time in row.latency_ms.values()]
+    return [f"{row.runs:,}", f"{row.failures:,}", f"{row.tokens:,}", cost, *times]

@@ -19,7 +19,7 @@ from elsai.cli._app import (
     note,
     say,
 )
-from elsai.cli._filters import with_filters
+from elsai.cli._filters import with_filters, with_run_filters
 from elsai.errors import ConfigError, LogFormatError
 
 if TYPE_CHECKING:
@@ -62,19 +62,39 @@ def ls(
 
 
 @command()
-@with_filters
+@with_run_filters
+def runs(
+    wanted: "LogFilter",
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs, the latest to start first."""
+    from elsai.cli._find import store_at
+    from elsai.cli._listings import run_data, runs_table
+    from elsai.cli._progress import Progress
+    from elsai.stores._query.runs import find_runs
+
+    opened = store_at(store)
+    with Progress() as progress:
+        found = find_runs(opened, wanted, limit=limit, on_progress=progress)
+    if as_json:
+        emit(list(map(run_data, found)))
+    elif found:
+        say(runs_table(found))
+    else:
+        note(f"There are no such runs in {opened}.{_hint_at_forks(wanted)}")
+
+
+@command()
+@with_run_filters
 def stats(
     wanted: "LogFilter",
     by: Annotated[str, typer.Option(help="agent, model, tool, day or label:KEY.")] = "agent",
-    children: Annotated[
-        bool, typer.Option("--children", help="Let sub-agents' logs match the filters.")
-    ] = False,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
     """Count runs, failures, tokens, cost and latency."""
-    import attrs
-
     from elsai.cli._find import store_at
     from elsai.cli._listings import statistics_data, statistics_table
     from elsai.cli._progress import Progress
@@ -82,13 +102,13 @@ def stats(
 
     opened = store_at(store)
     with Progress() as progress:
-        statistics = statistics_of(opened, attrs.evolve(wanted, children=children), by, progress)
+        statistics = statistics_of(opened, wanted, by, progress)
     if as_json:
-        emit(statistics_data(by, statistics))
-    elif statistics.groups:
-        say(statistics_table(by, statistics))
+        emit(statistics_data(statistics))
+    elif statistics.rows:
+        say(statistics_table(statistics))
     else:
-        note(f"There is nothing to count in {opened}.")
+        note(f"There is nothing to count in {opened}.{_hint_at_forks(wanted)}")
 
 
 @command()
@@ -280,6 +300,10 @@ def migrate(store: Where = None, as_json: AsJson = False) -> None:
         say(f"Migrated {shown}. Older releases can no longer open it.")
     else:
         say(f"There is nothing to do: {shown} needs no migration.")
+
+
+def _hint_at_forks(wanted: "LogFilter") -> str:
+    return "" if wanted.forks else " Those of forks and evals need --forks."
 
 
 def _require_a_log_or_filters(log: str | None, wanted: "LogFilter") -> None:

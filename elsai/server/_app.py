@@ -193,6 +193,7 @@ class App:
     async def aclose(self) -> None:
         """Begin no more runs, suspend those under way, and end the streams. Other servers take them up."""
         self._is_closing = True
+        self._service.searches.stop()
         if self._closed is None:
             return
         try:

@@ -1,7 +1,4 @@
-"""Where logs are kept.
-
-All but the stores, `LogInfo`, `Delivery`, `Note` and `Commit` are for writing a store.
-"""
+"""Where logs are kept. All but the stores, and what searches and feeds give, are for writing a store."""
 
 from typing import TYPE_CHECKING
 
@@ -21,7 +18,10 @@ from elsai.stores._types import (
     Plan,
     QueueFullError,
     Record,
+    RunInfo,
     Settlement,
+    Stats,
+    StatsRow,
     due_time,
 )
 
@@ -56,8 +56,11 @@ __all__ = [
     "PostgresStore",
     "QueueFullError",
     "Record",
+    "RunInfo",
     "SQLiteStore",
     "Settlement",
+    "Stats",
+    "StatsRow",
     "Store",
     "due_time",
 ]

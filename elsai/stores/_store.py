@@ -11,7 +11,7 @@ from elsai.core.events import Event
 from elsai.errors import LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._tail import Position, Tail
-from elsai.stores._types import Commit, LogInfo, busy_error, check_session_id
+from elsai.stores._types import Commit, LogInfo, RunInfo, Stats, busy_error, check_session_id
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
@@ -64,7 +64,7 @@ class Store(Storage):
         A filter that is empty or `None` raises `ConfigError`, so that a missing value never finds every log.
         """
         from elsai.stores._query.catalog import find_logs  # a program that never searches loads none of it
-        from elsai.stores._query.filter import LogFilter, empty_filter_error
+        from elsai.stores._query.filter import LogFilter
 
         filters: dict[str, Any] = {
             "labels": labels,
@@ -75,12 +75,82 @@ class Store(Storage):
             "since": since,
             "before": before,
         }
-        given = {name: value for name, value in filters.items() if value is not _LEFT_OUT}
-        for name, value in given.items():
-            if value is None:
-                raise empty_filter_error(name, "None")
-        wanted = LogFilter(**given, errors=errors, children=children)
+        wanted = LogFilter.of(filters, _LEFT_OUT, errors=errors, children=children)
         return find_logs(self, wanted, limit=limit, cursor=cursor)
+
+    def runs(
+        self,
+        *,
+        labels: Mapping[str, str] = _LEFT_OUT,
+        agent: str = _LEFT_OUT,
+        status: str = _LEFT_OUT,
+        tool: str = _LEFT_OUT,
+        errors: bool | None = None,
+        text: str = _LEFT_OUT,
+        since: datetime | timedelta = _LEFT_OUT,
+        before: datetime | timedelta = _LEFT_OUT,
+        max_score: float = _LEFT_OUT,
+        children: bool = False,
+        forks: bool = False,
+        limit: int | None = None,
+        cursor: RunInfo | None = None,
+    ) -> list[RunInfo]:
+        """The invocations that pass every filter that is given, the latest to start first.
+
+        The filters are those of `find`, but each tests the run itself: `since` and `before` test its start.
+        `max_score` passes one with feedback that low. `forks` lets in the runs of forks and of evals.
+        """
+        from elsai.stores._query.filter import LogFilter
+        from elsai.stores._query.runs import find_runs
+
+        filters: dict[str, Any] = {
+            "labels": labels,
+            "agent": agent,
+            "status": status,
+            "tool": tool,
+            "text": text,
+            "since": since,
+            "before": before,
+            "max_score": max_score,
+        }
+        wanted = LogFilter.of(filters, _LEFT_OUT, errors=errors, children=children, forks=forks)
+        return find_runs(self, wanted, limit=limit, cursor=cursor)
+
+    def stats(
+        self,
+        *,
+        by: str = "agent",
+        labels: Mapping[str, str] = _LEFT_OUT,
+        agent: str = _LEFT_OUT,
+        status: str = _LEFT_OUT,
+        tool: str = _LEFT_OUT,
+        errors: bool | None = None,
+        text: str = _LEFT_OUT,
+        since: datetime | timedelta = _LEFT_OUT,
+        before: datetime | timedelta = _LEFT_OUT,
+        max_score: float = _LEFT_OUT,
+        children: bool = False,
+        forks: bool = False,
+    ) -> Stats:
+        """Count what `runs` gives for these filters, by "agent", "model", "tool", "day" or "label:KEY".
+
+        By model or by tool, it is the calls of those runs and of their sub-agents that are counted.
+        """
+        from elsai.stores._query.filter import LogFilter
+        from elsai.stores._query.stats import statistics_of
+
+        filters: dict[str, Any] = {
+            "labels": labels,
+            "agent": agent,
+            "status": status,
+            "tool": tool,
+            "text": text,
+            "since": since,
+            "before": before,
+            "max_score": max_score,
+        }
+        wanted = LogFilter.of(filters, _LEFT_OUT, errors=errors, children=children, forks=forks)
+        return statistics_of(self, wanted, by)
 
     def info(self, session_id: str) -> LogInfo | None:
         """What `find` would give for one log, or `None` if there is no such log."""
@@ -185,6 +255,14 @@ class Store(Storage):
     async def find_async(self, **filters: Any) -> list[LogInfo]:
         """`find`, off the event loop."""
         return await in_io_thread(partial(self.find, **filters))
+
+    async def runs_async(self, **filters: Any) -> list[RunInfo]:
+        """`runs`, off the event loop."""
+        return await in_io_thread(partial(self.runs, **filters))
+
+    async def stats_async(self, **filters: Any) -> Stats:
+        """`stats`, off the event loop."""
+        return await in_io_thread(partial(self.stats, **filters))
 
     async def info_async(self, session_id: str) -> LogInfo | None:
         """`info`, off the event loop."""

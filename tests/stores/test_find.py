@@ -12,13 +12,17 @@ from elsai import Agent
 from elsai.errors import ConfigError
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.stores._open import open_store
-from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.stats import figures_of, statistics_of
 from elsai.testing import ScriptedModel, tool_call
-from tests.many_logs import FILTERS, assert_searches_equal_the_fold, fill
+from tests.many_logs import FILTERS, RUN_FILTERS, assert_searches_equal_the_fold, fill
 from tests.support import ROOT, OwnStore, scripted, sql, wait_until
 
-INDEX_TABLES = ["elsai_index", "elsai_index_tags", "elsai_index_mark"]
+INDEX_TABLES = [
+    "elsai_index",
+    "elsai_index_tags",
+    "elsai_index_runs",
+    "elsai_index_run_tags",
+    "elsai_index_mark",
+]
 FILL_AND_SEARCH = """
 import itertools, sys
 from elsai.stores._open import open_store
@@ -32,11 +36,13 @@ for seed in itertools.count(int(sys.argv[2])):
 
 
 def test_a_store_that_grows_between_searches(any_store):
+    Agent(ScriptedModel([]), store=any_store).state.set("begun", False)
     for seed in range(3):
         fill(any_store, seed, 25)
         assert_searches_equal_the_fold(any_store)
     unmet = [wanted for wanted in FILTERS if not any_store.find(**wanted)]
     assert unmet == [{"tool": "pay", "children": True}]  # which only the release's program calls
+    assert [wanted for wanted in RUN_FILTERS if not any_store.runs(**wanted)] == []
 
 
 def test_a_users_own_store():
@@ -104,7 +110,7 @@ def test_a_label_is_found_while_it_waits_for_its_run(any_store):
         seen["found"] = names(labels={"user": "u"})
         seen["by its old label"] = names(labels={"topic": "unknown"})
         seen["second page"] = names(labels={"user": "u"}, limit=1, cursor=any_store.info("s"))
-        seen["counted"] = statistics_of(any_store, LogFilter(), "label:user").groups["u"].count
+        seen["counted"] = any_store.stats(labels={"user": "u"}).total.runs
 
     scripted("Hi.", store=any_store, session_id="older", labels={"user": "u"})[0]("Go.")
     agent, _ = scripted(tool_call("classify"), "Done.", tools=[classify], store=any_store, session_id="s")
@@ -202,8 +208,9 @@ def test_statistics_count_a_sub_agents_and_a_forks_tokens_once():
     agent.fork()("More?")
 
     def rows(by, **wanted):
-        groups = statistics_of(agent.store, LogFilter(**wanted), by).groups
-        return {key: (figures_of(each)["runs"], each.tokens) for key, each in groups.items()}
+        return {
+            row.key: (row.runs, row.tokens) for row in agent.store.stats(by=by, forks=True, **wanted).rows
+        }
 
     assert rows("agent") == rows("agent", agent="boss") == {"boss": (2, 45), "helper": (1, 15)}
     assert rows("label:user") == {"u": (2, 60)}

@@ -11,6 +11,7 @@ from elsai.server._conversations.following import Bookmark
 from elsai.server._conversations.people import MayAnswer, Person
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.searching import Searches
 from elsai.server._conversations.workers import Workers
 from elsai.stores import Store
 
@@ -41,6 +42,7 @@ class Service:
         self.agents = agents
         self.store = store
         self.workers = workers
+        self.searches = Searches(store)
         self.may_answer = may_answer
         self.show_tools = show_tools
         self.reader_of = lru_cache(_WARM_LOGS)(partial(Reader, store))

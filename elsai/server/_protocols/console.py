@@ -35,7 +35,7 @@ from elsai.stores import Head, LogInfo
 from elsai.stores._deliveries import delivery_data, find_deliveries
 from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter, empty_filter_error
-from elsai.stores._query.stats import figures_of, statistics_of
+from elsai.stores._query.stats import statistics_of
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 from elsai.viewer import data_in_pieces
 
@@ -70,6 +70,7 @@ class Console:
         self._agents = service.agents
         self._store = service.store
         self._reader_of = service.reader_of
+        self._searches = service.searches
         self._forks = Forks(service)
 
     def endpoints(self) -> list[Endpoint]:
@@ -117,16 +118,14 @@ class Console:
         query = exchange.request.query_params
         limit = whole_number("limit", query.get("limit")) or _PAGE
         wanted = exchange.sight.narrowed(_filter_of(query))
-        found = await in_io_thread(partial(find_logs, self._store, wanted, limit=limit + 1))
+        found = await self._searches.run(partial(find_logs, self._store, wanted, limit=limit + 1))
         return json_response({"logs": list(map(_row_of, found[:limit])), "more": len(found) > limit})
 
     async def days(self, exchange: Exchange) -> Response:
         """Give their runs, failures and cost, by day."""
         wanted = exchange.sight.narrowed(_filter_of(exchange.request.query_params))
-        statistics = await in_io_thread(statistics_of, self._store, wanted, "day")
-        return json_response(
-            [{"day": day, **figures_of(account)} for day, account in statistics.groups.items() if day]
-        )
+        statistics = await self._searches.run(statistics_of, self._store, wanted, "day")
+        return json_response([{"day": row.key, **attrs.asdict(row)} for row in statistics.rows])
 
     async def log(self, exchange: Exchange) -> Response:
         """Give the viewer's data, or 204 if the log has no event yet, or is idle and still ends at `seq`."""
@@ -153,6 +152,7 @@ class Console:
 
     async def info(self, exchange: Exchange) -> Response:
         """Give one log's line, with the `obstacle` that it is stuck at, and what it waits for."""
+        await self._searches.catch_up()
         row = await self._read(exchange, self._info)
         if row is None:
             raise _no_such_log()
@@ -174,7 +174,7 @@ class Console:
         """List the questions that wait for this operator, the oldest first."""
         person = exchange.person
         rule = None if person.operator is None else person.operator.may_answer
-        waiting, more = await in_io_thread(self._questions_in, exchange.sight)
+        waiting, more = await self._searches.run(self._questions_in, exchange.sight)
         questions = [
             {"log": _row_of(info), **question_data(asked)}
             for info, asked in waiting

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.loop.feedback import USERS_NAME
 from elsai.runtime.sending import Feedback
@@ -108,7 +107,7 @@ async def list_sessions(exchange: Exchange) -> Response:
     if not (is_a_short_number and 1 <= int(limit) <= _LARGEST_PAGE):
         raise Refusal(400, f"limit is a number from 1 to {_LARGEST_PAGE}.")
     listing = Listing(exchange.service, exchange.person, exchange.request.path_params["agent"])
-    return json_response(await in_io_thread(listing.page, int(limit), query.get("cursor")))
+    return json_response(await exchange.service.searches.run(listing.page, int(limit), query.get("cursor")))
 
 
 async def get_session(exchange: Exchange) -> Response:

@@ -4,7 +4,7 @@ The SQL stores have an index for that. For any other, or one that is read-only, 
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
@@ -15,16 +15,15 @@ from typing import TypeVar, get_args
 from msgspec.structs import replace
 
 from elsai.core.data.options import check_count
-from elsai.core.orders import Content, decode, with_labels_of
-from elsai.core.summary import Figures, Overview, Summary
+from elsai.core.orders import Content, Feedback, decode, with_labels_of
+from elsai.core.summary import Overview, Summary
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
-from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, summarise
+from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, RunEntry, RunPlace, summarise
 from elsai.stores._query.filter import LogFilter, has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
 
-_LABELS = "labels"  # the kind of order
-_NO_INPUT = (_LABELS, "feedback")
+_REMARKS = ("labels", "feedback")  # the kinds of order that are no input to a run
 _place_of = attrgetter("place")
 
 T = TypeVar("T")
@@ -50,9 +49,34 @@ class _Scan(Catalog):
     def naming(self, session_id: str) -> list[Entry]:
         return self._by_named.get(session_id, [])
 
-    def figures(self) -> Iterator[tuple[str, Overview, Figures]]:
-        for entry in self._entries:
-            yield entry.session_id, entry.overview, self._summary(entry.session_id).figures
+    def overviews(self, session_ids: Collection[str]) -> dict[str, Overview]:
+        existing = (name for name in session_ids if name in self._heads and self._heads[name].exists)
+        return {name: self._summary(name).overview for name in existing}
+
+    def run_candidates(
+        self, wanted: LogFilter, after: RunPlace | None, page: int | None
+    ) -> Iterator[RunEntry]:
+        return (entry for entry in self._runs if after is None or entry.place < after)
+
+    def runs_in(self, session_id: str) -> list[RunEntry]:
+        runs = self._summary(session_id).runs if session_id in self._heads else []
+        return [RunEntry(session_id, run) for run in runs]
+
+    def runs_called_by(self, session_ids: Collection[str]) -> list[RunEntry]:
+        return [entry for name in session_ids for entry in self._by_caller.get(name, [])]
+
+    @cached_property
+    def _runs(self) -> list[RunEntry]:
+        runs = (run for entry in self._entries for run in self.runs_in(entry.session_id))
+        return sorted(runs, key=_place_of, reverse=True)
+
+    @cached_property
+    def _by_caller(self) -> dict[str, list[RunEntry]]:
+        found: dict[str, list[RunEntry]] = {}
+        for entry in self._runs:
+            if entry.run.caller is not None:
+                found.setdefault(entry.run.caller[0], []).append(entry)
+        return found
 
     @cached_property
     def _entries(self) -> list[Entry]:
@@ -75,8 +99,8 @@ class _Scan(Catalog):
         return self._summaries[session_id]
 
 
-class _WithWaitingLabels(Catalog):
-    """A catalog, with the labels that wait to be logged. If a run is cut off, they may wait for good."""
+class _WithWaitingRemarks(Catalog):
+    """A catalog, with the labels and feedback that wait. If a run is cut off, they may wait for good."""
 
     def __init__(self, logged: Catalog, waiting: dict[str, list[Content]]) -> None:
         self._logged = logged
@@ -97,17 +121,40 @@ class _WithWaitingLabels(Catalog):
     def naming(self, session_id: str) -> list[Entry]:
         return list(map(self._relabelled, self._logged.naming(session_id)))
 
-    def figures(self) -> Iterator[tuple[str, Overview, Figures]]:
-        for name, overview, figures in self._logged.figures():
-            yield name, self._with_labels(name, overview), figures
+    def overviews(self, session_ids: Collection[str]) -> dict[str, Overview]:
+        logged = self._logged.overviews(session_ids)
+        return {name: self._with_remarks(name, overview) for name, overview in logged.items()}
+
+    def run_candidates(
+        self, wanted: LogFilter, after: RunPlace | None, page: int | None
+    ) -> Iterator[RunEntry]:
+        relabelled = [entry for name in self._waiting for entry in self.runs_in(name)]
+        relabelled = [entry for entry in relabelled if after is None or entry.place < after]
+        relabelled.sort(key=_place_of, reverse=True)
+        logged = self._logged.run_candidates(wanted, after, page)
+        others = (entry for entry in logged if entry.session_id not in self._waiting)
+        return iter(heapq.merge(relabelled, others, key=_place_of, reverse=True))
+
+    def runs_in(self, session_id: str) -> list[RunEntry]:
+        return self._logged.runs_in(session_id)
+
+    def runs_called_by(self, session_ids: Collection[str]) -> list[RunEntry]:
+        return self._logged.runs_called_by(session_ids)
 
     def _relabelled(self, entry: Entry) -> Entry:
         info = entry.info
-        overview = self._with_labels(info.session_id, entry.overview)
+        overview = self._with_remarks(info.session_id, entry.overview)
         return Entry.of(entry.head, info.updated, overview)
 
-    def _with_labels(self, session_id: str, overview: Overview) -> Overview:
-        return replace(overview, labels=with_labels_of(self._waiting.get(session_id, ()), overview.labels))
+    def _with_remarks(self, session_id: str, logged: Overview) -> Overview:
+        mail = self._waiting.get(session_id)
+        if not mail:
+            return logged
+        overview = replace(logged, labels=with_labels_of(mail, logged.labels), scores=dict(logged.scores))
+        for each in mail:
+            if isinstance(each, Feedback):
+                overview.give_score(each.invocation, each.name, each.score)
+        return overview
 
 
 def no_progress(doing: str, done: int, total: int) -> None:
@@ -124,10 +171,10 @@ def with_progress(items: Sequence[T], doing: str, on_progress: OnProgress) -> It
 def catalog_of(store: Storage, on_progress: OnProgress = no_progress) -> Catalog:
     """Give a store's catalog, up to date."""
     # These are read first, so that a label which is being logged is not missed.
-    to_relabel = store.logs_awaited_by(_LABELS)
+    to_relabel = {name for kind in _REMARKS for name in store.logs_awaited_by(kind)}
     waiting = {name: list(_contents_of(store.waiting(name, "mail"))) for name in to_relabel}
     logged = store.index(on_progress) or _Scan(store, on_progress)
-    return _WithWaitingLabels(logged, waiting) if waiting else logged
+    return _WithWaitingRemarks(logged, waiting) if waiting else logged
 
 
 def all_waiting(store: Storage, head: Head) -> list[Order]:
@@ -138,7 +185,7 @@ def all_waiting(store: Storage, head: Head) -> list[Order]:
 
 def has_fresh_input(store: Storage, head: Head, since: datetime) -> bool:
     """Whether input waits for a log that came, or is due, at that time or later. Such a log is not old."""
-    orders = (order for order in all_waiting(store, head) if order.kind not in _NO_INPUT)
+    orders = (order for order in all_waiting(store, head) if order.kind not in _REMARKS)
     return any(time >= since for order in orders for time in (order.received, order.due) if time is not None)
 
 

@@ -1,13 +1,13 @@
 """What a search needs of each log, and what any source of that must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
-from elsai.core.summary import Figures, Overview, Summary
+from elsai.core.summary import Bookmark, Overview, Run, Summary
 from elsai.errors import LogFormatError
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._types import Head, LogInfo
@@ -17,6 +17,21 @@ OnProgress: TypeAlias = Callable[[str, int, int], None]
 
 Place: TypeAlias = tuple[datetime, str]
 """When a log was created, and its name. A search gives the greatest first."""
+
+RunPlace: TypeAlias = tuple[datetime, str, int]
+"""The same for a run: when it started, its log's name, and its invocation."""
+
+
+class RunEntry(NamedTuple):
+    """One run in a catalog."""
+
+    session_id: str
+    run: Run
+
+    @property
+    def place(self) -> RunPlace:
+        """Where it stands in a search's order."""
+        return self.run.started, self.session_id, self.run.invocation
 
 
 class Entry(NamedTuple):
@@ -44,7 +59,8 @@ class Entry(NamedTuple):
             cost=overview.cost,
             errors=overview.errors,
             rewinds=overview.rewinds,
-            score=min(overview.scores.values(), default=None),
+            score=min((min(by_name.values()) for by_name in overview.scores.values()), default=None),
+            source=overview.sources[-1] if overview.sources else None,
         )
         return cls(head, info, overview)
 
@@ -75,8 +91,22 @@ class Catalog(ABC):
         """List the logs that name this one as their parent or as a source."""
 
     @abstractmethod
-    def figures(self) -> Iterator[tuple[str, Overview, Figures]]:
-        """Give every log's name and summary, in any order."""
+    def overviews(self, session_ids: Collection[str]) -> dict[str, Overview]:
+        """Give the overviews of those of these logs that exist."""
+
+    @abstractmethod
+    def run_candidates(
+        self, wanted: LogFilter, after: RunPlace | None, page: int | None
+    ) -> Iterator[RunEntry]:
+        """Give at least the runs that pass a filter, in order, with sub-agents' runs among them."""
+
+    @abstractmethod
+    def runs_in(self, session_id: str) -> list[RunEntry]:
+        """List a log's runs, in any order."""
+
+    @abstractmethod
+    def runs_called_by(self, session_ids: Collection[str]) -> list[RunEntry]:
+        """List the runs that name one of these logs as their caller."""
 
 
 def summarise(
@@ -87,9 +117,9 @@ def summarise(
     A log that has no event yet is known by what its orders have said of it.
     """
     if not head.seq:
-        return Summary(Overview(updated, updated, dict(head.labels), head.plan.agent), Figures())
+        return Summary(Overview(updated, updated, dict(head.labels), head.plan.agent), Bookmark())
     if not summary.seq:
-        summary = Summary(Overview(created=updated), Figures())
+        summary = Summary(Overview(created=updated), Bookmark())
     try:
         for event in read():
             summary.take(event)

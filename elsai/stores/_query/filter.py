@@ -1,8 +1,8 @@
-"""Which logs a search is for."""
+"""Which logs or runs a search is for."""
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Self, cast
 
 from attrs import Attribute, field, frozen
 
@@ -10,7 +10,7 @@ from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.core.data.labels import freeze_labels
 from elsai.core.events import Event
 from elsai.core.orders import Answers, Content
-from elsai.core.summary import Overview
+from elsai.core.summary import Overview, Run
 from elsai.errors import ConfigError
 from elsai.stores._types import LogInfo
 
@@ -63,9 +63,18 @@ def _moment(value: object) -> datetime | None:
     )
 
 
+def _check_score(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    is_a_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if value is not None and not (is_a_number and 0 <= cast(float, value) <= 1):
+        raise ConfigError(f"{attribute.name} is a number from 0 to 1, not {value!r:.60}.")
+
+
 @frozen(kw_only=True)
 class LogFilter:
-    """The arguments of `Store.find`, checked. A log must pass all that are given. The others are `None`."""
+    """The arguments of a search, checked. A log or a run must pass all that are given. The others are `None`.
+
+    `max_score` and `forks` are only for runs.
+    """
 
     labels: FrozenDict | None = field(default=None, converter=_labels)
     agent: str | None = field(default=None, validator=_check_text)
@@ -76,17 +85,31 @@ class LogFilter:
     since: datetime | None = field(default=None, converter=_moment)
     before: datetime | None = field(default=None, converter=_moment)
     children: bool = False
+    max_score: float | None = field(default=None, validator=_check_score)
+    forks: bool = False
+
+    @classmethod
+    def of(cls, filters: dict[str, Any], left_out: object, **switches: Any) -> Self:
+        """Check a method's arguments. `left_out` is the default of its filters, which must not be `None`."""
+        given = {name: value for name, value in filters.items() if value is not left_out}
+        for name, value in given.items():
+            if value is None:
+                raise empty_filter_error(name, "None")
+        return cls(**given, **switches)
+
     admits: Callable[[LogInfo], bool] | None = None
     """A last test of each log, by which a server keeps a search to what a person may see."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):
             raise ConfigError("errors and children are True or False.")
+        if not isinstance(self.forks, bool):
+            raise ConfigError("forks is True or False.")
 
     @property
     def is_for_everything(self) -> bool:
         """Whether no filter was given."""
-        return self == LogFilter(children=self.children)
+        return self == LogFilter(children=self.children, forks=self.forks)
 
     def passes(self, info: LogInfo, overview: Overview) -> bool:
         """Apply all but `text`, which needs the events."""
@@ -101,6 +124,22 @@ class LogFilter:
             and (self.before is None or overview.last_active < self.before)
             and (self.admits is None or self.admits(info))
         )
+
+    def passes_run(self, run: Run, status: str, overview: Overview) -> bool:
+        """Apply all but `text`, and `children` and `forks`, which need the run's callers."""
+        return (
+            (self.labels is None or self.labels.items() <= overview.labels.items())
+            and self.agent in (None, run.agent)
+            and self.status in (None, status)
+            and (self.tool is None or self.tool in run.tools)
+            and self.errors in (None, run.errors > 0)
+            and (self.since is None or run.started >= self.since)
+            and (self.before is None or run.started < self.before)
+            and self._passes_score(overview.score_of(run.invocation))
+        )
+
+    def _passes_score(self, score: float | None) -> bool:
+        return self.max_score is None or (score is not None and score <= self.max_score)
 
 
 def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:

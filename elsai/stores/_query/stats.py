@@ -1,99 +1,100 @@
-"""Runs, failures, tokens, cost and latency, over many logs.
-
-Each token is counted in the log whose model call spent it. So a sub-agent's are not counted again in its
-caller, nor a source's in its fork.
-"""
+"""Runs, failures, tokens, cost and latency, of the runs that a search finds."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from datetime import UTC
+from typing import Any
 
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.metrics import DOLLAR_DIGITS
-from elsai.core.summary import Account, Figures, Overview
+from elsai.core.summary import Account, Run
 from elsai.errors import ConfigError
 from elsai.stores._contract import Storage
-from elsai.stores._query.catalog import catalog_of, find_logs, no_progress
+from elsai.stores._query.catalog import no_progress
 from elsai.stores._query.entries import OnProgress
-from elsai.stores._query.filter import LogFilter, has_lost_its_parent
+from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.runs import Found, RunSearch, key_of
+from elsai.stores._types import Stats, StatsRow
 
 GROUPINGS = ("agent", "model", "tool", "day")
 PERCENTILES = (50, 95, 99)
 
-
-class Statistics(NamedTuple):
-    """An account for each value of what they are grouped by. The key of those that have none is ""."""
-
-    groups: dict[str, Account]
-    total: Account
+_BY_LABEL = "label:"
 
 
-def statistics_of(
-    store: Storage, wanted: LogFilter, by: str, on_progress: OnProgress = no_progress
-) -> Statistics:
-    """Count the logs that pass a filter, with their sub-agents. `by` is in `GROUPINGS`, or is "label:KEY"."""
-    label = by.removeprefix("label:") if by.startswith("label:") else None
-    if not (label or by in GROUPINGS):
+def statistics_of(store: Storage, wanted: LogFilter, by: str, on_progress: OnProgress = no_progress) -> Stats:
+    """Do as `Store.stats` says."""
+    is_by_label = isinstance(by, str) and by.startswith(_BY_LABEL) and by != _BY_LABEL
+    if not (is_by_label or by in GROUPINGS):
         raise ConfigError(f"Statistics are by {', '.join(GROUPINGS)} or label:KEY, not by {by!r:.60}.")
 
+    runs = RunSearch(store, wanted, on_progress).runs()
     groups: defaultdict[str, Account] = defaultdict(Account)
-    for overview, figures, is_a_sub_agent in _logs_for(store, wanted, on_progress):
-        if by in ("model", "tool"):
-            for name, account in (figures.models if by == "model" else figures.tools).items():
-                groups[name].add(account)
-            continue
-        for day, by_agent in figures.runs.items():
-            for agent, account in by_agent.items():
-                key = overview.labels.get(label, "") if label else day if by == "day" else agent
-                groups[key].add(account, only_spending=is_a_sub_agent and by != "agent")
-
     total = Account()
-    for account in groups.values():
-        total.add(account)
+    for found in _outermost(runs) if wanted.children else runs:
+        if by in ("model", "tool"):
+            _count_calls(found, by, groups, total)
+        else:
+            _count_run(found, by, groups, total)
+
     order: Callable[[str], Any] = str if by == "day" else lambda key: (-groups[key].count, key)
-    return Statistics({key: groups[key] for key in sorted(groups, key=order)}, total)
+    rows = tuple(_row_of(key, groups[key]) for key in sorted(groups, key=order))
+    return Stats(by=by, rows=rows, total=_row_of("", total))
 
 
-def figures_of(account: Account) -> dict[str, Any]:
-    """Give an account as JSON. Its `cost` is `None` if any of it is unknown."""
+def _outermost(runs: Iterable[Found]) -> list[Found]:
+    """Leave out the sub-agents' runs that already count with a caller."""
+    runs = list(runs)
+    inner = {key_of(each) for found in runs for each in found.with_sub_agents()[1:]}
+    return [found for found in runs if key_of(found) not in inner]
+
+
+def _count_calls(found: Found, by: str, groups: defaultdict[str, Account], total: Account) -> None:
+    for each in found.with_sub_agents():
+        for name, account in each.models if by == "model" else each.run.tools.items():
+            if account.count:
+                groups[name].add(account)
+                total.add(account)
+
+
+def _count_run(found: Found, by: str, groups: defaultdict[str, Account], total: Account) -> None:
+    """Only by agent does a sub-agent's run have a row of its own. It is never a run of the total."""
+    _add_run(total, found.run)
+    for each in found.with_sub_agents():
+        group = groups[(each.run.agent or "") if by == "agent" else _key_of(found, by)]
+        if each is found or by == "agent":
+            _add_run(group, each.run)
+        for _, account in each.models:
+            group.add(account, only_spending=True)
+            total.add(account, only_spending=True)
+
+
+def _key_of(found: Found, by: str) -> str:
+    if by == "day":
+        return found.run.started.astimezone(UTC).date().isoformat()
+    return found.overview.labels.get(by.removeprefix(_BY_LABEL), "")
+
+
+def _add_run(account: Account, run: Run) -> None:
+    account.count += 1
+    if run.stop_reason is not None:
+        account.end(round(run.seconds * 1000, 3), has_failed=run.stop_reason == "error")
+
+
+def _row_of(key: str, account: Account) -> StatsRow:
     times = sorted(account.milliseconds)
     known_cost = round(account.cost, DOLLAR_DIGITS)
-    return {
-        "runs": account.count,
-        "failures": account.failures,
-        "tokens": account.tokens,
-        "cost": None if account.unpriced else known_cost,
-        "known_cost": known_cost,
-        "latency_ms": {
-            f"p{percent}": times[math.ceil(len(times) * percent / 100) - 1] if times else None
-            for percent in PERCENTILES
-        },
+    latency = {
+        f"p{percent}": times[math.ceil(len(times) * percent / 100) - 1] if times else None
+        for percent in PERCENTILES
     }
-
-
-def _logs_for(
-    store: Storage, wanted: LogFilter, on_progress: OnProgress
-) -> Iterator[tuple[Overview, Figures, bool]]:
-    """Give the figures of each log that counts, and whether it is the sub-agent of another that does.
-
-    Such a sub-agent's come with the overview of the top-level log that led to it.
-    """
-    chosen = None
-    if not wanted.is_for_everything:
-        chosen = {info.session_id for info in find_logs(store, wanted, on_progress=on_progress)}
-    counted: dict[str, tuple[Overview, Overview]] = {}  # each one's own, and that of its top-level log
-    children = []
-    for name, overview, figures in catalog_of(store, on_progress).figures():
-        if overview.parent is not None:
-            children.append((overview.created, name, overview, figures))
-        elif chosen is None or name in chosen:
-            counted[name] = (overview, overview)
-            yield overview, figures, False
-
-    for _, name, overview, figures in sorted(children):  # so each comes after its caller
-        parent, top = counted.get(overview.parent or "", (None, overview))
-        is_a_sub_agent = not has_lost_its_parent(overview, parent)
-        if is_a_sub_agent or chosen is None or name in chosen:
-            top = top if is_a_sub_agent else overview
-            counted[name] = (overview, top)
-            yield top, figures, is_a_sub_agent
+    return StatsRow(
+        key=key or None,
+        runs=account.count,
+        failures=account.failures,
+        tokens=account.tokens,
+        cost=None if account.unpriced else known_cost,
+        known_cost=known_cost,
+        latency_ms=FrozenDict(latency),
+    )

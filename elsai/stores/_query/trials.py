@@ -1,6 +1,7 @@
 """How evals mark the logs that they make from another and where they keep them, for erasing."""
 
 import os
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -22,6 +23,14 @@ MADE_FROM = "eval.source"
 
 BISECT_PREFIX = "bisect-"
 """How the names of a bisection's forks begin."""
+
+
+_EVALS_OWN_LABELS = frozenset({EVAL_RUN, JUDGED, MADE_FROM, "eval.case", "eval.suite"})
+
+
+def is_made_by_an_eval(labels: Mapping[str, str]) -> bool:
+    """Whether a log with these labels is a trial's or a judge's."""
+    return not _EVALS_OWN_LABELS.isdisjoint(labels)
 
 
 def source_mark(session_id: str, created: datetime) -> str:

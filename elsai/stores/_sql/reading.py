@@ -1,11 +1,13 @@
 """One log's events, in the table `elsai_commits`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+from typing import Any
 
 from elsai.core.events import Event
-from elsai.stores._sql.database import ROW_COLUMNS, Database, Query
+from elsai.stores._sql.database import ROW_COLUMNS, Database, Query, placeholders
 from elsai.stores._sql.log_row import LogRow, is_deleted
-from elsai.stores._sql.rows import Row, RowReader
+from elsai.stores._sql.rows import Row, RowReader, RowSkimmer
 
 _ROWS_AFTER = "FROM elsai_commits WHERE log = ? AND last_seq > ? ORDER BY last_seq LIMIT ?"
 _ROWS_PER_READ = 256
@@ -20,6 +22,25 @@ def read_events(database: Database, query: Query, log: LogRow, after: int) -> It
         for event in reader.events(row):
             if event.seq > after:
                 yield event
+
+
+def rows_of_short_logs(query: Query, logs: Sequence[LogRow]) -> dict[int, list[Any]]:
+    """Read the rows of many logs at once, by their ids, for `skim_events`. Long logs are left out."""
+    found: dict[int, list[Any]] = {log.id: [] for log in logs if log.seq <= _ROWS_PER_READ}
+    if found:
+        where = f"log IN ({placeholders(found)}) ORDER BY log, last_seq"
+        for row in query(f"SELECT log, {ROW_COLUMNS} FROM elsai_commits WHERE {where}", list(found)):
+            found[row[0]].append(row[1:])
+    return found
+
+
+def skim_events(database: Database, log: LogRow, after: int, first_rows: Sequence[Any]) -> Iterator[Event]:
+    """As `read_events`, but only for a summary. `first_rows` are those that it need not read, if any."""
+    if after >= log.seq:
+        return iter(())
+    skimmer = RowSkimmer(log.session_id, database.place, _start_of_turn(database.query, log, after))
+    events = skimmer.skim(_rows(database.query, log, skimmer, first_rows))
+    return dropwhile(lambda event: event.seq <= after, events) if after else events
 
 
 def checked_rows(query: Query, log: LogRow, first: int = 1) -> Iterator[Row]:
@@ -42,10 +63,10 @@ def _start_of_turn(query: Query, log: LogRow, after: int) -> int:
     return base if is_credible else 1
 
 
-def _rows(query: Query, log: LogRow, reader: RowReader) -> Iterator[Row]:
+def _rows(query: Query, log: LogRow, reader: RowReader, rows: Sequence[Any] = ()) -> Iterator[Row]:
     """The rows from where `reader` is to the log's end. The caller passes each to it."""
     while reader.seq < log.seq:
-        rows = query(f"SELECT {ROW_COLUMNS} {_ROWS_AFTER}", [log.id, reader.seq, _ROWS_PER_READ])
+        rows = rows or query(f"SELECT {ROW_COLUMNS} {_ROWS_AFTER}", [log.id, reader.seq, _ROWS_PER_READ])
         if not rows:
             if is_deleted(query, log.id):
                 return
@@ -53,5 +74,6 @@ def _rows(query: Query, log: LogRow, reader: RowReader) -> Iterator[Row]:
         for row in rows:
             if reader.seq < log.seq:
                 yield Row(*row)
+        rows = ()
     if reader.checksum != log.checksum:
         raise reader.damaged("the log does not end where its heading says")

@@ -26,6 +26,7 @@ from elsai.core.data.frozen import AlreadyFrozen, FrozenDict
 from elsai.core.data.messages import tool_uses
 from elsai.core.data.verdicts import Replace, Respond
 from elsai.core.machine import TABLE
+from elsai.core.upcasters import UPCASTERS
 from elsai.errors import LogFormatError, newer_format_error
 from elsai.stores._copies import as_commits
 
@@ -34,10 +35,22 @@ EVENTS_PER_ROW = 256  # an import or a fork appends a whole log at once
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _BETWEEN_TURNS = (e.BeforeModelCallEvent, e.AfterInvocationEvent, e.StepsRequestedEvent)
+_NAMES_BETWEEN_TURNS = frozenset(kind.__name__ for kind in _BETWEEN_TURNS)
 _SHARED_FIELDS = ("message", "tool_use", "result")
 _TYPES_WITH_SHARED_FIELDS = frozenset(
     kind.__name__ for kind in TABLE if not set(kind.__struct_fields__).isdisjoint(_SHARED_FIELDS)
 )
+_TYPED_FIELDS = frozenset({"parent", "spend", "rulings", "answer"})
+"""Those that are more than plain JSON, and that a summary or `_payloads` looks into."""
+_PLAIN_FIELDS = {kind.__name__: frozenset(kind.__struct_fields__) - _TYPED_FIELDS for kind in TABLE}
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in TABLE}
+_PHASES = {phase.value: phase for phase in e.Phase}
+_MERE_STEPS = frozenset({"MessageAddedEvent", "BeforeModelCallEvent", "BeforeToolsEvent", "ToolStartedEvent"})
+"""Of these a summary takes only the time, unless one names a sub-agent's log."""
+_TIMED_STEPS = frozenset(
+    {"AfterModelCallEvent", "BeforeToolCallEvent", "AfterToolCallEvent", "AfterInvocationEvent"}
+)
+"""The time before one of these always counts, so a summary needs none of the mere steps that led to it."""
 _ROW_TYPES = (int, int, int, int, bytes, bytes, bytes)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[tuple[str, int, str, int, dict[str, Any]]]).decode
@@ -230,6 +243,85 @@ class RowReader:
             for block in fields["message"]["content"]:
                 if "toolResult" in block and type(block["toolResult"]) is int:
                     block["toolResult"] = AlreadyFrozen(self._payloads[block["toolResult"]])
+
+
+class RowSkimmer(RowReader):
+    """Reads rows for a summary and for nothing else, several times as quickly as whole events are read.
+
+    It lets the checksums vouch for the rows, and so leaves fields as plain JSON where it can.
+    """
+
+    def skim(self, rows: Iterable[Row]) -> Iterator[e.Event]:
+        """Give events that have the same summary as those of these rows."""
+        mere_step: tuple[int, int] | None = None  # the `seq` and time of one that the summary may yet need
+        for row in rows:
+            self._check(row)
+            if row.base == row.first:
+                self._payloads = []
+            micros = 0
+            phase = ""
+            try:
+                for seq, entry in enumerate(_decode(row.data), row.first):
+                    kind, since_the_last, new_phase, invocation, fields = entry
+                    micros += since_the_last
+                    phase = new_phase or phase
+                    if seq <= self.seq:
+                        continue
+                    self.seq = seq
+                    if kind in _NAMES_BETWEEN_TURNS:
+                        self._payloads = []
+                    if kind in _MERE_STEPS and "child" not in fields:
+                        mere_step = (seq, micros)
+                        continue
+                    if mere_step is not None and kind not in _TIMED_STEPS:
+                        yield _bare_event(*mere_step)
+                    mere_step = None
+                    yield self._event(
+                        kind, seq, _EPOCH + _MICROSECOND * micros, phase, invocation, fields, row
+                    )
+            except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+                raise self.damaged(f"its row cannot be read ({error})") from None
+            if self.seq != row.last:
+                raise self.damaged("its row is incomplete")
+        if mere_step is not None:
+            yield _bare_event(*mere_step)
+
+    def _event(
+        self,
+        kind: str,
+        seq: int,
+        time: datetime,
+        phase: str,
+        invocation: int,
+        fields: dict[str, Any],
+        row: Row,
+    ) -> e.Event:
+        if kind in UPCASTERS:
+            fields = UPCASTERS[kind](fields)
+        event: e.Event
+        if kind in _TYPES and _PLAIN_FIELDS[kind].issuperset(fields):
+            for name in _SHARED_FIELDS if kind in _TYPES_WITH_SHARED_FIELDS else ():
+                if name in fields and type(fields[name]) is int:
+                    fields[name] = self._payloads[fields[name]]
+            event = _TYPES[kind](
+                **fields,
+                seq=seq,
+                time=time,
+                phase=_PHASES[phase],
+                session_id=self._session_id,
+                invocation=invocation,
+            )
+        else:
+            if kind in _TYPES_WITH_SHARED_FIELDS:
+                self._put_payloads_back(fields)
+            header = (seq, time, phase, self._session_id, invocation)
+            event = e.event_codec().from_fields(kind, header, fields, row.version)
+        self._payloads += _payloads(event)
+        return event
+
+
+def _bare_event(seq: int, micros: int) -> e.Event:
+    return e.Event(seq=seq, time=from_micros(micros))
 
 
 def _payloads(event: Any) -> Sequence[Any]:
