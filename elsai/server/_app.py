@@ -18,11 +18,12 @@ from elsai._concurrency.loops import running_loop
 from elsai._concurrency.threads import resolve
 from elsai.agent._agent import Agent
 from elsai.core.data.options import check_count, optional_list
-from elsai.errors import ConfigError, ElsaiError, StoreError
+from elsai.errors import ConfigError
 from elsai.scheduling.roster import by_name
+from elsai.server._conversations.failures import refusal_for
 from elsai.server._conversations.people import MayAnswer, Person
 from elsai.server._conversations.refusals import Refusal
-from elsai.server._conversations.service import Service
+from elsai.server._conversations.service import Service, store_of
 from elsai.server._conversations.workers import OwnWorker, TemporalWorkers
 from elsai.server._http.access import LOOPBACK_HOSTS, Authenticate, Gate, checked_origin
 from elsai.server._http.exchange import Exchange
@@ -32,7 +33,7 @@ from elsai.server._http.signals import Signals
 from elsai.server._protocols import ag_ui, ai_sdk, notes, sessions
 from elsai.server._protocols.console import Console
 from elsai.server._protocols.optional import Setup, endpoints_of
-from elsai.stores import MemoryStore, Store
+from elsai.stores import Store
 from elsai.stores._open import open_store
 from elsai.viewer import console_page, empty_page_with
 
@@ -98,7 +99,7 @@ def create_app(
     check_count("max_caller_requests", max_caller_requests)
 
     named = _by_name(optional_list("agents", agents))
-    logs = _store_of(list(named.values())) if store is None else open_store(store)
+    logs = store_of(list(named.values())) if store is None else open_store(store)
     workers = (
         OwnWorker(named, logs, max_runs, max_caller_runs)
         if temporal is None
@@ -124,16 +125,6 @@ def _by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:
         if "/" in name:
             raise ConfigError(f"A served agent's name is part of a path, so it has no '/', unlike {name!r}.")
     return named
-
-
-def _store_of(agents: list[Agent[Any]]) -> Store:
-    """A server has one store. An agent that keeps its log only in memory goes along with the others."""
-    lasting = {
-        agent.store.identity: agent.store for agent in agents if not isinstance(agent.store, MemoryStore)
-    }
-    if len(lasting) > 1 or not agents:
-        raise ConfigError("A server has one store. Give the same to all its agents, or give store=.")
-    return next(iter(lasting.values()), agents[0].store)
 
 
 class App:
@@ -272,12 +263,10 @@ class App:
                         self._closed,
                     )
                 )
-            except Refusal as refusal:
-                return route.errors.respond(refusal)
             except ClientDisconnect:
                 return Response(status_code=400)
             except Exception as error:
-                return route.errors.respond(_refusal_for(error, person))
+                return route.errors.respond(refusal_for(error, person))
 
         return endpoint
 
@@ -289,19 +278,6 @@ class _SessionRoute(Route):
         if "signal" in self.param_convertors and b"/signals/" not in (scope.get("raw_path") or b"/signals/"):
             return Match.NONE, {}
         return super().matches(scope)
-
-
-def _refusal_for(error: Exception, person: Person) -> Refusal:
-    """An exception's text may hold anything, so it is for the server's log, and at most for an operator.
-
-    A store's error may name any log, so a tenant's operator gets only those about their own request.
-    """
-    if person.is_operator and isinstance(error, ConfigError):
-        return Refusal(400, str(error))
-    logger.error("A request has failed.", exc_info=error)
-    shows_the_cause = person.has_the_token and isinstance(error, ElsaiError)
-    text = str(error) if shows_the_cause else "The server has failed. Its log says why."
-    return Refusal(503 if isinstance(error, StoreError) else 500, text)
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from elsai.agent import Agent
 from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.core.events import BeforeInvocationEvent
+from elsai.errors import ConfigError
 from elsai.server._conversations.following import Bookmark
 from elsai.server._conversations.people import MayAnswer, Person
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.searching import Searches
 from elsai.server._conversations.workers import Workers
-from elsai.stores import Store
+from elsai.stores import MemoryStore, Store
 
 _WARM_LOGS = 256
 
@@ -65,3 +66,13 @@ class Service:
         """Give that to one request, which has the same view."""
         kept_view, bookmark = self._bookmarks.pop((session_id, view.person.account), (None, None))
         return bookmark if kept_view == view else None
+
+
+def store_of(agents: list[Agent[Any]]) -> Store:
+    """A server has one store. An agent that keeps its log only in memory goes along with the others."""
+    lasting = {
+        agent.store.identity: agent.store for agent in agents if not isinstance(agent.store, MemoryStore)
+    }
+    if len(lasting) > 1 or not agents:
+        raise ConfigError("A server has one store. Give the same to all its agents, or give store=.")
+    return next(iter(lasting.values()), agents[0].store)

@@ -40,7 +40,11 @@ class Exchange(NamedTuple):
 
     async def body(self, shape: type[Body]) -> Body:
         """Read the request's JSON."""
-        return decoded(await self._read(self.max_body_bytes), shape)
+        return decoded(await self.raw_body(), shape)
+
+    async def raw_body(self) -> bytearray:
+        """Read it undecoded, for a protocol that has its own errors for bad JSON."""
+        return await self._read(self.max_body_bytes)
 
     async def chat_body(self) -> bytearray:
         """Read what a chat client posts, which has all its earlier messages again."""
