@@ -8,6 +8,7 @@ from starlette.testclient import TestClient
 from elsai import Agent, Wait
 from elsai.hooks import InterruptEvent
 from elsai.server import Operator, create_app
+from elsai.server._protocols.optional import MODULES
 from elsai.subscribers import DurableSubscriber
 from tests.server.desk import TOKEN, Obedient, refund, search
 from tests.support import wait_until
@@ -55,7 +56,7 @@ def make_desk(store):
 
 def make_app(desk, **options):
     defaults = {"token": TOKEN, "authenticate": authenticate, "max_caller_requests": 10**6}
-    return create_app([desk], **defaults | options)
+    return create_app([desk], protocols=list(MODULES), **defaults | options)
 
 
 @contextmanager

@@ -25,7 +25,10 @@ from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_d
 from tests.support import wait_until
 
 NEEDED = ("id", "question", "wait")  # in the query
-MADE_UP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}")
+MADE_UP = re.compile(
+    r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}"
+    r'|chatcmpl-[0-9a-f]+|"created":\d+'
+)
 
 ABOUT_NO_LOG = {
     "GET /",
@@ -35,6 +38,8 @@ ABOUT_NO_LOG = {
     "GET /console/operator",
     "GET /console/agents",
     "POST /console/chat",
+    "GET /v1/models",
+    "GET /v1/models/{agent}",
 }
 SAYS_NOTHING = {"POST /console/retry"}  # test_operators.py has what it does
 ABOUT_NOTES = {"GET /agents/{agent}/notes", "DELETE /agents/{agent}/notes/{note}"}  # see tests/notes
@@ -56,6 +61,7 @@ def values_for(name, target):
     return {
         "agent": ["desk"],
         "session": [log, log.rpartition("/")[2]],
+        "X-Session-Id": [log, log.rpartition("/")[2]],
         "id": [log],
         "question": [question],
         "signal": ["up"],
@@ -85,6 +91,9 @@ def values_for(name, target):
         "FeedbackBody": [{"score": 0}],
         "AgUiBody": [ag_ui("Hi.", log)],
         "AiSdkBody": [ai_sdk("Hi.", log), ai_sdk_answer(question, log)],
+        "OpenAiBody": [
+            {"model": "desk", "messages": [{"role": "user", "content": text}]} for text in ("yes", "Hi.")
+        ],
         "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
@@ -102,6 +111,8 @@ def requests_for(path, operation, target):
     needed = [name for name, place in parameters.items() if place in ("path", "body") or name in NEEDED]
     usual = {name: values[name][0] for name in needed}
     others = [usual | {name: value} for name in parameters for value in values[name]]
+    if "X-Session-Id" in parameters:  # without which no body names a log
+        others += [each | {"X-Session-Id": target.log} for each in others]
     for given in [usual, *(each for each in others if each != usual)]:
         places = {"path": {}, "query": {}, "header": {}, "body": {}}
         for name, value in given.items():

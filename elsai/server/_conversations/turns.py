@@ -101,10 +101,10 @@ class Turns:
         named = self._event_named_by(message_id)
         openings = [named] if isinstance(named, e.BeforeInvocationEvent) else []
         if openings:
-            message_id = _message_id_of(openings[0])
+            message_id = message_id_in(openings[0])
 
         attempts = list(self._attempts_at(message_id))
-        unnumbered = None if attempts else self._order(fingerprint([message_id, message]))  # an older log's
+        unnumbered = None if attempts else self.order(fingerprint([message_id, message]))  # an older log's
         openings += filter(None, map(self._opening_for, [unnumbered] if unnumbered else attempts))
         if openings:
             self._served.checked_snapshot(must_exist=True)  # so that it has them all
@@ -116,6 +116,13 @@ class Turns:
             self._turn_from(prompts[-1]) if prompts else None,
             named.seq if isinstance(named, e.MessageReceivedEvent) else None,
         )
+
+    def first(self) -> Turn | None:
+        """Give the first turn that stands."""
+        if not self._served.checked_snapshot(must_exist=False).head.seq:
+            return None
+        opening = next(self._openings_after(0), None)
+        return None if opening is None else self._turn_from(opening)
 
     def latest(self) -> Turn | None:
         """Give the turn of the log's last invocation, unless that was rewound."""
@@ -130,7 +137,7 @@ class Turns:
         """Give the id that each message first came with. A client that has reloaded may have another."""
         named = {each: self._event_named_by(each) for each in set(message_ids)}
         return {
-            each: _message_id_of(event) if isinstance(event, e.BeforeInvocationEvent) else each
+            each: message_id_in(event) if isinstance(event, e.BeforeInvocationEvent) else each
             for each, event in named.items()
         }
 
@@ -139,7 +146,7 @@ class Turns:
         kept = set(self.first_ids(kept_ids).values())
         left_out: list[e.BeforeInvocationEvent] | None = None
         for opening in self._openings_after(0):
-            if _message_id_of(opening) in kept:
+            if message_id_in(opening) in kept:
                 left_out = []
             elif left_out is not None and not opening.goes_on:
                 left_out.append(opening)
@@ -157,6 +164,10 @@ class Turns:
             and content.metadata.get(BY_KEY) == self._served.person.signature
         ]
 
+    def order(self, key: str) -> Order | None:
+        """Give the order that was left under a key."""
+        return self._store.order(self._log, orders.id_for(self._log, key))
+
     def _event_named_by(self, message_id: str) -> e.Event | None:
         seq = seq_in(message_id)
         is_in_the_log = seq is not None and seq <= self._served.snapshot.head.seq
@@ -164,12 +175,9 @@ class Turns:
 
     def _attempts_at(self, message_id: str) -> Iterator[Order]:
         for number in count():
-            if (order := self._order(_key_of(message_id, number))) is None:
+            if (order := self.order(_key_of(message_id, number))) is None:
                 return
             yield order
-
-    def _order(self, key: str) -> Order | None:
-        return self._store.order(self._log, orders.id_for(self._log, key))
 
     def _opening_for(self, order: Order) -> e.BeforeInvocationEvent | None:
         settlement = order.settlement
@@ -210,5 +218,6 @@ def _key_of(message_id: str, number: int) -> str:
     return f"{fingerprint(message_id)}-{number}"
 
 
-def _message_id_of(opening: e.BeforeInvocationEvent) -> str:
+def message_id_in(opening: e.BeforeInvocationEvent) -> str:
+    """Give the id that a prompt first came with."""
     return str(opening.metadata.get(MESSAGE_KEY, f"elsai-{opening.seq}"))

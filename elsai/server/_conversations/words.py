@@ -58,14 +58,20 @@ def own_questions_in(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def question_in_words(question: Mapping[str, Any]) -> str:
-    """Say one of a result's `interrupts`. A call's input is given whole, since a yes is to all of it."""
+    """Say one of a result's `interrupts`."""
     if "call_id" not in question:
         return "The run waits for somebody else's answer."
+    return own_question_in_words(question)
+
+
+def own_question_in_words(question: Mapping[str, Any]) -> str:
+    """Say one that the person may answer. A call's input is whole, and is code, which Markdown shows."""
     if question["kind"] == "question":
         words = question["reason"]
     else:
-        call = f"{question['name']} with {to_json(question['input'])}"
-        asking = f"Run {call} again?" if question["kind"] == "crash" else f"Approve {call}?"
+        arguments = to_json(question["input"]).replace("`", "\\u0060")
+        call = f"{question['name']} with `{arguments}`"
+        asking = f"The call is {call}." if question["kind"] == "crash" else f"Approve {call}?"
         words = f"{question['reason']} {asking}".strip()
     expires = question["expires"]
     return str(words) if expires is None else f"{words} The question expires at {_time_in_words(expires)}."

@@ -67,11 +67,11 @@ class Exchange(NamedTuple):
         finally:
             reading.cancel()
 
-    def session(self, name: str | None = None) -> ServedSession:
-        """Give a session of the agent in the path: this one, or the one in the path."""
+    def session(self, name: str | None = None, *, agent: str | None = None) -> ServedSession:
+        """Give a session of an agent. Whichever of the two is not named here is in the path."""
         path = self.request.path_params
         return ServedSession(
-            self.service, self.person, path["agent"], path["session"] if name is None else name
+            self.service, self.person, agent or path["agent"], path["session"] if name is None else name
         )
 
     @property

@@ -1,0 +1,72 @@
+"""A request that names no session, and so gets a log of its own.
+
+The log's name is a hash of the request and a count. So any server finds the run that a repeat is to follow,
+also after a restart, with nothing kept beside the logs.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
+
+from elsai._concurrency.threads import call_store
+from elsai.core.data.frozen import fingerprint
+from elsai.core.data.messages import LoggedMessage
+from elsai.server._conversations.chat import Reply
+from elsai.server._conversations.people import Person
+from elsai.server._conversations.service import Service
+from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.submitting import Submitter
+from elsai.stores._types import UNFINISHED_STATUSES
+
+_KEY = "one-off"
+
+
+class OneOff:
+    """One person's request to an agent, outside any session."""
+
+    def __init__(self, service: Service, person: Person, agent_name: str) -> None:
+        self._service = service
+        self._person = person
+        self._agent_name = agent_name
+
+    async def begin(
+        self, message: LoggedMessage, key: str | None, on_behalf_of: str | None
+    ) -> tuple[str, ServedSession, Reply]:
+        """Run a message, or follow its unfinished run. Give the session's name, the session, and the reply.
+
+        With a `key`, that alone says what is a repeat, and its run may have ended.
+        """
+        person = self._person
+        asker = [self._agent_name, person.account, person.labels, on_behalf_of]
+        if key is None:
+            stem = f"request-{fingerprint([asker, message])}"
+            name = await call_store(self._service.store, self._name_for, stem)
+        else:
+            name = f"request-{fingerprint([asker, key])}"
+        served = ServedSession(self._service, person, self._agent_name, name, is_named_here=True)
+        receipt = await Submitter(served, _KEY).prompt(message)
+        return name, served, Reply(_KEY, receipt, 0)
+
+    def _name_for(self, stem: str) -> str:
+        """Name the last log of this request if that is unfinished, and else the next. This blocks."""
+        taken = _first_free(partial(self._exists, stem))
+        is_a_repeat = taken > 0 and self._is_unfinished(self._log_of(stem, taken - 1))
+        return f"{stem}-{taken - 1 if is_a_repeat else taken}"
+
+    def _log_of(self, stem: str, number: int) -> str:
+        return self._person.name_of_log(self._agent_name, f"{stem}-{number}")
+
+    def _exists(self, stem: str, number: int) -> bool:
+        return self._service.store.head(self._log_of(stem, number)).exists
+
+    def _is_unfinished(self, log: str) -> bool:
+        outlook = self._service.reader_of(log).outlook()
+        return not outlook.is_stuck and (outlook.has_orders or outlook.head.status in UNFINISHED_STATUSES)
+
+
+def _first_free(is_taken: Callable[[int], bool]) -> int:
+    """Find where the taken numbers end, by doubling and then halving, since a probe may ask all day."""
+    low = high = 0
+    while is_taken(high):
+        low, high = high + 1, 2 * high + 1
+    return bisect_left(range(high), True, low, key=lambda number: not is_taken(number))

@@ -1,0 +1,202 @@
+"""What a message comes to if its client gives it no id, and can answer a question only by typing.
+
+A message is known by its place, which is all that the client has before it. So another one in the same place
+is an edit, and a `Chat` does the rest. A message that comes alone has no place: its client may keep no
+history, so it is new unless something shows otherwise.
+"""
+
+from collections.abc import Iterable
+from itertools import chain, count, takewhile
+from typing import NamedTuple
+
+from elsai.core.data.frozen import fingerprint
+from elsai.core.data.messages import LoggedMessage
+from elsai.core.data.rewound_spans import is_rewound
+from elsai.core.interrupt import Interrupt
+from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
+from elsai.server._conversations.following import question_data
+from elsai.server._conversations.refusals import Refusal, key_reused
+from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.shown import Said
+from elsai.server._conversations.submitting import Receipt, Submitter
+from elsai.server._conversations.turns import Turn, Turns, message_id_in
+from elsai.server._conversations.words import own_question_in_words
+from elsai.stores import Order
+
+HOW_TO_ANSWER = "Reply yes or no."
+COME_BACK = "Write again later to see how it has gone on."
+
+_NOT_AN_ANSWER = "Your reply was to no question that is open, so it has changed nothing."
+_PLACED = "place-"
+
+
+class PlainMessage(NamedTuple):
+    """The user's last message. It has an `answer` if it is only a yes or a no."""
+
+    message: LoggedMessage
+    answer: bool | None
+    place: str | None
+    """A hash of all that the client has before it, if that is anything."""
+    replies: Iterable[str]
+    """The assistant's messages as the client has them, the latest first."""
+    is_the_first: bool
+    """Whether the client says that nothing comes before it."""
+    key: str | None
+    is_resent: bool
+    """Whether the client says that an earlier try of this request may have arrived."""
+
+
+class PlainChat:
+    """One request of such a client."""
+
+    def __init__(self, served: ServedSession) -> None:
+        self.chat = Chat(served)
+        self._served = served
+        self._reader = served.reader
+        self._turns = Turns(served)
+        self._preface: list[str] = []
+        self._last_reply = ""
+        self._unfinished_replies: list[str] = []  # those at the history's end that said to come back
+        self._message_id = ""
+
+    async def take(self, typed: PlainMessage) -> Reply:
+        """Take it as an answer, a new message, an edit, a regenerate or a repeat."""
+        self._message_id = await self._id_of(typed)
+        replies = iter(typed.replies)
+        self._last_reply = next(replies, "")
+        if typed.answer is not None or typed.place is not None:
+            reply = await self._take_as_an_answer(typed)
+            if reply is not None:
+                return reply
+        replies = chain([self._last_reply], replies)
+        self._unfinished_replies = list(takewhile(lambda text: COME_BACK in text, replies))
+        intent = Intent.FOLLOW if typed.is_resent else Intent.RUN_AGAIN
+        return await self.chat.take(UserMessage(self._message_id, typed.message, intent, typed.key, ()), {})
+
+    async def preface(self) -> list[str]:
+        """Give what is to be said before the reply, such as all since the client was told to come back."""
+        if not self._unfinished_replies:
+            return self._preface
+        turns, _ = await self.chat.history.past_turns()
+        earlier = [turn for turn in turns if turn.prompt and turn.prompt.client_id != self._message_id]
+        unfinished = earlier[-len(self._unfinished_replies) :]
+        said = [each.text for turn in unfinished for each in turn.happenings if isinstance(each, Said)]
+        held = "".join(self._unfinished_replies)
+        return [text for text in said if not _holds(held, text)]
+
+    # Which message it is
+
+    async def _id_of(self, typed: PlainMessage) -> str:
+        if typed.place is not None:
+            return _PLACED + typed.place
+        return await self._reader.call(self._id_of_a_lone_message, typed)
+
+    def _id_of_a_lone_message(self, typed: PlainMessage) -> str:
+        """This blocks."""
+        content = list(typed.message["content"])
+        snapshot = self._served.checked_snapshot(must_exist=False)
+        if typed.is_the_first and (first := self._turns.first()) is not None:
+            return _own_id_of(first)
+        if typed.key is not None:
+            message_id = f"key-{fingerprint(typed.key)}"
+            turn = self._turns.record_of(message_id, typed.message).turn
+            if turn is not None and turn.content != content:
+                raise key_reused()
+            return message_id
+
+        queued = self._turns.queued() if snapshot.head.exists else []
+        if queued and queued[-1].content == content:
+            return queued[-1].message_id
+        if snapshot.head.seq and not queued and (again := self._turn_that_is_sent_again(typed)) is not None:
+            return _own_id_of(again)
+        return f"lone-{snapshot.head.seq}-{len(queued)}-{fingerprint(typed.message)}"
+
+    def _turn_that_is_sent_again(self, typed: PlainMessage) -> Turn | None:
+        """The same words are a new message once they have had their answer, unless they opened a chat."""
+
+        def is_the_same(turn: Turn) -> bool:
+            is_theirs = self._served.person.has_begun(turn.openings[0])
+            return is_theirs and turn.content == list(typed.message["content"])
+
+        latest = self._turns.latest()
+        if latest is None:
+            return None
+        snapshot = self._served.snapshot
+        lacks_its_answer = typed.is_resent or snapshot.is_unfinished or snapshot.head.status == "error"
+        if is_the_same(latest) and lacks_its_answer:
+            return latest
+        keeps_a_history = message_id_in(latest.openings[0]).startswith(_PLACED)
+        if not (keeps_a_history or is_the_same(latest)):
+            return None
+        first = self._turns.first()
+        is_regenerating = first is not None and is_the_same(first) and (keeps_a_history or first.is_latest)
+        return first if is_regenerating else None
+
+    # Answers
+
+    async def _take_as_an_answer(self, typed: PlainMessage) -> Reply | None:
+        """A yes counts once, and only for the questions that it was typed under. Give `None` for a prompt."""
+        snapshot = await self._served.look(must_exist=False)
+        if not snapshot.head.seq:
+            return None
+        key, earlier = await self._reader.call(self._answer_in_this_place, typed.answer)
+        if earlier is not None:
+            return Reply(key, Receipt(snapshot.head.seq, earlier), snapshot.head.seq, is_whole=False)
+        if typed.answer is None or await self._reader.call(self._is_a_prompt_already, typed):
+            return None
+        may_have_counted = typed.is_resent and typed.place is None and typed.key is None
+        if may_have_counted:
+            return await self.chat.latest()
+
+        theirs = [asked for asked in snapshot.interrupts if await self._served.may_answer(asked)]
+        if shown := [asked for asked in theirs if self._was_shown(asked, typed)]:
+            answers = {asked.id: typed.answer for asked in shown}
+            receipt = await Submitter(self._served, key).answer(answers)
+            return Reply(key, receipt, snapshot.head.seq, is_whole=False)
+        if theirs or HOW_TO_ANSWER in self._last_reply:
+            self._preface = [_NOT_AN_ANSWER]
+            return await self.chat.latest()
+        if snapshot.interrupts:
+            raise Refusal(403, "You may not answer this question. The run waits for somebody else.")
+        return None
+
+    def _answer_in_this_place(self, answer: bool | None) -> tuple[str, Order | None]:
+        """Give the key for an answer here, and its order if it has been given. This blocks.
+
+        A question comes again in the same place after a rewind, so the answers there are numbered.
+        """
+        for number in count():
+            keys = {given: f"{self._message_id}-{given}-{number}" for given in (True, False)}
+            found = {given: order for given, key in keys.items() if (order := self._turns.order(key))}
+            standing = {given: order for given, order in found.items() if self._stands(order)}
+            if standing and answer not in standing:
+                raise Refusal(409, "An answer cannot be changed. Go back to the message before it.")
+            if standing or not found:
+                break
+        return keys[bool(answer)], standing.get(bool(answer))
+
+    def _stands(self, answer: Order) -> bool:
+        settlement = answer.settlement
+        if settlement is None:
+            return True
+        was_logged = settlement.refusal is None
+        return was_logged and not is_rewound(self._served.snapshot.rewound, (settlement.seq or 0) + 1)
+
+    def _is_a_prompt_already(self, typed: PlainMessage) -> bool:
+        """Whether the request is about a prompt that reads yes, and so cannot be about its run's question."""
+        if typed.place is None and typed.key is None:
+            return typed.is_the_first
+        return self._turns.record_of(self._message_id, typed.message).turn is not None
+
+    def _was_shown(self, asked: Interrupt, typed: PlainMessage) -> bool:
+        """A client that sends no history is taken at its word."""
+        return typed.place is None or _holds(self._last_reply, own_question_in_words(question_data(asked)))
+
+
+def _holds(reply: str, text: str) -> bool:
+    """Clients trim and wrap what they keep."""
+    return "".join(text.split()) in "".join(reply.split())
+
+
+def _own_id_of(turn: Turn) -> str:
+    return f"elsai-{turn.openings[0].seq}"
