@@ -115,7 +115,7 @@ class Shell:
             raise ConfigError(
                 f"The workspace's shell is confined by bubblewrap, which cannot start here: "
                 f"{outcome.output.strip() or 'it gave no reason'}\n"
-                "It needs user namespaces. Ubuntu 24.04 and later forbid them until an AppArmor profile "
+                "It needs user namespaces. Ubuntu 24.04 forbids them until an AppArmor profile "
                 "allows `userns` for /usr/bin/bwrap, as bwrap-userns-restrict in the package "
                 "apparmor-profiles does. A container must allow them too: for Docker, --security-opt with "
                 f"each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined. {CURES}"
@@ -145,7 +145,8 @@ class Shell:
             return ""
         outcome = run(argv, placeholders=protection.placeholders, links=protection.links)
         report = _report(outcome, timeout)
-        if outcome.exit_code and isinstance(self._sandbox, Bubblewrap):
+        may_miss_the_venv = bool(outcome.exit_code) or "python" in text or "pip" in text
+        if may_miss_the_venv and isinstance(self._sandbox, Bubblewrap):
             report += self._advice_on_python(protection.source_of(".venv"))
         return report
 
@@ -169,7 +170,7 @@ class Shell:
         if home is None:
             return ""
         programs = Path(home[1] + (home[2] or ""))
-        if any(programs.is_relative_to(shown) for shown in (*system_paths(), *self._mounts)):
+        if any(programs.is_relative_to(shown) for shown in (*map(Path, system_paths()), *self._mounts)):
             return ""
         return (
             "\n[.venv cannot be used, since its Python is outside the sandbox. "
