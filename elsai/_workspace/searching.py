@@ -4,15 +4,12 @@ Both read the disk through `walking`, so what is hidden stays so, and `grep` see
 does. All of a call's matching shares one deadline.
 """
 
-import math
-import re
 import stat
 import time
 from collections.abc import Iterator
 
-import regex
-
 from elsai._workspace.clipping import MAX_RESULT_CHARS
+from elsai._workspace.line_patterns import LinePattern, check_length
 from elsai._workspace.paths import (
     ROOT,
     RefusedError,
@@ -32,16 +29,11 @@ MAX_SECONDS = 10.0
 _MAX_PATHS = 500
 _MAX_MATCHES = 200
 _MAX_LINE_CHARS = 300
-_MAX_PATTERN_CHARS = 2000
-_MAX_UNROLLED_CHARS = 200_000
-
-# With these, a line that matches alone may fail to match amid other lines.
-_SEES_BEYOND_LINE = re.compile(r"\(\?(?:<?!|>|\(|[a-z]*-)|\(\*|\\[AZzGK]|[*+?}]\+")
 
 
 def find_files(view: View, pattern: str, *, seconds: float = MAX_SECONDS) -> str:
     """List the paths that match a glob. A folder's ends in "/"."""
-    _check_length(pattern)
+    check_length(pattern)
     search = _Search(view, seconds)
     entries = search.matching(pattern or "*", with_ignored=not has_wildcards(pattern))
     rows = (shown(entry.path + "/" * (entry.kind == "folder")) for entry in entries)
@@ -51,37 +43,11 @@ def find_files(view: View, pattern: str, *, seconds: float = MAX_SECONDS) -> str
 
 def grep(view: View, pattern: str, path: str | None, *, seconds: float = MAX_SECONDS) -> str:
     """List the lines that match a regular expression, in a file, a folder or the files of a glob."""
-    compiled = _compile(pattern)
+    compiled = LinePattern(pattern)
     search = _Search(view, seconds)
     path = path or ROOT
     with refusing_os_errors(path):
         return search.report(search.lines(compiled, path), _MAX_MATCHES, "Narrow the pattern or the path.")
-
-
-def _check_length(pattern: str) -> None:
-    if len(pattern) > _MAX_PATTERN_CHARS:
-        raise RefusedError(f"A pattern may have {_MAX_PATTERN_CHARS:,} characters at most.")
-
-
-def _compile(pattern: str) -> regex.Pattern[str]:
-    _check_length(pattern)
-    if "\n" in pattern or re.search(r"(?<![\\^])\\n(?![^\[]*\])", pattern):
-        raise RefusedError("The pattern has a newline, but each line is matched alone.")
-    if _unrolled_length(pattern) > _MAX_UNROLLED_CHARS:
-        raise RefusedError("The pattern repeats too much. Use lower counts, or fewer repeated groups.")
-    try:
-        return regex.compile(pattern, regex.MULTILINE, cache_pattern=False)
-    except Exception as error:  # for some mistakes it raises KeyError, ValueError or RecursionError
-        raise RefusedError(f"The pattern is not a valid regular expression: {error}.") from None
-
-
-def _unrolled_length(pattern: str) -> int:
-    """Bound a pattern's length with its repeats written out, as compiling does, and with no timeout."""
-    dense = "".join(pattern.split())
-    of_groups = [int(count) + 1 for count in re.findall(r"\)\{(\d+)", dense)]
-    of_characters = [int(count) + 1 for count in re.findall(r"(?<!\))\{(\d+)", dense)]
-    of_groups += [2] * dense.count(")+")
-    return (len(pattern) + sum(of_characters)) * math.prod(of_groups)
 
 
 class _Search:
@@ -131,20 +97,11 @@ class _Search:
             elif is_match:
                 yield entry
 
-    def lines(self, pattern: regex.Pattern[str], path: str) -> Iterator[str]:
+    def lines(self, pattern: LinePattern, path: str) -> Iterator[str]:
         """Give a row for each line that matches."""
-        needs_each_line = _SEES_BEYOND_LINE.search(pattern.pattern) is not None
         for name, text in self._texts(path):
-            start = 0
-            if not needs_each_line:
-                first = pattern.search(text, timeout=self._time_left())
-                if first is None:
-                    continue
-                start = text.rfind("\n", 0, first.start()) + 1
-            lines = text[start:].removesuffix("\n").split("\n") if start < len(text) else []
-            for number, line in enumerate(lines, text.count("\n", 0, start) + 1):
-                if match := pattern.search(line, timeout=self._time_left()):
-                    yield f"{shown(name)}:{number}:{readable(_around(line, match.start()))}"
+            for number, line, position in pattern.matches(text, self._time_left):
+                yield f"{shown(name)}:{number}:{readable(_around(line, position))}"
 
     def _texts(self, path: str) -> Iterator[tuple[str, str]]:
         """Give the path and text of each file that a path, or else a glob, stands for."""

@@ -16,6 +16,7 @@ _MARKS = {  # UTF-32's come first, since one starts with UTF-16's
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_MARK = re.compile(b"|".join(_MARKS))
 
 _WESTERN = "cp1252"
 _OTHER_SCRIPTS = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
@@ -44,7 +45,7 @@ class TextFile(NamedTuple):
 
 def decode(data: bytes) -> TextFile | None:
     """Give the text of a file, or None if it is binary."""
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+    mark = found[0] if (found := _MARK.match(data)) else b""
     encoding = _MARKS.get(mark, "utf-8")
     body = data[len(mark) :]
     try:

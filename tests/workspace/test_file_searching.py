@@ -1,5 +1,7 @@
 """Searches are bounded in time and in size, and say what they passed over."""
 
+import random
+
 import pytest
 import regex
 
@@ -88,6 +90,29 @@ def test_each_line_is_matched_alone(tmp_path, pattern):
     view = view_of(tmp_path, {"t": "\r\n".join([*lines, ""]), "empty": ""})
     expected = [f"t:{n}:{line}" for n, line in enumerate(lines, 1) if regex.search(pattern, line)]
     assert grep(view, pattern, None).split("\n") == expected
+
+
+def test_ruling_out_whole_files_loses_no_match(tmp_path):
+    rng = random.Random(0)
+    files = {
+        f"{n}": ["".join(rng.choices("abA .]", k=rng.randrange(5))) for _ in range(3)] for n in range(10)
+    }
+    view = view_of(tmp_path, {name: "\n".join([*lines, ""]) for name, lines in files.items()})
+    pieces = r"a a b b ab \. \] . ? * + {0} {,1} {2} | ^ $ \s \b \x61 [ab] [^a] []a] [^]a] [[:alpha:]]"
+    pieces += r" (a|b) (?:ab) ( ) (?i) (?x) (?!b) (?<!\W) (?=a) (?#c) {e<=1} \1"
+    for _ in range(1000):
+        pattern = "".join(rng.choices(pieces.split(), k=rng.randint(1, 5)))
+        try:
+            compiled = regex.compile(pattern)
+        except regex.error:
+            continue
+        expected = [
+            f"{name}:{number}:{line}"
+            for name, lines in files.items()
+            for number, line in enumerate(lines, 1)
+            if compiled.search(line)
+        ]
+        assert grep(view, pattern, None) == ("\n".join(expected) or "No matches."), pattern
 
 
 def test_many_results_are_cut_with_advice(tmp_path):
