@@ -52,7 +52,7 @@ class LinePattern:
 
 
 def _required_texts(pattern: str) -> list[str]:
-    """Give texts that every match of a pattern has, longest first. Give none if it has flags or rare syntax."""
+    """Give texts that every match has, longest first. Flags or rare syntax make it give none."""
     tokens = list(_PLAIN_TOKEN.finditer(pattern))
     if sum(len(token[0]) for token in tokens) != len(pattern):
         return []
