@@ -18,7 +18,7 @@ from elsai.core.data.frozen import FrozenList
 from elsai.core.data.labels import NO_LABELS, freeze_labels
 from elsai.core.data.messages import Message
 from elsai.core.data.metrics import Metrics
-from elsai.core.data.options import check_count, optional_dict, optional_list, optional_text
+from elsai.core.data.options import check_count, check_switch, optional_dict, optional_list, optional_text
 from elsai.core.data.prompts import freeze_history
 from elsai.core.data.user_state import AgentState
 from elsai.core.events import Event, FeedbackEvent, Phase, WaitStartedEvent
@@ -58,6 +58,7 @@ from elsai.stores._open import open_store
 from elsai.stores._types import check_session_id
 from elsai.tools._notes import Notes
 from elsai.tools._tool import SkillSource, Tool, Toolset
+from elsai.tools._workspace import Workspace
 
 if TYPE_CHECKING:
     from elsai.runtime.definition.schedule import Schedule
@@ -74,7 +75,7 @@ class Agent(Calls[Output]):
     """One conversation with a model, a team or a workflow. Constructing it does no I/O.
 
     - `model`: text such as "openai:ID", or a `Model`. Left out, it is the one that ELSAI_MODEL names.
-    - `tools`: functions, `Tool`s, `MCPServer`s, `Skills` and `Notes`.
+    - `tools`: functions, `Tool`s, `MCPServer`s, `Skills`, `Notes` and a `Workspace`.
     - `system_prompt`: text, or a function of the `HookContext` that gives it.
     - `conversation_manager`: what keeps the history small. By default, a window of 100 messages.
     - `config`: limits, budgets, prices, retries and how tools are run.
@@ -95,7 +96,7 @@ class Agent(Calls[Output]):
         self,
         model: Model | str | None = None,
         *,
-        tools: Iterable[Callable[..., Any] | Tool | Toolset | SkillSource | Notes] = (),
+        tools: Iterable[Callable[..., Any] | Tool | Toolset | SkillSource | Notes | Workspace] = (),
         system_prompt: str | Callable[[HookContext], str | Awaitable[str]] | None = None,
         conversation_manager: ConversationManager | None = None,
         config: AgentConfig | None = None,
@@ -284,17 +285,34 @@ class Agent(Calls[Output]):
         sibling = self._session.sibling(_given_or_new(session_id), freeze_labels(labels))
         return self._on(sibling, has_made_up_its_id=session_id is None)
 
-    def rewind(self, *, before: int | None = None) -> None:
+    def rewind(self, *, before: int | None = None, files: bool = True) -> None:
         """Take the conversation back to how it was before an invocation, by default the last prompt's.
 
         An unfinished run is cancelled first. The log keeps everything, and the world stays as it is. So the
         model is told which discarded calls have acted, and in the next invocation none of them runs again.
+        A workspace's files go back too, unless `files` is false.
         """
-        self._session.rewind(before, self._context())
+        check_switch("files", files)
+        self._session.rewind(before, self._context(), files=files)
 
-    async def rewind_async(self, *, before: int | None = None) -> None:
+    async def rewind_async(self, *, before: int | None = None, files: bool = True) -> None:
         """Rewind as `rewind` does, without blocking the event loop."""
-        await in_io_thread(partial(self.rewind, before=before))
+        await in_io_thread(partial(self.rewind, before=before, files=files))
+
+    def files(self, *, at: int | None = None, workspace: str | None = None) -> Mapping[str, bytes]:
+        """Give the files of its workspace by their paths, as the log has them now, or `at` an event.
+
+        `workspace` names one of several. Each content is read from the store when it is asked for.
+        """
+        from elsai.runtime.files.logged import LoggedFiles, tree_at  # most agents have no workspace
+
+        return LoggedFiles(self.store, tree_at(self.log, at, workspace))
+
+    async def files_async(
+        self, *, at: int | None = None, workspace: str | None = None
+    ) -> Mapping[str, bytes]:
+        """Give them as `files` does, but all read already, and without blocking the event loop."""
+        return await in_io_thread(lambda: dict(self.files(at=at, workspace=workspace)))
 
     def fork(self, at: int | None = None, *, before: int | None = None, **overrides: Any) -> "Agent[Any]":
         """Give an agent on a new log that holds this one's first `at` events. With 0, it has only its labels.

@@ -24,6 +24,7 @@ from elsai.tools._function import FunctionTool
 from elsai.tools._notes import Notes
 from elsai.tools._output import OutputShape
 from elsai.tools._tool import BaseTool, SkillSource, Toolset
+from elsai.tools._workspace import Workspace
 
 if TYPE_CHECKING:
     from elsai.runtime.definition.workflow import Workflow
@@ -66,7 +67,7 @@ def define_agent(
     own_labels = freeze_labels(labels)
     watchers = list(optional_list("subscribers", subscribers))
     durable = [each for each in watchers if isinstance(each, DurableSubscriber)]
-    own_tools = _as_tools(optional_list("tools", tools))
+    own_tools = _as_tools(optional_list("tools", tools), name)
     kits = tuple(dict.fromkeys(tool.kit for tool in own_tools if isinstance(tool, KitTool)))
     definition = AgentDefinition(
         name=name,
@@ -183,11 +184,12 @@ def _text_or_function(system_prompt: Any) -> str | FromContext | None:
     return optional_text("system_prompt", system_prompt)
 
 
-def _as_tools(entries: Iterable[Any]) -> tuple[BaseTool | Toolset, ...]:
+def _as_tools(entries: Iterable[Any], agent_name: str | None) -> tuple[BaseTool | Toolset, ...]:
     """Make tools of the entries. All the skills become one, which comes last."""
     entries = list(entries)
-    tools = [_as_tool(entry) for entry in entries if not isinstance(entry, SkillSource | Notes)]
-    tools += [tool for entry in entries if isinstance(entry, Notes) for tool in _as_kit(entry).tools]
+    tools = [_as_tool(entry) for entry in entries if not isinstance(entry, SkillSource | Notes | Workspace)]
+    kits = [_as_kit(entry, agent_name) for entry in entries if isinstance(entry, Notes | Workspace)]
+    tools += [tool for kit in kits for tool in kit.tools]
     if sources := [entry for entry in entries if isinstance(entry, SkillSource)]:
         from elsai.tools._skills.skills import skills_tool  # which loads YAML
 
@@ -196,10 +198,15 @@ def _as_tools(entries: Iterable[Any]) -> tuple[BaseTool | Toolset, ...]:
     return tuple(tools)
 
 
-def _as_kit(notes: Notes) -> Kit:
-    from elsai.runtime.definition.notes import NotesKit  # most agents never need it
+def _as_kit(entry: Notes | Workspace, agent_name: str | None) -> Kit:
+    """Most agents need neither, so each is loaded on use."""
+    if isinstance(entry, Notes):
+        from elsai.runtime.definition.notes import NotesKit
 
-    return NotesKit(notes)
+        return NotesKit(entry)
+    from elsai.runtime.files.kit import WorkspaceKit
+
+    return WorkspaceKit(entry, agent_name)
 
 
 def _as_tool(entry: Any) -> BaseTool | Toolset:

@@ -29,6 +29,7 @@ Outcome: TypeAlias = Literal[
 ]
 InterruptKind: TypeAlias = Literal["approval", "crash", "question"]
 StepKind: TypeAlias = Literal["tool", "agent", "question", "wait"]
+FilesCause: TypeAlias = Literal["call", "outside", "rewind"]
 WaitEnding: TypeAlias = Literal["time", "signal"]
 
 
@@ -286,7 +287,7 @@ class ToolStartedEvent(Event, frozen=True, kw_only=True):
     With `read_only`, its tool says that it changes nothing in the world. If nobody was asked because of a
     standing approval, `approved_by` is the id of the question that got that answer, in the top-level log.
     With `client`, it is a caller's client that runs the tool, once the call waits for it. A tool of a
-    `kit`, such as "notes", changes only the store, in the commit of its result, and a rewind undoes that.
+    `kit`, such as "notes" or "workspace", changes what elsai keeps, and a rewind undoes that.
     """
 
     call: int
@@ -305,7 +306,8 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     `spend` has that sub-agent's tokens and cost by model, and `charged` what a cost limit counts for it.
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
     `handoff` is the agent that it transfers to. A "recorded" result is that of a call that was rewound.
-    If hooks had `replaced` it then, they only observe it now.
+    If hooks had `replaced` it then, they only observe it now. `seen` has the SHA-256 of each file in a
+    workspace that it shows the model, or has written for it.
     """
 
     call: int
@@ -321,6 +323,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     keep_as: str | None = None
     handoff: str | None = None
     replaced: bool = False
+    seen: FrozenDict = FrozenDict()
 
 
 class InterruptEvent(Event, frozen=True, kw_only=True):
@@ -614,6 +617,26 @@ class FeedbackEvent(Event, frozen=True, kw_only=True):
     score: float | None
     comment: str | None = None
     id: str
+
+
+class FilesChangedEvent(Event, frozen=True, kw_only=True):
+    """A `workspace` has gone from the `previous` snapshot to `tree`. Only a top-level log has this event.
+
+    The `cause` is a "call" to a `tool`, in this log or a sub-agent's, or a "rewind". Or it lies "outside", as
+    with a person's edit or the first snapshot. `paths` are the first 20 of the `count` that have changed.
+    `folder` is where the workspace is, unless it is private, and `hidden` is what it hides.
+    """
+
+    workspace: str
+    tree: str
+    previous: str | None = None
+    cause: FilesCause = "outside"
+    tool: str | None = None
+    idempotency_key: str | None = None
+    paths: tuple[str, ...] = ()
+    count: int = 0
+    folder: str | None = None
+    hidden: tuple[str, ...] = ()
 
 
 class UnknownEvent(Event, frozen=True, kw_only=True):

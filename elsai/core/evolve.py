@@ -41,6 +41,7 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.StateChangedEvent: invocation.on_state_changed,
     e.LabelledEvent: invocation.on_labelled,
     e.FeedbackEvent: on_feedback,
+    e.FilesChangedEvent: invocation.on_files_changed,
     e.MessageAddedEvent: model.on_message_added,
     e.MessageReceivedEvent: queue.on_message_received,
     e.MessageTakenEvent: queue.on_message_taken,

@@ -124,6 +124,7 @@ TABLE: dict[type[Event], Row] = {
     e.ForkedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.LabelledEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.FeedbackEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
+    e.FilesChangedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     e.SignalReceivedEvent: Row(ANY_PHASE, STAYS, is_aside=True, from_outside=True),
     # Its hooks run later, when it is taken from the queue: see `loop/queue.py`.
     e.MessageReceivedEvent: Row(

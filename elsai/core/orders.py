@@ -113,6 +113,7 @@ class Rewind(_Content, frozen=True, kw_only=True, tag="rewind"):
     invocation: int
     before: int
     prompt: Prompt | None = None
+    files: bool = True
 
     def is_logged_by(self, event: e.Event) -> bool:
         """Its last step settles it."""

@@ -24,7 +24,9 @@ REVISION = 6  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
-_BOOKKEEPING = frozenset({e.LabelledEvent, e.FeedbackEvent, e.StateChangedEvent, e.ResumedEvent})
+_BOOKKEEPING = frozenset(
+    {e.LabelledEvent, e.FeedbackEvent, e.StateChangedEvent, e.ResumedEvent, e.FilesChangedEvent}
+)
 """The events that add nothing to a conversation. A fork is not among them, since it begins one."""
 
 

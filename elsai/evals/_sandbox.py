@@ -171,9 +171,12 @@ class TrialSandbox(Meter):
         return [self._wallet.in_flight] if self.counts_dollars else []
 
     def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
-        """Sub-agents run, since they are confined too. So do elsai's own tools, which only read or wait."""
+        """Sub-agents run, since they are confined too. So do elsai's own tools, unless they reach outside."""
         playback = self._playback
-        if playback is None or isinstance(tool, OwnTool | WaitingStep):
+        is_harmless = isinstance(tool, WaitingStep) or (
+            isinstance(tool, OwnTool) and not tool.reaches_outside
+        )
+        if playback is None or is_harmless:
             return tool
         if isinstance(tool, AgentTool):
             key = (session_id, call.tool_use["toolUseId"])
@@ -213,7 +216,7 @@ class TrialSandbox(Meter):
         events: Sequence[e.Event] = without_held_signals(fork.tree.events[: fork.at])
         if parent_log is not None:
             events = adopted_by(parent_log, events)
-        fork_log(events, None, self._store, session_id, source=None)
+        fork_log(events, None, self._store, session_id, source=None, blobs=fork.tree.store)
         self._finished.update((session_id, call_id) for call_id in fork.finished)
         if fork.into is not None:
             call_id, child = fork.into

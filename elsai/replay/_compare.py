@@ -34,7 +34,7 @@ _VOLATILE_FIELDS = frozenset(
         *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
         *("guards", "without_hooks", "revision", "default_turns", "defaults", "workflow_code"),
         *("has_invocation_state", "agent_labels", "subscribers", "read_only"),
-        *("approved_by", "within", "must_ask", "client", "kit"),
+        *("approved_by", "within", "must_ask", "client", "kit", "seen"),
     }
 )
 _USER_DATA_FIELDS = frozenset(
@@ -275,6 +275,8 @@ def _carried_out(events: Sequence[e.Event]) -> list[e.Event]:
             case e.ResumedEvent() | e.ForkedEvent() | e.VerdictEvent(rulings=(), error=None):
                 continue
             case e.SubAgentSuspendedEvent() | e.SubAgentPausedEvent() | e.FeedbackEvent() | e.RewoundEvent():
+                continue
+            case e.FilesChangedEvent():  # the calls say what the agent did
                 continue
             case e.SignalReceivedEvent():  # when it came is chance, and which wait took it is not
                 continue

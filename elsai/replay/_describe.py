@@ -158,6 +158,8 @@ def _words(event: e.Event) -> str:
             return transcript([event.message])
         case e.LabelledEvent():
             return labels_text(event.labels, event.removed)
+        case e.FilesChangedEvent():
+            return _files_words(event)
         case e.FeedbackEvent():
             return feedback_text(event.about, event.name, event.score, event.comment)
         case e.MessageTakenEvent():
@@ -318,3 +320,11 @@ def _verdict_words(verdict: Any) -> str:
         f"{name}={to_json(value)}" if name in _BY_KEYWORD else to_json(value) for name, value in given.items()
     ]
     return f"{type(verdict).__name__}({', '.join(words)})"
+
+
+def _files_words(event: e.FilesChangedEvent) -> str:
+    if event.previous is None:
+        return f"the first snapshot, with {event.count:,} in all"
+    cause = {"call": f"by {event.tool}", "rewind": "by the rewind", "outside": "from outside"}[event.cause]
+    more = event.count - len(event.paths)
+    return f"{cause}: {', '.join(event.paths)}" + (f" and {more:,} more" if more > 0 else "")

@@ -97,7 +97,9 @@ class LogAccess(ABC):
     def take_rewind(self, order: orders.Taken, expected_seq: int) -> None:  # noqa: B027
         """Log a submitted rewind. Raise `ConflictError` if the log has moved."""
 
-    def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:  # noqa: B027
+    def rewind(  # noqa: B027
+        self, before: int | None, end_idle: Callable[[], object], notify: Notify, *, files: bool
+    ) -> None:
         """Go back to before an invocation. One that is unfinished is ended first, as `cancel` does."""
 
     def cancel(self, end_idle: Callable[[], object]) -> None:  # noqa: B027
@@ -280,9 +282,11 @@ class StoredLog(LogAccess):
         assert isinstance(rewind, orders.Rewind), "it is given no other"
         with self._claimed_at(expected_seq) as writer:
             writer.intake.taken[order.id] = rewind
-            append_rewind(writer, rewind.before, rewind.event_id)
+            append_rewind(writer, rewind.before, rewind.event_id, with_files=rewind.files)
 
-    def rewind(self, before: int | None, end_idle: Callable[[], object], notify: Notify) -> None:
+    def rewind(
+        self, before: int | None, end_idle: Callable[[], object], notify: Notify, *, files: bool
+    ) -> None:
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
         if is_within_a_run_of(self.live):
             raise ConcurrencyError(
@@ -299,7 +303,7 @@ class StoredLog(LogAccess):
                     f"Log {self._session_id!r} has begun another invocation, so it was not rewound."
                 )
             require_done(writer.state)
-            append_rewind(writer, checked, os.urandom(16).hex())
+            append_rewind(writer, checked, os.urandom(16).hex(), with_files=files)
 
         if seen.phase is DONE:
             self._sender.drop_due_prompts()

@@ -1,5 +1,6 @@
 """One command, from claiming its log to letting go of it."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
@@ -24,7 +25,9 @@ from elsai.runtime.definition.team import Team
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.subagent.lineage import OpenChild
+from elsai.runtime.effects.top_log import RunningTopLog
 from elsai.runtime.exclusion import within_a_run_of
+from elsai.runtime.log.undoing import finish_undoing
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.feed import Feed
@@ -53,6 +56,7 @@ class Execution:
         self._command = command
         self._stop = stop
         self._writer = LogWriter(log.loader, stop.cancel)
+        self._kits: Kits | None = None
 
     async def run(
         self,
@@ -84,7 +88,8 @@ class Execution:
             seed = log.seed.under(command.labels) if isinstance(command, Invoke) else log.seed
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
-            home = self._home_for(command, labels, context, sandbox)
+            kits = self._kits = self._kits_for(command, team, labels, context, sandbox)
+            home = kits.home
             if _goes_on(command, writer.state) and not home.is_a_trial:
                 team.first.definition.require_labels(home.labels)
             context = await self._context_for(command, team.first.definition, context, labels)
@@ -105,7 +110,7 @@ class Execution:
                 open_unknown_child=open_child,
                 sandbox=sandbox,
                 fixed_labels=home.labels,
-                kits=Kits(home, writer),
+                kits=kits,
             )
             log.live.activity.show(LiveRun(writer.state, feed))
             with SpareThreads(), within_a_run_of(log.live):
@@ -116,22 +121,25 @@ class Execution:
                 feed.result = runner.result_for_watchers()
             return runner
         finally:
-            await self._let_go()
+            await self._close_the_kits_and_let_go()
 
-    def _home_for(
-        self, command: Command, seeded: FrozenDict, context: HookContext, sandbox: Sandbox | None
-    ) -> Home:
+    def _kits_for(
+        self, command: Command, team: Team, seeded: FrozenDict, context: HookContext, sandbox: Sandbox | None
+    ) -> Kits:
         if command.caller is not None:
-            return command.caller.home
+            return Kits(command.caller.home, self._writer, None)
         store, state = self._writer.store, self._writer.state
-        return Home(
+        top = RunningTopLog(state, team.first.definition.kits)
+        home = Home(
             store,
             source=store if sandbox is None else sandbox.source,
             log=self._log.live.session_id,
             labels=_fixed_labels(command, state, seeded),
             is_a_fork=state.is_a_fork,
             is_a_trial=context.mode != "live",
+            top=top,
         )
+        return Kits(home, self._writer, top)
 
     def _set_up_deliveries(self, team: Team) -> Deliveries:
         """Only a direct call waits for a try at them. A worker sees to its own when it stops."""
@@ -168,6 +176,7 @@ class Execution:
         if command.expected_seq not in (None, writer.state.seq):
             raise moved_on_error(writer.state.session_id)
         self._log.seed.require_fit(writer.state)
+        finish_undoing(writer.store, writer.state)
         if command.order is not None:
             writer.intake.taken[command.order.id] = command.order.content
         writer.plan = NO_PLAN if command.served_as is None else Plan(command.served_as, _LONG_AGO)
@@ -188,6 +197,14 @@ class Execution:
         return await live_objects_unless_stopped(
             build, context, self._stop, may_fail=isinstance(command, CancelIdle)
         )
+
+    async def _close_the_kits_and_let_go(self) -> None:
+        kits = self._kits
+        try:
+            if kits is not None and kits.top is not None and kits.top.opened:
+                await self._stop.await_shielded(asyncio.ensure_future(kits.aclose()))
+        finally:
+            await self._let_go()
 
     async def _let_go(self) -> None:
         activity = self._log.live.activity

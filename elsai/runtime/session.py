@@ -392,7 +392,7 @@ class Session:
         if not self._is_out_of_a_rehearsals_reach:
             self.log.cancel(partial(self.call, CancelIdle(), context))
 
-    def rewind(self, before: int | None, context: HookContext) -> None:
+    def rewind(self, before: int | None, context: HookContext, *, files: bool = True) -> None:
         """End the log's invocation as `cancel` does, and go back to before one. This blocks."""
         if self.is_running_on_this_loop:
             raise ConcurrencyError(
@@ -400,7 +400,9 @@ class Session:
                 "block. Use `await agent.rewind_async(...)`."
             )
         if not is_in_a_trial() or self._sandbox is not None:
-            self.log.rewind(before, partial(self.call, CancelIdle(), context), self.notifier(context))
+            self.log.rewind(
+                before, partial(self.call, CancelIdle(), context), self.notifier(context), files=files
+            )
 
     @property
     def _is_out_of_a_rehearsals_reach(self) -> bool:

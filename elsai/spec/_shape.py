@@ -184,6 +184,30 @@ class NotesEntry:
 
 
 @frozen(kw_only=True)
+class WorkspaceOptions:
+    """With a `path`, the agent works in that folder. Else each session has a private copy of `template`."""
+
+    path: str | None = None
+    template: str | None = None
+    name: str | None = None
+    read_only: bool | None = None
+    shell: bool | None = None
+    hidden: list[str] | None = None
+    writable: list[str] | None = None
+    network: bool | None = None
+    mounts: list[str] | None = None
+    env: dict[str, str] | None = None
+    sandbox: bool | Function | None = None
+
+
+@frozen(kw_only=True)
+class WorkspaceEntry:
+    """File and shell tools. Text is short for a `path`."""
+
+    workspace: str | WorkspaceOptions
+
+
+@frozen(kw_only=True)
 class SlidingWindow:
     """Drop the oldest messages."""
 
@@ -436,6 +460,11 @@ def key_of(field: "Attribute[Any]") -> str:
     return field.name.removesuffix("_")
 
 
+ToolEntry: TypeAlias = (
+    str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry | ClientEntry | NotesEntry | WorkspaceEntry
+)
+
+
 @frozen(kw_only=True)
 class AgentFile:
     """An elsai agent. It can import code, so it is as trusted as code."""
@@ -446,9 +475,7 @@ class AgentFile:
     system_prompt: str | InFile | Function | list[str | InFile | Function] | None = None
     invocation_state: str | Function | None = None
     labels: dict[str, str] | None = None
-    tools: (
-        list[str | FunctionEntry | McpEntry | McpConfigEntry | AgentEntry | ClientEntry | NotesEntry] | None
-    ) = None
+    tools: list[ToolEntry] | None = None
     skills: str | list[str] | None = None
     max_result_chars: int | None = None
     stream_unguarded: bool | None = None

@@ -28,10 +28,13 @@ class ToolEntries:
         self._load_included = load_included
 
     def build(self, entry: Any) -> list[Any]:
-        """Make what an entry stands for: a Python object, a sub-agent, notes, or one or more MCP servers."""
+        """Make what an entry stands for: a Python object, a sub-agent, notes, a workspace, or MCP servers."""
         if isinstance(entry, shape.NotesEntry):
             with at(".notes"):
                 return [tools.Notes(**options_of(entry.notes))]
+        if isinstance(entry, shape.WorkspaceEntry):
+            with at(".workspace"):
+                return [self._workspace(entry.workspace)]
         options = {"use": entry} if isinstance(entry, str) else options_of(entry)
         if isinstance(entry, shape.McpConfigEntry):
             return self._listed_servers(options)
@@ -95,9 +98,19 @@ class ToolEntries:
             return self._from_schema(found, options)
         if isinstance(found, Agent):
             return found.as_tool(**options)
-        if isinstance(found, Tool | Toolset | SkillSource | tools.Notes) and not options:
+        if isinstance(found, Tool | Toolset | SkillSource | tools.Notes | tools.Workspace) and not options:
             return found
         return tools.tool(found, **options)
+
+    def _workspace(self, given: str | shape.WorkspaceOptions) -> tools.Workspace:
+        options: dict[str, Any] = {"path": given} if isinstance(given, str) else options_of(given)
+        for key in options.keys() & {"path", "template"}:
+            options[key] = self._place.beside(options[key])
+        if "mounts" in options:
+            options["mounts"] = [self._place.beside(mount) for mount in options["mounts"]]
+        if isinstance(sandbox := options.get("sandbox"), shape.Function):
+            options["sandbox"] = self._place.resolve(sandbox.use)
+        return tools.Workspace(**options)
 
     def _from_schema(self, function: Any, options: dict[str, Any]) -> Tool:
         schema = options.pop("schema")

@@ -188,6 +188,14 @@ class Storage(ABC):
 
     # What only saves time
 
+    def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
+        """The contents that have these hashes, as far as it has them."""
+        return {name: content for name in hashes if (content := self.blob(name)) is not None}
+
+    def missing_blobs(self, hashes: Collection[str]) -> set[str]:
+        """Those of these hashes that it has no content for."""
+        return {name for name in hashes if self.blob(name) is None}
+
     def checkpoint(self, session_id: str) -> State | None:
         """What the log's first events add up to, if `keep_checkpoint` has kept that."""
         return None

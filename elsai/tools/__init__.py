@@ -8,11 +8,27 @@ from elsai.tools._function import tool
 from elsai.tools._notes import Notes
 from elsai.tools._tool import Tool, ToolContext
 from elsai.tools._wait import Wait
+from elsai.tools._workspace import Workspace
 
 if TYPE_CHECKING:
     from elsai.tools._mcp.server import MCPServer
+    from elsai.tools._sandbox import Command, Sandbox
     from elsai.tools._skills.skills import Skills
 else:
-    __getattr__, __dir__ = lazy(__name__, MCPServer="_mcp.server", Skills="_skills.skills")
+    __getattr__, __dir__ = lazy(
+        __name__, MCPServer="_mcp.server", Skills="_skills.skills", Command="_sandbox", Sandbox="_sandbox"
+    )
 
-__all__ = ["MCPServer", "Notes", "Skills", "Tool", "ToolContext", "ToolRetryStrategy", "Wait", "tool"]
+__all__ = [
+    "Command",
+    "MCPServer",
+    "Notes",
+    "Sandbox",
+    "Skills",
+    "Tool",
+    "ToolContext",
+    "ToolRetryStrategy",
+    "Wait",
+    "Workspace",
+    "tool",
+]

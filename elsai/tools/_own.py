@@ -11,6 +11,9 @@ from elsai.tools._tool import SchemaTool
 class OwnTool(SchemaTool):
     """One of elsai's own tools, which leave the world alone, and keep their results small."""
 
+    reaches_outside = False
+    """Whether it can act on the world, and so must not really run in a recorded case."""
+
     def __init__(
         self, name: str, description: str, properties: dict[str, Any], required: list[str], function: Any
     ) -> None:

@@ -371,6 +371,7 @@ class Marked(NamedTuple):
     value: object
     revealed: tuple[str, ...] = ()
     keep_as: str | None = None
+    seen: FrozenDict = FrozenDict()
 
 
 class UnknownOutcomeError(Exception):

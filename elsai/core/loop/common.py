@@ -226,6 +226,10 @@ class CommonState(Struct):
     active: str | None = None
     """The member of a team that the last handoff went to."""
     is_a_fork: bool = False
+    workspaces: dict[str, e.FilesChangedEvent] = field(default_factory=dict)
+    """The last change to each, by name."""
+    seen_files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 that each file had when the model last read or wrote it."""
 
     queue: deque[e.MessageReceivedEvent] = field(default_factory=deque)
     """The sent messages that wait for their turn."""

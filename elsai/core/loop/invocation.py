@@ -185,6 +185,14 @@ def on_state_changed(state: State, event: e.StateChangedEvent) -> None:
         state.user_state.pop(key, None)
 
 
+def on_files_changed(state: State, event: e.FilesChangedEvent) -> None:
+    """Keep how a workspace stands."""
+    latest = state.workspaces.get(event.workspace)
+    if event.previous != (None if latest is None else latest.tree):
+        raise ValueError("it does not follow the workspace's last snapshot")
+    state.workspaces[event.workspace] = event
+
+
 def on_labelled(state: State, event: e.LabelledEvent) -> None:
     """Add, change and remove labels."""
     if not all(isinstance(value, str) for value in event.labels.values()):

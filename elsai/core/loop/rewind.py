@@ -39,6 +39,7 @@ def on_rewound(state: State, event: e.RewoundEvent) -> None:
         e.MessageReceivedEvent(seq=each.seq, message=each.message, id=each.id) for each in event.queued
     )
     state.input_tokens = 0
+    state.seen_files = {}
     state.drop_cursor()
     standing.drop_all(state)
     state.rewind_id = event.id

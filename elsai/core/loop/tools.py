@@ -114,6 +114,8 @@ def on_after_tool_call(state: ToolsState, event: e.AfterToolCallEvent) -> None:
     call.outcome = event.outcome
     call.has_run_well = event.outcome == "ran" and not is_error
     call.before_answer = None
+    if event.seen:
+        state.seen_files.update(event.seen)
     if call.step is None:
         call.closed_by = event
     advance(state, call, event)

@@ -1,16 +1,19 @@
 """Kits: tools that keep something in the store, in step with the log.
 
-A kit briefs the model as an invocation begins. Its calls change nothing themselves. Each gives records, which
-are stored in the commit of its result. So a call counts once whatever crashes, and a rewind can undo it.
+A kit may brief the model as an invocation begins. What its calls change is stored in one of two ways: as
+records in the commit of a call's result, or as events of the top-level log. So a call counts once whatever
+crashes, and a rewind can undo it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from copy import copy
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
+from elsai.core.loop.batch import ToolCall
+from elsai.core.state import State
 from elsai.stores import Record, Store
 from elsai.stores._imports import was_imported
 from elsai.tools._own import OwnTool
@@ -18,6 +21,36 @@ from elsai.tools._tool import ToolContext
 
 RecordsFor: TypeAlias = Callable[[Event], Sequence[Record]]
 """Gives the records that go with an event, once that has its number and time."""
+
+
+class Addition(NamedTuple):
+    """An event for the top-level log, and the blobs to store with it, as in a `Change`."""
+
+    event: Event
+    blobs: Mapping[str, bytes | None]
+
+
+class Closable(Protocol):
+    """What a run lets go of as it ends."""
+
+    async def aclose(self) -> None:
+        """Let go."""
+
+
+T = TypeVar("T", bound=Closable)
+
+
+class TopLog(Protocol):
+    """A conversation's top-level log, while it runs. `kits` are those of its first agent."""
+
+    state: State
+    kits: "Sequence[Kit]"
+
+    async def record(self, additions: Sequence[Addition]) -> None:
+        """From within a call, have events logged, and wait until they are stored."""
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Give the one thing of this key, for this run and all its sub-agents."""
 
 
 class Home(NamedTuple):
@@ -33,6 +66,7 @@ class Home(NamedTuple):
     labels: Mapping[str, str]
     is_a_fork: bool
     is_a_trial: bool
+    top: TopLog
 
     def is_a_copy(self) -> bool:
         """Whether it is a fork, an import or a trial, whose writes nobody else may see. This blocks."""
@@ -46,14 +80,27 @@ class Storing(NamedTuple):
     records_for: RecordsFor
 
 
+class KitCall(NamedTuple):
+    """A call to one of a kit's tools, with what its own log says of it."""
+
+    name: str
+    arguments: FrozenDict
+    context: ToolContext
+    logged: ToolCall
+    state: State
+
+
 class OpenKit(Protocol):
     """A kit, for the length of one run."""
+
+    async def prepare(self) -> Sequence[Addition]:
+        """Before a top-level run does anything, refuse it or give what is to be logged first."""
 
     async def briefing(self) -> str:
         """Give what follows the system prompt until the invocation ends, or is handed off."""
 
-    async def call(self, name: str, arguments: FrozenDict, context: ToolContext) -> Storing:
-        """Work out what a call to one of its tools comes to."""
+    async def call(self, call: KitCall) -> object:
+        """Give what a tool may return, or a `Storing`."""
 
 
 class Kit(ABC):
@@ -63,8 +110,12 @@ class Kit(ABC):
     """What the log knows it by. `runtime/log/undoing.py` says who undoes its calls."""
     tools: "Sequence[KitTool]"
 
-    @abstractmethod
-    def require_labels(self, labels: Mapping[str, str]) -> None:
+    @property
+    def is_shared_by_all_sessions(self) -> bool:
+        """Whether what one session writes with it, any other can read."""
+        return False
+
+    def require_labels(self, labels: Mapping[str, str]) -> None:  # noqa: B027 (a kit may need none)
         """Raise `ConfigError` if a conversation with these fixed labels cannot use it."""
 
     @abstractmethod
@@ -73,24 +124,37 @@ class Kit(ABC):
 
 
 class KitTool(OwnTool):
-    """One of a kit's tools. It runs only once it is bound to the kit as a run has opened it."""
+    """One of a kit's tools. It runs only once it is bound to a call, and to the kit as a run has it."""
 
-    _open_kit: OpenKit
+    _call: Callable[[FrozenDict, ToolContext], Awaitable[object]]
 
     def __init__(
-        self, kit: Kit, name: str, description: str, properties: dict[str, Any], required: list[str]
+        self,
+        kit: Kit,
+        name: str,
+        description: str,
+        properties: dict[str, Any],
+        required: list[str],
+        *,
+        read_only: bool = False,
+        approval: bool = False,
     ) -> None:
         super().__init__(name, description, properties, required, kit.open)
         self.kit = kit
         self.kit_name = kit.name
-        self.read_only = False
+        self.read_only = read_only
+        self.approval = approval
 
-    def bound_to(self, open_kit: OpenKit) -> "KitTool":
-        """Give the tool for one run."""
+    def bound_to(self, open_kit: OpenKit, logged: ToolCall, state: State) -> "KitTool":
+        """Give the tool for one call."""
+
+        def call(arguments: FrozenDict, context: ToolContext) -> Awaitable[object]:
+            return open_kit.call(KitCall(self.name, arguments, context, logged, state))
+
         bound = copy(self)
-        bound._open_kit = open_kit  # noqa: SLF001 (it is of this very class)
+        bound._call = call  # noqa: SLF001 (it is of this very class)
         return bound
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Have the kit work out the call."""
-        return await self._open_kit.call(self.name, arguments, context)
+        return await self._call(arguments, context)

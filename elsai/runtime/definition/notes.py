@@ -10,11 +10,10 @@ from typing import NamedTuple
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.frozen import FrozenDict
 from elsai.errors import ConfigError
-from elsai.runtime.definition.kit import Home, Kit, KitTool, Storing
+from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool, Storing
 from elsai.stores._notes.notebook import Notebook
 from elsai.stores._notes.records import id_of_call
 from elsai.tools._notes import Notes
-from elsai.tools._tool import ToolContext
 
 MAX_CHARACTERS = 500
 
@@ -89,14 +88,18 @@ class _OpenNotes:
             home.store, home.source, home.log, self._options.per, home.labels, is_a_copy=home.is_a_copy()
         )
 
+    async def prepare(self) -> list[Addition]:
+        """There is nothing to log, since the briefing is."""
+        return []
+
     async def briefing(self) -> str:
         """Give the notebook as it stands."""
         return f"{_BRIEFING}\n{_framed(await in_io_thread(lambda: self._notebook.read()))}"
 
-    async def call(self, name: str, arguments: FrozenDict, context: ToolContext) -> Storing:
+    async def call(self, call: KitCall) -> Storing:
         """Check a call against the notebook as it stands, which other sessions may have changed."""
-        edit = _edit_asked_for(name, arguments)
-        call_id = id_of_call(context.idempotency_key)
+        edit = _edit_asked_for(call.name, call.arguments)
+        call_id = id_of_call(call.context.idempotency_key)
         async with self._turn:
             await in_io_thread(self._check, edit)
             self._own_edits[call_id] = edit

@@ -49,11 +49,11 @@ class ActiveAgent(AgentSetup):
         lender = HookLender(self.hook_runner.own_hooks, team.inherited_hooks, context, run.values)
         self.children = Children(run, lineage, own_tools, lender)
         self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox, lineage.kits)
-        self._kits = lineage.kits
+        self.kits = lineage.kits
 
     async def write_prompt(self) -> None:
         """Write the parts of the system prompt that are each invocation's own."""
-        await self.write_prompt_with(await self._kits.briefing_by(self.definition.kits))
+        await self.write_prompt_with(await self.kits.briefing_by(self.definition.kits))
 
     async def follow_toolsets(self) -> None:
         """Take up the tools that servers have now, which a batch of calls may have changed."""

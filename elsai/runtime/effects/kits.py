@@ -1,37 +1,84 @@
 """The kits of one run, and a call to one of their tools."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TypeAlias
 
+from elsai._concurrency.threads import resolve
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.loop.batch import ToolCall
-from elsai.runtime.definition.kit import Home, Kit, KitTool, OpenKit, RecordsFor, Storing
+from elsai.core.loop.stopping import StopRequest
+from elsai.runtime.definition.kit import Addition, Home, Kit, KitTool, OpenKit, RecordsFor, Storing
 from elsai.runtime.effects.running_call import PlainCall, RunContext
+from elsai.runtime.effects.top_log import RunningTopLog
 from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.writer import LogWriter
+from elsai.runtime.stop import StopSignal
+
+RecordEvents: TypeAlias = Callable[..., Awaitable[None]]
+"""Appends the events that it is given, and commits them."""
 
 
 class Kits:
-    """Opens each kit when it is first needed, and has what its calls give stored with their results."""
+    """Opens each kit when it is first needed, and has what its calls give stored.
 
-    def __init__(self, home: Home, writer: LogWriter) -> None:
+    `top` is the run's own log, unless that is a sub-agent's.
+    """
+
+    def __init__(self, home: Home, writer: LogWriter, top: RunningTopLog | None) -> None:
         self.home = home
+        self.top = top
         self._writer = writer
         self._open: dict[Kit, OpenKit] = {}
-        self._records: EventRecords | None = None
+
+    @property
+    def have_events_waiting(self) -> bool:
+        """Whether calls wait for this run to log something."""
+        return self.top is not None and bool(self.top.waiting)
+
+    async def prepare(self, kit: Kit, stop: StopSignal, record: RecordEvents) -> None:
+        """Have a kit refuse a top-level run, or log what it has to. It may be a sub-agent's."""
+        additions: Sequence[Addition] = ()
+        with stop.scope(StopRequest.SUSPEND):
+            additions = await self._opened(kit).prepare()
+        await self._record(additions, record)
 
     async def briefing_by(self, kits: Iterable[Kit]) -> str | None:
         """Give all that these kits have to tell the model."""
-        return "\n\n".join([await self._opened(kit).briefing() for kit in kits]) or None
+        briefings = [await self._opened(kit).briefing() for kit in kits]
+        return "\n\n".join(filter(None, briefings)) or None
 
     def make_call(
         self, call: ToolCall, run: RunContext, tool: KitTool, arguments: FrozenDict, key: str
     ) -> PlainCall:
         """Give a call to a kit's tool."""
-        if self._records is None:
-            self._records = EventRecords()
-            self._writer.add_bookkeeper(self._records)
-        return _KitCall(call, run, tool.bound_to(self._opened(tool.kit)), arguments, key, self._records)
+        bound = tool.bound_to(self._opened(tool.kit), call, run.state)
+        return _KitCall(call, run, bound, arguments, key, self._records)
+
+    async def record_waiting_events(self, record: RecordEvents) -> None:
+        """Log what calls have left, and let them go on."""
+        while self.top is not None and self.top.waiting:
+            additions, stored = self.top.waiting.popleft()
+            await self._record(additions, record)
+            resolve(stored)
+
+    async def aclose(self) -> None:
+        """Close all that a top-level run and its sub-agents have shared."""
+        while self.top is not None and self.top.opened:
+            await self.top.opened.popitem()[1].aclose()
+
+    @cached_property
+    def _records(self) -> EventRecords:
+        records = EventRecords()
+        self._writer.add_bookkeeper(records)
+        return records
+
+    async def _record(self, additions: Sequence[Addition], record: RecordEvents) -> None:
+        for addition in additions:
+            self._records.store_blobs_of(addition)
+        if additions:
+            await record(*(addition.event for addition in additions))
 
     def _opened(self, kit: Kit) -> OpenKit:
         if kit not in self._open:
@@ -63,7 +110,6 @@ class _KitCall(PlainCall):
         return events
 
     def _end_with_value(self, value: object) -> None:
-        assert isinstance(value, Storing), "that is what a kit gives"
-        if self.result is None:
+        if isinstance(value, Storing) and self.result is None:
             self._records_for = value.records_for
-        super()._end_with_value(value.value)
+        super()._end_with_value(value.value if isinstance(value, Storing) else value)

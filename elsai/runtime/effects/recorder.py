@@ -28,6 +28,11 @@ class Recorder:
         if has_hooks:
             await self.commit_and_run_hooks(events)
 
+    async def record_and_commit(self, *events: e.Event) -> None:
+        """Record events that something is waiting to see stored."""
+        await self.record(*events)
+        await self._committer.commit()
+
     async def commit_and_run_hooks(self, events: Sequence[e.Event]) -> None:
         """Commit events that have been appended, and only then show them to their hooks."""
         await self._committer.commit()

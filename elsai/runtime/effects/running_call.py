@@ -273,7 +273,8 @@ class PlainCall(RunningCall):
             return [*writes, replace(self._wait, id=wait_id(self._run.state.seq + len(writes) + 1))]
         closing = self._result_event()
         if self._marks is not None and self.outcome == "ran":
-            closing = replace(closing, revealed=self._marks.revealed, keep_as=self._marks.keep_as)
+            marks = self._marks
+            closing = replace(closing, revealed=marks.revealed, keep_as=marks.keep_as, seen=marks.seen)
         return [*writes, closing]
 
     async def _call_tool(self) -> object:

@@ -56,6 +56,8 @@ class ToolRunner:
         self._prepared.append(running)
         self._run.stop.on_suspend = self.suspend
         self._children.lender.on_waiting = self._wake
+        if self._kits.top is not None:
+            self._kits.top.on_waiting = self.wake
         tool = self._inputs.tools[call.tool_key]
         return e.ToolStartedEvent(
             call=call.index,
@@ -122,6 +124,8 @@ class ToolRunner:
         """Leave the calls as a crash would."""
         self._run.stop.on_suspend = None
         self._children.lender.close()
+        if self._kits.top is not None:
+            self._kits.top.on_waiting = None
         for running in self._unfinished():
             running.abandon()
 

@@ -1,7 +1,7 @@
-"""Records that are stored in the commit of one event, or else not at all."""
+"""Records and blobs that are stored in the commit of one event, or else not at all."""
 
 from elsai.core.events import Event
-from elsai.runtime.definition.kit import RecordsFor
+from elsai.runtime.definition.kit import Addition, RecordsFor
 from elsai.stores import Change, Record
 
 
@@ -10,24 +10,34 @@ class EventRecords:
 
     def __init__(self) -> None:
         self._waiting: dict[int, tuple[Event, RecordsFor]] = {}  # by identity, since stamping changes a hash
+        self._additions: dict[int, Addition] = {}
 
     def store_with(self, event: Event, records_for: RecordsFor) -> None:
         """Have these records go with an event that is yet to be committed."""
         self._waiting[id(event)] = (event, records_for)
 
+    def store_blobs_of(self, addition: Addition) -> None:
+        """Have its blobs go with its event, which is yet to be committed."""
+        self._additions[id(addition.event)] = addition
+
     def add_to(self, change: Change) -> Change:
-        """Add the records of its events."""
+        """Add the records and the blobs of its events."""
         records: dict[tuple[str, str], Record] = {}
+        blobs = dict(change.blobs)
         for event in change.events:
+            if id(event) in self._additions:
+                its_own = self._additions[id(event)].blobs
+                blobs |= {name: content for name, content in its_own.items() if blobs.get(name) is None}
             if id(event) in self._waiting:
                 _, records_for = self._waiting[id(event)]
                 records |= {(record.kind, record.key): record for record in records_for(event)}
-        return change._replace(records=[*change.records, *records.values()]) if records else change
+        return change._replace(records=[*change.records, *records.values()], blobs=blobs)
 
     def note_committed(self, change: Change) -> None:
         """Forget those that are stored."""
         for event in change.events:
             self._waiting.pop(id(event), None)
+            self._additions.pop(id(event), None)
 
     def close(self) -> None:
         """What was not committed is dropped."""

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from elsai.core.child_names import forked_child_log
 from elsai.core.data.labels import NO_LABELS
-from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent, LabelledEvent
+from elsai.core.events import BeforeInvocationEvent, Event, FilesChangedEvent, ForkedEvent, LabelledEvent
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -20,6 +21,9 @@ from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.question_ids import ending_for_ids, order_with_id_ending, with_id_ending
 from elsai.runtime.log.writer import log_exists_error, writing
 from elsai.stores import Order, Record, Store
+
+if TYPE_CHECKING:
+    from elsai._workspace.trees import BlobSource
 
 logger = logging.getLogger("elsai")
 
@@ -33,12 +37,13 @@ def copy_log(
     orders: Sequence[Order] = (),
     records: Sequence[Record] = (),
     labels: Mapping[str, str] = NO_LABELS,
+    blobs: "BlobSource | None" = None,
 ) -> None:
     """Store events as a new log, with their numbers and times.
 
     `then` are new events to end it with, `orders` are to wait for it, and `records` belong to it. With no
     event, it must begin with `labels`. If its name was used before, open questions get new ids, but for a
-    sub-agent's, which its caller's log has.
+    sub-agent's, which its caller's log has. `blobs` has the files of its workspaces.
     """
     state = fold(events)  # so that a log which breaks a rule leaves no trace in the store
     with writing(StateLoader(store, session_id)) as writer:
@@ -51,7 +56,16 @@ def copy_log(
         for event in then:
             writer.append(event)
         orders = [order_with_id_ending(order, ending) for order in orders]
-        writer.commit(orders=orders, records=records, labels=labels)
+        files = _files_of([*events, *then], blobs, store)
+        writer.commit(orders=orders, records=records, labels=labels, blobs=files)
+
+
+def _files_of(events: Sequence[Event], source: "BlobSource | None", store: Store) -> dict[str, bytes | None]:
+    if source is None or not any(isinstance(event, FilesChangedEvent) for event in events):
+        return {}
+    from elsai.runtime.files.logged import blobs_to_copy  # most logs have no workspace
+
+    return blobs_to_copy(events, source, store)
 
 
 def _under_the_name(session_id: str, state: State, events: Sequence[Event], ending: str) -> list[Event]:
@@ -75,11 +89,13 @@ def fork_log(
     team: Team | None = None,
     until: datetime | None = None,
     records: Sequence[Record] = (),
+    blobs: "BlobSource | None" = None,
 ) -> None:
     """Store the first `at` events as a new log, which can be resumed apart from the one that they are from.
 
     When `source` is a store, the logs of unfinished sub-agents are forked too, as they stood at that event.
-    Of what came later, the fork gets only labels that never change, since access rests on those.
+    Of what came later, the fork gets only labels that never change, since access rests on those, and a
+    workspace's first snapshot. Its files come from `blobs`, or else from that store.
     `team` is who is to go on with it. For a sub-agent's log, `until` is the time of that event.
     `records` are stored in the commit that creates the fork.
     """
@@ -104,7 +120,13 @@ def fork_log(
         forked = replace(
             forked, guards=guards_of(team), workflow_code=None if workflow is None else workflow.code
         )
-    copy_log(events[:at], store, session_id, then=[forked, *later_labels], records=records)
+    first_snapshots = [
+        replace(each) for each in events[at:] if isinstance(each, FilesChangedEvent) and each.previous is None
+    ]
+    if blobs is None and isinstance(source, Store):
+        blobs = source
+    then = [forked, *later_labels, *first_snapshots]
+    copy_log(events[:at], store, session_id, then=then, records=records, blobs=blobs)
 
     if at == 0 or not isinstance(source, Store):
         return

@@ -16,10 +16,10 @@ from elsai.core.loop.repeats import each_once
 from elsai.core.loop.rewind import shown_in, stands
 from elsai.core.state import State
 from elsai.errors import ConfigError
+from elsai.runtime.files.names import FilesInConflictError
 from elsai.runtime.log.discarded_calls import DiscardedCall, calls_that_acted, note_on, one_for_each_key
-from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.undoing import can_be_undone, undoing_of
+from elsai.runtime.log.undoing import append_with_undoing, as_recorded, can_be_undone
 from elsai.runtime.log.writer import LogWriter
 from elsai.stores import Store
 from elsai.stores._types import moved_on_error
@@ -32,6 +32,7 @@ class Reason(StrEnum):
     NO_SUCH_INVOCATION = "This session has no invocation with that number."
     REWOUND_ALREADY = "That invocation was rewound already."
     PAST_A_STEP = "That cannot be taken back, since a step may have acted."
+    FILES_HAVE_CHANGED = "That cannot be taken back, since somebody else has changed its files."
 
 
 class RewindError(ConfigError):
@@ -88,18 +89,21 @@ def checked_rewind(store: Store, state: State, before: object) -> e.BeforeInvoca
     return opening
 
 
-def append_rewind(writer: LogWriter, before: int, event_id: str) -> None:
+def append_rewind(writer: LogWriter, before: int, event_id: str, *, with_files: bool) -> None:
     """Append the event that takes a log back, whose commit is to undo what can be. Or raise `ConfigError`."""
-    rewind, to_undo = _rewind_of(writer.store, writer.state, before, event_id)
-    if undoing := undoing_of(writer.store, writer.state.session_id, to_undo):
-        records = EventRecords()
-        records.store_with(rewind, lambda _: undoing)
-        writer.add_bookkeeper(records)
-    writer.append(rewind)
+    rewind, to_undo = _rewind_of(writer.store, writer.state, before, event_id, with_files=with_files)
+    try:
+        append_with_undoing(writer, rewind, to_undo, with_files=with_files)
+    except FilesInConflictError as error:
+        raise RewindError(
+            f"Log {writer.state.session_id!r} was not rewound, since somebody else has changed {error} after "
+            "the agent did. Put that back, or rewind with files=False.",
+            Reason.FILES_HAVE_CHANGED,
+        ) from None
 
 
 def _rewind_of(
-    store: Store, state: State, before: int, event_id: str
+    store: Store, state: State, before: int, event_id: str, *, with_files: bool = True
 ) -> tuple[e.RewoundEvent, list[e.ToolStartedEvent]]:
     """Give the event, and the calls to undo. The model is neither told of those, nor given their results."""
     log = state.session_id
@@ -127,10 +131,10 @@ def _rewind_of(
     evolve(then, opening)
     earlier = each_once(then.recorded)
     discarded = list(calls_that_acted(events, then, store))
-    to_undo = [call.start for call in discarded if can_be_undone(call.start)]
-    lasting = [call for call in discarded if not can_be_undone(call.start)]
+    to_undo = [call.start for call in discarded if can_be_undone(call.start, with_files=with_files)]
+    lasting = [call for call in discarded if not can_be_undone(call.start, with_files=with_files)]
     _refuse_to_pass_a_step(lasting, log)
-    new = [call.recorded for call in lasting]
+    new = [as_recorded(call, with_files=with_files) for call in lasting]
     to_tell = new if history_has_the_earlier_note else earlier + new
     return replace(rewind, recorded=one_for_each_key(earlier + new), note=note_on(to_tell)), to_undo
 

@@ -1,36 +1,73 @@
 """Undoing the calls to kits that a rewind discards. The log names each kit, so it takes no agent."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from itertools import islice
 
-from elsai.core.events import ToolStartedEvent
-from elsai.stores import Record, Store
+from msgspec.structs import replace
 
-_Undo: TypeAlias = Callable[[Store, str, Sequence[ToolStartedEvent]], list[Record]]
-"""Gives the records that undo these calls of a top-level log and its sub-agents.
+from elsai.core.data.frozen import FrozenDict, FrozenList
+from elsai.core.events import RecordedCall, RewoundEvent, ToolStartedEvent
+from elsai.core.state import State
+from elsai.runtime.definition.kit import Addition
+from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE
+from elsai.runtime.log.discarded_calls import DiscardedCall
+from elsai.runtime.log.event_records import EventRecords
+from elsai.runtime.log.writer import LogWriter
+from elsai.stores import Store
 
-Some may have stored nothing, or be undone already, or be those of a fork's source, which must stand.
-"""
-
-
-def _undo_notes(store: Store, session_id: str, starts: Sequence[ToolStartedEvent]) -> list[Record]:
-    from elsai.stores._notes.undo import records_that_undo  # most agents never need it
-
-    return records_that_undo(store, session_id, starts)
-
-
-_UNDO_BY_KIT: dict[str | None, _Undo] = {"notes": _undo_notes}
+_NOTES = "notes"
+_NOT_RUN_AGAIN = "[This call did not run again. Below is its result from before the rewind.{}]"
+_FILES_ARE_BACK = " Its changes to the workspace have been undone, and whatever else it did stands."
 
 
-def can_be_undone(start: ToolStartedEvent) -> bool:
-    """Whether a rewind undoes this call."""
-    return start.kit in _UNDO_BY_KIT
+def can_be_undone(start: ToolStartedEvent, *, with_files: bool) -> bool:
+    """Whether a rewind undoes all that this call has done."""
+    return start.kit == _NOTES or (start.kit == WORKSPACE and with_files)
 
 
-def undoing_of(store: Store, session_id: str, starts: Sequence[ToolStartedEvent]) -> list[Record]:
-    """Give the records to store with a log's rewind past these calls. This blocks."""
-    records = []
-    for kit, undo in _UNDO_BY_KIT.items():
-        if its_own := [start for start in starts if start.kit == kit]:
-            records += undo(store, session_id, its_own)
-    return records
+def as_recorded(call: DiscardedCall, *, with_files: bool) -> RecordedCall:
+    """Give a call that is not undone. A result that depends on the files must not pass for a new one."""
+    if call.start.kit not in (WORKSPACE, OPEN_SHELL):
+        return call.recorded
+    result = call.recorded.result
+    warning = FrozenDict(text=_NOT_RUN_AGAIN.format(_FILES_ARE_BACK if with_files else ""))
+    return replace(
+        call.recorded, result=FrozenDict(result, content=FrozenList([warning, *result["content"]]))
+    )
+
+
+def append_with_undoing(
+    writer: LogWriter, rewind: RewoundEvent, starts: Sequence[ToolStartedEvent], *, with_files: bool
+) -> None:
+    """Append a rewind, whose commit is to undo these calls of its log and its sub-agents. This blocks.
+
+    Some may have stored nothing, or be undone already, or be those of a fork's source, which must stand.
+    """
+    store, state = writer.store, writer.state
+    records = EventRecords()
+    writer.add_bookkeeper(records)
+    if written_notes := [start for start in starts if start.kit == _NOTES]:
+        from elsai.stores._notes.undo import records_that_undo  # most agents never need it
+
+        undoing = records_that_undo(store, state.session_id, written_notes)
+        records.store_with(rewind, lambda _: undoing)
+
+    additions = [Addition(rewind, {})]
+    if with_files and state.workspaces:
+        from elsai.runtime.files.rewinding import FilesGoingBack  # nor this
+
+        files = FilesGoingBack(store, state)
+        writer.add_bookkeeper(files)
+        files.plan(islice(store.read(state.session_id, rewind.since), state.seq - rewind.since))
+        additions = [*files.before, *additions, *files.after]
+    for addition in additions:
+        records.store_blobs_of(addition)
+        writer.append(addition.event)
+
+
+def finish_undoing(store: Store, state: State) -> None:
+    """Finish what a crash has left of a rewind's work on a user's folder. The log must be claimed."""
+    if state.discarded and any(latest.folder is not None for latest in state.workspaces.values()):
+        from elsai.runtime.files.rewinding import finish_restoring
+
+        finish_restoring(store, state.session_id)

@@ -26,6 +26,7 @@ from elsai.stores._types import NEVER, UNFINISHED_STATUSES
 NO_PLAN = Plan()
 
 _NOTHING_SETTLED = FrozenDict()
+_NO_BLOBS = FrozenDict()
 
 
 def _ignore() -> None:
@@ -147,12 +148,14 @@ class LogWriter:
         orders: Sequence[Order] = (),
         records: Sequence[Record] = (),
         labels: Mapping[str, str] = NO_LABELS,
+        blobs: Mapping[str, bytes | None] = _NO_BLOBS,
     ) -> list[Event]:
         """Store the appended events, all or none, and give them. The rest is as in `Change`. This blocks."""
         if not (self.uncommitted or orders):
             return []
         change = self._change(status_of(self.state), None)
         change = change._replace(orders=orders, records=[*change.records, *records], labels=labels)
+        change = change._replace(blobs={**change.blobs, **blobs})
         try:
             self.store.append(self._claim, change)
         except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from elsai.core.checkpoint import to_checkpoint
 from elsai.core.data.frozen import MAX_BYTES
@@ -216,6 +216,12 @@ class SqlStorage(Storage):
 
     # What only saves time
 
+    def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
+        return dict(self._blob_rows("hash, content", hashes))
+
+    def missing_blobs(self, hashes: Collection[str]) -> set[str]:
+        return set(hashes) - {name for (name,) in self._blob_rows("hash", hashes)}
+
     def checkpoint(self, session_id: str) -> State | None:
         row = self._row(session_id)
         return None if row is None else read_checkpoint(self._database.query, row, self._full_checks)
@@ -264,6 +270,11 @@ class SqlStorage(Storage):
 
     def close(self) -> None:
         self._claims.close()
+
+    def _blob_rows(self, columns: str, hashes: Collection[str]) -> Iterator[Any]:
+        for some in batches(list(hashes)):
+            sql = f"SELECT {columns} FROM elsai_blobs WHERE hash IN ({placeholders(some)})"
+            yield from self._database.query(sql, some)
 
     def _row(self, session_id: str) -> LogRow | None:
         return find_row(self._database, self._database.query, session_id)

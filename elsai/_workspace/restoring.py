@@ -1,0 +1,144 @@
+"""Making a folder as a tree has it.
+
+A path is touched only while it still has what the change began with. So the work can be repeated after a
+crash, and overwrites nothing that somebody has written since.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeAlias
+
+from elsai._workspace.paths import TEMPORARY_PREFIX
+from elsai._workspace.trees import BlobSource, Changes, Entry, contents_of, mark_of_the_unstored, read_blobs
+from elsai._workspace.view import CACHES
+
+_BYTES_AT_A_TIME = 32_000_000
+_DRAFT = TEMPORARY_PREFIX + "f" * 16  # always the same, so that repeating the work clears one that was left
+
+_Work: TypeAlias = tuple[str, Entry | None, Entry]
+
+
+def restore(root: Path, changes: Changes, source: BlobSource) -> None:
+    """Carry out changes under a root that has no link in its path. This blocks, and may raise `OSError`."""
+    restoration = _Restoration(root)
+    for path in sorted(changes, reverse=True):  # which has a folder after all that is in it
+        restoration.clear(path, *changes[path])
+    to_make = [
+        (path, old, new) for path, (old, new) in sorted(changes.items()) if new and not new.is_left_out
+    ]
+    for some in _in_portions(to_make):
+        contents = read_blobs(source, contents_of(new for _, _, new in some))
+        for path, old, new in some:
+            restoration.make(path, old, new, contents.get(new.data.hex(), b""))
+    restoration.set_the_folders_modes()
+
+
+def _in_portions(work: list[_Work]) -> Iterator[list[_Work]]:
+    portion: list[_Work] = []
+    size = 0
+    for each in work:
+        portion.append(each)
+        size += each[2].size
+        if size > _BYTES_AT_A_TIME:
+            yield portion
+            portion, size = [], 0
+    yield portion
+
+
+class _Restoration:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._real_folders: set[Path] = set()
+        self._modes: dict[Path, int] = {}  # that folders get last, since one may forbid writing in it
+
+    def clear(self, path: str, old: Entry | None, new: Entry | None) -> None:
+        """Remove what is not to be there, unless what replaces it can do so in one step."""
+        place = self._root / path
+        is_replaced_in_place = new is not None and (new.kind == "folder") == _is_a_folder(place)
+        if old is None or is_replaced_in_place or not self._open_up(place.parent):
+            return
+        if not _is_a_folder(place):
+            if _has(place, old):
+                place.unlink()
+        elif old.kind == "folder" and self._open_up(place) and CACHES.issuperset(os.listdir(place)):
+            shutil.rmtree(place)
+            self._real_folders.discard(place)
+            self._modes.pop(place, None)
+
+    def make(self, path: str, old: Entry | None, new: Entry, content: bytes) -> None:
+        """Put something in its place. A file or a link comes in one step."""
+        place = self._root / path
+        if not self._open_up(place.parent):
+            return
+        is_free = not os.path.lexists(place)
+        if new.kind == "folder":
+            if is_free:
+                place.mkdir()
+            if self._open_up(place):
+                self._modes[place] = new.mode
+        elif is_free or (old is not None and _has(place, old)):
+            draft = place.with_name(_DRAFT)
+            draft.unlink(missing_ok=True)
+            if new.kind == "link":
+                os.symlink(new.data, draft)
+            else:
+                _write_a_new_file(draft, content, new.mode)
+            if not is_free and os.geteuid() == 0:
+                was = place.lstat()
+                os.lchown(draft, was.st_uid, was.st_gid)
+            draft.replace(place)
+
+    def set_the_folders_modes(self) -> None:
+        for folder in sorted(self._modes, reverse=True):
+            special_bits = stat.S_IMODE(folder.stat().st_mode) & ~0o777
+            folder.chmod(special_bits | self._modes[folder] & 0o777)
+
+    def _open_up(self, folder: Path) -> bool:
+        """Make a folder writable for now. Say whether it is one, with no link on the way to it."""
+        if folder in self._real_folders:
+            return True
+        if not ((folder == self._root or self._open_up(folder.parent)) and _is_a_folder(folder)):
+            return False
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            mode = self._modes[folder] = stat.S_IMODE(folder.stat().st_mode)
+            folder.chmod(mode | stat.S_IRWXU)
+        self._real_folders.add(folder)
+        return True
+
+
+def _is_a_folder(place: Path) -> bool:
+    return os.path.isdir(place) and not os.path.islink(place)
+
+
+def _has(place: Path, entry: Entry) -> bool:
+    """Whether what is at a place, which is no folder, is as an entry says. What is ignored never is."""
+    try:
+        status = place.lstat()
+    except FileNotFoundError:
+        return False
+    if entry.kind == "link":
+        return stat.S_ISLNK(status.st_mode) and os.readlink(os.fsencode(place)) == entry.data
+    if entry.kind == "unstored":
+        return entry.is_the_agents and entry.data == mark_of_the_unstored(status)
+    is_as_long = entry.kind == "file" and stat.S_ISREG(status.st_mode) and status.st_size == entry.size
+    return is_as_long and sha256(place.read_bytes()).digest() == entry.data
+
+
+def _write_a_new_file(place: Path, content: bytes, mode: int) -> None:
+    with open(os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        os.fchmod(file.fileno(), mode & 0o777)
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder of this user's with all that is in it, whatever their modes."""
+    for parent, names, _ in os.walk(folder):
+        for name in names:
+            place = os.path.join(parent, name)
+            if not (os.path.islink(place) or os.access(place, os.R_OK | os.W_OK | os.X_OK)):
+                os.chmod(place, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,188 @@
+"""Looking at a folder, to make a tree of it."""
+
+import os
+import stat
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from elsai._workspace.hashes import Hashes
+from elsai._workspace.paths import is_temporary
+from elsai._workspace.patterns import IgnoreFile, is_ignored
+from elsai._workspace.trees import Entries, Entry, mark_of_the_unstored
+from elsai._workspace.view import CACHES, MAX_FILE_BYTES
+from elsai.errors import ConfigError
+
+MAX_ENTRIES = 100_000
+MAX_TOTAL_BYTES = 500_000_000
+
+_ONE_TOO_MANY = b"too many"
+
+
+class TooLargeError(ConfigError):
+    """A folder has more than a snapshot may."""
+
+
+class Rules(NamedTuple):
+    """What a scan leaves out, besides special files and those that are too large.
+
+    With `follows_git`, that is `.git`, and the new paths that a `.gitignore` names, unless they are `wanted`.
+    With `is_after_a_call`, what is newly left out is the agent's.
+    """
+
+    is_hidden: Callable[[str], bool]
+    follows_git: bool
+    is_after_a_call: bool = False
+    wanted: Collection[str] = ()
+
+
+class Scan(NamedTuple):
+    """What a folder has, and the contents that had to be read for that, by their hashes."""
+
+    entries: Entries
+    contents: dict[str, bytes]
+
+
+def scan(root: Path, hashes: Hashes, previous: Entries | None, rules: Rules) -> Scan:
+    """Look at a folder that had the `previous` entries, if it has been seen before. This blocks.
+
+    If it has grown past the limits, what is new is left out, so that the agent can still clear it away.
+    """
+    try:
+        return _Walk(root, hashes, previous or {}, rules, takes_new_paths=True).run()
+    except TooLargeError:
+        if previous is None:
+            raise
+    return _Walk(root, hashes, previous, rules, takes_new_paths=False).run()
+
+
+class _Walk:
+    """One scan. It reads no file until it has listed them all, so that too much is refused quickly."""
+
+    def __init__(
+        self, root: Path, hashes: Hashes, previous: Entries, rules: Rules, *, takes_new_paths: bool
+    ) -> None:
+        self._root = root
+        self._hashes = hashes
+        self._previous = previous
+        self._rules = rules
+        self._takes_new_paths = takes_new_paths
+        self._entries: Entries = {}
+        self._unread: dict[str, os.stat_result] = {}
+        self._total_bytes = 0
+        self._folders: list[tuple[str, tuple[IgnoreFile, ...]]] = [("", ())]
+
+    def run(self) -> Scan:
+        while self._folders:
+            self._list(*self._folders.pop())
+        contents = {}
+        for path, status in self._unread.items():
+            try:
+                entry, content = self._hashes.read(path)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                self._entries[path] = self._unstored(path, status)
+            else:
+                self._entries[path] = entry
+                contents[entry.data.hex()] = content
+        return Scan(self._entries, contents)
+
+    def _list(self, folder: str, ignore_files: tuple[IgnoreFile, ...]) -> None:
+        prefix = f"{folder}/" if folder else ""
+        try:
+            found = _statuses_in(f"{self._root}/{folder}")
+        except OSError as error:
+            if not folder:
+                raise ConfigError(f"The workspace {self._root} cannot be read: {error.strerror}.") from None
+            self._entries[folder] = self._left_out(folder, "unstored")
+            return
+        if self._rules.follows_git and ".gitignore" in found and stat.S_ISREG(found[".gitignore"].st_mode):
+            ignore_files += (IgnoreFile(self._root / folder / ".gitignore", prefix),)
+        for name, status in found.items():
+            is_folder = stat.S_ISDIR(status.st_mode)
+            is_passed_over = name in CACHES if is_folder else is_temporary(name)
+            if not is_passed_over:
+                self._take(prefix + name, status, is_folder, ignore_files)
+        self._require_room()
+
+    def _take(
+        self, path: str, status: os.stat_result, is_folder: bool, ignore_files: tuple[IgnoreFile, ...]
+    ) -> None:
+        before = self._previous.get(path)
+        if self._is_ignored(path, before, is_folder, ignore_files):
+            self._entries[path] = self._left_out(path, "ignored")
+        elif self._is_one_too_many(before):
+            self._entries[path] = self._left_out(path, "unstored", _ONE_TOO_MANY)
+        elif is_folder:
+            self._entries[path] = Entry("folder", status.st_mode & 0o777)
+            self._folders.append((path, ignore_files))
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
+            self._total_bytes += status.st_size
+            if (known := self._hashes.entry_if_known(path, status)) is None:
+                self._unread[path] = status
+            else:
+                self._entries[path] = known
+        elif stat.S_ISLNK(status.st_mode):
+            self._take_link(path)
+        else:
+            self._entries[path] = self._unstored(path, status)
+
+    def _is_ignored(
+        self, path: str, before: Entry | None, is_folder: bool, ignore_files: tuple[IgnoreFile, ...]
+    ) -> bool:
+        """A path stays in or out, whatever a `.gitignore` comes to say, since the agent can change that."""
+        rules = self._rules
+        as_matched = f"{path}/" if is_folder else path
+        if rules.is_hidden(as_matched):
+            return True
+        if before is not None:
+            return before.kind == "ignored"
+        if not rules.follows_git or path in rules.wanted:
+            return False
+        return path.rpartition("/")[2] == ".git" or is_ignored(as_matched, ignore_files)
+
+    def _is_one_too_many(self, before: Entry | None) -> bool:
+        if before is None:
+            return not self._takes_new_paths
+        return before.kind == "unstored" and before.data == _ONE_TOO_MANY
+
+    def _take_link(self, path: str) -> None:
+        try:
+            self._entries[path] = Entry("link", data=os.fsencode(os.readlink(f"{self._root}/{path}")))
+        except OSError:  # it has just gone
+            return
+
+    def _unstored(self, path: str, status: os.stat_result) -> Entry:
+        return self._left_out(path, "unstored", mark_of_the_unstored(status))
+
+    def _left_out(self, path: str, kind: Literal["ignored", "unstored"], data: bytes = b"") -> Entry:
+        before = self._previous.get(path)
+        was_left_out = before is not None and before.is_left_out
+        is_the_agents = before.is_the_agents if before and was_left_out else self._rules.is_after_a_call
+        return Entry(kind, data=data, is_the_agents=is_the_agents)
+
+    def _require_room(self) -> None:
+        has_too_many = len(self._entries) + len(self._unread) > MAX_ENTRIES
+        is_too_large = has_too_many or self._total_bytes > MAX_TOTAL_BYTES
+        if is_too_large and self._takes_new_paths:
+            raise TooLargeError(
+                f"The workspace {self._root} has over {MAX_ENTRIES:,} files and folders, or over "
+                f"{MAX_TOTAL_BYTES // 10**6} MB. Choose a smaller folder, or list what the agent need not "
+                "change in a .gitignore."
+            )
+
+
+def _statuses_in(folder: str) -> dict[str, os.stat_result]:
+    """Asking by descriptor spares the kernel a walk down the path for each file."""
+    statuses = {}
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for name in os.listdir(descriptor):
+            try:
+                statuses[name] = os.lstat(name, dir_fd=descriptor)
+            except FileNotFoundError:
+                continue
+    finally:
+        os.close(descriptor)
+    return statuses

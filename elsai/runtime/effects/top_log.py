@@ -1,0 +1,53 @@
+"""A top-level log while it runs, as its kits have it, and those of its sub-agents."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from elsai.core.state import State
+from elsai.runtime.definition.kit import Addition, Closable, Kit
+
+T = TypeVar("T", bound=Closable)
+
+
+class Waiting(NamedTuple):
+    """What a call wants logged, and what it awaits meanwhile."""
+
+    additions: Sequence[Addition]
+    stored: asyncio.Future[None]
+
+
+class RunningTopLog:
+    """Only a log's own run may append to it. So calls leave their events here, and that run is woken.
+
+    It is waiting for a call whenever one runs, at any depth.
+    """
+
+    def __init__(self, state: State, kits: Sequence[Kit]) -> None:
+        self.state = state
+        self.kits = kits
+        self.waiting: deque[Waiting] = deque()
+        self.on_waiting: Callable[[], None] | None = None
+        self.opened: dict[Hashable, Any] = {}
+
+    async def record(self, additions: Sequence[Addition]) -> None:
+        """Have events logged, and wait until they are stored. A cancel takes them back if it still can."""
+        if not additions:
+            return
+        waiting = Waiting(additions, asyncio.get_running_loop().create_future())
+        self.waiting.append(waiting)
+        if self.on_waiting is not None:
+            self.on_waiting()
+        try:
+            await waiting.stored
+        finally:
+            if waiting in self.waiting:
+                self.waiting.remove(waiting)
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Give the one thing of this key, which is made at its first use and closed with the run."""
+        if key not in self.opened:
+            self.opened[key] = make()
+        found: T = self.opened[key]
+        return found

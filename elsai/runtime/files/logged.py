@@ -1,0 +1,62 @@
+"""The files that a log has, for those who read it or copy it. This blocks."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from elsai._workspace.trees import BlobSource, Trees, read_blobs
+from elsai.core.events import Event, FilesChangedEvent
+from elsai.errors import ConfigError, LogFormatError
+from elsai.runtime.files.names import THE_FIRST
+from elsai.stores import Store
+
+
+class LoggedFiles(Mapping[str, bytes]):
+    """The contents of a tree's files by their paths, each read when it is asked for."""
+
+    def __init__(self, source: BlobSource, tree: str | None) -> None:
+        self._source = source
+        entries = sorted(Trees(source).entries(tree).items())
+        self._hashes = {path: entry.data.hex() for path, entry in entries if entry.kind == "file"}
+
+    def __getitem__(self, path: str) -> bytes:
+        name = self._hashes[path]
+        return read_blobs(self._source, [name])[name]
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._hashes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._hashes)
+
+    def __len__(self) -> int:
+        return len(self._hashes)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} files>"
+
+
+def tree_at(events: Sequence[Event], at: int | None, workspace: str | None) -> str | None:
+    """Give a workspace's tree after so many events. Before its first snapshot, it is as that one has it."""
+    if at is not None and (type(at) is not int or not 0 <= at <= len(events)):
+        raise ConfigError(f"at is an event's seq, from 0 to {len(events)}, and not {at!r:.60}.")
+    changes = [event for event in events if isinstance(event, FilesChangedEvent)]
+    names = list(dict.fromkeys(event.workspace for event in changes))
+    if workspace is None and len(names) < 2:
+        workspace = names[0] if names else None
+    elif (workspace := workspace or THE_FIRST) not in names:
+        has = f"It has {', '.join(map(repr, names))}." if names else "It has none."
+        raise ConfigError(f"The log has no workspace named {workspace!r}. {has}")
+    tree = None
+    for event in changes:
+        if event.workspace == workspace and (tree is None or at is None or event.seq <= at):
+            tree = event.tree
+    return tree
+
+
+def blobs_to_copy(events: Iterable[Event], source: BlobSource, store: Store) -> dict[str, bytes | None]:
+    """Give the blobs that a copy of these events needs, as in a `Change`. A source may have none."""
+    trees = {event.tree for event in events if isinstance(event, FilesChangedEvent)}
+    try:
+        needed = Trees(source).blobs_of(trees)
+        return {**dict.fromkeys(needed), **read_blobs(source, store.missing_blobs(needed))}
+    except LogFormatError:  # the conversation is still of use, and a run that needs the files says so
+        return {}

@@ -1,0 +1,210 @@
+"""One workspace, kept in step with the top-level log while that runs. All its sub-agents use this one."""
+
+import asyncio
+import glob
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from elsai._concurrency.threads import in_io_thread
+from elsai._workspace.call_marks import Call
+from elsai._workspace.patterns import either_matcher, matcher
+from elsai._workspace.trees import Changes, Trees
+from elsai._workspace.view import View
+from elsai.core.events import FilesChangedEvent
+from elsai.errors import ConfigError
+from elsai.runtime.definition.kit import Addition, Home
+from elsai.runtime.files.places import Place, PrivateFolder, UsersFolder
+from elsai.runtime.files.snapshots import Snapshots
+from elsai.stores import Store
+from elsai.tools._workspace import Workspace
+
+_SECRETS = ".env*"
+_SHOWN_AS = "/workspace"
+_SECONDS_BETWEEN_TRIES = 0.02
+
+T = TypeVar("T")
+
+
+class Changed(NamedTuple):
+    """What a call that may write has returned or raised, and what it has changed."""
+
+    outcome: object
+    changes: Changes
+
+
+class OpenWorkspace:
+    """Calls that may write take turns, and each has its changes logged before the next begins."""
+
+    def __init__(self, name: str, options: Workspace, home: Home) -> None:
+        self._name = name
+        self._options = options
+        self._home = home
+        self._trees = Trees(home.store)
+        self._turn = asyncio.Lock()
+        self._opened: Place | None = None
+        self._is_ready = False
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is gone with the run, apart from what the log has."""
+        return isinstance(self._opened, PrivateFolder)
+
+    async def prepare(self) -> list[Addition]:
+        """Give what the log has yet to hear of, so that it has the files as an invocation finds them."""
+        async with self._locked() as place:
+            snapshots = self._snapshots()
+            await to_its_end(place.catch_up, snapshots)
+            await to_its_end(snapshots.entries)  # which refuses a log that has come without its files
+            return snapshots.additions
+
+    async def view_to_read(self, options: Workspace) -> View:
+        """Give the files for a call that only reads. It need not wait for one that writes."""
+        if not self._is_ready:
+            async with self._locked() as place:
+                await self._get_ready(place, must_catch_up=self._tree is None)
+        return await in_io_thread(self._view, options)
+
+    async def change(
+        self, options: Workspace, call_for: Callable[[View], Call], work: Callable[[View], Awaitable[object]]
+    ) -> Changed:
+        """Do a call's work, and log what it has changed. If it is cancelled, a later call sees to that."""
+        async with self._locked() as place:
+            await self._get_ready(place, must_catch_up=True)
+            view = await to_its_end(self._view, options)
+            call = await to_its_end(call_for, view)
+            try:
+                with place.during(call):
+                    try:
+                        outcome = await work(view)
+                    except Exception as error:
+                        outcome = error
+                snapshots = self._snapshots()
+                changes = await to_its_end(place.take_changes, snapshots, call)
+                await self._home.top.record(snapshots.additions)
+            except BaseException:
+                self._is_ready = False
+                raise
+            place.note_logged()
+            return Changed(outcome, changes)
+
+    async def changes_by(self, idempotency_key: str) -> Changes:
+        """Give what a call had changed by the time that it was cut off."""
+        async with self._locked() as place:
+            await self._get_ready(place, must_catch_up=True)
+        return await in_io_thread(self._logged_changes_by, idempotency_key)
+
+    async def aclose(self) -> None:
+        """Wait for a call that was cancelled to end its processes, and then clear up."""
+        async with self._turn:
+            if self._opened is not None:
+                await in_io_thread(self._opened.close)
+
+    @property
+    def _tree(self) -> str | None:
+        latest = self._home.top.state.workspaces.get(self._name)
+        return None if latest is None else latest.tree
+
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[Place]:
+        async with self._turn:
+            place = self._opened = self._opened or await to_its_end(self._open)
+            while not place.lock_if_free():
+                await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+            try:
+                yield place
+            finally:
+                place.unlock()
+
+    async def _get_ready(self, place: Place, *, must_catch_up: bool) -> None:
+        if must_catch_up:
+            snapshots = self._snapshots()
+            await to_its_end(place.catch_up, snapshots)
+            await self._home.top.record(snapshots.additions)
+        if not self._is_ready:
+            await to_its_end(lambda: place.make_ready(self._trees.entries(self._tree)))
+            self._is_ready = True
+
+    def _open(self) -> Place:
+        home, options = self._home, self._options
+        source = options.path or options.template
+        root = None if source is None else source.resolve()
+        self._hidden = (_SECRETS, *options.hidden, *_patterns_of_the_stores(root, home))
+        if root is None:
+            return PrivateFolder(None, self._hidden, home.store)
+        is_in_place = options.path is not None and not home.is_a_copy()
+        if is_in_place:
+            _require_no_private_files(root, home.top.state.workspaces.get(self._name), home.log)
+        has_its_files = not is_in_place and self._tree is not None
+        if has_its_files and not root.is_dir():
+            return PrivateFolder(None, self._hidden, home.store)
+        folder = UsersFolder(root, self._hidden, home.store, home.log)
+        return folder if is_in_place else PrivateFolder(folder, self._hidden, home.store)
+
+    def _snapshots(self) -> Snapshots:
+        assert self._opened is not None, "it is locked"
+        folder = None if self.is_private else str(self._opened.root)
+        blank = FilesChangedEvent(workspace=self._name, tree="", folder=folder, hidden=self._hidden)
+        return Snapshots(self._home.store, self._trees, self._tree, blank)
+
+    def _view(self, options: Workspace) -> View:
+        """Agents that share the files may differ in what they hide, and in what they may change."""
+        assert self._opened is not None, "it is ready"
+        entries = self._trees.entries(self._tree)
+        mounted = self._opened.mounts_for(entries)
+        left_out = {path: entry for path, entry in entries.items() if entry.is_left_out}
+        if self.is_private:
+            left_out = {path: entry for path, entry in left_out.items() if path in mounted}
+        is_writable = matcher(() if self.is_private else options.writable)
+        others = (path for path, entry in left_out.items() if not entry.is_the_agents)
+        return View(
+            root=self._opened.root,
+            shown_as=_SHOWN_AS if options.path is None else str(options.path.resolve()),
+            is_hidden=either_matcher(self._hidden, (_SECRETS, *options.hidden)),
+            left_out=left_out.keys(),
+            read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},
+            mounted=mounted,
+        )
+
+    def _logged_changes_by(self, idempotency_key: str) -> Changes:
+        changes: Changes = {}
+        for event in self._home.store.read(self._home.log):
+            if isinstance(event, FilesChangedEvent) and event.idempotency_key == idempotency_key:
+                changes |= self._trees.changes(event.previous, event.tree)
+        return changes
+
+
+async def to_its_end(function: Callable[..., T], *arguments: object) -> T:
+    """Call a function in a thread. A cancel waits for it, so that the files are at rest afterwards."""
+    work = in_io_thread(function, *arguments)
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.wait([work])
+        work.exception()  # so that asyncio does not report it
+        raise
+
+
+def _require_no_private_files(root: Path, latest: FilesChangedEvent | None, log: str) -> None:
+    """A private workspace's files would else be logged as gone."""
+    if latest is not None and latest.folder is None:
+        raise ConfigError(
+            f"Log {log!r} has a private workspace, and this agent works in {root}. Begin a new session, "
+            "or give its workspace another name."
+        )
+
+
+def _patterns_of_the_stores(root: Path | None, home: Home) -> list[str]:
+    """Match what elsai keeps, such as a SQLite file and those beside it. No pattern can uncover these."""
+    return [".elsai/", *dict.fromkeys(_patterns_of(root, home.store) + _patterns_of(root, home.source))]
+
+
+def _patterns_of(root: Path | None, store: Store) -> list[str]:
+    if root is None or not isinstance(store.identity, str):
+        return []
+    file = Path(store.identity).resolve()
+    if not (file.is_relative_to(root) and file.is_file()):
+        return []
+    pattern = f"/{glob.escape(str(file.relative_to(root)))}"
+    return [pattern, f"{pattern}-*"]

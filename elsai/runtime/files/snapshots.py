@@ -1,0 +1,88 @@
+"""Making the events that say how a workspace has changed, with their blobs."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from elsai._workspace.call_marks import Call
+from elsai._workspace.hashes import Hashes
+from elsai._workspace.trees import Changes, Entries, Trees
+from elsai.core.data.frozen import escape_surrogates, to_json
+from elsai.core.events import FilesCause, FilesChangedEvent
+from elsai.runtime.definition.kit import Addition
+from elsai.stores import Store
+
+_PATHS_IN_AN_EVENT = 20
+_PATHS_IN_A_MESSAGE = 50
+
+
+class ChangedMeanwhileError(Exception):
+    """A file was written between its scan and its reading, so the scan must be repeated."""
+
+
+class Snapshots:
+    """A row of changes to one workspace, which begins at a `tree` that is logged. All of it blocks."""
+
+    def __init__(self, store: Store, trees: Trees, tree: str | None, blank: FilesChangedEvent) -> None:
+        self.tree = tree
+        self.additions: list[Addition] = []
+        self._store = store
+        self._trees = trees
+        self._blank = blank
+
+    def entries(self) -> Entries | None:
+        """Give what the workspace has by now, unless it has never been seen."""
+        return None if self.tree is None else self._trees.entries(self.tree)
+
+    def add(
+        self,
+        cause: FilesCause,
+        changes: Changes,
+        contents: Mapping[str, bytes | None],
+        call: Call | None = None,
+    ) -> None:
+        """Add a change, unless it is empty and not the first. `contents` are its files', as in a `Change`."""
+        if not changes and self.tree is not None:
+            return
+        tree, blobs = self._trees.changed(self.tree, changes)
+        paths = named_paths(changes)
+        event = replace(
+            self._blank,
+            cause=cause,
+            previous=self.tree,
+            tree=tree,
+            count=len(paths),
+            paths=tuple(paths[:_PATHS_IN_AN_EVENT]),
+            tool=None if call is None else call.tool,
+            idempotency_key=None if call is None else call.key,
+        )
+        self.additions.append(Addition(event, {**contents, **blobs}))
+        self.tree = tree
+
+    def contents_for(
+        self, changes: Changes, read: Mapping[str, bytes], hashes: Hashes
+    ) -> dict[str, bytes | None]:
+        """Give the contents of the changed files: what a scan has `read`, and what else the store lacks."""
+        paths = {new.data.hex(): path for path, (_, new) in changes.items() if new and new.kind == "file"}
+        contents: dict[str, bytes | None] = {name: read.get(name) for name in paths}
+        for name in self._store.missing_blobs(paths.keys() - read.keys()):
+            try:
+                entry, contents[name] = hashes.read(paths[name])
+            except OSError:
+                raise ChangedMeanwhileError from None
+            if entry.data.hex() != name:
+                raise ChangedMeanwhileError
+        return contents
+
+
+def named_paths(changes: Changes) -> list[str]:
+    """List the paths that a person would name: all but the folders that come and go with what is in them."""
+    parents = {path.rpartition("/")[0] for path in changes}
+    return sorted(escape_surrogates(path) for path in changes if path not in parents)
+
+
+def listed(paths: Sequence[str]) -> str:
+    """Name paths in a message, each in quotes, and not too many."""
+    shown = ", ".join(to_json(escape_surrogates(path)) for path in paths[:_PATHS_IN_A_MESSAGE])
+    more = len(paths) - _PATHS_IN_A_MESSAGE
+    return f"{shown} and {more:,} more" if more > 0 else shown
