@@ -205,6 +205,10 @@ class Sender:
         is_beginning = self._store.head(self._session_id).has_writer
         return self._place(lambda _: self._cancel_for_now(), "cancel", terms, may_create=is_beginning)
 
+    def cancel_only(self, invocation: int, terms: Terms) -> Order:
+        """Have this invocation ended, if it is unfinished. The prompts that wait behind it stay."""
+        return self._place(lambda _: orders.Cancel(invocation=invocation), ("cancel", invocation), terms)
+
     def _cancel_for_now(self) -> orders.Cancel:
         self.drop_due_prompts()
         head, state = self._look()  # again, since one of those may have begun meanwhile

@@ -17,7 +17,7 @@ from elsai.core.open_spending import OpenSpending
 from elsai.errors import ConfigError
 from elsai.runtime.output.items import RESET
 from elsai.runtime.output.watch import Seat, Watcher
-from elsai.server._conversations.reader import Reader
+from elsai.server._conversations.reader import Reader, Snapshot
 from elsai.server._conversations.shown import Conversation, Happening
 from elsai.server._conversations.waits import Waits
 
@@ -45,6 +45,7 @@ class _Ending(NamedTuple):
 
 
 _REWOUND = _Ending("rewound")
+_RESTING_REASONS = {"paused": "interrupt", "sleeping": "sleeping"}
 
 
 class Bookmark(NamedTuple):
@@ -133,6 +134,17 @@ class Follower:
     def waiting_for(self, interrupts: tuple[Interrupt, ...], waits: Waits) -> dict[str, Any]:
         """Give all that a run waits for as JSON, as the person sees it."""
         return {"interrupts": self._questions(interrupts), **waits.as_seen_in(self._conversation, interrupts)}
+
+    def result_at(self, event: e.Event, snapshot: Snapshot) -> dict[str, Any]:
+        """Give the result as of the last event that it has taken: an ending, or else the snapshot's last.
+
+        A run that neither has ended nor waits is `suspended`.
+        """
+        if not isinstance(event, e.AfterInvocationEvent):
+            stop_reason = _RESTING_REASONS.get(snapshot.head.listed_status, "suspended")
+            error = snapshot.head.plan.obstacle
+            self._ending = _Ending(stop_reason, snapshot.interrupts, error, snapshot.waits)
+        return self._result()
 
     def _waiting_calls(self) -> tuple[str, ...]:
         if not self._ending.waits.open:

@@ -141,7 +141,22 @@ class Reader:
         """Give the `seq` just before the invocation that is unfinished at this event, or else its own."""
         if not seq or (event := self._event(seq)).phase is DONE:
             return seq
-        return bisect_left(range(1, seq), event.invocation, key=lambda each: self._event(each).invocation)
+        return self._start_of(event.invocation, seq)
+
+    def events_of(self, invocation: int, snapshot: Snapshot) -> list[e.Event]:
+        """List an invocation's events, up to its end or else to the snapshot's last."""
+        is_latest = invocation == snapshot.opening.invocation
+        start = snapshot.start if is_latest else self._start_of(invocation, snapshot.opening.seq)
+        events = []
+        for event in self._store.read(self._session_id, start):
+            events.append(event)
+            if isinstance(event, e.AfterInvocationEvent) or event.seq == snapshot.head.seq:
+                return events
+        raise self._deleted_error()
+
+    def _start_of(self, invocation: int, begun_by: int) -> int:
+        """Give the `seq` just before an invocation, which has begun by that event."""
+        return bisect_left(range(1, begun_by), invocation, key=lambda each: self._event(each).invocation)
 
     def seq_before_closing(self, question_ids: Collection[str]) -> int | None:
         """If these closed questions were all asked, give the `seq` after which the last was closed."""
@@ -178,4 +193,7 @@ class Reader:
     def _event(self, seq: int) -> e.Event:
         for event in self._store.read(self._session_id, seq - 1):
             return event
-        raise StoreError(f"Log {self._session_id!r} was deleted while it was being read.")
+        raise self._deleted_error()
+
+    def _deleted_error(self) -> StoreError:
+        return StoreError(f"Log {self._session_id!r} was deleted while it was being read.")

@@ -150,6 +150,15 @@ class ServedSession:
             str(error) if error and self.person.is_operator else None,
         )
 
+    async def so_far(self, invocation: int) -> tuple[list[Happening], dict[str, Any]]:
+        """Give what one invocation has shown as of the latest look, and its result by then."""
+        snapshot = self.snapshot
+        events = await self.reader.call(self.reader.events_of, invocation, snapshot)
+        start = events[0].seq - 1
+        follower = self._follower_from(start, self._guarded_at(start))
+        happenings = [each for event in events for each in (await follower.take(event)).happenings]
+        return happenings, follower.result_at(events[-1], snapshot)
+
     def _queued(self) -> list[LoggedMessage]:
         """List the person's sent messages that are not in the log yet. This blocks."""
         prefix = "" if self.person.is_operator else CALLERS_MAIL

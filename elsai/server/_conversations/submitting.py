@@ -162,6 +162,10 @@ class Submitter:
         if (driving := await self._ring_for(order)) is not None:
             await asyncio.wait([driving], timeout=_PATIENCE_SECONDS)
 
+    async def cancel_only(self, invocation: int) -> None:
+        """Have this invocation ended, and leave all else as it is. This does not wait."""
+        await self._ring_for(await self._reader.call(self._put_cancel_of, invocation))
+
     async def feedback(self, given: Feedback) -> None:
         """Score an invocation. A caller has only the user's score to give."""
         if given.name != USERS_NAME and not self._person.is_operator:
@@ -376,6 +380,10 @@ class Submitter:
     def _put_cancel(self) -> Order:
         with self._putting():
             return self._sender.cancel(self._terms)
+
+    def _put_cancel_of(self, invocation: int) -> Order:
+        with self._putting():
+            return self._sender.cancel_only(invocation, self._terms)
 
     def _put_feedback(self, given: Feedback) -> Order:
         with self._putting():

@@ -67,12 +67,12 @@ class MessageRecord(NamedTuple):
     @property
     def last_key(self) -> str:
         """The key of the last attempt."""
-        return _key_of(self.message_id, len(self.attempts) - 1)
+        return key_of(self.message_id, len(self.attempts) - 1)
 
     @property
     def next_key(self) -> str:
         """The key for another attempt."""
-        return _key_of(self.message_id, len(self.attempts))
+        return key_of(self.message_id, len(self.attempts))
 
     @property
     def is_new(self) -> bool:
@@ -175,7 +175,7 @@ class Turns:
 
     def _attempts_at(self, message_id: str) -> Iterator[Order]:
         for number in count():
-            if (order := self.order(_key_of(message_id, number))) is None:
+            if (order := self.order(key_of(message_id, number))) is None:
                 return
             yield order
 
@@ -214,7 +214,8 @@ class Turns:
         return not is_rewound(self._served.snapshot.rewound, seq)
 
 
-def _key_of(message_id: str, number: int) -> str:
+def key_of(message_id: str, number: int) -> str:
+    """Give the idempotency key of an attempt at a message. The first has the number 0."""
     return f"{fingerprint(message_id)}-{number}"
 
 
