@@ -51,6 +51,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_OFFLINE="1",  # tools/test fetches the local model beforehand
+    OTEL_INSTRUMENTATION_A2A_SDK_ENABLED="false",
     TEMPORAL_VERSION_CHECK_DISABLED="1",
 )
 

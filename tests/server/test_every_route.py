@@ -24,7 +24,7 @@ from tests.server.serving import ag_ui, ai_sdk, ai_sdk_answer
 from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_delivery
 from tests.support import wait_until
 
-NEEDED = ("id", "question", "wait")  # in the query
+NEEDED = ("id", "question", "wait", "A2A-Version")  # in the query or the headers
 MADE_UP = re.compile(
     r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}"
     r'|chatcmpl-[0-9a-f]+|"created":\d+'
@@ -38,6 +38,7 @@ ABOUT_NO_LOG = {
     "GET /console/operator",
     "GET /console/agents",
     "POST /console/chat",
+    "GET /agents/{agent}/a2a/.well-known/agent-card.json",
     "GET /v1/models",
     "GET /v1/models/{agent}",
 }
@@ -94,11 +95,27 @@ def values_for(name, target):
         "OpenAiBody": [
             {"model": "desk", "messages": [{"role": "user", "content": text}]} for text in ("yes", "Hi.")
         ],
+        "A2A-Version": ["1.0"],
+        "A2aCall": [
+            call for session in (log, log.rpartition("/")[2]) for call in a2a_calls(session, question)
+        ],
         "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
         "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],
     }[name]
+
+
+def a2a_calls(context, question):
+    """The cancel comes early, since whoever sees a task that sleeps would wait for it."""
+    task = f"1:{context}"
+    answer = {"messageId": "a", "taskId": task, "parts": [{"data": {"answers": {question: True}}}]}
+    prompt = {"messageId": "p", "contextId": context, "parts": [{"text": "Hi."}]}
+    calls = [
+        *((method, {"id": task}) for method in ("GetTask", "CancelTask", "SubscribeToTask")),
+        *(("SendMessage", {"message": {"role": "ROLE_USER", **each}}) for each in (answer, prompt)),
+    ]
+    return [{"jsonrpc": "2.0", "id": 1, "method": method, "params": params} for method, params in calls]
 
 
 def requests_for(path, operation, target):

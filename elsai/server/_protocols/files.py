@@ -23,6 +23,7 @@ _MEDIA_TYPES = {
     "html": "text/html",
 }
 _FORMATS = {media_type: name for name, media_type in _MEDIA_TYPES.items()} | {"image/jpg": "jpeg"}
+KNOWN_MEDIA_TYPES = tuple(_MEDIA_TYPES.values())
 _TEXT_FORMATS = ("txt", "csv", "md", "html")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
 

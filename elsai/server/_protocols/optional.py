@@ -9,6 +9,7 @@ from elsai.server._conversations.service import Service
 from elsai.server._http.openapi import Endpoint
 
 MODULES: dict[str, str] = {
+    "a2a": "elsai.server._protocols.a2a",
     "openai": "elsai.server._protocols.openai",
 }
 """Each protocol's module, by its name. That has a function `endpoints(setup: Setup)`."""

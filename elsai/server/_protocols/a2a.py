@@ -1,0 +1,239 @@
+"""A2A 1.0 over JSON-RPC. A context is a session, a task an invocation, and a question `input-required`."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from elsai.agent._agent import session_of
+from elsai.core.data.frozen import fingerprint
+from elsai.errors import ElsaiError
+from elsai.server._conversations.failures import refusal_for
+from elsai.server._conversations.refusals import Refusal, no_such_session
+from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.tasks import Asking, Task, no_such_task
+from elsai.server._http.exchange import CUT_SHORT, Exchange
+from elsai.server._http.openapi import Endpoint, Errors
+from elsai.server._http.responses import frame, json_response
+from elsai.server._protocols import a2a_requests as wire
+from elsai.server._protocols.a2a_replies import Telling, task_id_of
+from elsai.server._protocols.a2a_requests import A2aCall, Code, Configuration, Message, RpcError
+from elsai.server._protocols.inputs import message_id_of
+from elsai.server._protocols.optional import Setup
+
+_PATH = "/agents/{agent}/a2a"
+
+
+def endpoints(_: Setup) -> list[Endpoint]:
+    """Give A2A's routes."""
+    errors = Errors(wire.RpcReply, wire.response_before_a_call)
+    version = (("header", "A2A-Version", "string"),)
+    return [
+        Endpoint("POST", _PATH, call_a2a, {200: wire.RpcReply}, A2aCall, version, errors=errors),
+        Endpoint("GET", f"{_PATH}/.well-known/agent-card.json", get_a2a_card, {200: dict[str, Any]}),
+    ]
+
+
+# The card
+
+
+async def get_a2a_card(exchange: Exchange) -> Response:
+    """Give an agent's A2A card. It needs a login, as all does that names an agent."""
+    name = exchange.request.path_params["agent"]
+    description = exchange.service.agent_named(name).description or f"The agent {name}."
+    url = _base_url_of(exchange.request) + _PATH.format(agent=quote(name, safe=""))
+    card = {
+        "name": name,
+        "description": description,
+        "version": "1",
+        "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": wire.VERSION}],
+        "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": False},
+        "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+        "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+        "defaultInputModes": wire.INPUT_MODES,
+        "defaultOutputModes": _output_modes_of(exchange),
+        "skills": [{"id": name, "name": name, "description": description, "tags": [name]}],
+    }
+    return json_response(card)
+
+
+def _base_url_of(request: Request) -> str:
+    """Say how the client has reached the app. Nothing caches a card, so false headers mislead only it."""
+
+    def forwarded(what: str) -> str:
+        return request.headers.get(f"x-forwarded-{what}", "").partition(",")[0].strip().lower()
+
+    is_secure = "https" in (request.scope["scheme"], forwarded("proto"))
+    host = forwarded("host") or request.headers.get("host", "")
+    prefix = quote(request.scope.get("root_path", "").rstrip("/"))
+    return f"{'https' if is_secure else 'http'}://{host}{prefix}"
+
+
+def _output_modes_of(exchange: Exchange) -> list[str]:
+    definition = session_of(exchange.service.agent_named(exchange.request.path_params["agent"])).definition
+    gives_only_text = definition.output is None and definition.workflow is None
+    return [wire.TEXT] if gives_only_text else [wire.JSON, wire.TEXT]
+
+
+# Calls
+
+
+async def call_a2a(exchange: Exchange) -> Response:
+    """Take an A2A call. SendStreamingMessage and SubscribeToTask give server-sent events."""
+    request = exchange.request
+    exchange.service.agent_named(request.path_params["agent"])
+    call_id = None
+    try:
+        call = wire.call_in(await exchange.raw_body())
+        call_id = call.id
+        wire.require_the_version(request.headers.get("a2a-version", request.query_params.get("A2A-Version")))
+        return await _method_named(call.method)(exchange, call)
+    except (Refusal, ElsaiError) as error:
+        return wire.error_response(refusal_for(error, exchange.person), call_id)
+
+
+def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response]]:
+    if name in _METHODS:
+        return _METHODS[name]
+    if name.endswith(("TaskPushNotificationConfig", "TaskPushNotificationConfigs")):
+        raise _no_push_notifications()
+    code = Code.UNSUPPORTED_OPERATION if name in _UNSUPPORTED else Code.METHOD_NOT_FOUND
+    raise RpcError(code, f"This agent has no method {name!r:.60}. It has {', '.join(_METHODS)}.")
+
+
+async def _send(exchange: Exchange, call: A2aCall) -> Response:
+    sending = wire.params_of(call, wire.Sending)
+    telling = await _take(exchange, sending)
+    if not (sending.configuration.return_immediately or telling.task.standing.status == "asking"):
+        await exchange.unless_abandoned(telling.task.wait())
+    return json_response(_reply(call, {"task": telling.whole()}))
+
+
+async def _send_streaming(exchange: Exchange, call: A2aCall) -> Response:
+    telling = await _take(exchange, wire.params_of(call, wire.Sending))
+    return _stream(exchange, call, telling, follows=telling.task.standing.status != "asking")
+
+
+async def _get(exchange: Exchange, call: A2aCall) -> Response:
+    return json_response(_reply(call, (await _named_in(exchange, call)).whole()))
+
+
+async def _cancel(exchange: Exchange, call: A2aCall) -> Response:
+    telling = await _named_in(exchange, call)
+    await telling.task.cancel()
+    if telling.task.standing.status in ("done", "failed"):
+        raise RpcError(Code.TASK_NOT_CANCELABLE, "This task has ended.")
+    return json_response(_reply(call, telling.whole()))
+
+
+async def _subscribe(exchange: Exchange, call: A2aCall) -> Response:
+    telling = await _named_in(exchange, call)
+    if telling.task.standing.has_ended:
+        raise RpcError(Code.UNSUPPORTED_OPERATION, "This task has ended. GetTask gives it.")
+    return _stream(exchange, call, telling, follows=True)
+
+
+_METHODS = {
+    "SendMessage": _send,
+    "SendStreamingMessage": _send_streaming,
+    "GetTask": _get,
+    "CancelTask": _cancel,
+    "SubscribeToTask": _subscribe,
+}
+_UNSUPPORTED = ("ListTasks", "GetExtendedAgentCard")
+
+
+async def _named_in(exchange: Exchange, call: A2aCall) -> Telling:
+    about = wire.params_of(call, wire.AboutATask)
+    task = await _find(exchange, about.id)
+    return Telling(task, _context_in(about.id), Configuration(history_length=about.history_length))
+
+
+async def _find(exchange: Exchange, task_id: str) -> Task:
+    try:
+        return await Task.find(exchange.session(_context_in(task_id)), task_id.partition(":")[0])
+    except Refusal as refusal:
+        if refusal.status in (400, 404, 409):  # it names no session of this agent
+            raise no_such_task() from None
+        raise
+
+
+def _context_in(task_id: str) -> str:
+    return task_id.partition(":")[2]
+
+
+async def _take(exchange: Exchange, sending: wire.Sending) -> Telling:
+    """Begin a task with a message, or answer the one that it names."""
+    message, wanted = sending.message, sending.configuration
+    if wanted.task_push_notification_config is not None:
+        raise _no_push_notifications()
+    if not any(map(wanted.accepts, modes := _output_modes_of(exchange))):
+        raise RpcError(Code.CONTENT_TYPE_NOT_SUPPORTED, f"This agent gives only {' or '.join(modes)}.")
+    message_id_of(message.message_id)
+    context = _context_in(message.task_id) or message.context_id or _new_context(exchange, message)
+    if message.context_id not in ("", context):
+        raise Refusal(400, "That task is not in that context.")
+    if any(_context_in(task_id) != context for task_id in message.reference_task_ids):
+        raise RpcError(Code.UNSUPPORTED_OPERATION, "A message can refer only to tasks of its own context.")
+    task = await (_answer(exchange, message) if message.task_id else _begin(exchange, message, context))
+    return Telling(task, context, wanted)
+
+
+def _new_context(exchange: Exchange, message: Message) -> str:
+    """It is made of the sender and the message's id, so that a repeat comes to the same one."""
+    sender = [exchange.request.path_params["agent"], exchange.person.account]
+    return f"a2a-{fingerprint(sender)}{fingerprint([sender, message.message_id])}"
+
+
+async def _begin(exchange: Exchange, message: Message, context: str) -> Task:
+    agent = exchange.request.path_params["agent"]
+    is_named_here = not message.context_id
+    served = ServedSession(exchange.service, exchange.person, agent, context, is_named_here=is_named_here)
+    try:
+        return await Task.begin(served, message.message_id, wire.prompt_in(message.parts))
+    except Asking as asking:
+        task_id = task_id_of(asking.name, context)
+        raise Refusal(409, f"The task {task_id} waits for an answer. Send that with its taskId.") from None
+    except Refusal as refusal:
+        if refusal.args == no_such_session().args:  # for a tenant's operator, who may not name a new one
+            raise Refusal(400, "There is no such context. To begin one, give no contextId.") from None
+        raise
+
+
+async def _answer(exchange: Exchange, message: Message) -> Task:
+    task = await _find(exchange, message.task_id)
+    answers = wire.answers_in(message.parts)
+    if answers is None and task.standing.status == "asking":
+        raise Refusal(400, f"This task takes only an answer. {wire.HOW_TO_ANSWER}")
+    if answers is None:
+        raise Refusal(409, "This task takes no message. Send one with only its contextId, to begin another.")
+    await task.answer(message.message_id, answers, msgspec.to_builtins(message.parts))
+    return task
+
+
+def _no_push_notifications() -> RpcError:
+    return RpcError(Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
+
+
+def _reply(call: A2aCall, result: dict[str, Any]) -> wire.RpcReply:
+    return {"jsonrpc": "2.0", "id": call.id, "result": result}
+
+
+def _stream(exchange: Exchange, call: A2aCall, telling: Telling, *, follows: bool) -> Response:
+    async def frames() -> AsyncGenerator[bytes, None]:
+        yield frame(_reply(call, {"task": telling.whole()}))
+        if not follows:
+            return
+        try:
+            async with aclosing(telling.task.updates()) as updates:
+                async for update in updates:
+                    for event in telling.events_of(update):
+                        yield frame(_reply(call, event))
+        except Refusal as refusal:  # as when its session is erased meanwhile
+            yield frame(wire.error_for(refusal, call.id))
+
+    return exchange.stream(frames(), frame(wire.error_for(Refusal(500, CUT_SHORT), call.id)))

@@ -1,0 +1,240 @@
+"""What an A2A request may say, and A2A's errors for all that it may not."""
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
+
+import msgspec
+from msgspec import UNSET, UnsetType
+from starlette.responses import Response
+
+from elsai.core.data.frozen import to_json
+from elsai.core.data.messages import Json, LoggedMessage
+from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.words import answer_in
+from elsai.server._http.responses import json_response
+from elsai.server._protocols.files import KNOWN_MEDIA_TYPES, blocks_for_file
+from elsai.server._protocols.inputs import answer_of, chat_message_of
+
+T = TypeVar("T")
+CallId: TypeAlias = str | int | float | None
+_Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+
+VERSION = "1.0"
+TEXT = "text/plain"
+JSON = "application/json"
+INPUT_MODES = (*KNOWN_MEDIA_TYPES, JSON)
+HOW_TO_ANSWER = 'Answer "yes" or "no", or with a data part such as {"answers": {"ID": true}}.'
+
+
+class Code(IntEnum):
+    """The codes of JSON-RPC's errors, and of A2A's."""
+
+    PARSE_ERROR = -32700
+    INVALID_REQUEST = -32600
+    METHOD_NOT_FOUND = -32601
+    INVALID_PARAMS = -32602
+    INTERNAL_ERROR = -32603
+    SERVER_ERROR = -32000
+    TASK_NOT_FOUND = -32001
+    TASK_NOT_CANCELABLE = -32002
+    PUSH_NOTIFICATION_NOT_SUPPORTED = -32003
+    UNSUPPORTED_OPERATION = -32004
+    CONTENT_TYPE_NOT_SUPPORTED = -32005
+    VERSION_NOT_SUPPORTED = -32009
+
+
+_CODES = {
+    400: Code.INVALID_PARAMS,
+    403: Code.INVALID_REQUEST,
+    404: Code.TASK_NOT_FOUND,
+    409: Code.UNSUPPORTED_OPERATION,
+    410: Code.UNSUPPORTED_OPERATION,
+    413: Code.INVALID_REQUEST,
+    415: Code.CONTENT_TYPE_NOT_SUPPORTED,
+    422: Code.INVALID_PARAMS,
+    500: Code.INTERNAL_ERROR,
+}
+_ABOUT_THE_CALL = (400, 404, 409, 410, 422)  # which JSON-RPC answers with 200
+
+
+class RpcError(Refusal):
+    """A refusal that has its own code."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(400, message)
+        self.code = code
+
+
+class RpcReply(TypedDict, total=False):
+    """A JSON-RPC response, which has a `result` or an `error`."""
+
+    jsonrpc: Literal["2.0"]
+    id: CallId
+    result: dict[str, Any]
+    error: dict[str, Any]
+
+
+def error_for(refusal: Refusal, call_id: CallId) -> RpcReply:
+    """Give a refusal as JSON-RPC's error."""
+    code = refusal.code if isinstance(refusal, RpcError) else _CODES.get(refusal.status, Code.SERVER_ERROR)
+    return _error(code, refusal, call_id)
+
+
+def error_response(refusal: Refusal, call_id: CallId) -> Response:
+    """Refuse a call. What is about rights, sizes or load keeps its HTTP status."""
+    status = 200 if refusal.status in _ABOUT_THE_CALL else refusal.status
+    return json_response(error_for(refusal, call_id), status, refusal.headers)
+
+
+def response_before_a_call(refusal: Refusal) -> Response:
+    """Refuse a request for its address, its login or its agent, or tell of the server's own failure."""
+    code = Code.INTERNAL_ERROR if refusal.status == 500 else Code.SERVER_ERROR
+    return json_response(_error(code, refusal, None), refusal.status, refusal.headers)
+
+
+def _error(code: Code, refusal: Refusal, call_id: CallId) -> RpcReply:
+    error: dict[str, Any] = {"code": code, "message": str(refusal).encode(errors="backslashreplace").decode()}
+    if Code.VERSION_NOT_SUPPORTED <= code <= Code.TASK_NOT_FOUND:
+        kind = "type.googleapis.com/google.rpc.ErrorInfo"
+        error["data"] = [{"@type": kind, "reason": code.name, "domain": "a2a-protocol.org"}]
+    return {"jsonrpc": "2.0", "id": call_id, "error": error}
+
+
+class A2aCall(msgspec.Struct):
+    """A JSON-RPC request. Its `params` are as A2A 1.0 has them for its `method`."""
+
+    jsonrpc: Literal["2.0"]
+    id: CallId
+    method: str
+    params: Any = {}
+
+
+class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    """A field that is not known would not be honoured. `metadata` is the client's word, and is not used."""
+
+    metadata: dict[str, Any] | None = None
+
+
+class _Part(_Strict):
+    text: str | UnsetType = UNSET
+    raw: str | UnsetType = UNSET
+    url: str | UnsetType = UNSET
+    data: Any = UNSET
+    filename: str = ""
+    media_type: str = ""
+
+
+class Message(_Strict):
+    """A client's message. An extension that the card does not require may be passed over."""
+
+    message_id: str
+    role: Literal["ROLE_USER"]
+    parts: Annotated[list[_Part], msgspec.Meta(min_length=1)]
+    context_id: str = ""
+    task_id: str = ""
+    extensions: list[str] = []
+    reference_task_ids: list[str] = []
+
+
+class Configuration(_Strict):
+    """How a client wants its reply."""
+
+    accepted_output_modes: list[str] = []
+    task_push_notification_config: dict[str, Any] | None = None
+    history_length: _Count | None = None
+    return_immediately: bool = False
+
+    def accepts(self, media_type: str) -> bool:
+        """Whether the client can take output of this type."""
+        covering = (media_type, media_type.partition("/")[0] + "/*", "*/*")
+        return any(_without_parameters(mode) in covering for mode in self.accepted_output_modes or ["*/*"])
+
+
+class Sending(_Strict):
+    """The params of SendMessage and SendStreamingMessage. The card names no `tenant`."""
+
+    message: Message
+    configuration: Configuration = msgspec.field(default_factory=Configuration)
+    tenant: Literal[""] = ""
+
+
+class AboutATask(_Strict):
+    """The params of GetTask, CancelTask and SubscribeToTask."""
+
+    id: str
+    history_length: _Count | None = None
+    tenant: Literal[""] = ""
+
+
+def call_in(body: bytearray) -> A2aCall:
+    """Read a request. A2A has no batches and no notifications."""
+    try:
+        return msgspec.json.decode(body, type=A2aCall)
+    except msgspec.ValidationError as error:
+        raise RpcError(Code.INVALID_REQUEST, f"The request is not valid: {error!s:.300}.") from None
+    except (ValueError, RecursionError):
+        raise RpcError(Code.PARSE_ERROR, "The body cannot be read as JSON.") from None
+
+
+def params_of(call: A2aCall, shape: type[T]) -> T:
+    """Read a call's params, which have this shape."""
+    try:
+        return msgspec.convert(call.params, shape)
+    except msgspec.ValidationError as error:
+        raise Refusal(400, f"The params are not valid: {error!s:.300}.") from None
+
+
+def require_the_version(given: str | None) -> None:
+    """Refuse any other. A request that names none is of 0.3, and a patch number does not count."""
+    version = (given or "0.3").strip()
+    if version.split(".")[:2] != VERSION.split("."):
+        raise RpcError(
+            Code.VERSION_NOT_SUPPORTED, f"This agent speaks A2A-Version {VERSION}, and not {version!r:.20}."
+        )
+
+
+def prompt_in(parts: Sequence[_Part]) -> LoggedMessage:
+    """Read a message that begins a task. Data reaches the model as JSON."""
+    return chat_message_of([block for part in parts for block in _blocks_of(part)])
+
+
+def answers_in(parts: Sequence[_Part]) -> Mapping[str, object] | bool | None:
+    """Read a message for a task that asks: answers by their ids, or a yes or no. Any other gives `None`."""
+    match list(map(_content_of, parts)):
+        case [("text", text)]:
+            return answer_in(text)
+        case [("data", {"answers": dict(answers), **rest})] if answers and not rest:
+            return {name: answer_of(given) for name, given in answers.items()}
+    return None
+
+
+def _content_of(part: _Part) -> tuple[str, Any]:
+    kinds = [kind for kind in ("text", "raw", "url", "data") if getattr(part, kind) is not UNSET]
+    if len(kinds) != 1:
+        raise Refusal(400, "A part has exactly one of text, raw, url and data.")
+    return kinds[0], getattr(part, kinds[0])
+
+
+def _blocks_of(part: _Part) -> list[Json]:
+    kind, content = _content_of(part)
+    if kind == "url":
+        raise RpcError(Code.UNSUPPORTED_OPERATION, "No link is fetched. Send the file's bytes as raw.")
+    media_type = _without_parameters(part.media_type)
+    if (media_type or kind == "raw") and media_type not in INPUT_MODES:
+        raise RpcError(
+            Code.CONTENT_TYPE_NOT_SUPPORTED,
+            f"A part's mediaType is one of {', '.join(INPUT_MODES)}, and not {media_type!r:.100}.",
+        )
+    if kind == "raw":
+        return blocks_for_file(media_type, _in_standard_base64(content), part.filename)
+    return [{"text": content if kind == "text" else to_json(content)}]
+
+
+def _in_standard_base64(encoded: str) -> str:
+    """Protobuf's JSON also allows the alphabet for URLs, and no padding."""
+    return encoded.replace("-", "+").replace("_", "/") + "=" * (-len(encoded) % 4)
+
+
+def _without_parameters(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
