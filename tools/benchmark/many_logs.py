@@ -7,14 +7,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import islice, pairwise
 
 import attrs
 from workloads import Timer
 
 from elsai import Agent
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.events import LabelledEvent
+from elsai.core.events import BeforeModelCallEvent, LabelledEvent, ToolStartedEvent
 from elsai.errors import ModelError
 from elsai.stores import Change
 from elsai.stores._open import open_store
@@ -44,7 +44,13 @@ def recorded(*script):
     return agent.log, "end_turn"
 
 
-async def fill(store, count):
+def commits_of(events):
+    """A run commits before each call of a model or a tool."""
+    ends = [event.seq for event in events if isinstance(event, BeforeModelCallEvent | ToolStartedEvent)]
+    return [events[start:end] for start, end in pairwise([0, *ends, len(events)])]
+
+
+async def fill(store, count, *, as_a_run_commits=False):
     """One log in a hundred has failed, and another has a refund. Each is a copy of a real run."""
     usual = recorded(tool_call("look", order=7), "It has shipped.")
     rare = [
@@ -62,7 +68,8 @@ async def fill(store, count):
         assert isinstance(events[0], LabelledEvent)
         events[0] = attrs.evolve(events[0], labels=FrozenDict(user=f"u{number // 7 % USERS}"))
         claim = await asyncio.to_thread(store.claim, name, lambda order: None)
-        await store.append_async(claim, Change(events, status))
+        for commit in commits_of(events) if as_a_run_commits else [events]:
+            await store.append_async(claim, Change(commit, status))
         await asyncio.to_thread(store.release, claim)
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))

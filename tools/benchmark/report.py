@@ -87,6 +87,23 @@ IDLE_ROWS = {
     "median": "From a timer's moment to the next step, median (ms)",
     "worst": "The same, worst (ms)",
 }
+COUNTING_ROWS = {
+    "page_ms": "A page of 50",
+    "tenant_ms": "Of one tenant, from the middle",
+    "failed_ms": "Of its failed runs",
+    "day_ms": "Its totals for a day",
+    "failed_day_ms": "Those of its failed runs",
+}
+INDEXING_ROWS = {
+    "now_us": "CPU for each log (µs)",
+    "then_us": "At the commit `478849e`, which indexed no runs (µs)",
+    "times": "Times as fast",
+    "indexing_s": "A server's first listing of 20,000 logs comes after (s)",
+    "listing_ms": "The longest wait for a 503 or a listing (ms)",
+    "usual_run_ms": "A served run before that, median (ms)",
+    "run_ms": "Meanwhile, median (ms)",
+    "longest_run_ms": "Meanwhile, the longest (ms)",
+}
 DRAIN_ROWS = {
     "seconds": "Until all have run (s)",
     "at_once": "The most steps at once",
@@ -189,6 +206,10 @@ def render_sections(results):
         blocks["budgets"] = table(["On SQLite", "CPU without (µs)", "CPU with one (µs)", "Ratio"], rows)
     if backlogs := results.get("backlogs"):
         blocks["backlogs"] = backlogs_table(backlogs)
+    for count, columns in results.get("counting", {}).items():
+        blocks["counting"] = by_column(f"Among {count} runs (ms)", COUNTING_ROWS, columns)
+    for columns in results.get("indexing", {}).values():
+        blocks["indexing"] = by_column("Making the index", INDEXING_ROWS, columns)
     return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
 
 

@@ -16,8 +16,6 @@ from elsai.server._conversations.refusals import Refusal, shutting_down
 from elsai.stores import Store
 
 _PATIENCE_SECONDS = 1
-_RESTS_AFTER_SECONDS = 0.2  # so that a usual catch-up never rests
-_REST_SECONDS = 0.005
 
 T = TypeVar("T")
 
@@ -28,7 +26,6 @@ class Searches:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._caught_up: asyncio.Future[None] | None = None
-        self._began = 0.0
         self._is_indexing = False
         self._is_stopped = False
 
@@ -56,7 +53,6 @@ class Searches:
         caught_up.result()
 
     def _begin(self) -> asyncio.Future[None]:
-        self._began = time.monotonic()
         self._is_indexing = False
         done: Future[None] = Future()
         threading.Thread(target=self._index, args=(done,), name="elsai-index", daemon=True).start()
@@ -73,9 +69,8 @@ class Searches:
             done.set_result(None)
 
     def _on_progress(self, doing: str, done: int, total: int) -> None:
-        """Rest a little, so that requests and runs get the interpreter."""
+        """Let go of the interpreter after each log. Else a request waits 5 ms for it, at every step."""
         self._is_indexing = not total or done < total
         if self._is_stopped and self._is_indexing:
             raise shutting_down()
-        if time.monotonic() - self._began > _RESTS_AFTER_SECONDS:
-            time.sleep(_REST_SECONDS)
+        time.sleep(0)

@@ -5,6 +5,7 @@ Logs are read on the caller's thread. The store's writer gets only short jobs, s
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -57,11 +58,9 @@ class Indexer:
             on_progress("Clearing the old index", 0, 0)
         written, new_mark = self._database.logs_since(mark)
         stale = list(self._stale_logs(written))
-        done = 0
+        done = count(1)
         for logs in _in_writes(stale):
-            self._index(logs)
-            done += len(logs)
-            on_progress("Indexing", done, len(stale))
+            self._index(logs, lambda: on_progress("Indexing", next(done), len(stale)))
         if stale or written is None:
             self._write(lambda query: query("UPDATE elsai_index_mark SET mark = ?", [new_mark]))
 
@@ -133,7 +132,7 @@ class Indexer:
             query(statement, ())
         return True
 
-    def _index(self, ids: list[int]) -> None:
+    def _index(self, ids: list[int], after_each: Callable[[], None]) -> None:
         found = self._query(
             f"SELECT i.seq, i.overview, i.bookmark, {LOG_COLUMNS} FROM elsai_logs l "
             f"LEFT JOIN elsai_index i ON i.log = l.id WHERE l.id IN ({placeholders(ids)})",
@@ -141,7 +140,10 @@ class Indexer:
         )
         logs = [(LogRow(*row[3:]), row[:3]) for row in found]
         read_ahead = rows_of_short_logs(self._query, [log for log, (seq, _, _) in logs if seq is None])
-        rows = [self._rows_of(log, indexed, read_ahead.get(log.id, ())) for log, indexed in logs]
+        rows = []
+        for log, indexed in logs:
+            rows.append(self._rows_of(log, indexed, read_ahead.get(log.id, ())))
+            after_each()
         if rows:
             self._write(partial(self._store, rows))
 
