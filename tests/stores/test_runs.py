@@ -55,6 +55,17 @@ def test_what_a_tenants_failed_runs_cost_yesterday(any_store):
     assert any_store.stats(children=True).total.cost == any_store.stats(by="model").total.cost == 6
 
 
+def test_each_run_has_the_cost_of_all_below_it_and_the_total_has_it_once(any_store):
+    middle = with_a_helper(None, HELP, "Passed on.", name="middle")
+    top = priced(any_store, "Hi.", tool_call("middle", prompt="Help."), "Done.", tools=[middle.as_tool()])
+    top("Hello.")
+    top("Go.")
+    runs = any_store.runs(children=True)
+    assert [(run.agent, run.cost) for run in runs] == [("helper", 2), ("middle", 4), ("desk", 6), ("desk", 1)]
+    total = any_store.stats(children=True).total
+    assert (total.runs, total.cost) == (2, 7)
+
+
 def test_a_run_is_found_by_its_own_tools_text_errors_and_agent(any_store):
     first = priced(any_store, tool_call("add", a="x"), "Sorry.", "Welcome.", session_id="log")
     first("Add apples.")

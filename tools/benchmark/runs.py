@@ -163,7 +163,8 @@ def searches(place, runs):
     copy_to_earlier_days(place)
 
     tenant = {"labels": {"tenant": "t7"}}
-    day = {"since": last_day - 50 * DAY, "before": last_day - 49 * DAY}
+    middle_day = last_day - DAYS // 2 * DAY
+    day = {"since": middle_day, "before": middle_day + DAY}
     in_a_day = runs // DAYS // TENANTS
     with open_store(place) as store:
         [middle] = store.runs(**tenant, **day, limit=1)

@@ -5,9 +5,11 @@ sub-agent's count while it still runs, and a source's are not counted again in i
 log is missing, as after an import without it, does its caller's word count.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -25,6 +27,7 @@ from elsai.stores._types import RunInfo
 
 _SMALLEST_BATCH = 64
 _LARGEST_BATCH = 2_000
+_follows = attrgetter("run.follows")
 
 
 class Found(Struct, gc=False):
@@ -39,6 +42,7 @@ class Found(Struct, gc=False):
     status: str = ""
     called: "list[Found]" = []
     models: list[tuple[str, Account]] = []
+    led_to_by: tuple[tuple[str, int], ...] = ()
 
     def with_sub_agents(self) -> "list[Found]":
         """List it, and then the runs that it led to, at any depth."""
@@ -154,8 +158,8 @@ class RunSearch:
             overview = self._overviews[parent]
         return True
 
-    def _add_sub_agents(self, runs: list[Found], above: frozenset[tuple[str, int]] = frozenset()) -> None:
-        """Fill in `called` and `models`, a level at a time. `above` stops logs that name each other."""
+    def _add_sub_agents(self, runs: list[Found]) -> None:
+        """Fill in `called` and `models`, a level at a time."""
         callers: dict[str, list[Found]] = {}
         self._load(name for each in runs for name in each.run.reported)
         for each in runs:
@@ -168,15 +172,19 @@ class RunSearch:
         if not callers:
             return
 
+        for in_one_log in callers.values():
+            in_one_log.sort(key=_follows)
         called = []
         for child in self._with_overviews(self._catalog.runs_called_by(callers)):
             assert child.run.caller is not None, "it was found by that"
             name, seq = child.run.caller
-            caller = next((each for each in callers[name] if each.run.has_the_call(seq)), None)
-            if caller is not None and self._has_a_caller(child) and key_of(child) not in above:
+            caller = callers[name][bisect_left(callers[name], seq, key=_follows) - 1]
+            is_its_own_caller = key_of(child) in caller.led_to_by  # as only in logs that were tampered with
+            if caller.run.has_the_call(seq) and self._has_a_caller(child) and not is_its_own_caller:
+                child.led_to_by = (*caller.led_to_by, key_of(caller))
                 caller.called.append(child)
                 called.append(child)
-        self._add_sub_agents(called, above.union(map(key_of, called)))
+        self._add_sub_agents(called)
 
     def _has_the_text(self, found: Found) -> bool:
         if self._wanted.text is None:

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cache
@@ -129,6 +129,10 @@ class Database(ABC):
     def lock_the_index(self, query: Query) -> None:  # noqa: B027 (SQLite has one writer at a time)
         """Keep others from making or changing the index until the transaction ends."""
 
+    def insert_many(self, query: Query, table: str, rows: Sequence[tuple[int | bytes, ...]]) -> None:
+        """Add thousands of rows of numbers and bytes, as the index does."""
+        insert_rows(query, table, rows)
+
     def wipe_after_commit(self) -> None:  # noqa: B027 (only SQLite's files are the store's to wipe)
         """Leave nothing in the files of what this transaction deletes."""
 
@@ -166,6 +170,12 @@ def rows_of(cursor: Any) -> list[Any]:
 def placeholders(values: Sized) -> str:
     """A `?` for each of these values."""
     return ", ".join("?" * len(values))
+
+
+def is_among(column: str, ids: Collection[int]) -> str:
+    """SQL that tests for some ids. The range keeps PostgreSQL on the key, even without statistics."""
+    listed = ", ".join(f"{each:d}" for each in ids)
+    return f"{column} BETWEEN {min(ids):d} AND {max(ids):d} AND {column} IN ({listed})"
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -14,7 +14,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.summary import REVISION, Bookmark, Overview, Run, Summary
 from elsai.errors import StoreError
 from elsai.stores._query.entries import OnProgress, summarise
-from elsai.stores._sql.database import Database, Query, insert_rows, placeholders
+from elsai.stores._sql.database import Database, Query, is_among
 from elsai.stores._sql.deleting import INDEX_TABLES
 from elsai.stores._sql.index_tags import tags_of_log, tags_of_run
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow
@@ -78,10 +78,13 @@ class Indexer:
         """Give each one's id, and how many events it is behind. A long look would hold up other readers."""
         behind = "l.seq - coalesce((SELECT seq FROM elsai_index WHERE log = l.id), 0)"
         has_only_orders = "l.seq = 0 AND l.last_order > 0"
-        sql = f"SELECT l.id, {behind} FROM elsai_logs l WHERE ({behind} <> 0 OR {has_only_orders})"
-        if written is not None:
-            yield from self._query(f"{sql} AND l.id IN ({written}) ORDER BY l.id", ())
+        is_stale = f"({behind} <> 0 OR {has_only_orders})"
+        if written is not None:  # with a join, PostgreSQL might go through all the logs
+            if_stale = f"SELECT {behind} FROM elsai_logs l WHERE l.id = written.log AND {is_stale}"
+            sql = f"SELECT log, ({if_stale}) FROM ({written}) AS written GROUP BY log ORDER BY log"
+            yield from ((log, events) for log, events in self._query(sql, ()) if events is not None)
             return
+        sql = f"SELECT l.id, {behind} FROM elsai_logs l WHERE {is_stale}"
         next_ids = f"SELECT id FROM elsai_logs WHERE id > ? ORDER BY id LIMIT {_LOGS_PER_LOOK}"
         after = 0
         while last := self._query(f"SELECT max(id) FROM ({next_ids}) AS ids", [after])[0][0]:
@@ -133,16 +136,15 @@ class Indexer:
         return True
 
     def _index(self, ids: list[int], after_each: Callable[[], None]) -> None:
-        found = self._query(
-            f"SELECT i.seq, i.overview, i.bookmark, {LOG_COLUMNS} FROM elsai_logs l "
-            f"LEFT JOIN elsai_index i ON i.log = l.id WHERE l.id IN ({placeholders(ids)})",
-            ids,
-        )
-        logs = [(LogRow(*row[3:]), row[:3]) for row in found]
-        read_ahead = rows_of_short_logs(self._query, [log for log, (seq, _, _) in logs if seq is None])
+        summaries = f"SELECT log, seq, overview, bookmark FROM elsai_index WHERE {is_among('log', ids)}"
+        known = {row[0]: row[1:] for row in self._query(summaries, ())}
+        # These are read second, so that no summary is ahead of its log's row.
+        found = self._query(f"SELECT {LOG_COLUMNS} FROM elsai_logs l WHERE {is_among('id', ids)}", ())
+        logs = [LogRow(*row) for row in found]
+        read_ahead = rows_of_short_logs(self._query, [log for log in logs if log.id not in known])
         rows = []
-        for log, indexed in logs:
-            rows.append(self._rows_of(log, indexed, read_ahead.get(log.id, ())))
+        for log in logs:
+            rows.append(self._rows_of(log, known.get(log.id, (0, b"", b"")), read_ahead.get(log.id, ())))
             after_each()
         if rows:
             self._write(partial(self._store, rows))
@@ -188,9 +190,7 @@ class Indexer:
         """Keep the rows, except of logs that are gone, or that another process has got further with."""
         ids = [each.log.id for each in rows]
         indexed_seq = "(SELECT seq FROM elsai_index WHERE log = l.id)"
-        found = query(
-            f"SELECT id, seq, {indexed_seq} FROM elsai_logs l WHERE id IN ({placeholders(ids)})", ids
-        )
+        found = query(f"SELECT id, seq, {indexed_seq} FROM elsai_logs l WHERE {is_among('id', ids)}", ())
         # A log that has only orders may have changed though its `seq` has not, so 0 is never far enough.
         reached = {log: indexed if indexed and indexed <= seq else -1 for log, seq, indexed in found}
         known = {log for log, _, indexed in found if indexed is not None}
@@ -201,14 +201,14 @@ class Indexer:
         if outdated := [(each.log.id, each.first_run) for each in rows if each.log.id in known]:
             logs = [log for log, _ in outdated]
             for table in ("elsai_index", "elsai_index_tags"):
-                query(f"DELETE FROM {table} WHERE log IN ({placeholders(logs)})", logs)
+                query(f"DELETE FROM {table} WHERE {is_among('log', logs)}", ())
             these_runs = " OR ".join(["(log = ? AND invocation >= ?)"] * len(outdated))
             for table in ("elsai_index_runs", "elsai_index_run_tags"):
                 query(
                     f"DELETE FROM {table} WHERE {these_runs}", [value for pair in outdated for value in pair]
                 )
         for place, table in enumerate(INDEX_TABLES):
-            insert_rows(query, table, [row for each in rows for row in each.by_table[place]])
+            self._database.insert_many(query, table, [row for each in rows for row in each.by_table[place]])
 
     def _write(self, work: Callable[[Query], object]) -> object:
         def locked(query: Query) -> object:

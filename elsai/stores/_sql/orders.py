@@ -135,8 +135,8 @@ def put_order(
 
 def logs_awaited_by(query: Query, kind: str) -> list[str]:
     """Name the logs for which an order of this kind waits."""
-    awaited = "SELECT log FROM elsai_orders WHERE kind = ? AND NOT settled"
-    sql = f"SELECT name FROM elsai_logs WHERE id IN ({awaited})"
+    its_name = "(SELECT name FROM elsai_logs WHERE id = log)"  # with a join, PostgreSQL might read every log
+    sql = f"SELECT {its_name} FROM elsai_orders WHERE kind = ? AND NOT settled GROUP BY log"
     return [text_of(name) for (name,) in query(sql, [kind])]
 
 

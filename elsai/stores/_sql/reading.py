@@ -5,7 +5,7 @@ from itertools import dropwhile
 from typing import Any
 
 from elsai.core.events import Event
-from elsai.stores._sql.database import ROW_COLUMNS, Database, Query, placeholders
+from elsai.stores._sql.database import ROW_COLUMNS, Database, Query, is_among
 from elsai.stores._sql.log_row import LogRow, is_deleted
 from elsai.stores._sql.rows import Row, RowReader, RowSkimmer
 
@@ -28,8 +28,8 @@ def rows_of_short_logs(query: Query, logs: Sequence[LogRow]) -> dict[int, list[A
     """Read the rows of many logs at once, by their ids, for `skim_events`. Long logs are left out."""
     found: dict[int, list[Any]] = {log.id: [] for log in logs if log.seq <= _ROWS_PER_READ}
     if found:
-        where = f"log IN ({placeholders(found)}) ORDER BY log, last_seq"
-        for row in query(f"SELECT log, {ROW_COLUMNS} FROM elsai_commits WHERE {where}", list(found)):
+        where = f"{is_among('log', found)} ORDER BY log, last_seq"
+        for row in query(f"SELECT log, {ROW_COLUMNS} FROM elsai_commits WHERE {where}", ()):
             found[row[0]].append(row[1:])
     return found
 

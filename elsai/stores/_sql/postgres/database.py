@@ -161,6 +161,20 @@ class PostgresDatabase(Database):
     def lock_the_index(self, query: Query) -> None:
         query("SELECT pg_advisory_xact_lock(?)", [int.from_bytes(b"elsaiidx")])
 
+    def insert_many(self, query: Query, table: str, rows: Sequence[tuple[int | bytes, ...]]) -> None:
+        """Send each column as one array, since the driver spends microseconds on every parameter."""
+        arrays: list[str] = []
+        values: list[Any] = []
+        for column in zip(*rows, strict=True):
+            has_bytes = isinstance(column[0], bytes)
+            arrays.append("?::bytea[]" if has_bytes else "?::text::bigint[]")
+            values.append(list(column) if has_bytes else "{" + ",".join(map(str, column)) + "}")
+        if rows:
+            query(
+                f"INSERT INTO {table} SELECT * FROM unnest({', '.join(arrays)}) ON CONFLICT DO NOTHING",
+                values,
+            )
+
     def own_token(self) -> str:
         return str(self._lock_key)
 
