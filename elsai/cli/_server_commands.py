@@ -1,12 +1,14 @@
-"""`elsai serve`."""
+"""`elsai serve` and `elsai mcp`."""
 
+import os
 import re
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
-from elsai.cli._app import DEFAULT_STORE, Where, command, note, prints_to_stderr
+from elsai.cli._app import DEFAULT_STORE, Labels, Where, command, note, prints_to_stderr
 from elsai.errors import ConfigError, missing_extra_error
 
 if TYPE_CHECKING:
@@ -104,6 +106,66 @@ def serve(
 
     config = uvicorn.Config(_under(prefix, app), log_level="warning", timeout_graceful_shutdown=5, ws="none")
     asyncio.run(Server(config).serve([listener]))
+
+
+@command()
+def mcp(
+    files: Annotated[list[str], typer.Argument(help="Agent files, or file.py:name.")],
+    label: Labels = None,
+    store: Where = None,
+) -> None:
+    """Serve agents as MCP tools on standard input and output. The input's end suspends their runs."""
+    import asyncio
+    import signal
+
+    from elsai._concurrency.threads import resolve
+    from elsai.cli._find import store_at
+    from elsai.cli._input import labels_of
+    from elsai.cli._named_agents import load_named_agent, note_schedules
+    from elsai.scheduling.roster import by_name
+    from elsai.server._conversations.service import store_of
+    from elsai.server._protocols.mcp.stdio import StdioServer
+    from elsai.stores import MemoryStore
+
+    labels = labels_of(label)
+    lines, output = _take_standard_streams()
+    agents = [load_named_agent(file, store) for file in files]
+    has_own_store = any(not isinstance(agent.store, MemoryStore) for agent in agents)
+    logs = store_of(agents) if has_own_store and not store else store_at(store or None)
+    server = StdioServer(by_name(agents), logs, labels, output)
+    note(f"Serving {', '.join(str(agent.name) for agent in agents)} over MCP, with the logs in {logs}.")
+    for agent in agents:
+        note_schedules(agent, logs)
+
+    async def run() -> None:
+        loop = asyncio.get_running_loop()
+        stopping = loop.create_future()
+
+        def stop(number: int, _: object) -> None:
+            signal.signal(number, signal.SIG_DFL)  # so that a second one ends the wait for tools
+            loop.call_soon_threadsafe(resolve, stopping)
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, stop)
+        await server.serve(lines, stopping)
+        for agent in agents:
+            await agent.aclose()
+
+    with prints_to_stderr():
+        asyncio.run(run())
+
+
+def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Give standard input and output, which nothing else can then reach, not even a child process.
+
+    Whatever else reads finds the input empty, and whatever else writes goes to standard error.
+    """
+    sys.stdout.flush()
+    lines, output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return lines, output
 
 
 def _function_named(reference: str) -> "Authenticate":

@@ -1,7 +1,6 @@
 """The ASGI app."""
 
 import asyncio
-import logging
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -39,14 +38,11 @@ from elsai.viewer import console_page, empty_page_with
 
 ENDPOINTS = (*sessions.ENDPOINTS, *notes.ENDPOINTS, *ag_ui.ENDPOINTS, *ai_sdk.ENDPOINTS)
 
-_GRACE_SECONDS = 25  # for running tools, within the 30 that Kubernetes gives by default
 _PAGE_HEADERS = {
     **HEADERS,
     "Content-Security-Policy": "frame-ancestors 'self'",
     "Referrer-Policy": "no-referrer",
 }
-
-logger = logging.getLogger("elsai")
 
 
 def create_app(
@@ -162,7 +158,7 @@ class App:
                 ["GET", "POST", "DELETE"],
                 ["*"],
                 allow_credentials=True,
-                expose_headers=["Retry-After"],
+                expose_headers=["Retry-After", "Mcp-Session-Id"],
             )
         if running_loop() is not None:
             self._start()
@@ -189,9 +185,7 @@ class App:
             return
         try:
             if not self._closed.done():  # else it has had its grace
-                await asyncio.wait_for(self._service.workers.stop(), _GRACE_SECONDS)
-        except TimeoutError:
-            logger.warning("Some tools are still running. They are left as a crash would leave them.")
+                await self._service.workers.stop_in_time()
         finally:
             self._signals.give_back()
             resolve(self._closed)

@@ -56,6 +56,10 @@ class OutputShape:
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
 
+    def normalise(self, data: Any) -> Any:
+        """Give an answer's JSON data as it is understood, 5 for "5", or raise `ValueError`."""
+        return self._shape.normalise(data)
+
     def read(self, data: Any) -> Any:
         """Give the value of an answer's JSON data, or raise `ValueError`."""
         return self._shape.read(data)

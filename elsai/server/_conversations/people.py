@@ -62,12 +62,16 @@ class Operator:
 
 
 class Person(NamedTuple):
-    """A `caller`, a tenant's `operator`, or the operator who has the token. The first two have `labels`."""
+    """A `caller`, a tenant's `operator`, or the operator who has the token. The first two have `labels`.
+
+    A caller who `is_local` has started this process, so all the calls and questions of their runs are theirs.
+    """
 
     caller: str | None = None
     labels: FrozenDict = NO_LABELS
     operator: Operator | None = None
     has_the_token: bool = False
+    is_local: bool = False
 
     @property
     def is_operator(self) -> bool:
@@ -82,7 +86,13 @@ class Person(NamedTuple):
     @property
     def may_answer_anything(self) -> bool:
         """Whether no rule says which questions are theirs."""
-        return self.has_the_token or (self.operator is not None and self.operator.may_answer is None)
+        is_unruled_operator = self.operator is not None and self.operator.may_answer is None
+        return self.has_the_token or self.is_local or is_unruled_operator
+
+    @property
+    def may_give_values(self) -> bool:
+        """Whether they may answer a workflow's question with more than yes or no."""
+        return self.is_operator or self.is_local
 
     @property
     def signature(self) -> str:

@@ -4,17 +4,20 @@ Only `history` reads far back. Each request looks at the log first, and is refus
 person's and this agent's.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from elsai._concurrency.waiters import growing_pauses
 from elsai.agent._agent import session_of
 from elsai.core import orders
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.interrupt import Interrupt
 from elsai.runtime import Sender
-from elsai.runtime.log.intake import is_to_be_erased
+from elsai.runtime.log.intake import due_prompts, is_to_be_erased
 from elsai.server._conversations.following import Follower, Moment
 from elsai.server._conversations.people import Person, permits
 from elsai.server._conversations.reader import Snapshot
@@ -130,6 +133,20 @@ class ServedSession:
                 if moment.result is not None and (bookmark := follower.bookmark()) is not None:
                     self.service.keep_bookmark(self.log, view, bookmark)
                 yield moment
+
+    async def latest_run(self) -> tuple[int, Order | None]:
+        """Say where to follow the latest run from, even if no worker has begun it yet."""
+        snapshot = await self.look()
+        if snapshot.is_unfinished:
+            return snapshot.start, None
+        due = await self.reader.call(partial(due_prompts, self.service.store, self.log, limit=1))
+        return (snapshot.head.seq, due[0]) if due else ((await self.look()).start, None)
+
+    async def wait_until_closed(self, question_id: str) -> None:
+        """Wait until a question is answered through any server, or expires, or its run ends."""
+        pauses = growing_pauses()
+        while any(asked.id == question_id for asked in (await self.look()).interrupts):
+            await asyncio.sleep(next(pauses))
 
     async def history(self) -> History:
         """Give all of the conversation that stands. This reads the whole log."""

@@ -339,7 +339,7 @@ class Conversation:
             yield returned._replace(id=f"{returned.id}-{wait.seq}")
 
     def _is_shown(self, tool_use: ToolUse) -> bool:
-        return self.person.is_operator or tool_use["name"] in self._show_tools
+        return self.person.is_operator or self.person.is_local or tool_use["name"] in self._show_tools
 
     def _show_call(self, key: int | str, tool_use: ToolUse) -> Iterator[Happening]:
         if key not in self._open_calls:

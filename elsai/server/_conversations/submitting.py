@@ -198,7 +198,7 @@ class Submitter:
         for name, answer in answers.items():
             if not await self._served.may_answer(questions[name]):
                 raise Refusal(403, f"You may not answer {name}.")
-            gives_a_value = self._person.is_operator and questions[name].kind == "question"
+            gives_a_value = self._person.may_give_values and questions[name].kind == "question"
             if not (self._person.may_answer_anything or gives_a_value or isinstance(answer, bool | Deny)):
                 raise Refusal(403, "You may answer only with true or false, or deny with a reason.")
 

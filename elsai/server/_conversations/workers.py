@@ -19,6 +19,7 @@ from elsai.scheduling.roster import Roster
 from elsai.server._conversations.refusals import Refusal, over_limit, shutting_down
 from elsai.stores import Store
 
+_GRACE_SECONDS = 25  # for running tools, within the 30 that Kubernetes gives by default
 _LETTING_GO_SECONDS = 0.1  # for which a run that has given its result may still take up room
 
 logger = logging.getLogger("elsai")
@@ -35,6 +36,13 @@ class Workers(ABC):
 
     async def stop(self) -> None:  # noqa: B027
         """Begin nothing more, suspend the runs, and wait until their running tools have finished."""
+
+    async def stop_in_time(self) -> None:
+        """Stop, but wait for running tools only as long as a process that is told to end may take."""
+        try:
+            await asyncio.wait_for(self.stop(), _GRACE_SECONDS)
+        except TimeoutError:
+            logger.warning("Some tools are still running. They are left as a crash would leave them.")
 
     def room_for(self, session_id: str, account: str | None) -> AbstractAsyncContextManager[Refusal | None]:
         """Keep room for a run that is rung for within this block, or else say why there is none."""

@@ -11,6 +11,7 @@ from elsai.server._http.openapi import Endpoint
 MODULES: dict[str, str] = {
     "a2a": "elsai.server._protocols.a2a",
     "openai": "elsai.server._protocols.openai",
+    "mcp": "elsai.server._protocols.mcp.http",
 }
 """Each protocol's module, by its name. That has a function `endpoints(setup: Setup)`."""
 

@@ -1,0 +1,149 @@
+"""MCP's streamable HTTP transport, at /mcp."""
+
+import os
+from base64 import b64encode
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Literal, TypedDict
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+
+from elsai.server._conversations.refusals import Refusal
+from elsai.server._http.exchange import Exchange
+from elsai.server._http.openapi import EVENTS, Endpoint, Errors
+from elsai.server._http.responses import HEADERS, frame, json_response
+from elsai.server._protocols.mcp.calls import Call, CallState
+from elsai.server._protocols.mcp.methods import (
+    HANDSHAKE_VERSIONS,
+    Client,
+    Handshake,
+    Methods,
+    envelope_of,
+    is_stateless,
+    stateless_client,
+)
+from elsai.server._protocols.mcp.rpc import Code, McpMessage, RpcError, pack, read_message, shaped, unpack
+from elsai.server._protocols.optional import Setup
+
+_SESSION_HEADER = "Mcp-Session-Id"
+_VERSION_HEADER = "MCP-Protocol-Version"
+_WITH_FORMS = "forms-"  # how a session's id begins, which is all that is kept of a handshake
+_RECONNECTING_VERSION = "2025-11-25"  # the one whose clients take an empty event, and reconnect after it
+_PATIENCE_SECONDS = 600  # since a call cannot tell that its form was closed, if another server was told
+
+
+class McpError(TypedDict):
+    """A JSON-RPC error."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str | None
+    error: dict[str, Any]
+
+
+def endpoints(setup: Setup) -> list[Endpoint]:
+    """Give the routes."""
+    routes = _Routes(Methods(setup.service, _PATIENCE_SECONDS))
+    errors = Errors(McpError, _refusal_response)
+    resuming = (("header", "Last-Event-ID", "string"),)
+    return [
+        Endpoint("POST", "/mcp", routes.post_to_mcp, {200: EVENTS, 202: ""}, McpMessage, errors=errors),
+        Endpoint("GET", "/mcp", routes.resume_mcp_call, {200: EVENTS}, None, resuming, errors=errors),
+    ]
+
+
+class _Routes:
+    def __init__(self, methods: Methods) -> None:
+        self._methods = methods
+
+    async def post_to_mcp(self, exchange: Exchange) -> Response:
+        """Take one MCP message. A tool's call gets server-sent events, and any other request gets JSON."""
+        message = None
+        try:
+            message = read_message(await exchange.raw_body())
+            return await self._take(exchange, message)
+        except RpcError as error:
+            return json_response(error.response_to(None if message is None else message.id), error.status)
+
+    async def resume_mcp_call(self, exchange: Exchange) -> Response:
+        """Go on with the stream of a tool's call, after its Last-Event-ID. There is no other stream."""
+        last_event_id = exchange.request.headers.get("last-event-id")
+        if last_event_id is None:
+            raise Refusal(405, "This server has no stream but that of a call.", {"Allow": "POST"})
+        try:
+            state = unpack(last_event_id, CallState, "Last-Event-ID")
+            call = await self._methods.resume(state, _client_after_handshake(exchange))
+        except RpcError as error:
+            return json_response(error.response_to(None), 400)
+        return _resumable_stream(exchange, call)
+
+    async def _take(self, exchange: Exchange, message: McpMessage) -> Response:
+        if message.method is None:
+            await self._methods.take_reply(message, exchange.person)
+        if message.method is None or message.id is None:
+            return Response(status_code=202, headers=HEADERS)
+
+        client = _client_of(exchange, message)
+        served = await self._methods.serve(message, client)
+        if not isinstance(served, Call):
+            return json_response(served, headers=_session_for(message))
+        if client.is_stateless:
+            return exchange.stream(_frames(served), frame(served.cut_short()))
+        return _resumable_stream(exchange, served)
+
+
+def _client_of(exchange: Exchange, request: McpMessage) -> Client:
+    headers = exchange.request.headers
+    has_had_a_handshake = headers.get(_VERSION_HEADER, HANDSHAKE_VERSIONS[0]) in HANDSHAKE_VERSIONS
+    if has_had_a_handshake and not is_stateless(request):
+        return _client_after_handshake(exchange)
+    envelope = envelope_of(request)
+    _require_header(headers, _VERSION_HEADER, envelope.version)
+    _require_header(headers, "Mcp-Method", str(request.method))
+    if request.method == "tools/call" and isinstance(name := request.params.get("name"), str):
+        _require_header(headers, "Mcp-Name", name)
+    return stateless_client(exchange.person, envelope)
+
+
+def _require_header(headers: Headers, name: str, value: str) -> None:
+    """A proxy may have routed or admitted the request by this header, so the body must say the same."""
+    in_base64 = f"=?base64?{b64encode(value.encode()).decode()}?="
+    if [given.strip() for given in headers.getlist(name)] not in ([value], [in_base64]):
+        raise RpcError(Code.HEADER_MISMATCH, f"The header {name} must say what the body does.", status=400)
+
+
+def _session_for(request: McpMessage) -> dict[str, str]:
+    if request.method != "initialize":
+        return {}
+    has_forms = shaped(request.params, Handshake).capabilities.has_forms
+    return {_SESSION_HEADER: (_WITH_FORMS if has_forms else "") + os.urandom(16).hex()}
+
+
+def _client_after_handshake(exchange: Exchange) -> Client:
+    return Client(exchange.person, exchange.request.headers.get(_SESSION_HEADER, "").startswith(_WITH_FORMS))
+
+
+async def _frames(call: Call) -> AsyncGenerator[bytes, None]:
+    async with aclosing(call.messages()) as messages:
+        async for message in messages:
+            yield frame(message)
+
+
+def _resumable_stream(exchange: Exchange, call: Call) -> Response:
+    """Each event's id is the call's state, from which any server goes on."""
+    reconnects = exchange.request.headers.get(_VERSION_HEADER) == _RECONNECTING_VERSION
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        if reconnects:
+            yield f"id: {pack(call.state)}\nretry: 3000\ndata:\n\n".encode()
+        async with aclosing(call.messages()) as messages:
+            async for message in messages:
+                yield f"id: {pack(call.state)}\n".encode() + frame(message)
+
+    return exchange.stream(frames(), b"" if reconnects else frame(call.cut_short()))
+
+
+def _refusal_response(refusal: Refusal) -> Response:
+    code = Code.INTERNAL_ERROR if refusal.status >= 500 else Code.INVALID_REQUEST
+    text = str(refusal).encode(errors="backslashreplace").decode()
+    return json_response(RpcError(code, text).response_to(None), refusal.status, refusal.headers)
