@@ -20,6 +20,7 @@ import pytest
 from elsai import Agent
 from elsai.errors import LogFormatError
 from elsai.stores import SQLiteStore
+from tests.server.protocols.mcp_support import mcp_event_ids, mcp_messages
 from tests.server.serving import ag_ui, ai_sdk, ai_sdk_answer
 from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_delivery
 from tests.support import wait_until
@@ -69,7 +70,7 @@ def values_for(name, target):
         "note": ["0123456789ab"],
         "wait": ["true"],
         "after": [1, 10**6],
-        "Last-Event-ID": [1],
+        "Last-Event-ID": [1, *mcp_event_ids(log)],
         "seq": [1],
         "Idempotency-Key": ["a-key"],
         "limit": [1, 2],
@@ -99,6 +100,7 @@ def values_for(name, target):
         "A2aCall": [
             call for session in (log, log.rpartition("/")[2]) for call in a2a_calls(session, question)
         ],
+        "McpMessage": mcp_messages(log, question),
         "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from elsai import Agent, Flow, tool
+from elsai.server import create_app
+from elsai.server._protocols.mcp.calls import CallState, FormId, Place
+from elsai.server._protocols.mcp.rpc import pack
 from tests.server import waiter
 from tests.server.desk import TOKEN, Obedient, authenticate, crash, note, refund, search, ship
 
@@ -62,8 +65,6 @@ desk, parts, haggler = agents()
 
 
 def make_app(store="log.db", **options):
-    from elsai.server import create_app
-
     defaults = {
         "token": TOKEN,
         "authenticate": authenticate,
@@ -139,3 +140,24 @@ async def until(holds):
     async with asyncio.timeout(30):
         while not holds():
             await asyncio.sleep(0.01)
+
+
+def mcp_event_ids(log):
+    """Give forged ids from which to resume a call, under a log's full name and under its session's."""
+    return [pack(CallState(Place("desk", name, 1), 1)) for name in (log, log.rpartition("/")[2])]
+
+
+def mcp_messages(log, question):
+    """Give every kind of message that names a session, with forged tokens, under both those names."""
+    yes = {"action": "accept", "content": {"approve": True}}
+    messages = []
+    for name in (log, log.rpartition("/")[2]):
+        calls = [
+            {"arguments": {"prompt": "", "session_id": name}},
+            {"requestState": pack(Place("desk", name, 10**6))},
+            {"requestState": pack(Place("desk", name, 1)), "inputResponses": {question: yes}},
+            {"arguments": {"prompt": "Hi.", "session_id": name}},
+        ]
+        messages += [{"id": 1, "method": "tools/call", "params": {"name": "desk", **each}} for each in calls]
+        messages.append({"id": pack(FormId("desk", name, question, "n")), "result": yes})
+    return [{"jsonrpc": "2.0", **each} for each in messages]

@@ -113,7 +113,7 @@ async def test_each_question_is_a_form_that_shows_the_call(url, era):
         result = await ask(client, "call refund cancel", "s")
     assert words_of(result) == "Done."
     assert done() == ["refund-7"]
-    assert 'Approve refund with {"order":7}?' in boss.forms[0].message
+    assert 'Approve refund with `{"order":7}`?' in boss.forms[0].message
     with SQLiteStore("log.db") as store:
         answers = [event for event in store.read("desk/boss/s") if hasattr(event, "answer")]
     assert [each.metadata["elsai.by"] for each in answers] == ["caller:boss"] * 2
@@ -163,7 +163,7 @@ async def test_anothers_question_is_said_in_words_and_its_outcome_is_there_later
 @in_both_eras
 async def test_a_client_with_no_forms_is_told_the_question_which_no_prompt_answers(url, era):
     async with over_http(url, era, BOSS) as client:
-        assert 'Approve refund with {"order":7}?' in words_of(await ask(client, "call refund", "s"))
+        assert 'Approve refund with `{"order":7}`?' in words_of(await ask(client, "call refund", "s"))
         refused = await ask(client, "yes", "s")
     assert refused.is_error and "waits for an answer" in words_of(refused)
     assert done() == []
