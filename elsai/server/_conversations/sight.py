@@ -16,7 +16,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.errors import LogFormatError
 from elsai.server._conversations.people import Person
-from elsai.stores import Head, LogInfo, Store
+from elsai.stores import Head, Store
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.trials import EVAL_RUN, JUDGED
 
@@ -65,8 +65,8 @@ class Sight:
             return wanted
         asked_for = wanted.labels or NO_LABELS
 
-        def admits(info: LogInfo) -> bool:
-            return asked_for.items() <= info.labels.items() and self.includes(info.session_id)
+        def admits(name: str, labels: Mapping[str, str]) -> bool:
+            return asked_for.items() <= labels.items() and self.includes(name)
 
         # The index has today's labels, so it only saves looking at most others. The first leads its search.
         theirs = self._person.labels

@@ -1,6 +1,6 @@
 """Which logs or runs a search is for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, cast
 
@@ -97,8 +97,8 @@ class LogFilter:
                 raise empty_filter_error(name, "None")
         return cls(**given, **switches)
 
-    admits: Callable[[LogInfo], bool] | None = None
-    """A last test of each log, by which a server keeps a search to what a person may see."""
+    admits: Callable[[str, Mapping[str, str]], bool] | None = None
+    """A last test of each log's name and labels, by which a server keeps a search to what a person sees."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):
@@ -122,10 +122,10 @@ class LogFilter:
             and self.errors in (None, info.errors > 0)
             and (self.since is None or overview.last_active >= self.since)
             and (self.before is None or overview.last_active < self.before)
-            and (self.admits is None or self.admits(info))
+            and (self.admits is None or self.admits(info.session_id, info.labels))
         )
 
-    def passes_run(self, run: Run, status: str, overview: Overview) -> bool:
+    def passes_run(self, session_id: str, run: Run, status: str, overview: Overview) -> bool:
         """Apply all but `text`, and `children` and `forks`, which need the run's callers."""
         return (
             (self.labels is None or self.labels.items() <= overview.labels.items())
@@ -136,6 +136,7 @@ class LogFilter:
             and (self.since is None or run.started >= self.since)
             and (self.before is None or run.started < self.before)
             and self._passes_score(overview.score_of(run.invocation))
+            and (self.admits is None or self.admits(session_id, overview.labels))
         )
 
     def _passes_score(self, score: float | None) -> bool:

@@ -131,7 +131,11 @@ class RunSearch:
         heads = self._store.heads({each.session_id for each in runs if each.run.stop_reason is None})
         for each in runs:
             each.status = each.run.stop_reason or heads[each.session_id].listed_status
-        runs = [each for each in runs if self._wanted.passes_run(each.run, each.status, each.overview)]
+        runs = [
+            each
+            for each in runs
+            if self._wanted.passes_run(each.session_id, each.run, each.status, each.overview)
+        ]
         self._load(each.run.caller[0] for each in runs if each.run.caller is not None)
         if not self._wanted.children:
             runs = [each for each in runs if not self._has_a_caller(each)]
