@@ -6,6 +6,7 @@ also after a restart, with nothing kept beside the logs.
 
 from bisect import bisect_left
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from elsai._concurrency.threads import call_store
@@ -19,6 +20,7 @@ from elsai.server._conversations.submitting import Submitter
 from elsai.stores._types import UNFINISHED_STATUSES
 
 _KEY = "one-off"
+_LONGEST_BACKOFF = timedelta(minutes=2)  # of a client, between two tries of one request
 
 
 class OneOff:
@@ -30,27 +32,28 @@ class OneOff:
         self._agent_name = agent_name
 
     async def begin(
-        self, message: LoggedMessage, key: str | None, on_behalf_of: str | None
+        self, message: LoggedMessage, key: str | None, on_behalf_of: str | None, *, is_resent: bool
     ) -> tuple[str, ServedSession, Reply]:
         """Run a message, or follow its unfinished run. Give the session's name, the session, and the reply.
 
-        With a `key`, that alone says what is a repeat, and its run may have ended.
+        With a `key`, that alone says what is a repeat, and its run may have ended. One that the client says
+        `is_resent` also gets a run that has only just ended, as when another server has finished it.
         """
         person = self._person
         asker = [self._agent_name, person.account, person.labels, on_behalf_of]
         if key is None:
             stem = f"request-{fingerprint([asker, message])}"
-            name = await call_store(self._service.store, self._name_for, stem)
+            name = await call_store(self._service.store, self._name_for, stem, is_resent)
         else:
             name = f"request-{fingerprint([asker, key])}"
         served = ServedSession(self._service, person, self._agent_name, name, is_named_here=True)
         receipt = await Submitter(served, _KEY).prompt(message)
         return name, served, Reply(_KEY, receipt, 0)
 
-    def _name_for(self, stem: str) -> str:
-        """Name the last log of this request if that is unfinished, and else the next. This blocks."""
+    def _name_for(self, stem: str, is_resent: bool) -> str:
+        """Name the last log of this request if it is to be followed, and else the next. This blocks."""
         taken = _first_free(partial(self._exists, stem))
-        is_a_repeat = taken > 0 and self._is_unfinished(self._log_of(stem, taken - 1))
+        is_a_repeat = taken > 0 and self._is_to_be_followed(self._log_of(stem, taken - 1), is_resent)
         return f"{stem}-{taken - 1 if is_a_repeat else taken}"
 
     def _log_of(self, stem: str, number: int) -> str:
@@ -59,9 +62,12 @@ class OneOff:
     def _exists(self, stem: str, number: int) -> bool:
         return self._service.store.head(self._log_of(stem, number)).exists
 
-    def _is_unfinished(self, log: str) -> bool:
+    def _is_to_be_followed(self, log: str, is_resent: bool) -> bool:
         outlook = self._service.reader_of(log).outlook()
-        return not outlook.is_stuck and (outlook.has_orders or outlook.head.status in UNFINISHED_STATUSES)
+        head = outlook.head
+        is_unfinished = outlook.has_orders or head.status in UNFINISHED_STATUSES
+        is_recent = head.updated is not None and datetime.now(UTC) - head.updated < _LONGEST_BACKOFF
+        return not outlook.is_stuck and (is_unfinished or (is_resent and is_recent))
 
 
 def _first_free(is_taken: Callable[[int], bool]) -> int:

@@ -38,7 +38,7 @@ _SESSION_HEADER = "X-Session-Id"
 _END = b"data: [DONE]\n\n"
 _VOID = "[The text above was cut off, and does not count.]"
 _QUEUED = "Your message is waiting its turn, behind a run that waits."
-_CUT_SHORT = "The stream was cut short, and the run goes on. Send the request again to follow it."
+_CUT_SHORT = "The stream was cut short, and the run goes on."
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -128,10 +128,17 @@ def _session_in(exchange: Exchange, header: str) -> str | None:
         raise Refusal(400, "A session id in a header must be in UTF-8.") from None
 
 
+def _is_resent(exchange: Exchange) -> bool:
+    """OpenAI's clients count their tries in this header."""
+    return exchange.request.headers.get("x-stainless-retry-count", "0") != "0"
+
+
 async def _take_alone(exchange: Exchange, body: OpenAiBody, history: History) -> _Taken:
     message = chat_message_of(as_one_message([*history.system, *history.earlier, history.last]))
     one_off = OneOff(exchange.service, exchange.person, body.model)
-    name, served, reply = await one_off.begin(message, exchange.key, body.user)
+    name, served, reply = await one_off.begin(
+        message, exchange.key, body.user, is_resent=_is_resent(exchange)
+    )
     return _Taken(name, Chat(served), reply)
 
 
@@ -140,15 +147,14 @@ async def _take_in(session: str, exchange: Exchange, body: OpenAiBody, history: 
     exchange.require_room_for("The message", size_of(new))
     message = chat_message_of(as_one_message(new))
     first_block, *others = blocks_in(history.last)
-    headers = exchange.request.headers
     typed = PlainMessage(
         message,
         answer=None if others else answer_in(first_block.get("text", "")),
         place=history.place,
         replies=history.replies(),
-        is_the_first=not history.earlier and headers.get("x-whole-history") == "true",
+        is_the_first=not history.earlier and exchange.request.headers.get("x-whole-history") == "true",
         key=exchange.key,
-        is_resent=headers.get("x-stainless-retry-count", "0") != "0",  # as OpenAI's clients count their tries
+        is_resent=_is_resent(exchange),
     )
     plain = PlainChat(exchange.session(session, agent=body.model))
     return _Taken(session, plain.chat, await plain.take(typed), plain)

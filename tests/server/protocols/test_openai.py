@@ -282,6 +282,9 @@ def test_each_request_is_a_new_log_unless_it_has_the_same_key(office):
     names = {create(model="desk", messages=[user("Hi.")]).elsai["session_id"] for _ in range(6)}
     assert sorted(office.logs()) == sorted(f"desk/ada/{name}" for name in names)
     assert len(names) == 6
+    assert create(model="desk", messages=[user("Hi.")], extra_headers=RESENT).elsai["session_id"] == max(
+        names
+    )
 
     keyed = {"model": "desk", "extra_headers": {"Idempotency-Key": "k"}}
     assert create(messages=[user("Hi.")], **keyed).elsai == create(messages=[user("Hi.")], **keyed).elsai
