@@ -210,6 +210,12 @@ def render_sections(results):
         blocks["counting"] = by_column(f"Among {count} runs (ms)", COUNTING_ROWS, columns)
     for columns in results.get("indexing", {}).values():
         blocks["indexing"] = by_column("Making the index", INDEXING_ROWS, columns)
+    if protocols := results.get("protocols"):
+        rows = [
+            [title, figure(each["runs"]), figure(each["ag_ui"]), f"{each['ratio']:.2f}x"]
+            for title, each in protocols["throughput"].items()
+        ]
+        blocks["protocols"] = table(["More is better", "Runs a second", "AG-UI beside it", "Ratio"], rows)
     return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
 
 

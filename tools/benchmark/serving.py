@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 PIECES = ["word "] * 19 + ["END"]
@@ -24,7 +25,7 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
-def app_of_elsai(path):
+def app_of_elsai(path, **options):
     from elsai import Agent
     from elsai.models import ModelResponse, TextDelta
     from elsai.server import create_app
@@ -40,7 +41,7 @@ def app_of_elsai(path):
                 block = {"text": "".join(PIECES)}
             yield ModelResponse({"role": "assistant", "content": [block]})
 
-    return create_app([Agent(Scripted(), tools=[add], name="sums", store=path)], token="dummy")
+    return create_app([Agent(Scripted(), tools=[add], name="sums", store=path)], token="dummy", **options)
 
 
 def app_of_pydantic_ai(_):
@@ -178,24 +179,31 @@ async def long_conversation(name, port, process):
     }
 
 
-def serve(name, descriptor):
+def serve(name, descriptor, **options):
     import uvicorn
 
-    app = globals()[f"app_of_{name}"](f"{tempfile.mkdtemp()}/db")
+    app = globals()[f"app_of_{name}"](f"{tempfile.mkdtemp()}/db", **options)
     uvicorn.Server(uvicorn.Config(app, log_level="warning", http="httptools")).run(
         [socket.socket(fileno=descriptor)]
     )
 
 
-def measure(name, workload):
+@contextmanager
+def server_process(script, name):
+    """Run a script as the server, and give its port and its process."""
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        command = [sys.executable, __file__, json.dumps([name, listener.fileno()])]
+        command = [sys.executable, script, json.dumps([name, listener.fileno()])]
         with subprocess.Popen(command, pass_fds=[listener.fileno()], stdout=sys.stderr) as process:
             try:
-                return asyncio.run(globals()[workload](name, listener.getsockname()[1], process))
+                yield listener.getsockname()[1], process
             finally:
                 process.kill()
+
+
+def measure(name, workload):
+    with server_process(__file__, name) as (port, process):
+        return asyncio.run(globals()[workload](name, port, process))
 
 
 if __name__ == "__main__":
