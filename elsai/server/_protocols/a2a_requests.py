@@ -1,5 +1,6 @@
 """What an A2A request may say, and A2A's errors for all that it may not."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from starlette.responses import Response
 
-from elsai.core.data.frozen import to_json
+from elsai.core.data.frozen import freeze, to_json
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.words import answer_in
@@ -180,8 +181,9 @@ def call_in(body: bytearray) -> A2aCall:
 def params_of(call: A2aCall, shape: type[T]) -> T:
     """Read a call's params, which have this shape."""
     try:
+        freeze(call.params)  # which refuses what is nested too deeply
         return msgspec.convert(call.params, shape)
-    except msgspec.ValidationError as error:
+    except ValueError as error:
         raise Refusal(400, f"The params are not valid: {error!s:.300}.") from None
 
 
@@ -233,7 +235,11 @@ def _blocks_of(part: _Part) -> list[Json]:
 
 def _in_standard_base64(encoded: str) -> str:
     """Protobuf's JSON also allows the alphabet for URLs, and no padding."""
-    return encoded.replace("-", "+").replace("_", "/") + "=" * (-len(encoded) % 4)
+    padded = encoded + "=" * (-len(encoded) % 4)
+    try:
+        return b64encode(b64decode(padded, altchars="-_", validate=True)).decode()
+    except ValueError:
+        raise Refusal(400, "A part's raw is not valid base64.") from None
 
 
 def _without_parameters(media_type: str) -> str:

@@ -468,6 +468,8 @@ REFUSED = [
     (-32602, sending([{}])),
     (-32602, sending([{"text": "Hi.", "data": {}}])),
     (-32602, sending([{"raw": "not base64!", "mediaType": "image/png"}])),
+    (-32602, sending([{"raw": "YSxi!!!!", "mediaType": "text/plain"}])),
+    (-32602, sending([{"data": json.loads("[" * 200 + "]" * 200)}])),
     (-32602, sending(role="ROLE_AGENT")),
     (-32602, sending(messageId="")),
     (-32602, sending(contextId="s" * 201)),
