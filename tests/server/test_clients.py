@@ -99,6 +99,7 @@ def test_a_stream_gets_through_the_manuals_nginx_as_it_is_written(folder):
 def test_the_command_serves_under_the_prefix_of_the_manuals_nginx(folder):
     port = free_port()
     options = ["--port", str(port), "--token", "t", "--store", "log.db", "--root-path", "/ai/"]
+    options += ["--protocol", "a2a"]
     command = [sys.executable, "-m", "elsai", "serve", "tests.server.desk:desk", *options]
     url = f"http://127.0.0.1:{port}"
     with subprocess.Popen(
@@ -115,6 +116,8 @@ def test_the_command_serves_under_the_prefix_of_the_manuals_nginx(folder):
                 for page in ("/ai", "/ai/console/viewer", "/ai/console/logs"):
                     assert client.get(page, follow_redirects=True).status_code == 200
                 assert client.get("/ai/openapi.json").json()["servers"] == [{"url": "/ai"}]
+                card = client.get("/ai/agents/desk/a2a/.well-known/agent-card.json").json()
+                assert card["supportedInterfaces"][0]["url"] == f"{origin}/ai/agents/desk/a2a"
                 assert "/ai/openapi.json" in client.get("/ai/nothing").json()["error"]
                 as_a_proxy_that_strips_it = client.get(f"{url}/health")
                 assert as_a_proxy_that_strips_it.json() == {"status": "ok"}
