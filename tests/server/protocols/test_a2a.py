@@ -14,6 +14,7 @@ from google.protobuf.json_format import ParseDict
 from elsai import Agent, Flow, Worker
 from elsai.errors import ExpiredError
 from elsai.hooks import BeforeToolCallEvent
+from elsai.tools import Tool
 from tests.server import tenants, waiter
 from tests.server.desk import OPERATOR, STORY, Obedient, agents, ledger, mounted
 from tests.server.protocols.a2a_adapter import (
@@ -342,6 +343,16 @@ def test_a_run_that_was_begun_in_another_way_goes_by_its_number(url):
     with pytest.raises(errors.UnsupportedOperationError, match="The task 1:s waits"):
         peer(url, "boss").send("Hi.", contextId="s")
     assert text_of(peer(url, "boss").send("yes", taskId="1:s")) == "Done."
+
+
+def test_a_task_that_waits_for_a_browsers_tool_says_so_and_takes_no_yes_for_its_result(folder):
+    locate = Tool.from_schema("locate", "Ask the browser.", {}, client=True)
+    with in_a_thread(make_app("log.db", [Agent(Obedient(), name="map", tools=[locate])])) as url:
+        boss = peer(url, "boss", "map")
+        task = boss.send("call locate")
+        assert (state_of(task), "another client" in notice_of(task)) == ("INPUT_REQUIRED", True)
+        with pytest.raises(errors.UnsupportedOperationError, match="no open question"):
+            boss.send("yes", taskId=task["id"])
 
 
 def test_a_request_waits_through_a_sleep(url):
