@@ -130,8 +130,6 @@ class Conversation:
     """The prompts that a rewind has discarded."""
     to_repeat: list[dict] = field(default_factory=list)
     """The payments that the model asks for again in its next reply, as it would when it regenerates."""
-    to_note: list[dict] = field(default_factory=list)
-    """The calls to its notebook that the next model which has one makes."""
     rating: str | None = None
     replies: int = 0
     has_crashed: bool = False
@@ -237,9 +235,8 @@ class Together(RuleBasedStateMachine):
         while conversation.to_repeat:
             again = tool_call("pay", **conversation.to_repeat.pop())["toolUse"]
             calls.append({"toolUse": again | {"toolUseId": f"call-{next(self.numbers)}"}})
-        while conversation.to_note and len(names) < len(request.tools) and self.random.random() < 0.7:
-            edit = conversation.to_note.pop()["toolUse"]
-            calls.append({"toolUse": edit | {"toolUseId": f"call-{next(self.numbers)}"}})
+        if len(names) < len(request.tools) and self.random.random() < (0.7 if calls else 0.2):
+            calls.append(self.call_to_the_notebook(request.system_prompt))
         conversation.replies += 1
         yield ModelResponse({"role": "assistant", "content": calls or [{"text": "Done."}]}, usage=A_REPLY)
 
@@ -249,6 +246,14 @@ class Together(RuleBasedStateMachine):
         if name not in ("pay", "wire", "hold", "draw"):
             arguments = {} if name.startswith("transfer") else {"prompt": str(number)}
         return {"toolUse": tool_call(name, **arguments)["toolUse"] | {"toolUseId": f"call-{number}"}}
+
+    def call_to_the_notebook(self, system_prompt):
+        """Write a note, or replace or forget one that it is shown, which may have gone since."""
+        old = self.random.choice([None, *re.findall(r'"id": "(\w+)"', system_prompt)])
+        call = tool_call("remember", text=self.text("Note", self.driven), replaces=old)
+        if old is not None and self.random.random() < 0.3:
+            call = tool_call("forget", id=old)
+        return {"toolUse": call["toolUse"] | {"toolUseId": f"call-{next(self.numbers)}"}}
 
     async def dawdle(self):
         for _ in range(self.random.randint(0, 4)):
@@ -578,31 +583,11 @@ class Together(RuleBasedStateMachine):
         self.agent_on(conversation).label(rating=rating)
         conversation.rating = rating
 
-    @rule(
-        which=ANY_ONE,
-        kinds=st.lists(st.sampled_from(["write", "write", "replace", "forget"]), min_size=1, max_size=3),
-        crash=PERHAPS_A_CRASH,
-    )
-    def note(self, which, kinds, crash):
-        conversation = self.one_of(which)
-        if conversation is None:
-            return
-        ids = [note.id for note in self.store.notes(labels={"tenant": conversation.tenant})]
-        for kind in kinds:
-            old = ids[which % len(ids)] if ids and kind != "write" else None
-            if kind == "forget" and old is not None:
-                conversation.to_note.append(tool_call("forget", id=old))
-            else:
-                conversation.to_note.append(
-                    tool_call("remember", text=self.text("Note", conversation), replaces=old)
-                )
-        self.prompt(conversation.name, conversation.tenant, is_secret=False, crash=crash)
-
     @rule(which=ANY_ONE)
     def delete_a_note(self, which):
         if notes := self.store.notes():
             note = notes[which % len(notes)]
-            replaced = dict(self.edits_of(self.conversations.values()))
+            replaced = {new: old for new, old in self.edits_of(self.conversations.values()) if new}
             earlier_form = note.id
             while earlier_form in replaced and earlier_form not in self.notes_gone_for_good:
                 self.notes_gone_for_good.add(earlier_form)
