@@ -1,5 +1,6 @@
 """Chat Completions, through the official client."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -169,6 +170,26 @@ def test_a_limit_a_wait_and_a_silence_are_said_in_words(folder):
         assert asleep.choices[0].message.content.startswith("The run is waiting, and will go on by itself.")
         assert asleep.elsai["stop_reason"] == "sleeping"
         assert office.chat("guarded").send("draft-hush") == "The run has ended with nothing to say."
+
+
+def test_a_workflow_asks_its_question_in_words_and_gives_its_output(folder, stream):
+    async def ship(flow, prompt: str) -> dict[str, bool]:
+        return {"shipped": await flow.ask("go", f"Ship {prompt}?")}
+
+    with Office(Agent(workflow=ship, name="shipper")) as office:
+        chat = office.chat("shipper", "boss", stream)
+        assert chat.send("order 7") == "Ship order 7?\n\nReply yes or no."
+        assert json.loads(chat.send("yes")) == {"shipped": True}
+
+
+def test_a_stream_that_a_shutdown_cuts_short_is_an_error(folder):
+    with openai_client("http://127.0.0.1", {"x-user": "ada"}) as client:
+        with in_a_thread(make_app("log.db")) as url:
+            client.base_url = f"{url}/v1"
+            chunks = client.chat.completions.create(model="desk", messages=[user("story")], stream=True)
+            wait_until(ledger)
+        with pytest.raises(openai.APIError):
+            list(chunks)
 
 
 # What cannot be honoured
