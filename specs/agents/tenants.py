@@ -1,6 +1,9 @@
-"""The shops that support.yaml serves, each with its own database."""
+"""The shops that support.yaml serves, each with its own database, plan, customers and staff."""
 
+import os
+import secrets
 import sqlite3
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -9,8 +12,8 @@ from elsai.errors import ConfigError
 from elsai.hooks import BeforeModelCallEvent, Configure, HookContext
 
 TENANTS = {
-    "acme": {"title": "Acme Kettles", "may_refund": True, "status": "shipped"},
-    "globex": {"title": "Globex Toasters", "may_refund": False, "status": "being packed"},
+    "acme": {"title": "Acme Kettles", "dollars": 200, "may_refund": True, "status": "shipped"},
+    "globex": {"title": "Globex Toasters", "dollars": 20, "may_refund": False, "status": "being packed"},
 }
 
 
@@ -29,27 +32,46 @@ class Shop:
             connection.execute(statement, values)
 
 
-def tenant_of(context: HookContext) -> str:
+def tenant_of(labels: Mapping[str, str]) -> str:
     """Give the log's tenant, which must be a known one."""
-    tenant = context.labels.get("tenant")
+    tenant = labels.get("tenant")
     if tenant not in TENANTS:
         raise ConfigError(f"Give the label tenant={' or tenant='.join(TENANTS)}.")
     return tenant
 
 
+def monthly_dollars(labels: Mapping[str, str]) -> float:
+    """Say what the tenant's plan may spend on the model."""
+    return TENANTS[tenant_of(labels)]["dollars"]
+
+
+def authenticate(request):
+    """Say who is asking, from SHOP_KEYS="KEY=TENANT/ROLE/NAME ...". Put your own login here."""
+    from elsai.server import Operator  # only a server needs that extra
+
+    given = request.headers.get("authorization", "").removeprefix("Bearer ").encode()
+    for key, person in (pair.rsplit("=", 1) for pair in os.environ["SHOP_KEYS"].split()):
+        if secrets.compare_digest(key.encode(), given):
+            tenant, role, name = person.split("/")
+            if role == "staff":
+                return Operator(name, labels={"tenant": tenant})
+            return {"tenant": tenant, "caller": f"{name}@{tenant}"}  # which must be unique across tenants
+    return None
+
+
 def open_shop(context: HookContext) -> dict:
     """Build the live objects of one run. This is called again after a crash, wherever the run goes on."""
-    return {"shop": Shop(tenant_of(context))}
+    return {"shop": Shop(tenant_of(context.labels))}
 
 
 def introduce(context: HookContext) -> str:
     """Write the tenant's part of the system prompt."""
-    return f"You help the customers of {TENANTS[tenant_of(context)]['title']}."
+    return f"You help the customers of {TENANTS[tenant_of(context.labels)]['title']}."
 
 
 def follow_the_plan(event: BeforeModelCallEvent, context: HookContext) -> Configure | None:
     """Hide refunds from a tenant whose plan has none."""
-    if TENANTS[tenant_of(context)]["may_refund"]:
+    if TENANTS[tenant_of(context.labels)]["may_refund"]:
         return None
     return Configure(hide_tools=["refund"], add_prompt="You cannot give refunds.")
 

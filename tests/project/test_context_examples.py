@@ -35,7 +35,9 @@ def test_a_tenants_run_is_killed_and_a_worker_goes_on_with_its_prompt_tools_and_
     }.items():
         monkeypatch.setenv(name, value)
     server.will(chat_call("order_status", order=7), sse(chunk(content="Let me"), then="stall"))
-    processes = [start("run", SUPPORT, "Refund order 7.", "--session", "t-7", "--label", "tenant=acme")]
+    of_acme = ["--label", "tenant=acme", "--label", "caller=ada"]
+    of_globex = ["--label", "tenant=globex", "--label", "caller=bo"]
+    processes = [start("run", SUPPORT, "Refund order 7.", "--session", "t-7", *of_acme)]
     try:
         wait_until(lambda: len(server.requests) == 2)
         processes[0].kill()
@@ -47,7 +49,7 @@ def test_a_tenants_run_is_killed_and_a_worker_goes_on_with_its_prompt_tools_and_
         server.will(
             chat_call("refund", order=8, amount=5), chat_call("order_status", order=8), chat_text("No.")
         )
-        elsai_here(*submit, "Refund order 8.", "--session", "t-8", "--label", "tenant=globex")
+        elsai_here(*submit, "Refund order 8.", "--session", "t-8", *of_globex)
         assert (
             "never changes"
             in elsai_here(*submit, "Hi.", "--session", "t-8", "--label", "tenant=acme", code=2).stderr
@@ -62,13 +64,11 @@ def test_a_tenants_run_is_killed_and_a_worker_goes_on_with_its_prompt_tools_and_
         (each["messages"][0]["content"], [tool["function"]["name"] for tool in each["tools"]])
         for each in requests
     ]
-    for_acme = (
-        "Use a tool to answer.\n\nYou help the customers of Acme Kettles.",
-        ["order_status", "refund"],
-    )
+    for_acme = (shown[0][0], ["order_status", "refund", "remember", "forget"])
+    assert for_acme[0].startswith("Use a tool to answer.\n\nYou help the customers of Acme Kettles.")
     assert shown[:4] == [for_acme] * 4
     assert all(
-        re.search("Globex.*cannot give", prompt, re.S) and tools == ["order_status"]
+        re.search("Globex.*cannot give", prompt, re.S) and tools == ["order_status", "remember", "forget"]
         for prompt, tools in shown[4:]
     )
     assert requests[-1]["messages"][-1]["content"] == "Order 8 is being packed."
