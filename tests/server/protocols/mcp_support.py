@@ -29,6 +29,7 @@ class Offer:
     euros: int
     by: Literal["card", "cash"]
     notes: list[str] = field(default_factory=list)
+    code: str | None = None
 
 
 def shout(order: int) -> str:

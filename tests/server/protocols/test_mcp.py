@@ -142,6 +142,7 @@ async def test_a_workflows_typed_question_is_a_form_for_whoever_may_give_a_value
         assert words_of(await ask(client, "", "s", agent="haggler")) == "40 by cash in 3: ['used']"
     fields = person.forms[0].requested_schema["properties"]
     assert fields["euros"] == {"type": "integer"} and set(fields["by"]["enum"]) == {"card", "cash"}
+    assert fields["code"] == {"type": "string"}
     async with over_http(url, era, BOSS, elicitation_callback=Person()) as client:
         assert "What do you offer?" in words_of(await ask(client, "Hi.", agent="haggler"))
 

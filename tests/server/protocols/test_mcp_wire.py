@@ -1,13 +1,20 @@
 """MCP over HTTP, in messages that the official client would not send, or would not send so late."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from starlette.testclient import TestClient
 
+from elsai.server._conversations.people import Person
+from elsai.server._conversations.service import Service
+from elsai.server._conversations.workers import OwnWorker
+from elsai.server._protocols.mcp.methods import Client, Methods
+from elsai.server._protocols.mcp.rpc import McpMessage
+from elsai.stores import SQLiteStore
 from tests.server.desk import ledger
-from tests.server.protocols.mcp_support import make_app
+from tests.server.protocols.mcp_support import agents, make_app, until
 from tests.server.serving import client_of, in_a_thread
 from tests.support import wait_until
 
@@ -166,6 +173,24 @@ def test_a_stream_that_is_resumed_replaces_its_open_form(boss):
         failure = {"code": -32603, "message": "The form cannot be shown."}
         boss.post("/mcp", json={"jsonrpc": "2.0", "id": anew["id"], "error": failure}, headers=headers)
         assert "the question stays open" in next(messages)["result"]["structuredContent"]["text"]
+
+
+def test_a_call_stays_only_so_long_for_a_form_whose_later_answer_counts(folder):
+    async def converse(store):
+        served = {"desk": agents(store)[0]}
+        workers = OwnWorker(served, store, 10, 10)
+        methods = Methods(Service(served, store, workers, None, ()), patience_seconds=0.05)
+        client = Client(Person(has_the_token=True), has_forms=True)
+        workers.start()
+        waiting = await methods.serve(McpMessage(**request("tools/call", call("call refund"))), client)
+        form, last = [message async for message in waiting.messages()]
+        await methods.take_reply(McpMessage("2.0", form["id"], result=YES), client.person)
+        await until(ledger)
+        await workers.stop()
+        return last["result"]
+
+    with SQLiteStore("log.db") as store:
+        assert "one that comes later will count" in asyncio.run(converse(store))["content"][0]["text"]
 
 
 def test_a_server_that_shuts_down_names_the_session_to_come_back_to(folder):

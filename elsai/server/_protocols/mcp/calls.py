@@ -195,7 +195,7 @@ def _progress_in(happening: Happening) -> str | None:
             return f"Calling {name}"
         case Progressed(progress=progress):
             counts = " of ".join(
-                f"{progress[key]:g}" for key in ("done", "total") if progress[key] is not None
+                f"{progress[key]:.15g}" for key in ("done", "total") if progress[key] is not None
             )
             return ": ".join(filter(None, [progress["message"], counts]))
     return None

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from elsai._util.json_schema import Schema, inline_references, properties_of, spell_out
+from elsai._util.json_schema import Schema, inline_references, properties_of, spell_out, subschemas, without
 from elsai.core.data.frozen import thaw, to_json
 from elsai.core.data.verdicts import Respond
 from elsai.server._conversations.people import Person
@@ -69,7 +69,15 @@ def _schema_of(question: Mapping[str, Any]) -> Schema | None:
 
 def _fields_of(schema: Schema) -> Schema:
     """A form has a field for each property of an object, and for any other value only one."""
-    return properties_of(schema) or {"answer": schema}
+    fields = properties_of(schema) or {"answer": schema}
+    return {name: _without_null(part) for name, part in fields.items()}
+
+
+def _without_null(schema: Any) -> Any:
+    """A form has no null, so `str | None` gets the field of a `str`."""
+    choices = subschemas(schema, "anyOf") if isinstance(schema, dict) else []
+    others = [choice for choice in choices if choice != {"type": "null"}]
+    return without(schema, "anyOf") | others[0] if len(others) == 1 and _is_flat(others[0]) else schema
 
 
 def _form_for(schema: Schema) -> Schema:
