@@ -13,7 +13,7 @@ from elsai.errors import ConfigError
 from elsai.server import create_app
 from elsai.stores import SQLiteStore
 from tests.server.desk import OPERATOR, STORY, ledger
-from tests.server.protocols.mcp_support import ERAS, Person, ask, make_app, over_http, until, words_of
+from tests.server.protocols.mcp_support import ERAS, Person, agents, ask, make_app, over_http, until, words_of
 from tests.server.serving import client_of, in_a_thread
 from tests.servers import free_port
 
@@ -178,6 +178,17 @@ async def test_a_wait_is_said_in_words_and_its_outcome_is_there_later(url, era):
         with client_of(url, None) as operator:
             operator.post("/agents/desk/sessions/desk/ada/s/signals/SECRET-signal", json={}, headers=OPERATOR)
         assert words_of(await ask(client, "", "s")) == "Done."
+
+
+def test_the_latest_outcome_is_that_of_a_prompt_which_no_worker_has_begun_yet(url):
+    async def converse():
+        async with over_http(url, "stateless", OPERATOR) as client:
+            await ask(client, "First.", "s")
+            with agents("log.db")[0] as desk:
+                await desk.session("s").submit_async("Second.")
+            return await ask(client, "", "s")
+
+    assert words_of(asyncio.run(converse())) == "Second."
 
 
 @in_both_eras
