@@ -12,6 +12,7 @@ import pytest
 from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig
+from elsai.errors import ConfigError
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import OPERATOR, STORY, TOKEN, Obedient, ledger, refund, search
@@ -335,6 +336,21 @@ def test_requests_that_come_together_share_one_run(office):
             pool.map(lambda _: create(model="desk", messages=[user("story")], stream=True), range(8))
         )
     assert len({each.response.headers["x-session-id"] for each in streams}) == 1
+
+
+def test_a_request_that_could_not_begin_is_run_when_it_comes_again(folder):
+    def prompt_of_the_day(context):
+        if not Path("mended").exists():
+            raise ConfigError("SECRET setting")
+        return "Be brief."
+
+    with Office(Agent(Mirror(), name="broken", system_prompt=prompt_of_the_day)) as office:
+        request = {"client": office.client(), "model": "broken", "messages": [user("Hi.")]}
+        with pytest.raises(openai.InternalServerError) as raised:
+            text_of(**request)
+        assert "SECRET" not in raised.value.message
+        Path("mended").touch()
+        assert text_of(**request) == "Hi."
 
 
 def test_a_question_says_in_which_session_to_answer_it(office):
