@@ -13,8 +13,18 @@ from pathlib import Path
 from typing import TypeAlias
 
 from elsai._workspace.paths import TEMPORARY_PREFIX
-from elsai._workspace.trees import BlobSource, Changes, Entry, contents_of, mark_of_the_unstored, read_blobs
+from elsai._workspace.trees import (
+    BlobSource,
+    Changes,
+    Entries,
+    Entry,
+    changes_between,
+    contents_of,
+    mark_of_the_unstored,
+    read_blobs,
+)
 from elsai._workspace.view import CACHES
+from elsai.errors import LogFormatError
 
 _BYTES_AT_A_TIME = 32_000_000
 _DRAFT = TEMPORARY_PREFIX + "f" * 16  # always the same, so that repeating the work clears one that was left
@@ -35,6 +45,18 @@ def restore(root: Path, changes: Changes, source: BlobSource) -> None:
         for path, old, new in some:
             restoration.make(path, old, new, contents.get(new.data.hex(), b""))
     restoration.set_the_folders_modes()
+
+
+def fill(root: Path, entries: Entries, source: BlobSource) -> None:
+    """Write a whole tree to an empty folder, as `restore` does. One that no folder could hold is refused."""
+    for path, entry in entries.items():
+        parent = path.rpartition("/")[0]
+        is_in_a_folder = not parent or (parent in entries and entries[parent].kind == "folder")
+        if not is_in_a_folder:
+            raise LogFormatError(f"A snapshot of the workspace is damaged: {path!r:.200} is in no folder.")
+        if entry.kind == "link" and (not entry.data or b"\0" in entry.data):
+            raise LogFormatError(f"A snapshot of the workspace is damaged: {path!r:.200} links to no path.")
+    restore(root, changes_between({}, entries), source)
 
 
 def _in_portions(work: list[_Work]) -> Iterator[list[_Work]]:

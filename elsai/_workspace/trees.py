@@ -170,7 +170,7 @@ def read_blobs(source: BlobSource, hashes: Collection[str]) -> Mapping[str, byte
     if missing := set(hashes) - found.keys():
         raise LogFormatError(
             f"The workspace's files are not with this log: the blob {min(missing)} is missing. "
-            "An export that is redacted has none."
+            "An export has none if it is redacted or a subscriber wrote it, and else it is cut off."
         )
     return found
 

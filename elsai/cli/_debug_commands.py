@@ -107,6 +107,30 @@ def request(
 
 
 @command()
+def files(
+    log: LogName,
+    at: Annotated[int | None, typer.Option(metavar="N", help="As they were after this event.")] = None,
+    diff: Annotated[bool, typer.Option("--diff", help="Show what has changed since the log began.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Write them to a new or empty folder."),
+    ] = None,
+    workspace: Annotated[str | None, typer.Option(metavar="NAME", help="One of several.")] = None,
+    store: Where = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """List, compare or extract the files of a log's workspace."""
+    from elsai.cli._files import show_files
+    from elsai.cli._find import find
+
+    if diff and output is not None:
+        raise ConfigError("Give either --diff or -o.")
+    found = find(log, store, partly=True)
+    show_files(found, at, workspace, output, diff=diff, as_json=as_json)
+    return found.report_fault()
+
+
+@command()
 def tail(
     log: Annotated[str | None, typer.Argument(help="Left out, every log is followed.")] = None,
     types: Types = None,
@@ -229,6 +253,7 @@ def fork(
     from elsai.cli._terminal import TerminalAgent
     from elsai.core.evolve import fold
     from elsai.hooks import BeforeInvocationEvent
+    from elsai.replay._read import blobs_in
     from elsai.runtime import fork_log
     from elsai.runtime.log.rewinds import opening_to_go_back_to
 
@@ -256,6 +281,7 @@ def fork(
             found.source,
             new_prompt=system_prompt is not None,
             team=session_of(terminal.agent).team(),
+            blobs=blobs_in(found.source),
         )
         if model and terminal.agent.active != terminal.agent.name:
             note(f"Warning: {terminal.agent.active} is answering, and --model is not for one with its own.")

@@ -7,19 +7,20 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from elsai.cli._app import Exit, emit, error_data, note, say
 from elsai.cli._find import Found, new_session, read_from, was_deleted
 from elsai.cli._progress import Progress
-from elsai.core.events import Event
+from elsai.core.events import Event, trees_in
 from elsai.errors import ConfigError, LogFormatError
+from elsai.replay._blobs import BlobWriter
 from elsai.replay._export import export_lines
 from elsai.replay._import import import_log
 from elsai.replay._openai_chats import Chat, read_chats
-from elsai.replay._read import read_logs
+from elsai.replay._read import blobs_in, read_logs
 from elsai.replay._waiting import Waiting, waiting_for
 from elsai.runtime import copy_log, log_exists_error
 from elsai.stores import Store
@@ -58,10 +59,16 @@ def write_export(
 ) -> Exit:
     """Write logs as JSON Lines, or as one array. No file is touched unless the first can be written."""
     faults = []
+    blob_writer = BlobWriter()
 
-    def chunks() -> Iterator[list[bytes]]:
+    def chunks() -> Iterator[Iterable[bytes]]:
         for found in logs:
-            yield list(_lines_of(found, patterns))
+            events, waiting = _as_it_stood(found)
+            lines = list(export_lines(events, patterns, waiting))
+            blobs = () if patterns else blob_writer.lines_for(events, blobs_in(found.source))
+            yield chain(lines, blobs)
+            if patterns and trees_in(events):
+                note(f"The files of log {events[0].session_id} cannot be redacted, so they are left out.")
             faults.append(found.report_fault())
 
     remaining = chunks()
@@ -84,20 +91,18 @@ def write_export(
     return max(faults, default=Exit.DONE)
 
 
-def _lines_of(found: Found, patterns: list[re.Pattern[str]]) -> Iterator[bytes]:
+def _as_it_stood(found: Found) -> tuple[Sequence[Event], list[dict[str, Any]]]:
     """Give a stored log as it stood at one moment, so that nothing is both logged and waiting, or neither."""
     store = found.source
     if found.fault is not None:
-        return export_lines(found.events, patterns)
+        return found.events, []
     if isinstance(store, Path):
         lines = read_logs(store).waiting.get(found.events[0].session_id, [])
-        return export_lines(
-            found.events, patterns, [Waiting.from_dict(line.data).to_dict() for line in lines]
-        )
+        return found.events, [Waiting.from_dict(line.data).to_dict() for line in lines]
     assert found.session_id is not None, "a stored log has a name"
     head, waiting = waiting_for(store, found.session_id)
     newer = islice(store.read(found.session_id, len(found.events)), max(head.seq - len(found.events), 0))
-    return export_lines([*found.events, *newer], patterns, [each.to_dict() for each in waiting])
+    return [*found.events, *newer], [each.to_dict() for each in waiting]
 
 
 def _in_ascii(line: bytes) -> bytes:
@@ -125,7 +130,14 @@ def import_export(path: Path, target: Store, session: str | None, *, as_json: bo
     with Progress() as progress:
         for name in with_progress(list(names), "Importing", progress):
             events = exported.sound.get(name, ())
-            imported = import_log(events, exported.waiting.get(name, ()), target, names[name])
+            waiting = exported.waiting.get(name, ())
+            try:
+                imported = import_log(events, waiting, exported.blobs, target, names[name])
+            except LogFormatError as fault:
+                exported.faults.append(LogFormatError(f"Log {name!r}: {fault}"))
+                continue
+            if target.missing_blobs(trees_in(events)):
+                note(f"Log {names[name]} has come without its files, so no workspace can go on with it.")
             left_out += imported.faults
             if events or imported.orders:
                 lengths[names[name]] = len(events)

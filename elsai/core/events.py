@@ -5,6 +5,7 @@ are filled in as an event is appended. A tool call is named by `call`, its posit
 providers reuse ids.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -644,6 +645,11 @@ class UnknownEvent(Event, frozen=True, kw_only=True):
 
     type: str
     data: FrozenDict
+
+
+def trees_in(events: Iterable[Event]) -> set[str]:
+    """Give the snapshots that these events name."""
+    return {event.tree for event in events if isinstance(event, FilesChangedEvent)}
 
 
 def labels_after(event: Event, labels: dict[str, str]) -> dict[str, str]:

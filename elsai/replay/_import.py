@@ -20,6 +20,7 @@ from elsai.core.data.prompts import freeze_sent
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
+from elsai.replay._blobs import ExportedBlobs
 from elsai.replay._json_lines import WaitingLine
 from elsai.replay._waiting import Waiting
 from elsai.runtime import Seed, Sender, Session, Terms, copy_log
@@ -40,9 +41,13 @@ class Imported(NamedTuple):
 
 
 def import_log(
-    events: Sequence[e.Event], waiting: Sequence[WaitingLine], store: Store, session_id: str
+    events: Sequence[e.Event],
+    waiting: Sequence[WaitingLine],
+    blobs: Store | ExportedBlobs,
+    store: Store,
+    session_id: str,
 ) -> Imported:
-    """Store all of it as a new log, in one commit. This blocks."""
+    """Store all of it as a new log, in one commit, or raise `LogFormatError` for a blob. This blocks."""
     scratch = _Scratch()
     imported = Imported([], [])
     if waiting:
@@ -55,7 +60,8 @@ def import_log(
     # Answers that a crash had logged only in part still wait, so they come before their used key.
     all_orders = [*imported.orders, *_used_keys(events, session_id)]
     labels = scratch.head(session_id).labels
-    copy_log(events, store, session_id, orders=all_orders, records=[import_mark(session_id)], labels=labels)
+    records = [import_mark(session_id)]
+    copy_log(events, store, session_id, orders=all_orders, records=records, labels=labels, blobs=blobs)
     return imported
 
 

@@ -1,4 +1,4 @@
-"""Reading a file in the export format, which has one JSON event a line, and then what waits for the log.
+"""Reading a file in the export format, which has one JSON event a line, and then its blobs and what waits.
 
 A subscriber may write many logs to one file, and a full disk or a crash can tear one of its lines. That is
 a fault of the one log whose line it was, and only until the subscriber has written that event again.
@@ -17,6 +17,7 @@ import msgspec
 from elsai.core.data.frozen import MAX_BYTES
 from elsai.core.events import Event, event_codec
 from elsai.errors import LogFormatError
+from elsai.replay._blobs import BLOB, BlobLine
 from elsai.replay._lines import lines_in, parse_line
 from elsai.replay._waiting import WAITING
 
@@ -61,7 +62,7 @@ class WaitingLine(NamedTuple):
     data: dict[str, Any]
 
 
-Entry: TypeAlias = PlacedEvent | TornLine | WaitingLine
+Entry: TypeAlias = PlacedEvent | TornLine | WaitingLine | BlobLine
 
 
 def read_json_lines(path: Path) -> Iterator[Entry]:
@@ -130,7 +131,9 @@ def _read_line(line: str, place: str) -> Iterator[Entry]:
         yield _entry_of(data, place)
 
 
-def _entry_of(data: object, place: str) -> PlacedEvent | WaitingLine:
+def _entry_of(data: object, place: str) -> Entry:
+    if isinstance(data, dict) and data.get("type") == BLOB:
+        return BlobLine.from_dict(data, place)
     if not (isinstance(data, dict) and data.get("type") == WAITING):
         return PlacedEvent(place, event_codec().from_dict(data))
     if not isinstance(data.get("session_id"), str):

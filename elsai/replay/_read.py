@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
@@ -10,10 +11,11 @@ from typing import TypeAlias
 from attrs import frozen
 
 from elsai.core.data.frozen import FrozenList
-from elsai.core.events import Event
+from elsai.core.events import Event, trees_in
 from elsai.core.evolve import evolve
 from elsai.core.state import State
 from elsai.errors import ConfigError, LogFormatError, needs_upgrade
+from elsai.replay._blobs import BlobLine, ExportedBlobs
 from elsai.replay._json_lines import (
     Entry,
     PlacedEvent,
@@ -36,12 +38,13 @@ Log: TypeAlias = Iterable[Event] | Source
 class ExportedLogs:
     """The sound logs of a file by their ids, and what is wrong with the others.
 
-    A log that has no event yet is only in `waiting`.
+    A log that has no event yet is only in `waiting`. `blobs` has the files of their workspaces.
     """
 
     sound: dict[str, Sequence[Event]]
     waiting: dict[str, list[WaitingLine]]
     faults: list[LogFormatError]
+    blobs: Store | ExportedBlobs
 
 
 def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
@@ -61,15 +64,23 @@ def read_log(source: Source, session_id: str | None = None) -> Sequence[Event]:
 def read_logs(path: Path) -> ExportedLogs:
     """Read every log in an export. One that a subscriber wrote may hold many, interleaved."""
     entries: defaultdict[str | None, list[Entry]] = defaultdict(list)
-    for entry in _read_with_waiting(open_store(path)) if is_database(path) else read_json_lines(path):
-        entries[entry.session_id].append(entry)
+    blob_lines: list[BlobLine] = []
+    store = open_store(path) if is_database(path) else None
+    for entry in read_json_lines(path) if store is None else _read_with_waiting(store):
+        if isinstance(entry, BlobLine):
+            blob_lines.append(entry)
+        else:
+            entries[entry.session_id].append(entry)
     if not entries:
         raise LogFormatError(f"{path} holds no events.")
 
-    logs = ExportedLogs({}, {}, [])
+    logs = ExportedLogs({}, {}, [], ExportedBlobs(lambda: blob_lines) if store is None else store)
+    logs_with_blobs = {line.session_id for line in blob_lines}
     for session_id, own_entries in entries.items():
         try:
             events, waiting = _checked(own_entries)
+            if session_id in logs_with_blobs:
+                _require_whole_files(events, logs.blobs, path)
         except LogFormatError as fault:
             logs.faults.append(fault)
             continue
@@ -78,6 +89,11 @@ def read_logs(path: Path) -> ExportedLogs:
         if waiting:
             logs.waiting[str(session_id)] = waiting
     return logs
+
+
+def blobs_in(source: Store | Path) -> Store | ExportedBlobs:
+    """Give the files of the logs in a store or an export, which is read when they are first needed."""
+    return source if isinstance(source, Store) else ExportedBlobs(partial(_blob_lines_in, source.absolute()))
 
 
 def events_of(log: Log) -> Sequence[Event]:
@@ -104,6 +120,20 @@ def is_database(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
+def _blob_lines_in(path: Path) -> Iterator[BlobLine]:
+    return (entry for entry in read_json_lines(path) if isinstance(entry, BlobLine))
+
+
+def _require_whole_files(events: Sequence[Event], blobs: Store | ExportedBlobs, path: Path) -> None:
+    """Refuse a log whose blobs are cut off among its snapshots, which would pass for one that has none."""
+    if missing := [tree for tree in trees_in(events) if not blobs.blobs([tree])]:
+        fault = LogFormatError(
+            f"{path} is cut off or damaged: log {events[0].session_id!r} lacks the blob {min(missing)}."
+        )
+        fault.events = events
+        raise fault
+
+
 def _checked(entries: Iterable[Entry]) -> tuple[Sequence[Event], list[WaitingLine]]:
     """Give the events of one log, if they are whole and keep the machine's rules, and what waits for it."""
     events: list[Event] = []
@@ -119,6 +149,7 @@ def _checked(entries: Iterable[Entry]) -> tuple[Sequence[Event], list[WaitingLin
                     waiting.clear()
                 waiting.append(entry)
                 continue
+            assert isinstance(entry, PlacedEvent), "blobs are read apart"
             waiting.clear()  # it may have been logged since
             try:
                 if knows_the_rules:
@@ -175,14 +206,18 @@ def _only_log_in(store: Store) -> str:
     return names[0]
 
 
+def _read_without_blobs(path: Path) -> Iterator[Entry]:
+    return (entry for entry in read_json_lines(path) if not isinstance(entry, BlobLine))
+
+
 def _read_named_log(path: Path, session_id: str) -> Iterator[Entry]:
     """A line that is torn before it names its log is passed over. If it was this log's, the gap shows."""
-    return (entry for entry in read_json_lines(path) if entry.session_id == session_id)
+    return (entry for entry in _read_without_blobs(path) if entry.session_id == session_id)
 
 
 def _read_only_log(path: Path) -> Iterator[Entry]:
     first_log = None
-    for entry in read_json_lines(path):
+    for entry in _read_without_blobs(path):
         if isinstance(entry, WaitingLine):
             continue
         first_log = first_log or entry.session_id

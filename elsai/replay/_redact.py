@@ -79,6 +79,7 @@ class Redactor:
         self._place = ""
         self._type_at: dict[int, str] = {}  # of the events so far, by `seq`
         self._aliases: dict[str, str] = {}  # of the steps and signals whose names have a match
+        self._trees: dict[str, str] = {}  # what stands for each snapshot's hash
         self._subject_type: str | None = None  # of the event that the one at hand is a verdict on
         self._is_in_a_vendors_block = False
 
@@ -120,6 +121,13 @@ class Redactor:
             parts |= {"name": self._name, "key": self._key}
         if data["type"] == "FeedbackEvent":
             parts |= {"name": self._name, "comment": self._comment}
+        if data["type"] == "FilesChangedEvent":
+            parts = {"workspace": self._name, "tree": self._tree, "previous": self._tree}
+            return self._fields(
+                data, parts, keep=[*_HEADER_FIELDS, "cause", "count", "tool", "idempotency_key"]
+            )
+        if data["type"] == "AfterToolCallEvent":  # a guess at a file's secret could be tested with its hash
+            data = {name: value for name, value in data.items() if name != "seen"}
         if data["type"] == "RewoundEvent":
             return self._rewind(data)
         trim_reason = ["reason"] if data["type"] == "BeforeTrimEvent" else []
@@ -148,6 +156,10 @@ class Redactor:
     def _comment(self, comment: str) -> str:
         """Marks may be longer than what they stand for."""
         return self._text(comment)[:MAX_COMMENT]
+
+    def _tree(self, tree: str) -> str:
+        """A snapshot's hash becomes a number, since a guess at a file's secret could be tested with it."""
+        return self._trees.setdefault(tree, f"{MARK} {len(self._trees)}")
 
     def _key(self, key: str) -> str | None:
         """An idempotency key with a match goes whole, since no two may be alike."""

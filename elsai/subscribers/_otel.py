@@ -60,6 +60,7 @@ _MARKED_ON_ROOT = (
     e.WaitStartedEvent,
     e.WaitEndedEvent,
     e.SignalReceivedEvent,
+    e.FilesChangedEvent,
 )
 _COME_DURING_A_SLEEP = (
     e.SignalReceivedEvent,
@@ -67,6 +68,7 @@ _COME_DURING_A_SLEEP = (
     e.LabelledEvent,
     e.FeedbackEvent,
     e.StateChangedEvent,
+    e.FilesChangedEvent,
 )
 _MAY_LEAD_TO_A_PAUSE = (e.InterruptEvent, e.WaitStartedEvent, e.SubAgentPausedEvent, e.AfterToolCallEvent)
 _tool_spans: "WeakValueDictionary[e.Parent, Span]" = WeakValueDictionary()  # where sub-agents' spans belong

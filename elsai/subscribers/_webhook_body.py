@@ -21,6 +21,7 @@ _PLAIN_FIELDS: dict[type[e.Event], tuple[str, ...]] = {
     e.AnswerEvent: ("call", "id", "expired"),
     e.WaitStartedEvent: ("call", "child", "id", "until"),
     e.WaitEndedEvent: ("call", "id", "by"),
+    e.FilesChangedEvent: ("cause", "count", "tool"),
 }
 _MAY_NAME_NO_TOOL = ("invalid", "skipped")  # the model may have made the name up
 

@@ -15,6 +15,7 @@ from elsai.core.machine import TABLE, next_phase
 from elsai.errors import ContextOverflowError, LogFormatError, ModelError, ModelThrottledError
 from elsai.replay import replay
 from elsai.testing import ScriptedModel, tool_call
+from elsai.tools import Workspace
 from tests.simulated_workflows import Teams, simulate_composed
 from tests.simulation import simulate
 from tests.support import scripted, user
@@ -45,6 +46,7 @@ ROWS = {
         ["StateChanged", "Forked", "MessageReceived", "SignalReceived", "Labelled", "Feedback"],
         (list(Phase), None),
     ),
+    "FilesChanged": (list(Phase), None),
 }
 LEGAL = {(phase, f"{name}Event"): to or phase for name, (sources, to) in ROWS.items() for phase in sources}
 _ENTERS = (
@@ -146,7 +148,10 @@ def _variations(world, source, event):
     steered.send("Also this.")
     with suppress(Exception):
         steered([]) if steered.phase is DONE else steered.resume()
-    return [cancelled.log, broken.log, steered.log]
+    world.agent = with_files = source.fork(at=event.seq, tools=[Workspace(shell=False)])
+    with suppress(Exception):
+        with_files("Go.") if with_files.phase is DONE else with_files.resume()
+    return [cancelled.log, broken.log, steered.log, with_files.log]
 
 
 def test_every_type_of_event_has_a_row():

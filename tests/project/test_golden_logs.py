@@ -15,8 +15,11 @@ from elsai.core.data.header import HEADER
 from elsai.core.events import event_codec
 from elsai.core.machine import TABLE
 from elsai.replay import read_log, replay
+from elsai.replay._read import blobs_in
 from elsai.runtime import copy_log
 from elsai.stores import SQLiteStore
+from elsai.testing import tool_call
+from elsai.tools import Workspace
 from tests.support import ROOT, assert_is_its_log, scripted
 
 FORMATS = [ROOT / "specs" / "logs" / f"v{version}" for version in range(1, VERSION + 1)]
@@ -42,7 +45,7 @@ def test_a_golden_log_opens_whole_and_goes_on(golden, tmp_path):
 def test_an_exported_golden_log_replays_to_its_end(path):
     log = read_log(path)
     assert not any(isinstance(event, h.UnknownEvent) for event in log)
-    assert replay(log).seq == len(path.read_bytes().splitlines())
+    assert replay(log).seq == sum("seq" in json.loads(line) for line in path.read_bytes().splitlines())
 
 
 def test_the_newest_golden_logs_have_every_event_and_verdict_and_fit_the_schema():
@@ -82,6 +85,16 @@ def test_a_golden_run_that_sleeps_goes_on_at_its_time_and_its_signal():
         assert str(agent.resume()) == "Followed up."
     results = [block["toolResult"]["content"] for block in model.requests[0].messages[-1]["content"]]
     assert results == [[{"text": "The time has come: 2026-03-12 10:00:00 UTC."}], [{"text": "Thanks."}]]
+
+
+def test_a_golden_export_has_its_files_and_goes_on_in_them():
+    script = [tool_call("edit_file", path="link", old="Hello", new="Bye"), "Done."]
+    agent, _ = scripted(*script, tools=[Workspace(shell=False)], session_id="files")
+    path = FORMATS[0] / "files.jsonl"
+    copy_log(read_log(path), agent.store, "files", blobs=blobs_in(path))
+    assert dict(agent.files(at=0)) == {"hello.py": b"print('Helo')\r\n"}
+    agent("Go on.")
+    assert dict(agent.files()) == {"hello.py": b"print('Bye')\r\n", "logo.bin": b"\0\xff"}
 
 
 def test_a_golden_store_keeps_its_logs_their_labels_and_a_message_that_waits(tmp_path):

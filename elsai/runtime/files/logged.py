@@ -1,10 +1,10 @@
 """The files that a log has, for those who read it or copy it. This blocks."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from elsai._workspace.trees import BlobSource, Trees, read_blobs
-from elsai.core.events import Event, FilesChangedEvent
-from elsai.errors import ConfigError, LogFormatError
+from elsai.core.events import Event, FilesChangedEvent, trees_in
+from elsai.errors import ConfigError
 from elsai.runtime.files.names import THE_FIRST
 from elsai.stores import Store
 
@@ -52,11 +52,16 @@ def tree_at(events: Sequence[Event], at: int | None, workspace: str | None) -> s
     return tree
 
 
-def blobs_to_copy(events: Iterable[Event], source: BlobSource, store: Store) -> dict[str, bytes | None]:
-    """Give the blobs that a copy of these events needs, as in a `Change`. A source may have none."""
-    trees = {event.tree for event in events if isinstance(event, FilesChangedEvent)}
-    try:
-        needed = Trees(source).blobs_of(trees)
-        return {**dict.fromkeys(needed), **read_blobs(source, store.missing_blobs(needed))}
-    except LogFormatError:  # the conversation is still of use, and a run that needs the files says so
-        return {}
+def has_its_files(events: Iterable[Event], source: BlobSource) -> bool:
+    """Whether a log has come with its snapshots. A redacted one has not, nor one that a subscriber wrote."""
+    return all(source.blobs([tree]) for tree in trees_in(events))
+
+
+def blobs_needed_by(events: Sequence[Event], source: BlobSource) -> set[str]:
+    """Give the hashes of a log's blobs. One that has come without them is still of use, and needs none."""
+    return Trees(source).blobs_of(trees_in(events)) if has_its_files(events, source) else set()
+
+
+def blobs_to_copy(needed: Collection[str], source: BlobSource, store: Store) -> dict[str, bytes | None]:
+    """Give these blobs as in a `Change`, with the content of those that the store lacks."""
+    return {**dict.fromkeys(needed), **read_blobs(source, store.missing_blobs(needed))}

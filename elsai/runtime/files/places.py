@@ -16,7 +16,7 @@ from elsai._workspace.call_marks import Call, CallMark
 from elsai._workspace.hashes import Hashes
 from elsai._workspace.local import FolderLock, name_for, own_folder
 from elsai._workspace.patterns import matcher
-from elsai._workspace.restoring import remove_folder, restore
+from elsai._workspace.restoring import fill, remove_folder
 from elsai._workspace.scanning import Rules, Scan, scan
 from elsai._workspace.trees import Changes, Entries, changes_between
 from elsai.errors import ConfigError
@@ -172,7 +172,7 @@ class PrivateFolder(Place):
         if self._holds is None:
             self.close()
             self._make_a_folder()
-            restore(self.root, changes_between({}, entries), self._store)
+            fill(self.root, entries, self._store)
             self._holds = entries
 
     def during(self, call: Call) -> AbstractContextManager[None]:

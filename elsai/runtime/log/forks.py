@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from elsai.core.child_names import forked_child_log
 from elsai.core.data.labels import NO_LABELS
-from elsai.core.events import BeforeInvocationEvent, Event, FilesChangedEvent, ForkedEvent, LabelledEvent
+from elsai.core.events import (
+    BeforeInvocationEvent,
+    Event,
+    FilesChangedEvent,
+    ForkedEvent,
+    LabelledEvent,
+    trees_in,
+)
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -46,6 +53,7 @@ def copy_log(
     sub-agent's, which its caller's log has. `blobs` has the files of its workspaces.
     """
     state = fold(events)  # so that a log which breaks a rule leaves no trace in the store
+    files = _files_of([*events, *then], blobs, store)
     with writing(StateLoader(store, session_id)) as writer:
         if writer.head.exists:
             raise log_exists_error(session_id)
@@ -56,16 +64,15 @@ def copy_log(
         for event in then:
             writer.append(event)
         orders = [order_with_id_ending(order, ending) for order in orders]
-        files = _files_of([*events, *then], blobs, store)
         writer.commit(orders=orders, records=records, labels=labels, blobs=files)
 
 
 def _files_of(events: Sequence[Event], source: "BlobSource | None", store: Store) -> dict[str, bytes | None]:
-    if source is None or not any(isinstance(event, FilesChangedEvent) for event in events):
+    if source is None or not trees_in(events):
         return {}
-    from elsai.runtime.files.logged import blobs_to_copy  # most logs have no workspace
+    from elsai.runtime.files.logged import blobs_needed_by, blobs_to_copy  # most logs have no workspace
 
-    return blobs_to_copy(events, source, store)
+    return blobs_to_copy(blobs_needed_by(events, source), source, store)
 
 
 def _under_the_name(session_id: str, state: State, events: Sequence[Event], ending: str) -> list[Event]:

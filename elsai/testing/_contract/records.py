@@ -160,6 +160,17 @@ class RecordsAndBlobs:
             store.delete(name)
         assert store.blob(_HASH) is None
 
+    def test_many_blobs_are_read_and_looked_for_at_once(self, store: Store) -> None:
+        contents = [b"", *(b"\0%d" % number for number in range(1200))]
+        stored = {sha256(content).hexdigest(): content for content in contents}
+        assert (store.blobs([]), store.missing_blobs([])) == ({}, set())
+        assert (store.blobs(stored), store.missing_blobs(stored)) == ({}, set(stored))
+        write(store, "log", blobs=stored)
+        asked = [_HASH, *stored, _HASH, *stored]
+        assert (store.blobs(asked), store.missing_blobs(asked)) == (stored, {_HASH})
+        store.delete("log")
+        assert (store.blobs(stored), store.missing_blobs(stored)) == ({}, set(stored))
+
     def test_a_log_that_never_began_keeps_no_blob(self, store: Store) -> None:
         with writing(store) as claim:
             store.append(claim, Change([], "idle", blobs={_HASH: _CONTENT}))
