@@ -11,12 +11,13 @@ plain Python what its users did and were told. After every step:
 - no wait has ended early, and none is forgotten;
 - nothing has crossed tenants;
 - the notes are those that the calls which stand have left;
-- the costs add up.
+- the costs add up, in each log and in each tenant's budget.
 
 A new feature joins it as a rule, and as what it adds to `Conversation`.
 """
 
 import asyncio
+import math
 import random
 import re
 import tempfile
@@ -33,7 +34,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from elsai import Agent, ToolContext, Wait, tool
 from elsai import hooks as h
-from elsai.agent import AgentConfig, Price
+from elsai.agent import AgentConfig, Budget, Price
 from elsai.agent.conversation_manager import SlidingWindowConversationManager
 from elsai.errors import ConfigError, ExpiredError, NoInvocationError, StoreError, TooLateError
 from elsai.models import ModelResponse
@@ -179,6 +180,7 @@ class Together(RuleBasedStateMachine):
         self.conversations = {}
         self.erased = []
         self.notes_gone_for_good = set()
+        self.gone = []
         self.past_questions = {name: set() for name in NAMES}
         self.violations = []
         self.driven = None
@@ -196,7 +198,11 @@ class Together(RuleBasedStateMachine):
             "tools": [*self.tools, *helpers, notes],
             "handoffs": [billing],
             "conversation_manager": SlidingWindowConversationManager(4),
-            "config": AgentConfig(limits={"turns": 4}, prices={self.model_id: Price(1, 0)}),
+            "config": AgentConfig(
+                limits={"turns": 4},
+                prices={self.model_id: Price(1, 0)},
+                budgets=[Budget(math.inf, per="tenant")],
+            ),
             "store": self.store,
         }
         for name, tenant in zip(NAMES, TENANTS, strict=False):
@@ -670,6 +676,7 @@ class Together(RuleBasedStateMachine):
             self.past_questions[conversation.name].update(event.id for event in asked)
             del self.conversations[conversation.name]
         self.store.erase(doomed.name)
+        self.gone += gone
         self.erased += [text for each in gone for text in each.prompts + each.messages + each.submitted]
         self.erased += [text for each in gone for text in each.signals]
 
@@ -796,6 +803,15 @@ class Together(RuleBasedStateMachine):
                 assert cost == conversation.replies
             if info.status not in UNFINISHED:
                 assert cost == self.replies_logged_under(conversation.name)
+
+    @invariant()
+    def each_reply_is_charged_once_to_its_tenant(self):
+        """A crash may lose a reply, which is then charged an estimate of far less than a cent."""
+        spending = self.store.spending(per="tenant")
+        for tenant in TENANTS:
+            own = [each for each in (*self.conversations.values(), *self.gone) if each.tenant == tenant]
+            certain = sum(each.replies for each in own if not each.has_crashed)
+            assert certain <= round(spending.get(tenant, 0)) <= sum(each.replies for each in own)
 
     def replies_logged_under(self, name):
         children = [info.session_id for info in self.store.find(children=True) if info.parent == name]

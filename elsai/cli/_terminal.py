@@ -20,6 +20,7 @@ from elsai.cli._named_agents import NamedAgent
 from elsai.cli._render import report_result, report_waiting, say_how_to_signal
 from elsai.cli._staying import STAYING, Stay, goes_on_by_itself
 from elsai.cli._typing import Typing
+from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.data.verdicts import Answer, Approve
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.common import can_be_retried
@@ -121,6 +122,8 @@ class TerminalAgent:
             note(f"Log {session_id}: {', '.join(filter(None, totals))}.")
             if can_be_retried(result.stop_reason):
                 how = " (--limit NAME=VALUE changes a limit)" if code is Exit.LIMIT else ""
+                if result.stop_reason == BUDGET_IS_SPENT:
+                    how = ", once the budget has room"
                 note(f"To go on from there{how}:\n  {self.command_line('resume', '--retry')}")
         return code
 

@@ -169,7 +169,8 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     that have any hook, so that an agent which cancels it without them cannot wave one through. With
     `has_invocation_state`, its call passed live objects, which a resume must pass again. `agent_labels` are
     its agent's own labels. A worker whose agent has the same name and other labels does not go on with it.
-    Its durable `subscribers` hear of it, whoever goes on with it.
+    Its durable `subscribers` hear of it, whoever goes on with it. With `under_callers_budget`, it is a
+    sub-agent's, and only its caller may go on with it.
 
     With `workflow`, code chooses its steps. That is `workflow_code`, which a retry has only if other code
     takes over. `active` is the member of a team that answers after a handoff,
@@ -199,6 +200,7 @@ class BeforeInvocationEvent(Event, frozen=True, kw_only=True):
     has_invocation_state: bool = False
     agent_labels: FrozenDict = FrozenDict()
     subscribers: tuple[Subscribed, ...] = ()
+    under_callers_budget: bool = False
 
 
 class AfterInvocationEvent(Event, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError
 from elsai.evals._recording import MISS, UNAPPROVED, Playback, StandIn
 from elsai.evals._signals import SpareSignals, without_held_signals
-from elsai.runtime import AgentTool, Billed, CallsInFlight, Meter, adopted_by, fork_log, require_prices
+from elsai.runtime import AgentTool, Billed, CallsInFlight, Meter, Room, adopted_by, fork_log, require_prices
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Store
 from elsai.tools._own import OwnTool
@@ -48,7 +48,7 @@ class Wallet:
             raise ConfigError(f"max_cost must be a positive number of dollars, not {max_cost!r:.60}.")
         self.max_cost = max_cost
         self.tally = Tally()
-        self.in_flight = CallsInFlight(self._left)
+        self.room = Room(CallsInFlight(), self._left)
 
     @property
     def is_empty(self) -> bool:
@@ -166,9 +166,9 @@ class TrialSandbox(Meter):
         if isinstance(event, e.AfterModelCallEvent):
             count_spending(self._wallet.tally, event)
 
-    def in_flight(self) -> list[CallsInFlight]:
-        """List the model calls that are under way under `max_cost`, in any trial."""
-        return [self._wallet.in_flight] if self.counts_dollars else []
+    def rooms(self) -> list[Room]:
+        """List the room under `max_cost`, which all trials share."""
+        return [self._wallet.room] if self.counts_dollars else []
 
     def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
         """Sub-agents run, since they are confined too. So do elsai's own tools, unless they reach outside."""

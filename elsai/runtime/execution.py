@@ -227,8 +227,8 @@ def _name_for_workers(command: Command, own_name: str, state: State) -> str | No
 
 def _fixed_labels(command: Command, state: State, seeded: FrozenDict) -> Mapping[str, str]:
     """Give the top-level log's labels that never change. A log that is yet to begin gets those `seeded`."""
-    if command.caller is not None:
-        return command.caller.fixed_labels
+    if command.payer is not None:
+        return command.payer.fixed_labels
     return state.fixed_labels if state.seq else seeded
 
 

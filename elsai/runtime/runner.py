@@ -98,8 +98,8 @@ class Runner:
         self._committer = committer
         self._stop = stop
         self._outlet = outlet
-        caller = command.caller
-        prices = definition.prices if caller is None else {**caller.prices, **definition.prices}
+        caller, payer = command.caller, command.payer
+        prices = definition.prices if payer is None else {**payer.prices, **definition.prices}
         self._known_agents = definition.known_agents()
         self._budgets = self._meter_for_budgets() if context.mode == "live" else None
         meters: list[Meter] = [] if self._budgets is None else [self._budgets]
@@ -133,6 +133,8 @@ class Runner:
         require_something_to_do(self._command, self._team, self._state)
         if not self._only_ends_or_reports:
             await self._prepare_limits()
+        elif self._budgets is not None:
+            self._budgets.prepare_only_to_count(self._team, self._lineage.fixed_labels)
         if self._command.caller is None:  # now, so that nobody else can take the name for a log of theirs
             await self._recorder.record(*seed)
             await self._committer.commit()
@@ -220,8 +222,8 @@ class Runner:
     async def _take(self, step: Any) -> None:
         """Take a step, or the ending that a meter puts in its place."""
         if self._meters.are_any and needs_admission(step, self._state):
-            if type(step) is e.BeforeModelCallEvent and (shared := self._meters.in_flight()):
-                await self._model.wait_for_room(step, shared)
+            if type(step) is e.BeforeModelCallEvent and (rooms := self._meters.rooms()):
+                await self._model.wait_for_room(step, rooms)
                 if self._stop.request:
                     return
             if (stop_reason := await self._meters.admit()) is not None:
@@ -276,8 +278,8 @@ class Runner:
     # Beginning
 
     def _meter_for_budgets(self) -> "BudgetMeter | None":
-        caller = self._command.caller
-        inherited = () if caller is None else caller.allowances
+        payer = self._command.payer
+        inherited = () if payer is None else payer.allowances
         if not (inherited or any(agent.budgets for agent in self._known_agents)):
             return None
         from elsai.runtime.effects.budget_meter import BudgetMeter  # most agents never need it
@@ -291,11 +293,12 @@ class Runner:
         command = self._command
         limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
         definition, *helpers = self._known_agents
+        is_limited = "cost" in limits or command.is_under_callers_budget
         with_budgets = self._budgets is not None
         if self._budgets is not None:
             await self._budgets.prepare(self._team, self._lineage.fixed_labels)
-        if with_budgets or "cost" in limits or any("cost" in helper.limits for helper in helpers):
-            options = {"is_limited": "cost" in limits, "with_budgets": with_budgets}
+        if with_budgets or is_limited or any("cost" in helper.limits for helper in helpers):
+            options = {"is_limited": is_limited, "with_budgets": with_budgets}
             check = partial(require_prices, definition, self._lineage.prices, **options)
             await self._stop.await_shielded(in_io_thread(check))
         if self._state.phase is not DONE and self._limits.left_by_the_log():
@@ -366,9 +369,18 @@ class Runner:
             raise HooksLeftUnfinished
         self._stop.cancel()
         await self._recorder.rerun_pending_hooks()
+        await self._charge_budgets_for_a_cut_off_call()
         for wake in events_for(self._state, self._command.wakes):
             if self._state.batch.calls[wake.call].stage is not STARTED:
                 await self._recorder.record(wake)
+
+    async def _charge_budgets_for_a_cut_off_call(self) -> None:
+        """Before the cancel of a run that has crashed, log a resume, since that carries the estimate."""
+        has_budgets = self._budgets is not None and self._budgets.counts_dollars
+        if has_budgets and (estimate := await self._model.estimate_for_a_cut_off_call()):
+            resumed = e.ResumedEvent(revision=self._state.current.revision, estimate=estimate)
+            self._meters.count(resumed)
+            await self._recorder.record(resumed)
 
     async def _resume(self, command: Resume) -> None:
         """All that can refuse a resume comes first. Answers are logged before any step is set aside."""
@@ -389,7 +401,7 @@ class Runner:
         if answers:
             await self._calls.require_answerable(answers)
 
-        estimate = self._model.estimate_for_a_cut_off_call()
+        estimate = await self._model.estimate_for_a_cut_off_call()
         resumed = resumed_event(command, state, self._team, estimate)
         self._meters.count(resumed)
         self._writer.left_to = None

@@ -58,18 +58,23 @@ def _check_per(per: object) -> None:
     freeze_labels({per: ""})
 
 
+def has_its_label(budget: Budget, labels: Mapping[str, str]) -> bool:
+    """Whether these fixed labels have the one that a budget goes by, if it goes by any."""
+    return budget.per is None or bool(labels.get(budget.per, "").strip())
+
+
 def scope_of(budget: Budget, agent_name: str | None, labels: Mapping[str, str]) -> Scope:
     """Say whose spending a log with these fixed labels adds to. Refuse one that lacks the label."""
     name = budget.name or agent_name or ""
     if budget.per is None:
         return Scope.of_the_whole(name)
-    value = labels.get(budget.per, "")
-    if not value.strip():
+    if not has_its_label(budget, labels):
         raise ConfigError(
             f"A budget is per {budget.per!r}, and this session was not begun with that label. "
-            f"Begin one with agent.session(id, labels={{{budget.per!r}: ...}})."
+            f"Begin one with agent.session(id, labels={{{budget.per!r}: ...}}), "
+            f"or --label {budget.per}=VALUE."
         )
-    return Scope(name, budget.per, value)
+    return Scope(name, budget.per, labels[budget.per])
 
 
 def cap_of(budget: Budget, labels: Mapping[str, str]) -> float:

@@ -16,17 +16,22 @@ if TYPE_CHECKING:
     from elsai.runtime.meters.accounts import Allowance
 
 
+class Payer(Struct, frozen=True, eq=False, kw_only=True):
+    """What it takes to charge a sub-agent's model calls to its caller, even while it is being cancelled."""
+
+    allowances: "Sequence[Allowance]"
+    """The budgets that it is charged to, besides its own."""
+    fixed_labels: Mapping[str, str]
+    """Those of the top-level log that never change. A sub-agent's own log may have others too."""
+    prices: Mapping[str, Price]
+
+
 class Caller(Struct, frozen=True, eq=False, kw_only=True):
     """`hooks` are those that the sub-agent inherits, and `forward` takes its items for the stream."""
 
     meter: Meter
     """Its share of the caller's limits."""
-    allowances: "Sequence[Allowance]"
-    """The budgets that it is charged to, besides its own."""
-    fixed_labels: Mapping[str, str]
-    """Those of the top-level log that never change. A sub-agent's own log may have others too."""
     home: Home
-    prices: Mapping[str, Price]
     hooks: HookTable
     forward: Callable[[dict[str, Any]], None]
     has_reader: bool

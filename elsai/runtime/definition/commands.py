@@ -25,7 +25,7 @@ from elsai.core.result import has_fallen_short, status_of
 from elsai.core.state import State
 from elsai.errors import ConfigError, TakeoverError, UnfinishedError
 from elsai.runtime.definition.agent import AgentDefinition
-from elsai.runtime.definition.caller import Caller
+from elsai.runtime.definition.caller import Caller, Payer
 from elsai.runtime.definition.guards import added_guards, guards_of, require_guards
 from elsai.runtime.definition.team import Team
 from elsai.runtime.delivery.subscriber import Deliveries
@@ -59,6 +59,8 @@ class _Conditions(Struct, frozen=True, kw_only=True):
     """The agent's name, if a worker runs it. Another worker then goes on with it after a crash."""
     caller: Caller | None = None
     """The run whose sub-agent this is."""
+    payer: Payer | None = None
+    """That run's budgets and prices."""
     wakes: tuple[Wake, ...] = ()
     """The waits and questions that whoever decides for this log has ended: its caller, or an eval."""
     deliveries: Deliveries | None = None
@@ -70,6 +72,11 @@ class _Conditions(Struct, frozen=True, kw_only=True):
     def is_taken_up_later(self) -> bool:
         """Whether a worker runs it, or the agent that has called it."""
         return self.served_as is not None or (self.caller is not None and self.caller.is_taken_up_later)
+
+    @property
+    def is_under_callers_budget(self) -> bool:
+        """Whether a budget of a run that has called it holds."""
+        return self.payer is not None and bool(self.payer.allowances)
 
 
 class Invoke(_Conditions, frozen=True, kw_only=True):
@@ -221,6 +228,7 @@ def require_something_to_do(command: Command, team: Team, state: State) -> None:
                 raise missing_member_error(name, state)
         require_guards(team, state, command.without_hooks)
         _require_invocation_state(command, state)
+        _require_its_payer(command, state)
 
 
 def label_of_a_namesake(definition: AgentDefinition, agent_labels: Mapping[str, str]) -> str | None:
@@ -246,6 +254,15 @@ def _require_invocation_state(command: Resume, state: State) -> None:
         raise TakeoverError(
             f"Log {state.session_id!r} was begun with an invocation_state, which is not stored. Pass it "
             "again, or to go on without it, resume with invocation_state={}."
+        )
+
+
+def _require_its_payer(command: Resume, state: State) -> None:
+    """A sub-agent that went on alone would be neither held to its caller's budget nor charged to it."""
+    current = state.current
+    if current.opening.under_callers_budget and command.payer is None and not current.forked_at:
+        raise TakeoverError(
+            f"Log {state.session_id!r} is a sub-agent's, under its caller's budget. Resume the top-level log."
         )
 
 
@@ -320,6 +337,7 @@ def opening_event(command: Invoke, state: State, team: Team) -> e.BeforeInvocati
         has_invocation_state=command.has_invocation_state,
         revision=REVISION,
         subscribers=_gained_subscribers(command, ()),
+        under_callers_budget=command.is_under_callers_budget,
     )
 
 
@@ -369,6 +387,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
     _require_the_same_kind(definition, state, force=command.accepts_other_code)
     require_guards(team, state, command.without_hooks)
     _require_invocation_state(command, state)
+    _require_its_payer(command, state)
     limits = merge_limits(last.limits, command.limits)
     is_lifted = lifts_turns(command.limits, otherwise=last.opening.lifts_turns)
     per_call = [name for name in LIMIT_NAMES if limits.get(name) != definition.limits.get(name)]
@@ -392,6 +411,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
         has_invocation_state=last.opening.has_invocation_state and command.has_invocation_state,
         accepts_other_code=command.accepts_other_code,
         caller=command.caller,
+        payer=command.payer,
         deliveries=command.deliveries,
         on_opened=command.on_opened,
         served_as=command.served_as,

@@ -1,7 +1,8 @@
 """Holding one run to its budgets, and writing its costs into the ledger."""
 
+import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from elsai._concurrency.threads import in_io_thread
@@ -9,10 +10,10 @@ from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.events import BeforeModelCallEvent
 from elsai.core.state import State
 from elsai.runtime.definition.agent import AgentDefinition
-from elsai.runtime.definition.budget import cap_of, scope_of
+from elsai.runtime.definition.budget import Budget, cap_of, has_its_label, scope_of
 from elsai.runtime.definition.team import Team
 from elsai.runtime.meters.accounts import Account, Allowance, Check, Period, account_for
-from elsai.runtime.meters.in_flight import CallsInFlight, dollars_in
+from elsai.runtime.meters.in_flight import Room, dollars_in
 from elsai.runtime.meters.meter import Billed, Meter
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Change, Expense, Store
@@ -29,6 +30,7 @@ class _Budgets:
         self.caps: dict[Account, float] = {}
         for account, cap in allowances:
             self.caps[account] = min(cap, self.caps.get(account, cap))
+        self.rooms = [account.room_under(cap) for account, cap in self.caps.items()]
         self.blank_expenses = blank_expenses(account.scope for account in self.caps)
 
     def read(self, store: Store) -> None:
@@ -64,7 +66,7 @@ class BudgetMeter(Meter):
         self._of_members: dict[str | None, _Budgets] = {}
         self._fresh_until = 0.0
         self._unstored: list[Expense] = []
-        self._charged: list[Account] = []
+        self._charged: list[tuple[Account, float]] = []
         self._checks: dict[Account, Check] | None = None  # in the commit that is being made
 
     async def prepare(self, team: Team, labels: Mapping[str, str]) -> None:
@@ -72,7 +74,17 @@ class BudgetMeter(Meter):
         for definition in team.first.definition.known_agents():
             for budget in definition.budgets:
                 scope_of(budget, definition.name, labels)
-        await self._stop.await_shielded(in_io_thread(self._find_allowances, team, labels))
+        find = partial(self._find_budgets, team, partial(self._allowances_of, labels))
+        await self._stop.await_shielded(in_io_thread(find))
+
+    def prepare_only_to_count(self, team: Team, labels: Mapping[str, str]) -> None:
+        """Get ready for a run that makes no call. It asks for no cap, since nothing may hinder a cancel."""
+
+        def without_caps(agent: AgentDefinition) -> list[Allowance]:
+            budgets = [budget for budget in agent.budgets if has_its_label(budget, labels)]
+            return [Allowance(self._account_of(budget, agent, labels), math.inf) for budget in budgets]
+
+        self._find_budgets(team, without_caps)
 
     @property
     def counts_dollars(self) -> bool:
@@ -103,16 +115,13 @@ class BudgetMeter(Meter):
         budgets = self._budgets
         for account in budgets.caps:
             account.charge(dollars)
-            self._charged.append(account)
+            self._charged.append((account, dollars))
         for per, value, names, _ in budgets.blank_expenses:
             self._unstored.append(Expense(per, value, names, dollars))
 
-    def in_flight(self) -> list[CallsInFlight]:
-        """List this process's calls under each budget."""
-        caps = self._budgets.caps
-        for account, cap in caps.items():
-            account.cap = cap
-        return [account.in_flight for account in caps]
+    def rooms(self) -> list[Room]:
+        """List the room that this process has under each budget."""
+        return self._budgets.rooms
 
     def add_to(self, change: Change) -> Change:
         """Add the costs of its events, and if it announces a call, the readings for that."""
@@ -137,25 +146,28 @@ class BudgetMeter(Meter):
         """Forget the costs that wait. If they were never stored, a resume charges an estimate."""
         self._unstored = []
         while self._charged:
-            self._charged.pop().leave_to_the_ledger()
+            account, dollars = self._charged.pop()
+            account.leave_to_the_ledger(dollars)
 
     @property
     def _budgets(self) -> _Budgets:
         return self._of_members.get(self._state.active, self._of_the_first)
 
-    def _find_allowances(self, team: Team, labels: Mapping[str, str]) -> None:
-        """This blocks, as may the user's function that gives a cap."""
-        throughout = self._inherited + self._allowances_of(team.first.definition, labels)
+    def _find_budgets(self, team: Team, allowances_of: Callable[[AgentDefinition], list[Allowance]]) -> None:
+        throughout = self._inherited + allowances_of(team.first.definition)
         self._of_the_first = _Budgets(throughout)
         for member in team.others():
-            own = self._allowances_of(member.definition, labels)
-            self._of_members[member.definition.name] = _Budgets(throughout + own)
+            self._of_members[member.definition.name] = _Budgets(throughout + allowances_of(member.definition))
 
-    def _allowances_of(self, definition: AgentDefinition, labels: Mapping[str, str]) -> list[Allowance]:
+    def _allowances_of(self, labels: Mapping[str, str], agent: AgentDefinition) -> list[Allowance]:
+        """This blocks, as may the user's function that gives a cap."""
         allowances = []
-        for budget in definition.budgets:
-            scope = scope_of(budget, definition.name, labels)
-            account = account_for(self._store, scope, Period(budget.period, budget.timezone))
+        for budget in agent.budgets:
+            account = self._account_of(budget, agent, labels)
             account.read(self._store)
             allowances.append(Allowance(account, cap_of(budget, labels)))
         return allowances
+
+    def _account_of(self, budget: Budget, agent: AgentDefinition, labels: Mapping[str, str]) -> Account:
+        scope = scope_of(budget, agent.name, labels)
+        return account_for(self._store, scope, Period(budget.period, budget.timezone))

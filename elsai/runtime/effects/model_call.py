@@ -1,6 +1,6 @@
 """One try of one model call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import perf_counter
 
 from elsai.core.data.frozen import escape_surrogates, validate_and_freeze
@@ -82,7 +82,7 @@ class ModelCall:
         self._partial = None if request.output_schema is None else PartialAnswer(request.output_schema)
         self._started = perf_counter()
 
-    async def run(self) -> None:
+    async def run(self, on_lagging_reader: Callable[[], None] = lambda: None) -> None:
         """Read the model's stream to its end, or until the run is asked to stop."""
         stop = self._stop
         outlet = self._outlet
@@ -101,13 +101,12 @@ class ModelCall:
                 else:
                     self._take(item)
                 if stream is not None and len(stream.items) >= MAX_BUFFERED_ITEMS:
+                    on_lagging_reader()
                     await stream.wait_for_reader()
                 if stop.request:
                     return
         if self._response is None:
             raise ended_early(self._model)
-        if stream is not None:
-            await stream.wait_for_reader()
 
     @property
     def has_streamed(self) -> bool:

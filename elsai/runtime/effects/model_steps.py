@@ -20,10 +20,18 @@ from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import ModelCall
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
-from elsai.runtime.meters.in_flight import CallsInFlight, Reservation
+from elsai.runtime.meters.in_flight import Reservation, Room
 from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import HeldPieces, Outlet, outlet_to_nowhere
+
+
+class _LoggedModel:
+    """A model of which only the name in a log is known. That is enough to find its price."""
+
+    def __init__(self, name: str) -> None:
+        self.log_name = name
+        self.model_id = name.partition(":")[2] or name
 
 
 class ModelSteps:
@@ -42,7 +50,7 @@ class ModelSteps:
         self._outlet = run.outlet
         self._meters = meters
 
-    async def wait_for_room(self, event: e.BeforeModelCallEvent, shared: Sequence[CallsInFlight]) -> None:
+    async def wait_for_room(self, event: e.BeforeModelCallEvent, rooms: Sequence[Room]) -> None:
         """Take the place that a call needs under the limits that others share, before it is announced.
 
         One that waited after that would look cut off to a resume, though it was never made.
@@ -52,7 +60,7 @@ class ModelSteps:
         settings = event.settings or self._state.settings
         assert settings is not None, "the first model call carries its settings"
         request = ModelRequest(View(self._state.messages), settings.system_prompt, settings.tools)
-        reservation = Reservation(shared, model, request, self._agent.pricing)
+        reservation = Reservation(rooms, model, request, self._agent.pricing)
         if self._meters.reserve_if_free(reservation):
             return
         await self._committer.commit()
@@ -73,15 +81,19 @@ class ModelSteps:
         delay = backoff(step.strategy, step.failure, step.failed_attempts, random.random())
         await self._recorder.record(e.BeforeRetryEvent(attempt=step.failed_attempts, delay=delay))
 
-    def estimate_for_a_cut_off_call(self) -> float | None:
-        """Give what a cost limit is charged for a call that an earlier run left open, if there is one.
+    async def estimate_for_a_cut_off_call(self) -> float | None:
+        """Give what limits and budgets are charged for a call that an earlier run left open, if there is one.
 
         A service may bill its request, and without this, a run that keeps crashing would spend without end.
         """
         if self._state.current.model_call is None or not self._counts_dollars():
             return None
+        assert self._state.settings is not None, "the first model call carries its settings"
+        has_a_model = self._agent.definition.model.chosen is not None  # as a run that only cancels may not
+        model = self._announced_model() if has_a_model else _LoggedModel(self._state.settings.model)
+        await self._load_prices(model)
         usage = guess_usage(request_of(self._state), output_characters=0)
-        return self._agent.pricing.estimate(self._announced_model(), Charge(usage))
+        return self._agent.pricing.estimate(model, Charge(usage))
 
     async def _call_with_pieces_held(self) -> None:
         """Stream the reply only once its guards have seen it."""
@@ -109,7 +121,7 @@ class ModelSteps:
         )
         try:
             with self._stop.scope(StopRequest.SUSPEND):
-                await call.run()
+                await call.run(self._meters.note_that_the_reader_lags)
             event = call.reply_event()
         except Exception as error:
             self.error = error
@@ -125,6 +137,9 @@ class ModelSteps:
         self._meters.count(event)
         if self._agent.stream_guards.refuses_verdicts and call.has_streamed:
             self._agent.hook_runner.streamed_reply = event
+        if outlet.stream is not None and event.error is None and not self._stop.request:
+            with self._stop.scope(StopRequest.SUSPEND):  # once it is counted, so that no other call waits too
+                await outlet.stream.wait_for_reader()
         return [*events, event]
 
     def _announced_model(self) -> Model:
@@ -133,6 +148,6 @@ class ModelSteps:
     def _counts_dollars(self) -> bool:
         return self._meters.counts_dollars or self._state.current.has_limit("cost")
 
-    async def _load_prices(self, model: Model) -> None:
+    async def _load_prices(self, model: object) -> None:
         if self._agent.pricing.must_load_the_table(model):
             await self._stop.await_shielded(in_io_thread(load_table))

@@ -39,7 +39,7 @@ async def sample(
     meters = Meters([meter])
     for attempt in count(1):
         try:
-            await meters.reserve(Reservation(meters.in_flight(), model, request, pricing))
+            await meters.reserve(Reservation(meters.rooms(), model, request, pricing))
             if await meters.admit() is not None:
                 break
             event = await _try(model, request, tool_names, pricing, needs_estimate=meters.counts_dollars)

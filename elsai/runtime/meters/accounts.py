@@ -2,9 +2,11 @@
 
 The store's ledger has the truth. A process adds only what the ledger cannot know yet: its calls in flight,
 and those that have ended and are about to be committed.
+
+The ledger is read in two parts. The `_Past` of a period is read once in ten minutes, and a `Check` before
+each call reads only the minutes since. So a check costs the same, however long the ledger is.
 """
 
-import math
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -12,7 +14,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from zoneinfo import ZoneInfo
 
 from elsai._concurrency.fork import ForkSafeLock, reset_in_child
-from elsai.runtime.meters.in_flight import Amounts, CallsInFlight
+from elsai.runtime.meters.in_flight import CallsInFlight, Room
 from elsai.stores import Store
 from elsai.stores._expenses import Scope, spent_under
 from elsai.stores._types import Reading
@@ -20,8 +22,8 @@ from elsai.stores._types import Reading
 _RECENT = timedelta(minutes=5)
 """How late a commit may come, or how far behind a clock may be, for its cost to be seen at once."""
 _PAST_IS_KEPT = timedelta(minutes=10)
-_SHARE_AMONG_PROCESSES = 1 / 8
-"""How much of what is left the calls in flight may take, while others spend whose calls cannot be seen."""
+_SHARE_OF_A_PROCESS = 1 / 8
+"""How much of what is left its calls in flight may take. Others may have calls that it cannot see."""
 _PATIENCE_SECONDS = 60
 _IDLE_ACCOUNTS = 4096
 _A_ROUNDING_ERROR = 1e-9  # so that ten calls of 0.1 reach a cap of 1
@@ -71,20 +73,22 @@ class Account:
 
     def __init__(self, scope: Scope, period: Period) -> None:
         self.scope = scope
-        self.cap = math.inf
-        """That of the run which has last asked for room."""
-        self.in_flight = CallsInFlight(self._room, patience=_PATIENCE_SECONDS)
+        self._in_flight = CallsInFlight(patience=_PATIENCE_SECONDS)
         self._period = period
         self._past: _Past | None = None
         self._spent = 0.0
-        self._charges = 0
-        self._stored_charges = 0
-        self._has_seen_others = False
+        self._unstored_dollars = 0.0
+        self._charges = 0  # how many costs this process has counted
+        self._stored_charges = 0  # and how many of them are the ledger's affair by now
 
     def left_of(self, cap: float) -> float:
         """Give what a cap leaves, as far as this process knows."""
         left = cap - self._spent
         return left if left > _A_ROUNDING_ERROR else 0
+
+    def room_under(self, cap: float) -> Room:
+        """Give the room for a run with this cap. Other runs may have other caps."""
+        return Room(self._in_flight, lambda: {"cost": self._for_calls_in_flight(cap)})
 
     def read(self, store: Store) -> None:
         """Learn what other processes have spent, and whether a new period has begun. This blocks."""
@@ -107,10 +111,6 @@ class Account:
         in_the_ledger = past.dollars + spent_under(self.scope.name, check.reading.found)
         with _lock:
             is_the_same_period = self._past is not None and self._past.start == past.start
-            if past is not self._past:
-                self._has_seen_others = False
-            if is_the_same_period and in_the_ledger > self._spent + _A_ROUNDING_ERROR:
-                self._has_seen_others = True
             may_lack_own_charges = is_the_same_period and check.stored_charges != self._charges
             self._spent = max(self._spent, in_the_ledger) if may_lack_own_charges else in_the_ledger
             self._past = past
@@ -120,12 +120,22 @@ class Account:
         """Count a cost that is about to be committed."""
         with _lock:
             self._spent += dollars
+            self._unstored_dollars += dollars
             self._charges += 1
 
-    def leave_to_the_ledger(self) -> None:
+    def leave_to_the_ledger(self, dollars: float) -> None:
         """Hear that one such cost has been committed, or never will be."""
         with _lock:
+            self._unstored_dollars -= dollars
             self._stored_charges += 1
+
+    def _for_calls_in_flight(self, cap: float) -> float:
+        """Costs that wait for their commit use up the share too, since other processes cannot see them.
+
+        It is 0 only for a budget that is spent, under which calls are refused and do not wait.
+        """
+        share = self.left_of(cap) * _SHARE_OF_A_PROCESS
+        return max(share - self._unstored_dollars, _A_ROUNDING_ERROR) if share else 0
 
     def _check_after(self, past: _Past) -> Check:
         return Check(Reading(self.scope.per, self.scope.value, past.until), past, self._stored_charges)
@@ -138,10 +148,6 @@ class Account:
         expires = min(now + _PAST_IS_KEPT, end or now + _PAST_IS_KEPT)
         name, per, value = self.scope
         return _Past(start, until, spent_under(name, store.expenses(per, value, start, until)), now, expires)
-
-    def _room(self) -> Amounts:
-        share = _SHARE_AMONG_PROCESSES if self._has_seen_others else 1
-        return {"cost": self.left_of(self.cap) * share}
 
 
 class Allowance(NamedTuple):

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from elsai._concurrency.fork import ForkSafeLock
 from elsai.core.data.limits import first_used_up, less
@@ -54,14 +54,13 @@ class _Waiter:
 
 
 class CallsInFlight:
-    """The calls under one set of limits. `left` gives what those leave, apart from these calls.
+    """The calls that draw on the same tokens or dollars.
 
     With `patience`, one waiting call goes ahead after so many seconds in which none has ended. That is for
     unrelated runs, one of which may never end, as when nobody reads its stream.
     """
 
-    def __init__(self, left: Callable[[], Amounts], *, patience: float | None = None) -> None:
-        self._left = left
+    def __init__(self, *, patience: float | None = None) -> None:
         self._patience = patience
         self._estimates: dict[Reservation, Amounts] = {}
         self._not_estimated: set[Reservation] = set()  # until another needs room, as that reads the request
@@ -69,23 +68,23 @@ class CallsInFlight:
         self._largest: dict[str, Amounts] = {}  # of the calls that have ended, by model
         self._waiters: dict[_Waiter, None] = {}  # in order. An ending wakes the first, and that one the next.
 
-    def is_full(self) -> bool:
-        """Whether a limit has something left, which the calls in flight may take all of."""
+    def may_take_all(self, left: Callable[[], Amounts]) -> bool:
+        """Whether a limit has something `left`, which these calls may take all of."""
         with _lock:
             while self._not_estimated:
                 self._estimate(self._not_estimated.pop())
             if not self._estimates:
                 return False
-            left = self._left()
-            return first_used_up(left) is None and first_used_up(less(left, self._reserved)) is not None
+            amounts = left()
+            return first_used_up(amounts) is None and first_used_up(less(amounts, self._reserved)) is not None
 
-    async def wait_for_room(self) -> bool:
+    async def wait_for_room(self, left: Callable[[], Amounts]) -> bool:
         """Wait until there is room for a call, or certainly none. Give `False` if patience ran out first."""
         waiter = _Waiter()
         with _lock:
             self._waiters[waiter] = None
         try:
-            while self.is_full():
+            while self.may_take_all(left):
                 was_woken = await waiter.sleep(self._patience)
                 if not was_woken and self._first_waiter() is waiter:
                     return False
@@ -111,7 +110,16 @@ class CallsInFlight:
     def learn(self, model: str, taken: Amounts) -> None:
         """Note what a call of this model has really taken."""
         with _lock:
+            is_the_first = model not in self._largest
             self._largest[model] = _most(taken, self._largest.get(model, {}))
+            if is_the_first:
+                self._estimate_anew()
+
+    def _estimate_anew(self) -> None:
+        self._not_estimated.update(self._estimates)
+        self._estimates.clear()
+        self._reserved = {}
+        self._wake_the_first()
 
     def _estimate(self, call: "Reservation") -> None:
         estimate = self._estimates[call] = call.estimate(self._largest.get(call.model_name))
@@ -127,64 +135,82 @@ class CallsInFlight:
             waiter.wake()
 
 
+class Room(NamedTuple):
+    """Where a model call needs a place: among `calls`, within what its limits have `left` for them all."""
+
+    calls: CallsInFlight
+    left: Callable[[], Amounts]
+
+
 class Reservation:
     """One model call's place under all the limits that it shares. Release it once the call is counted."""
 
-    def __init__(
-        self, limits: Sequence[CallsInFlight], model: object, request: ModelRequest, pricing: Pricing
-    ) -> None:
+    def __init__(self, rooms: Sequence[Room], model: object, request: ModelRequest, pricing: Pricing) -> None:
         self.model_name = model_name(model)
-        self.limits = limits
+        self._rooms = rooms
         self._model = model
         self._request = request
         self._pricing = pricing
         self.is_held = False
 
     def take_if_free(self) -> bool:
-        """Take the place if no limit is full, and say whether it has."""
+        """Take the place if no room is full, and say whether it has."""
         return self._take_unless_full(()) is None
 
     async def wait_for_room(self) -> None:
-        """Take the place, once no limit is full. A limit may be used up by then."""
-        waited_in_vain: list[CallsInFlight] = []
+        """Take the place, once no room is full. A limit may be used up by then."""
+        waited_in_vain: list[Room] = []
         while (full := self._take_unless_full(waited_in_vain)) is not None:
-            if not await full.wait_for_room():
+            if not await full.calls.wait_for_room(full.left):
                 waited_in_vain.append(full)
 
     def estimate(self, largest: Amounts | None) -> Amounts:
         """Give what it counts as, beside the `largest` call of its model that has ended, if any has."""
-        for_the_request = self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": _LONG_REPLY})
-        return _most(largest or self._amounts_of(_LARGEST_USAGE), for_the_request)
+        return _most(largest or self._amounts_of(_LARGEST_USAGE), self._with_a_long_reply())
+
+    def is_among(self, calls: CallsInFlight) -> bool:
+        """Whether it needs a place beside these."""
+        return any(room.calls is calls for room in self._rooms)
 
     def learn_from(self, event: AfterModelCallEvent) -> None:
         """Have later calls of the model count at no less than this one took, if it gave a whole reply."""
         if event.error is None and event.stop_reason != "cancelled":
-            taken = amounts_in(event)
-            for calls in self.limits:
-                calls.learn(self.model_name, taken)
+            self._learn(amounts_in(event))
+
+    def learn_from_the_request(self) -> None:
+        """Make do with that, so that others need not wait to see what a call takes that may never end."""
+        self._learn(self._with_a_long_reply())
 
     def release(self) -> None:
         """Give the place up, if it has one."""
         self.is_held = False
-        for calls in self.limits:
-            calls.remove(self)
+        for room in self._rooms:
+            room.calls.remove(self)
 
-    def _take_unless_full(self, passed_over: Sequence[CallsInFlight]) -> CallsInFlight | None:
-        """Take the place, or else give a limit that is full.
+    def _learn(self, taken: Amounts) -> None:
+        for room in self._rooms:
+            room.calls.learn(self.model_name, taken)
+
+    def _take_unless_full(self, passed_over: Sequence[Room]) -> Room | None:
+        """Take the place, or else give a room that is full.
 
         It does not wait where a run that it is within has a place, since that run waits for it.
         """
         enclosing = [outer for outer in _ENCLOSING.get() if outer.is_held]
         with _lock:
-            for calls in self.limits:
-                may_wait = calls not in passed_over and not any(calls in outer.limits for outer in enclosing)
-                if may_wait and calls.is_full():
-                    return calls
-            for calls in self.limits:
-                calls.add(self)
+            for room in self._rooms:
+                if room.calls.may_take_all(room.left) and room not in passed_over:
+                    is_waited_for = any(outer.is_among(room.calls) for outer in enclosing)
+                    if not is_waited_for:
+                        return room
+            for room in self._rooms:
+                room.calls.add(self)
         self.is_held = True
         _ENCLOSING.set((*enclosing, self))
         return None
+
+    def _with_a_long_reply(self) -> Amounts:
+        return self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": _LONG_REPLY})
 
     def _amounts_of(self, usage: Mapping[str, int]) -> Amounts:
         return {

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TypeAlias
 
 from elsai.core.events import AfterModelCallEvent, ResumedEvent
-from elsai.runtime.meters.in_flight import CallsInFlight, Reservation
+from elsai.runtime.meters.in_flight import Reservation, Room
 
 Billed: TypeAlias = AfterModelCallEvent | ResumedEvent
 """The end of a model call, or a resume that is charged an estimate for a call that was cut off."""
@@ -32,12 +32,12 @@ class Meter(ABC):
     def count(self, event: Billed) -> None:
         """Hear what the run has spent."""
 
-    def in_flight(self) -> Sequence[CallsInFlight]:
-        """List the calls of other runs that may be under way, and beside which a call needs room."""
+    def rooms(self) -> Sequence[Room]:
+        """List where a model call needs a place, beside the calls of other runs."""
         return ()
 
     def waiting(self) -> AbstractContextManager[object]:
-        """Give a `with` block that lasts as long as a call waits for that room."""
+        """Give a `with` block that lasts as long as a call waits for that place."""
         return nullcontext()
 
 
@@ -69,9 +69,14 @@ class Meters:
             self._reservation.learn_from(event)
             self.release()
 
-    def in_flight(self) -> list[CallsInFlight]:
-        """List all that a model call needs room beside."""
-        return [calls for meter in self._meters for calls in meter.in_flight()]
+    def note_that_the_reader_lags(self) -> None:
+        """Hear that the model call is held up by the reader of its stream, who may never come back."""
+        if self._reservation is not None:
+            self._reservation.learn_from_the_request()
+
+    def rooms(self) -> list[Room]:
+        """List all in which a model call needs a place."""
+        return [room for meter in self._meters for room in meter.rooms()]
 
     def reserve_if_free(self, reservation: Reservation) -> bool:
         """Take a place for the next model call, if that needs no wait, and say whether it has."""

@@ -55,10 +55,7 @@ class ChildCall(RunningCall):
         self._share = Share(lineage.limits, key)
         self._caller = Caller(
             meter=self._share,
-            allowances=() if lineage.budgets is None else lineage.budgets.allowances(),
-            fixed_labels=lineage.fixed_labels,
             home=lineage.kits.home,
-            prices=lineage.prices,
             hooks=hooks,
             forward=self._forward,
             has_reader=run.outlet.has_reader and run.shows_sub_agents,
@@ -137,6 +134,7 @@ class ChildCall(RunningCall):
                 self._command_for(child, state, context),
                 force=True,  # since only the parent's writer gets here
                 caller=self._caller,
+                payer=self._lineage.payer(),
                 deliveries=self._lineage.deliveries,
                 accepts_other_code=self._run.accepts_other_code,
                 without_hooks=self._run.state.current.without_hooks,

@@ -14,7 +14,7 @@ from elsai.core.data.limits import first_used_up, less, spent_by
 from elsai.core.loop.batch import ToolCall
 from elsai.core.state import State
 from elsai.runtime.log.child_logs import spending_so_far, uncounted_calls
-from elsai.runtime.meters.in_flight import Amounts, CallsInFlight, amounts_in
+from elsai.runtime.meters.in_flight import Amounts, CallsInFlight, Room, amounts_in
 from elsai.runtime.meters.meter import Billed, Meter
 from elsai.stores import Store
 
@@ -74,9 +74,9 @@ class SharedLimits:
         return less(self.left_by_the_log(), self._unlogged_total)
 
     @cached_property
-    def in_flight(self) -> CallsInFlight:
-        """The model calls of its sub-agents that are under way."""
-        return CallsInFlight(self.left)
+    def room(self) -> Room:
+        """The room for its sub-agents' model calls."""
+        return Room(CallsInFlight(), self.left)
 
     def add(self, call: str | None, amounts: Amounts) -> None:
         """Add to what a call's sub-agent has spent."""
@@ -119,11 +119,11 @@ class Share(Meter):
         if self._above is not None:
             self._above.count(event)
 
-    def in_flight(self) -> list[CallsInFlight]:
-        """List the calls under each of those runs that limits tokens or cost."""
+    def rooms(self) -> list[Room]:
+        """List the room under each of those runs that limits tokens or cost."""
         limits_spending = bool(self._limits.left_by_the_log().keys() - {"seconds"})
-        own = [self._limits.in_flight] if limits_spending else []
-        return own if self._above is None else [*own, *self._above.in_flight()]
+        own = [self._limits.room] if limits_spending else []
+        return own if self._above is None else [*own, *self._above.rooms()]
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from elsai.core.result import AgentResult
 from elsai.core.state import State
 from elsai.hooks._registry import HookContext
 from elsai.runtime.definition.agent import AgentDefinition
+from elsai.runtime.definition.caller import Payer
 from elsai.runtime.definition.commands import CancelIdle, Command
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.delivery.subscriber import Deliveries
@@ -73,6 +74,11 @@ class Lineage(NamedTuple):
     budgets: "BudgetMeter | None"
     kits: Kits
 
+    def payer(self) -> Payer:
+        """Say how a sub-agent that runs now is charged."""
+        allowances = () if self.budgets is None else self.budgets.allowances()
+        return Payer(allowances=allowances, fixed_labels=self.fixed_labels, prices=self.prices)
+
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""
         child, context = open_child(self.store, log, run.invocation_state)
@@ -88,7 +94,7 @@ class Lineage(NamedTuple):
         It first gets its `wakes`, so that a retry has the signals that were taken for it.
         """
         child, context = self.open(open_child, log, run)
-        command = CancelIdle(force=True, wakes=wakes, deliveries=self.deliveries)
+        command = CancelIdle(force=True, wakes=wakes, deliveries=self.deliveries, payer=self.payer())
         ending = asyncio.create_task(_cancel_idle_child(child, context, log, command))
         await run.stop.await_shielded(asyncio.ensure_future(_wait_briefly(ending)))
         return child.loaded_state
