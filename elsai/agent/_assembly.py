@@ -143,7 +143,11 @@ def _check_schedules(definition: AgentDefinition) -> None:
         if schedule.name in names:
             raise ConfigError(f"Two schedules are named {schedule.name!r}.")
         names.add(schedule.name)
-        freeze_labels(definition.labels | labels_for(schedule.name, schedule.labels))  # not too many
+        labels = freeze_labels(definition.labels | labels_for(schedule.name, schedule.labels))  # not too many
+        try:
+            definition.require_labels(labels)
+        except ConfigError as error:
+            raise ConfigError(f"The schedule {schedule.name!r} needs another label. {error}") from None
         if not callable(schedule.prompt):
             Invoke.of(definition, None, schedule.prompt)  # a workflow takes only text
 

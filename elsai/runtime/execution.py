@@ -89,9 +89,8 @@ class Execution:
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
             kits = self._kits = self._kits_for(command, team, labels, context, sandbox)
-            home = kits.home
-            if _goes_on(command, writer.state) and not home.is_a_trial:
-                team.first.definition.require_labels(home.labels)
+            if _goes_on(command, writer.state) and not kits.home.is_a_trial:
+                team.first.definition.require_labels(kits.home.labels)
             context = await self._context_for(command, team.first.definition, context, labels)
 
             feed = self.feed = Feed(writer.state)
@@ -109,7 +108,6 @@ class Execution:
                 outlet=outlet,
                 open_unknown_child=open_child,
                 sandbox=sandbox,
-                fixed_labels=home.labels,
                 kits=kits,
             )
             log.live.activity.show(LiveRun(writer.state, feed))

@@ -7,7 +7,7 @@ would, so it can be resumed.
 `Runner._STEPS` says who takes each kind of step. The run's meters are asked in `Runner._take` alone.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -86,7 +86,6 @@ class Runner:
         outlet: Outlet,
         open_unknown_child: OpenChild,
         sandbox: Sandbox | None,
-        fixed_labels: Mapping[str, str],
         kits: Kits,
     ) -> None:
         state = writer.state
@@ -114,7 +113,6 @@ class Runner:
             open_unknown_child,
             sandbox,
             command.deliveries,
-            fixed_labels,
             self._budgets,
             kits,
         )
@@ -134,7 +132,7 @@ class Runner:
         if not self._only_ends_or_reports:
             await self._prepare_limits()
         elif self._budgets is not None:
-            self._budgets.prepare_only_to_count(self._team, self._lineage.fixed_labels)
+            self._budgets.prepare_only_to_count(self._team, self._lineage.kits.home.labels)
         if self._command.caller is None:  # now, so that nobody else can take the name for a log of theirs
             await self._recorder.record(*seed)
             await self._committer.commit()
@@ -296,7 +294,7 @@ class Runner:
         is_limited = "cost" in limits or command.is_under_callers_budget
         with_budgets = self._budgets is not None
         if self._budgets is not None:
-            await self._budgets.prepare(self._team, self._lineage.fixed_labels)
+            await self._budgets.prepare(self._team, self._lineage.kits.home.labels)
         if with_budgets or is_limited or any("cost" in helper.limits for helper in helpers):
             options = {"is_limited": is_limited, "with_budgets": with_budgets}
             check = partial(require_prices, definition, self._lineage.prices, **options)

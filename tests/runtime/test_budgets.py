@@ -5,11 +5,13 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 import time_machine
+from starlette.testclient import TestClient
 
-from elsai import Agent, Flow, Worker
+from elsai import Agent, Flow, Schedule, Worker
 from elsai import hooks as h
 from elsai.agent import AgentConfig, Budget, Price
 from elsai.agent.conversation_manager import SummarizingConversationManager
@@ -17,6 +19,7 @@ from elsai.errors import ConfigError, StoreError
 from elsai.evals import Case, evaluate
 from elsai.replay import read_log, verify
 from elsai.runtime import copy_log
+from elsai.server import create_app
 from elsai.spec import load_agent
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
@@ -187,6 +190,26 @@ def test_only_a_label_that_never_changes_will_do_and_nothing_is_logged_without_i
     relabelled.label(tenant="acme")
     with pytest.raises(ConfigError, match="not begun with that label"):
         clerk.session("old")("Go.")
+
+
+def test_a_prompt_that_lacks_the_label_is_refused_before_anything_is_stored():
+    agent = budgeted(per_tenant(1))
+    with pytest.raises(ConfigError, match="A budget is per 'tenant'"):
+        agent.session().submit("Go.")
+    app = create_app([agent], authenticate=lambda request: {"caller": "ada"})
+    with TestClient(app, "http://127.0.0.1") as client:
+        response = client.post(f"/agents/{agent.name}/sessions/a/runs", json={"prompt": "Go."})
+        assert response.status_code == 400
+        assert "A budget is per 'tenant'" in response.json()["error"]
+        assert agent.store.logs() == []
+
+
+def test_a_schedule_that_lacks_the_label_is_refused_at_once():
+    nightly = partial(Schedule, "nightly", "0 2 * * *", prompt="Go.")
+    with pytest.raises(ConfigError, match=r"'nightly' needs another label\. A budget is per 'tenant'"):
+        budgeted(per_tenant(1), schedules=[nightly()])
+    budgeted(per_tenant(1), schedules=[nightly(labels=ACME)])
+    budgeted(per_tenant(1), schedules=[nightly()], labels=ACME)
 
 
 def test_a_budget_needs_a_price_for_every_model_that_it_covers():
@@ -372,7 +395,7 @@ def test_a_run_that_waits_for_room_can_be_cancelled():
 def test_a_worker_keeps_to_a_budget_and_refuses_a_prompt_that_lacks_its_label():
     agent = budgeted(per_tenant(0.1))
     sent = [agent.session(labels=ACME).submit("Go.") for _ in range(3)]
-    unlabelled = agent.session().submit("Go.")
+    unlabelled = Agent(name=agent.name, store=agent.store).submit("Go.")  # from before it had a budget
     Worker([agent]).run(once=True)
     assert sorted(each.result().stop_reason for each in sent) == ["end_turn", "limit_budget", "limit_budget"]
     with pytest.raises(ConfigError, match="not begun with that label"):

@@ -46,6 +46,21 @@ def relabelled(
     return {key: value for key, value in {**labels, **given}.items() if key not in removed}
 
 
+def has_a_value(labels: Mapping[str, str], key: str) -> bool:
+    """A blank label is none, or all who lack a name would share what is kept under it."""
+    return bool(labels.get(key, "").strip())
+
+
+def require_fixed_label(fixed: Mapping[str, str], key: str, what: str) -> None:
+    """Refuse a session that lacks a label by which something is kept. `what` says so, up to the key."""
+    if not has_a_value(fixed, key):
+        raise ConfigError(
+            f"{what} {key!r}, and this session was not begun with that label. Give it to a new session, "
+            f"as in agent.session(id, labels={{{key!r}: ...}}) or --label {key}=VALUE. "
+            "One that is added later does not count, since it can change."
+        )
+
+
 def require_labels(given: Mapping[str, str], fixed: Mapping[str, str], session_id: str) -> None:
     """Refuse to open a log under labels that it was not begun with. What it has may be another's secret."""
     for key, value in given.items():

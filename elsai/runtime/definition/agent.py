@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import NO_LABELS
+from elsai.core.data.labels import NO_LABELS, require_fixed_label
 from elsai.core.data.limits import NO_LIMITS, Limits
 from elsai.core.data.prices import Price
 from elsai.core.data.retry import ModelRetryStrategy
@@ -76,6 +76,9 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         for definition in self.known_agents():
             for kit in definition.kits:
                 kit.require_labels(fixed_labels)
+            for budget in definition.budgets:
+                if budget.per is not None:
+                    require_fixed_label(fixed_labels, budget.per, "A budget is per")
 
     def own_tools(self) -> dict[str, BaseTool]:
         """Give the tools that are known without connecting to anything, by name."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from elsai.core.data.labels import freeze_labels
+from elsai.core.data.labels import freeze_labels, has_a_value
 from elsai.errors import ConfigError
 from elsai.runtime.definition.cron import check_timezone
 from elsai.stores._expenses import Scope
@@ -60,20 +60,14 @@ def _check_per(per: object) -> None:
 
 def has_its_label(budget: Budget, labels: Mapping[str, str]) -> bool:
     """Whether these fixed labels have the one that a budget goes by, if it goes by any."""
-    return budget.per is None or bool(labels.get(budget.per, "").strip())
+    return budget.per is None or has_a_value(labels, budget.per)
 
 
 def scope_of(budget: Budget, agent_name: str | None, labels: Mapping[str, str]) -> Scope:
-    """Say whose spending a log with these fixed labels adds to. Refuse one that lacks the label."""
+    """Say whose spending a log with these fixed labels adds to. They have the one that it goes by."""
     name = budget.name or agent_name or ""
     if budget.per is None:
         return Scope.of_the_whole(name)
-    if not has_its_label(budget, labels):
-        raise ConfigError(
-            f"A budget is per {budget.per!r}, and this session was not begun with that label. "
-            f"Begin one with agent.session(id, labels={{{budget.per!r}: ...}}), "
-            f"or --label {budget.per}=VALUE."
-        )
     return Scope(name, budget.per, labels[budget.per])
 
 

@@ -22,7 +22,7 @@ class Payer(Struct, frozen=True, eq=False, kw_only=True):
     allowances: "Sequence[Allowance]"
     """The budgets that it is charged to, besides its own."""
     fixed_labels: Mapping[str, str]
-    """Those of the top-level log that never change. A sub-agent's own log may have others too."""
+    """Those of the top-level log that never change. A sub-agent that is only cancelled has no `Caller`."""
     prices: Mapping[str, Price]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.frozen import FrozenDict
-from elsai.errors import ConfigError
+from elsai.core.data.labels import require_fixed_label
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool, Storing
 from elsai.stores._notes.notebook import Notebook
 from elsai.stores._notes.records import id_of_call
@@ -50,14 +50,9 @@ class NotesKit(Kit):
         ]
 
     def require_labels(self, labels: Mapping[str, str]) -> None:
-        """A blank label is none, or all who lack a name would share a notebook."""
+        """Refuse a conversation that lacks one of those which choose its notebook."""
         for key in self._options.per:
-            if not labels.get(key, "").strip():
-                raise ConfigError(
-                    f"Notes are kept per {key!r}, and this session was not begun with that label. Give it "
-                    f"to a new session, as in agent.session(..., labels={{{key!r}: ...}}) or --label. "
-                    "One that is added later does not count, since it can change."
-                )
+            require_fixed_label(labels, key, "Notes are kept per")
 
     def open(self, home: Home) -> "_OpenNotes":
         """Give the notebook of this conversation."""

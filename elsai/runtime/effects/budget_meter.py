@@ -70,10 +70,7 @@ class BudgetMeter(Meter):
         self._checks: dict[Account, Check] | None = None  # in the commit that is being made
 
     async def prepare(self, team: Team, labels: Mapping[str, str]) -> None:
-        """Work out the caps for these fixed labels. Refuse a log that lacks one, even for a sub-agent."""
-        for definition in team.first.definition.known_agents():
-            for budget in definition.budgets:
-                scope_of(budget, definition.name, labels)
+        """Work out the caps for these fixed labels."""
         find = partial(self._find_budgets, team, partial(self._allowances_of, labels))
         await self._stop.await_shielded(in_io_thread(find))
 

@@ -70,14 +70,13 @@ class Lineage(NamedTuple):
     open_unknown: OpenChild
     sandbox: Sandbox | None
     deliveries: Deliveries | None
-    fixed_labels: Mapping[str, str]
     budgets: "BudgetMeter | None"
     kits: Kits
 
     def payer(self) -> Payer:
         """Say how a sub-agent that runs now is charged."""
         allowances = () if self.budgets is None else self.budgets.allowances()
-        return Payer(allowances=allowances, fixed_labels=self.fixed_labels, prices=self.prices)
+        return Payer(allowances=allowances, fixed_labels=self.kits.home.labels, prices=self.prices)
 
     def open(self, open_child: OpenChild, log: str, run: RunContext) -> tuple[ChildSession, HookContext]:
         """Open a sub-agent's session. It is in the same sandbox as its caller, if that is in one."""
