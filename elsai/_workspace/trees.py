@@ -16,6 +16,7 @@ from msgspec import Struct
 from elsai.errors import LogFormatError
 
 _PARTS = 256
+_MAX_PATH_BYTES = 8192  # more than any system can open
 
 _T = TypeVar("_T")
 
@@ -184,6 +185,7 @@ def _decoded(decoder: "msgspec.msgpack.Decoder[_T]", blob: bytes) -> _T:
 
 def _checked_path(stored: bytes) -> str:
     """An imported tree must not lead out of the folder that it is written to."""
-    if b"\0" in stored or not {b"", b".", b".."}.isdisjoint(stored.split(b"/")):
+    has_only_names = {b"", b".", b".."}.isdisjoint(stored.split(b"/"))
+    if b"\0" in stored or len(stored) > _MAX_PATH_BYTES or not has_only_names:
         raise LogFormatError(f"A snapshot of the workspace has the path {stored!r:.200}, which is none.")
     return os.fsdecode(stored)

@@ -15,6 +15,7 @@ from elsai.evals._html import html_of
 from elsai.evals._junit import junit_of
 from elsai.evals._logs import LogReader, Logs
 from elsai.evals._report import counted, text_of
+from elsai.replay._blobs import BlobWriter
 from elsai.replay._export import export_lines
 from elsai.replay._read import is_database
 from elsai.runtime.log.tree import LogTree
@@ -102,6 +103,7 @@ class Outputs:
             with open(self._failures / _file_name_of(tree.session_id), "wb", opener=open_privately) as file:
                 for each in tree.trees():
                     file.writelines(export_lines(each.events))
+                file.writelines(BlobWriter().lines_for(tree.events, tree.blobs))
             count += 1
         note(f"Exported {counted(count, 'log')} to {self._failures}.")
 

@@ -24,11 +24,12 @@ from elsai.evals._bisection import Bisection, Probe
 from elsai.evals._case import Grader, checked_graders, recorded_case, steps_after
 from elsai.evals._change_point import ChangePoint
 from elsai.evals._evaluate import CONCURRENCY, GradingOptions, outcome_of, require_usable
+from elsai.evals._files import require_its_files
 from elsai.evals._judge import Judging
 from elsai.evals._logs import LogReader
 from elsai.evals._recording import Playback, Recording
 from elsai.evals._report import TrialOutcome, view_command
-from elsai.evals._running import OnProgress, confined, map_concurrently, play, tool_names
+from elsai.evals._running import OnProgress, change_files, confined, map_concurrently, play, tool_names
 from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, Wallet
 from elsai.evals._statistics import fisher_p_value
 from elsai.evals._typos import check_names
@@ -87,6 +88,7 @@ async def bisect_async(
     await in_io_thread(wallet.require_usable, agent)
     await in_io_thread(require_usable, wallet, None, graders)
     tree = await in_io_thread(LogReader(agent.store).one, log)
+    await in_io_thread(require_its_files, tree)
     live = tool_names(live_tools)
     check_names(agent, graders, live)
     forks = _Forks(
@@ -196,7 +198,9 @@ class _Forks:
         sandbox = TrialSandbox(self._wallet, self._store, playback, self._live_tools, approve=self._approve)
         await in_io_thread(sandbox.begin_at, fork, session_id)
         agent = confined(self._agent, self._store, session_id, sandbox)
-        steps = steps_after(self._tree.events, fork.at)
+        for change in fork.files_it_lacks():
+            await in_io_thread(change_files, agent, change)
+        steps = steps_after(self._tree, fork.at)
         await play(agent, steps, sandbox, allow_unanswered=self._allow_unanswered, is_a_fork=True)
         if not sandbox.has_reached_its_fork:
             raise NoScore("Today's agent did not call the sub-agent that the fork was to begin within.")

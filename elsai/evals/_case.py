@@ -13,11 +13,12 @@ from elsai.core.data.messages import LoggedMessage, text_of
 from elsai.core.data.options import optional_list
 from elsai.core.data.prompts import freeze_prompt
 from elsai.core.evolve import fold
-from elsai.core.loop.rewind import rewound_in
 from elsai.errors import ConfigError
+from elsai.evals._files import ChangesFromOutside, first_snapshots, require_its_files
 from elsai.evals._logs import LogReader
 from elsai.evals._signals import checked_signals
 from elsai.replay._read import Log
+from elsai.runtime.definition.kit import RecordedChange
 from elsai.runtime.log.tree import LogTree
 from elsai.runtime.marks import without_marks
 
@@ -33,7 +34,7 @@ class Prompt(NamedTuple):
     output_schema: FrozenDict | None = None
 
 
-Step: TypeAlias = Prompt | e.HistoryReplacedEvent | e.StateChangedEvent
+Step: TypeAlias = Prompt | e.HistoryReplacedEvent | e.StateChangedEvent | RecordedChange
 """Something that is done to an agent from outside."""
 
 
@@ -90,7 +91,7 @@ class Case:
         graders: Iterable[Grader] = (),
         allow_gaps: bool = False,
     ) -> "Case":
-        """Make a case of a log's prompts and labels. Its tool calls and waits end as they were recorded.
+        """Make a case of a log's prompts, labels and files. Its tool calls and waits end as recorded.
 
         A sub-agent whose log is missing cannot be tried. With `allow_gaps`, it gives its recorded result.
         """
@@ -102,6 +103,7 @@ class Case:
                 f"A sub-agent's log is missing from {tree.session_id!r}, so it could not be tried. "
                 "Export with --children. To use its recorded result, give allow_gaps=True or --allow-gaps."
             )
+        require_its_files(tree)
         return recorded_case(tree, name, expected, graders)
 
 
@@ -116,7 +118,7 @@ def recorded_case(
     tree: LogTree, name: str | None = None, expected: str | None = None, graders: Iterable[Grader] = ()
 ) -> RecordedCase:
     """Make the case of a log that has been read."""
-    prompts = [step for step in steps_after(tree.events, 0) if isinstance(step, Prompt)]
+    prompts = [step for step in steps_after(tree, 0) if isinstance(step, Prompt)]
     texts = ["\n".join(map(text_of, prompt.messages)) for prompt in prompts]
     prompt = texts[0] if len(texts) == 1 else texts
     labels = fold(tree.events).labels
@@ -126,7 +128,7 @@ def recorded_case(
 def steps_of(case: Case) -> list[Step]:
     """List what a trial of a case does. A list of content blocks or of messages is one prompt."""
     if isinstance(case, RecordedCase):
-        return steps_after(case.tree.events, 0)
+        return [*first_snapshots(case.tree, 0), *steps_after(case.tree, 0)]
     prompt = case.prompt
     if isinstance(prompt, list | tuple) and not prompt:
         raise ConfigError("Its prompt is empty.")
@@ -134,17 +136,31 @@ def steps_of(case: Case) -> list[Step]:
     return [Prompt(freeze_prompt(turn)) for turn in (prompt if has_turns else [prompt])]
 
 
-def steps_after(events: Sequence[e.Event], seq: int) -> list[Step]:
-    """List what was done to a log from outside, past an event, and stands. A sent message is a prompt."""
-    has_sent_messages = any(isinstance(event, e.MessageReceivedEvent) for event in events)
+def steps_after(tree: LogTree, seq: int) -> list[Step]:
+    """List what was done to a log from outside, past an event, and stands. A sent message is a prompt.
+
+    Others' changes to the files come before the first prompt to be answered after them, if there is one.
+    """
+    has_sent_messages = any(isinstance(event, e.MessageReceivedEvent) for event in tree.events)
     steps: list[Step] = []
-    rewound = rewound_in(events)
-    for event in (each for each in events[seq:] if each.seq not in rewound):
+    files = ChangesFromOutside(tree)
+    sent_at = None  # the index of the first message that waits for an invocation to begin
+    for event in tree.events[seq:]:
+        if isinstance(event, e.FilesChangedEvent):
+            files.note(event)
+        if event.seq in tree.rewound:
+            continue
         match event:
-            case e.BeforeInvocationEvent(goes_on=False) if event.messages or not has_sent_messages:
-                steps.append(_prompt_of(event))
+            case e.BeforeInvocationEvent():
+                if sent_at is not None:
+                    steps[sent_at:sent_at] = files.take()
+                    sent_at = None
+                if not event.goes_on and (event.messages or not has_sent_messages):
+                    steps += [*files.take(), _prompt_of(event)]
             case e.MessageReceivedEvent():
-                steps.append(Prompt([event.message]))
+                if sent_at is None and event.phase is e.Phase.DONE:
+                    sent_at = len(steps)
+                steps += [*files.take(), Prompt([event.message])]
             case e.HistoryReplacedEvent() | e.StateChangedEvent() if event.phase is e.Phase.DONE:
                 steps.append(event)
     return steps

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from elsai.core import events as e
 from elsai.core.child_names import opening_of, parent_of
 from elsai.errors import ConfigError, LogFormatError
-from elsai.replay._read import Log, Source, events_of, is_database, read_log, read_logs
-from elsai.runtime.log.tree import LogTree, finder_in
+from elsai.replay._read import Log, Source, blobs_in, events_of, is_database, read_log, read_logs
+from elsai.runtime.log.tree import NO_BLOBS, LogTree, finder_in
 from elsai.stores import Store
 from elsai.stores._addresses import is_postgres_url
 from elsai.stores._log_with_source import LogWithSource
@@ -62,6 +62,7 @@ class LogReader:
         self._fallback = fallback
         self._given: dict[str, Sequence[e.Event]] = {}
         self._exported = cache(read_logs)
+        self._blobs_in = cache(blobs_in)
 
     def one(self, log: Log) -> LogTree:
         """Read a single log. This may block."""
@@ -142,7 +143,9 @@ class LogReader:
             stores = filter(None, (store, self._fallback))
             return next(filter(None, (finder_in(each)(name) for each in stores)), ())
 
-        return LogTree.of(events, find, store)
+        if store is None and source is not None:
+            return LogTree.of(events, find, blobs=self._blobs_in(Path(str(source)).expanduser()))
+        return LogTree.of(events, find, store, store or self._fallback or NO_BLOBS)
 
 
 def _is_a_list_of_events(log: object) -> bool:

@@ -14,7 +14,9 @@ from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer, Approve, Respond
 from elsai.core.interrupt import Interrupt
 from elsai.evals._actions import input_key
+from elsai.evals._files import change_of
 from elsai.evals._signals import untaken_signals
+from elsai.runtime.definition.kit import KitTool, RecordedChange, RecordedWork
 from elsai.runtime.log.tree import LogTree
 from elsai.tools._tool import BaseTool, RunnableTool, ToolContext
 from elsai.tools._wait import Wait
@@ -26,12 +28,13 @@ UNAPPROVED = "Nobody is there to approve it."
 class Recorded(NamedTuple):
     """A call's result before hooks had it, and what its tries wrote to the state.
 
-    If a `wait` gave it that result, its tool gave that wait.
+    If a `wait` gave it that result, its tool gave that wait. `files` are its changes to a workspace.
     """
 
     closing: e.AfterToolCallEvent
     writes: Sequence[e.StateChangedEvent]
     wait: e.WaitStartedEvent | None
+    files: Sequence[RecordedChange]
 
 
 class Recording:
@@ -53,14 +56,21 @@ class Recording:
     def _take_results(self, tree: LogTree) -> None:
         writes: defaultdict[Hashable, list[e.StateChangedEvent]] = defaultdict(list)  # of open calls
         waits: dict[Hashable, e.WaitStartedEvent] = {}
+        keys: dict[Hashable, str] = {}
+        files: defaultdict[str | None, list[RecordedChange]] = defaultdict(list)  # by idempotency key
         previous = None
         for event in tree.walk():
-            if isinstance(event, e.AfterToolCallEvent | e.WaitStartedEvent):
+            if isinstance(event, e.ToolStartedEvent):
+                keys[event.session_id, event.tool_use["toolUseId"]] = event.idempotency_key
+            elif isinstance(event, e.FilesChangedEvent) and event.cause == "call":
+                files[event.idempotency_key].append(change_of(event, tree))
+            elif isinstance(event, e.AfterToolCallEvent | e.WaitStartedEvent):
                 call = (event.session_id, event.tool_use["toolUseId"])
                 if isinstance(previous, e.StateChangedEvent) and previous.call == event.call:
                     writes[call].append(previous)
                 if isinstance(event, e.AfterToolCallEvent):
-                    recorded = Recorded(event, writes.pop(call, ()), waits.pop(call, None))
+                    its_files = files.pop(keys.pop(call, None), ())
+                    recorded = Recorded(event, writes.pop(call, ()), waits.pop(call, None), its_files)
                     self._add_result(recorded)
                 elif event.error is None and event.child is None and not event.client:  # no client is there
                     waits[call] = event
@@ -175,6 +185,13 @@ class Playback:
         is_unused = (event.session_id, event.seq) not in self._used
         self._used.add((event.session_id, event.seq))
         return is_unused
+
+
+def stand_in_for(tool: BaseTool, tool_use: Json, recorded: Recorded | None) -> BaseTool:
+    """Give what takes a tool's place for one call. A shell that must not run still leaves its files."""
+    if isinstance(tool, KitTool) and recorded is not None and recorded.files:
+        return tool.doing_only(RecordedWork(_as_returned(recorded.closing.result, tool_use), recorded.files))
+    return StandIn(tool, tool_use, recorded)
 
 
 class StandIn(RunnableTool):

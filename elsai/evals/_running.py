@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from elsai._concurrency.threads import in_io_thread
@@ -18,6 +19,7 @@ from elsai.evals._case import Prompt, Step
 from elsai.evals._sandbox import OutOfMoney, TrialSandbox
 from elsai.runtime import Resume, as_a_trial
 from elsai.runtime.definition.commands import IN_TIME
+from elsai.runtime.definition.kit import RecordedChange
 from elsai.stores import Store
 
 T = TypeVar("T")
@@ -80,6 +82,8 @@ async def play(
                 if isinstance(step, Prompt):
                     begun = 0 if session.loaded_state is None else session.loaded_state.invocation
                     is_answered = await _see_through(agent, await _invoke(agent, step), sandbox)
+                elif isinstance(step, RecordedChange):
+                    await in_io_thread(change_files, agent, step)
                 else:
                     await in_io_thread(_write, agent, step)
     except Exception:
@@ -141,6 +145,14 @@ def _write(agent: Agent[Any], step: e.HistoryReplacedEvent | e.StateChangedEvent
         agent.state.set(key, value)
     for key in step.deleted:
         agent.state.delete(key)
+
+
+def change_files(agent: Agent[Any], change: RecordedChange) -> None:
+    """Make a recorded change in a trial's workspace. This blocks."""
+    from elsai.runtime.files.recorded import additions_for  # most agents have no workspace
+
+    session = session_of(agent)
+    session.log.add(partial(additions_for, change), session.notifier(context_of(agent)))
 
 
 def tool_names(live_tools: Iterable[str] | str) -> frozenset[str]:

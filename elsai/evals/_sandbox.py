@@ -1,6 +1,6 @@
 """What stands between one trial and the world: its money, its tools' results, its answers and its time."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.state import State
 from elsai.errors import ConfigError, ElsaiError
-from elsai.evals._recording import MISS, UNAPPROVED, Playback, StandIn
+from elsai.evals._files import changes_by, first_snapshots
+from elsai.evals._recording import MISS, UNAPPROVED, Playback, stand_in_for
 from elsai.evals._signals import SpareSignals, without_held_signals
 from elsai.runtime import AgentTool, Billed, CallsInFlight, Meter, Room, adopted_by, fork_log, require_prices
+from elsai.runtime.definition.kit import RecordedChange
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Store
 from elsai.tools._own import OwnTool
@@ -85,6 +87,23 @@ class Fork(NamedTuple):
         """List the events that have happened before it, at every depth."""
         return [*self.tree.walk(self.at), *([] if self.into is None else self.into[1].past())]
 
+    def files_it_lacks(self) -> list[RecordedChange]:
+        """List the changes that belong to its past, but which its log has only after `at`."""
+        keys = {
+            event.idempotency_key
+            for event in self._past_within_calls()
+            if isinstance(event, e.ToolStartedEvent)
+        }
+        return [*first_snapshots(self.tree, self.at), *changes_by(keys, self.tree)]
+
+    def _past_within_calls(self) -> Iterator[e.Event]:
+        for child in self.finished.values():
+            yield from child.walk()
+        if self.into is not None:
+            inner = self.into[1]
+            yield from inner.tree.walk(inner.at)
+            yield from inner._past_within_calls()  # noqa: SLF001 (it is of this very class)
+
     def completed(self, trial: LogTree) -> LogTree:
         """Give a trial that began here the sub-agents of its past, which its own store does not have."""
         past = {seq: child for seq, child in self.tree.children.items() if seq <= self.at}
@@ -98,7 +117,9 @@ class Fork(NamedTuple):
                 past[start.seq] = self.finished[call_id]
             elif self.into is not None and call_id == self.into[0] and start.seq in own:
                 own[start.seq] = self.into[1].completed(own[start.seq])
-        return LogTree(trial.events, own | past, store=trial.store, borrowed=frozenset(past))
+        return LogTree(
+            trial.events, own | past, store=trial.store, borrowed=frozenset(past), blobs=trial.blobs
+        )
 
 
 class _TurnCap(Meter):
@@ -185,7 +206,7 @@ class TrialSandbox(Meter):
             runs = not (has_finished or playback.has_only_the_result_of(call.tool_use, tool))
         else:
             runs = tool.name in self._live_tools
-        return tool if runs else StandIn(tool, call.tool_use, playback.result_for(call.tool_use, tool))
+        return tool if runs else stand_in_for(tool, call.tool_use, playback.result_for(call.tool_use, tool))
 
     def answer_to(self, asked: Interrupt) -> Answer | Wake:
         """Answer as the recording does. Only `approve` lets a tool really run: a person agreed just once."""
@@ -216,7 +237,7 @@ class TrialSandbox(Meter):
         events: Sequence[e.Event] = without_held_signals(fork.tree.events[: fork.at])
         if parent_log is not None:
             events = adopted_by(parent_log, events)
-        fork_log(events, None, self._store, session_id, source=None, blobs=fork.tree.store)
+        fork_log(events, None, self._store, session_id, source=None, blobs=fork.tree.blobs)
         self._finished.update((session_id, call_id) for call_id in fork.finished)
         if fork.into is not None:
             call_id, child = fork.into

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
+from attrs import field, frozen
 
+from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenList
 from elsai.core.data.model import Failure
@@ -17,12 +18,16 @@ from elsai.core.signatures import name_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.evals._actions import ToolCall
-from elsai.evals._case import Case, Grader
+from elsai.evals._case import Case, Grader, RecordedCase
+from elsai.evals._files import unrecorded_workspaces
 from elsai.evals._running import has_answered
 from elsai.evals._sandbox import NoScore
 from elsai.evals._service_calls import service_calls_in
-from elsai.runtime.log.tree import LogTree
+from elsai.runtime.log.tree import NO_BLOBS, LogTree
 from elsai.tools._output import OutputShape
+
+if TYPE_CHECKING:
+    from elsai._workspace.trees import BlobSource
 
 
 @frozen
@@ -51,6 +56,22 @@ class Trial:
     messages: Sequence[Mapping[str, Any]]
     calls: Sequence[ToolCall]
     labels: Mapping[str, str]
+    _blobs: "BlobSource" = field(default=NO_BLOBS, kw_only=True)
+
+    def files(self, *, at: int | None = None, workspace: str | None = None) -> Mapping[str, bytes]:
+        """Give the files of its workspace by their paths, as it left them or `at` an event.
+
+        `workspace` names one of several. Each content is read when it is asked for.
+        """
+        from elsai.runtime.files.logged import LoggedFiles, tree_at  # most agents have no workspace
+
+        return LoggedFiles(self._blobs, tree_at(self.log, at, workspace))
+
+    async def files_async(
+        self, *, at: int | None = None, workspace: str | None = None
+    ) -> Mapping[str, bytes]:
+        """Give them as `files` does, but all read already, and without blocking the event loop."""
+        return await in_io_thread(lambda: dict(self.files(at=at, workspace=workspace)))
 
 
 def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None = None) -> Trial:
@@ -68,7 +89,7 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
     calls = [call for event in tree.walk() for call in _calls_closed_by(event)]
     calls += [ToolCall(use["name"], use["input"]) for use in _open_calls(tree, state)]
     known_calls = _UnknownCalls() if tree.lacks_logs() else tuple(calls)
-    return Trial(case, tree.events, result, FrozenList(messages), known_calls, state.labels)
+    return Trial(case, tree.events, result, FrozenList(messages), known_calls, state.labels, blobs=tree.blobs)
 
 
 def _calls_closed_by(event: e.Event) -> Iterator[ToolCall]:
@@ -116,6 +137,11 @@ async def score_of(
     """Give the lowest of the graders' scores, or raise `NoScore`."""
     if (outage := outage_in(tree)) is not None:
         raise NoScore(f"An outage: {outage}")
+    if isinstance(trial.case, RecordedCase) and (names := unrecorded_workspaces(tree, trial.case.tree)):
+        raise NoScore(
+            f"The recording has no workspace named {names[0]!r}, so that began with today's files. "
+            "Give the workspace the name= that it has in the log."
+        )
     if trial.result.error is not None:
         return Score(0, f"The run failed. {trial.result.error}")
     if not (allow_unanswered or has_answered(trial.result)):

@@ -7,7 +7,7 @@ store, so nothing that they do can reach one.
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -24,9 +24,11 @@ from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConflictError, NoLogError, UnfinishedError
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.commands import require_done
+from elsai.runtime.definition.kit import Addition
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
+from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.rewinds import append_rewind, checked_rewind
 from elsai.runtime.log.writer import LogWriter, writing
@@ -43,6 +45,7 @@ T = TypeVar("T")
 _CLOSING_SECONDS = 30  # how long a rewind waits for the run that it has cancelled
 
 MakeEvent: TypeAlias = Callable[[State], Event | None]
+MakeAdditions: TypeAlias = Callable[[Store, State], Sequence[Addition]]
 Notify: TypeAlias = Callable[[Event, State], None]
 """Runs the hooks of an event that was written outside a run."""
 
@@ -78,6 +81,9 @@ class LogAccess(ABC):
     def write(self, make_event: MakeEvent, notify: Notify) -> None:
         """Append the event that `make_event` gives for the log's very latest state."""
         make_event(self.state())
+
+    def add(self, make_additions: MakeAdditions, notify: Notify) -> None:  # noqa: B027
+        """Append events as `write` does, and store their blobs in the same commit."""
 
     def write_seed(self, notify: Notify) -> None:  # noqa: B027
         """Store the history that an empty log is to start with, if there is one."""
@@ -205,6 +211,18 @@ class StoredLog(LogAccess):
         def append(writer: LogWriter) -> None:
             if (event := make_event(writer.state)) is not None:
                 writer.append(event)
+
+        self._commit_what_is_appended(append, notify)
+
+    def add(self, make_additions: MakeAdditions, notify: Notify) -> None:
+        """Claim the log for one commit, as `write` does."""
+
+        def append(writer: LogWriter) -> None:
+            records = EventRecords()
+            writer.add_bookkeeper(records)
+            for addition in make_additions(self._store, writer.state):
+                records.store_blobs_of(addition)
+                writer.append(addition.event)
 
         self._commit_what_is_appended(append, notify)
 

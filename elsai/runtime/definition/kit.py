@@ -8,7 +8,7 @@ crashes, and a rewind can undo it.
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from copy import copy
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
@@ -19,6 +19,9 @@ from elsai.stores._imports import was_imported
 from elsai.tools._own import OwnTool
 from elsai.tools._tool import ToolContext
 
+if TYPE_CHECKING:
+    from elsai._workspace.trees import BlobSource
+
 RecordsFor: TypeAlias = Callable[[Event], Sequence[Record]]
 """Gives the records that go with an event, once that has its number and time."""
 
@@ -28,6 +31,22 @@ class Addition(NamedTuple):
 
     event: Event
     blobs: Mapping[str, bytes | None]
+
+
+class RecordedChange(NamedTuple):
+    """In another log, a `workspace` has gone from the `previous` snapshot to `tree`."""
+
+    source: "BlobSource"
+    workspace: str
+    previous: str | None
+    tree: str
+
+
+class RecordedWork(NamedTuple):
+    """What a call gave in another log, and what it changed there."""
+
+    result: object
+    changes: Sequence[RecordedChange]
 
 
 class Closable(Protocol):
@@ -81,13 +100,17 @@ class Storing(NamedTuple):
 
 
 class KitCall(NamedTuple):
-    """A call to one of a kit's tools, with what its own log says of it."""
+    """A call to one of a kit's tools, with what its own log says of it.
+
+    If it is `recorded`, it must not run, but only bring that about.
+    """
 
     name: str
     arguments: FrozenDict
     context: ToolContext
     logged: ToolCall
     state: State
+    recorded: RecordedWork | None
 
 
 class OpenKit(Protocol):
@@ -144,12 +167,19 @@ class KitTool(OwnTool):
         self.kit_name = kit.name
         self.read_only = read_only
         self.approval = approval
+        self.recorded: RecordedWork | None = None
+
+    def doing_only(self, recorded: RecordedWork) -> "KitTool":
+        """Give the tool for a call that is to end as it was recorded."""
+        stand_in = copy(self)
+        stand_in.recorded = recorded
+        return stand_in
 
     def bound_to(self, open_kit: OpenKit, logged: ToolCall, state: State) -> "KitTool":
         """Give the tool for one call."""
 
         def call(arguments: FrozenDict, context: ToolContext) -> Awaitable[object]:
-            return open_kit.call(KitCall(self.name, arguments, context, logged, state))
+            return open_kit.call(KitCall(self.name, arguments, context, logged, state, self.recorded))
 
         bound = copy(self)
         bound._call = call  # noqa: SLF001 (it is of this very class)

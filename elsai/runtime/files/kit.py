@@ -130,6 +130,9 @@ class _OpenTools:
         return outcome
 
     async def _work(self, call: KitCall, view: View) -> object:
+        if call.recorded is not None:
+            await to_its_end(self._workspace.redo, call.recorded.changes)
+            return call.recorded.result
         given = call.arguments
         if call.name == "shell":
             terms = shell_of(self._options)

@@ -2,7 +2,7 @@
 
 import asyncio
 import glob
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,12 +10,14 @@ from typing import NamedTuple, TypeVar
 from elsai._concurrency.threads import in_io_thread
 from elsai._workspace.call_marks import Call
 from elsai._workspace.patterns import either_matcher, matcher
-from elsai._workspace.trees import Changes, Trees
+from elsai._workspace.restoring import restore
+from elsai._workspace.trees import Changes, Trees, with_changes
 from elsai._workspace.view import View
 from elsai.core.events import FilesChangedEvent
 from elsai.errors import ConfigError
-from elsai.runtime.definition.kit import Addition, Home
+from elsai.runtime.definition.kit import Addition, Home, RecordedChange
 from elsai.runtime.files.places import Place, PrivateFolder, UsersFolder
+from elsai.runtime.files.recorded import changes_to
 from elsai.runtime.files.snapshots import Snapshots
 from elsai.stores import Store
 from elsai.tools._workspace import Workspace
@@ -88,6 +90,15 @@ class OpenWorkspace:
                 raise
             place.note_logged()
             return Changed(outcome, changes)
+
+    def redo(self, recorded: Iterable[RecordedChange]) -> None:
+        """As a call's work, change a private folder as a recorded call did. This blocks."""
+        assert isinstance(self._opened, PrivateFolder), "only a trial has recorded calls"
+        entries = self._trees.entries(self._tree)
+        for change in recorded:
+            changes = changes_to(entries, change)
+            restore(self._opened.root, changes, change.source)
+            entries = with_changes(entries, changes)
 
     async def changes_by(self, idempotency_key: str) -> Changes:
         """Give what a call had changed by the time that it was cut off."""

@@ -1,8 +1,8 @@
 """A recorded log together with its sub-agents' logs, at every depth. No run needs this."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from attrs import frozen
 
@@ -12,8 +12,20 @@ from elsai.core.data.frozen import FrozenList
 from elsai.core.loop.rewind import rewound_in
 from elsai.stores import Store
 
+if TYPE_CHECKING:
+    from elsai._workspace.trees import BlobSource
+
 FindLog: TypeAlias = Callable[[str], Sequence[e.Event]]
 """Gives the events of the log of this name, or none."""
+
+
+class _NoBlobs:
+    def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
+        return {}
+
+
+NO_BLOBS: "BlobSource" = _NoBlobs()
+"""The files of a log that has come as events alone."""
 
 
 @frozen(eq=False)
@@ -31,9 +43,17 @@ class LogTree:
     """In a fork, the keys of the children that are its source's."""
     others: tuple["LogTree", ...] = ()
     """Those of sub-agents that no call's result rests on: replaced by an edit or a fork, or never named."""
+    blobs: "BlobSource" = NO_BLOBS
+    """What has the files of its workspaces."""
 
     @classmethod
-    def of(cls, events: Sequence[e.Event], find: FindLog, store: Store | None = None) -> "LogTree":
+    def of(
+        cls,
+        events: Sequence[e.Event],
+        find: FindLog,
+        store: Store | None = None,
+        blobs: "BlobSource" = NO_BLOBS,
+    ) -> "LogTree":
         """Read a log's sub-agents, at every depth. This may block."""
         seen = {events[0].session_id}
 
@@ -54,7 +74,7 @@ class LogTree:
                 else:
                     missing.append(name)
             others = (tree_under(each.name) for each in named if each.name not in seen)
-            return cls(log, children, tuple(missing), store, others=tuple(filter(None, others)))
+            return cls(log, children, tuple(missing), store, others=tuple(filter(None, others)), blobs=blobs)
 
         return tree_of(events)
 
@@ -63,7 +83,7 @@ class LogTree:
         """Read a stored log, if there is one of that name. This blocks."""
         find = finder_in(store)
         events = find(session_id)
-        return cls.of(events, find, store) if events else None
+        return cls.of(events, find, store, store) if events else None
 
     @property
     def session_id(self) -> str:
