@@ -41,12 +41,19 @@ def diffs_between(source: BlobSource, before: str | None, after: str | None) -> 
 
 
 def diffs_of(changes: Changes, source: BlobSource) -> Iterator[FileDiff]:
-    """Describe changes, but for the folders that only come and go with what is in them."""
+    """Describe changes."""
+    return (diff_of(path, *changes[path], source) for path in paths_to_describe(changes))
+
+
+def paths_to_describe(changes: Changes) -> list[str]:
+    """List the changed paths in order, but for the folders that only come and go with what is in them."""
     parents = {path.rpartition("/")[0] for path in changes}
+    paths = []
     for path, (old, new) in sorted(changes.items()):
         present = [entry for entry in (old, new) if entry is not None]
         if not (path in parents and [entry.kind for entry in present] == ["folder"]):
-            yield _diff_of(path, old, new, source)
+            paths.append(path)
+    return paths
 
 
 def shown_path(path: str) -> str:
@@ -64,10 +71,11 @@ def described(entry: Entry) -> str:
     return f"a {entry.kind}{size}, mode {entry.mode & 0o777:03o}"
 
 
-def _diff_of(path: str, old: Entry | None, new: Entry | None, source: BlobSource) -> FileDiff:
-    contents = read_blobs(source, contents_of([old, new]))
+def diff_of(path: str, old: Entry | None, new: Entry | None, source: BlobSource | None) -> FileDiff:
+    """Describe one path's change. With no `source`, it says that the contents are too large to compare."""
+    contents = {} if source is None else read_blobs(source, contents_of([old, new]))
     old_bytes, new_bytes = (
-        contents[entry.data.hex()] if entry and entry.kind == "file" else b"" for entry in (old, new)
+        contents.get(entry.data.hex(), b"") if entry and entry.kind == "file" else b"" for entry in (old, new)
     )
     old_text, new_text = _text_of(old_bytes), _text_of(new_bytes)
     lines = [] if old_text is None or new_text is None else list(_hunks(old_text, new_text))
@@ -79,6 +87,8 @@ def _diff_of(path: str, old: Entry | None, new: Entry | None, source: BlobSource
         notes += [f"{word} {described(entry)}" for word, entry in (("was", old), ("is", new)) if entry]
     if old and new and old_bytes != new_bytes and not lines:
         notes.append("its bytes differ")
+    if source is None:
+        notes.append("too much to compare here")
     status: Literal["added", "removed", "changed"] = (
         "changed" if old and new else "added" if new else "removed"
     )

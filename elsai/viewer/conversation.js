@@ -37,7 +37,7 @@ function messageNode(entry, seq) {
     gone && el("span", { class: "badge warning" }, `${entry.fate} by `, linkTo(entry.to)),
   );
   const classes = ["message", isResult ? "tools" : role, gone && "gone", entry.from === seq && "new"];
-  return el("article", { class: classes.filter(Boolean).join(" ") }, heading, el("div", {}, content.map(blockNode)));
+  return el("article", { class: classes.filter(Boolean).join(" ") }, heading, el("div", {}, content.map(blockNode), isResult && changesInResults(view.log, entry)));
 }
 
 function messageList(entries, seq, count = PAGE) {

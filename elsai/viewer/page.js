@@ -4,7 +4,7 @@
 const FILTERS = {
   All: () => true,
   Model: (event) => /ModelCall|Retry/.test(event.type),
-  Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff|Wait|Signal|SubAgent/.test(event.type),
+  Tools: (event) => /Tool|Interrupt|Answer|Steps|Handoff|Wait|Signal|SubAgent|Files/.test(event.type),
   Trims: (event) => /Trim|HistoryReplaced|Rewound/.test(event.type),
   Verdicts: (event) => /Verdict|Interrupt|Answer/.test(event.type),
   Errors: (event) => event.tone === "error",
@@ -13,6 +13,7 @@ const TABS = {
   Steps: drawSteps,
   Conversation: drawConversation,
   Request: drawRequest,
+  Files: drawFiles,
   Waterfall: drawWaterfall,
   Event: drawEvent,
 };
@@ -33,7 +34,8 @@ function forkPoint() {
 }
 
 function showLogs(text) {
-  const { logs, edges } = withPayloads(parse(text));
+  const data = parse(text);
+  const { logs, edges } = withPayloads(data);
   for (const log of logs) {
     log.events = log.events.map(([type, seconds, phase, invocation, summary, tone, fields], index) => (
       { seq: index + 1, type, seconds, phase, invocation, summary, tone, fields }
@@ -44,6 +46,7 @@ function showLogs(text) {
     const followsTheEnd = before && before.place.seq === before.events.length;
     if (followsTheEnd) log.place.seq = log.events.length;
   }
+  dealOutChanges(logs, data.changes);
   const open = view.log;
   Object.assign(view, { logs, edges });
   byId("logs").replaceChildren(...logs.map((log) => new Option(log.name ? `${log.name} · ${log.id}` : log.id)));
@@ -90,8 +93,8 @@ function followAddress() {
 
 function openLog(log) {
   view.log = log;
-  const unused = log.steps.length ? "Request" : "Steps";
-  for (const button of byId("tabs").children) button.hidden = button.textContent === unused;
+  const unused = [log.steps.length ? "Request" : "Steps", !log.changes.length && "Files"];
+  for (const button of byId("tabs").children) button.hidden = unused.includes(button.textContent);
   document.title = `${log.name ?? log.id} · elsai`;
   byId("logs").selectedIndex = view.logs.indexOf(log);
   drawHeader(log);
@@ -225,6 +228,7 @@ function drawCard(event) {
       el("span", {}, `invocation ${event.invocation}`),
       subject && el("span", {}, "on ", linkTo(subject)),
       received && el("span", {}, "received at ", linkTo(received)),
+      changesAt(view.log, event.seq).length > 0 && el("a", { href: hashOf(event.seq, view.log, "Files") }, "Show the diff"),
       logLink(logNamed(child ?? key), 1, "Open the sub-agent's log"),
       parent && logLink(logNamed(parent.session_id), null, "Back to the caller"),
     ),

@@ -37,7 +37,7 @@ from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter, empty_filter_error
 from elsai.stores._query.stats import statistics_of
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
-from elsai.viewer import data_in_pieces
+from elsai.viewer import Diffs, data_in_pieces, without_folders
 
 T = TypeVar("T")
 
@@ -72,6 +72,7 @@ class Console:
         self._reader_of = service.reader_of
         self._searches = service.searches
         self._forks = Forks(service)
+        self._diffs = Diffs(service.store)
 
     def endpoints(self) -> list[Endpoint]:
         """List the routes."""
@@ -130,13 +131,13 @@ class Console:
     async def log(self, exchange: Exchange) -> Response:
         """Give the viewer's data, or 204 if the log has no event yet, or is idle and still ends at `seq`."""
         query = exchange.request.query_params
-        read = partial(self._log, exchange.sight, whole_number("seq", query.get("seq")))
+        read = partial(self._log, exchange, whole_number("seq", query.get("seq")))
         response = await self._read(exchange, read)
         if response is None:
             raise _no_such_log()
         return response
 
-    def _log(self, sight: Sight, seen: int | None, head: Head) -> Response:
+    def _log(self, exchange: Exchange, seen: int | None, head: Head) -> Response:
         if not head.seq or (head.seq == seen and not head.has_writer):
             return Response(status_code=204, headers=HEADERS)
         fault = None
@@ -146,8 +147,10 @@ class Console:
             if not error.events:
                 raise
             events, fault = error.events, error
+        if not exchange.person.has_the_token:
+            events = without_folders(events)
         headers = {**HEADERS, "X-Elsai-Seq": str(0 if head.has_writer else head.seq)}
-        pieces = data_in_pieces(events, self._store, fault, sight.includes)
+        pieces = data_in_pieces(events, self._store, fault, self._diffs, exchange.sight.includes)
         return Response("".join(pieces), 200, headers, "application/json")
 
     async def info(self, exchange: Exchange) -> Response:
