@@ -29,6 +29,7 @@ from elsai.runtime.effects.top_log import RunningTopLog
 from elsai.runtime.exclusion import within_a_run_of
 from elsai.runtime.log.undoing import finish_undoing
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
+from elsai.runtime.marks import is_for_an_outsider
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.live_log import LiveRun
@@ -89,8 +90,11 @@ class Execution:
             seed = seed.for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
             kits = self._kits = self._kits_for(command, team, labels, context, sandbox)
-            if _goes_on(command, writer.state) and not kits.home.is_a_trial:
-                team.first.definition.require_labels(kits.home.labels)
+            home = kits.home
+            if _goes_on(command, writer.state) and not home.is_a_trial:
+                team.first.definition.require_labels(home.labels)
+                if home.is_for_an_outsider and not home.is_a_fork:  # a step may be known only now
+                    team.first.definition.require_separate_sessions()
             context = await self._context_for(command, team.first.definition, context, labels)
 
             feed = self.feed = Feed(writer.state)
@@ -128,13 +132,15 @@ class Execution:
             return Kits(command.caller.home, self._writer, None)
         store, state = self._writer.store, self._writer.state
         top = RunningTopLog(state, team.first.definition.kits)
+        labels = _fixed_labels(command, state, seeded)
         home = Home(
             store,
             source=store if sandbox is None else sandbox.source,
             log=self._log.live.session_id,
-            labels=_fixed_labels(command, state, seeded),
+            labels=labels,
             is_a_fork=state.is_a_fork,
             is_a_trial=context.mode != "live",
+            is_for_an_outsider=is_for_an_outsider(_metadata_of(command, state), labels),
             top=top,
         )
         return Kits(home, self._writer, top)
@@ -188,8 +194,7 @@ class Execution:
         build = definition.invocation_state
         if build is None and not definition.handoffs:
             return context
-        metadata = command.metadata if isinstance(command, Invoke) else state.current.opening.metadata
-        context = attrs.evolve(context, labels=labels, metadata=metadata)
+        context = attrs.evolve(context, labels=labels, metadata=_metadata_of(command, state))
         if build is None or (state.phase is DONE and not isinstance(command, Invoke)):
             return context
         return await live_objects_unless_stopped(
@@ -228,6 +233,10 @@ def _fixed_labels(command: Command, state: State, seeded: FrozenDict) -> Mapping
     if command.payer is not None:
         return command.payer.fixed_labels
     return state.fixed_labels if state.seq else seeded
+
+
+def _metadata_of(command: Command, state: State) -> FrozenDict:
+    return command.metadata if isinstance(command, Invoke) else state.current.opening.metadata
 
 
 def _goes_on(command: Command, state: State) -> bool:

@@ -234,6 +234,8 @@ class Sender:
         terms: Terms,
         prompt: orders.Prompt | None = None,
         check: Callable[[int, State], None] | None = None,
+        *,
+        files: bool = True,
     ) -> Order:
         """Have a worker end the invocation, go back to before one, and then take a prompt, if there is one.
 
@@ -250,10 +252,14 @@ class Sender:
             self._drop(due_prompts(self._store, self._session_id))
             then = None if prompt is None else replace(prompt, labels=dict(self._seed.labels))
             return orders.Rewind(
-                event_id=event_id, invocation=look.state.invocation, before=opening.invocation, prompt=then
+                event_id=event_id,
+                invocation=look.state.invocation,
+                before=opening.invocation,
+                prompt=then,
+                files=files,
             )
 
-        order = self._place(make, (before, prompt), terms)
+        order = self._place(make, (before, prompt, files), terms)
         rewind = None if order.content is None else orders.decode(order.content)
         if isinstance(rewind, orders.Rewind) and self._store.head(self._session_id).has_writer:
             cancel = orders.Cancel(invocation=rewind.invocation)  # a live run does not hear of a rewind

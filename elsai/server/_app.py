@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from elsai._concurrency.loops import running_loop
 from elsai._concurrency.threads import resolve
-from elsai.agent._agent import Agent
+from elsai.agent._agent import Agent, session_of
 from elsai.core.data.options import check_count, optional_list
 from elsai.errors import ConfigError
 from elsai.scheduling.roster import by_name
@@ -95,6 +95,9 @@ def create_app(
     check_count("max_caller_requests", max_caller_requests)
 
     named = _by_name(optional_list("agents", agents))
+    if authenticate is not None:
+        for agent in named.values():
+            session_of(agent).definition.require_separate_sessions()
     logs = store_of(list(named.values())) if store is None else open_store(store)
     workers = (
         OwnWorker(named, logs, max_runs, max_caller_runs)

@@ -80,6 +80,17 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
                 if budget.per is not None:
                     require_fixed_label(fixed_labels, budget.per, "A budget is per")
 
+    def require_separate_sessions(self) -> None:
+        """Raise `ConfigError` if it, or any agent that it is known to use, would let callers share files."""
+        for definition in self.known_agents():
+            if any(kit.is_shared_by_all_sessions for kit in definition.kits):
+                agent = "An agent" if definition.name is None else f"The agent {definition.name!r}"
+                raise ConfigError(
+                    f"{agent} writes in one folder for all its sessions, so a server's callers and tenants "
+                    "could read and change each other's files. Give its workspace a template in place of a "
+                    "path, or make it read_only."
+                )
+
     def own_tools(self) -> dict[str, BaseTool]:
         """Give the tools that are known without connecting to anything, by name."""
         return by_name(entry for entry in self.tools if isinstance(entry, BaseTool))

@@ -76,7 +76,8 @@ class Home(NamedTuple):
     """Where a conversation keeps things. Its sub-agents have the same.
 
     `log` is the top-level one, and `labels` are those of its that never change. `source` is the store that
-    has the real things, which in an eval is not the one that has the log.
+    has the real things, which in an eval is not the one that has the log. A run that `is_for_an_outsider`
+    is one of a server's callers' or tenants', who are to learn nothing of each other, or of the machine.
     """
 
     store: Store
@@ -85,6 +86,7 @@ class Home(NamedTuple):
     labels: Mapping[str, str]
     is_a_fork: bool
     is_a_trial: bool
+    is_for_an_outsider: bool
     top: TopLog
 
     def is_a_copy(self) -> bool:
@@ -137,6 +139,10 @@ class Kit(ABC):
     def is_shared_by_all_sessions(self) -> bool:
         """Whether what one session writes with it, any other can read."""
         return False
+
+    def obstacles(self) -> list[str]:
+        """Say what would keep a run on this machine from using it. This blocks."""
+        return []
 
     def require_labels(self, labels: Mapping[str, str]) -> None:  # noqa: B027 (a kit may need none)
         """Raise `ConfigError` if a conversation with these fixed labels cannot use it."""

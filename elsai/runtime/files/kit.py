@@ -1,7 +1,10 @@
 """The kit behind `Workspace`: its tools, and what the model is told of their calls."""
 
 import asyncio
+import logging
 from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -15,6 +18,7 @@ from elsai._workspace.tool_specs import SPECS
 from elsai._workspace.trees import Changes
 from elsai._workspace.view import MAX_FILE_BYTES, View
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
+from elsai.errors import ConfigError
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool
 from elsai.runtime.files.names import OPEN_SHELL, THE_FIRST, WORKSPACE
 from elsai.runtime.files.open_workspace import OpenWorkspace, to_its_end
@@ -24,6 +28,8 @@ from elsai.tools._workspace import Workspace, shell_of
 
 _READING_TOOLS = ("read_file", "find_files", "grep")
 _WRITING_TOOLS = ("write_file", "edit_file")
+
+logger = logging.getLogger("elsai")
 
 _first_owners: WeakKeyDictionary[Workspace, str] = WeakKeyDictionary()
 
@@ -49,6 +55,19 @@ class WorkspaceKit(Kit):
     def is_shared_by_all_sessions(self) -> bool:
         """Whether they all write in one folder."""
         return self.options.path is not None and not self.options.read_only
+
+    def obstacles(self) -> list[str]:
+        """Look for its folder, and try its shell."""
+        found = []
+        folder = self.options.path or self.options.template
+        if folder is not None and not folder.is_dir():
+            found.append(f"The workspace {folder} is not a folder.")
+        if (terms := shell_of(self.options)) is not None:
+            try:
+                terms.shell.require_usable()
+            except ConfigError as error:
+                found.append(str(error))
+        return found
 
     def open(self, home: Home) -> "_OpenTools":
         """Give its tools, for one log of a conversation."""
@@ -76,15 +95,17 @@ class _OpenTools:
 
     def __init__(self, options: Workspace, home: Home, name: str) -> None:
         self._options = options
+        self._is_for_an_outsider = home.is_for_an_outsider
         self._workspace = home.top.shared((WORKSPACE, name), partial(OpenWorkspace, name, options, home))
         self._turn = asyncio.Lock()
         self._seen: dict[str, str] = {}  # in this run, by calls whose results may be yet to be logged
 
     async def prepare(self) -> list[Addition]:
         """Refuse a shell that could not be confined, and look at the files."""
-        if (terms := shell_of(self._options)) is not None:
-            await in_io_thread(terms.shell.require_usable)
-        return await self._workspace.prepare()
+        with self._keeping_paths_from_outsiders():
+            if (terms := shell_of(self._options)) is not None:
+                await in_io_thread(terms.shell.require_usable)
+            return await self._workspace.prepare()
 
     async def briefing(self) -> str:
         """Its tools say all that there is to."""
@@ -94,7 +115,8 @@ class _OpenTools:
         """Run a call. A refusal is its result."""
         async with self._turn:
             try:
-                outcome = await (self._read(call) if call.name in _READING_TOOLS else self._write(call))
+                with self._keeping_paths_from_outsiders():
+                    outcome = await (self._read(call) if call.name in _READING_TOOLS else self._write(call))
             except RefusedError as refusal:
                 return {"status": "error", "content": [{"text": escape_surrogates(str(refusal))}]}
         if not isinstance(outcome, Seen):
@@ -102,6 +124,17 @@ class _OpenTools:
         seen = {escape_surrogates(outcome.path): outcome.sha256}
         self._seen |= seen
         return Marked(outcome.result, seen=FrozenDict(seen))
+
+    @contextmanager
+    def _keeping_paths_from_outsiders(self) -> Iterator[None]:
+        """These errors name this machine's folders, so on a shared server they go only to its own log."""
+        try:
+            yield
+        except (ConfigError, OSError):
+            if not self._is_for_an_outsider:
+                raise
+            logger.exception("A workspace cannot be used.")
+            raise ConfigError("The workspace cannot be used. The server's log says why.") from None
 
     async def _read(self, call: KitCall) -> object:
         view = await self._workspace.view_to_read(self._options)

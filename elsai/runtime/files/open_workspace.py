@@ -169,9 +169,10 @@ class OpenWorkspace:
             left_out = {path: entry for path, entry in left_out.items() if path in mounted}
         is_writable = matcher(() if self.is_private else options.writable)
         others = (path for path, entry in left_out.items() if not entry.is_the_agents)
+        path = None if self._home.is_for_an_outsider else options.path
         return View(
             root=self._opened.root,
-            shown_as=_SHOWN_AS if options.path is None else str(options.path.resolve()),
+            shown_as=_SHOWN_AS if path is None else str(path.resolve()),
             is_hidden=either_matcher(self._hidden, (_SECRETS, *options.hidden)),
             left_out=left_out.keys(),
             read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},

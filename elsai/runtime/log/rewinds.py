@@ -97,7 +97,7 @@ def append_rewind(writer: LogWriter, before: int, event_id: str, *, with_files: 
     except FilesInConflictError as error:
         raise RewindError(
             f"Log {writer.state.session_id!r} was not rewound, since somebody else has changed {error} after "
-            "the agent did. Put that back, or rewind with files=False.",
+            "the agent did. Put that back, or rewind with files=False, which in a command is --no-files.",
             Reason.FILES_HAVE_CHANGED,
         ) from None
 

@@ -33,7 +33,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.log.rewinds import RewindError
-from elsai.runtime.marks import BY_KEY
+from elsai.runtime.marks import BY_KEY, LOCAL_KEY
 from elsai.runtime.sending import CANCELLED, Feedback
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
@@ -83,7 +83,8 @@ class Submitter:
         self._session = served.template.instance(self._store, served.log, served.person.labels)
         self._sender = Sender(self._reader.live, self._session.seed)
         self._terms = Terms(key, served.agent_name, self._workers.head_start)
-        self._metadata = FrozenDict({BY_KEY: served.person.signature, **(marks or {})})
+        local = {LOCAL_KEY: True} if served.person.is_local else {}
+        self._metadata = FrozenDict({BY_KEY: served.person.signature, **local, **(marks or {})})
 
     async def prompt(self, message: LoggedMessage, *, may_wait: bool = False) -> Receipt:
         """Begin a run. If one is unfinished, that is refused, unless it `may_wait` its turn."""
@@ -100,12 +101,14 @@ class Submitter:
         """Go on with a run that has failed, was cancelled or hit a limit."""
         return await self._begin(self._put_retry)
 
-    async def rewind(self, before: int | None, message: LoggedMessage | None = None) -> Receipt:
+    async def rewind(
+        self, before: int | None, message: LoggedMessage | None = None, *, files: bool = True
+    ) -> Receipt:
         """End the run, go back to before an invocation, or else the last prompt, and begin with a `message`.
 
         The receipt is for the run of that message, or with none for the rewind itself.
         """
-        return await self._begin(partial(self._put_rewind, before, message))
+        return await self._begin(partial(self._put_rewind, before, message, files))
 
     async def answer(self, answers: Mapping[str, Any], *, may_be_resent: bool = False) -> Receipt:
         """Answer questions, by their ids.
@@ -275,14 +278,15 @@ class Submitter:
                 raise _busy(self._reader.snapshot()) from None
 
     def _put_rewind(
-        self, before: int | None, message: LoggedMessage | None, lack_of_room: Refusal | None
+        self, before: int | None, message: LoggedMessage | None, files: bool, lack_of_room: Refusal | None
     ) -> Order:
         with self._putting():
             if lack_of_room is not None and not self._is_a_repeat():
                 raise lack_of_room
             prompt = None if message is None else self._prompt_of(message)
+            check = self._require_the_right_to_rewind
             try:
-                return self._sender.rewind(before, self._terms, prompt, self._require_the_right_to_rewind)
+                return self._sender.rewind(before, self._terms, prompt, check, files=files)
             except RewindError as error:
                 raise cannot_go_back(error.reason, str(error) if self._person.is_operator else None) from None
 

@@ -47,9 +47,13 @@ class RunBody(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class RewindBody(msgspec.Struct, forbid_unknown_fields=True):
-    """The invocation to go back to before. Left out, it is the last prompt that stands."""
+    """The invocation to go back to before. Left out, it is the last prompt that stands.
+
+    A workspace's files go back too, unless `files` is false.
+    """
 
     before: int | None = None
+    files: bool = True
 
 
 class FeedbackBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -215,8 +219,8 @@ async def rewind_session(exchange: Exchange) -> Response:
 
     Gives 202 and the `seq` to follow from. An Idempotency-Key counts once.
     """
-    before = (await exchange.body(RewindBody)).before
-    receipt = await Submitter(exchange.session(), exchange.key).rewind(before)
+    body = await exchange.body(RewindBody)
+    receipt = await Submitter(exchange.session(), exchange.key).rewind(body.before, files=body.files)
     return json_response({"seq": receipt.seq}, 202)
 
 
