@@ -136,7 +136,7 @@ class FileConnection:
         return None
 
     def _open_to_write(self) -> tuple[sqlite3.Connection, FileLocks]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        _make_folder(self._path.parent)
         with self._opening(create=True) as (connection, locks):
             has_tables = bool(_layout_of(connection, self._path))
             _use_wal(connection)
@@ -241,3 +241,11 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
     if not keep_trying(attempt, BUSY_SECONDS):
         connection.execute("PRAGMA journal_mode = WAL")  # a last try, which raises SQLite's own error
+
+
+def _make_folder(folder: Path) -> None:
+    """The command line's own lies in people's projects, where `git add` must not take their logs along."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    if is_new and folder.name == ".elsai":
+        (folder / ".gitignore").write_text("*\n")
