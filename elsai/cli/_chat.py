@@ -5,16 +5,23 @@ from contextlib import suppress
 from typing import Any
 
 from elsai._util.text import brief
+from elsai.agent import Agent
 from elsai.cli._app import Exit, note
 from elsai.cli._terminal import TerminalAgent
+from elsai.cli._undoing import go_back, show_agents_changes
 from elsai.core.data.messages import text_of
 from elsai.core.data.model import ANSWERED
-from elsai.core.events import Phase
+from elsai.core.events import BeforeInvocationEvent, Phase
 from elsai.core.result import AgentResult
-from elsai.errors import ConcurrencyError, ConfigError
+from elsai.errors import ConcurrencyError, ConfigError, LogFormatError
 
 _RECALLED_MESSAGES = 6
-_HELP = "Type during a turn to steer it. Ctrl-C stops a turn; Ctrl-D or /exit leaves."
+_HELP = "Type during a turn to steer it. Ctrl-C stops a turn; Ctrl-D or /exit leaves; /help says more."
+_COMMANDS = """\
+/undo             takes back the last prompt and all that followed, with the changes to files
+/undo --no-files  does so, and leaves the files as they are
+/diff             shows what the agent has changed in its files
+/exit             leaves"""
 
 
 def converse(terminal: TerminalAgent) -> Exit:
@@ -34,12 +41,26 @@ def converse(terminal: TerminalAgent) -> Exit:
             return Exit.DONE
         try:
             if prompt == "/help":
-                note(_HELP)
+                note(_COMMANDS)
+            elif prompt == "/diff":
+                show_agents_changes(agent)
+            elif prompt in ("/undo", "/undo --no-files"):
+                _undo(agent, files=prompt == "/undo")
+            elif prompt.startswith(("/undo ", "/diff ")):
+                note(f"That was not sent. The commands are:\n{_COMMANDS}")
             elif prompt:
                 _finish_turn(terminal, terminal.begin(prompt))
-        except (ConcurrencyError, ConfigError) as error:
+        except (ConcurrencyError, ConfigError, LogFormatError) as error:
             note(f"Error: {error}")
     return Exit.PAUSED
+
+
+def _undo(agent: Agent[Any], *, files: bool) -> None:
+    rewound = go_back(agent, None, files=files)
+    openings = (event for event in agent.log if isinstance(event, BeforeInvocationEvent))
+    opening = next(each for each in openings if each.invocation == rewound.before)
+    note(f"Taken back: {brief(' '.join(map(text_of, opening.messages[-1:])), 200)}")
+    rewound.report()
 
 
 def _finish_turn(terminal: TerminalAgent, result: AgentResult[Any]) -> None:

@@ -18,29 +18,25 @@ def rewind(
     before: Annotated[
         int | None, typer.Option(metavar="N", help="The first invocation to go. [default: the last prompt's]")
     ] = None,
+    files: Annotated[bool, typer.Option(help="Take a workspace's files back too.")] = True,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
-    """Take a conversation back to before an invocation. What tools have done is not undone."""
-    from elsai._util.text import brief
-    from elsai.agent._agent import Agent, session_of
+    """Take a conversation back to before an invocation. Only its files and notes go back with it."""
+    from elsai.agent._agent import Agent
     from elsai.agent.conversation_manager import NullConversationManager
     from elsai.cli._find import session_in, store_at
-    from elsai.core.loop.repeats import each_once
+    from elsai.cli._undoing import go_back
 
     logs = store_at(store)
     session_id = session_in(logs, log, to_change=True)
     agent = Agent(store=logs, session_id=session_id, conversation_manager=NullConversationManager())
-    agent.rewind(before=before)
-    state = session_of(agent).state()
-    first = state.discarded[-1].first
-    tools = list(dict.fromkeys(call.name for call in each_once(state.recorded)))
+    rewound = go_back(agent, before, files=files)
     if as_json:
-        emit({"session_id": session_id, "before": first, "not_undone": tools})
+        emit({"session_id": session_id, "before": rewound.before, "not_undone": rewound.not_undone})
         return
-    say(f"Log {session_id} is back to before invocation {first}.")
-    if tools:
-        note(f"Not undone: the calls to {brief(', '.join(tools), 400)}.")
+    say(f"Log {session_id} is back to before invocation {rewound.before}.")
+    rewound.report()
 
 
 @command()

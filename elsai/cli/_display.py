@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 from elsai._util.text import brief, printable
 from elsai.cli._app import note
+from elsai.cli._file_steps import FileSteps
 from elsai.cli._progress import ERASE_LINE
 from elsai.core import events as e
 from elsai.core.result import AgentResult
 from elsai.replay._describe import Tone, line, styled, summary, tone
+from elsai.stores import Store
 from elsai.subscribers._files import in_colour
 
 _CHAT_MARKERS = {
@@ -29,11 +31,12 @@ Items: TypeAlias = AsyncGenerator[dict[str, Any], None]
 class Display:
     """Prints a run's stream as it comes."""
 
-    def __init__(self, *, quiet: bool, chat: bool, as_json: bool) -> None:
+    def __init__(self, *, quiet: bool, chat: bool, as_json: bool, store: Store) -> None:
         self.has_shown_reply = False
         self.has_seen_failure = False
         self._quiet = quiet
         self._chat = chat
+        self._file_steps = FileSteps(store, colour=in_colour(sys.stderr))
         self._stdout = sys.stdout  # as it is before the agent's own prints are turned aside
         # A pipe cannot take back the text of an attempt that failed, so it gets only the final answer.
         self._shows_deltas = sys.stdout.isatty() and not as_json
@@ -107,6 +110,8 @@ class Display:
         colour = in_colour(sys.stderr)
         if not self._chat:
             return None if tone(event) is Tone.QUIET else line(event, colour=colour)
+        if (lines := self._file_steps.lines_for(event)) is not None:
+            return "\n".join(lines) or None
         if type(event) not in _CHAT_MARKERS:
             return None
         text = printable(f"  {_CHAT_MARKERS[type(event)]} {summary(event)}")

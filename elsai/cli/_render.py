@@ -15,7 +15,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import transcript
 from elsai.core.data.metrics import Metrics
 from elsai.core.data.model import ModelRequest
-from elsai.core.events import Event, type_name
+from elsai.core.events import Event, FilesChangedEvent, type_name
 from elsai.core.loop.rewind import rewound_in
 from elsai.core.machine import TABLE
 from elsai.core.result import AgentResult, has_output
@@ -75,6 +75,15 @@ def timeline(log: Sequence[Event], events: Sequence[Event], *, full: bool) -> No
         say(_ending(replay(log)))
     except LogFormatError as error:  # a newer release's, since the log has been read
         note(str(error))
+    if changed := _changed_files([event for event in log if event.seq not in rewound]):
+        say(f"Files changed by calls: {brief(changed, width)}. `elsai files --diff` shows how.")
+
+
+def _changed_files(events: Iterable[Event]) -> str:
+    changes = [event for event in events if isinstance(event, FilesChangedEvent) and event.cause == "call"]
+    paths = dict.fromkeys(path for event in changes for path in event.paths)
+    has_more = any(event.count > len(event.paths) for event in changes)
+    return ", ".join(paths) + (" and more" if has_more else "")
 
 
 def snapshot_text(snapshot: Snapshot) -> str:

@@ -130,10 +130,12 @@ def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
 
     named = NamedAgent(file)
     agent = named.load(store=store or None)
-    warnings = named.check(agent)
+    definition = session_of(agent).definition
+    kits = (kit for each in definition.known_agents() for kit in each.kits)
+    obstacles = dict.fromkeys(obstacle for kit in kits for obstacle in kit.obstacles())
+    warnings = [*named.check(agent), *obstacles]
     for warning in warnings:
         note(f"Warning: {warning}")
-    definition = session_of(agent).definition
     if definition.model.chosen is not None:
         require_prices(definition, {}, is_limited="cost" in definition.limits)
     entries = definition.known_tools()

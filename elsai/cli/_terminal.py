@@ -60,7 +60,7 @@ class TerminalAgent:
         self._as_json = as_json
         self._stays = stays
         self._shows_totals = not (quiet or chat)
-        self._display = Display(quiet=quiet, chat=chat, as_json=as_json)
+        self._display = Display(quiet=quiet, chat=chat, as_json=as_json, store=self.agent.store)
         self.typing = Typing(is_on=chat and sys.stdin.isatty())
         self._loop = asyncio.Runner()
         self._labels = labels

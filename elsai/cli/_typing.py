@@ -14,7 +14,7 @@ from elsai.cli._app import note
 from elsai.errors import ElsaiError
 
 _LEAVING = ("/exit", "/quit")
-_COMMANDS = (*_LEAVING, "/help")
+_COMMANDS = (*_LEAVING, "/help", "/diff", "/undo", "/undo --no-files")
 
 # A tool or a hook may be asking the person something, and this is its time to read the answer first.
 _LOOK_SECONDS = 0.05

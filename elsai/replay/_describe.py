@@ -326,5 +326,10 @@ def _files_words(event: e.FilesChangedEvent) -> str:
     if event.previous is None:
         return f"the first snapshot, with {event.count:,} in all"
     cause = {"call": f"by {event.tool}", "rewind": "by the rewind", "outside": "from outside"}[event.cause]
+    return f"{cause}: {paths_text(event)}"
+
+
+def paths_text(event: e.FilesChangedEvent) -> str:
+    """Name what has changed."""
     more = event.count - len(event.paths)
-    return f"{cause}: {', '.join(event.paths)}" + (f" and {more:,} more" if more > 0 else "")
+    return ", ".join(event.paths) + (f" and {more:,} more" if more > 0 else "")

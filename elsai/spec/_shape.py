@@ -185,9 +185,14 @@ class NotesEntry:
 
 @frozen(kw_only=True)
 class WorkspaceOptions:
-    """With a `path`, the agent works in that folder. Else each session has a private copy of `template`."""
+    """With a `path`, the agent works in that folder. Else each session has a private copy of `template`.
+
+    With `current_folder`, it works in the folder that the program is started in. `mounts_if_present` are
+    mounts that a machine may lack.
+    """
 
     path: str | None = None
+    current_folder: bool | None = None
     template: str | None = None
     name: str | None = None
     read_only: bool | None = None
@@ -196,6 +201,7 @@ class WorkspaceOptions:
     writable: list[str] | None = None
     network: bool | None = None
     mounts: list[str] | None = None
+    mounts_if_present: list[str] | None = None
     env: dict[str, str] | None = None
     sandbox: bool | Function | None = None
 

@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -106,8 +107,13 @@ class ToolEntries:
         options: dict[str, Any] = {"path": given} if isinstance(given, str) else options_of(given)
         for key in options.keys() & {"path", "template"}:
             options[key] = self._place.beside(options[key])
-        if "mounts" in options:
-            options["mounts"] = [self._place.beside(mount) for mount in options["mounts"]]
+        if options.pop("current_folder", False):
+            if options.keys() & {"path", "template"}:
+                raise ConfigError("current_folder takes the place of a path or a template. Give only one.")
+            options["path"] = "."
+        required = map(self._place.beside, options.get("mounts", ()))
+        optional = map(self._place.beside, options.pop("mounts_if_present", ()))
+        options["mounts"] = [*required, *filter(os.path.exists, optional)]
         if isinstance(sandbox := options.get("sandbox"), shape.Function):
             options["sandbox"] = self._place.resolve(sandbox.use)
         return tools.Workspace(**options)
