@@ -136,8 +136,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (
             "a.yaml",
             "tools: [{uses: 'shop:refund'}]",
-            "tools[0] (line 1): It needs the key 'use' or 'mcp' or 'mcp_config' or 'agent' or 'client'. "
-            "Is 'uses' a typo?",
+            "tools[0] (line 1): It needs the key 'use' or 'mcp' or 'mcp_config' or 'agent' or 'client' "
+            "or 'notes' or 'workspace'. Is 'uses' a typo?",
         ),
         (
             "a.yaml",
