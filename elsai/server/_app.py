@@ -152,7 +152,7 @@ class App:
             OpenRoute("/console/viewer", self._viewer, "text/html"),
         )
         self._routes: ASGIApp = Router(
-            self._list_routes(), redirect_slashes=False, default=_not_found, lifespan=self.lifespan
+            self._list_routes(), redirect_slashes=False, default=self._not_found, lifespan=self.lifespan
         )
         if origins:
             self._routes = CORSMiddleware(
@@ -161,7 +161,7 @@ class App:
                 ["GET", "POST", "DELETE"],
                 ["*"],
                 allow_credentials=True,
-                expose_headers=["Retry-After", "Mcp-Session-Id"],
+                expose_headers=["Retry-After", "Mcp-Session-Id", "X-Session-Id", "X-Should-Retry"],
             )
         if running_loop() is not None:
             self._start()
@@ -234,6 +234,18 @@ class App:
         """Give the page in which the console shows a log."""
         return self._refusal_of_address(request) or HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS)
 
+    async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refuse an unknown path as the routes beside it would, so that a client of /v1 can read why."""
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        prefix = scope.get("root_path", "")
+        segment = _first_segment(scope["path"].removeprefix(prefix))
+        beside_it = (each.errors.respond for each in self._endpoints if _first_segment(each.path) == segment)
+        respond = next(beside_it, refusal_response)
+        refusal = Refusal(404, f"There is no such route. {prefix}/openapi.json lists them.")
+        await respond(refusal)(scope, receive, send)
+
     def _refusal_of_address(self, request: Request) -> Response | None:
         try:
             self._gate.check_address(request)
@@ -277,11 +289,5 @@ class _SessionRoute(Route):
         return super().matches(scope)
 
 
-async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
-    if scope["type"] == "http":
-        refusal = Refusal(
-            404, f"There is no such route. {scope.get('root_path', '')}/openapi.json lists them."
-        )
-        await refusal_response(refusal)(scope, receive, send)
-    else:
-        await send({"type": "websocket.close"})
+def _first_segment(path: str) -> str:
+    return path.removeprefix("/").partition("/")[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from elsai.core.data.frozen import escape_surrogates
 from elsai.runtime.log.rewinds import Reason
 
 
@@ -12,7 +13,7 @@ class Refusal(Exception):
     """
 
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
+        super().__init__(escape_surrogates(message))
         self.status = status
         self.headers = headers or {}
 

@@ -29,8 +29,7 @@ logger = logging.getLogger("elsai")
 
 def refusal_response(refusal: Refusal) -> Response:
     """Give a refusal as JSON."""
-    text = str(refusal).encode(errors="backslashreplace").decode()
-    return json_response({"error": text}, refusal.status, refusal.headers)
+    return json_response({"error": str(refusal)}, refusal.status, refusal.headers)
 
 
 def json_response(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

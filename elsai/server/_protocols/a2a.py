@@ -20,9 +20,11 @@ from elsai.server._http.exchange import CUT_SHORT, Exchange
 from elsai.server._http.openapi import Endpoint, Errors
 from elsai.server._http.responses import frame, json_response
 from elsai.server._protocols import a2a_requests as wire
+from elsai.server._protocols.a2a_errors import A2aCode, error_for, error_response, response_before_a_call
 from elsai.server._protocols.a2a_replies import Telling, task_id_of
-from elsai.server._protocols.a2a_requests import A2aCall, Code, Configuration, Message, RpcError
+from elsai.server._protocols.a2a_requests import A2aCall, Configuration, Message
 from elsai.server._protocols.inputs import message_id_of
+from elsai.server._protocols.jsonrpc import Code, RpcError, RpcResponse, read_message, response
 from elsai.server._protocols.optional import Setup
 
 _PATH = "/agents/{agent}/a2a"
@@ -30,10 +32,10 @@ _PATH = "/agents/{agent}/a2a"
 
 def endpoints(_: Setup) -> list[Endpoint]:
     """Give A2A's routes."""
-    errors = Errors(wire.RpcReply, wire.response_before_a_call)
+    errors = Errors(RpcResponse, response_before_a_call)
     version = (("header", "A2A-Version", "string"),)
     return [
-        Endpoint("POST", _PATH, call_a2a, {200: wire.RpcReply}, A2aCall, version, errors=errors),
+        Endpoint("POST", _PATH, call_a2a, {200: RpcResponse}, A2aCall, version, errors=errors),
         Endpoint("GET", f"{_PATH}/.well-known/agent-card.json", get_a2a_card, {200: dict[str, Any]}),
     ]
 
@@ -88,12 +90,12 @@ async def call_a2a(exchange: Exchange) -> Response:
     exchange.service.agent_named(request.path_params["agent"])
     call_id = None
     try:
-        call = wire.call_in(await exchange.raw_body())
+        call = read_message(await exchange.raw_body(), A2aCall)
         call_id = call.id
         wire.require_the_version(request.headers.get("a2a-version", request.query_params.get("A2A-Version")))
         return await _method_named(call.method)(exchange, call)
     except (Refusal, ElsaiError) as error:
-        return wire.error_response(refusal_for(error, exchange.person), call_id)
+        return error_response(refusal_for(error, exchange.person), call_id)
 
 
 def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response]]:
@@ -101,39 +103,39 @@ def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response
         return _METHODS[name]
     if name.endswith(("TaskPushNotificationConfig", "TaskPushNotificationConfigs")):
         raise _no_push_notifications()
-    code = Code.UNSUPPORTED_OPERATION if name in _UNSUPPORTED else Code.METHOD_NOT_FOUND
+    code = A2aCode.UNSUPPORTED_OPERATION if name in _UNSUPPORTED else Code.METHOD_NOT_FOUND
     raise RpcError(code, f"This agent has no method {name!r:.60}. It has {', '.join(_METHODS)}.")
 
 
 async def _send(exchange: Exchange, call: A2aCall) -> Response:
-    sending = wire.params_of(call, wire.Sending)
+    sending = wire.params_of(call, wire.SendParams)
     telling = await _take(exchange, sending)
     if not (sending.configuration.return_immediately or telling.task.standing.status == "asking"):
         await exchange.unless_abandoned(telling.task.wait())
-    return json_response(_reply(call, {"task": telling.whole()}))
+    return json_response(response(call.id, {"task": telling.whole()}))
 
 
 async def _send_streaming(exchange: Exchange, call: A2aCall) -> Response:
-    telling = await _take(exchange, wire.params_of(call, wire.Sending))
+    telling = await _take(exchange, wire.params_of(call, wire.SendParams))
     return _stream(exchange, call, telling, follows=telling.task.standing.status != "asking")
 
 
 async def _get(exchange: Exchange, call: A2aCall) -> Response:
-    return json_response(_reply(call, (await _named_in(exchange, call)).whole()))
+    return json_response(response(call.id, (await _named_in(exchange, call)).whole()))
 
 
 async def _cancel(exchange: Exchange, call: A2aCall) -> Response:
     telling = await _named_in(exchange, call)
     await telling.task.cancel()
     if telling.task.standing.status in ("done", "failed"):
-        raise RpcError(Code.TASK_NOT_CANCELABLE, "This task has ended.")
-    return json_response(_reply(call, telling.whole()))
+        raise RpcError(A2aCode.TASK_NOT_CANCELABLE, "This task has ended.")
+    return json_response(response(call.id, telling.whole()))
 
 
 async def _subscribe(exchange: Exchange, call: A2aCall) -> Response:
     telling = await _named_in(exchange, call)
     if telling.task.standing.has_ended:
-        raise RpcError(Code.UNSUPPORTED_OPERATION, "This task has ended. GetTask gives it.")
+        raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "This task has ended. GetTask gives it.")
     return _stream(exchange, call, telling, follows=True)
 
 
@@ -148,7 +150,7 @@ _UNSUPPORTED = ("ListTasks", "GetExtendedAgentCard")
 
 
 async def _named_in(exchange: Exchange, call: A2aCall) -> Telling:
-    about = wire.params_of(call, wire.AboutATask)
+    about = wire.params_of(call, wire.TaskParams)
     task = await _find(exchange, about.id)
     return Telling(task, _context_in(about.id), Configuration(history_length=about.history_length))
 
@@ -166,19 +168,19 @@ def _context_in(task_id: str) -> str:
     return task_id.partition(":")[2]
 
 
-async def _take(exchange: Exchange, sending: wire.Sending) -> Telling:
+async def _take(exchange: Exchange, sending: wire.SendParams) -> Telling:
     """Begin a task with a message, or answer the one that it names."""
     message, wanted = sending.message, sending.configuration
     if wanted.task_push_notification_config is not None:
         raise _no_push_notifications()
     if not any(map(wanted.accepts, modes := _output_modes_of(exchange))):
-        raise RpcError(Code.CONTENT_TYPE_NOT_SUPPORTED, f"This agent gives only {' or '.join(modes)}.")
+        raise RpcError(A2aCode.CONTENT_TYPE_NOT_SUPPORTED, f"This agent gives only {' or '.join(modes)}.")
     message_id_of(message.message_id)
     context = _context_in(message.task_id) or message.context_id or _new_context(exchange, message)
     if message.context_id not in ("", context):
         raise Refusal(400, "That task is not in that context.")
     if any(_context_in(task_id) != context for task_id in message.reference_task_ids):
-        raise RpcError(Code.UNSUPPORTED_OPERATION, "A message can refer only to tasks of its own context.")
+        raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "A message can refer only to tasks of its own context.")
     task = await (_answer(exchange, message) if message.task_id else _begin(exchange, message, context))
     return Telling(task, context, wanted)
 
@@ -216,24 +218,20 @@ async def _answer(exchange: Exchange, message: Message) -> Task:
 
 
 def _no_push_notifications() -> RpcError:
-    return RpcError(Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
-
-
-def _reply(call: A2aCall, result: dict[str, Any]) -> wire.RpcReply:
-    return {"jsonrpc": "2.0", "id": call.id, "result": result}
+    return RpcError(A2aCode.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
 
 
 def _stream(exchange: Exchange, call: A2aCall, telling: Telling, *, follows: bool) -> Response:
     async def frames() -> AsyncGenerator[bytes, None]:
-        yield frame(_reply(call, {"task": telling.whole()}))
+        yield frame(response(call.id, {"task": telling.whole()}))
         if not follows:
             return
         try:
             async with aclosing(telling.task.updates()) as updates:
                 async for update in updates:
                     for event in telling.events_of(update):
-                        yield frame(_reply(call, event))
+                        yield frame(response(call.id, event))
         except Refusal as refusal:  # as when its session is erased meanwhile
-            yield frame(wire.error_for(refusal, call.id))
+            yield frame(error_for(refusal, call.id))
 
-    return exchange.stream(frames(), frame(wire.error_for(Refusal(500, CUT_SHORT), call.id)))
+    return exchange.stream(frames(), frame(error_for(Refusal(500, CUT_SHORT), call.id)))

@@ -1,24 +1,22 @@
-"""What an A2A request may say, and A2A's errors for all that it may not."""
+"""Reading an A2A request."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
-from starlette.responses import Response
 
 from elsai.core.data.frozen import freeze, to_json
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.words import answer_in
-from elsai.server._http.responses import json_response
+from elsai.server._protocols.a2a_errors import A2aCode
 from elsai.server._protocols.files import KNOWN_MEDIA_TYPES, blocks_for_file
 from elsai.server._protocols.inputs import answer_of, chat_message_of
+from elsai.server._protocols.jsonrpc import RequestId, RpcError, read_params
 
 T = TypeVar("T")
-CallId: TypeAlias = str | int | float | None
 _Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 
 VERSION = "1.0"
@@ -28,85 +26,11 @@ INPUT_MODES = (*KNOWN_MEDIA_TYPES, JSON)
 HOW_TO_ANSWER = 'Answer "yes" or "no", or with a data part such as {"answers": {"ID": true}}.'
 
 
-class Code(IntEnum):
-    """The codes of JSON-RPC's errors, and of A2A's."""
-
-    PARSE_ERROR = -32700
-    INVALID_REQUEST = -32600
-    METHOD_NOT_FOUND = -32601
-    INVALID_PARAMS = -32602
-    INTERNAL_ERROR = -32603
-    SERVER_ERROR = -32000
-    TASK_NOT_FOUND = -32001
-    TASK_NOT_CANCELABLE = -32002
-    PUSH_NOTIFICATION_NOT_SUPPORTED = -32003
-    UNSUPPORTED_OPERATION = -32004
-    CONTENT_TYPE_NOT_SUPPORTED = -32005
-    VERSION_NOT_SUPPORTED = -32009
-
-
-_CODES = {
-    400: Code.INVALID_PARAMS,
-    403: Code.INVALID_REQUEST,
-    404: Code.TASK_NOT_FOUND,
-    409: Code.UNSUPPORTED_OPERATION,
-    410: Code.UNSUPPORTED_OPERATION,
-    413: Code.INVALID_REQUEST,
-    415: Code.CONTENT_TYPE_NOT_SUPPORTED,
-    422: Code.INVALID_PARAMS,
-    500: Code.INTERNAL_ERROR,
-}
-_ABOUT_THE_CALL = (400, 404, 409, 410, 422)  # which JSON-RPC answers with 200
-
-
-class RpcError(Refusal):
-    """A refusal that has its own code."""
-
-    def __init__(self, code: Code, message: str) -> None:
-        super().__init__(400, message)
-        self.code = code
-
-
-class RpcReply(TypedDict, total=False):
-    """A JSON-RPC response, which has a `result` or an `error`."""
-
-    jsonrpc: Literal["2.0"]
-    id: CallId
-    result: dict[str, Any]
-    error: dict[str, Any]
-
-
-def error_for(refusal: Refusal, call_id: CallId) -> RpcReply:
-    """Give a refusal as JSON-RPC's error."""
-    code = refusal.code if isinstance(refusal, RpcError) else _CODES.get(refusal.status, Code.SERVER_ERROR)
-    return _error(code, refusal, call_id)
-
-
-def error_response(refusal: Refusal, call_id: CallId) -> Response:
-    """Refuse a call. What is about rights, sizes or load keeps its HTTP status."""
-    status = 200 if refusal.status in _ABOUT_THE_CALL else refusal.status
-    return json_response(error_for(refusal, call_id), status, refusal.headers)
-
-
-def response_before_a_call(refusal: Refusal) -> Response:
-    """Refuse a request for its address, its login or its agent, or tell of the server's own failure."""
-    code = Code.INTERNAL_ERROR if refusal.status == 500 else Code.SERVER_ERROR
-    return json_response(_error(code, refusal, None), refusal.status, refusal.headers)
-
-
-def _error(code: Code, refusal: Refusal, call_id: CallId) -> RpcReply:
-    error: dict[str, Any] = {"code": code, "message": str(refusal).encode(errors="backslashreplace").decode()}
-    if Code.VERSION_NOT_SUPPORTED <= code <= Code.TASK_NOT_FOUND:
-        kind = "type.googleapis.com/google.rpc.ErrorInfo"
-        error["data"] = [{"@type": kind, "reason": code.name, "domain": "a2a-protocol.org"}]
-    return {"jsonrpc": "2.0", "id": call_id, "error": error}
-
-
 class A2aCall(msgspec.Struct):
     """A JSON-RPC request. Its `params` are as A2A 1.0 has them for its `method`."""
 
     jsonrpc: Literal["2.0"]
-    id: CallId
+    id: RequestId
     method: str
     params: Any = {}
 
@@ -152,7 +76,7 @@ class Configuration(_Strict):
         return any(_without_parameters(mode) in covering for mode in self.accepted_output_modes or ["*/*"])
 
 
-class Sending(_Strict):
+class SendParams(_Strict):
     """The params of SendMessage and SendStreamingMessage. The card names no `tenant`."""
 
     message: Message
@@ -160,7 +84,7 @@ class Sending(_Strict):
     tenant: Literal[""] = ""
 
 
-class AboutATask(_Strict):
+class TaskParams(_Strict):
     """The params of GetTask, CancelTask and SubscribeToTask."""
 
     id: str
@@ -168,23 +92,13 @@ class AboutATask(_Strict):
     tenant: Literal[""] = ""
 
 
-def call_in(body: bytearray) -> A2aCall:
-    """Read a request. A2A has no batches and no notifications."""
-    try:
-        return msgspec.json.decode(body, type=A2aCall)
-    except msgspec.ValidationError as error:
-        raise RpcError(Code.INVALID_REQUEST, f"The request is not valid: {error!s:.300}.") from None
-    except (ValueError, RecursionError):
-        raise RpcError(Code.PARSE_ERROR, "The body cannot be read as JSON.") from None
-
-
 def params_of(call: A2aCall, shape: type[T]) -> T:
     """Read a call's params, which have this shape."""
     try:
         freeze(call.params)  # which refuses what is nested too deeply
-        return msgspec.convert(call.params, shape)
     except ValueError as error:
-        raise Refusal(400, f"The params are not valid: {error!s:.300}.") from None
+        raise Refusal(400, f"The parameters are not valid: {error!s:.300}.") from None
+    return read_params(call.params, shape)
 
 
 def require_the_version(given: str | None) -> None:
@@ -192,7 +106,8 @@ def require_the_version(given: str | None) -> None:
     version = (given or "0.3").strip()
     if version.split(".")[:2] != VERSION.split("."):
         raise RpcError(
-            Code.VERSION_NOT_SUPPORTED, f"This agent speaks A2A-Version {VERSION}, and not {version!r:.20}."
+            A2aCode.VERSION_NOT_SUPPORTED,
+            f"This agent speaks A2A-Version {VERSION}, and not {version!r:.20}.",
         )
 
 
@@ -221,11 +136,11 @@ def _content_of(part: _Part) -> tuple[str, Any]:
 def _blocks_of(part: _Part) -> list[Json]:
     kind, content = _content_of(part)
     if kind == "url":
-        raise RpcError(Code.UNSUPPORTED_OPERATION, "No link is fetched. Send the file's bytes as raw.")
+        raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "No link is fetched. Send the file's bytes as raw.")
     media_type = _without_parameters(part.media_type)
     if (media_type or kind == "raw") and media_type not in INPUT_MODES:
         raise RpcError(
-            Code.CONTENT_TYPE_NOT_SUPPORTED,
+            A2aCode.CONTENT_TYPE_NOT_SUPPORTED,
             f"A part's mediaType is one of {', '.join(INPUT_MODES)}, and not {media_type!r:.100}.",
         )
     if kind == "raw":

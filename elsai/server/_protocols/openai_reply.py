@@ -55,9 +55,8 @@ CUT_SHORT = frame(_error(503, "The stream was cut short, and the run goes on.", 
 def error_response(refusal: Refusal) -> Response:
     """Give a refusal. Unless told not to, OpenAI's clients try a 409 or a 500 again."""
     code, param = (refusal.code, refusal.param) if isinstance(refusal, BadParameter) else (None, None)
-    message = str(refusal).encode(errors="backslashreplace").decode()
     headers = {**refusal.headers, "X-Should-Retry": "true" if "Retry-After" in refusal.headers else "false"}
-    return json_response(_error(refusal.status, message, code, param), refusal.status, headers)
+    return json_response(_error(refusal.status, str(refusal), code, param), refusal.status, headers)
 
 
 class Completion:

@@ -11,7 +11,7 @@ from typing import Literal
 from elsai import Agent, Flow, tool
 from elsai.server import create_app
 from elsai.server._protocols.mcp.calls import CallState, FormId, Place
-from elsai.server._protocols.mcp.rpc import pack
+from elsai.server._protocols.mcp.messages import pack
 from tests.server import waiter
 from tests.server.desk import TOKEN, Obedient, authenticate, crash, note, refund, search, ship
 

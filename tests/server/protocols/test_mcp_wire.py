@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.workers import OwnWorker
+from elsai.server._protocols.mcp.messages import McpMessage
 from elsai.server._protocols.mcp.methods import Client, Methods
-from elsai.server._protocols.mcp.rpc import McpMessage
 from elsai.stores import SQLiteStore
 from tests.server.desk import ledger
 from tests.server.protocols.mcp_support import agents, make_app, until

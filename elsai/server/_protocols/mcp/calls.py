@@ -15,8 +15,12 @@ from elsai.core.events import AfterInvocationEvent
 from elsai.server._conversations.failures import refusal_for
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Called, Happening, Progressed
+from elsai.server._protocols.jsonrpc import (
+    notification,
+    response,
+)
 from elsai.server._protocols.mcp import forms
-from elsai.server._protocols.mcp.rpc import Id, Outgoing, notification, pack, response
+from elsai.server._protocols.mcp.messages import Id, Outgoing, pack
 from elsai.server._protocols.mcp.tools import AgentTool, error_result, how_to_come_back
 from elsai.stores import Order
 

@@ -4,7 +4,6 @@ import os
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, Literal, TypedDict
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -13,7 +12,16 @@ from elsai.server._conversations.refusals import Refusal
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import EVENTS, Endpoint, Errors
 from elsai.server._http.responses import HEADERS, frame, json_response
+from elsai.server._protocols.jsonrpc import (
+    Code,
+    RpcError,
+    RpcResponse,
+    failure,
+    read_message,
+    read_params,
+)
 from elsai.server._protocols.mcp.calls import Call, CallState
+from elsai.server._protocols.mcp.messages import McpMessage, pack, unpack
 from elsai.server._protocols.mcp.methods import (
     HANDSHAKE_VERSIONS,
     Client,
@@ -23,28 +31,20 @@ from elsai.server._protocols.mcp.methods import (
     is_stateless,
     stateless_client,
 )
-from elsai.server._protocols.mcp.rpc import Code, McpMessage, RpcError, pack, read_message, shaped, unpack
 from elsai.server._protocols.optional import Setup
 
 _SESSION_HEADER = "Mcp-Session-Id"
 _VERSION_HEADER = "MCP-Protocol-Version"
 _WITH_FORMS = "forms-"  # how a session's id begins, which is all that is kept of a handshake
 _RECONNECTING_VERSION = "2025-11-25"  # the one whose clients take an empty event, and reconnect after it
+_HEADER_MISMATCH = -32020
 _PATIENCE_SECONDS = 600  # since a call cannot tell that its form was closed, if another server was told
-
-
-class McpError(TypedDict):
-    """A JSON-RPC error."""
-
-    jsonrpc: Literal["2.0"]
-    id: int | str | None
-    error: dict[str, Any]
 
 
 def endpoints(setup: Setup) -> list[Endpoint]:
     """Give the routes."""
     routes = _Routes(Methods(setup.service, _PATIENCE_SECONDS))
-    errors = Errors(McpError, _refusal_response)
+    errors = Errors(RpcResponse, _refusal_response)
     resuming = (("header", "Last-Event-ID", "string"),)
     return [
         Endpoint("POST", "/mcp", routes.post_to_mcp, {200: EVENTS, 202: ""}, McpMessage, errors=errors),
@@ -60,10 +60,10 @@ class _Routes:
         """Take one MCP message. A tool's call gets server-sent events, and any other request gets JSON."""
         message = None
         try:
-            message = read_message(await exchange.raw_body())
+            message = read_message(await exchange.raw_body(), McpMessage)
             return await self._take(exchange, message)
         except RpcError as error:
-            return json_response(error.response_to(None if message is None else message.id), error.status)
+            return json_response(failure(None if message is None else message.id, error), error.status)
 
     async def resume_mcp_call(self, exchange: Exchange) -> Response:
         """Go on with the stream of a tool's call, after its Last-Event-ID. There is no other stream."""
@@ -74,7 +74,7 @@ class _Routes:
             state = unpack(last_event_id, CallState, "Last-Event-ID")
             call = await self._methods.resume(state, _client_after_handshake(exchange))
         except RpcError as error:
-            return json_response(error.response_to(None), 400)
+            return json_response(failure(None, error), 400)
         return _resumable_stream(exchange, call)
 
     async def _take(self, exchange: Exchange, message: McpMessage) -> Response:
@@ -109,13 +109,13 @@ def _require_header(headers: Headers, name: str, value: str) -> None:
     """A proxy may have routed or admitted the request by this header, so the body must say the same."""
     in_base64 = f"=?base64?{b64encode(value.encode()).decode()}?="
     if [given.strip() for given in headers.getlist(name)] not in ([value], [in_base64]):
-        raise RpcError(Code.HEADER_MISMATCH, f"The header {name} must say what the body does.", status=400)
+        raise RpcError(_HEADER_MISMATCH, f"The header {name} must say what the body does.", status=400)
 
 
 def _session_for(request: McpMessage) -> dict[str, str]:
     if request.method != "initialize":
         return {}
-    has_forms = shaped(request.params, Handshake).capabilities.has_forms
+    has_forms = read_params(request.params, Handshake).capabilities.has_forms
     return {_SESSION_HEADER: (_WITH_FORMS if has_forms else "") + os.urandom(16).hex()}
 
 
@@ -145,5 +145,4 @@ def _resumable_stream(exchange: Exchange, call: Call) -> Response:
 
 def _refusal_response(refusal: Refusal) -> Response:
     code = Code.INTERNAL_ERROR if refusal.status >= 500 else Code.INVALID_REQUEST
-    text = str(refusal).encode(errors="backslashreplace").decode()
-    return json_response(RpcError(code, text).response_to(None), refusal.status, refusal.headers)
+    return json_response(failure(None, RpcError(code, str(refusal))), refusal.status, refusal.headers)

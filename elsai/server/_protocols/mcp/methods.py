@@ -19,6 +19,12 @@ from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.submitting import Receipt, Submitter
+from elsai.server._protocols.jsonrpc import (
+    Code,
+    RpcError,
+    read_params,
+    response,
+)
 from elsai.server._protocols.mcp.calls import (
     DISMISSED,
     Call,
@@ -30,13 +36,14 @@ from elsai.server._protocols.mcp.calls import (
     WaitingCall,
 )
 from elsai.server._protocols.mcp.forms import Filled, answer_to
-from elsai.server._protocols.mcp.rpc import Code, Id, McpMessage, Outgoing, RpcError, response, shaped, unpack
+from elsai.server._protocols.mcp.messages import Id, McpMessage, Outgoing, unpack
 from elsai.server._protocols.mcp.tools import AgentTool, Arguments, error_result, how_to_come_back, tools_for
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 
+_UNSUPPORTED_VERSION = -32022
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _CACHING = {"ttlMs": 60_000, "cacheScope": "private"}
 
@@ -97,14 +104,14 @@ def is_stateless(request: McpMessage) -> bool:
 
 def envelope_of(request: McpMessage) -> Envelope:
     """Read what such a request says of its client."""
-    return shaped(request.params.get("_meta", {}), Envelope, status=400)
+    return read_params(request.params.get("_meta", {}), Envelope, status=400)
 
 
 def stateless_client(person: Person, envelope: Envelope) -> Client:
     """Give that client, unless its version is unknown."""
     if envelope.version != STATELESS_VERSION:
         data = {"supported": [STATELESS_VERSION], "requested": envelope.version}
-        raise RpcError(Code.UNSUPPORTED_VERSION, "Unsupported protocol version", status=400, data=data)
+        raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", status=400, data=data)
     return Client(person, envelope.capabilities.has_forms, is_stateless=True)
 
 
@@ -122,13 +129,13 @@ class Methods:
         assert request.id is not None, "a notification gets no response"
         match request.method, client.is_stateless:
             case "tools/call", _:
-                return await self._call(request.id, shaped(request.params, _CallParams), client)
+                return await self._call(request.id, read_params(request.params, _CallParams), client)
             case "tools/list", _:
                 result = self._list(request.params)
             case "server/discover", True:
                 result = {"supportedVersions": [STATELESS_VERSION], "capabilities": _CAPABILITIES, **_CACHING}
             case "initialize", False:
-                result = self._initialize(shaped(request.params, Handshake))
+                result = self._initialize(read_params(request.params, Handshake))
             case "ping", False:
                 result = {}
             case _:
@@ -144,12 +151,14 @@ class Methods:
         form = unpack(reply.id, FormId, "The response's id")
         remark = DISMISSED
         try:
-            filled = Filled("cancel") if reply.result is None else shaped(reply.result, Filled, status=400)
+            filled = (
+                Filled("cancel") if reply.result is None else read_params(reply.result, Filled, status=400)
+            )
             served = self._session(person, self._tool_named(form.tool), form.session_id)
             if await _answer(served, {form.question_id: filled}) is not None:
                 remark = ""
         except Exception as error:
-            problem = error if isinstance(error, RpcError) else refusal_for(error, person)
+            problem = refusal_for(error, person)
             remark = str(problem)
             raise problem from None
         finally:

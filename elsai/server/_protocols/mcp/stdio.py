@@ -17,7 +17,15 @@ from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.workers import OwnWorker
 from elsai.server._http.responses import without_lone_surrogates
+from elsai.server._protocols.jsonrpc import (
+    Code,
+    RpcError,
+    failure,
+    read_message,
+    read_params,
+)
 from elsai.server._protocols.mcp.calls import Call
+from elsai.server._protocols.mcp.messages import Id, McpMessage, Outgoing
 from elsai.server._protocols.mcp.methods import (
     Client,
     Handshake,
@@ -26,7 +34,6 @@ from elsai.server._protocols.mcp.methods import (
     is_stateless,
     stateless_client,
 )
-from elsai.server._protocols.mcp.rpc import Code, Id, McpMessage, Outgoing, RpcError, read_message, shaped
 from elsai.stores import Store
 
 _MAX_LINE_BYTES = 4 * 2**20
@@ -90,14 +97,14 @@ class StdioServer:
                 raise RpcError(
                     Code.INVALID_REQUEST, f"A line is over the limit of {_MAX_LINE_BYTES:,} bytes."
                 )
-            message = read_message(without_lone_surrogates(bytearray(line)))
+            message = read_message(without_lone_surrogates(bytearray(line)), McpMessage)
             await self._take(message)
         except RpcError as error:
-            self._send(error.response_to(None if message is None else message.id))
+            self._send(failure(None if message is None else message.id, error))
 
     async def _take(self, message: McpMessage) -> None:
         if message.method is None:
-            with suppress(RpcError, Refusal):  # a response gets none, and its call says what was wrong
+            with suppress(Refusal):  # a response gets none, and its call says what was wrong
                 await self._methods.take_reply(message, self._person)
         elif message.id is not None:
             served = await self._methods.serve(message, self._client_of(message))
@@ -114,7 +121,7 @@ class StdioServer:
         if is_stateless(request):
             return stateless_client(self._person, envelope_of(request))
         if request.method == "initialize":
-            self._has_forms = shaped(request.params, Handshake).capabilities.has_forms
+            self._has_forms = read_params(request.params, Handshake).capabilities.has_forms
         return Client(self._person, self._has_forms)
 
     async def _follow(self, call: Call) -> None:
