@@ -5,9 +5,9 @@ is an edit, and a `Chat` does the rest. A message that comes alone has no place:
 history, so it is new unless something shows otherwise.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import LoggedMessage
@@ -20,14 +20,26 @@ from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Said
 from elsai.server._conversations.submitting import Receipt, Submitter
 from elsai.server._conversations.turns import Turn, Turns, message_id_in
-from elsai.server._conversations.words import own_question_in_words
+from elsai.server._conversations.words import own_question_in_words, takes_a_value
 from elsai.stores import Order
 
-HOW_TO_ANSWER = "Reply yes or no."
 COME_BACK = "Write again later to see how it has gone on."
 
 _NOT_AN_ANSWER = "Your reply was to no question that is open, so it has changed nothing."
+_MAY_BE_FOR_ANOTHER = (
+    "An earlier question was closed without you, so your yes has changed nothing. "
+    "To approve this one, send yes with this reply before it, as the assistant's message."
+)
 _PLACED = "place-"
+_MARK_OPENING = "(Question "
+
+
+def how_to_answer(questions: Sequence[Mapping[str, Any]]) -> str:
+    """Say it with their ids, which come back in the history, since two questions may read the same."""
+    marks = " ".join(_mark_of(question["id"]) for question in questions)
+    if any(map(takes_a_value, questions)):
+        return f"{marks} A value is needed, which a chat cannot give. Leave it open, or reply no."
+    return f"{marks} Reply yes or no."
 
 
 class PlainMessage(NamedTuple):
@@ -137,7 +149,10 @@ class PlainChat:
     async def _take_as_an_answer(self, typed: PlainMessage) -> Reply | None:
         """A yes counts once, and only for the questions that it was typed under. Give `None` for a prompt."""
         snapshot = await self._served.look(must_exist=False)
+        is_under_a_question = _MARK_OPENING in self._last_reply
         if not snapshot.head.seq:
+            if typed.answer is not None and is_under_a_question:
+                raise Refusal(409, "That question is not of this session, which is new or has been deleted.")
             return None
         key, earlier = await self._reader.call(self._answer_in_this_place, typed.answer)
         if earlier is not None:
@@ -149,16 +164,26 @@ class PlainChat:
             return await self.chat.latest()
 
         theirs = [asked for asked in snapshot.interrupts if await self._served.may_answer(asked)]
+        is_a_bare_yes = typed.answer and typed.place is None
+        if theirs and is_a_bare_yes and await self._served.has_missed_a_question():
+            self._preface = [_MAY_BE_FOR_ANOTHER]
+            return await self._latest_reply()
         if shown := [asked for asked in theirs if self._was_shown(asked, typed)]:
             answers = {asked.id: typed.answer for asked in shown}
             receipt = await Submitter(self._served, key).answer(answers)
             return Reply(key, receipt, snapshot.head.seq, is_whole=False)
-        if theirs or HOW_TO_ANSWER in self._last_reply:
+        if theirs or is_under_a_question:
             self._preface = [_NOT_AN_ANSWER]
-            return await self.chat.latest()
+            return await self._latest_reply()
         if snapshot.interrupts:
             raise Refusal(403, "You may not answer this question. The run waits for somebody else.")
         return None
+
+    async def _latest_reply(self) -> Reply:
+        reply = await self.chat.latest()
+        if reply is None:  # it has been rewound
+            raise Refusal(409, _NOT_AN_ANSWER)
+        return reply
 
     def _answer_in_this_place(self, answer: bool | None) -> tuple[str, Order | None]:
         """Give the key for an answer here, and its order if it has been given. This blocks.
@@ -189,8 +214,13 @@ class PlainChat:
         return self._turns.record_of(self._message_id, typed.message).turn is not None
 
     def _was_shown(self, asked: Interrupt, typed: PlainMessage) -> bool:
-        """A client that sends no history is taken at its word."""
-        return typed.place is None or _holds(self._last_reply, own_question_in_words(question_data(asked)))
+        """A client that sends no history is taken at its word. A model could write an id beforehand."""
+        signs = (_mark_of(asked.id), own_question_in_words(question_data(asked)))
+        return typed.place is None or all(_holds(self._last_reply, sign) for sign in signs)
+
+
+def _mark_of(question_id: str) -> str:
+    return f"{_MARK_OPENING}{question_id})"
 
 
 def _holds(reply: str, text: str) -> bool:

@@ -15,9 +15,11 @@ from elsai._concurrency.waiters import growing_pauses
 from elsai.agent._agent import session_of
 from elsai.core import orders
 from elsai.core.data.messages import LoggedMessage
-from elsai.core.interrupt import Interrupt
+from elsai.core.events import AnswerEvent, Event, InterruptEvent
+from elsai.core.interrupt import Interrupt, interrupt_of
 from elsai.runtime import Sender
 from elsai.runtime.log.intake import due_prompts, is_to_be_erased
+from elsai.runtime.marks import BY_KEY
 from elsai.server._conversations.following import Follower, Moment
 from elsai.server._conversations.people import Person, permits
 from elsai.server._conversations.reader import Snapshot
@@ -104,6 +106,18 @@ class ServedSession:
             return person.may_answer_anything
         self._info = self._info or await self.reader.call(self.reader.info)
         return self._info is not None and await permits(rule, person, self._info, interrupt)
+
+    async def has_missed_a_question(self) -> bool:
+        """Whether a bare yes may be meant for a question that has expired, or that another has answered."""
+        snapshot = self.snapshot
+        events = await self.reader.call(self.reader.events_of, snapshot.opening.invocation, snapshot)
+        questions = {each.id: each for each in events if isinstance(each, InterruptEvent)}
+        for answer in reversed(_given_or_expired(events)):
+            if not answer.expired and answer.metadata.get(BY_KEY) == self.person.signature:
+                return False
+            if await self.may_answer(interrupt_of(questions[answer.id])):
+                return True
+        return False
 
     async def follow(
         self, after: int, order: Order | None = None, *, one_run: bool = True
@@ -193,3 +207,8 @@ class ServedSession:
         tables = [self.template.hooks, *(member.hooks for member in members)]
         guarded = [name for table in tables for name in table.hooked_events()]
         return guarded + [name for name, seq in self.snapshot.guarded_since.items() if seq <= start]
+
+
+def _given_or_expired(events: Iterable[Event]) -> list[AnswerEvent]:
+    """List the answers, but for those that a standing approval has given."""
+    return [each for each in events if isinstance(each, AnswerEvent) and each.approved_by is None]

@@ -6,7 +6,7 @@ however it was begun, also goes by its number.
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -16,7 +16,6 @@ from elsai.core import orders
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.rewound_spans import last_that_stands
-from elsai.core.interrupt import interrupt_of
 from elsai.runtime.log.intake import content_of
 from elsai.runtime.marks import BY_KEY, COMMAND_KEY, MESSAGE_KEY, REQUEST_KEY
 from elsai.runtime.sending import CANCELLED
@@ -261,22 +260,11 @@ class Task:
         theirs = [asked.id for asked in snapshot.interrupts if await self._served.may_answer(asked)]
         if not theirs:
             raise Refusal(403, "Somebody else has to answer.")
-        if given and await self._has_missed_a_question():
+        if given and await self._served.has_missed_a_question():
             raise Refusal(
                 409, "An earlier question was closed without you. Say by its id which one this yes is for."
             )
         return dict.fromkeys(theirs, given)
-
-    async def _has_missed_a_question(self) -> bool:
-        """Whether a bare yes may be meant for a question that has expired, or that another has answered."""
-        events = await self._reader.call(self._reader.events_of, self._invocation, self._served.snapshot)
-        questions = {each.id: each for each in events if isinstance(each, e.InterruptEvent)}
-        for answer in reversed(_given_or_expired(events)):
-            if not answer.expired and self._is_theirs(answer.metadata):
-                return False
-            if await self._served.may_answer(interrupt_of(questions[answer.id])):
-                return True
-        return False
 
     async def cancel(self) -> None:
         """End this task and no other, and wait a little for that."""
@@ -324,11 +312,6 @@ def _name_of(opening: e.BeforeInvocationEvent, served: ServedSession) -> str:
     key = opening.metadata.get(COMMAND_KEY)
     order = None if key is None else served.service.store.order(served.log, orders.id_for(served.log, key))
     return order.id if order is not None and order.kind == "prompt" else str(opening.invocation)
-
-
-def _given_or_expired(events: Sequence[e.Event]) -> list[e.AnswerEvent]:
-    """List the answers, but for those that a standing approval has given."""
-    return [each for each in events if isinstance(each, e.AnswerEvent) and each.approved_by is None]
 
 
 def _standing_with(result: Mapping[str, Any], seq: int) -> Standing:

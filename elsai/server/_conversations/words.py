@@ -57,6 +57,11 @@ def own_questions_in(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [question for question in result["interrupts"] if "call_id" in question]
 
 
+def takes_a_value(question: Mapping[str, Any]) -> bool:
+    """Whether a workflow asks for more than yes or no."""
+    return question["kind"] == "question" and question["input"].get("schema") is not None
+
+
 def question_in_words(question: Mapping[str, Any]) -> str:
     """Say one of a result's `interrupts`."""
     if "call_id" not in question:

@@ -12,7 +12,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.loop.common import Spending, count_spending
 from elsai.server._conversations.chat import Chat, Reply
-from elsai.server._conversations.plain_chat import COME_BACK, HOW_TO_ANSWER, PlainChat
+from elsai.server._conversations.plain_chat import COME_BACK, PlainChat, how_to_answer
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.shown import Discarded, Happening, Piece, Said
 from elsai.server._conversations.words import failure_in, notice_in, own_questions_in
@@ -157,14 +157,14 @@ class Completion:
             yield result["text"]
 
     def _notice_in(self, result: dict[str, Any]) -> str | None:
-        if self._taken.plain is None:
-            session = f"with the header {SESSION_HEADER}: {self._taken.name}"
-            how_to_answer, come_back = f"To answer, send yes or no {session}", f"To go on, write {session}"
-        else:
-            how_to_answer, come_back = HOW_TO_ANSWER, COME_BACK
-        notice = notice_in(result, how_to_answer)
-        only_waits = self._stop_reason in ("interrupt", "sleeping") and not own_questions_in(result)
-        return f"{notice} {come_back}" if only_waits else notice
+        questions = own_questions_in(result)
+        if self._stop_reason not in ("interrupt", "sleeping"):
+            return notice_in(result)
+        has_named_its_session = self._taken.plain is not None
+        where = "" if has_named_its_session else f" Send the header {SESSION_HEADER}: {self._taken.name}"
+        if questions:
+            return notice_in(result, how_to_answer(questions) + where)
+        return f"{notice_in(result)} {COME_BACK}{where}"
 
     def _more(self, text: str) -> str:
         gap = "\n\n" if self._has_text and not self._is_in_a_paragraph else ""

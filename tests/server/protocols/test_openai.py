@@ -1,6 +1,7 @@
 """Chat Completions, through the official client."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,7 @@ from elsai.errors import ConfigError
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import OPERATOR, STORY, TOKEN, Obedient, ledger, refund, search
+from tests.server.protocols.mcp_support import haggler
 from tests.server.protocols.office import Mirror, make_app
 from tests.server.protocols.openai_adapter import openai_client
 from tests.server.serving import client_of, in_a_thread, said
@@ -45,7 +47,8 @@ class Office(ExitStack):
 
     def answer(self, log, approved):
         answers = {asked["id"]: approved for asked in self.session(log)["interrupts"]}
-        self.operator.post(f"/agents/desk/sessions/{log}/runs?wait=true", json={"answers": answers})
+        path = f"/agents/{log.partition('/')[0]}/sessions/{log}/runs?wait=true"
+        self.operator.post(path, json={"answers": answers})
 
     def logs(self):
         with SQLiteStore("log.db") as store:
@@ -65,10 +68,16 @@ class FrontEnd:
         messages = [*self.messages[: None if at is None else 2 * at], user(text)]
         reply = text_of(messages=messages, extra_headers=self._headers | headers, **self._options)
         self.messages = [*messages, {"role": "assistant", "content": reply}]
-        return reply
+        return without_ids(reply)
 
     def send_alone(self, text, **headers):
-        return text_of(messages=[user(text)], extra_headers=self._headers | headers, **self._options)
+        reply = text_of(messages=[user(text)], extra_headers=self._headers | headers, **self._options)
+        self.lone_reply = {"role": "assistant", "content": reply}
+        return without_ids(reply)
+
+
+def without_ids(reply):
+    return re.sub(r"\(Question ask-\S+\) ", "", reply)
 
 
 def user(content):
@@ -356,7 +365,7 @@ def test_a_request_that_could_not_begin_is_run_when_it_comes_again(folder):
 def test_a_question_says_in_which_session_to_answer_it(office):
     asked = office.client("boss").chat.completions.create(model="desk", messages=[user("call refund")])
     name = asked.elsai["session_id"]
-    assert asked.choices[0].message.content.endswith(f"send yes or no with the header X-Session-Id: {name}")
+    assert asked.choices[0].message.content.endswith(f"yes or no. Send the header X-Session-Id: {name}")
     assert office.chat(user="boss").send_alone("yes", **{"X-Session-Id": name}) == "Done."
     assert refunds() == 1
 
@@ -463,6 +472,40 @@ def test_a_yes_to_a_question_that_somebody_has_closed_is_no_prompt(office):
     office.answer("desk/boss/s", False)
     assert chat.send("yes").endswith("it has changed nothing.\n\nDone.")
     assert refunds() == 0
+
+
+@pytest.mark.parametrize("send", [FrontEnd.send, FrontEnd.send_alone])
+def test_a_yes_does_not_approve_a_question_that_has_taken_the_place_of_its_own(office, send):
+    chat = office.chat("twice", "boss")
+    assert send(chat, "Pay.") == QUESTION
+    office.answer("twice/boss/s", True)
+    assert send(chat, "yes").endswith(QUESTION)
+    assert refunds() == 1
+    chat.messages = chat.messages or [chat.lone_reply]
+    assert chat.send("yes") == "Both."
+
+
+@pytest.mark.parametrize(("method", "route"), [("DELETE", ""), ("POST", "/rewind")])
+def test_a_yes_to_a_question_that_was_deleted_or_rewound_is_no_prompt(office, method, route):
+    chat = office.chat(user="boss")
+    chat.send("call refund")
+    office.operator.request(method, f"/agents/desk/sessions/desk/boss/s{route}", json={})
+    wait_until(lambda: not office.session("desk/boss/s").get("messages"))
+    with pytest.raises(openai.ConflictError):
+        chat.send("yes")
+    assert not office.session("desk/boss/s").get("messages")
+
+
+def test_a_history_that_began_with_no_session_gets_what_it_has_missed(office):
+    chat = office.chat(**{"X-Session-Id": ""})
+    name = chat.send("call refund").rpartition(" ")[2]
+    office.answer(f"desk/ada/{name}", True)
+    assert chat.send("Well?", **{"X-Session-Id": name}) == "Done.\n\nWell?"
+
+
+def test_a_question_for_a_value_does_not_ask_for_a_yes(folder):
+    with Office(haggler) as office:
+        assert office.chat("haggler", "boss").send("Hi.").endswith("Leave it open, or reply no.")
 
 
 def test_an_answer_is_changed_only_by_going_back_before_it(office):
