@@ -14,7 +14,7 @@ from elsai.agent._assembly import define_agent, require_hook_can_run, with_model
 from elsai.agent._calls import Calls
 from elsai.agent._config import AgentConfig
 from elsai.agent.conversation_manager import ConversationManager
-from elsai.core.data.frozen import FrozenList
+from elsai.core.data.frozen import FrozenDict, FrozenList
 from elsai.core.data.labels import NO_LABELS, freeze_labels
 from elsai.core.data.messages import Message
 from elsai.core.data.metrics import Metrics
@@ -503,10 +503,15 @@ def context_of(agent: Agent[Any], invocation_state: object = None) -> HookContex
 
 
 def instance_of(
-    template: Agent[Any], store: Store, session_id: str, labels: Mapping[str, str] | None = None
+    template: Agent[Any],
+    store: Store,
+    session_id: str,
+    labels: Mapping[str, str] | None = None,
+    changeable: FrozenDict = NO_LABELS,
 ) -> Agent[Any]:
     """Give an agent on another log, with all of a template's hooks, subscribers and first messages."""
-    return template._on(session_of(template).instance(store, session_id, freeze_labels(labels)))  # noqa: SLF001
+    session = session_of(template).instance(store, session_id, freeze_labels(labels), changeable)
+    return template._on(session)  # noqa: SLF001
 
 
 def has_own_store(agent: Agent[Any]) -> bool:

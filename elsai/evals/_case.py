@@ -8,7 +8,7 @@ from attrs import field, frozen
 from elsai.core import events as e
 from elsai.core.child_names import opening_of
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
-from elsai.core.data.labels import MAX_VALUE, NO_LABELS, freeze_labels
+from elsai.core.data.labels import MAX_VALUE, NO_LABELS, freeze_labels, without
 from elsai.core.data.messages import LoggedMessage, text_of
 from elsai.core.data.options import optional_list
 from elsai.core.data.prompts import freeze_prompt
@@ -123,6 +123,15 @@ def recorded_case(
     prompt = texts[0] if len(texts) == 1 else texts
     labels = fold(tree.events).labels
     return RecordedCase(name or tree.session_id, prompt, expected, graders, labels=labels, tree=tree)
+
+
+def changeable_labels_of(case: Case) -> FrozenDict:
+    """Give those that a case has from its log's `label` calls. They must choose no notebook for a trial."""
+    if not isinstance(case, RecordedCase):
+        return NO_LABELS
+    state = fold(case.tree.events)
+    logged = without(state.labels, state.fixed_labels)
+    return FrozenDict({key: value for key, value in logged.items() if case.labels.get(key) == value})
 
 
 def steps_of(case: Case) -> list[Step]:

@@ -14,6 +14,7 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.agent._agent import Agent, session_of
 from elsai.core import events as e
 from elsai.core.data.frozen import fingerprint
+from elsai.core.data.labels import without
 from elsai.core.data.metrics import add_costs
 from elsai.core.data.model import Failure
 from elsai.core.data.options import check_count, optional_list
@@ -26,6 +27,7 @@ from elsai.evals._case import (
     Prompt,
     RecordedCase,
     Step,
+    changeable_labels_of,
     checked_graders,
     recorded_case,
     steps_of,
@@ -331,10 +333,15 @@ class _Run:
             approve=self._approve,
             signals=prepared.case.signals,
         )
-        labels = {**prepared.case.labels, **self._labels, "eval.case": prepared.case.name}
+        changeable = changeable_labels_of(prepared.case)
+        labels = {
+            **without(prepared.case.labels, changeable),
+            **self._labels,
+            "eval.case": prepared.case.name,
+        }
         if isinstance(prepared.case, RecordedCase):
             labels[MADE_FROM] = mark_of(prepared.case.tree)
-        agent = confined(self._agent, self.store, session_id, sandbox, labels)
+        agent = confined(self._agent, self.store, session_id, sandbox, labels, changeable)
         await play(agent, prepared.steps, sandbox, allow_unanswered=self._allow_unanswered)
 
     async def _finished_trial(self, session_id: str, prepared: _Prepared) -> LogTree | None:

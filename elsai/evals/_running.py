@@ -8,7 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 from elsai._concurrency.threads import in_io_thread
 from elsai.agent._agent import Agent, context_of, instance_of, session_of
 from elsai.core import events as e
-from elsai.core.data.frozen import thaw
+from elsai.core.data.frozen import FrozenDict, thaw
+from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.messages import tool_uses
 from elsai.core.data.model import ANSWERED
 from elsai.core.data.signals import Wake
@@ -38,9 +39,10 @@ def confined(
     session_id: str,
     sandbox: TrialSandbox,
     labels: Mapping[str, str] | None = None,
+    changeable: FrozenDict = NO_LABELS,
 ) -> Agent[Any]:
-    """Give the agent on a trial's log, where its subscribers hear nothing."""
-    instance = instance_of(agent, store, session_id, labels)
+    """Give the agent on a trial's log, where its subscribers hear nothing. The `labels` are fixed ones."""
+    instance = instance_of(agent, store, session_id, labels, changeable)
     sandbox.source = agent.store
     session_of(instance).confine(sandbox)
     return instance

@@ -1,7 +1,7 @@
 """One command, from claiming its log to letting go of it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from datetime import UTC, datetime
 
@@ -21,6 +21,7 @@ from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resum
 from elsai.runtime.definition.from_context import live_objects_unless_stopped
 from elsai.runtime.definition.kit import Home
 from elsai.runtime.definition.sandbox import Sandbox
+from elsai.runtime.definition.seed import Seed
 from elsai.runtime.definition.team import Team
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.kits import Kits
@@ -86,10 +87,9 @@ class Execution:
                 writer.woken_by = name if not has_live_objects and could_workers_go_on() else None
             if command.served_as is None and isinstance(command, Resume) and needs_waking(writer.state):
                 writer.left_to = waking_agent(writer.head, writer.state)
-            seed = log.seed.under(command.labels) if isinstance(command, Invoke) else log.seed
-            seed = seed.for_log(writer.head)
+            seed = _seed_for(command, log.seed).for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
-            kits = self._kits = self._kits_for(command, team, labels, context, sandbox)
+            kits = self._kits = self._kits_for(command, team, seed, context, sandbox)
             home = kits.home
             if _goes_on(command, writer.state) and not home.is_a_trial:
                 team.first.definition.require_labels(home.labels)
@@ -126,13 +126,13 @@ class Execution:
             await self._close_the_kits_and_let_go()
 
     def _kits_for(
-        self, command: Command, team: Team, seeded: FrozenDict, context: HookContext, sandbox: Sandbox | None
+        self, command: Command, team: Team, seed: Seed, context: HookContext, sandbox: Sandbox | None
     ) -> Kits:
         if command.caller is not None:
             return Kits(command.caller.home, self._writer, None)
-        store, state = self._writer.store, self._writer.state
+        store, state, payer = self._writer.store, self._writer.state, command.payer
         top = RunningTopLog(state, team.first.definition.kits)
-        labels = _fixed_labels(command, state, seeded)
+        labels = seed.fixed_labels_once_seeded(state) if payer is None else payer.fixed_labels
         home = Home(
             store,
             source=store if sandbox is None else sandbox.source,
@@ -228,11 +228,10 @@ def _name_for_workers(command: Command, own_name: str, state: State) -> str | No
     return None if opening.parent is not None or opening.has_invocation_state else opening.agent_name
 
 
-def _fixed_labels(command: Command, state: State, seeded: FrozenDict) -> Mapping[str, str]:
-    """Give the top-level log's labels that never change. A log that is yet to begin gets those `seeded`."""
-    if command.payer is not None:
-        return command.payer.fixed_labels
-    return state.fixed_labels if state.seq else seeded
+def _seed_for(command: Command, sessions_own: Seed) -> Seed:
+    if not isinstance(command, Invoke):
+        return sessions_own
+    return sessions_own.under(command.labels).with_changeable(command.changeable_labels)
 
 
 def _metadata_of(command: Command, state: State) -> FrozenDict:

@@ -383,9 +383,7 @@ class Sender:
 
     def _fixed_labels(self, look: _Look) -> FrozenDict:
         """Give those that the log has, or is to begin with."""
-        if look.state.seq:
-            return look.state.fixed_labels
-        return self._seed.for_log(look.head).labels_once_seeded(look.state)
+        return self._seed.for_log(look.head).fixed_labels_once_seeded(look.state)
 
     def _look(self) -> _Look:
         with self._live.lock:

@@ -148,12 +148,14 @@ class Session:
         sibling.is_varied = self.is_varied
         return sibling
 
-    def instance(self, store: Store, session_id: str, labels: FrozenDict) -> "Session":
+    def instance(
+        self, store: Store, session_id: str, labels: FrozenDict, changeable: FrozenDict = NO_LABELS
+    ) -> "Session":
         """Give a session for which this one is the template: it gets its subscribers and messages too.
 
         The definition's labels are only defaults there, since a calling agent or a client may give others.
         """
-        seed = Seed(self.seed.messages, labels, self.definition.labels)
+        seed = Seed(self.seed.messages, labels, self.definition.labels).with_changeable(changeable)
         return self._copy(store, session_id, self.definition, seed)
 
     def variant(

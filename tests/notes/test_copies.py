@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from elsai import Agent
+from elsai.errors import ConfigError
 from elsai.evals import Case, Contains, backtest, evaluate
 from elsai.replay import read_log, verify
 from elsai.replay._export import export_lines
@@ -113,3 +115,35 @@ def test_a_redacted_export_has_no_secret_in_its_notes_and_still_replays(tmp_path
     events = read_log(tmp_path / "log.jsonl")
     assert "Her code is [redacted]" in json.dumps([each.to_dict() for each in events])
     assert verify(events, noting(MemoryStore())).ok
+
+
+def labelled_later(store):
+    """Give a session that has Ada's name only as a label that may change, and has called a sub-agent."""
+    do(noting(store).session("real", labels=ADA), remember("Ada's."))
+    clerk = Agent(Ruled(obey), name="clerk", labels={"caller": "nobody"})
+    session = Agent(Ruled(obey), tools=[clerk.as_tool()], store=store).session("late", labels={"org": "x"})
+    session("Hello.")
+    session.label(caller="ada")
+    session(asking_for(through("clerk")))
+    return session
+
+
+def test_a_label_that_may_change_opens_no_notebook_in_a_sub_agents_log(any_store):
+    labelled_later(any_store)
+    [child] = [info for info in any_store.find(children=True) if info.parent]
+    assert child.labels == {"org": "x", "caller": "ada"}
+    with pytest.raises(ConfigError, match="not begun with that label"):
+        noting(any_store).session(child.session_id)("Hello.")
+    session = Agent(store=any_store).session(child.session_id)
+    session.label(caller=None)
+    assert session.labels == {"org": "x"}
+    with pytest.raises(ConfigError, match="never changes"):
+        session.label(org="y")
+
+
+def test_a_label_that_may_change_opens_no_notebook_in_a_trial(any_store):
+    case = Case.from_log(labelled_later(any_store).log, allow_gaps=True)
+    trials = []
+    evaluate(noting(any_store), [case], [lambda trial: trials.append(trial) or True])
+    [trial] = trials
+    assert (json.loads(str(trial.result)), trial.labels["caller"]) == ([], "ada")

@@ -46,6 +46,11 @@ def relabelled(
     return {key: value for key, value in {**labels, **given}.items() if key not in removed}
 
 
+def without(labels: Mapping[str, str], keys: Collection[str]) -> FrozenDict:
+    """Give the labels that have other keys than these."""
+    return FrozenDict({key: value for key, value in labels.items() if key not in keys})
+
+
 def has_a_value(labels: Mapping[str, str], key: str) -> bool:
     """A blank label is none, or all who lack a name would share what is kept under it."""
     return bool(labels.get(key, "").strip())

@@ -96,6 +96,8 @@ class Invoke(_Conditions, frozen=True, kw_only=True):
     goes_on: bool = False
     labels: FrozenDict = NO_LABELS
     """Those that the log is to have, over the session's own."""
+    changeable_labels: FrozenDict = NO_LABELS
+    """The same, for those that may change."""
 
     @classmethod
     def of(

@@ -75,7 +75,7 @@ class Sight:
         return attrs.evolve(wanted, labels={**asked_for, **searchable} or None, admits=admits)
 
     def _is_in_sight(self, head: Head) -> bool:
-        """A sub-agent's log begins with even those labels of its parent that may change, so both count."""
+        """A sub-agent's log may have fixed labels that its parent has not, so both count."""
         visited = set()
         while head.exists and head.session_id not in visited:
             visited.add(head.session_id)

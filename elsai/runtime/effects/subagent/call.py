@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import NO_LABELS
+from elsai.core.data.labels import without
 from elsai.core.data.limits import DEFAULT_TURNS, LIMIT_NAMES, first_used_up
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ANSWERED, ModelSpend, Usage
@@ -196,9 +196,12 @@ class ChildCall(RunningCall):
 
         prompt = self.call.tool_use["input"]["prompt"]
         invoke = Invoke.of(child.definition, context.agent.name, prompt, limits=limits)
-        labels = NO_LABELS if state.seq else self._run.state.labels  # the caller's may have changed since
-        default_turns = self._run.state.current.opening.default_turns or DEFAULT_TURNS
-        return replace(invoke, parent=self._parent, labels=labels, default_turns=default_turns)
+        caller = self._run.state
+        if not state.seq:  # else it keeps its labels, though the caller's may have changed
+            changeable = without(caller.labels, caller.fixed_labels)
+            invoke = replace(invoke, labels=caller.fixed_labels, changeable_labels=changeable)
+        default_turns = caller.current.opening.default_turns or DEFAULT_TURNS
+        return replace(invoke, parent=self._parent, default_turns=default_turns)
 
     def _answers_for(self, state: State) -> dict[str, Answer]:
         """Give the answers that the child has yet to get. Any that it refused is asked for again."""
