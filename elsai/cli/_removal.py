@@ -16,7 +16,7 @@ from elsai.errors import ConcurrencyError, ConfigError
 from elsai.stores import Head, LogInfo, Note, Store
 from elsai.stores._contract import Storage
 from elsai.stores._deliveries import logs_with_deliveries, require_delivered
-from elsai.stores._notes.managing import notes_without_logs
+from elsai.stores._notes.managing import notes_that_outlived, notes_without_logs
 from elsai.stores._query.catalog import all_waiting, catalog_of, find_logs, has_fresh_input, with_progress
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
@@ -38,14 +38,18 @@ class Removal(NamedTuple):
     def of_one_log(self, name: str) -> Exit:
         """Delete the log that a name stands for, finished or not."""
         store = self.store
-        if was_deleted(store, name) and not self.dry_run:
-            store.delete(name)  # in case a reader kept its text from being wiped the first time
+        notes = notes_that_outlived(store, name)
+        if was_deleted(store, name):
+            if not self.dry_run:
+                store.delete(name)  # with those, and any text that a reader kept from being wiped before
+            if notes:
+                return self._report([], {}, notes)
         [family] = self._families_of([session_in(store, name, to_change=True)])
         if not self.dry_run:
             delete_logs(store, family.owned, family.trials, force=self.force)
         elif not self.force:
             require_delivered(store, [entry.session_id for entry in family.owned])
-        return self._report([family], {}, [])
+        return self._report([family], {}, notes)
 
     def of_all(self, wanted: LogFilter) -> Exit:
         """Delete every log that passes a filter, once a person has agreed."""

@@ -33,7 +33,7 @@ def forked(session):
 
 
 def imported(session):
-    import_log(session.log, [], session.store, "copy")
+    import_log(session.log, [], session.store, session.store, "copy")
     return session.session("copy")
 
 

@@ -186,7 +186,7 @@ def test_the_import_of_a_log_that_retention_has_removed_cannot_rewind_its_notes(
         with time_machine.travel(datetime.now(UTC) - timedelta(days=90)):
             exported = replaced_in_another_session(store)[1].log
         elsai_here("rm", "--before", "30d", "--yes", "--store", sql_place)
-        import_log(exported, [], store, "second")
+        import_log(exported, [], store, store, "second")
         noting(store).session("second").rewind()
         assert texts(store) == ["new"]
 
@@ -195,6 +195,23 @@ def test_erasing_by_name_takes_them_too(retained):
     store, _ = retained
     store.erase("second")
     assert texts(store) == ["Bob's."]
+
+
+@pytest.mark.parametrize("how", ["erase", "rm", "its own name", "a later log"])
+def test_erasing_by_name_takes_the_kept_notes_of_its_sub_agents(retained, how):
+    store, rm = retained
+    store.erase("second")
+    [kept] = store.notes()
+    if how == "rm":
+        assert rm("bob", "--dry-run")["notes"] == [kept.id]
+        assert rm("bob") == {"deleted": [], "notes": [kept.id]}
+    else:
+        if how == "a later log":
+            noting(store).session("bob", labels=ADA)("Hello.")
+            rm("--before", "0s")
+            assert store.notes() == [kept]
+        store.erase(kept.session_id if how == "its own name" else "bob")
+    assert_nothing_is_left(store)
 
 
 def test_rm_with_any_other_filter_is_erasure(sql_place):

@@ -63,7 +63,7 @@ def forget_notes(store: Storage, notes: Iterable[Note]) -> None:
             note_id = waiting.pop()
             seen.add(note_id)
             if kept := find_record(store, HISTORY, note_key(book, note_id)):
-                records += _dropping_kept(book, kept)
+                records += _dropping_note(store, book, kept)
                 waiting.update(each for each in replaced_by(kept) if each not in seen)
     store.write_records(each_once(records))
 
@@ -76,27 +76,37 @@ def notes_without_logs(store: Storage, labels: Mapping[str, str], before: dateti
     return oldest_first(note for note in labelled if before is None or note.written < before)
 
 
+def notes_that_outlived(store: Storage, log: str) -> list[Note]:
+    """Give those that retention has kept of a log of this name, and of its sub-agents."""
+    edits = (each for each in _edits_of(store, [log]) if each.session_id is None)
+    history = (find_record(store, HISTORY, note_key(edit_in(each).book, _call_of(each))) for each in edits)
+    return oldest_first(map(note_in, filter(None, history)))
+
+
 def erase_notes_of(store: Storage, logs: Sequence[str]) -> None:
     """Take away what these logs have noted, even under an earlier log of the name, and what they removed."""
     records = []
     for record in _edits_of(store, logs):
-        records += [*dropping(edit_in(record).book, _call_of(record)), Record(EDIT, record.key, None)]
+        book = edit_in(record).book
+        if kept := find_record(store, HISTORY, note_key(book, _call_of(record))):
+            records += _dropping_note(store, book, kept)
+        records.append(Record(EDIT, record.key, None))
         records += _making_final(store, record)
     store.write_records(each_once(records))
 
 
 def keep_notes_of(store: Storage, logs: Sequence[str]) -> None:
     """Have these logs' notes outlive them. What they have removed goes for good, as no rewind is left."""
-    edits = _edits_of(store, logs)
+    edits = [each for each in _edits_of(store, logs) if each.session_id is not None]
     store.write_records(each_once(each for record in edits for each in _making_final(store, record)))
     for start in range(0, len(edits), _NOTES_PER_WRITE):
-        _disown(store, edits[start : start + _NOTES_PER_WRITE])
+        _detach(store, edits[start : start + _NOTES_PER_WRITE])
 
 
-def _disown(store: Storage, edits: Sequence[Record]) -> None:
+def _detach(store: Storage, edits: Sequence[Record]) -> None:
     while True:
         with suppress(StaleRecordError):  # someone has just removed one of the notes, or brought it back
-            store.write_records([each for record in edits for each in _disowning(store, record)])
+            store.write_records([each for record in edits for each in _detaching(store, record)])
             return
 
 
@@ -113,23 +123,31 @@ def _call_of(edit: Record) -> str:
 def _making_final(store: Storage, record: Record) -> list[Record]:
     edit = edit_in(record)
     removed = (find_record(store, HISTORY, note_key(edit.book, note_id)) for note_id in edit.removed)
-    return [each for kept in removed if kept is not None for each in _dropping_kept(edit.book, kept)]
+    return [each for kept in removed if kept is not None for each in _dropping_note(store, edit.book, kept)]
 
 
-def _dropping_kept(book: str, kept: Record) -> list[Record]:
+def _dropping_note(store: Storage, book: str, kept: Record) -> list[Record]:
     """A note that has outlived its log takes its edit with it, which nothing else would remove."""
     note = note_in(kept)
-    its_edit = [Record(EDIT, edit_key(note.session_id, note.id), None)] if kept.session_id is None else []
-    return [*dropping(book, note.id), *its_edit]
+    records = dropping(book, note.id)
+    if kept.session_id is None and (edit := find_record(store, EDIT, edit_key(note.session_id, note.id))):
+        records += [Record(EDIT, key, None) for key in _keys_without_log(edit)]
+    return records
 
 
-def _disowning(store: Storage, record: Record) -> list[Record]:
+def _detaching(store: Storage, record: Record) -> list[Record]:
     """Give the records of a call's note, as those of no log. Its edit stays, for erasing by name."""
     edit = edit_in(record)
     key = note_key(edit.book, _call_of(record))
     kept = find_record(store, HISTORY, key)
     if kept is None or edit.book.startswith(COPIES):
         return []
-    its_edit = Record(EDIT, record.key, msgspec.json.encode(msgspec.structs.replace(edit, removed=())))
-    parts = filter(None, [kept, find_record(store, NOTE, key), its_edit])
+    value = msgspec.json.encode(msgspec.structs.replace(edit, removed=()))
+    edits = [Record(EDIT, each, value) for each in _keys_without_log(record)]
+    parts = filter(None, [kept, find_record(store, NOTE, key), *edits])
     return [each._replace(session_id=None) for each in parts]
+
+
+def _keys_without_log(edit: Record) -> set[str]:
+    """A sub-agent's edit is then under the top-level log's name too, since no log leads from that to it."""
+    return {edit.key, f"{edit_in(edit).conversation}/{_call_of(edit)}"}

@@ -6,6 +6,8 @@
 | note history | BOOK/NOTE/by/CALL   | of the call        | that call, which replaced or forgot it, stands |
 | note edit    | LOG/CALL            | of the call        | the call stands                                |
 
+Retention leaves a note's records to no log. A sub-agent's edit is then also under its top-level log's name.
+
 A note has the id of the call that wrote it. A call adds only records that have its own id in their keys, and
 removes others whether or not they are there. So its commit is never refused, whatever other sessions do.
 
