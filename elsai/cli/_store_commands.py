@@ -83,7 +83,7 @@ def runs(
     elif found:
         say(runs_table(found))
     else:
-        note(f"There are no such runs in {opened}.{_hint_at_forks(wanted)}")
+        note(f"There are no such runs in {opened}.{_hints_for(wanted)}")
 
 
 @command()
@@ -108,7 +108,7 @@ def stats(
     elif statistics.rows:
         say(statistics_table(statistics))
     else:
-        note(f"There is nothing to count in {opened}.{_hint_at_forks(wanted)}")
+        note(f"There is nothing to count in {opened}.{_hints_for(wanted)}")
 
 
 @command()
@@ -302,8 +302,11 @@ def migrate(store: Where = None, as_json: AsJson = False) -> None:
         say(f"There is nothing to do: {shown} needs no migration.")
 
 
-def _hint_at_forks(wanted: "LogFilter") -> str:
-    return "" if wanted.forks else " Those of forks and evals need --forks."
+def _hints_for(wanted: "LogFilter") -> str:
+    """Give the likely reasons why no run passes."""
+    at_status = "" if wanted.status is None else " A status is a stop reason, such as end_turn or error."
+    at_forks = "" if wanted.forks else " Runs of forks and evals need --forks."
+    return at_status + at_forks
 
 
 def _require_a_log_or_filters(log: str | None, wanted: "LogFilter") -> None:

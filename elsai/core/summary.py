@@ -20,7 +20,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.machine import TABLE
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 6  # raise it whenever the same events come to give another summary
+REVISION = 7  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -53,6 +53,8 @@ class Overview(Struct, array_like=True):
     rewinds: int = 0
     scores: dict[int, dict[str, float]] = {}
     """The feedback that counts, by its invocation and name."""
+    begun_with: dict[str, str] = {}
+    """The fixed labels that it had before its first invocation, which say whose it is."""
 
     def score_of(self, invocation: int) -> float | None:
         """Give an invocation's lowest feedback."""
@@ -202,6 +204,8 @@ class Summary(Struct):
 
     def _take_labels(self, event: e.LabelledEvent) -> None:
         self.overview.labels = relabelled(self.overview.labels, event.labels, event.removed)
+        if event.id is None and not event.invocation:
+            self.overview.begun_with |= event.labels
         self.relabelled_from = 0
 
     def _take_feedback(self, event: e.FeedbackEvent) -> None:

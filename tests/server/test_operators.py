@@ -11,6 +11,7 @@ from elsai import Agent, Flow
 from elsai.errors import ConfigError
 from elsai.evals import Case, evaluate
 from elsai.server import Operator, create_app
+from elsai.stores import SQLiteStore
 from tests.server.desk import TOKEN, ledger
 from tests.server.serving import client_of, items
 from tests.server.tenants import (
@@ -19,6 +20,7 @@ from tests.server.tenants import (
     authenticate,
     listed,
     make_app,
+    make_desk,
     run,
     served,
     wait_for_a_failed_delivery,
@@ -70,6 +72,23 @@ def test_an_operator_finds_reads_and_answers_their_tenants_logs(server):
 
     assert client.delete(f"{SESSIONS}/desk/ada/a", headers=as_("sam")).status_code == 202
     wait_until(lambda: [info.session_id for info in desk.store.logs()] == ["desk/bob/b"])
+
+
+def test_an_operators_lists_and_counts_read_no_log(folder):
+    read = []
+
+    class Watched(SQLiteStore):
+        def read(self, session_id, *more, **options):
+            read.append(session_id)
+            return super().read(session_id, *more, **options)
+
+    with Watched("log.db") as store:
+        with make_desk(store) as desk:
+            desk.session("a", labels={"tenant": "acme"})("call clerk")
+        with served(store) as (client, _):
+            read.clear()
+            assert [each["runs"] for each in client.get("/console/days", headers=as_("sam")).json()] == [1]
+            assert (listed(client, "sam"), read) == (["a"], [])
 
 
 def test_no_change_of_labels_moves_a_log_or_its_sub_agents_into_sight_or_out(server):

@@ -242,3 +242,17 @@ def test_the_commands(tmp_path):
     assert len(command("runs", "--limit", "1").stdout.splitlines()) == 2
     assert json.loads(command("stats", "--forks", "--json").stdout)["total"]["runs"] == 3
     assert "--max-score is a number" in command("runs", "--max-score", "low", code=2).stderr
+
+
+def test_a_label_that_is_added_later_makes_no_run_a_trial(any_store):
+    agent = priced(any_store, "Hello.")
+    agent("Hi.")
+    agent.label(**{"eval.case": "a greeting"})
+    assert costs(any_store) == [(1, "end_turn", 1)]
+
+
+def test_the_command_says_what_a_status_is_when_no_run_has_it(tmp_path):
+    with SQLiteStore(tmp_path / "log.db") as store:
+        priced(store, "Hello.")("Hi.")
+    shown = elsai_here("runs", "--status", "failed", "--store", str(tmp_path / "log.db"))
+    assert "such as end_turn or error" in shown.stderr

@@ -14,11 +14,12 @@ import attrs
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
+from elsai.core.summary import Overview
 from elsai.errors import LogFormatError
 from elsai.server._conversations.people import Person
 from elsai.stores import Head, Store
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.trials import EVAL_RUN, JUDGED
+from elsai.stores._query.trials import is_made_by_an_eval
 
 
 class _Beginning(NamedTuple):
@@ -65,14 +66,20 @@ class Sight:
             return wanted
         asked_for = wanted.labels or NO_LABELS
 
-        def admits(name: str, labels: Mapping[str, str]) -> bool:
-            return asked_for.items() <= labels.items() and self.includes(name)
+        def admits(name: str, overview: Overview) -> bool:
+            return asked_for.items() <= overview.labels.items() and self._includes_listed(name, overview)
 
-        # The index has today's labels, so it only saves looking at most others. The first leads its search.
+        # A search goes by today's labels, which only saves looking at most others. The first leads it.
         theirs = self._person.labels
         rarest_first = sorted(theirs, key=lambda key: key != "caller")
         searchable = {key: theirs[key] for key in rarest_first if theirs[key].strip()}
         return attrs.evolve(wanted, labels={**asked_for, **searchable} or None, admits=admits)
+
+    def _includes_listed(self, name: str, overview: Overview) -> bool:
+        """An operator counts many logs at once, so what the index knows is not read again."""
+        if self._person.is_operator and overview.parent is None:
+            return self._has_their_labels(overview.begun_with)
+        return self.includes(name)
 
     def _is_in_sight(self, head: Head) -> bool:
         """A sub-agent's log may have fixed labels that its parent has not, so both count."""
@@ -88,13 +95,16 @@ class Sight:
         return False
 
     def _is_theirs(self, beginning: _Beginning) -> bool:
-        """An eval's log is nobody's, since it too takes on labels that may change."""
-        person, labels = self._person, beginning.labels
-        if not person.labels or EVAL_RUN in labels or JUDGED in labels:
+        if not self._has_their_labels(beginning.labels):
             return False
-        if person.is_operator:
-            return person.labels.items() <= labels.items()
-        return person.label_that_differs(beginning.fixed_by, self._agents_labels) is None
+        if self._person.is_operator:
+            return True
+        return self._person.label_that_differs(beginning.fixed_by, self._agents_labels) is None
+
+    def _has_their_labels(self, begun_with: Mapping[str, str]) -> bool:
+        """An eval's log is nobody's, since whoever writes a case chooses its labels."""
+        theirs = self._person.labels
+        return bool(theirs) and theirs.items() <= begun_with.items() and not is_made_by_an_eval(begun_with)
 
 
 def _beginning_of(store: Store, head: Head) -> _Beginning:

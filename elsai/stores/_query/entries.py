@@ -117,7 +117,8 @@ def summarise(
     A log that has no event yet is known by what its orders have said of it.
     """
     if not head.seq:
-        return Summary(Overview(updated, updated, dict(head.labels), head.plan.agent), Bookmark())
+        labels = dict(head.labels)
+        return Summary(Overview(updated, updated, labels, head.plan.agent, begun_with=labels), Bookmark())
     if not summary.seq:
         summary = Summary(Overview(created=updated), Bookmark())
     try:

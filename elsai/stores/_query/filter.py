@@ -1,6 +1,6 @@
 """Which logs or runs a search is for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, cast
 
@@ -87,6 +87,8 @@ class LogFilter:
     children: bool = False
     max_score: float | None = field(default=None, validator=_check_score)
     forks: bool = False
+    admits: Callable[[str, Overview], bool] | None = None
+    """A last test of each log, by which a server keeps a search to what a person sees. It may be slow."""
 
     @classmethod
     def of(cls, filters: dict[str, Any], left_out: object, **switches: Any) -> Self:
@@ -96,9 +98,6 @@ class LogFilter:
             if value is None:
                 raise empty_filter_error(name, "None")
         return cls(**given, **switches)
-
-    admits: Callable[[str, Mapping[str, str]], bool] | None = None
-    """A last test of each log's name and labels, by which a server keeps a search to what a person sees."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):
@@ -122,11 +121,11 @@ class LogFilter:
             and self.errors in (None, info.errors > 0)
             and (self.since is None or overview.last_active >= self.since)
             and (self.before is None or overview.last_active < self.before)
-            and (self.admits is None or self.admits(info.session_id, info.labels))
+            and self.is_admitted(info.session_id, overview)
         )
 
-    def passes_run(self, session_id: str, run: Run, status: str, overview: Overview) -> bool:
-        """Apply all but `text`, and `children` and `forks`, which need the run's callers."""
+    def passes_run(self, run: Run, status: str, overview: Overview) -> bool:
+        """Apply all but `text`, `admits`, and `children` and `forks`, which need the run's callers."""
         return (
             (self.labels is None or self.labels.items() <= overview.labels.items())
             and self.agent in (None, run.agent)
@@ -136,8 +135,11 @@ class LogFilter:
             and (self.since is None or run.started >= self.since)
             and (self.before is None or run.started < self.before)
             and self._passes_score(overview.score_of(run.invocation))
-            and (self.admits is None or self.admits(session_id, overview.labels))
         )
+
+    def is_admitted(self, session_id: str, overview: Overview) -> bool:
+        """Apply `admits`."""
+        return self.admits is None or self.admits(session_id, overview)
 
     def _passes_score(self, score: float | None) -> bool:
         return self.max_score is None or (score is not None and score <= self.max_score)

@@ -34,6 +34,7 @@ class Found(Struct, gc=False):
     """A run, with its log's overview and the runs that it `called`.
 
     `models` are the accounts of its own model calls, and of the sub-agents whose logs are missing.
+    `led_to_by` has the `key_of` each run above it.
     """
 
     session_id: str
@@ -131,26 +132,24 @@ class RunSearch:
         heads = self._store.heads({each.session_id for each in runs if each.run.stop_reason is None})
         for each in runs:
             each.status = each.run.stop_reason or heads[each.session_id].listed_status
-        runs = [
-            each
-            for each in runs
-            if self._wanted.passes_run(each.session_id, each.run, each.status, each.overview)
-        ]
+        runs = [each for each in runs if self._wanted.passes_run(each.run, each.status, each.overview)]
         self._load(each.run.caller[0] for each in runs if each.run.caller is not None)
         if not self._wanted.children:
             runs = [each for each in runs if not self._has_a_caller(each)]
-        return runs if self._wanted.forks else [each for each in runs if not self._is_an_experiment(each)]
+        if not self._wanted.forks:
+            runs = [each for each in runs if not self._is_in_a_fork_or_a_trial(each)]
+        return [each for each in runs if self._wanted.is_admitted(each.session_id, each.overview)]
 
     def _has_a_caller(self, found: Found) -> bool:
         """A sub-agent's run whose caller is gone counts as top-level, so that its cost is not lost."""
         caller = found.run.caller
         return caller is not None and not has_lost_its_parent(found.overview, self._overviews.get(caller[0]))
 
-    def _is_an_experiment(self, found: Found) -> bool:
+    def _is_in_a_fork_or_a_trial(self, found: Found) -> bool:
         """Whether a run is in a fork or a trial, or one of those led to it."""
         overview = found.overview
         seen = {found.session_id}
-        while not (overview.sources or is_made_by_an_eval(overview.labels)):
+        while not (overview.sources or is_made_by_an_eval(overview.begun_with)):
             parent = overview.parent
             if parent is None or parent in seen:
                 return False

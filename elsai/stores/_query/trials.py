@@ -29,7 +29,7 @@ _EVALS_OWN_LABELS = frozenset({EVAL_RUN, JUDGED, MADE_FROM, "eval.case", "eval.s
 
 
 def is_made_by_an_eval(labels: Mapping[str, str]) -> bool:
-    """Whether a log with these labels is a trial's or a judge's."""
+    """Whether a log that was begun with these labels is a trial's or a judge's."""
     return not _EVALS_OWN_LABELS.isdisjoint(labels)
 
 

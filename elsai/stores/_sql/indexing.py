@@ -164,9 +164,8 @@ class Indexer:
         first_run = 0
         if after:
             runs = self._relabelled_runs(log, summary) + runs
-            first_run = (
-                runs[0].invocation if runs else log.seq + 1
-            )  # which no invocation's number has reached
+            past_every_run = log.seq + 1
+            first_run = runs[0].invocation if runs else past_every_run
         created = to_micros(overview.created)
         own = (log.id, log.seq, to_micros(overview.last_active), _encode(overview), _encode(summary.bookmark))
         tags = [(tag, created, log.id) for tag in tags_of_log(overview, log.status)]
