@@ -265,3 +265,17 @@ def test_an_approval_timeout_is_for_the_tools_that_need_approval():
 def test_a_bad_approval_timeout_or_retry_strategy_is_refused_before_the_server_starts(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         MCPServer("python", [SERVER], **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"command": ["python", "server.py"]}, "its arguments go in args"),
+        ({"command": "python", "args": ["--port", 80]}, "a list of texts"),
+        ({"command": "python", "args": None}, "a list of texts"),
+        ({"url": ["http://127.0.0.1"]}, "must start with http"),
+    ],
+)
+def test_an_address_of_the_wrong_type_is_refused_at_once(options, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        MCPServer(**options)

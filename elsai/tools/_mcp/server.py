@@ -106,10 +106,17 @@ class MCPServer(Toolset):
             raise ConfigError(
                 "An MCP server has a command (with args, env and cwd) or a url (with headers and auth)."
             )
-        if url and not re.match(r"https?://[^/\s]", url):
+        if not isinstance(command, str | os.PathLike | None):
+            raise ConfigError(
+                "An MCP server's command is one program, and its arguments go in args, "
+                'as in MCPServer("python", ["server.py"]).'
+            )
+        if url and not (isinstance(url, str) and re.match(r"https?://[^/\s]", url)):
             raise ConfigError("An MCP server's url must start with http:// or https://.")
         if any(isinstance(names, str) for names in (args, include, exclude)):
             raise ConfigError("args, include and exclude are lists, not text.")
+        if not (isinstance(args, Sequence) and all(isinstance(each, str | os.PathLike) for each in args)):
+            raise ConfigError("An MCP server's args are a list of texts or paths. Put a number in quotes.")
         if isinstance(approval, str) and approval != "destructive":
             raise ConfigError("approval is True, 'destructive' or a list of names, and no other text.")
         if not isinstance(approval, Collection):
@@ -127,6 +134,7 @@ class MCPServer(Toolset):
         check_seconds("connect_timeout", connect_timeout)
         if find_spec("mcp") is None:
             raise missing_extra_error("mcp", "MCPServer")
+        command = command and os.fspath(command)
         self._endpoint = Endpoint(
             command,
             [*map(os.fspath, args)],
