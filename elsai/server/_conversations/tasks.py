@@ -203,6 +203,8 @@ class Task:
                 for happening in moment.happenings:
                     yield happening
                 if moment.result is not None:
+                    if moment.result["stop_reason"] == "rewound":
+                        raise no_such_task()
                     self.standing = _standing_with(moment.result, seq)
                     yield self.standing
         self._served.waiter.seat = None  # which would keep that run in memory through a sleep

@@ -2,6 +2,7 @@
 
 import json
 from base64 import urlsafe_b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -386,6 +387,16 @@ def test_a_subscriber_to_a_sleeping_task_hears_of_its_cancel(url):
             http(url, "POST", f"/agents/patient/sessions/{task['contextId']}/cancel")
 
     assert states_in(patient.subscribe(task["id"], cancel))[-1] == "CANCELED"
+
+
+def test_a_task_that_is_rewound_in_its_sleep_is_gone_for_a_request_that_waits(url):
+    session = "/agents/patient/sessions/s"
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(peer(url, agent="patient").send, "call track", contextId="s")
+        wait_until(lambda: http(url, "GET", session).json().get("status") == "sleeping")
+        http(url, "POST", f"{session}/rewind", json={})
+        with pytest.raises(errors.TaskNotFoundError):
+            waiting.result()
 
 
 def test_a_stuck_task_says_so_and_can_be_cancelled(folder):
