@@ -63,11 +63,15 @@ class OneOff:
         return self._service.store.head(self._log_of(stem, number)).exists
 
     def _is_to_be_followed(self, log: str, is_resent: bool) -> bool:
-        outlook = self._service.reader_of(log).outlook()
+        reader = self._service.reader_of(log)
+        outlook = reader.outlook()
         head = outlook.head
         is_unfinished = outlook.has_orders or head.status in UNFINISHED_STATUSES
         is_recent = head.updated is not None and datetime.now(UTC) - head.updated < _LONGEST_BACKOFF
-        return not outlook.is_stuck and (is_unfinished or (is_resent and is_recent))
+        if outlook.is_stuck or not (is_unfinished or (is_resent and is_recent)):
+            return False
+        has_gone_on_as_a_session = reader.snapshot().opening.invocation > 1
+        return not has_gone_on_as_a_session
 
 
 def _first_free(is_taken: Callable[[int], bool]) -> int:

@@ -503,6 +503,13 @@ def test_a_history_that_began_with_no_session_gets_what_it_has_missed(office):
     assert chat.send("Well?", **{"X-Session-Id": name}) == "Done.\n\nWell?"
 
 
+def test_a_request_is_no_repeat_of_one_whose_log_has_gone_on_as_a_session(office):
+    create = office.client().chat.completions.create
+    name = create(model="desk", messages=[user("Hi.")]).elsai["session_id"]
+    office.chat(**{"X-Session-Id": name}).send("call refund")
+    assert create(model="desk", messages=[user("Hi.")]).elsai["session_id"] != name
+
+
 def test_a_question_for_a_value_does_not_ask_for_a_yes(folder):
     with Office(haggler) as office:
         assert office.chat("haggler", "boss").send("Hi.").endswith("Leave it open, or reply no.")
