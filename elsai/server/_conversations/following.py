@@ -9,6 +9,7 @@ import msgspec
 
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core import events as e
+from elsai.core.data.frozen import freeze, thaw
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.metrics import Tally, metrics_of
 from elsai.core.interrupt import Interrupt, interrupt_of
@@ -20,6 +21,7 @@ from elsai.runtime.output.watch import Seat, Watcher
 from elsai.server._conversations.reader import Reader, Snapshot
 from elsai.server._conversations.shown import Conversation, Happening
 from elsai.server._conversations.waits import Waits
+from elsai.tools._output import OutputShape
 
 
 class Moment(NamedTuple):
@@ -57,6 +59,7 @@ class Bookmark(NamedTuple):
     open_spending: OpenSpending
     interrupts: tuple[Interrupt, ...]
     invocation: int
+    opening: e.BeforeInvocationEvent | None
 
 
 class Follower:
@@ -68,12 +71,15 @@ class Follower:
         start: int,
         conversation: Conversation,
         may_answer: Callable[[Interrupt], Awaitable[bool]],
+        output_shape: OutputShape | None,
     ) -> None:
         self._reader = reader
         self._seq = start
         self._conversation = conversation
         self._may_answer = may_answer
+        self._output_shape = output_shape
         self._invocation = 0
+        self._opening: e.BeforeInvocationEvent | None = None
         self._ending = _Ending()
         self._output: str | None = None
         self._tally = Tally()
@@ -85,7 +91,13 @@ class Follower:
         if not interrupts:
             return None
         return Bookmark(
-            self._seq, self._conversation, self._tally, self._open_spending, interrupts, self._invocation
+            self._seq,
+            self._conversation,
+            self._tally,
+            self._open_spending,
+            interrupts,
+            self._invocation,
+            self._opening,
         )
 
     async def skip_to(self, bookmark: Bookmark) -> None:
@@ -93,13 +105,19 @@ class Follower:
         for asked in bookmark.interrupts:
             if await self._may_answer(asked) != (asked.id in bookmark.conversation.call_ids):
                 return
-        self._seq, self._conversation, self._tally, self._open_spending, _, self._invocation = bookmark
+        self._seq = bookmark.seq
+        self._conversation = bookmark.conversation
+        self._tally = bookmark.tally
+        self._open_spending = bookmark.open_spending
+        self._invocation = bookmark.invocation
+        self._opening = bookmark.opening
 
     async def take(self, event: e.Event) -> Moment:
         """Take the next event."""
         self._seq = event.seq
         self._invocation = event.invocation
         if isinstance(event, e.BeforeInvocationEvent):
+            self._opening = event
             self._tally = Tally()
             self._output = None
         elif isinstance(event, e.RewoundEvent):
@@ -191,13 +209,24 @@ class Follower:
         if outlook.is_stuck:
             self._ending = self._ending._replace(stop_reason="suspended", error=outlook.head.plan.obstacle)
 
+    def _output_as_understood(self) -> Any:
+        """A model may write "5" for a number, and a client relies on the agent's type."""
+        if self._output is None:
+            return None
+        output = msgspec.json.decode(self._output)
+        shape, opening = self._output_shape, self._opening
+        if shape is not None and opening is not None and shape.is_that_of(opening):
+            with suppress(ValueError):  # the type's own checks have changed since
+                return thaw(shape.normalise(freeze(output)))
+        return output
+
     def _result(self) -> dict[str, Any]:
         ending = self._ending
         result = {
             "stop_reason": ending.stop_reason,
             "invocation": self._invocation,
             "text": self._conversation.last_text,
-            "output": None if self._output is None else msgspec.json.decode(self._output),
+            "output": self._output_as_understood(),
             **self.waiting_for(ending.interrupts, ending.waits),
             "usage": metrics_of(self._tally, self._open_spending.tally()).accumulated_usage,
         }

@@ -199,7 +199,7 @@ class ServedSession:
 
     def _follower_from(self, start: int, guarded: Iterable[str]) -> Follower:
         conversation = Conversation(self.person, self.service.show_tools, guarded, self.snapshot.rewound)
-        return Follower(self.reader, start, conversation, self.may_answer)
+        return Follower(self.reader, start, conversation, self.may_answer, self.template.definition.output)
 
     def _guarded_at(self, start: int) -> list[str]:
         """Name the events that the team guards today, and those that the log has as guarded by then."""

@@ -73,6 +73,12 @@ def test_typed_output_comes_as_data(url, adapter):
     assert outcome.output == {"order": 7, "city": "Oslo"}
 
 
+def test_typed_output_has_its_type_even_if_the_model_was_lax(url, adapter):
+    outcome = adapter(url, "ada", "typed").say("s", '{"order": "7", "city": "Oslo"}', message_id="1")
+    has_only_the_models_text = adapter.name == "ai-sdk"
+    assert outcome.output["order"] == ("7" if has_only_the_models_text else 7)
+
+
 def test_an_image_reaches_the_model(url, adapter):
     outcome = adapter(url, "ada", "mirror").say("s", "What is this?", message_id="1", image=PNG)
     assert set(outcome.text.split(" | ")) == {PNG.hex(), "What is this?"}

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from elsai._util.json_schema import Schema, rewrite, spell_out, without
 from elsai.agent._agent import Agent, session_of
-from elsai.core.data.frozen import freeze, thaw, to_json
+from elsai.core.data.frozen import thaw, to_json
 from elsai.core.data.messages import LoggedMessage
 from elsai.errors import ConfigError
 from elsai.server._conversations.refusals import Refusal
@@ -97,7 +96,7 @@ class AgentTool:
         """Give a run's result. Some clients show a model only its content, and some only its structure."""
         notice = notice_in(result, remark or _HOW_TO_ANSWER)
         is_waiting = bool(result["interrupts"]) or result["stop_reason"] in ("sleeping", "suspended")
-        typed = {} if result["output"] is None else {"output": self._as_understood(result["output"])}
+        typed = {} if result["output"] is None else {"output": result["output"]}
         if notice is None:
             paragraphs = [to_json(typed["output"]) if typed else result["text"]]
         else:
@@ -109,13 +108,6 @@ class AgentTool:
             "structuredContent": structure | typed,
             "isError": failure_in(result) is not None or result["stop_reason"] == "cancelled",
         }
-
-    def _as_understood(self, output: Any) -> Any:
-        """A model may write "5" for a number, and a client refuses what does not fit the schema."""
-        if self._output is not None:
-            with suppress(ValueError):  # the run was begun with another type
-                return self._output.normalise(freeze(output))
-        return output
 
 
 def tools_for(agents: Mapping[str, Agent[Any]]) -> dict[str, AgentTool]:
