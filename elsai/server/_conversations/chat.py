@@ -23,9 +23,10 @@ from elsai.runtime.marks import COMMAND_KEY, MESSAGE_KEY, QUEUED_KEY, REQUEST_KE
 from elsai.runtime.sending import CANCELLED
 from elsai.server._conversations.chat_history import ChatHistory
 from elsai.server._conversations.client_calls import by_call_id, is_a_clients_call, seq_of_call
-from elsai.server._conversations.following import Moment
+from elsai.server._conversations.following import Moment, result_in
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, key_reused, over_limit
+from elsai.server._conversations.results import result_of_refusal
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
 from elsai.server._conversations.turns import MessageRecord, Queued, Turn, Turns, seq_in
@@ -341,9 +342,7 @@ class Chat:
 
         snapshot = await self._served.look()
         if order.settlement == CANCELLED:  # whose run has yet to end, and to show how far it has got
-            async with aclosing(self._served.follow(snapshot.head.seq)) as moments:
-                async for _ in moments:
-                    pass
+            await result_in(self._served.follow(snapshot.head.seq))
         return True
 
     async def moments(self, reply: Reply) -> AsyncGenerator[Moment, None]:
@@ -358,16 +357,10 @@ class Chat:
                 async for moment in moments:
                     yield moment
         except (Refusal, ConfigError) as error:
-            yield Moment([], result=self._result_for(error))
-
-    def _result_for(self, error: Refusal | ConfigError) -> dict[str, Any]:
-        result: dict[str, Any] = {"stop_reason": "error", "interrupts": [], "output": None}
-        if str(error) == CANCELLED.refusal:
-            return result | {"stop_reason": "cancelled"}
-        if isinstance(error, Refusal) or self._served.person.is_operator:
-            return result | {"error": str(error)}
-        logger.error("A chat's message was refused.", exc_info=error)
-        return result
+            shows_the_reason = isinstance(error, Refusal) or self._served.person.is_operator
+            if not shows_the_reason:
+                logger.error("A chat's message was refused.", exc_info=error)
+            yield Moment([], result=result_of_refusal(str(error), shows_the_reason=shows_the_reason))
 
 
 def _was_cancelled(record: MessageRecord) -> bool:

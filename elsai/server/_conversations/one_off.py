@@ -10,12 +10,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from elsai._concurrency.threads import call_store
-from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import LoggedMessage
 from elsai.server._conversations.chat import Reply
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.service import Service
-from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.session import ServedSession, name_for
 from elsai.server._conversations.submitting import Submitter
 from elsai.stores._types import UNFINISHED_STATUSES
 
@@ -33,24 +32,22 @@ class OneOff:
 
     async def begin(
         self, message: LoggedMessage, key: str | None, on_behalf_of: str | None, *, is_resent: bool
-    ) -> tuple[str, ServedSession, Reply]:
-        """Run a message, or follow its unfinished run. Give the session's name, the session, and the reply.
+    ) -> tuple[ServedSession, Reply]:
+        """Run a message, or follow its unfinished run. Give the session and the reply.
 
         With a `key`, that alone says what is a repeat, and its run may have ended. One that the client says
         `is_resent` also gets a run that has only just ended, as when another server has finished it.
         """
         person = self._person
-        asker = [self._agent_name, person.account, person.labels, on_behalf_of]
+        request = [person.labels, on_behalf_of, message if key is None else key]
+        name = f"request-{name_for(request, person, self._agent_name)}"
         if key is None:
-            stem = f"request-{fingerprint([asker, message])}"
-            name = await call_store(self._service.store, self._name_for, stem, is_resent)
-        else:
-            name = f"request-{fingerprint([asker, key])}"
+            name = await call_store(self._service.store, self._numbered, name, is_resent)
         served = ServedSession(self._service, person, self._agent_name, name, is_named_here=True)
         receipt = await Submitter(served, _KEY).prompt(message)
-        return name, served, Reply(_KEY, receipt, 0)
+        return served, Reply(_KEY, receipt, 0)
 
-    def _name_for(self, stem: str, is_resent: bool) -> str:
+    def _numbered(self, stem: str, is_resent: bool) -> str:
         """Name the last log of this request if it is to be followed, and else the next. This blocks."""
         taken = _first_free(partial(self._exists, stem))
         is_a_repeat = taken > 0 and self._is_to_be_followed(self._log_of(stem, taken - 1), is_resent)
@@ -75,7 +72,7 @@ class OneOff:
 
 
 def _first_free(is_taken: Callable[[int], bool]) -> int:
-    """Find where the taken numbers end, by doubling and then halving, since a probe may ask all day."""
+    """Find where the taken numbers end, by doubling and then halving, since a monitor may ask all day."""
     low = high = 0
     while is_taken(high):
         low, high = high + 1, 2 * high + 1

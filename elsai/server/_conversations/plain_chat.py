@@ -16,11 +16,12 @@ from elsai.core.interrupt import Interrupt
 from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
 from elsai.server._conversations.following import question_data
 from elsai.server._conversations.refusals import Refusal, key_reused
+from elsai.server._conversations.results import takes_a_value
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Said
 from elsai.server._conversations.submitting import Receipt, Submitter
 from elsai.server._conversations.turns import Turn, Turns, message_id_in
-from elsai.server._conversations.words import own_question_in_words, takes_a_value
+from elsai.server._conversations.words import question_in_words
 from elsai.stores import Order
 
 COME_BACK = "Write again later to see how it has gone on."
@@ -62,7 +63,7 @@ class PlainChat:
     """One request of such a client."""
 
     def __init__(self, served: ServedSession) -> None:
-        self.chat = Chat(served)
+        self._chat = Chat(served)
         self._served = served
         self._reader = served.reader
         self._turns = Turns(served)
@@ -83,13 +84,13 @@ class PlainChat:
         replies = chain([self._last_reply], replies)
         self._unfinished_replies = list(takewhile(lambda text: COME_BACK in text, replies))
         intent = Intent.FOLLOW if typed.is_resent else Intent.RUN_AGAIN
-        return await self.chat.take(UserMessage(self._message_id, typed.message, intent, typed.key, ()), {})
+        return await self._chat.take(UserMessage(self._message_id, typed.message, intent, typed.key, ()), {})
 
     async def preface(self) -> list[str]:
         """Give what is to be said before the reply, such as all since the client was told to come back."""
         if not self._unfinished_replies:
             return self._preface
-        turns, _ = await self.chat.history.past_turns()
+        turns, _ = await self._chat.history.past_turns()
         earlier = [turn for turn in turns if turn.prompt and turn.prompt.client_id != self._message_id]
         unfinished = earlier[-len(self._unfinished_replies) :]
         said = [each.text for turn in unfinished for each in turn.happenings if isinstance(each, Said)]
@@ -104,7 +105,7 @@ class PlainChat:
         return await self._reader.call(self._id_of_a_lone_message, typed)
 
     def _id_of_a_lone_message(self, typed: PlainMessage) -> str:
-        """This blocks."""
+        """Give the id of the message that this one repeats or replaces, or else a new id. This blocks."""
         content = list(typed.message["content"])
         snapshot = self._served.checked_snapshot(must_exist=False)
         if typed.is_the_first and (first := self._turns.first()) is not None:
@@ -124,7 +125,10 @@ class PlainChat:
         return f"lone-{snapshot.head.seq}-{len(queued)}-{fingerprint(typed.message)}"
 
     def _turn_that_is_sent_again(self, typed: PlainMessage) -> Turn | None:
-        """The same words are a new message once they have had their answer, unless they opened a chat."""
+        """Find the turn that a lone message repeats or regenerates.
+
+        The same words are a new message once they have had their answer, unless they opened a chat.
+        """
 
         def is_the_same(turn: Turn) -> bool:
             is_theirs = self._served.person.has_begun(turn.openings[0])
@@ -147,7 +151,7 @@ class PlainChat:
     # Answers
 
     async def _take_as_an_answer(self, typed: PlainMessage) -> Reply | None:
-        """A yes counts once, and only for the questions that it was typed under. Give `None` for a prompt."""
+        """Answer the questions that a yes or no was typed under, and only once. Give `None` for a prompt."""
         snapshot = await self._served.look(must_exist=False)
         is_under_a_question = _MARK_OPENING in self._last_reply
         if not snapshot.head.seq:
@@ -161,9 +165,9 @@ class PlainChat:
             return None
         may_have_counted = typed.is_resent and typed.place is None and typed.key is None
         if may_have_counted:
-            return await self.chat.latest()
+            return await self._chat.latest()
 
-        theirs = [asked for asked in snapshot.interrupts if await self._served.may_answer(asked)]
+        theirs = await self._served.own_questions()
         is_a_bare_yes = typed.answer and typed.place is None
         if theirs and is_a_bare_yes and await self._served.has_missed_a_question():
             self._preface = [_MAY_BE_FOR_ANOTHER]
@@ -180,7 +184,7 @@ class PlainChat:
         return None
 
     async def _latest_reply(self) -> Reply:
-        reply = await self.chat.latest()
+        reply = await self._chat.latest()
         if reply is None:  # it has been rewound
             raise Refusal(409, _NOT_AN_ANSWER)
         return reply
@@ -192,7 +196,8 @@ class PlainChat:
         """
         for number in count():
             keys = {given: f"{self._message_id}-{given}-{number}" for given in (True, False)}
-            found = {given: order for given, key in keys.items() if (order := self._turns.order(key))}
+            looked_up = {given: self._turns.order(key) for given, key in keys.items()}
+            found = {given: order for given, order in looked_up.items() if order is not None}
             standing = {given: order for given, order in found.items() if self._stands(order)}
             if standing and answer not in standing:
                 raise Refusal(409, "An answer cannot be changed. Go back to the message before it.")
@@ -214,8 +219,11 @@ class PlainChat:
         return self._turns.record_of(self._message_id, typed.message).turn is not None
 
     def _was_shown(self, asked: Interrupt, typed: PlainMessage) -> bool:
-        """A client that sends no history is taken at its word. A model could write an id beforehand."""
-        signs = (_mark_of(asked.id), own_question_in_words(question_data(asked)))
+        """Whether the last reply has this question. A client that sends no history is taken at its word.
+
+        The id alone would not do, since a model could write that beforehand.
+        """
+        signs = (_mark_of(asked.id), question_in_words(question_data(asked)))
         return typed.place is None or all(_holds(self._last_reply, sign) for sign in signs)
 
 
@@ -224,7 +232,7 @@ def _mark_of(question_id: str) -> str:
 
 
 def _holds(reply: str, text: str) -> bool:
-    """Clients trim and wrap what they keep."""
+    """Whether a reply has this text. Spaces do not count, since clients trim and wrap what they keep."""
     return "".join(text.split()) in "".join(reply.split())
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from elsai._concurrency.waiters import growing_pauses
 from elsai.agent._agent import session_of
 from elsai.core import orders
+from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.events import AnswerEvent, Event, InterruptEvent
 from elsai.core.interrupt import Interrupt, interrupt_of
@@ -53,6 +54,7 @@ class ServedSession:
     ) -> None:
         """If it `is_named_here`, the server has just made that name up."""
         self.may_create = person.may_name_a_log or is_named_here
+        self.name = name
         self.person = person
         self.service = service
         self.agent_name = agent_name
@@ -118,6 +120,10 @@ class ServedSession:
             if await self.may_answer(interrupt_of(questions[answer.id])):
                 return True
         return False
+
+    async def own_questions(self) -> list[Interrupt]:
+        """List the questions that were open at the latest look, and that the person may answer."""
+        return [asked for asked in self.snapshot.interrupts if await self.may_answer(asked)]
 
     async def follow(
         self, after: int, order: Order | None = None, *, one_run: bool = True
@@ -212,3 +218,12 @@ class ServedSession:
 def _given_or_expired(events: Iterable[Event]) -> list[AnswerEvent]:
     """List the answers, but for those that a standing approval has given."""
     return [each for each in events if isinstance(each, AnswerEvent) and each.approved_by is None]
+
+
+def name_for(request: object, person: Person, agent_name: str) -> str:
+    """Make up the name of a session for a request that names none, so that a repeat comes to the same one.
+
+    The sender has a hash of their own in it, so that no choice of request gives another person's name.
+    """
+    sender = [agent_name, person.account]
+    return fingerprint(sender) + fingerprint([sender, request])

@@ -8,7 +8,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core import events as e
@@ -21,23 +21,21 @@ from elsai.runtime.marks import BY_KEY, COMMAND_KEY, MESSAGE_KEY, REQUEST_KEY
 from elsai.runtime.sending import CANCELLED
 from elsai.server._conversations.chat import MAX_QUEUED_MESSAGES
 from elsai.server._conversations.refusals import Refusal, key_reused, over_limit
+from elsai.server._conversations.results import Status, result_of_refusal, status_of
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
 from elsai.server._conversations.shown import Happening
 from elsai.server._conversations.submitting import Submitter
 from elsai.server._conversations.turns import key_of
-from elsai.server._conversations.words import failure_in
 from elsai.stores import Order
 from elsai.stores._types import RESTING_STATUSES
-
-Status: TypeAlias = Literal["queued", "running", "sleeping", "asking", "stuck", "done", "failed", "cancelled"]
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")
 _ORDER_ID = re.compile(r"[0-9a-f]{64}")
 _PATIENCE_SECONDS = 5  # for a cancel, which waits for the run's tools
 
 
-class Standing(NamedTuple):
+class TaskState(NamedTuple):
     """How a task stands at the event `seq`. It has a `result` once it has ended, and while it rests."""
 
     status: Status
@@ -51,12 +49,13 @@ class Standing(NamedTuple):
 
 
 class Task:
-    """One request's hold on a task. `standing` and `happenings` are as far as it has read."""
+    """A task, for one request. Its `state` and `happenings` are as far as it has read."""
 
-    standing: Standing
+    state: TaskState
 
     def __init__(self, served: ServedSession, name: str, order: Order | None = None) -> None:
         self.name = name
+        self.session_name = served.name
         self.happenings: list[Happening] = []
         self._served = served
         self._reader = served.reader
@@ -68,7 +67,7 @@ class Task:
         """Leave a prompt, which waits its turn. If the session has had this message, give its task."""
         key = key_of(message_id, 0)
         order_id = orders.id_for(served.log, key)
-        await served.reader.call(_require_room_in_line, served, order_id)
+        await served.reader.call(_require_room_in_the_queue, served, order_id)
         try:
             receipt = await Submitter(served, key, {MESSAGE_KEY: message_id}).prompt(message, may_wait=True)
         except Refusal as refusal:
@@ -79,7 +78,7 @@ class Task:
         task = cls(served, order_id, receipt.order)
         is_new = receipt.seq >= served.snapshot.head.seq
         if is_new:
-            task.standing = Standing("queued" if task._invocation is None else "running", receipt.seq)
+            task.state = TaskState("queued" if task._invocation is None else "running", receipt.seq)
         else:
             await task._catch_up()
         return task
@@ -105,16 +104,16 @@ class Task:
         takes_an_order = await self._reader.call(self._look)
         snapshot, invocation = self._served.snapshot, self._invocation
         if invocation is None:
-            self.standing = self._standing_before_it_begins()
+            self.state = self._state_before_it_begins()
             return
         has_begun = invocation <= snapshot.opening.invocation
         if not has_begun or last_that_stands(snapshot.rewound, invocation) != invocation:
             raise no_such_task()
         self.happenings, result = await self._served.so_far(invocation)
-        self.standing = _standing_with(result, snapshot.head.seq)
+        self.state = _state_with(result, snapshot.head.seq)
         is_at_rest = snapshot.head.listed_status in (*RESTING_STATUSES, "stuck")
-        if not self.standing.has_ended and (takes_an_order or not is_at_rest):
-            self.standing = Standing("running", snapshot.head.seq)
+        if not self.state.has_ended and (takes_an_order or not is_at_rest):
+            self.state = TaskState("running", snapshot.head.seq)
 
     def _look(self) -> bool:
         """Say whether the log is about to take an order. The snapshot is no older than that. This blocks."""
@@ -128,7 +127,7 @@ class Task:
         return outlook.has_orders and outlook.will_go_on
 
     def _may_see(self, order: Order) -> bool:
-        """Until a prompt has begun, it is only for its sender and the operator."""
+        """Whether the order is a prompt that has had its turn, or that this person may see before then."""
         if order.kind != "prompt":
             return False
         if order.settlement is not None or self._served.person.is_operator:
@@ -139,74 +138,71 @@ class Task:
     def _is_theirs(self, metadata: Mapping[str, Any]) -> bool:
         return metadata.get(BY_KEY) == self._served.person.signature
 
-    def _standing_before_it_begins(self) -> Standing:
-        """Why a prompt was refused may tell of keys and servers, so that is for the operator."""
+    def _state_before_it_begins(self) -> TaskState:
+        """Say that it is queued or was refused. The reason may tell of keys, so it is for the operator."""
         assert self._order is not None, "any other task has begun"
         seq, settlement = self._served.snapshot.head.seq, self._order.settlement
         if settlement is None:
-            return Standing("queued", seq)
-        result: dict[str, Any] = {"stop_reason": "error", "interrupts": [], "waits": [], "output": None}
-        if settlement == CANCELLED:
-            return _standing_with(result | {"stop_reason": "cancelled"}, seq)
-        cause = {"error": settlement.refusal} if self._served.person.is_operator else {}
-        return _standing_with(result | cause, seq)
+            return TaskState("queued", seq)
+        result = result_of_refusal(str(settlement.refusal), shows_the_reason=self._served.person.is_operator)
+        return _state_with(result, seq)
 
-    async def updates(self) -> AsyncGenerator[Happening | Standing, None]:
+    async def updates(self) -> AsyncGenerator[Happening | TaskState, None]:
         """Yield what happens from here on, through any sleep, until the task ends, asks anew or is stuck."""
-        if self.standing.status == "queued":
+        if self.state.status == "queued":
             await self._wait_for_its_turn()
-            yield self.standing
-        while self.standing.status in ("running", "sleeping", "asking"):
-            if self.standing.status != "running":
-                await self._wait_until_it_stirs()
+            yield self.state
+        while self.state.status in ("running", "sleeping", "asking"):
+            if self.state.status != "running":
+                await self._wait_for_an_event()
             async with aclosing(self._follow()) as updates:
                 async for update in updates:
                     yield update
-            if self.standing.status == "asking":
+            if self.state.status == "asking":
                 return
 
     async def _wait_for_its_turn(self) -> None:
-        """It stays queued if the log is stuck."""
+        """Wait until its prompt is taken or refused. It stays queued if the log is stuck."""
         assert self._order is not None, "only an order waits"
         self._order = await self._served.waiter.wait(self._order)
         await self._served.look()
         settlement = self._order.settlement
         if settlement is None or settlement.seq is None:
-            self.standing = self._standing_before_it_begins()
+            self.state = self._state_before_it_begins()
         else:
-            self.standing = Standing("running", settlement.seq)
+            self.state = TaskState("running", settlement.seq)
 
-    async def _wait_until_it_stirs(self) -> None:
+    async def _wait_for_an_event(self) -> None:
         log_id = (await self._served.look()).head.log_id
         for pause in growing_pauses():
             head = await self._reader.call(self._store.head, self._served.log)
             if head.log_id != log_id:
                 raise no_such_task()
-            if head.seq > self.standing.seq or head.listed_status == "stuck":
+            if head.seq > self.state.seq or head.listed_status == "stuck":
                 break
             await asyncio.sleep(pause)
         await self._served.look()
 
-    async def _follow(self) -> AsyncGenerator[Happening | Standing, None]:
+    async def _follow(self) -> AsyncGenerator[Happening | TaskState, None]:
         """Follow it until it ends or rests."""
-        seq = self.standing.seq
+        seq = self.state.seq
         settlement = None if self._order is None else self._order.settlement
         is_at_its_start = settlement is not None and settlement.seq == seq
         async with aclosing(self._served.follow(seq, self._order if is_at_its_start else None)) as moments:
             async for moment in moments:
                 if moment.event is not None:
                     seq = moment.event.seq
-                if isinstance(moment.event, e.ResumedEvent) and self.standing.status != "running":
-                    self.standing = Standing("running", seq)
-                    yield self.standing
+                if isinstance(moment.event, e.ResumedEvent) and self.state.status != "running":
+                    self.state = TaskState("running", seq)
+                    yield self.state
                 self.happenings += moment.happenings
                 for happening in moment.happenings:
                     yield happening
                 if moment.result is not None:
                     if moment.result["stop_reason"] == "rewound":
                         raise no_such_task()
-                    self.standing = _standing_with(moment.result, seq)
-                    yield self.standing
+                    self.state = _state_with(moment.result, seq)
+                    yield self.state
         self._served.waiter.seat = None  # which would keep that run in memory through a sleep
 
     async def wait(self) -> None:
@@ -223,16 +219,18 @@ class Task:
         The message counts once. `request` is what it says, as JSON data, to tell a repeat by.
         """
         key, mark = key_of(message_id, 0), fingerprint([self._invocation, request])
-        if not await self._reader.call(self._has_had, key, mark):
+        if not await self._reader.call(self._is_a_repeat, key, mark):
             try:
                 answers = await self._by_their_ids(given)
                 await Submitter(self._served, key, {REQUEST_KEY: mark}).answer(answers)
             except Refusal:
-                if not await self._reader.call(self._has_had, key, mark):  # as when it was sent twice at once
+                if not await self._reader.call(
+                    self._is_a_repeat, key, mark
+                ):  # as when it was sent twice at once
                     raise
         await self._catch_up()
 
-    def _has_had(self, key: str, mark: str) -> bool:
+    def _is_a_repeat(self, key: str, mark: str) -> bool:
         """Whether the answer is a repeat. If it was refused then, it is refused again. This blocks."""
         log = self._served.log
         order = self._store.order(log, orders.id_for(log, key))
@@ -250,16 +248,17 @@ class Task:
         raise key_reused()
 
     async def _by_their_ids(self, given: Mapping[str, Any] | bool) -> Mapping[str, Any]:
-        if self.standing.has_ended:
+        """Give answers by the ids of open questions, or refuse them if the task cannot take them."""
+        if self.state.has_ended:
             raise Refusal(409, "This task has ended. Begin another.")
         snapshot = self._served.snapshot
-        if self.standing.status == "queued" or snapshot.head.status != "paused":
+        if self.state.status == "queued" or snapshot.head.status != "paused":
             raise Refusal(409, "This task has no open question, so it takes no message.")
         if not isinstance(given, bool):
             if unknown := given.keys() - {asked.id for asked in snapshot.interrupts}:
                 raise Refusal(409, f"This task has no open question {min(unknown)!r:.60}.")
             return given
-        theirs = [asked.id for asked in snapshot.interrupts if await self._served.may_answer(asked)]
+        theirs = [asked.id for asked in await self._served.own_questions()]
         if not theirs:
             raise Refusal(403, "Somebody else has to answer.")
         if given and await self._served.has_missed_a_question():
@@ -271,20 +270,20 @@ class Task:
     async def cancel(self) -> None:
         """End this task and no other, and wait a little for that."""
         submitter = Submitter(self._served)
-        if self._order is not None and self.standing.status == "queued":
+        if self._order is not None and self.state.status == "queued":
             await submitter.withdraw([self._order])
             await self._catch_up()  # since it may have begun just now
-        if self.standing.has_ended:
+        if self.state.has_ended:
             return
         assert self._invocation is not None, "it would have been withdrawn"
         await submitter.cancel_only(self._invocation)
-        self.standing = Standing("running", self.standing.seq)
+        self.state = TaskState("running", self.state.seq)
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self.wait()
 
 
-class Asking(Refusal):
+class OpenQuestionError(Refusal):
     """No task can begin before the one with this `name` has had its answer."""
 
     def __init__(self, name: str) -> None:
@@ -297,14 +296,14 @@ def no_such_task() -> Refusal:
     return Refusal(404, "There is no such task.")
 
 
-def _require_room_in_line(served: ServedSession, order_id: str) -> None:
+def _require_room_in_the_queue(served: ServedSession, order_id: str) -> None:
     """Refuse a new prompt behind a question, for which it may be meant, or behind too many. This blocks."""
     store, log = served.service.store, served.log
     snapshot = served.checked_snapshot(must_exist=False)
     if not snapshot.head.exists or store.order(log, order_id) is not None:
         return
     if snapshot.interrupts and not store.waiting(log, "urgent", 1):
-        raise Asking(_name_of(snapshot.opening, served))
+        raise OpenQuestionError(_name_of(snapshot.opening, served))
     if len(store.waiting(log, "queued", MAX_QUEUED_MESSAGES)) >= MAX_QUEUED_MESSAGES:
         raise over_limit(f"{MAX_QUEUED_MESSAGES} tasks are waiting their turn in this session.")
 
@@ -316,18 +315,5 @@ def _name_of(opening: e.BeforeInvocationEvent, served: ServedSession) -> str:
     return order.id if order is not None and order.kind == "prompt" else str(opening.invocation)
 
 
-def _standing_with(result: Mapping[str, Any], seq: int) -> Standing:
-    return Standing(_status_of(result), seq, result)
-
-
-def _status_of(result: Mapping[str, Any]) -> Status:
-    stop_reason = result["stop_reason"]
-    if stop_reason == "suspended":
-        return "stuck"
-    if stop_reason == "cancelled":
-        return "cancelled"
-    if failure_in(result) is not None:
-        return "failed"
-    if result["interrupts"] or any(wait.get("client") for wait in result["waits"]):
-        return "asking"
-    return "sleeping" if stop_reason == "sleeping" else "done"
+def _state_with(result: Mapping[str, Any], seq: int) -> TaskState:
+    return TaskState(status_of(result), seq, result)

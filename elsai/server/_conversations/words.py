@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from elsai.core.data.frozen import to_json
+from elsai.server._conversations.results import own_questions_in, status_of
 
 _LIMITS = {
     "limit_turns": "it has reached its limit of turns",
@@ -30,47 +31,34 @@ def notice_in(result: Mapping[str, Any], how_to_answer: str = "") -> str | None:
 
     `how_to_answer` follows the questions that the person may answer. A run that has answered gives `None`.
     """
-    stop_reason = result["stop_reason"]
-    if (failure := failure_in(result)) is not None:
-        return failure
-    if stop_reason == "cancelled":
-        return "The run was cancelled."
-    if result["interrupts"]:
-        return _questions_in_words(result, how_to_answer)
-    if stop_reason == "sleeping":
-        return _wait_in_words(result)
+    match status_of(result):
+        case "failed" | "stuck":
+            return failure_in(result)
+        case "cancelled":
+            return "The run was cancelled."
+        case "asking" if result["interrupts"]:
+            return _questions_in_words(result, how_to_answer)
+        case "asking":
+            return "The run waits for the result of a tool that runs in another client."
+        case "sleeping" if result["wake_at"] is None:
+            return "The run is waiting, and will go on by itself."
+        case "sleeping":
+            return f"The run is waiting, and will go on by {_time_in_words(result['wake_at'])}."
     if result["output"] is None and not result["text"].strip():
-        return _WITHOUT_TEXT.get(stop_reason, "The run has ended with nothing to say.")
+        return _WITHOUT_TEXT.get(result["stop_reason"], "The run has ended with nothing to say.")
     return None
 
 
 def failure_in(result: Mapping[str, Any]) -> str | None:
     """Say what a client is to show as an error, if the run stopped short of an answer."""
     stop_reason = result["stop_reason"]
-    if stop_reason in ("error", "suspended", "rewound") or stop_reason.startswith("limit_"):
+    if status_of(result) in ("failed", "stuck"):
         return str(result.get("error", f"The run stopped: {_LIMITS.get(stop_reason, stop_reason)}."))
     return None
 
 
-def own_questions_in(result: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """List the open questions that the person may answer."""
-    return [question for question in result["interrupts"] if "call_id" in question]
-
-
-def takes_a_value(question: Mapping[str, Any]) -> bool:
-    """Whether a workflow asks for more than yes or no."""
-    return question["kind"] == "question" and question["input"].get("schema") is not None
-
-
 def question_in_words(question: Mapping[str, Any]) -> str:
-    """Say one of a result's `interrupts`."""
-    if "call_id" not in question:
-        return "The run waits for somebody else's answer."
-    return own_question_in_words(question)
-
-
-def own_question_in_words(question: Mapping[str, Any]) -> str:
-    """Say one that the person may answer. A call's input is whole, and is code, which Markdown shows."""
+    """Say a question that the person may answer. Its input is code, so that Markdown hides none of it."""
     if question["kind"] == "question":
         words = question["reason"]
     else:
@@ -89,21 +77,12 @@ def answer_in(text: str) -> bool | None:
 
 def _questions_in_words(result: Mapping[str, Any], how_to_answer: str) -> str:
     own = own_questions_in(result)
-    others = [question for question in result["interrupts"] if question not in own]
     paragraphs = list(map(question_in_words, own))
     if own and how_to_answer:
         paragraphs.append(how_to_answer)
-    if others:
-        paragraphs.append(question_in_words(others[0]))
+    if len(own) < len(result["interrupts"]):
+        paragraphs.append("The run waits for somebody else's answer.")
     return "\n\n".join(paragraphs)
-
-
-def _wait_in_words(result: Mapping[str, Any]) -> str:
-    if any(wait.get("client") for wait in result["waits"]):
-        return "The run waits for the result of a tool that runs in another client."
-    if result["wake_at"] is None:
-        return "The run is waiting, and will go on by itself."
-    return f"The run is waiting, and will go on by {_time_in_words(result['wake_at'])}."
 
 
 def _time_in_words(moment: datetime) -> str:

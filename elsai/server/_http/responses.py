@@ -37,9 +37,14 @@ def json_response(data: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(msgspec.json.encode(data), status, {**HEADERS, **(headers or {})}, "application/json")
 
 
+def without_parameters(media_type: str) -> str:
+    """Give a media type in lower case, and without any such as `; charset=utf-8`."""
+    return media_type.partition(";")[0].strip().lower()
+
+
 async def read_body(request: Request, max_bytes: int) -> bytearray:
     """Read a JSON body. One that is too large is refused as soon as that shows."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    if without_parameters(request.headers.get("content-type", "")) != "application/json":
         raise Refusal(415, "The body must be JSON, with Content-Type: application/json.")
     too_large = Refusal(413, f"The body is over the limit of {max_bytes:,} bytes.", {"Connection": "close"})
     declared = request.headers.get("content-length", "")

@@ -10,18 +10,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from elsai.agent._agent import session_of
-from elsai.core.data.frozen import fingerprint
 from elsai.errors import ElsaiError
 from elsai.server._conversations.failures import refusal_for
 from elsai.server._conversations.refusals import Refusal, no_such_session
-from elsai.server._conversations.session import ServedSession
-from elsai.server._conversations.tasks import Asking, Task, no_such_task
+from elsai.server._conversations.session import ServedSession, name_for
+from elsai.server._conversations.tasks import OpenQuestionError, Task, no_such_task
 from elsai.server._http.exchange import CUT_SHORT, Exchange
 from elsai.server._http.openapi import Endpoint, Errors
 from elsai.server._http.responses import frame, json_response
 from elsai.server._protocols import a2a_requests as wire
 from elsai.server._protocols.a2a_errors import A2aCode, error_for, error_response, response_before_a_call
-from elsai.server._protocols.a2a_replies import Telling, task_id_of
+from elsai.server._protocols.a2a_replies import TaskRenderer, task_id_of
 from elsai.server._protocols.a2a_requests import A2aCall, Configuration, Message
 from elsai.server._protocols.inputs import message_id_of
 from elsai.server._protocols.jsonrpc import Code, RpcError, RpcResponse, read_message, response
@@ -44,7 +43,7 @@ def endpoints(_: Setup) -> list[Endpoint]:
 
 
 async def get_a2a_card(exchange: Exchange) -> Response:
-    """Give an agent's A2A card. It needs a login, as all does that names an agent."""
+    """Give an agent's A2A card. It needs a login, as does every route that names an agent."""
     name = exchange.request.path_params["agent"]
     description = exchange.service.agent_named(name).description or f"The agent {name}."
     url = _base_url_of(exchange.request) + _PATH.format(agent=quote(name, safe=""))
@@ -88,14 +87,14 @@ async def call_a2a(exchange: Exchange) -> Response:
     """Take an A2A call. SendStreamingMessage and SubscribeToTask give server-sent events."""
     request = exchange.request
     exchange.service.agent_named(request.path_params["agent"])
-    call_id = None
+    request_id = None
     try:
         call = read_message(await exchange.raw_body(), A2aCall)
-        call_id = call.id
+        request_id = call.id
         wire.require_the_version(request.headers.get("a2a-version", request.query_params.get("A2A-Version")))
         return await _method_named(call.method)(exchange, call)
     except (Refusal, ElsaiError) as error:
-        return error_response(refusal_for(error, exchange.person), call_id)
+        return error_response(refusal_for(error, exchange.person), request_id)
 
 
 def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response]]:
@@ -108,35 +107,36 @@ def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response
 
 
 async def _send(exchange: Exchange, call: A2aCall) -> Response:
-    sending = wire.params_of(call, wire.SendParams)
-    telling = await _take(exchange, sending)
-    if not (sending.configuration.return_immediately or telling.task.standing.status == "asking"):
-        await exchange.unless_abandoned(telling.task.wait())
-    return json_response(response(call.id, {"task": telling.whole()}))
+    params = wire.params_of(call, wire.SendParams)
+    renderer = await _take(exchange, params)
+    is_asking = renderer.task.state.status == "asking"
+    if not (is_asking or params.configuration.return_immediately):
+        await exchange.unless_abandoned(renderer.task.wait())
+    return json_response(response(call.id, {"task": renderer.whole()}))
 
 
 async def _send_streaming(exchange: Exchange, call: A2aCall) -> Response:
-    telling = await _take(exchange, wire.params_of(call, wire.SendParams))
-    return _stream(exchange, call, telling, follows=telling.task.standing.status != "asking")
+    renderer = await _take(exchange, wire.params_of(call, wire.SendParams))
+    return _stream(exchange, call, renderer, follows=renderer.task.state.status != "asking")
 
 
 async def _get(exchange: Exchange, call: A2aCall) -> Response:
-    return json_response(response(call.id, (await _named_in(exchange, call)).whole()))
+    return json_response(response(call.id, (await _task_named_in(exchange, call)).whole()))
 
 
 async def _cancel(exchange: Exchange, call: A2aCall) -> Response:
-    telling = await _named_in(exchange, call)
-    await telling.task.cancel()
-    if telling.task.standing.status in ("done", "failed"):
+    renderer = await _task_named_in(exchange, call)
+    await renderer.task.cancel()
+    if renderer.task.state.status in ("done", "failed"):
         raise RpcError(A2aCode.TASK_NOT_CANCELABLE, "This task has ended.")
-    return json_response(response(call.id, telling.whole()))
+    return json_response(response(call.id, renderer.whole()))
 
 
 async def _subscribe(exchange: Exchange, call: A2aCall) -> Response:
-    telling = await _named_in(exchange, call)
-    if telling.task.standing.has_ended:
+    renderer = await _task_named_in(exchange, call)
+    if renderer.task.state.has_ended:
         raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "This task has ended. GetTask gives it.")
-    return _stream(exchange, call, telling, follows=True)
+    return _stream(exchange, call, renderer, follows=True)
 
 
 _METHODS = {
@@ -149,10 +149,10 @@ _METHODS = {
 _UNSUPPORTED = ("ListTasks", "GetExtendedAgentCard")
 
 
-async def _named_in(exchange: Exchange, call: A2aCall) -> Telling:
-    about = wire.params_of(call, wire.TaskParams)
-    task = await _find(exchange, about.id)
-    return Telling(task, _context_in(about.id), Configuration(history_length=about.history_length))
+async def _task_named_in(exchange: Exchange, call: A2aCall) -> TaskRenderer:
+    params = wire.params_of(call, wire.TaskParams)
+    task = await _find(exchange, params.id)
+    return TaskRenderer(task, Configuration(history_length=params.history_length))
 
 
 async def _find(exchange: Exchange, task_id: str) -> Task:
@@ -168,12 +168,13 @@ def _context_in(task_id: str) -> str:
     return task_id.partition(":")[2]
 
 
-async def _take(exchange: Exchange, sending: wire.SendParams) -> Telling:
+async def _take(exchange: Exchange, params: wire.SendParams) -> TaskRenderer:
     """Begin a task with a message, or answer the one that it names."""
-    message, wanted = sending.message, sending.configuration
+    message, wanted = params.message, params.configuration
     if wanted.task_push_notification_config is not None:
         raise _no_push_notifications()
-    if not any(map(wanted.accepts, modes := _output_modes_of(exchange))):
+    modes = _output_modes_of(exchange)
+    if not any(map(wanted.accepts, modes)):
         raise RpcError(A2aCode.CONTENT_TYPE_NOT_SUPPORTED, f"This agent gives only {' or '.join(modes)}.")
     message_id_of(message.message_id)
     context = _context_in(message.task_id) or message.context_id or _new_context(exchange, message)
@@ -182,13 +183,11 @@ async def _take(exchange: Exchange, sending: wire.SendParams) -> Telling:
     if any(_context_in(task_id) != context for task_id in message.reference_task_ids):
         raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "A message can refer only to tasks of its own context.")
     task = await (_answer(exchange, message) if message.task_id else _begin(exchange, message, context))
-    return Telling(task, context, wanted)
+    return TaskRenderer(task, wanted)
 
 
 def _new_context(exchange: Exchange, message: Message) -> str:
-    """It is made of the sender and the message's id, so that a repeat comes to the same one."""
-    sender = [exchange.request.path_params["agent"], exchange.person.account]
-    return f"a2a-{fingerprint(sender)}{fingerprint([sender, message.message_id])}"
+    return "a2a-" + name_for(message.message_id, exchange.person, exchange.request.path_params["agent"])
 
 
 async def _begin(exchange: Exchange, message: Message, context: str) -> Task:
@@ -197,11 +196,11 @@ async def _begin(exchange: Exchange, message: Message, context: str) -> Task:
     served = ServedSession(exchange.service, exchange.person, agent, context, is_named_here=is_named_here)
     try:
         return await Task.begin(served, message.message_id, wire.prompt_in(message.parts))
-    except Asking as asking:
-        task_id = task_id_of(asking.name, context)
+    except OpenQuestionError as error:
+        task_id = task_id_of(error.name, context)
         raise Refusal(409, f"The task {task_id} waits for an answer. Send that with its taskId.") from None
     except Refusal as refusal:
-        if refusal.args == no_such_session().args:  # for a tenant's operator, who may not name a new one
+        if str(refusal) == str(no_such_session()):  # for a tenant's operator, who may not name a new one
             raise Refusal(400, "There is no such context. To begin one, give no contextId.") from None
         raise
 
@@ -209,7 +208,7 @@ async def _begin(exchange: Exchange, message: Message, context: str) -> Task:
 async def _answer(exchange: Exchange, message: Message) -> Task:
     task = await _find(exchange, message.task_id)
     answers = wire.answers_in(message.parts)
-    if answers is None and task.standing.status == "asking":
+    if answers is None and task.state.status == "asking":
         raise Refusal(400, f"This task takes only an answer. {wire.HOW_TO_ANSWER}")
     if answers is None:
         raise Refusal(409, "This task takes no message. Send one with only its contextId, to begin another.")
@@ -221,15 +220,15 @@ def _no_push_notifications() -> RpcError:
     return RpcError(A2aCode.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
 
 
-def _stream(exchange: Exchange, call: A2aCall, telling: Telling, *, follows: bool) -> Response:
+def _stream(exchange: Exchange, call: A2aCall, renderer: TaskRenderer, *, follows: bool) -> Response:
     async def frames() -> AsyncGenerator[bytes, None]:
-        yield frame(response(call.id, {"task": telling.whole()}))
+        yield frame(response(call.id, {"task": renderer.whole()}))
         if not follows:
             return
         try:
-            async with aclosing(telling.task.updates()) as updates:
+            async with aclosing(renderer.task.updates()) as updates:
                 async for update in updates:
-                    for event in telling.events_of(update):
+                    for event in renderer.events_of(update):
                         yield frame(response(call.id, event))
         except Refusal as refusal:  # as when its session is erased meanwhile
             yield frame(error_for(refusal, call.id))

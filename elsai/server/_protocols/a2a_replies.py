@@ -6,8 +6,9 @@ from typing import Any
 from elsai.core.data.frozen import fingerprint, to_json
 from elsai.core.data.messages import Json
 from elsai.server._conversations.attachments import as_attached
+from elsai.server._conversations.results import Status
 from elsai.server._conversations.shown import Discarded, Happening, Piece, Progressed, Prompted, Said
-from elsai.server._conversations.tasks import Standing, Status, Task
+from elsai.server._conversations.tasks import Task, TaskState
 from elsai.server._conversations.words import notice_in
 from elsai.server._protocols.a2a_requests import HOW_TO_ANSWER, JSON, Configuration
 from elsai.server._protocols.files import media_type_of
@@ -30,28 +31,27 @@ def task_id_of(name: str, context: str) -> str:
     return f"{name}:{context}"
 
 
-class Telling:
+class TaskRenderer:
     """Renders one task for one request."""
 
-    def __init__(self, task: Task, context: str, wanted: Configuration) -> None:
+    def __init__(self, task: Task, wanted: Configuration) -> None:
         self.task = task
         self._wanted = wanted
-        self._task_id = task_id_of(task.name, context)
-        self._context = context
-        self._ids = {"taskId": self._task_id, "contextId": context}
+        self._task_id = task_id_of(task.name, task.session_name)
+        self._ids = {"taskId": self._task_id, "contextId": task.session_name}
         self._streaming: str | None = None  # the id of the message whose pieces the client has
 
     def whole(self) -> _Object:
         """Give the task as it stands."""
-        standing = self.task.standing
-        artifacts = self._output_in(standing)
+        state = self.task.state
+        artifacts = self._output_in(state)
         if text := self._last_said():
             artifacts.append(_text_artifact(text))
-        task = {"id": self._task_id, "contextId": self._context, "status": self._status(standing)}
-        more = {"artifacts": artifacts, "history": self._history(), "metadata": _metadata_of(standing)}
+        task = {"id": self._task_id, "contextId": self.task.session_name, "status": self._status(state)}
+        more = {"artifacts": artifacts, "history": self._history(), "metadata": _metadata_of(state)}
         return task | {key: value for key, value in more.items() if value}
 
-    def events_of(self, update: Happening | Standing) -> Iterator[_Object]:
+    def events_of(self, update: Happening | TaskState) -> Iterator[_Object]:
         """Give the events that bring a client's copy up to date. Each new message replaces the text."""
         match update:
             case Piece(message_id, text):
@@ -68,7 +68,7 @@ class Telling:
             case Progressed(_, progress) if progress["message"]:
                 message = self._notice(progress["message"], progress)
                 yield {"statusUpdate": {**self._ids, "status": {"state": _STATES["running"], **message}}}
-            case Standing():
+            case TaskState():
                 for artifact in self._output_in(update):
                     yield self._artifact_update(artifact, is_last=True)
                 status = {"status": self._status(update), "metadata": _metadata_of(update)}
@@ -80,17 +80,18 @@ class Telling:
     def _last_said(self) -> str:
         return next((each.text for each in reversed(self.task.happenings) if isinstance(each, Said)), "")
 
-    def _output_in(self, standing: Standing) -> list[_Object]:
-        output = None if standing.result is None else standing.result["output"]
+    def _output_in(self, state: TaskState) -> list[_Object]:
+        output = None if state.result is None else state.result["output"]
         if output is None:
             return []
         part = {"data": output} if self._wanted.accepts(JSON) else {"text": to_json(output)}
         return [{"artifactId": "output", "name": "output", "parts": [part]}]
 
-    def _status(self, standing: Standing) -> _Object:
-        status = {"state": _STATES[standing.status]}
-        result = standing.result
-        if result is None or (words := notice_in(result, HOW_TO_ANSWER)) is None:
+    def _status(self, state: TaskState) -> _Object:
+        status = {"state": _STATES[state.status]}
+        result = state.result
+        words = None if result is None else notice_in(result, HOW_TO_ANSWER)
+        if result is None or words is None:
             return status
         return status | self._notice(words, {key: result[key] for key in ("interrupts", "waits")})
 
@@ -114,9 +115,9 @@ class Telling:
         return {"messageId": message_id, **self._ids, "role": role, "parts": parts}
 
 
-def _metadata_of(standing: Standing) -> _Object:
-    """A state alone does not say that a run sleeps, or that its reply was cut off."""
-    return {} if standing.result is None else {"stopReason": standing.result["stop_reason"]}
+def _metadata_of(state: TaskState) -> _Object:
+    """Give the stop reason, since A2A's states do not say that a run sleeps, or was cut off."""
+    return {} if state.result is None else {"stopReason": state.result["stop_reason"]}
 
 
 def _text_artifact(text: str) -> _Object:

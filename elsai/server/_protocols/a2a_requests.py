@@ -11,6 +11,7 @@ from elsai.core.data.frozen import freeze, to_json
 from elsai.core.data.messages import Json, LoggedMessage
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.words import answer_in
+from elsai.server._http.responses import without_parameters
 from elsai.server._protocols.a2a_errors import A2aCode
 from elsai.server._protocols.files import KNOWN_MEDIA_TYPES, blocks_for_file
 from elsai.server._protocols.inputs import answer_of, chat_message_of
@@ -36,7 +37,7 @@ class A2aCall(msgspec.Struct):
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
-    """A field that is not known would not be honoured. `metadata` is the client's word, and is not used."""
+    """Refuses an unknown field, since that would not be honoured. `metadata` is taken, and is not used."""
 
     metadata: dict[str, Any] | None = None
 
@@ -73,7 +74,7 @@ class Configuration(_Strict):
     def accepts(self, media_type: str) -> bool:
         """Whether the client can take output of this type."""
         covering = (media_type, media_type.partition("/")[0] + "/*", "*/*")
-        return any(_without_parameters(mode) in covering for mode in self.accepted_output_modes or ["*/*"])
+        return any(without_parameters(mode) in covering for mode in self.accepted_output_modes or ["*/*"])
 
 
 class SendParams(_Strict):
@@ -102,7 +103,7 @@ def params_of(call: A2aCall, shape: type[T]) -> T:
 
 
 def require_the_version(given: str | None) -> None:
-    """Refuse any other. A request that names none is of 0.3, and a patch number does not count."""
+    """Refuse any version but ours. A request that names none is of 0.3, and a patch does not count."""
     version = (given or "0.3").strip()
     if version.split(".")[:2] != VERSION.split("."):
         raise RpcError(
@@ -137,8 +138,9 @@ def _blocks_of(part: _Part) -> list[Json]:
     kind, content = _content_of(part)
     if kind == "url":
         raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "No link is fetched. Send the file's bytes as raw.")
-    media_type = _without_parameters(part.media_type)
-    if (media_type or kind == "raw") and media_type not in INPUT_MODES:
+    media_type = without_parameters(part.media_type)
+    needs_a_known_type = kind == "raw" or media_type != ""
+    if needs_a_known_type and media_type not in INPUT_MODES:
         raise RpcError(
             A2aCode.CONTENT_TYPE_NOT_SUPPORTED,
             f"A part's mediaType is one of {', '.join(INPUT_MODES)}, and not {media_type!r:.100}.",
@@ -149,13 +151,9 @@ def _blocks_of(part: _Part) -> list[Json]:
 
 
 def _in_standard_base64(encoded: str) -> str:
-    """Protobuf's JSON also allows the alphabet for URLs, and no padding."""
+    """Give bytes in the usual base64. Protobuf's JSON also allows the alphabet for URLs, and no padding."""
     padded = encoded + "=" * (-len(encoded) % 4)
     try:
         return b64encode(b64decode(padded, altchars="-_", validate=True)).decode()
     except ValueError:
         raise Refusal(400, "A part's raw is not valid base64.") from None
-
-
-def _without_parameters(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()

@@ -10,6 +10,7 @@ from elsai.core.data.messages import Json
 from elsai.errors import ConfigError
 from elsai.server._conversations.attachments import name_of_image
 from elsai.server._conversations.refusals import Refusal
+from elsai.server._http.responses import without_parameters
 
 _MEDIA_TYPES = {
     "png": "image/png",
@@ -43,7 +44,7 @@ def blocks_for_file(media_type: object, encoded: object, name: object) -> list[J
     called = f"The file {name!r:.100}" if name else "A file"
     if not isinstance(encoded, str):
         raise Refusal(400, f"{called} must be sent as data, and not as a link.")
-    kind = str(media_type).partition(";")[0].strip().lower()
+    kind = without_parameters(str(media_type))
     file_format = _FORMATS.get(kind)
     if file_format is not None and kind.startswith("image/"):
         image = {"image": {"format": file_format, "source": {"bytes": encoded}}}

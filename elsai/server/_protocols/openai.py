@@ -6,10 +6,11 @@ from typing import Any
 from starlette.responses import Response
 
 from elsai.agent._agent import session_of
-from elsai.server._conversations.chat import Chat
+from elsai.server._conversations.chat import Reply
 from elsai.server._conversations.one_off import OneOff
 from elsai.server._conversations.plain_chat import PlainChat, PlainMessage
 from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.words import answer_in
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint, Errors
@@ -20,7 +21,6 @@ from elsai.server._protocols.openai_reply import (
     SESSION_HEADER,
     Completion,
     OpenAiRefusal,
-    Taken,
     error_response,
 )
 from elsai.server._protocols.openai_request import (
@@ -76,12 +76,15 @@ async def _complete(exchange: Exchange, session: str | None) -> Response:
     history = History(body.messages)
     if session is None:
         exchange.require_room_for("With no session, a history is one prompt, and this", len(text))
-        taken = await _take_alone(exchange, body, history)
+        served, reply = await _run_in_a_new_log(exchange, body, history)
+        plain = None
     else:
-        taken = await _take_in(session, exchange, body, history)
+        served = exchange.session(session, agent=body.model)
+        plain = PlainChat(served)
+        reply = await plain.take(_last_message_in(history, exchange))
 
-    completion = Completion(taken, body, not_applied, is_typed=output is not None, wants_json=wants_json)
-    headers = {SESSION_HEADER: taken.name} if session is None else {}
+    completion = Completion(served, reply, plain, body, not_applied, wants_json=wants_json)
+    headers = {SESSION_HEADER: served.name} if session is None else {}
     if body.stream:
         return exchange.stream(completion.frames(), CUT_SHORT, headers)
     response = await exchange.unless_abandoned(completion.whole())
@@ -105,25 +108,24 @@ def _session_in(exchange: Exchange, header: str) -> str | None:
 
 
 def _is_resent(exchange: Exchange) -> bool:
-    """OpenAI's clients count their tries in this header."""
+    """Whether an OpenAI client says that this is not its first try of the request."""
     return exchange.request.headers.get("x-stainless-retry-count", "0") != "0"
 
 
-async def _take_alone(exchange: Exchange, body: OpenAiBody, history: History) -> Taken:
+async def _run_in_a_new_log(
+    exchange: Exchange, body: OpenAiBody, history: History
+) -> tuple[ServedSession, Reply]:
     message = chat_message_of(as_one_message([*history.system, *history.earlier, history.last]))
     one_off = OneOff(exchange.service, exchange.person, body.model)
-    name, served, reply = await one_off.begin(
-        message, exchange.key, body.user, is_resent=_is_resent(exchange)
-    )
-    return Taken(name, Chat(served), reply)
+    return await one_off.begin(message, exchange.key, body.user, is_resent=_is_resent(exchange))
 
 
-async def _take_in(session: str, exchange: Exchange, body: OpenAiBody, history: History) -> Taken:
+def _last_message_in(history: History, exchange: Exchange) -> PlainMessage:
     new = [*history.system, history.last]
     exchange.require_room_for("The message", size_of(new))
     message = chat_message_of(as_one_message(new))
     first_block, *others = blocks_in(history.last)
-    typed = PlainMessage(
+    return PlainMessage(
         message,
         answer=None if others else answer_in(first_block.get("text", "")),
         place=history.place,
@@ -132,5 +134,3 @@ async def _take_in(session: str, exchange: Exchange, body: OpenAiBody, history: 
         key=exchange.key,
         is_resent=_is_resent(exchange),
     )
-    plain = PlainChat(exchange.session(session, agent=body.model))
-    return Taken(session, plain.chat, await plain.take(typed), plain)

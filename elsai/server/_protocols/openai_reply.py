@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from starlette.responses import Response
 
@@ -14,17 +14,16 @@ from elsai.core.loop.common import Spending, count_spending
 from elsai.server._conversations.chat import Chat, Reply
 from elsai.server._conversations.plain_chat import COME_BACK, PlainChat, how_to_answer
 from elsai.server._conversations.refusals import Refusal
+from elsai.server._conversations.results import own_questions_in, status_of
+from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.shown import Discarded, Happening, Piece, Said
-from elsai.server._conversations.words import failure_in, notice_in, own_questions_in
+from elsai.server._conversations.words import failure_in, notice_in
 from elsai.server._http.responses import frame, json_response
-from elsai.server._protocols.openai_request import (
-    BadParameter,
-    OpenAiBody,
-)
+from elsai.server._protocols.openai_request import BadParameter, OpenAiBody
 
 SESSION_HEADER = "X-Session-Id"
 _END = b"data: [DONE]\n\n"
-_VOID = "[The text above was cut off, and does not count.]"
+_DISCARDED = "[The text above was cut off, and does not count.]"
 _QUEUED = "Your message is waiting its turn, behind a run that waits."
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -33,15 +32,6 @@ class OpenAiRefusal(TypedDict):
     """The `error` has a message, a type, a param and a code."""
 
     error: dict[str, str | None]
-
-
-class Taken(NamedTuple):
-    """A request that the session of this `name` has taken. It has a `plain` chat if the client named that."""
-
-    name: str
-    chat: Chat
-    reply: Reply
-    plain: PlainChat | None = None
 
 
 def _error(status: int, message: str, code: str | None = None, param: str | None = None) -> OpenAiRefusal:
@@ -60,15 +50,27 @@ def error_response(refusal: Refusal) -> Response:
 
 
 class Completion:
-    """The reply to one request. Each thing that the assistant says is a paragraph, unless it `is_typed`."""
+    """The reply to one request: typed output as JSON, or else a paragraph for each message.
+
+    It has a `plain` chat if the client has named the session.
+    """
 
     def __init__(
-        self, taken: Taken, body: OpenAiBody, not_applied: list[str], *, is_typed: bool, wants_json: bool
+        self,
+        served: ServedSession,
+        reply: Reply,
+        plain: PlainChat | None,
+        body: OpenAiBody,
+        not_applied: list[str],
+        *,
+        wants_json: bool,
     ) -> None:
-        self._taken = taken
+        self._served = served
+        self._reply = reply
+        self._plain = plain
         self._body = body
         self._not_applied = not_applied
-        self._is_typed = is_typed
+        self._is_typed = served.template.definition.output is not None
         self._wants_json = wants_json
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
@@ -109,7 +111,8 @@ class Completion:
         yield _END
 
     async def _texts(self) -> AsyncGenerator[str, None]:
-        _, chat, reply, plain = self._taken
+        """Yield the content in pieces, and note how the run has ended and what it has spent."""
+        chat, reply, plain = Chat(self._served), self._reply, self._plain
         has_its_turn = not reply.is_queued or await chat.wait_for_its_turn(reply)
         if plain is not None and not self._is_typed:
             for text in await plain.preface():
@@ -122,7 +125,7 @@ class Completion:
             async for moment in moments:
                 if isinstance(moment.event, Spending) and moment.event.seq > reply.paid_until:
                     count_spending(self._spent, moment.event)
-                for happening in () if self._is_typed else moment.happenings:
+                for happening in moment.happenings:
                     if text := self._text_of(happening):
                         yield text
                 if moment.result is not None:
@@ -130,15 +133,17 @@ class Completion:
                         yield self._paragraph(text)
 
     def _text_of(self, happening: Happening) -> str:
-        """A stream cannot take text back, so it says that it is void."""
+        """Give what a happening adds. A stream cannot take text back, so it says that it does not count."""
+        if self._is_typed:
+            return ""
         is_streaming = self._body.stream
         match happening:
             case Piece(_, text) if is_streaming:
-                return self._more(text)
+                return self._go_on_with(text)
             case Said(_, text, rest):
                 return self._end_of_paragraph(rest if is_streaming else text)
             case Discarded() if is_streaming:
-                return self._paragraph(_VOID)
+                return self._paragraph(_DISCARDED)
         return ""
 
     def _ending_of(self, result: dict[str, Any]) -> Iterator[str]:
@@ -158,21 +163,22 @@ class Completion:
 
     def _notice_in(self, result: dict[str, Any]) -> str | None:
         questions = own_questions_in(result)
-        if self._stop_reason not in ("interrupt", "sleeping"):
+        if status_of(result) not in ("asking", "sleeping"):
             return notice_in(result)
-        has_named_its_session = self._taken.plain is not None
-        where = "" if has_named_its_session else f" Send the header {SESSION_HEADER}: {self._taken.name}"
+        has_named_its_session = self._plain is not None
+        where = "" if has_named_its_session else f" Send the header {SESSION_HEADER}: {self._served.name}"
         if questions:
             return notice_in(result, how_to_answer(questions) + where)
         return f"{notice_in(result)} {COME_BACK}{where}"
 
-    def _more(self, text: str) -> str:
+    def _go_on_with(self, text: str) -> str:
+        """Give text for the open paragraph, or if there is none, with the blank line that begins one."""
         gap = "\n\n" if self._has_text and not self._is_in_a_paragraph else ""
         self._has_text = self._is_in_a_paragraph = True
         return gap + text
 
     def _end_of_paragraph(self, text: str) -> str:
-        last = self._more(text)
+        last = self._go_on_with(text)
         self._is_in_a_paragraph = False
         return last
 
@@ -185,7 +191,7 @@ class Completion:
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
 
     def _refusal(self) -> str | None:
-        """Words in place of the JSON that was asked for are a refusal, so that no client parses them."""
+        """Give any words that replace the JSON that was asked for, so that no client parses them."""
         return self._notice if self._wants_json else None
 
     def _finish_reason(self) -> str:
@@ -202,5 +208,5 @@ class Completion:
         }
 
     def _about_the_run(self) -> dict[str, Any]:
-        about = {"session_id": self._taken.name, "stop_reason": self._stop_reason}
+        about = {"session_id": self._served.name, "stop_reason": self._stop_reason}
         return {"elsai": about | {"not_applied": self._not_applied}}

@@ -52,14 +52,14 @@ class BadParameter(Refusal):
 
 
 class _ChatMessage(msgspec.Struct):
-    """Its content is read only if it is needed, since a long chat's is mostly old photos."""
+    """A message. Its content is read only if it is needed, since a long chat's is mostly old photos."""
 
     role: str
     content: Annotated[msgspec.Raw, _CONTENT] = msgspec.field(default_factory=lambda: msgspec.Raw(b"null"))
     tool_calls: list[Any] | None = None
 
     @property
-    def is_the_systems(self) -> bool:
+    def is_system(self) -> bool:
         return self.role in _SYSTEM_ROLES
 
 
@@ -94,7 +94,7 @@ def parameters_not_applied(body: bytearray) -> list[str]:
 
 
 def asks_for_json(response_format: Mapping[str, Any] | None, output: OutputShape | None) -> bool:
-    """Refuse a format that the agent's answers do not have anyway."""
+    """Whether a request wants JSON. A format that the agent's answers do not have is refused."""
     match response_format:
         case None | {"type": "text"}:
             return False
@@ -134,10 +134,10 @@ class History:
                 raise BadParameter(
                     "messages", f"A message is text from the system, the user or the assistant. {_OWN_TOOLS}"
                 )
-        spoken = [message for message in messages if not message.is_the_systems]
+        spoken = [message for message in messages if not message.is_system]
         if not spoken or spoken[-1].role != "user":
             raise BadParameter("messages", "The last message must be the user's.")
-        self.system = [message for message in messages if message.is_the_systems]
+        self.system = [message for message in messages if message.is_system]
         *self.earlier, self.last = spoken
 
     @property
@@ -157,10 +157,10 @@ class History:
 
 
 def as_one_message(messages: Sequence[_ChatMessage]) -> list[Json]:
-    """Give messages as the content of one that is the user's, in which each of several says whose it was."""
+    """Join messages into the content of one user's message. If there are several, each names its role."""
     *earlier, last = messages
     own = blocks_in(last)
-    if not any(block.get("text", "a file").strip() for block in own):
+    if all("text" in block and not block["text"].strip() for block in own):
         raise BadParameter("messages", "The user's last message is blank.")
     if not earlier:
         return own

@@ -10,7 +10,8 @@ from elsai.core.data.frozen import thaw, to_json
 from elsai.core.data.verdicts import Respond
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal
-from elsai.server._conversations.words import own_questions_in, question_in_words
+from elsai.server._conversations.results import own_questions_in, takes_a_value
+from elsai.server._conversations.words import question_in_words
 from elsai.server._protocols.inputs import denial_for
 
 # An empty form would do, but a client may accept one without showing it to anybody.
@@ -36,7 +37,7 @@ class Filled(msgspec.Struct):
 def questions_for(person: Person, result: Mapping[str, Any]) -> list[dict[str, Any]]:
     """List the open questions whose forms this person may fill in."""
     own = own_questions_in(result)
-    return [question for question in own if person.may_give_values or _schema_of(question) is None]
+    return [question for question in own if person.may_give_values or not takes_a_value(question)]
 
 
 def elicitation_of(question: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,8 +64,9 @@ def answer_to(question: Mapping[str, Any] | None, filled: Filled) -> object:
 
 def _schema_of(question: Mapping[str, Any]) -> Schema | None:
     """Give the schema of the value that a workflow asks for, if it wants more than yes or no."""
-    schema = question["input"].get("schema") if question["kind"] == "question" else None
-    return None if schema is None else spell_out(inline_references(thaw(schema)))
+    if not takes_a_value(question):
+        return None
+    return spell_out(inline_references(thaw(question["input"]["schema"])))
 
 
 def _fields_of(schema: Schema) -> Schema:
