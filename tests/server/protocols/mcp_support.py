@@ -10,7 +10,7 @@ from typing import Literal
 
 from elsai import Agent, Flow, tool
 from elsai.server import create_app
-from elsai.server._protocols.mcp.calls import CallState, FormId, Place
+from elsai.server._protocols.mcp.calls import CallState, Cursor, FormId
 from elsai.server._protocols.mcp.messages import pack
 from tests.server import waiter
 from tests.server.desk import TOKEN, Obedient, authenticate, crash, note, refund, search, ship
@@ -145,7 +145,7 @@ async def until(holds):
 
 def mcp_event_ids(log):
     """Give forged ids from which to resume a call, under a log's full name and under its session's."""
-    return [pack(CallState(Place("desk", name, 1), 1)) for name in (log, log.rpartition("/")[2])]
+    return [pack(CallState(Cursor("desk", name, 1), 1)) for name in (log, log.rpartition("/")[2])]
 
 
 def mcp_messages(log, question):
@@ -155,8 +155,8 @@ def mcp_messages(log, question):
     for name in (log, log.rpartition("/")[2]):
         calls = [
             {"arguments": {"prompt": "", "session_id": name}},
-            {"requestState": pack(Place("desk", name, 10**6))},
-            {"requestState": pack(Place("desk", name, 1)), "inputResponses": {question: yes}},
+            {"requestState": pack(Cursor("desk", name, 10**6))},
+            {"requestState": pack(Cursor("desk", name, 1)), "inputResponses": {question: yes}},
             {"arguments": {"prompt": "Hi.", "session_id": name}},
         ]
         messages += [{"id": 1, "method": "tools/call", "params": {"name": "desk", **each}} for each in calls]

@@ -27,7 +27,7 @@ _FIELD_TYPES = ("string", "number", "integer", "boolean")
 _FIELD_KEYWORDS = ("type", "title", "description", "minimum", "maximum", "minLength", "maxLength")
 
 
-class Filled(msgspec.Struct):
+class FormResponse(msgspec.Struct):
     """What a person has done with a form. "cancel" means that they closed it without choosing."""
 
     action: Literal["accept", "decline", "cancel"]
@@ -48,10 +48,10 @@ def elicitation_of(question: Mapping[str, Any]) -> dict[str, Any]:
     return {"method": "elicitation/create", "params": params}
 
 
-def answer_to(question: Mapping[str, Any] | None, filled: Filled) -> object:
+def answer_to(question: Mapping[str, Any] | None, response: FormResponse) -> object:
     """Read a form that was accepted or declined. If its question is closed by now, give only yes or no."""
-    content = filled.content or {}
-    if filled.action == "decline":
+    content = response.content or {}
+    if response.action == "decline":
         return False
     if question is None:
         return content.get("approve") is not False
@@ -59,7 +59,7 @@ def answer_to(question: Mapping[str, Any] | None, filled: Filled) -> object:
         return Respond(_value_in(content, schema))
     if not isinstance(content.get("approve"), bool):
         raise Refusal(400, "The form needs `approve`, which is true or false.")
-    return content["approve"] or denial_for(content.get("reason"))
+    return True if content["approve"] else denial_for(content.get("reason"))
 
 
 def _schema_of(question: Mapping[str, Any]) -> Schema | None:
@@ -70,16 +70,18 @@ def _schema_of(question: Mapping[str, Any]) -> Schema | None:
 
 
 def _fields_of(schema: Schema) -> Schema:
-    """A form has a field for each property of an object, and for any other value only one."""
+    """Give a form's fields: one for each property of an object, and for any other value only one."""
     fields = properties_of(schema) or {"answer": schema}
     return {name: _without_null(part) for name, part in fields.items()}
 
 
 def _without_null(schema: Any) -> Any:
-    """A form has no null, so `str | None` gets the field of a `str`."""
+    """Give `str | None` the schema of a `str`, since a form has no null."""
     choices = subschemas(schema, "anyOf") if isinstance(schema, dict) else []
     others = [choice for choice in choices if choice != {"type": "null"}]
-    return without(schema, "anyOf") | others[0] if len(others) == 1 and _is_flat(others[0]) else schema
+    if len(others) == 1 and _is_flat(others[0]):
+        return without(schema, "anyOf") | others[0]
+    return schema
 
 
 def _form_for(schema: Schema) -> Schema:
@@ -89,7 +91,7 @@ def _form_for(schema: Schema) -> Schema:
 
 
 def _field_for(schema: Any) -> Schema:
-    """A form cannot nest, so any other value is typed as JSON."""
+    """Give the field for a value. One that is not flat is typed as JSON, since a form cannot nest."""
     if not _is_flat(schema):
         return {"type": "string", "description": f"JSON that fits {to_json(schema)}"}
     keywords = (*_FIELD_KEYWORDS, "enum") if schema["type"] == "string" else _FIELD_KEYWORDS

@@ -21,14 +21,14 @@ from elsai.server._protocols.jsonrpc import (
     read_params,
 )
 from elsai.server._protocols.mcp.calls import Call, CallState
-from elsai.server._protocols.mcp.messages import McpMessage, pack, unpack
+from elsai.server._protocols.mcp.messages import Id, McpMessage, pack, unpack
 from elsai.server._protocols.mcp.methods import (
     HANDSHAKE_VERSIONS,
     Client,
     Handshake,
     Methods,
-    envelope_of,
     is_stateless,
+    meta_of,
     stateless_client,
 )
 from elsai.server._protocols.optional import Setup
@@ -63,19 +63,16 @@ class _Routes:
             message = read_message(await exchange.raw_body(), McpMessage)
             return await self._take(exchange, message)
         except RpcError as error:
-            return json_response(failure(None if message is None else message.id, error), error.status)
+            return _refusal_response(error, None if message is None else message.id)
 
     async def resume_mcp_call(self, exchange: Exchange) -> Response:
         """Go on with the stream of a tool's call, after its Last-Event-ID. There is no other stream."""
         last_event_id = exchange.request.headers.get("last-event-id")
         if last_event_id is None:
             raise Refusal(405, "This server has no stream but that of a call.", {"Allow": "POST"})
-        try:
-            state = unpack(last_event_id, CallState, "Last-Event-ID")
-            call = await self._methods.resume(state, _client_after_handshake(exchange))
-        except RpcError as error:
-            return json_response(failure(None, error), 400)
-        return _resumable_stream(exchange, call)
+        state = unpack(last_event_id, CallState, "Last-Event-ID")
+        client = _client_after_handshake(exchange)
+        return _stream(exchange, await self._methods.resume(state, client), client)
 
     async def _take(self, exchange: Exchange, message: McpMessage) -> Response:
         if message.method is None:
@@ -84,12 +81,10 @@ class _Routes:
             return Response(status_code=202, headers=HEADERS)
 
         client = _client_of(exchange, message)
-        served = await self._methods.serve(message, client)
-        if not isinstance(served, Call):
-            return json_response(served, headers=_session_for(message))
-        if client.is_stateless:
-            return exchange.stream(_frames(served), frame(served.cut_short()))
-        return _resumable_stream(exchange, served)
+        outcome = await self._methods.serve(message, client)
+        if not isinstance(outcome, Call):
+            return json_response(outcome, headers=_session_for(message))
+        return _stream(exchange, outcome, client)
 
 
 def _client_of(exchange: Exchange, request: McpMessage) -> Client:
@@ -97,18 +92,19 @@ def _client_of(exchange: Exchange, request: McpMessage) -> Client:
     has_had_a_handshake = headers.get(_VERSION_HEADER, HANDSHAKE_VERSIONS[0]) in HANDSHAKE_VERSIONS
     if has_had_a_handshake and not is_stateless(request):
         return _client_after_handshake(exchange)
-    envelope = envelope_of(request)
-    _require_header(headers, _VERSION_HEADER, envelope.version)
+    meta = meta_of(request)
+    _require_header(headers, _VERSION_HEADER, meta.version)
     _require_header(headers, "Mcp-Method", str(request.method))
     if request.method == "tools/call" and isinstance(name := request.params.get("name"), str):
         _require_header(headers, "Mcp-Name", name)
-    return stateless_client(exchange.person, envelope)
+    return stateless_client(exchange.person, meta)
 
 
 def _require_header(headers: Headers, name: str, value: str) -> None:
-    """A proxy may have routed or admitted the request by this header, so the body must say the same."""
+    """Refuse a header that differs from the body, since a proxy may have admitted the request by it."""
     in_base64 = f"=?base64?{b64encode(value.encode()).decode()}?="
-    if [given.strip() for given in headers.getlist(name)] not in ([value], [in_base64]):
+    given = headers.getlist(name)
+    if len(given) != 1 or given[0].strip() not in (value, in_base64):
         raise RpcError(_HEADER_MISMATCH, f"The header {name} must say what the body does.", status=400)
 
 
@@ -123,26 +119,24 @@ def _client_after_handshake(exchange: Exchange) -> Client:
     return Client(exchange.person, exchange.request.headers.get(_SESSION_HEADER, "").startswith(_WITH_FORMS))
 
 
-async def _frames(call: Call) -> AsyncGenerator[bytes, None]:
-    async with aclosing(call.messages()) as messages:
-        async for message in messages:
-            yield frame(message)
-
-
-def _resumable_stream(exchange: Exchange, call: Call) -> Response:
-    """Each event's id is the call's state, from which any server goes on."""
+def _stream(exchange: Exchange, call: Call, client: Client) -> Response:
+    """Stream a call. After a handshake each event's id is its state, from which any server goes on."""
     reconnects = exchange.request.headers.get(_VERSION_HEADER) == _RECONNECTING_VERSION
+
+    def event_id() -> bytes:
+        return b"" if client.is_stateless else f"id: {pack(call.state)}\n".encode()
 
     async def frames() -> AsyncGenerator[bytes, None]:
         if reconnects:
-            yield f"id: {pack(call.state)}\nretry: 3000\ndata:\n\n".encode()
+            yield event_id() + b"retry: 3000\ndata:\n\n"
         async with aclosing(call.messages()) as messages:
             async for message in messages:
-                yield f"id: {pack(call.state)}\n".encode() + frame(message)
+                yield event_id() + frame(message)
 
     return exchange.stream(frames(), b"" if reconnects else frame(call.cut_short()))
 
 
-def _refusal_response(refusal: Refusal) -> Response:
+def _refusal_response(refusal: Refusal, request_id: Id | None = None) -> Response:
     code = Code.INTERNAL_ERROR if refusal.status >= 500 else Code.INVALID_REQUEST
-    return json_response(failure(None, RpcError(code, str(refusal))), refusal.status, refusal.headers)
+    error = refusal if isinstance(refusal, RpcError) else RpcError(code, str(refusal))
+    return json_response(failure(request_id, error), refusal.status, refusal.headers)

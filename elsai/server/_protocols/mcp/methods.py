@@ -10,14 +10,13 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from elsai.core.data.frozen import fingerprint
 from elsai.core.loop.tools import seq_of_question
 from elsai.server._conversations.failures import refusal_for
 from elsai.server._conversations.following import question_data
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
-from elsai.server._conversations.session import ServedSession
+from elsai.server._conversations.session import ServedSession, name_for
 from elsai.server._conversations.submitting import Receipt, Submitter
 from elsai.server._protocols.jsonrpc import (
     Code,
@@ -29,15 +28,22 @@ from elsai.server._protocols.mcp.calls import (
     DISMISSED,
     Call,
     CallState,
+    Cursor,
     FormId,
-    Place,
-    Replies,
-    ReturningCall,
+    OpenForms,
+    StatelessCall,
     WaitingCall,
 )
-from elsai.server._protocols.mcp.forms import Filled, answer_to
+from elsai.server._protocols.mcp.forms import FormResponse, answer_to
 from elsai.server._protocols.mcp.messages import Id, McpMessage, Outgoing, unpack
-from elsai.server._protocols.mcp.tools import AgentTool, Arguments, error_result, how_to_come_back, tools_for
+from elsai.server._protocols.mcp.tools import (
+    Arguments,
+    agents_by_tool_name,
+    describe,
+    error_result,
+    how_to_come_back,
+)
+from elsai.stores import Order
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -66,7 +72,7 @@ class Handshake(msgspec.Struct, rename="camel"):
     capabilities: Capabilities
 
 
-class Envelope(msgspec.Struct):
+class RequestMeta(msgspec.Struct):
     """The `_meta` of every request since 2026-07-28."""
 
     version: str = msgspec.field(name=VERSION_KEY)
@@ -92,7 +98,7 @@ class _CallParams(msgspec.Struct, rename="camel"):
     name: str
     arguments: dict[str, Any] | None = None
     request_state: str | None = None
-    input_responses: dict[str, Filled] = {}
+    input_responses: dict[str, FormResponse] = {}
     meta: _CallMeta = msgspec.field(default_factory=_CallMeta, name="_meta")
 
 
@@ -102,17 +108,17 @@ def is_stateless(request: McpMessage) -> bool:
     return request.method == "server/discover" or (isinstance(meta, dict) and VERSION_KEY in meta)
 
 
-def envelope_of(request: McpMessage) -> Envelope:
+def meta_of(request: McpMessage) -> RequestMeta:
     """Read what such a request says of its client."""
-    return read_params(request.params.get("_meta", {}), Envelope, status=400)
+    return read_params(request.params.get("_meta", {}), RequestMeta, status=400)
 
 
-def stateless_client(person: Person, envelope: Envelope) -> Client:
+def stateless_client(person: Person, meta: RequestMeta) -> Client:
     """Give that client, unless its version is unknown."""
-    if envelope.version != STATELESS_VERSION:
-        data = {"supported": [STATELESS_VERSION], "requested": envelope.version}
+    if meta.version != STATELESS_VERSION:
+        data = {"supported": [STATELESS_VERSION], "requested": meta.version}
         raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", status=400, data=data)
-    return Client(person, envelope.capabilities.has_forms, is_stateless=True)
+    return Client(person, meta.capabilities.has_forms, is_stateless=True)
 
 
 class Methods:
@@ -120,8 +126,8 @@ class Methods:
 
     def __init__(self, service: Service, patience_seconds: float | None) -> None:
         self._service = service
-        self._tools = tools_for(service.agents)
-        self._replies = Replies(patience_seconds)
+        self._agent_names = agents_by_tool_name(service.agents)
+        self._open_forms = OpenForms(patience_seconds)
         self._info = {"name": "elsai", "version": version("elsai")}
 
     async def serve(self, request: McpMessage, client: Client) -> Outgoing | Call:
@@ -149,25 +155,23 @@ class Methods:
     async def take_reply(self, reply: McpMessage, person: Person) -> None:
         """Take the response to an elicitation, whichever server has sent that, and however long ago."""
         form = unpack(reply.id, FormId, "The response's id")
-        remark = DISMISSED
+        why_unanswered = DISMISSED
         try:
-            filled = (
-                Filled("cancel") if reply.result is None else read_params(reply.result, Filled, status=400)
-            )
-            served = self._session(person, self._tool_named(form.tool), form.session_id)
-            if await _answer(served, {form.question_id: filled}) is not None:
-                remark = ""
+            result = {"action": "cancel"} if reply.result is None else reply.result  # it could not be shown
+            given = read_params(result, FormResponse, status=400)
+            served = ServedSession(self._service, person, form.agent, form.session_id)
+            if await _answer(served, {form.question_id: given}) is not None:
+                why_unanswered = ""
         except Exception as error:
-            problem = refusal_for(error, person)
-            remark = str(problem)
-            raise problem from None
+            refusal = refusal_for(error, person)
+            why_unanswered = str(refusal)
+            raise refusal from None
         finally:
-            self._replies.tell(person.account, str(reply.id), remark)
+            self._open_forms.tell(person.account, str(reply.id), why_unanswered)
 
     async def resume(self, state: CallState, client: Client) -> Call:
         """Go on with a call whose stream has broken."""
-        tool = self._tool_named(state.place.tool)
-        return self._call_for(client, tool, await self._session_at(client.person, state.place), state)
+        return self._call_for(client, await self._session_at(state.cursor, client.person), state, None)
 
     def _initialize(self, handshake: Handshake) -> dict[str, Any]:
         wanted = handshake.protocol_version
@@ -177,88 +181,77 @@ class Methods:
     def _list(self, params: Mapping[str, Any]) -> dict[str, Any]:
         if params.get("cursor") is not None:
             raise RpcError(Code.INVALID_PARAMS, "The list of tools has one page, and so no cursor.")
-        return {"tools": [tool.describe() for tool in self._tools.values()], **_CACHING}
+        agents = self._service.agents
+        tools = [describe(name, agent, agents[agent]) for name, agent in self._agent_names.items()]
+        return {"tools": tools, **_CACHING}
 
     async def _call(self, request_id: Id, params: _CallParams, client: Client) -> Outgoing | Call:
-        tool = self._tool_named(params.name)
-        place = None if params.request_state is None else unpack(params.request_state, Place, "requestState")
-        if place is not None and place.tool != tool.name:
-            raise RpcError(Code.INVALID_PARAMS, "That requestState is another tool's.")
-        if place is None and params.input_responses:
-            raise RpcError(Code.INVALID_PARAMS, "inputResponses go with the requestState of their requests.")
+        """Begin a call, or go on with one that has come back with its forms."""
+        if params.name not in self._agent_names:
+            raise RpcError(Code.INVALID_PARAMS, f"There is no tool {params.name!r:.100}.")
+        agent = self._agent_names[params.name]
+        cursor = _cursor_in(params, agent)
         try:
-            if place is None:
-                served, session_id, receipt = await self._begin(client.person, tool, params)
+            if cursor is None:
+                served, receipt = await self._begin(client.person, agent, params)
             else:
-                served, session_id = await self._session_at(client.person, place), place.session_id
-                receipt = await _answer(served, params.input_responses) or Receipt(place.after)
+                served = await self._session_at(cursor, client.person)
+                receipt = await _answer(served, params.input_responses) or Receipt(cursor.after)
         except Exception as error:
             refusal = refusal_for(error, client.person)
-            hints = [] if place is None or refusal.status == 404 else [how_to_come_back(place.session_id)]
-            return response(request_id, {"resultType": "complete", **error_result(refusal, *hints)})
+            reason = str(refusal)
+            if cursor is not None and refusal.status != 404:
+                reason += f" {how_to_come_back(cursor.session_id)}"
+            return response(request_id, error_result(reason))
 
-        state = CallState(Place(tool.name, session_id, receipt.seq), request_id, params.meta.progress_token)
-        call = self._call_for(client, tool, served, state, receipt)
-        if any(filled.action == "cancel" for filled in params.input_responses.values()):
-            call.remark = DISMISSED
+        state = CallState(Cursor(agent, served.name, receipt.seq), request_id, params.meta.progress_token)
+        call = self._call_for(client, served, state, receipt.order)
+        if any(given.action == "cancel" for given in params.input_responses.values()):
+            call.why_unanswered = DISMISSED
         return call
 
-    async def _begin(
-        self, person: Person, tool: AgentTool, params: _CallParams
-    ) -> tuple[ServedSession, str, Receipt]:
+    async def _begin(self, person: Person, agent: str, params: _CallParams) -> tuple[ServedSession, Receipt]:
         """Leave a prompt, or with none find the latest run."""
         arguments = Arguments.of(params.arguments or {})
         message, key = arguments.message(), params.meta.key
-        session_id = arguments.session_id or _new_session_id(person, tool, key)
-        is_named_here = not arguments.session_id
-        served = ServedSession(
-            self._service, person, tool.agent_name, session_id, is_named_here=is_named_here
-        )
+        name = arguments.session_id or "mcp-" + name_for(key or os.urandom(16).hex(), person, agent)
+        served = ServedSession(self._service, person, agent, name, is_named_here=not arguments.session_id)
         if message is None:
-            return served, session_id, Receipt(*await served.latest_run())
-        return served, session_id, await Submitter(served, key).prompt(message)
+            return served, Receipt(*await served.latest_run())
+        return served, await Submitter(served, key).prompt(message)
 
-    def _call_for(
-        self,
-        client: Client,
-        tool: AgentTool,
-        served: ServedSession,
-        state: CallState,
-        receipt: Receipt | None = None,
-    ) -> Call:
-        order = None if receipt is None else receipt.order
+    def _call_for(self, client: Client, served: ServedSession, state: CallState, order: Order | None) -> Call:
         if not client.has_forms:
-            return Call(tool, served, state, order)
+            return Call(served, state, order)
         if client.is_stateless:
-            return ReturningCall(tool, served, state, order)
-        return WaitingCall(tool, served, state, order, self._replies)
+            return StatelessCall(served, state, order)
+        return WaitingCall(served, state, order, self._open_forms)
 
-    def _tool_named(self, name: str) -> AgentTool:
-        if name not in self._tools:
-            raise RpcError(Code.INVALID_PARAMS, f"There is no tool {name!r:.100}.")
-        return self._tools[name]
-
-    def _session(self, person: Person, tool: AgentTool, session_id: str) -> ServedSession:
-        return ServedSession(self._service, person, tool.agent_name, session_id)
-
-    async def _session_at(self, person: Person, place: Place) -> ServedSession:
-        served = self._session(person, self._tool_named(place.tool), place.session_id)
-        if place.after > (await served.look()).head.seq:
-            raise Refusal(400, f"This session has no event {place.after}.")
+    async def _session_at(self, cursor: Cursor, person: Person) -> ServedSession:
+        served = ServedSession(self._service, person, cursor.agent, cursor.session_id)
+        if cursor.after > (await served.look()).head.seq:
+            raise Refusal(400, f"This session has no event {cursor.after}.")
         return served
 
 
-async def _answer(served: ServedSession, forms: Mapping[str, Filled]) -> Receipt | None:
+def _cursor_in(params: _CallParams, agent: str) -> Cursor | None:
+    """Read where a call goes on from. A new one has no `requestState`, and gives `None`."""
+    if params.request_state is None:
+        if params.input_responses:
+            raise RpcError(Code.INVALID_PARAMS, "inputResponses go with the requestState of their requests.")
+        return None
+    cursor = unpack(params.request_state, Cursor, "requestState")
+    if cursor.agent != agent:
+        raise RpcError(Code.INVALID_PARAMS, "That requestState is another tool's.")
+    return cursor
+
+
+async def _answer(served: ServedSession, forms: Mapping[str, FormResponse]) -> Receipt | None:
     """Give the answers that these forms have, if any. The same again counts once."""
     questions = {asked.id: question_data(asked) for asked in (await served.look()).interrupts}
     answers = {
-        name: answer_to(questions.get(name), filled)
-        for name, filled in forms.items()
-        if filled.action != "cancel" and seq_of_question(name) is not None
+        name: answer_to(questions.get(name), given)
+        for name, given in forms.items()
+        if given.action != "cancel" and seq_of_question(name) is not None
     }
     return await Submitter(served).answer(answers, may_be_resent=True) if answers else None
-
-
-def _new_session_id(person: Person, tool: AgentTool, key: str | None) -> str:
-    """A key gives the same id again, but never that of another person's session."""
-    return "mcp-" + (os.urandom(8).hex() if key is None else fingerprint([person.account, tool.name, key]))

@@ -30,8 +30,8 @@ from elsai.server._protocols.mcp.methods import (
     Client,
     Handshake,
     Methods,
-    envelope_of,
     is_stateless,
+    meta_of,
     stateless_client,
 )
 from elsai.stores import Store
@@ -43,7 +43,7 @@ _MAX_RUNS = 1000
 class StdioServer:
     """Serves agents to a caller with these `labels`, who may answer every question in their own sessions.
 
-    A model chooses the calls' arguments, so it gets no operator's sight of the store or of exceptions.
+    A model chooses the calls' arguments, so it is no operator, and sees no other log and no exception.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class StdioServer:
         self._writer.shutdown()
 
     def _read(self, lines: BinaryIO, stopping: "asyncio.Future[None]") -> None:
-        """This blocks, in a thread of its own. Of a line that is too long it keeps only the start."""
+        """Pass each line to the event loop, and of one that is too long only the start. This blocks."""
         loop = stopping.get_loop()
         with suppress(RuntimeError):  # the loop has closed
             try:
@@ -119,7 +119,7 @@ class StdioServer:
 
     def _client_of(self, request: McpMessage) -> Client:
         if is_stateless(request):
-            return stateless_client(self._person, envelope_of(request))
+            return stateless_client(self._person, meta_of(request))
         if request.method == "initialize":
             self._has_forms = read_params(request.params, Handshake).capabilities.has_forms
         return Client(self._person, self._has_forms)
@@ -130,7 +130,7 @@ class StdioServer:
                 self._send(message)
 
     def _stop_following(self, request_id: Id | None) -> None:
-        """Clients also say this when they have only waited too long, so the run goes on."""
+        """End a call, but not its run, since clients also cancel when they have only waited too long."""
         for following, call in self._following.items():
             if call.state.request_id == request_id:
                 following.cancel()

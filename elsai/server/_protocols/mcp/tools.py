@@ -1,7 +1,7 @@
 """An agent as a tool: its description, its arguments and its results."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,7 +12,8 @@ from elsai.core.data.frozen import thaw, to_json
 from elsai.core.data.messages import LoggedMessage
 from elsai.errors import ConfigError
 from elsai.server._conversations.refusals import Refusal
-from elsai.server._conversations.words import failure_in, notice_in
+from elsai.server._conversations.results import status_of
+from elsai.server._conversations.words import notice_in
 from elsai.server._protocols.files import blocks_for_file
 from elsai.server._protocols.inputs import chat_message_of
 
@@ -55,7 +56,7 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
 
     @classmethod
     def of(cls, given: object) -> "Arguments":
-        """Read them. A mistake is for the calling model to mend, so it is no error of the protocol."""
+        """Read them. A mistake is no error of the protocol, since the calling model is to see and fix it."""
         try:
             return msgspec.convert(given, cls)
         except msgspec.ValidationError as error:
@@ -71,61 +72,58 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
         return None
 
 
-class AgentTool:
-    """One served agent. Its `name` is the agent's, with an underscore for what no tool's name may have."""
-
-    def __init__(self, agent_name: str, agent: Agent[Any]) -> None:
-        self.agent_name = agent_name
-        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", agent_name)[:_LONGEST_NAME]
-        self._description = agent.description or f"Ask the agent {agent_name}."
-        self._output = session_of(agent).definition.output
-
-    def describe(self) -> dict[str, Any]:
-        """Give its entry in the list of tools."""
-        fields = {"session_id": _TEXT, "stop_reason": _TEXT, "text": _TEXT}
-        typed = {} if self._output is None else {"output": _as_a_field(thaw(self._output.schema))}
-        return {
-            "name": self.name,
-            "title": self.agent_name,
-            "description": self._description,
-            "inputSchema": _INPUT_SCHEMA,
-            "outputSchema": {"type": "object", "properties": fields | typed, "required": list(fields)},
-        }
-
-    def result_for(self, session_id: str, result: Mapping[str, Any], remark: str = "") -> dict[str, Any]:
-        """Give a run's result. Some clients show a model only its content, and some only its structure."""
-        notice = notice_in(result, remark or _HOW_TO_ANSWER)
-        is_waiting = bool(result["interrupts"]) or result["stop_reason"] in ("sleeping", "suspended")
-        typed = {} if result["output"] is None else {"output": result["output"]}
-        if notice is None:
-            paragraphs = [to_json(typed["output"]) if typed else result["text"]]
-        else:
-            paragraphs = [result["text"], notice, how_to_come_back(session_id) if is_waiting else ""]
-        text = "\n\n".join(filter(None, paragraphs))
-        structure = {"session_id": session_id, "stop_reason": result["stop_reason"], "text": text}
-        return {
-            "content": [{"type": "text", "text": each} for each in (text, f"session_id: {session_id}")],
-            "structuredContent": structure | typed,
-            "isError": failure_in(result) is not None or result["stop_reason"] == "cancelled",
-        }
-
-
-def tools_for(agents: Mapping[str, Agent[Any]]) -> dict[str, AgentTool]:
-    """Give the agents as tools, by name."""
-    tools: dict[str, AgentTool] = {}
-    for agent_name, agent in agents.items():
-        tool = AgentTool(agent_name, agent)
-        if (other := tools.setdefault(tool.name, tool)) is not tool:
+def agents_by_tool_name(agent_names: Iterable[str]) -> dict[str, str]:
+    """Name a tool for each agent, with an underscore for whatever no tool's name may have."""
+    agents: dict[str, str] = {}
+    for agent_name in agent_names:
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", agent_name)[:_LONGEST_NAME]
+        if name in agents:
             raise ConfigError(
-                f"The agents {other.agent_name!r} and {agent_name!r} would both be the MCP tool "
-                f"{tool.name!r}. Name them with ASCII letters, digits, - and _."
+                f"The agents {agents[name]!r} and {agent_name!r} would both be the MCP tool "
+                f"{name!r}. Name them with ASCII letters, digits, - and _."
             )
-    return tools
+        agents[name] = agent_name
+    return agents
 
 
-def error_result(*sentences: object) -> dict[str, Any]:
+def describe(name: str, agent_name: str, agent: Agent[Any]) -> dict[str, Any]:
+    """Give an agent's entry in the list of tools."""
+    output = session_of(agent).definition.output
+    fields = {"session_id": _TEXT, "stop_reason": _TEXT, "text": _TEXT}
+    typed = {} if output is None else {"output": _as_a_field(thaw(output.schema))}
+    return {
+        "name": name,
+        "title": agent_name,
+        "description": agent.description or f"Ask the agent {agent_name}.",
+        "inputSchema": _INPUT_SCHEMA,
+        "outputSchema": {"type": "object", "properties": fields | typed, "required": list(fields)},
+    }
+
+
+def tool_result(session_id: str, result: Mapping[str, Any], why_unanswered: str) -> dict[str, Any]:
+    """Give a run's result as content and as structure, since some clients show a model only one of them."""
+    status = status_of(result)
+    notice = notice_in(result, why_unanswered or _HOW_TO_ANSWER)
+    typed = {} if result["output"] is None else {"output": result["output"]}
+    if notice is None:
+        paragraphs = [to_json(typed["output"]) if typed else result["text"]]
+    else:
+        paragraphs = [result["text"], notice]
+    if status in ("asking", "sleeping", "stuck"):
+        paragraphs.append(how_to_come_back(session_id))
+    text = "\n\n".join(filter(None, paragraphs))
+    structure = {"session_id": session_id, "stop_reason": result["stop_reason"], "text": text}
+    return {
+        "resultType": "complete",
+        "content": [{"type": "text", "text": each} for each in (text, f"session_id: {session_id}")],
+        "structuredContent": structure | typed,
+        "isError": status in ("failed", "stuck", "cancelled"),
+    }
+
+
+def error_result(reason: str) -> dict[str, Any]:
     """Give the result of a call that was refused, or cannot be followed."""
-    return {"content": [{"type": "text", "text": " ".join(map(str, sentences))}], "isError": True}
+    return {"resultType": "complete", "content": [{"type": "text", "text": reason}], "isError": True}
 
 
 def how_to_come_back(session_id: str) -> str:
