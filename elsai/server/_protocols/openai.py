@@ -83,7 +83,10 @@ async def _complete(exchange: Exchange, session: str | None) -> Response:
         plain = PlainChat(served)
         reply = await plain.take(_last_message_in(history, exchange))
 
-    completion = Completion(served, reply, plain, body, not_applied, wants_json=wants_json)
+    wants_pieces = exchange.request.headers.get("x-stream-pieces") == "true"
+    completion = Completion(
+        served, reply, plain, body, not_applied, wants_json=wants_json, wants_pieces=wants_pieces
+    )
     headers = {SESSION_HEADER: served.name} if session is None else {}
     if body.stream:
         return exchange.stream(completion.frames(), CUT_SHORT, headers)

@@ -52,7 +52,8 @@ def error_response(refusal: Refusal) -> Response:
 class Completion:
     """The reply to one request: typed output as JSON, or else a paragraph for each message.
 
-    It has a `plain` chat if the client has named the session.
+    It has a `plain` chat if the client has named the session. A stream cannot take back the text of a model
+    call that fails, so it has each message whole, unless the client `wants_pieces`.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Completion:
         not_applied: list[str],
         *,
         wants_json: bool,
+        wants_pieces: bool,
     ) -> None:
         self._served = served
         self._reply = reply
@@ -72,6 +74,7 @@ class Completion:
         self._not_applied = not_applied
         self._is_typed = served.template.definition.output is not None
         self._wants_json = wants_json
+        self._has_pieces = bool(body.stream) and wants_pieces
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
             "created": int(time.time()),
@@ -82,6 +85,7 @@ class Completion:
         self._spent = Tally()
         self._stop_reason = "queued"
         self._notice: str | None = None
+        self._before_a_notice: list[str] = []  # since nothing may come before JSON
         self._failure: OpenAiRefusal | None = None
 
     async def whole(self) -> Response:
@@ -114,8 +118,11 @@ class Completion:
         """Yield the content in pieces, and note how the run has ended and what it has spent."""
         chat, reply, plain = Chat(self._served), self._reply, self._plain
         has_its_turn = not reply.is_queued or await chat.wait_for_its_turn(reply)
-        if plain is not None and not self._is_typed:
-            for text in await plain.preface():
+        preface = [] if plain is None else await plain.preface()
+        if self._is_typed:
+            self._before_a_notice = preface
+        else:
+            for text in preface:
                 yield self._paragraph(text)
         if not has_its_turn:
             self._notice = f"{_QUEUED} {COME_BACK}"
@@ -133,16 +140,15 @@ class Completion:
                         yield self._paragraph(text)
 
     def _text_of(self, happening: Happening) -> str:
-        """Give what a happening adds. A stream cannot take text back, so it says that it does not count."""
+        """Give what a happening adds. Pieces cannot be taken back, so it says when they do not count."""
         if self._is_typed:
             return ""
-        is_streaming = self._body.stream
         match happening:
-            case Piece(_, text) if is_streaming:
+            case Piece(_, text) if self._has_pieces:
                 return self._go_on_with(text)
             case Said(_, text, rest):
-                return self._end_of_paragraph(rest if is_streaming else text)
-            case Discarded() if is_streaming:
+                return self._end_of_paragraph(rest if self._has_pieces else text)
+            case Discarded() if self._has_pieces:
                 return self._paragraph(_DISCARDED)
         return ""
 
@@ -154,6 +160,7 @@ class Completion:
             return
         self._notice = self._notice_in(result)
         if self._notice is not None:
+            yield from self._before_a_notice
             yield self._notice
         elif result["output"] is not None and (self._is_typed or not self._has_text):
             yield to_json(result["output"])

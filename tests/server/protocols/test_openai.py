@@ -25,6 +25,7 @@ from tests.server.tenants import nap
 from tests.support import wait_until
 
 QUESTION = 'refund needs approval. Approve refund with `{"order":7}`?\n\nReply yes or no.'
+PIECES = {"X-Stream-Pieces": "true"}
 RESENT = {"x-stainless-retry-count": "1"}
 
 
@@ -149,17 +150,22 @@ def test_replies_have_every_field_of_the_clients_types_and_the_usage_of_all_mode
     assert len({chunk.id for chunk in chunks}) == 1
 
 
-def test_text_is_streamed_as_it_comes(office):
-    chunks = office.client().chat.completions.create(model="desk", messages=[user("story")], stream=True)
+def test_text_is_streamed_as_it_comes_to_a_client_that_asks_for_pieces(office):
+    create = office.client().chat.completions.create
+    chunks = create(model="desk", messages=[user("story")], stream=True, extra_headers=PIECES)
     pieces = (chunk.choices[0].delta.content for chunk in chunks if chunk.choices[0].delta.content)
     assert next(pieces) == "Once upon"
     Path("go").touch()
     assert "Once upon" + "".join(pieces) == STORY
 
 
-def test_text_of_a_model_call_that_failed_is_left_out_or_called_void(office, stream):
+def test_text_of_a_model_call_that_failed_is_left_out(office, stream):
+    assert office.chat(stream=stream).send("flaky") == "flaky"
+
+
+def test_pieces_of_a_model_call_that_failed_are_called_void(office):
     void = "A false start\n\n[The text above was cut off, and does not count.]\n\n"
-    assert office.chat(stream=stream).send("flaky") == (void if stream else "") + "flaky"
+    assert office.chat(stream=True, **PIECES).send("flaky") == void + "flaky"
 
 
 def test_a_failed_run_is_not_tried_again_by_the_client(office, stream):
@@ -494,6 +500,17 @@ def test_a_yes_to_a_question_that_was_deleted_or_rewound_is_no_prompt(office, me
     with pytest.raises(openai.ConflictError):
         chat.send("yes")
     assert not office.session("desk/boss/s").get("messages")
+
+
+def test_a_typed_agent_says_why_a_yes_has_changed_nothing(folder):
+    replies = [tool_call("refund", order=7), tool_call("refund", order=8), "2"]
+    with Office(Agent(ScriptedModel(replies), tools=[refund], name="counter", output_type=int)) as office:
+        chat = office.chat("counter", "boss")
+        chat.send_alone("Pay.")
+        office.answer("counter/boss/s", False)
+        assert chat.send_alone("yes").startswith("An earlier question was closed without you")
+        chat.messages = [chat.lone_reply]
+        assert chat.send("yes") == "2"
 
 
 def test_a_history_that_began_with_no_session_gets_what_it_has_missed(office):
