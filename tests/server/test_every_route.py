@@ -20,6 +20,7 @@ import pytest
 from elsai import Agent
 from elsai.errors import LogFormatError
 from elsai.stores import SQLiteStore
+from tests.server import direct
 from tests.server.protocols.mcp_support import mcp_event_ids, mcp_messages
 from tests.server.serving import ag_ui, ai_sdk, ai_sdk_answer
 from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_delivery
@@ -152,17 +153,17 @@ def routes_in(document):
     }
 
 
-def replies_to(client, who, targets):
+async def replies_to(app, who, routes, targets):
     """Give every reply, by its route and its request. Reading comes first, and deleting last."""
-    routes = routes_in(client.get("/openapi.json").json())
     replies = {}
     for route in sorted(routes, key=lambda route: ["GET", "POST", "PUT", "DELETE"].index(route.split()[0])):
         method, path = route.split()
         for request in (each for target in targets for each in requests_for(path, routes[route], target)):
             if (key := (route, json.dumps(request))) not in replies:
-                response = client.request(method, **request | {"headers": request["headers"] | as_(who)})
-                headers = {name: text for name, text in response.headers.items() if name != "content-length"}
-                replies[key] = (response.status_code, headers, MADE_UP.sub("…", response.text))
+                request["headers"] |= as_(who)
+                reply = await direct.request(app, method, **request)
+                reply.headers.pop("content-length", None)
+                replies[key] = reply._replace(text=MADE_UP.sub("…", reply.text))
     return replies
 
 
@@ -225,7 +226,8 @@ def walk(stores, name, who, targets):
     path = shutil.copy(stores.folder / name, f"{next(_copies)}.db")
     with SQLiteStore(path) as store, served(store) as (client, _):
         before = store.heads([each.log for each in targets])
-        replies = replies_to(client, who, targets)
+        routes = routes_in(client.get("/openapi.json").json())
+        replies = client.portal.call(replies_to, client.app, who, routes, targets)
         after = store.heads(before)
     return replies, [log for log in before if before[log] != after[log]]
 
