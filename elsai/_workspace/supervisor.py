@@ -28,6 +28,7 @@ def main() -> int:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     supervisor = _Supervisor(job["parent"])
     root = job["folder"]
+    mode = os.stat(root).st_mode
     made: list[str] = []
     try:
         for path, kind, target in job["placeholders"]:
@@ -40,6 +41,7 @@ def main() -> int:
         return _CANNOT_RUN
     finally:
         _kill_descendants()
+        _restore_mode(root, mode)
         for path, name, target in job["links"]:
             with _way_opened(root, path):
                 _restore_link(path, name, target)
@@ -188,6 +190,14 @@ def _remove_placeholder(path: str) -> None:
             os.rmdir(path)
         else:
             os.unlink(path)
+
+
+def _restore_mode(root: str, mode: int) -> None:
+    """Put back the mode of the workspace's own folder, which no snapshot has."""
+    with suppress(OSError):
+        if os.stat(root).st_mode != mode:
+            os.chmod(root, mode)
+            _say("[The mode of the workspace's folder has been put back.]")
 
 
 def _restore_link(path: str, name: str, target: str) -> None:

@@ -84,6 +84,26 @@ def test_a_command_has_no_privilege_and_sees_nothing_of_the_process(root, monkey
     assert run(root, command, Shell(True, env={"KEY": "token"})) == OK
 
 
+@pytest.mark.parametrize("mode", [0o4755, 0o2755, 0o755])
+def test_no_file_is_given_the_setuid_or_setgid_bit(root, mode):
+    write(root, {"a": "", "b": "", "c": ""})
+    ways = [
+        f"chmod {mode:o} a",
+        in_python(f"import os; os.chmod('b', {mode})"),
+        in_python(f"import os; os.fchmod(os.open('c', os.O_RDONLY), {mode})"),
+        in_python(f"import os; os.open('d', os.O_CREAT | os.O_WRONLY, {mode})"),
+        in_python(f"import os, stat; os.mknod('e', stat.S_IFREG | {mode})"),
+    ]
+    assert run(root, which_succeed(*ways)).splitlines() == ([*ways, OK] if mode == 0o755 else [OK])
+    assert [path.name for path in root.iterdir() if path.stat().st_mode & 0o6000] == []
+
+
+def test_the_workspaces_own_folder_keeps_its_mode(root):
+    root.chmod(0o750)
+    assert "folder has been put back" in run(root, "chmod 777 .")
+    assert root.stat().st_mode & 0o7777 == 0o750
+
+
 @pytest.mark.parametrize("network", [False, True])
 def test_a_connection_is_made_only_with_a_network(root, network):
     with socket.create_server(("127.0.0.1", 0)) as server:
