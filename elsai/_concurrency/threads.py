@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -22,6 +24,38 @@ def in_io_thread(call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
     """
     context = contextvars.copy_context()
     return asyncio.get_running_loop().run_in_executor(io_pool(), context.run, call, *arguments)
+
+
+async def to_its_end(call: Callable[..., T], *arguments: Any) -> T:
+    """Do `in_io_thread`, but have a cancel wait for the call, so that what it changes is then at rest."""
+    return await _result_of(in_io_thread(call, *arguments), on_cancel=lambda: None)
+
+
+async def in_own_thread(call: Callable[[threading.Event], T]) -> T:
+    """Make a call that is too long for a shared pool. A cancel sets its event, and waits for it to end."""
+    cancelled = threading.Event()
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call(cancelled))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="elsai-call", daemon=True).start()  # a pool would delay an exit
+    return await _result_of(asyncio.wrap_future(future), on_cancel=cancelled.set)
+
+
+async def _result_of(work: asyncio.Future[T], on_cancel: Callable[[], None]) -> T:
+    """Wait for a thread's work. A cancel is raised only once that has ended, however many more come."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        on_cancel()
+        while not work.done():
+            with suppress(asyncio.CancelledError, Exception):
+                await asyncio.shield(work)
+        raise
 
 
 class _MayBlock(Protocol):

@@ -7,7 +7,7 @@ from glob import glob
 from pathlib import Path
 
 from elsai._workspace.processes import find_program
-from elsai._workspace.sandboxes import Command
+from elsai._workspace.sandboxes import ShellCommand
 from elsai._workspace.seccomp import system_call_filter
 from elsai.errors import ConfigError
 
@@ -51,7 +51,7 @@ _WITH_READ_ONLY_DEVICES = (
 class Bubblewrap:
     """Shows a command the system's programs, its mounts and the workspace, and nothing else."""
 
-    def argv(self, command: Command) -> Sequence[str | bytes]:
+    def argv(self, command: ShellCommand) -> Sequence[str | bytes]:
         """Return the call of `bwrap`. Its mounts are made in order, and a later one covers an earlier."""
         program = find_program("bwrap", command.root)
         if program is None:
@@ -88,7 +88,7 @@ def system_paths() -> list[str]:
     return [path for pattern in patterns for path in sorted(glob(pattern)) if os.path.exists(path)]
 
 
-def _outside(command: Command) -> Iterator[str]:
+def _outside(command: ShellCommand) -> Iterator[str]:
     """Mount the system and the user's mounts, without the second view of the workspace that one may hold."""
     sources = {path: Path(path) for path in system_paths()}
     for target, source in command.mounts.items():
@@ -105,7 +105,7 @@ def _outside(command: Command) -> Iterator[str]:
             yield from ("--tmpfs", second_view, "--remount-ro", second_view)
 
 
-def _pins(command: Command) -> Iterator[str]:
+def _pins(command: ShellCommand) -> Iterator[str]:
     """Keep folders from being renamed, by making each a mount point.
 
     The workspace is then mounted over them. The kernel still refuses to rename them, and yet a file can be
@@ -117,7 +117,7 @@ def _pins(command: Command) -> Iterator[str]:
         yield from ("--tmpfs", f"{command.shown_as}/{folder}")
 
 
-def _workspace(command: Command) -> Iterator[str | bytes]:
+def _workspace(command: ShellCommand) -> Iterator[str | bytes]:
     yield from ("--bind", str(command.root), command.shown_as)
     for path in command.read_only:
         yield from ("--ro-bind", str(command.root / path), f"{command.shown_as}/{path}")
@@ -132,7 +132,7 @@ def _workspace(command: Command) -> Iterator[str | bytes]:
             yield from ("--ro-bind-data", HIDDEN_TEXT, target)
 
 
-def _environment(command: Command) -> bytes:
+def _environment(command: ShellCommand) -> bytes:
     """Give the arguments that set variables, as a file, since every user can see a program's arguments."""
     venv = f"{command.shown_as}/.venv"
     installations = {venv: command.mounts.get(venv, command.root / ".venv")}

@@ -22,8 +22,6 @@ from elsai._workspace.replacing import replace_file
 from elsai._workspace.text_files import LineEndings, TextFile, decode, inherited_endings, with_endings
 from elsai._workspace.view import MAX_FILE_BYTES, View
 
-__all__ = ["edit_file", "is_temporary", "write_file"]
-
 
 def write_file(view: View, path: str, content: str, seen: Mapping[str, str]) -> Seen:
     """Create a file, or replace one whose hash is in `seen`."""

@@ -21,7 +21,7 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 class Protection:
     """What must be kept from one command. Making it reads the folders, and so blocks.
 
-    - `read_only`, `hidden` and `pinned`: as in `Command`.
+    - `read_only`, `hidden` and `pinned`: as in `ShellCommand`.
     - `mounted`: from a path in the workspace to what is mounted there.
     - `placeholders`: what to make for the time of the command, to mount on. Each is an absolute path, its
       kind ("folder", "file" or "link"), and a link's target.

@@ -10,7 +10,7 @@ from attrs import field, frozen
 
 
 @frozen(kw_only=True)
-class Command:
+class ShellCommand:
     """A shell command, and what it may reach.
 
     - `text`: the command, for `bash -c`.
@@ -42,7 +42,7 @@ class Command:
 class Sandbox(Protocol):
     """Confines a workspace's shell, as with Docker. Give one as `Workspace(sandbox=...)`."""
 
-    def argv(self, command: Command) -> Sequence[str | bytes]:
+    def argv(self, command: ShellCommand) -> Sequence[str | bytes]:
         """Return the program that runs a command in the sandbox, and its arguments. This may block.
 
         The program is found on this process's `PATH`. It starts in `command.root`, with no input and an
@@ -58,7 +58,7 @@ class Sandbox(Protocol):
 class Unconfined:
     """Runs a command as any other program of this user's, with few of the environment's variables."""
 
-    def argv(self, command: Command) -> Sequence[str | bytes]:
+    def argv(self, command: ShellCommand) -> Sequence[str | bytes]:
         """Return a bash that sets the variables, and then runs the command."""
         path = os.environ.get("PATH", os.defpath)
         venv_programs = command.root / ".venv" / "bin"

@@ -1,23 +1,21 @@
 """The model's shell: it runs a command in a sandbox, and says what came of it."""
 
-import asyncio
 import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from attrs import evolve
 
+from elsai._concurrency.threads import in_own_thread
 from elsai._workspace.bubblewrap import CURES, Bubblewrap, system_paths
 from elsai._workspace.processes import Outcome, leads_through, run_supervised
 from elsai._workspace.protection import Protection
-from elsai._workspace.sandboxes import Command, Sandbox, Unconfined
+from elsai._workspace.sandboxes import Sandbox, ShellCommand, Unconfined
+from elsai._workspace.tool_specs import Spec
 from elsai._workspace.view import View
 from elsai.errors import ConfigError
 
@@ -31,15 +29,7 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TRIAL_SECONDS = 30
 
 
-class Spec(NamedTuple):
-    """How a tool is described to the model."""
-
-    description: str
-    properties: dict[str, Any]
-    required: list[str]
-
-
-SPEC = Spec(
+_SPEC = Spec(
     "Run a bash command in the workspace, and get its output and exit code. Each command starts afresh in "
     "the workspace's top folder, with no input and no terminal. When it ends, so does every process that it "
     "began, so start a server and use it in the same command. Long output keeps its start and its end.",
@@ -76,15 +66,15 @@ class Shell:
 
     @property
     def spec(self) -> Spec:
-        """`SPEC`, with what this shell's commands can reach."""
+        """What the model is told of the tool, and of what its commands can reach."""
         if isinstance(self._sandbox, Unconfined):
-            return SPEC
+            return _SPEC
         limits = (
             " Only the workspace can be written, and /tmp, which is emptied after each command. "
             "As a rule .git and ignored files are read-only: git can show, and cannot commit. "
         )
         network = "The network can be used." if self._network else "There is no network."
-        return SPEC._replace(description=SPEC.description + limits + network)
+        return _SPEC._replace(description=_SPEC.description + limits + network)
 
     def require_usable(self) -> None:
         """Raise a `ConfigError` unless the mounts exist and bubblewrap starts. Blocks until it has passed."""
@@ -104,11 +94,13 @@ class Shell:
         """
         _check_command(command)
         seconds = _checked_timeout(timeout)
-        return await _in_own_thread(partial(self._run, view, command, seconds))
+        return await in_own_thread(partial(self._run, view, command, seconds))
 
     def _try_bubblewrap(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            command = Command(text="true", root=Path(folder), shown_as="/workspace", network=self._network)
+            command = ShellCommand(
+                text="true", root=Path(folder), shown_as="/workspace", network=self._network
+            )
             argv = self._sandbox.argv(command)
             outcome = run_supervised(argv, command.root, timeout=_TRIAL_SECONDS, cancelled=threading.Event())
         if outcome.exit_code != 0:
@@ -124,7 +116,9 @@ class Shell:
     def _run(self, view: View, text: str, timeout: float, cancelled: threading.Event) -> str:
         self.require_usable()
         root = view.root.resolve()
-        command = Command(text=text, root=root, shown_as=view.shown_as, network=self._network, env=self._env)
+        command = ShellCommand(
+            text=text, root=root, shown_as=view.shown_as, network=self._network, env=self._env
+        )
         run = partial(run_supervised, folder=root, timeout=timeout, cancelled=cancelled)
         if isinstance(self._sandbox, Unconfined):
             return _report(run(self._sandbox.argv(command)), timeout)
@@ -150,7 +144,7 @@ class Shell:
             report += self._advice_on_python(protection.source_of(".venv"))
         return report
 
-    def _mounts_outside(self, command: Command) -> dict[str, Path]:
+    def _mounts_outside(self, command: ShellCommand) -> dict[str, Path]:
         """Refuse a mount in the workspace, which would show its hidden files, or be a link of the model's."""
         for mount in self._mounts:
             if leads_through(mount, command.root) or mount.is_relative_to(command.shown_as):
@@ -185,28 +179,6 @@ def _report(outcome: Outcome, timeout: float) -> str:
         ending = f"[Exit code {outcome.exit_code}]"
     output = outcome.output.removesuffix("\n")
     return f"{output}\n{ending}" if output else ending
-
-
-async def _in_own_thread(call: Callable[[threading.Event], str]) -> str:
-    """Make a call that is too long for a shared pool. A cancel tells it to stop, and waits until it has."""
-    cancelled = threading.Event()
-    future: Future[str] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call(cancelled))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="elsai-shell", daemon=True).start()  # a pool would delay an exit
-    result = asyncio.wrap_future(future)
-    try:
-        return await asyncio.shield(result)
-    finally:
-        cancelled.set()
-        while not result.done():
-            with suppress(asyncio.CancelledError, Exception):  # the first cancel is still on its way out
-                await asyncio.shield(result)
 
 
 def _checked_sandbox(sandbox: object) -> Sandbox:

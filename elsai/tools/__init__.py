@@ -12,18 +12,22 @@ from elsai.tools._workspace import Workspace
 
 if TYPE_CHECKING:
     from elsai.tools._mcp.server import MCPServer
-    from elsai.tools._sandbox import Command, Sandbox
+    from elsai.tools._sandbox import Sandbox, ShellCommand
     from elsai.tools._skills.skills import Skills
 else:
     __getattr__, __dir__ = lazy(
-        __name__, MCPServer="_mcp.server", Skills="_skills.skills", Command="_sandbox", Sandbox="_sandbox"
+        __name__,
+        MCPServer="_mcp.server",
+        Skills="_skills.skills",
+        ShellCommand="_sandbox",
+        Sandbox="_sandbox",
     )
 
 __all__ = [
-    "Command",
     "MCPServer",
     "Notes",
     "Sandbox",
+    "ShellCommand",
     "Skills",
     "Tool",
     "ToolContext",

@@ -1,5 +1,5 @@
 """What it takes to confine a workspace's commands in another way."""
 
-from elsai._workspace.sandboxes import Command, Sandbox
+from elsai._workspace.sandboxes import Sandbox, ShellCommand
 
-__all__ = ["Command", "Sandbox"]
+__all__ = ["Sandbox", "ShellCommand"]

@@ -12,6 +12,8 @@ from elsai.errors import ModelError
 from elsai.hooks import AfterModelCallEvent
 from elsai.models import FallbackModel
 from elsai.replay import verify
+from elsai.testing import ScriptedModel, tool_call
+from elsai.tools import Workspace
 from tests.loopback import chunk, failure, sse
 from tests.models.services import require
 from tests.models.wire import KINDS, SERVICES, exchange, model_at, says, thinks_and_adds
@@ -66,6 +68,19 @@ def test_a_refused_image_is_left_out_alone_and_stays_out_in_another_process(serv
     [refusal] = of_type(agent, AfterModelCallEvent)[1].fallbacks
     assert (refusal.error.type, "8000 pixels" in refusal.error.message) == ("ModelError", True)
     assert verify(build().log, build())
+
+
+def test_a_corrupt_image_that_a_workspace_has_read_fails_no_request(server, tmp_path):
+    (tmp_path / "cut.png").write_bytes(png())
+    refusing(server, base64.b64encode(png()), "Could not process image")
+    reader = ScriptedModel([tool_call("read_file", path="cut.png"), "Read."])
+    tools = [Workspace(tmp_path, read_only=True)]
+    first = Agent(reader, tools=tools)
+    first("Look.")
+    server.will(*[says("anthropic", "Seen.")] * 2)
+    agent = Agent(model_at(server, "anthropic"), tools=tools, messages=first.messages)
+    assert (str(agent("And?")), take_refusals(server)) == ("Seen.", 1)
+    assert (str(agent("Again.")), take_refusals(server)) == ("Seen.", 0)
 
 
 def test_a_text_only_model_goes_on_and_another_model_still_gets_the_image(server):

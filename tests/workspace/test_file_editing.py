@@ -8,8 +8,8 @@ from hashlib import sha256
 
 import pytest
 
-from elsai._workspace.editing import edit_file, is_temporary, write_file
-from elsai._workspace.paths import RefusedError
+from elsai._workspace.editing import edit_file, write_file
+from elsai._workspace.paths import RefusedError, is_temporary
 from elsai._workspace.reading import read_file
 from elsai._workspace.searching import find_files, grep
 from elsai._workspace.view import MAX_FILE_BYTES
