@@ -108,35 +108,36 @@ def _method_named(name: str) -> Callable[[Exchange, A2aCall], Awaitable[Response
 
 async def _send(exchange: Exchange, call: A2aCall) -> Response:
     params = wire.params_of(call, wire.SendParams)
-    renderer = await _take(exchange, params)
-    is_asking = renderer.task.state.status == "asking"
-    if not (is_asking or params.configuration.return_immediately):
-        await exchange.unless_abandoned(renderer.task.wait())
-    return json_response(response(call.id, {"task": renderer.whole()}))
+    task = await _take(exchange, params)
+    if task.state.status != "asking" and not params.configuration.return_immediately:
+        await exchange.unless_abandoned(task.wait())
+    return json_response(response(call.id, {"task": TaskRenderer(task, params.configuration).whole()}))
 
 
 async def _send_streaming(exchange: Exchange, call: A2aCall) -> Response:
-    renderer = await _take(exchange, wire.params_of(call, wire.SendParams))
-    return _stream(exchange, call, renderer, follows=renderer.task.state.status != "asking")
+    params = wire.params_of(call, wire.SendParams)
+    task = await _take(exchange, params)
+    return _stream(exchange, call, task, params.configuration, follows=task.state.status != "asking")
 
 
 async def _get(exchange: Exchange, call: A2aCall) -> Response:
-    return json_response(response(call.id, (await _task_named_in(exchange, call)).whole()))
+    task, wanted = await _task_named_in(exchange, call)
+    return json_response(response(call.id, TaskRenderer(task, wanted).whole()))
 
 
 async def _cancel(exchange: Exchange, call: A2aCall) -> Response:
-    renderer = await _task_named_in(exchange, call)
-    await renderer.task.cancel()
-    if renderer.task.state.status in ("done", "failed"):
+    task, wanted = await _task_named_in(exchange, call)
+    await task.cancel()
+    if task.state.status in ("done", "failed"):
         raise RpcError(A2aCode.TASK_NOT_CANCELABLE, "This task has ended.")
-    return json_response(response(call.id, renderer.whole()))
+    return json_response(response(call.id, TaskRenderer(task, wanted).whole()))
 
 
 async def _subscribe(exchange: Exchange, call: A2aCall) -> Response:
-    renderer = await _task_named_in(exchange, call)
-    if renderer.task.state.has_ended:
+    task, wanted = await _task_named_in(exchange, call)
+    if task.state.has_ended:
         raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "This task has ended. GetTask gives it.")
-    return _stream(exchange, call, renderer, follows=True)
+    return _stream(exchange, call, task, wanted, follows=True)
 
 
 _METHODS = {
@@ -149,10 +150,9 @@ _METHODS = {
 _UNSUPPORTED = ("ListTasks", "GetExtendedAgentCard")
 
 
-async def _task_named_in(exchange: Exchange, call: A2aCall) -> TaskRenderer:
+async def _task_named_in(exchange: Exchange, call: A2aCall) -> tuple[Task, Configuration]:
     params = wire.params_of(call, wire.TaskParams)
-    task = await _find(exchange, params.id)
-    return TaskRenderer(task, Configuration(history_length=params.history_length))
+    return await _find(exchange, params.id), Configuration(history_length=params.history_length)
 
 
 async def _find(exchange: Exchange, task_id: str) -> Task:
@@ -168,7 +168,7 @@ def _context_in(task_id: str) -> str:
     return task_id.partition(":")[2]
 
 
-async def _take(exchange: Exchange, params: wire.SendParams) -> TaskRenderer:
+async def _take(exchange: Exchange, params: wire.SendParams) -> Task:
     """Begin a task with a message, or answer the one that it names."""
     message, wanted = params.message, params.configuration
     if wanted.task_push_notification_config is not None:
@@ -182,8 +182,9 @@ async def _take(exchange: Exchange, params: wire.SendParams) -> TaskRenderer:
         raise Refusal(400, "That task is not in that context.")
     if any(_context_in(task_id) != context for task_id in message.reference_task_ids):
         raise RpcError(A2aCode.UNSUPPORTED_OPERATION, "A message can refer only to tasks of its own context.")
-    task = await (_answer(exchange, message) if message.task_id else _begin(exchange, message, context))
-    return TaskRenderer(task, wanted)
+    if message.task_id:
+        return await _answer(exchange, message)
+    return await _begin(exchange, message, context)
 
 
 def _new_context(exchange: Exchange, message: Message) -> str:
@@ -220,13 +221,18 @@ def _no_push_notifications() -> RpcError:
     return RpcError(A2aCode.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
 
 
-def _stream(exchange: Exchange, call: A2aCall, renderer: TaskRenderer, *, follows: bool) -> Response:
+def _stream(
+    exchange: Exchange, call: A2aCall, task: Task, wanted: Configuration, *, follows: bool
+) -> Response:
+    """Stream the task as it stands, and if the client `follows` it, each change until it ends or asks."""
+    renderer = TaskRenderer(task, wanted)
+
     async def frames() -> AsyncGenerator[bytes, None]:
         yield frame(response(call.id, {"task": renderer.whole()}))
         if not follows:
             return
         try:
-            async with aclosing(renderer.task.updates()) as updates:
+            async with aclosing(task.updates()) as updates:
                 async for update in updates:
                     for event in renderer.events_of(update):
                         yield frame(response(call.id, event))

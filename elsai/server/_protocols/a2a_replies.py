@@ -35,7 +35,7 @@ class TaskRenderer:
     """Renders one task for one request."""
 
     def __init__(self, task: Task, wanted: Configuration) -> None:
-        self.task = task
+        self._task = task
         self._wanted = wanted
         self._task_id = task_id_of(task.name, task.session_name)
         self._ids = {"taskId": self._task_id, "contextId": task.session_name}
@@ -43,11 +43,11 @@ class TaskRenderer:
 
     def whole(self) -> _Object:
         """Give the task as it stands."""
-        state = self.task.state
+        state = self._task.state
         artifacts = self._output_in(state)
         if text := self._last_said():
             artifacts.append(_text_artifact(text))
-        task = {"id": self._task_id, "contextId": self.task.session_name, "status": self._status(state)}
+        task = {"id": self._task_id, "contextId": self._task.session_name, "status": self._status(state)}
         more = {"artifacts": artifacts, "history": self._history(), "metadata": _metadata_of(state)}
         return task | {key: value for key, value in more.items() if value}
 
@@ -78,7 +78,7 @@ class TaskRenderer:
         return {"artifactUpdate": {**self._ids, "artifact": artifact, "append": append, "lastChunk": is_last}}
 
     def _last_said(self) -> str:
-        return next((each.text for each in reversed(self.task.happenings) if isinstance(each, Said)), "")
+        return next((each.text for each in reversed(self._task.happenings) if isinstance(each, Said)), "")
 
     def _output_in(self, state: TaskState) -> list[_Object]:
         output = None if state.result is None else state.result["output"]
@@ -100,7 +100,7 @@ class TaskRenderer:
         return {"message": self._message(message_id, "ROLE_AGENT", [{"text": words}]) | {"metadata": details}}
 
     def _history(self) -> list[_Object]:
-        said = [each for each in self.task.happenings if isinstance(each, Prompted | Said)]
+        said = [each for each in self._task.happenings if isinstance(each, Prompted | Said)]
         if (length := self._wanted.history_length) is not None:
             said = said[-length:] if length else []
         return list(map(self._message_of, said))

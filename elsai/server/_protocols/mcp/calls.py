@@ -98,7 +98,7 @@ class Call:
             async with aclosing(self._follow()) as messages:
                 async for message in messages:
                     yield message
-            last = response(self.state.request_id, self._outcome())
+            last: Outgoing = response(self.state.request_id, self._outcome())
         except Exception as error:
             last = self._broken_off(str(refusal_for(error, self._served.person)))
         yield last
