@@ -21,6 +21,7 @@ from elsai._workspace.reading import Seen
 from elsai._workspace.replacing import replace_file
 from elsai._workspace.text_files import LineEndings, TextFile, decode, inherited_endings, with_endings
 from elsai._workspace.view import MAX_FILE_BYTES, View
+from elsai.core.data.frozen import escape_surrogates
 
 
 def write_file(view: View, path: str, content: str, seen: Mapping[str, str]) -> Seen:
@@ -34,7 +35,7 @@ def write_file(view: View, path: str, content: str, seen: Mapping[str, str]) -> 
             before, status = _read_unchanged(view, path, seen)
         except FileNotFoundError:
             return _save(view, path, _encode(path, TextFile(""), content), None, "Created")
-        if path not in seen:
+        if escape_surrogates(path) not in seen:
             raise RefusedError(f"{shown(path)} exists, and you have not read it. Read it first.")
         file = decode(before) or TextFile("")
         return _save(view, path, _encode(path, file, _rewritten(file.text, content)), status, "Replaced")
@@ -104,7 +105,8 @@ def _read_unchanged(view: View, path: str, seen: Mapping[str, str]) -> tuple[byt
         is_allowed = os.access(name, os.W_OK, dir_fd=parent, effective_ids=True)
     if not is_allowed or not status.st_mode & stat.S_IWUSR:
         raise RefusedError(f"{shown(path)} is read-only: its mode is {stat.filemode(status.st_mode)}.")
-    if path in seen and seen[path] != sha256(data).hexdigest():
+    last_seen = seen.get(escape_surrogates(path))  # as the log spells it
+    if last_seen is not None and last_seen != sha256(data).hexdigest():
         raise RefusedError(f"{shown(path)} has changed since you last saw it. Read it again.")
     return data, status
 

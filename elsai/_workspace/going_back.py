@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from elsai._workspace.modes import needed_to_read
 from elsai._workspace.trees import Changes, Difference, Entries, Entry, folders_above, with_changes
 
 
@@ -23,13 +26,18 @@ class WayBack(NamedTuple):
 def way_back(steps: Iterable[Step], now: Entries) -> WayBack:
     """Undo the agent's steps, which with the others have led to `now`."""
     originals: dict[str, Entry | None] = {}  # of the paths that differ because of the agent
+    agents_own: dict[str, Entry | None] = {}  # the last that each had before anybody else changed it
     conflicts: set[str] = set()
     for changes, is_the_agents in steps:
         for path, (old, new) in changes.items():
             if is_the_agents:
                 originals.setdefault(path, old)
-            elif path in originals:
+            elif path in originals and not _has_only_been_opened_up(old, new):
                 conflicts.add(path)
+            if is_the_agents and path not in conflicts:
+                agents_own[path] = new
+            elif path in originals and agents_own[path] == new:  # it has been put back
+                conflicts.discard(path)
             if path in originals and originals[path] == new:
                 del originals[path]
                 conflicts.discard(path)
@@ -39,6 +47,13 @@ def way_back(steps: Iterable[Step], now: Entries) -> WayBack:
     conflicts &= changes.keys()
     _keep_folders_in_use(changes, now, conflicts)
     return WayBack(changes, sorted(conflicts))
+
+
+def _has_only_been_opened_up(old: Entry | None, new: Entry | None) -> bool:
+    """A scan does that for a moment to what the agent has made unreadable, and may be killed just then."""
+    if old is None or old.kind not in ("file", "folder"):
+        return False
+    return new == replace(old, mode=old.mode | needed_to_read(is_a_folder=old.kind == "folder"))
 
 
 def _can_be_made(difference: Difference) -> bool:

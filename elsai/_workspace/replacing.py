@@ -9,6 +9,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from elsai._workspace.paths import TEMPORARY_PREFIX, RefusedError, is_temporary, opened_parent, shown
 from elsai._workspace.view import View
@@ -42,17 +43,19 @@ def replace_file(view: View, path: str, data: bytes, before: os.stat_result | No
 @contextmanager
 def _cleared_afterwards(view: View, temporary: str) -> Iterator[None]:
     """Have a temporary file removed after the block, or else by the next write."""
-    _clear_last_write(view)
+    clear_last_write(view.root)
     with suppress(OSError):  # a root that takes no link is no reason to refuse
         os.symlink(temporary, view.root / _POINTER)
     try:
         yield
     finally:
         _remove(view, temporary)
-        _clear_last_write(view)
+        clear_last_write(view.root)
 
 
-def _clear_last_write(view: View) -> None:
+def clear_last_write(root: Path) -> None:
+    """Remove what a write that was cut off has left in a workspace."""
+    view = View(root=root, shown_as=str(root), is_hidden=lambda _: False)
     with suppress(OSError):
         _remove(view, os.readlink(view.root / _POINTER))
     _remove(view, _POINTER)

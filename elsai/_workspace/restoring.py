@@ -12,14 +12,17 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
 
+from elsai._workspace.modes import opened_up
 from elsai._workspace.paths import TEMPORARY_PREFIX
 from elsai._workspace.trees import (
     BlobSource,
     Changes,
+    Difference,
     Entries,
     Entry,
     changes_between,
     contents_of,
+    folders_above,
     mark_of_the_unstored,
     read_blobs,
 )
@@ -59,6 +62,12 @@ def fill(root: Path, entries: Entries, source: BlobSource) -> None:
     restore(root, changes_between({}, entries), source)
 
 
+def with_their_folders(changes: Changes, entries: Entries) -> Changes:
+    """Add the folders that changes lie in, so that one gets its mode back if a crash has left it writable."""
+    folders = {folder for path in changes for folder in folders_above(path)} & entries.keys()
+    return {folder: Difference(entries[folder], entries[folder]) for folder in folders} | changes
+
+
 def _in_portions(work: list[_Work]) -> Iterator[list[_Work]]:
     portion: list[_Work] = []
     size = 0
@@ -80,8 +89,9 @@ class _Restoration:
     def clear(self, path: str, old: Entry | None, new: Entry | None) -> None:
         """Remove what is not to be there, unless what replaces it can do so in one step."""
         place = self._root / path
-        is_replaced_in_place = new is not None and (new.kind == "folder") == _is_a_folder(place)
-        if old is None or is_replaced_in_place or not self._open_up(place.parent):
+        if old is None or not self._open_up(place.parent):
+            return
+        if new is not None and (new.kind == "folder") == _is_a_folder(place):
             return
         if not _is_a_folder(place):
             if _has(place, old):
@@ -92,32 +102,36 @@ class _Restoration:
             self._modes.pop(place, None)
 
     def make(self, path: str, old: Entry | None, new: Entry, content: bytes) -> None:
-        """Put something in its place. A file or a link comes in one step."""
+        """Put something in its place."""
         place = self._root / path
         if not self._open_up(place.parent):
             return
         is_free = not os.path.lexists(place)
+        comes_in_one_step = old is not None and (old.kind == "folder") == (new.kind == "folder")
+        if is_free and comes_in_one_step:  # so somebody has removed it
+            return
         if new.kind == "folder":
-            if is_free:
-                place.mkdir()
-            if self._open_up(place):
-                self._modes[place] = new.mode
+            self._make_a_folder(place, old, new)
         elif is_free or (old is not None and _has(place, old)):
-            draft = place.with_name(_DRAFT)
-            draft.unlink(missing_ok=True)
-            if new.kind == "link":
-                os.symlink(new.data, draft)
-            else:
-                _write_a_new_file(draft, content, new.mode)
-            if not is_free and os.geteuid() == 0:
-                was = place.lstat()
-                os.lchown(draft, was.st_uid, was.st_gid)
-            draft.replace(place)
+            _put(place, new, content)
+
+    def _make_a_folder(self, place: Path, old: Entry | None, new: Entry) -> None:
+        """It keeps a mode that somebody else has given it."""
+        if not os.path.lexists(place):
+            place.mkdir(stat.S_IRWXU)
+        if self._open_up(place):
+            was_a_folder = old is not None and old.kind == "folder"
+            first_mode = old.mode if old is not None and was_a_folder else stat.S_IRWXU
+            own_modes = (first_mode, first_mode | stat.S_IRWXU, new.mode | stat.S_IRWXU)
+            if self._modes.get(place, place.stat().st_mode) & 0o777 in own_modes:
+                self._modes[place] = new.mode
 
     def set_the_folders_modes(self) -> None:
         for folder in sorted(self._modes, reverse=True):
             special_bits = stat.S_IMODE(folder.stat().st_mode) & ~0o777
-            folder.chmod(special_bits | self._modes[folder] & 0o777)
+            mode = special_bits | self._modes[folder] & 0o777
+            if mode != stat.S_IMODE(folder.stat().st_mode):  # it may be another user's
+                folder.chmod(mode)
 
     def _open_up(self, folder: Path) -> bool:
         """Make a folder writable for now. Say whether it is one, with no link on the way to it."""
@@ -128,6 +142,7 @@ class _Restoration:
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
             mode = self._modes[folder] = stat.S_IMODE(folder.stat().st_mode)
             folder.chmod(mode | stat.S_IRWXU)
+        (folder / _DRAFT).unlink(missing_ok=True)
         self._real_folders.add(folder)
         return True
 
@@ -147,7 +162,24 @@ def _has(place: Path, entry: Entry) -> bool:
     if entry.kind == "unstored":
         return entry.is_the_agents and entry.data == mark_of_the_unstored(status)
     is_as_long = entry.kind == "file" and stat.S_ISREG(status.st_mode) and status.st_size == entry.size
-    return is_as_long and sha256(place.read_bytes()).digest() == entry.data
+    # A kill may have come while it was opened up.
+    if not is_as_long or status.st_mode & 0o777 not in (entry.mode, entry.mode | stat.S_IRUSR):
+        return False
+    with opened_up(place, status):
+        return sha256(place.read_bytes()).digest() == entry.data
+
+
+def _put(place: Path, entry: Entry, content: bytes) -> None:
+    """Put a file or a link in its place, in one step."""
+    draft = place.with_name(_DRAFT)
+    if entry.kind == "link":
+        os.symlink(entry.data, draft)
+    else:
+        _write_a_new_file(draft, content, entry.mode)
+    if os.geteuid() == 0 and os.path.lexists(place):
+        was = place.lstat()
+        os.lchown(draft, was.st_uid, was.st_gid)
+    draft.replace(place)
 
 
 def _write_a_new_file(place: Path, content: bytes, mode: int) -> None:

@@ -3,10 +3,14 @@
 import os
 import stat
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from elsai._workspace.hashes import Hashes
+from elsai._workspace.modes import is_shut, opened_up
 from elsai._workspace.paths import is_temporary
 from elsai._workspace.patterns import IgnoreFile, is_ignored
 from elsai._workspace.trees import Entries, Entry, mark_of_the_unstored
@@ -71,14 +75,20 @@ class _Walk:
         self._unread: dict[str, os.stat_result] = {}
         self._total_bytes = 0
         self._folders: list[tuple[str, tuple[IgnoreFile, ...]]] = [("", ())]
+        self._shut_folders: tuple[str, ...] = ()
+        self._modes_to_put_back = ExitStack()
 
     def run(self) -> Scan:
-        while self._folders:
-            self._list(*self._folders.pop())
+        with self._modes_to_put_back:
+            while self._folders:
+                self._list(*self._folders.pop())
+            return self._read_the_files()
+
+    def _read_the_files(self) -> Scan:
         contents = {}
         for path, status in self._unread.items():
             try:
-                entry, content = self._hashes.read(path)
+                entry, content = self._read(path, status)
             except FileNotFoundError:
                 continue
             except OSError:
@@ -87,6 +97,22 @@ class _Walk:
                 self._entries[path] = entry
                 contents[entry.data.hex()] = content
         return Scan(self._entries, contents)
+
+    def _read(self, path: str, status: os.stat_result) -> tuple[Entry, bytes]:
+        if not self._has_the_agent_shut(path, status):
+            return self._hashes.read(path)
+        with opened_up(self._root / path, status):
+            entry, content = self._hashes.read(path)
+        return replace(entry, mode=status.st_mode & 0o777), content
+
+    def _has_the_agent_shut(self, path: str, status: os.stat_result) -> bool:
+        """What a person has made unreadable is left out. What a call has must be kept, to be taken back."""
+        if not is_shut(status):
+            return False
+        before = self._previous.get(path)
+        if before is not None and before.is_left_out:
+            return False
+        return self._rules.is_after_a_call or (before is not None and before.mode == status.st_mode & 0o777)
 
     def _list(self, folder: str, ignore_files: tuple[IgnoreFile, ...]) -> None:
         prefix = f"{folder}/" if folder else ""
@@ -117,9 +143,13 @@ class _Walk:
         elif is_folder:
             self._entries[path] = Entry("folder", status.st_mode & 0o777)
             self._folders.append((path, ignore_files))
+            if self._has_the_agent_shut(path, status):
+                self._modes_to_put_back.enter_context(opened_up(self._root / path, status))
+                self._shut_folders += (f"{path}/",)
         elif stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
             self._total_bytes += status.st_size
-            if (known := self._hashes.entry_if_known(path, status)) is None:
+            known = self._hashes.entry_if_known(path, status)
+            if known is None or path.startswith(self._shut_folders):  # where it could not be read later
                 self._unread[path] = status
             else:
                 self._entries[path] = known

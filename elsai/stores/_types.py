@@ -442,4 +442,4 @@ def stale_record_error(record: Record) -> ConflictError:
 
 def missing_blob_error(blob_hash: str) -> ConflictError:
     """The error for a change that names a blob which the store does not have."""
-    return ConflictError(f"The store has no blob {blob_hash}.")
+    return ConflictError(f"The store has no blob {blob_hash}. If its last log was just erased, try again.")

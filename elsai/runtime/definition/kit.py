@@ -68,6 +68,9 @@ class TopLog(Protocol):
     async def record(self, additions: Sequence[Addition]) -> None:
         """From within a call, have events logged, and wait until they are stored."""
 
+    def require_running(self) -> None:
+        """Raise if its run has ended, which a sub-agent's call may outlive."""
+
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing of this key, for this run and all its sub-agents."""
 

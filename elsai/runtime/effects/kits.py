@@ -11,7 +11,7 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitTool, OpenKit, RecordsFor, Storing
 from elsai.runtime.effects.running_call import PlainCall, RunContext
-from elsai.runtime.effects.top_log import RunningTopLog
+from elsai.runtime.effects.top_log import RunningTopLog, TopRunIsOverError
 from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.stop import StopSignal
@@ -59,13 +59,20 @@ class Kits:
     async def record_waiting_events(self, record: RecordEvents) -> None:
         """Log what calls have left, and let them go on."""
         while self.top is not None and self.top.waiting:
-            additions, stored = self.top.waiting.popleft()
-            await self._record(additions, record)
-            resolve(stored)
+            waiting = self.top.waiting.popleft()
+            try:
+                await self._record(waiting.additions, record)
+            except BaseException:
+                self.top.waiting.appendleft(waiting)  # so that it hears of the run's end
+                raise
+            resolve(waiting.stored)
 
     async def aclose(self) -> None:
         """Close all that a top-level run and its sub-agents have shared."""
-        while self.top is not None and self.top.opened:
+        if self.top is None:
+            return
+        self.top.end()
+        while self.top.opened:
             await self.top.opened.popitem()[1].aclose()
 
     @cached_property
@@ -108,6 +115,9 @@ class _KitCall(PlainCall):
         if self._records_for is not None:
             self._records.store_with(events[-1], self._records_for)
         return events
+
+    def _is_a_crash(self, error: BaseException) -> bool:
+        return isinstance(error, TopRunIsOverError) or super()._is_a_crash(error)
 
     def _end_with_value(self, value: object) -> None:
         if isinstance(value, Storing) and self.result is None:

@@ -6,9 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from elsai.core.state import State
+from elsai.errors import StoreError
 from elsai.runtime.definition.kit import Addition, Closable, Kit
 
 T = TypeVar("T", bound=Closable)
+
+
+class TopRunIsOverError(StoreError):
+    """A sub-agent's call has outlived the run that was to log its work. It is left as a crash would."""
 
 
 class Waiting(NamedTuple):
@@ -30,9 +35,11 @@ class RunningTopLog:
         self.waiting: deque[Waiting] = deque()
         self.on_waiting: Callable[[], None] | None = None
         self.opened: dict[Hashable, Any] = {}
+        self._is_over = False
 
     async def record(self, additions: Sequence[Addition]) -> None:
         """Have events logged, and wait until they are stored. A cancel takes them back if it still can."""
+        self.require_running()
         if not additions:
             return
         waiting = Waiting(additions, asyncio.get_running_loop().create_future())
@@ -45,9 +52,24 @@ class RunningTopLog:
             if waiting in self.waiting:
                 self.waiting.remove(waiting)
 
+    def require_running(self) -> None:
+        """Raise if nothing more can be logged."""
+        if self._is_over:
+            raise self._error()
+
+    def end(self) -> None:
+        """Tell the calls that still wait, as after a commit has failed, that they do so in vain."""
+        self._is_over = True
+        for waiting in self.waiting:
+            if not waiting.stored.done():
+                waiting.stored.set_exception(self._error())
+
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing of this key, which is made at its first use and closed with the run."""
         if key not in self.opened:
             self.opened[key] = make()
         found: T = self.opened[key]
         return found
+
+    def _error(self) -> TopRunIsOverError:
+        return TopRunIsOverError(f"The run of log {self.state.session_id!r} has ended.")

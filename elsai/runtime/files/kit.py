@@ -9,7 +9,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from elsai._concurrency.threads import in_io_thread
-from elsai._workspace.call_marks import Call
+from elsai._workspace.call_marks import PERHAPS_REMOVED, Call
 from elsai._workspace.editing import edit_file, write_file
 from elsai._workspace.paths import RefusedError, resolve
 from elsai._workspace.reading import Seen, read_file
@@ -81,13 +81,26 @@ class WorkspaceKit(Kit):
                 return kit.options.name or THE_FIRST
         if options.name is not None:
             return options.name
-        return f"of {self._first_owner}" if options.path is None else escape_surrogates(str(options.path))
+        if options.path is None:
+            return f"of {self._first_owner}"
+        return escape_surrogates(str(options.path.resolve()))
 
 
 def _are_the_same(one: Workspace, other: Workspace) -> bool:
     if one.path is None or other.path is None:
         return one is other
     return one.path.resolve() == other.path.resolve()
+
+
+def _what_it_had_done(changes: Changes) -> str:
+    doubtful = {path: each for path, each in changes.items() if each.new == PERHAPS_REMOVED}
+    certain = {path: each for path, each in changes.items() if path not in doubtful}
+    sentences = []
+    if certain:
+        sentences.append(f"It had changed {listed(named_paths(certain))}.")
+    if doubtful:
+        sentences.append(f"It or somebody else has removed {listed(named_paths(doubtful))}.")
+    return " ".join(sentences)
 
 
 class _OpenTools:
@@ -97,6 +110,7 @@ class _OpenTools:
         self._options = options
         self._is_for_an_outsider = home.is_for_an_outsider
         self._workspace = home.top.shared((WORKSPACE, name), partial(OpenWorkspace, name, options, home))
+        self._workspace.require_the_same_folder(options)
         self._turn = asyncio.Lock()
         self._seen: dict[str, str] = {}  # in this run, by calls whose results may be yet to be logged
 
@@ -184,7 +198,7 @@ class _OpenTools:
         was_only_forked = call.logged.inherited and call.logged.times_lost == 1
         may_run_again = call.name != "shell" or (was_only_forked and terms is not None and terms.is_sealed)
         if changes:
-            raise UnknownOutcomeError(f"The call was cut off. It had changed {listed(named_paths(changes))}.")
+            raise UnknownOutcomeError(f"The call was cut off. {_what_it_had_done(changes)}")
         if not may_run_again:
             raise UnknownOutcomeError("The call was cut off. No file is changed by it.")
 

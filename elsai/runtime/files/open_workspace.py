@@ -1,9 +1,9 @@
 """One workspace, kept in step with the top-level log while that runs. All its sub-agents use this one."""
 
 import asyncio
-import glob
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,18 +13,20 @@ from elsai._workspace.patterns import either_matcher, matcher
 from elsai._workspace.restoring import restore
 from elsai._workspace.trees import Changes, Trees, with_changes
 from elsai._workspace.view import View
+from elsai.core.data.frozen import escape_surrogates
 from elsai.core.events import FilesChangedEvent
 from elsai.errors import ConfigError
 from elsai.runtime.definition.kit import Addition, Home, RecordedChange
 from elsai.runtime.files.places import Place, PrivateFolder, UsersFolder
 from elsai.runtime.files.recorded import changes_to
 from elsai.runtime.files.snapshots import Snapshots
-from elsai.stores import Store
+from elsai.runtime.files.store_files import patterns_of_the_stores, require_no_link_to, take_the_journals_name
 from elsai.tools._workspace import Workspace
 
 _SECRETS = ".env*"
 _SHOWN_AS = "/workspace"
 _SECONDS_BETWEEN_TRIES = 0.02
+_SECONDS_TO_KEEP_OTHERS_WAITING = 1
 
 T = TypeVar("T")
 
@@ -61,8 +63,15 @@ class OpenWorkspace:
             await to_its_end(snapshots.entries)  # which refuses a log that has come without its files
             return snapshots.additions
 
+    def require_the_same_folder(self, options: Workspace) -> None:
+        """Refuse an agent that has this one's name, and would work in a folder that it was not given."""
+        own, other = self._options.path, options.path
+        if own is not None and other is not None and other.resolve() != own.resolve():
+            raise ConfigError(f"{self._options!r} and {options!r} cannot both have the name {self._name!r}.")
+
     async def view_to_read(self, options: Workspace) -> View:
         """Give the files for a call that only reads. It need not wait for one that writes."""
+        self._home.top.require_running()
         if not self._is_ready:
             async with self._locked() as place:
                 await self._get_ready(place, must_catch_up=self._tree is None)
@@ -71,20 +80,16 @@ class OpenWorkspace:
     async def change(
         self, options: Workspace, call_for: Callable[[View], Call], work: Callable[[View], Awaitable[object]]
     ) -> Changed:
-        """Do a call's work, and log what it has changed. If it is cancelled, a later call sees to that."""
+        """Do a call's work, and log what it has changed. If it is cancelled, a later call logs that."""
         async with self._locked() as place:
             await self._get_ready(place, must_catch_up=True)
             view = await to_its_end(self._view, options)
             call = await to_its_end(call_for, view)
+            snapshots = self._snapshots()
             try:
-                with place.during(call):
-                    try:
-                        outcome = await work(view)
-                    except Exception as error:
-                        outcome = error
-                snapshots = self._snapshots()
+                outcome = await _outcome_of(partial(work, view), place, call, snapshots)
                 changes = await to_its_end(place.take_changes, snapshots, call)
-                await self._home.top.record(snapshots.additions)
+                await self._record(place, snapshots.additions)
             except BaseException:
                 self._is_ready = False
                 raise
@@ -113,26 +118,49 @@ class OpenWorkspace:
                 await in_io_thread(self._opened.close)
 
     @property
+    def _latest(self) -> FilesChangedEvent | None:
+        return self._home.top.state.workspaces.get(self._name)
+
+    @property
     def _tree(self) -> str | None:
-        latest = self._home.top.state.workspaces.get(self._name)
-        return None if latest is None else latest.tree
+        return None if self._latest is None else self._latest.tree
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[Place]:
         async with self._turn:
+            self._home.top.require_running()
             place = self._opened = self._opened or await to_its_end(self._open)
-            while not place.lock_if_free():
-                await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+            await _lock(place)
             try:
                 yield place
             finally:
                 place.unlock()
 
+    async def _record(self, place: Place, additions: list[Addition]) -> bool:
+        """Have events logged, and say whether the lock is still held.
+
+        The run may be held up for any time, as by its stream's reader. Other sessions must not be.
+        """
+        has_let_go = asyncio.Event()
+
+        def let_go() -> None:
+            place.unlock()
+            has_let_go.set()
+
+        timer = asyncio.get_running_loop().call_later(_SECONDS_TO_KEEP_OTHERS_WAITING, let_go)
+        try:
+            await self._home.top.record(additions)
+        finally:
+            timer.cancel()
+        return not has_let_go.is_set()
+
     async def _get_ready(self, place: Place, *, must_catch_up: bool) -> None:
-        if must_catch_up:
+        while must_catch_up:
             snapshots = self._snapshots()
             await to_its_end(place.catch_up, snapshots)
-            await self._home.top.record(snapshots.additions)
+            if await self._record(place, snapshots.additions):
+                break
+            await _lock(place)
         if not self._is_ready:
             await to_its_end(lambda: place.make_ready(self._trees.entries(self._tree)))
             self._is_ready = True
@@ -141,23 +169,30 @@ class OpenWorkspace:
         home, options = self._home, self._options
         source = options.path or options.template
         root = None if source is None else source.resolve()
-        self._hidden = (_SECRETS, *options.hidden, *_patterns_of_the_stores(root, home))
+        self._hidden = (_SECRETS, *options.hidden, *patterns_of_the_stores(root, home.store, home.source))
         if root is None:
             return PrivateFolder(None, self._hidden, home.store)
         is_in_place = options.path is not None and not home.is_a_copy()
-        if is_in_place:
-            _require_no_private_files(root, home.top.state.workspaces.get(self._name), home.log)
-        has_its_files = not is_in_place and self._tree is not None
-        if has_its_files and not root.is_dir():
+        if not root.is_dir():
+            if is_in_place or self._tree is None:
+                raise ConfigError(f"The workspace {root} is not a folder.")
             return PrivateFolder(None, self._hidden, home.store)
+        if is_in_place:
+            _require_a_name_that_can_be_logged(root)
+            _require_no_private_files(root, self._latest, home.log)
+        if is_in_place and not options.read_only:
+            require_no_link_to(home.store, root)
+            take_the_journals_name(root, home.store)
         folder = UsersFolder(root, self._hidden, home.store, home.log)
         return folder if is_in_place else PrivateFolder(folder, self._hidden, home.store)
 
     def _snapshots(self) -> Snapshots:
         assert self._opened is not None, "it is locked"
         folder = None if self.is_private else str(self._opened.root)
+        if folder is not None:
+            _require_one_name(self._name, self._opened.root, self._home.top.state.workspaces, self._home.log)
         blank = FilesChangedEvent(workspace=self._name, tree="", folder=folder, hidden=self._hidden)
-        return Snapshots(self._home.store, self._trees, self._tree, blank)
+        return Snapshots(self._home.store, self._trees, self._latest, blank)
 
     def _view(self, options: Workspace) -> View:
         """Agents that share the files may differ in what they hide, and in what they may change."""
@@ -187,6 +222,26 @@ class OpenWorkspace:
         return changes
 
 
+async def _lock(place: Place) -> None:
+    while not place.lock_if_free():
+        await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+async def _outcome_of(
+    work: Callable[[], Awaitable[object]], place: Place, call: Call, snapshots: Snapshots
+) -> object:
+    """Give what a call returns or raises. After a cancel, find its changes before anybody adds to them."""
+    try:
+        with place.during(call, snapshots):
+            return await work()
+    except Exception as error:
+        return error
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await to_its_end(place.take_changes, snapshots, call)
+        raise
+
+
 async def to_its_end(function: Callable[..., T], *arguments: object) -> T:
     """Call a function in a thread. A cancel waits for it, so that the files are at rest afterwards."""
     work = in_io_thread(function, *arguments)
@@ -207,16 +262,16 @@ def _require_no_private_files(root: Path, latest: FilesChangedEvent | None, log:
         )
 
 
-def _patterns_of_the_stores(root: Path | None, home: Home) -> list[str]:
-    """Match what elsai keeps, such as a SQLite file and those beside it. No pattern can uncover these."""
-    return [".elsai/", *dict.fromkeys(_patterns_of(root, home.store) + _patterns_of(root, home.source))]
+def _require_one_name(name: str, root: Path, logged: Mapping[str, FilesChangedEvent], log: str) -> None:
+    """Each name's changes would else be a stranger's to the other."""
+    for other, latest in logged.items():
+        if other != name and latest.folder == str(root):
+            raise ConfigError(
+                f"Log {log!r} knows the folder {root} as the workspace {other!r}, and so not as {name!r}. "
+                f"Give all that work in it name={other!r}."
+            )
 
 
-def _patterns_of(root: Path | None, store: Store) -> list[str]:
-    if root is None or not isinstance(store.identity, str):
-        return []
-    file = Path(store.identity).resolve()
-    if not (file.is_relative_to(root) and file.is_file()):
-        return []
-    pattern = f"/{glob.escape(str(file.relative_to(root)))}"
-    return [pattern, f"{pattern}-*"]
+def _require_a_name_that_can_be_logged(root: Path) -> None:
+    if (shown := escape_surrogates(str(root))) != str(root):
+        raise ConfigError(f"The path of the workspace {shown} is not UTF-8. Rename it.")

@@ -16,11 +16,13 @@ from elsai._workspace.call_marks import Call, CallMark
 from elsai._workspace.hashes import Hashes
 from elsai._workspace.local import FolderLock, name_for, own_folder
 from elsai._workspace.patterns import matcher
+from elsai._workspace.replacing import clear_last_write
 from elsai._workspace.restoring import fill, remove_folder
 from elsai._workspace.scanning import Rules, Scan, scan
 from elsai._workspace.trees import Changes, Entries, changes_between
 from elsai.errors import ConfigError
 from elsai.runtime.files.snapshots import ChangedMeanwhileError, Snapshots
+from elsai.runtime.files.store_files import take_the_journals_name
 from elsai.stores import Store
 
 _TRIES_AT_A_SCAN = 3
@@ -49,7 +51,7 @@ class Place(ABC):
         """Have `root` hold these entries, which the log has."""
 
     @abstractmethod
-    def during(self, call: Call) -> AbstractContextManager[None]:
+    def during(self, call: Call, snapshots: Snapshots) -> AbstractContextManager[None]:
         """Give a `with` block for a call that may write."""
 
     @abstractmethod
@@ -73,18 +75,22 @@ class UsersFolder(Place):
     """A folder in which people and other sessions work too. `hidden` are patterns."""
 
     def __init__(self, root: Path, hidden: tuple[str, ...], store: Store, log: str) -> None:
-        if not root.is_dir():
-            raise ConfigError(f"The workspace {root} is not a folder.")
         self.root = root
         self._rules = Rules(matcher(hidden), follows_git=True)
         self._lock = FolderLock(root)
         self._hashes = Hashes(root, own_folder("hashes") / name_for(str(root)))
         self._mark = mark_for(root, store, log)
+        self._store = store
         self._seen: Entries = {}
 
     def lock_if_free(self) -> bool:
         """Lock the folder itself."""
-        return self._lock.acquire_if_free()
+        try:
+            return self._lock.acquire_if_free()
+        except OSError as error:
+            raise ConfigError(
+                f"The workspace {self.root} is not a folder that can be read: {error.strerror}."
+            ) from None
 
     def unlock(self) -> None:
         """Unlock it."""
@@ -92,26 +98,28 @@ class UsersFolder(Place):
 
     def catch_up(self, snapshots: Snapshots) -> None:
         """First take the changes of a call that was cut off, and then anybody else's."""
-        call = self._mark.call()
-        if call is not None and snapshots.tree is not None:
+        own: Changes = {}
+        if (call := self._mark.call_after(snapshots.follows)) is not None:
             changes, contents = self._look(snapshots, self._rules_after(call))
-            own = self._mark.made_in_time(self.root, call.own_among(changes))
+            own = self._mark.changes_of(call, changes, contents)
+            clear_last_write(self.root)
             snapshots.add("call", own, contents, call)
-            if not own:
-                self._mark.remove()
+        if not own:
+            self._mark.remove()
         snapshots.add("outside", *self._look(snapshots, self._rules))
 
     def make_ready(self, entries: Entries) -> None:
         """It always is."""
 
-    def during(self, call: Call) -> AbstractContextManager[None]:
+    def during(self, call: Call, snapshots: Snapshots) -> AbstractContextManager[None]:
         """Mark the call, in case it is cut off."""
-        return self._mark.during(call)
+        take_the_journals_name(self.root, self._store)
+        return self._mark.during(call, snapshots.follows)
 
     def take_changes(self, snapshots: Snapshots, call: Call) -> Changes:
         """The rest is somebody else's, and the next `catch_up` finds it."""
         changes, contents = self._look(snapshots, self._rules_after(call))
-        own = call.own_among(changes)
+        own = self._mark.note_changes(call.own_among(changes))
         snapshots.add("call", own, contents, call)
         return own
 
@@ -175,7 +183,7 @@ class PrivateFolder(Place):
             fill(self.root, entries, self._store)
             self._holds = entries
 
-    def during(self, call: Call) -> AbstractContextManager[None]:
+    def during(self, call: Call, snapshots: Snapshots) -> AbstractContextManager[None]:
         """Until its changes are logged, the folder is not to be relied on."""
         self._holds = self._scanned = None
         return nullcontext()
@@ -231,7 +239,7 @@ class PrivateFolder(Place):
 
 def mark_for(root: Path, store: Store, log: str) -> CallMark:
     """Give the mark of a log's calls in a user's folder."""
-    return CallMark(own_folder("calls") / name_for(str(root), str(store.identity), log))
+    return CallMark(own_folder("calls") / name_for(str(root), str(store.identity), log), root)
 
 
 def _changes_found_by(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from elsai._workspace.call_marks import Call
 from elsai._workspace.hashes import Hashes
-from elsai._workspace.trees import Changes, Entries, Trees
+from elsai._workspace.trees import Changes, Entries, Trees, contents_of
 from elsai.core.data.frozen import escape_surrogates, to_json
 from elsai.core.events import FilesCause, FilesChangedEvent
 from elsai.runtime.definition.kit import Addition
@@ -21,14 +21,18 @@ class ChangedMeanwhileError(Exception):
 
 
 class Snapshots:
-    """A row of changes to one workspace, which begins at a `tree` that is logged. All of it blocks."""
+    """A row of changes to one workspace, which follows the `latest` that is logged. All of it blocks."""
 
-    def __init__(self, store: Store, trees: Trees, tree: str | None, blank: FilesChangedEvent) -> None:
-        self.tree = tree
+    def __init__(
+        self, store: Store, trees: Trees, latest: FilesChangedEvent | None, blank: FilesChangedEvent
+    ) -> None:
+        self.tree = None if latest is None else latest.tree
+        self.follows = "" if latest is None else name_of(latest)
         self.additions: list[Addition] = []
         self._store = store
         self._trees = trees
         self._blank = blank
+        self._latest = latest
 
     def entries(self) -> Entries | None:
         """Give what the workspace has by now, unless it has never been seen."""
@@ -41,8 +45,8 @@ class Snapshots:
         contents: Mapping[str, bytes | None],
         call: Call | None = None,
     ) -> None:
-        """Add a change, unless it is empty and not the first. `contents` are its files', as in a `Change`."""
-        if not changes and self.tree is not None:
+        """Add a change, unless it says nothing new. `contents` has its files', as in a `Change`."""
+        if not changes and self._is_described_already():
             return
         tree, blobs = self._trees.changed(self.tree, changes)
         paths = named_paths(changes)
@@ -56,8 +60,10 @@ class Snapshots:
             tool=None if call is None else call.tool,
             idempotency_key=None if call is None else call.key,
         )
-        self.additions.append(Addition(event, {**contents, **blobs}))
+        needed = contents_of(new for _, new in changes.values()) & contents.keys()
+        self.additions.append(Addition(event, {name: contents[name] for name in needed} | blobs))
         self.tree = tree
+        self._latest = event
 
     def contents_for(
         self, changes: Changes, read: Mapping[str, bytes], hashes: Hashes
@@ -73,6 +79,18 @@ class Snapshots:
             if entry.data.hex() != name:
                 raise ChangedMeanwhileError
         return contents
+
+    def _is_described_already(self) -> bool:
+        """A rewind has only the log to tell it where the user's folder is, and what that hides."""
+        latest, blank = self._latest, self._blank
+        if latest is None:
+            return False
+        return blank.folder is None or (latest.folder, latest.hidden) == (blank.folder, blank.hidden)
+
+
+def name_of(snapshot: FilesChangedEvent) -> str:
+    """Give what tells a logged snapshot from any other, also of an earlier log that had the same name."""
+    return f"{snapshot.seq} {snapshot.time.timestamp()}"
 
 
 def named_paths(changes: Changes) -> list[str]:
