@@ -105,8 +105,8 @@ def _read_unchanged(view: View, path: str, seen: Mapping[str, str]) -> tuple[byt
         is_allowed = os.access(name, os.W_OK, dir_fd=parent, effective_ids=True)
     if not is_allowed or not status.st_mode & stat.S_IWUSR:
         raise RefusedError(f"{shown(path)} is read-only: its mode is {stat.filemode(status.st_mode)}.")
-    last_seen = seen.get(escape_surrogates(path))  # as the log spells it
-    if last_seen is not None and last_seen != sha256(data).hexdigest():
+    as_logged = escape_surrogates(path)
+    if as_logged in seen and seen[as_logged] != sha256(data).hexdigest():
         raise RefusedError(f"{shown(path)} has changed since you last saw it. Read it again.")
     return data, status
 

@@ -113,7 +113,8 @@ def run_supervised(
     )
     output = Output()
     with process:
-        _send(process, marshal.dumps(job))
+        data = marshal.dumps(job)
+        _send(process, len(data).to_bytes(supervisor.LENGTH_BYTES, "big") + data)
         was_stopped = _follow(process, output, time.monotonic() + timeout, cancelled)
         return Outcome(output.text(), None if was_stopped else process.wait())
 

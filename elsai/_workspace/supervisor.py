@@ -15,6 +15,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+LENGTH_BYTES = 8
+"""The job follows its length, which takes so many bytes."""
+
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 2
 _POLL_SECONDS = 0.05
@@ -23,7 +26,7 @@ _CANNOT_RUN = 126
 
 def main() -> int:
     """Do the job, and return the command's exit code."""
-    job = marshal.load(sys.stdin.buffer)
+    job = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES), "big")))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     supervisor = _Supervisor(job["parent"])
@@ -48,6 +51,14 @@ def main() -> int:
         for path in reversed(made):
             with _way_opened(root, path):
                 _remove_placeholder(path)
+
+
+def _read(count: int) -> bytes:
+    """Read no more than this of the input. A buffer would swallow a word to stop that has come already."""
+    data = b""
+    while len(data) < count and (more := os.read(0, count - len(data))):
+        data += more
+    return data
 
 
 class _Supervisor:

@@ -57,7 +57,8 @@ def agent_that_asks(repo, store, is_private):
 
 APPROVE = """
 import sys
-from tests.workspace.test_seams import agent_that_asks, approve
+from tests.workspace.test_seams import agent_that_asks
+from tests.support import approve
 approve(agent_that_asks(sys.argv[1], sys.argv[2], sys.argv[3] == "True"))
 """
 
@@ -130,6 +131,11 @@ def test_a_sub_agent_that_times_out_in_a_command_frees_the_workspace(repo, is_pr
     assert all(cause == "call" for cause, *_ in coder.changes())
     coder.agent.rewind()
     assert on_disk(repo) == before
+
+
+def test_a_command_that_is_stopped_as_it_starts_does_not_run_on(repo):
+    [result] = Coder(Workspace(repo)).does(shell("sleep 10; touch late", timeout=0.0001))
+    assert "Timed out" in result and not (repo / "late").exists()
 
 
 def test_a_cancel_in_a_sub_agents_command_leaves_its_changes_to_be_rewound(repo):
@@ -212,7 +218,7 @@ def test_a_reader_that_stalls_keeps_no_other_session_from_the_folder(repo):
 
     async def play():
         async for item in agent.stream_async(prompt_for(command("echo first >> a.txt")), events=True):
-            if isinstance(item, h.FilesChangedEvent) and item.paths == ("mine.txt",):
+            if getattr(item.get("event"), "paths", None) == ("mine.txt",):
                 other = agent.session().invoke_async(prompt_for(command("touch other")))
                 await asyncio.wait_for(other, 30)
 

@@ -40,7 +40,7 @@ def additions_for(change: RecordedChange, store: Store, state: State) -> list[Ad
     """Give what logs the change as one from outside, to a private workspace that no run has open."""
     latest = state.workspaces.get(change.workspace)
     blank = FilesChangedEvent(workspace=change.workspace, tree="")
-    snapshots = Snapshots(store, Trees(store), None if latest is None else latest.tree, blank)
+    snapshots = Snapshots(store, Trees(store), latest, blank)
     changes = changes_to(snapshots.entries() or {}, change)
     needed = contents_of(new for _, new in changes.values())
     snapshots.add("outside", changes, blobs_to_copy(needed, change.source, store))
