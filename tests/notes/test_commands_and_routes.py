@@ -5,12 +5,15 @@ import json
 import pytest
 from starlette.testclient import TestClient
 
+from elsai import Agent
+from elsai.agent import AgentConfig
 from elsai.errors import ConfigError
 from elsai.server import Operator, create_app
 from elsai.spec import load_agent
 from elsai.stores._open import open_store
 from tests.evals.agents import Ruled
 from tests.notes.support import ADA, asking_for, do, id_of, noting, obey, remember, texts
+from tests.server.serving import ai_sdk
 from tests.support import elsai_here, wait_until
 
 LOGINS = {
@@ -106,3 +109,19 @@ def test_a_prompt_whose_session_lacks_the_label_is_refused_before_it_is_stored(c
     response = ask(client, "loner", "POST", "shared/sessions/one/runs", json={"prompt": "Hi."})
     assert response.status_code == 400 and "'tenant'" in response.text
     assert any_store.logs() == []
+
+
+def test_an_edit_or_a_retry_in_a_session_from_before_the_notes_is_refused_and_discards_nothing(any_store):
+    def served(agent):
+        return TestClient(create_app([agent], authenticate=lambda request: ADA), "http://127.0.0.1")
+
+    with served(
+        Agent(Ruled(obey), name="desk", store=any_store, config=AgentConfig(limits={"turns": 1}))
+    ) as client:
+        client.post("/agents/desk/ai-sdk", json=ai_sdk(asking_for(remember("a"))))
+    before = list(any_store.read("desk/ada/s"))
+    with served(noting(any_store, per="org")) as client:
+        retry = client.post("/agents/desk/sessions/s/runs", json={"retry": True})
+        edit = client.post("/agents/desk/ai-sdk", json=ai_sdk("Hello.") | {"messageId": "m1"})
+    assert [(each.status_code, "'org'" in each.text) for each in (retry, edit)] == [(400, True)] * 2
+    assert list(any_store.read("desk/ada/s")) == before

@@ -271,11 +271,15 @@ class Submitter:
         with self._putting() as snapshot:
             if lack_of_room is not None and not self._is_a_repeat():
                 raise _busy(snapshot) if snapshot.is_unfinished else lack_of_room
-            check = partial(require_the_right_to_retry, self._person)
+            retry = orders.Retry(metadata=self._metadata)
             try:
-                return self._sender.retry(orders.Retry(metadata=self._metadata), self._terms, check=check)
+                return self._sender.retry(retry, self._terms, check=self._check_retry)
             except (UnfinishedError, ConcurrencyError):
                 raise _busy(self._reader.snapshot()) from None
+
+    def _check_retry(self, state: State) -> None:
+        require_the_right_to_retry(self._person, state)
+        self._require_labels(state.fixed_labels)
 
     def _put_rewind(
         self, before: int | None, message: LoggedMessage | None, files: bool, lack_of_room: Refusal | None
@@ -284,13 +288,15 @@ class Submitter:
             if lack_of_room is not None and not self._is_a_repeat():
                 raise lack_of_room
             prompt = None if message is None else self._prompt_of(message)
-            check = self._require_the_right_to_rewind
+            check = partial(self._check_rewind, with_a_prompt=prompt is not None)
             try:
                 return self._sender.rewind(before, self._terms, prompt, check, files=files)
             except RewindError as error:
                 raise cannot_go_back(error.reason, str(error) if self._person.is_operator else None) from None
 
-    def _require_the_right_to_rewind(self, since: int, state: State) -> None:
+    def _check_rewind(self, since: int, state: State, *, with_a_prompt: bool) -> None:
+        if with_a_prompt:  # which would else be refused only once the rewind was done
+            self._require_labels(state.fixed_labels)
         discarded = self._store.read(self._served.log, since - 1)
         require_the_right_to_rewind(self._person, state, discarded)
         due = due_prompts(self._store, self._served.log)
