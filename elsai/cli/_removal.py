@@ -18,9 +18,9 @@ from elsai.stores._contract import Storage
 from elsai.stores._deliveries import logs_with_deliveries, require_delivered
 from elsai.stores._notes.managing import notes_that_outlived, notes_without_logs
 from elsai.stores._query.catalog import all_waiting, catalog_of, find_logs, has_fresh_input, with_progress
-from elsai.stores._query.entries import Catalog, Entry
+from elsai.stores._query.entries import Catalog, Entry, has_lost_its_parent
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
-from elsai.stores._query.filter import LogFilter, has_lost_its_parent
+from elsai.stores._query.filter import LogFilter
 
 _UNFINISHED = ("paused", "sleeping", "abandoned", "stuck")
 

@@ -66,7 +66,7 @@ def require_fixed_label(fixed: Mapping[str, str], key: str, what: str) -> None:
         )
 
 
-def require_labels(given: Mapping[str, str], fixed: Mapping[str, str], session_id: str) -> None:
+def require_begun_with(given: Mapping[str, str], fixed: Mapping[str, str], session_id: str) -> None:
     """Refuse to open a log under labels that it was not begun with. What it has may be another's secret."""
     for key, value in given.items():
         if fixed.get(key) != value:

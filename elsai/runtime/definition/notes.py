@@ -98,7 +98,9 @@ class _OpenNotes:
         async with self._turn:
             await in_io_thread(self._check, edit)
             self._own_edits[call_id] = edit
-        records_for = partial(self._notebook.records_of_edit, call_id=call_id, **edit._asdict())
+        records_for = partial(
+            self._notebook.records_of_edit, call_id=call_id, text=edit.text, removed=edit.removed
+        )
         return Storing("Forgotten." if edit.text is None else f"Noted, with the id {call_id}.", records_for)
 
     def _check(self, edit: _Edit) -> None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import NO_LABELS, freeze_labels, require_labels, without
+from elsai.core.data.labels import NO_LABELS, freeze_labels, require_begun_with, without
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.events import Event, HistoryReplacedEvent, LabelledEvent
 from elsai.core.state import State
@@ -37,13 +37,13 @@ class Seed(NamedTuple):
     def require_fit(self, state: State) -> None:
         """Raise `ConfigError` if the log exists, and was not begun with these labels."""
         if state.seq:
-            require_labels(self.labels, state.fixed_labels, state.session_id)
+            require_begun_with(self.labels, state.fixed_labels, state.session_id)
 
     def for_log(self, head: Head) -> "Seed":
         """Give the seed of a log that may have only orders so far, whose first has fixed its labels."""
         if head.seq or not head.exists:
             return self
-        require_labels(self.labels, head.labels, head.session_id)
+        require_begun_with(self.labels, head.labels, head.session_id)
         return self.under(FrozenDict(head.labels))
 
     def fixed_labels_once_seeded(self, state: State) -> FrozenDict:

@@ -134,8 +134,10 @@ class BudgetMeter(Meter):
 
     def note_committed(self, change: Change) -> None:
         """Take in the readings, and leave the costs to the ledger."""
-        if self._checks is not None and all(account.finish(check) for account, check in self._checks.items()):
-            self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        if self._checks is not None:
+            were_answered = [account.finish(check) for account, check in self._checks.items()]
+            if all(were_answered):
+                self._fresh_until = time.monotonic() + _FRESH_SECONDS
         if self._unstored:
             self.close()
 

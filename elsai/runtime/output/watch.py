@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from elsai._concurrency.threads import call_store
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import require_labels
+from elsai.core.data.labels import require_begun_with
 from elsai.core.events import Event
 from elsai.core.result import AgentResult
 from elsai.errors import ConfigError, StoreError
@@ -83,7 +83,7 @@ class Watcher:
         if self._labels:
             state = await call_store(self._store, self._live.latest_state)
             if state.seq:
-                require_labels(self._labels, state.fixed_labels, self._live.session_id)
+                require_begun_with(self._labels, state.fixed_labels, self._live.session_id)
 
     async def _join(self) -> Feed:
         live = self._live

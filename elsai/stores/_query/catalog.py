@@ -20,7 +20,8 @@ from elsai.core.summary import Overview, Summary
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, RunEntry, RunPlace, summarise
-from elsai.stores._query.filter import LogFilter, has_text
+from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.text import has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
 
 _REMARKS = ("labels", "feedback")  # the kinds of order that are no input to a run

@@ -109,6 +109,11 @@ class Catalog(ABC):
         """List the runs that name one of these logs as their caller."""
 
 
+def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
+    """Whether a sub-agent's calling log is gone. `parent` is the log that has its name now, if any has."""
+    return parent is None or parent.created > child.created
+
+
 def summarise(
     summary: Summary, head: Head, read: Callable[[], Iterable[Event]], updated: datetime
 ) -> Summary:

@@ -1,6 +1,6 @@
 """Which logs or runs a search is for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, cast
 
@@ -8,19 +8,9 @@ from attrs import Attribute, field, frozen
 
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.core.data.labels import freeze_labels
-from elsai.core.events import Event
-from elsai.core.orders import Answers, Content
 from elsai.core.summary import Overview, Run
 from elsai.errors import ConfigError
 from elsai.stores._types import LogInfo
-
-_FIELDS_WITH_DATA = ("changes", "metadata", "value")
-_FIELDS_WITH_CONTENT = (
-    *("messages", "message", "tool_use", "result", "text", "output", "comment"),
-    *_FIELDS_WITH_DATA,
-)
-_NO_CONTENT = ("role", "toolUseId", "status", "bytes", "format", "provider")
-_USERS_OWN = ("input", "json")
 
 
 def empty_filter_error(name: str, what_it_is: str) -> ConfigError:
@@ -143,41 +133,3 @@ class LogFilter:
 
     def _passes_score(self, score: float | None) -> bool:
         return self.max_score is None or (score is not None and score <= self.max_score)
-
-
-def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
-    """Whether a sub-agent's calling log is gone. `parent` is the log that has its name now, if any has."""
-    return parent is None or parent.created > child.created
-
-
-def has_text(said: Iterable[Event | Content], text: str) -> bool:
-    """Whether a user, a model, a tool, a signal or an error said this in a log, in any case and form."""
-    from elsai._util.folding import folded  # slow to load
-
-    wanted = folded(text)
-    if not wanted.strip():  # it was all unseen marks, and must not match every log
-        raise empty_filter_error("text", "blank")
-    return any(wanted in folded(found) for each in said for found in _texts_of(each))
-
-
-def _texts_of(said: Event | Content) -> Iterator[str]:
-    for name in _FIELDS_WITH_CONTENT:
-        yield from _texts_in(getattr(said, name, None), is_data=name in _FIELDS_WITH_DATA)
-    if (error := getattr(said, "error", None)) is not None:
-        yield str(error)
-    if isinstance(said, Answers):
-        verdicts = (each["answer"] for each in said.answers if isinstance(each.get("answer"), dict))
-        for verdict in verdicts:
-            yield from _texts_in([part for key, part in verdict.items() if key != "type"], is_data=True)
-
-
-def _texts_in(value: object, *, is_data: bool) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if is_data or key not in _NO_CONTENT:
-                yield from _texts_in(item, is_data=is_data or key in _USERS_OWN)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts_in(item, is_data=is_data)
-    elif value is not None:
-        yield str(value)

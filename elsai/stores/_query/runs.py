@@ -20,8 +20,9 @@ from elsai.core.summary import Account, Overview, Run
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._query.catalog import catalog_of, no_progress
-from elsai.stores._query.entries import OnProgress, RunEntry, RunPlace
-from elsai.stores._query.filter import LogFilter, has_lost_its_parent, has_text
+from elsai.stores._query.entries import OnProgress, RunEntry, RunPlace, has_lost_its_parent
+from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.text import has_text
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._types import RunInfo
 
@@ -34,7 +35,7 @@ class Found(Struct, gc=False):
     """A run, with its log's overview and the runs that it `called`.
 
     `models` are the accounts of its own model calls, and of the sub-agents whose logs are missing.
-    `led_to_by` has the `key_of` each run above it.
+    `led_to_by` has the `key` of each run above it.
     """
 
     session_id: str
@@ -44,6 +45,11 @@ class Found(Struct, gc=False):
     called: "list[Found]" = []
     models: list[tuple[str, Account]] = []
     led_to_by: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """What tells it from any other run."""
+        return self.session_id, self.run.invocation
 
     def with_sub_agents(self) -> "list[Found]":
         """List it, and then the runs that it led to, at any depth."""
@@ -182,9 +188,9 @@ class RunSearch:
             assert child.run.caller is not None, "it was found by that"
             name, seq = child.run.caller
             caller = callers[name][bisect_left(callers[name], seq, key=_follows) - 1]
-            is_its_own_caller = key_of(child) in caller.led_to_by  # as only in logs that were tampered with
+            is_its_own_caller = child.key in caller.led_to_by  # as only in logs that were tampered with
             if caller.run.has_the_call(seq) and self._has_a_caller(child) and not is_its_own_caller:
-                child.led_to_by = (*caller.led_to_by, key_of(caller))
+                child.led_to_by = (*caller.led_to_by, caller.key)
                 caller.called.append(child)
                 called.append(child)
         self._add_sub_agents(called)
@@ -198,8 +204,3 @@ class RunSearch:
             own = takewhile(lambda event: last_seq is None or event.seq <= last_seq, later)
             return has_text(own, self._wanted.text)
         return False
-
-
-def key_of(found: Found) -> tuple[str, int]:
-    """Give what tells a run from any other."""
-    return found.session_id, found.run.invocation

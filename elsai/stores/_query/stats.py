@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC
-from typing import Any
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.metrics import DOLLAR_DIGITS
@@ -14,7 +13,7 @@ from elsai.stores._contract import Storage
 from elsai.stores._query.catalog import no_progress
 from elsai.stores._query.entries import OnProgress
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.runs import Found, RunSearch, key_of
+from elsai.stores._query.runs import Found, RunSearch
 from elsai.stores._types import Stats, StatsRow
 
 GROUPINGS = ("agent", "model", "tool", "day")
@@ -29,30 +28,35 @@ def statistics_of(store: Storage, wanted: LogFilter, by: str, on_progress: OnPro
     if not (is_by_label or by in GROUPINGS):
         raise ConfigError(f"Statistics are by {', '.join(GROUPINGS)} or label:KEY, not by {by!r:.60}.")
 
-    runs = RunSearch(store, wanted, on_progress).runs()
+    runs: Iterable[Found] = RunSearch(store, wanted, on_progress).runs()
+    if wanted.children:
+        runs = _outermost(runs)
     groups: defaultdict[str, Account] = defaultdict(Account)
     total = Account()
-    for found in _outermost(runs) if wanted.children else runs:
+    for found in runs:
         if by in ("model", "tool"):
             _count_calls(found, by, groups, total)
         else:
             _count_run(found, by, groups, total)
 
-    order: Callable[[str], Any] = str if by == "day" else lambda key: (-groups[key].count, key)
-    rows = tuple(_row_of(key, groups[key]) for key in sorted(groups, key=order))
+    keys = sorted(groups)
+    if by != "day":
+        keys.sort(key=lambda key: groups[key].count, reverse=True)
+    rows = tuple(_row_of(key, groups[key]) for key in keys)
     return Stats(by=by, rows=rows, total=_row_of("", total))
 
 
 def _outermost(runs: Iterable[Found]) -> list[Found]:
     """Leave out the sub-agents' runs that already count with a caller."""
     runs = list(runs)
-    inner = {key_of(each) for found in runs for each in found.with_sub_agents()[1:]}
-    return [found for found in runs if key_of(found) not in inner]
+    inner = {each.key for found in runs for each in found.with_sub_agents()[1:]}
+    return [found for found in runs if found.key not in inner]
 
 
 def _count_calls(found: Found, by: str, groups: defaultdict[str, Account], total: Account) -> None:
     for each in found.with_sub_agents():
-        for name, account in each.models if by == "model" else each.run.tools.items():
+        accounts = each.models if by == "model" else each.run.tools.items()
+        for name, account in accounts:
             if account.count:
                 groups[name].add(account)
                 total.add(account)
