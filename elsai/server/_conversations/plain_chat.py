@@ -14,6 +14,7 @@ from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.rewound_spans import is_rewound
 from elsai.core.interrupt import Interrupt
 from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
+from elsai.server._conversations.chat_history import PastTurn
 from elsai.server._conversations.following import question_data
 from elsai.server._conversations.refusals import Refusal, key_reused
 from elsai.server._conversations.results import takes_a_value
@@ -32,6 +33,8 @@ _MAY_BE_FOR_ANOTHER = (
     "To approve this one, send yes with this reply before it, as the assistant's message."
 )
 _PLACED = "place-"
+_KEYED = "key-"
+_LONE = "lone-"
 _MARK_OPENING = "(Question "
 
 
@@ -92,7 +95,7 @@ class PlainChat:
             return self._preface
         turns, _ = await self._chat.history.past_turns()
         earlier = [turn for turn in turns if turn.prompt and turn.prompt.client_id != self._message_id]
-        unfinished = earlier[-len(self._unfinished_replies) :]
+        unfinished = _since_the_last(len(self._unfinished_replies), earlier)
         said = [each.text for turn in unfinished for each in turn.happenings if isinstance(each, Said)]
         held = "".join(self._unfinished_replies)
         return [text for text in said if not _holds(held, text)]
@@ -111,7 +114,7 @@ class PlainChat:
         if typed.is_the_first and (first := self._turns.first()) is not None:
             return _own_id_of(first)
         if typed.key is not None:
-            message_id = f"key-{fingerprint(typed.key)}"
+            message_id = f"{_KEYED}{fingerprint(typed.key)}"
             turn = self._turns.record_of(message_id, typed.message).turn
             if turn is not None and turn.content != content:
                 raise key_reused()
@@ -122,7 +125,7 @@ class PlainChat:
             return queued[-1].message_id
         if snapshot.head.seq and not queued and (again := self._turn_that_is_sent_again(typed)) is not None:
             return _own_id_of(again)
-        return f"lone-{snapshot.head.seq}-{len(queued)}-{fingerprint(typed.message)}"
+        return f"{_LONE}{snapshot.head.seq}-{len(queued)}-{fingerprint(typed.message)}"
 
     def _turn_that_is_sent_again(self, typed: PlainMessage) -> Turn | None:
         """Find the turn that a lone message repeats or regenerates.
@@ -145,8 +148,10 @@ class PlainChat:
         if not (keeps_a_history or is_the_same(latest)):
             return None
         first = self._turns.first()
-        is_regenerating = first is not None and is_the_same(first) and (keeps_a_history or first.is_latest)
-        return first if is_regenerating else None
+        if first is None or not is_the_same(first):
+            return None
+        is_all_of_a_chat = first.is_latest and _is_a_plain_chats(message_id_in(first.openings[0]))
+        return first if keeps_a_history or is_all_of_a_chat else None
 
     # Answers
 
@@ -225,6 +230,19 @@ class PlainChat:
         """
         signs = (_mark_of(asked.id), question_in_words(question_data(asked)))
         return typed.place is None or all(_holds(self._last_reply, sign) for sign in signs)
+
+
+def _is_a_plain_chats(message_id: str | None) -> bool:
+    """Whether a message came from such a client. A session may have others, from any protocol."""
+    return message_id is not None and message_id.startswith((_PLACED, _KEYED, _LONE))
+
+
+def _since_the_last(number: int, turns: Sequence[PastTurn]) -> Sequence[PastTurn]:
+    """Go back this many of a plain chat's messages, and give all turns from there, whoever began them."""
+    own = [
+        index for index, turn in enumerate(turns) if turn.prompt and _is_a_plain_chats(turn.prompt.client_id)
+    ]
+    return turns[own[-number] :] if len(own) >= number else turns
 
 
 def _mark_of(question_id: str) -> str:

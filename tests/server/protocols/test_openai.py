@@ -17,6 +17,7 @@ from elsai.errors import ConfigError
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import OPERATOR, STORY, TOKEN, Obedient, ledger, refund, search
+from tests.server.protocols.a2a_adapter import Peer
 from tests.server.protocols.mcp_support import haggler
 from tests.server.protocols.office import Mirror, make_app
 from tests.server.protocols.openai_adapter import openai_client
@@ -525,6 +526,21 @@ def test_a_request_is_no_repeat_of_one_whose_log_has_gone_on_as_a_session(office
     name = create(model="desk", messages=[user("Hi.")]).elsai["session_id"]
     office.chat(**{"X-Session-Id": name}).send("call refund")
     assert create(model="desk", messages=[user("Hi.")]).elsai["session_id"] != name
+
+
+def test_a_history_gets_what_it_has_missed_though_another_protocol_has_written_since(office):
+    chat = office.chat()
+    chat.send("call refund")
+    office.answer("desk/ada/s", True)
+    office.operator.post("/agents/desk/sessions/desk/ada/s/runs?wait=true", json={"prompt": "Aside."})
+    Peer(office.url, {"x-user": "ada"}).send("Elsewhere.", contextId="s")
+    assert chat.send("Well?") == "Done.\n\nAside.\n\nElsewhere.\n\nWell?"
+
+
+def test_a_lone_message_does_not_take_back_the_same_words_from_another_protocol(office):
+    Peer(office.url, {"x-user": "ada"}).send("Roll.", contextId="s")
+    office.chat().send_alone("Roll.")
+    assert said(office.session("desk/ada/s")["messages"]) == ["Roll."] * 4
 
 
 def test_a_question_for_a_value_does_not_ask_for_a_yes(folder):
