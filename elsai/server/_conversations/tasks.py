@@ -199,11 +199,21 @@ class Task:
                 for happening in moment.happenings:
                     yield happening
                 if moment.result is not None:
-                    if moment.result["stop_reason"] == "rewound":
+                    if await self._is_taken_back(moment.result["stop_reason"]):
                         raise no_such_task()
                     self.state = _state_with(moment.result, seq)
                     yield self.state
         self._served.waiter.seat = None  # which would keep that run in memory through a sleep
+
+    async def _is_taken_back(self, stop_reason: str) -> bool:
+        """Whether a rewind has discarded it, or is about to: a rewind first cancels the run."""
+        if stop_reason != "cancelled":
+            return stop_reason == "rewound"
+        urgent = await self._reader.call(self._store.waiting, self._served.log, "urgent")
+        snapshot = await self._served.look()  # second, so that a rewind which is taken meanwhile shows
+        invocation = self._invocation
+        is_discarded = invocation is not None and last_that_stands(snapshot.rewound, invocation) != invocation
+        return is_discarded or any(order.kind == "rewind" for order in urgent)
 
     async def wait(self) -> None:
         """Read on for as long as `updates` does."""
