@@ -221,7 +221,7 @@ def test_health_and_the_description_need_no_login(ada):
     del ada.headers["x-user"]
     assert ada.get("/health", headers={"host": "10.0.0.7"}).json() == {"status": "ok"}
     described = ada.get("/openapi.json").json()
-    assert sum(path.startswith("/agents/") for path in described["paths"]) == 13
+    assert sum(path.startswith("/agents/") for path in described["paths"]) == 15
     body = described["paths"]["/agents/{agent}/sessions/{session}/runs"]["post"]["requestBody"]
     schema = Draft202012Validator(body["content"]["application/json"]["schema"] | described)
     assert schema.is_valid({"prompt": "Hi."}) and not schema.is_valid({"prompt": 1})
