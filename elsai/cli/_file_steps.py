@@ -64,7 +64,7 @@ def _call_lines(start: e.ToolStartedEvent) -> list[str]:
         words = [name, *(str(given[key]) for key in ("pattern", "path") if given.get(key))]
         return [f"  → {brief(' '.join(words), _WIDTH)}"]
     first, *rest = str(given["command"]).strip().split("\n")
-    more = [f"(and {len(rest) - _COMMAND_LINES:,} more lines)"] if len(rest) > _COMMAND_LINES else []
+    more = [f"(more lines: {len(rest) - _COMMAND_LINES:,})"] if len(rest) > _COMMAND_LINES else []
     return [f"  $ {first}", *(f"    {line}" for line in rest[:_COMMAND_LINES] + more)]
 
 
@@ -76,7 +76,7 @@ def _result_lines(end: e.AfterToolCallEvent) -> list[str]:
     if "command" not in end.tool_use["input"]:
         return []
     lines = text.split("\n")
-    more = [f"({len(lines) - _OUTPUT_LINES:,} earlier lines)"] if len(lines) > _OUTPUT_LINES else []
+    more = [f"(earlier lines: {len(lines) - _OUTPUT_LINES:,})"] if len(lines) > _OUTPUT_LINES else []
     return [f"    {line}" for line in more + lines[-_OUTPUT_LINES:]]
 
 

@@ -40,7 +40,7 @@ def test_the_coder_works_in_the_current_folder_and_its_calls_are_readable(projec
         "-Helo\n",
         "+Hello\\x1b[2J\n",
         "$ seq 20;",
-        "(13 earlier",
+        "(earlier lines: 13)",
         "[Exit code 0]",
     ):
         assert part in shown
