@@ -1,6 +1,8 @@
 """Workspaces behind a server, whose callers and tenants share nothing."""
 
+import asyncio
 import json
+import sys
 
 import pytest
 from starlette.testclient import TestClient
@@ -13,7 +15,7 @@ from elsai.testing import ScriptedModel, tool_call
 from elsai.tools import Workspace
 from tests.server.serving import ag_ui, ai_sdk, operator_of
 from tests.server.tenants import as_, authenticate
-from tests.support import wait_until
+from tests.support import ROOT, wait_until
 from tests.workspace.agents import contents_in, make
 
 S = "/agents/coder/sessions/s"
@@ -145,3 +147,26 @@ def test_no_caller_or_tenants_operator_learns_where_a_folder_is(tmp_path, caplog
     assert "The workspace cannot be used" in str(told)
     assert "HOST-" not in str(told)
     assert "HOST-one is not a folder" in caplog.text
+
+
+def test_the_one_local_caller_of_elsai_mcp_may_work_in_a_folder(folder):
+    from mcp import Client, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+
+    spec = {
+        "name": "coder",
+        "model": {"use": f"{__name__}:Literal"},
+        "tools": [{"workspace": {"path": "repo", "shell": False}}],
+    }
+    make(folder, {"a.json": json.dumps(spec), "repo/old": ""})
+    server = StdioServerParameters(
+        command=sys.executable, args=["-m", "elsai", "mcp", "a.json"], env={"PYTHONPATH": str(ROOT)}
+    )
+
+    async def call():
+        with open("stderr", "w") as errors:
+            async with Client(stdio_client(server, errors)) as client:
+                await client.call_tool("coder", {"prompt": writing("new")})
+
+    asyncio.run(call())
+    assert contents_in(folder / "repo") == {"old": b"", "new": b"x"}
