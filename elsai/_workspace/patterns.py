@@ -21,10 +21,12 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
 
 
 @lru_cache(16)
-def either_matcher(some: tuple[str, ...], others: tuple[str, ...]) -> Callable[[str], bool]:
-    """Give a test of two sets of patterns, neither of which can take back what the other says."""
+def any_matcher(
+    some: tuple[str, ...], others: tuple[str, ...], paths: frozenset[str]
+) -> Callable[[str], bool]:
+    """Give a test of two sets of patterns and one of paths, none of which can take back what another says."""
     one, other = matcher(some), matcher(others)
-    return lambda path: one(path) or other(path)
+    return lambda path: one(path) or other(path) or path.removesuffix("/") in paths
 
 
 def _folded(text: str) -> str:

@@ -25,6 +25,7 @@ from elsai._workspace.trees import (
     folders_above,
     mark_of_the_unstored,
     read_blobs,
+    require_within_limits,
 )
 from elsai._workspace.view import CACHES
 from elsai.errors import LogFormatError
@@ -46,12 +47,16 @@ def restore(root: Path, changes: Changes, source: BlobSource) -> None:
     for some in _in_portions(to_make):
         contents = read_blobs(source, contents_of(new for _, _, new in some))
         for path, old, new in some:
-            restoration.make(path, old, new, contents.get(new.data.hex(), b""))
+            content = contents[new.data.hex()] if new.kind == "file" else b""
+            if len(content) != new.size:  # and the limits go by the sizes that a tree states
+                raise LogFormatError(f"A snapshot of the workspace has a wrong size for {path!r:.200}.")
+            restoration.make(path, old, new, content)
     restoration.set_the_folders_modes()
 
 
 def fill(root: Path, entries: Entries, source: BlobSource) -> None:
     """Write a whole tree to an empty folder, as `restore` does. One that no folder could hold is refused."""
+    require_within_limits(entries)
     for path, entry in entries.items():
         parent = path.rpartition("/")[0]
         is_in_a_folder = not parent or (parent in entries and entries[parent].kind == "folder")

@@ -9,16 +9,14 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from elsai._workspace.aliases import Inode, inode_of, with_known_aliases, with_new_aliases
 from elsai._workspace.hashes import Hashes
 from elsai._workspace.modes import is_shut, opened_up
 from elsai._workspace.paths import is_temporary
 from elsai._workspace.patterns import IgnoreFile, is_ignored
-from elsai._workspace.trees import Entries, Entry, mark_of_the_unstored
+from elsai._workspace.trees import MAX_ENTRIES, MAX_TOTAL_BYTES, Entries, Entry, mark_of_the_unstored
 from elsai._workspace.view import CACHES, MAX_FILE_BYTES
 from elsai.errors import ConfigError
-
-MAX_ENTRIES = 100_000
-MAX_TOTAL_BYTES = 500_000_000
 
 _ONE_TOO_MANY = b"too many"
 
@@ -28,7 +26,7 @@ class TooLargeError(ConfigError):
 
 
 class Rules(NamedTuple):
-    """What a scan leaves out, besides special files and those that are too large.
+    """What a scan leaves out, besides special files, setuid ones and those that are too large.
 
     With `follows_git`, that is `.git`, and the new paths that a `.gitignore` names, unless they are `wanted`.
     With `is_after_a_call`, what is newly left out is the agent's.
@@ -52,12 +50,18 @@ def scan(root: Path, hashes: Hashes, previous: Entries | None, rules: Rules) -> 
 
     If it has grown past the limits, what is new is left out, so that the agent can still clear it away.
     """
+    walk = _Walk(root, hashes, previous or {}, rules, takes_new_paths=True)
     try:
-        return _Walk(root, hashes, previous or {}, rules, takes_new_paths=True).run()
+        found = walk.run()
     except TooLargeError:
         if previous is None:
             raise
-    return _Walk(root, hashes, previous, rules, takes_new_paths=False).run()
+        walk = _Walk(root, hashes, previous, rules, takes_new_paths=False)
+        found = walk.run()
+    entries = with_known_aliases(found.entries, previous or {})
+    if not rules.is_after_a_call:
+        entries = with_new_aliases(root, entries, previous or {}, walk.hard_links, rules.is_hidden)
+    return Scan(entries, found.contents)
 
 
 class _Walk:
@@ -66,6 +70,8 @@ class _Walk:
     def __init__(
         self, root: Path, hashes: Hashes, previous: Entries, rules: Rules, *, takes_new_paths: bool
     ) -> None:
+        self.hard_links: dict[str, Inode] = {}
+        self._room_to_grow = MAX_TOTAL_BYTES - sum(entry.size for entry in previous.values())
         self._root = root
         self._hashes = hashes
         self._previous = previous
@@ -128,6 +134,8 @@ class _Walk:
         for name, status in found.items():
             is_folder = stat.S_ISDIR(status.st_mode)
             is_passed_over = name in CACHES if is_folder else is_temporary(name)
+            if status.st_nlink > 1 and not is_folder:
+                self.hard_links[prefix + name] = inode_of(status)
             if not is_passed_over:
                 self._take(prefix + name, status, is_folder, ignore_files)
         self._require_room()
@@ -140,6 +148,8 @@ class _Walk:
             self._entries[path] = self._left_out(path, "ignored")
         elif self._is_one_too_many(before):
             self._entries[path] = self._left_out(path, "unstored", _ONE_TOO_MANY)
+        elif _is_setuid_file(status) or not self._find_room_for(before, status):
+            self._entries[path] = self._unstored(path, status)
         elif is_folder:
             self._entries[path] = Entry("folder", status.st_mode & 0o777)
             self._folders.append((path, ignore_files))
@@ -177,6 +187,17 @@ class _Walk:
             return not self._takes_new_paths
         return before.kind == "unstored" and before.data == _ONE_TOO_MANY
 
+    def _find_room_for(self, before: Entry | None, status: os.stat_result) -> bool:
+        """In a folder that is past its limits, the files that it had may grow only as far as those."""
+        is_storable = stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES
+        if self._takes_new_paths or before is None or not is_storable:
+            return True
+        growth = status.st_size - before.size
+        if growth > max(self._room_to_grow, 0):
+            return False
+        self._room_to_grow -= growth
+        return True
+
     def _take_link(self, path: str) -> None:
         try:
             self._entries[path] = Entry("link", data=os.fsencode(os.readlink(f"{self._root}/{path}")))
@@ -201,6 +222,11 @@ class _Walk:
                 f"{MAX_TOTAL_BYTES // 10**6} MB. Choose a smaller folder, or list what the agent need not "
                 "change in a .gitignore."
             )
+
+
+def _is_setuid_file(status: os.stat_result) -> bool:
+    """No snapshot has that bit, and the agent must not change a program that runs with its owner's rights."""
+    return bool(status.st_mode & stat.S_ISUID) and stat.S_ISREG(status.st_mode)
 
 
 def _statuses_in(folder: str) -> dict[str, os.stat_result]:

@@ -7,13 +7,17 @@ to one file stores that file, one part and a root, whatever the shape of the fol
 import os
 from collections.abc import Collection, Iterable, Mapping
 from hashlib import sha256
-from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 from zlib import crc32
 
 import msgspec
 from msgspec import Struct
 
+from elsai._workspace.view import MAX_FILE_BYTES
 from elsai.errors import LogFormatError
+
+MAX_ENTRIES = 100_000
+MAX_TOTAL_BYTES = 500_000_000
 
 _PARTS = 256
 _MAX_PATH_BYTES = 8192  # more than any system can open
@@ -26,12 +30,13 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
 
     What is "ignored" or "unstored" is known only to be there. The latter would have been stored if it could,
     and its `data` changes when it does. `is_the_agents` says that a call has made one of those two.
+    An ignored entry's `data`, if it has any, is a path that `aliases` has found and hidden.
     """
 
     kind: Literal["file", "folder", "link", "ignored", "unstored"]
     mode: int = 0
     data: bytes = b""
-    size: int = 0
+    size: Annotated[int, msgspec.Meta(ge=0, le=MAX_FILE_BYTES)] = 0
     is_the_agents: bool = False
 
     @property
@@ -58,7 +63,7 @@ class BlobSource(Protocol):
         """Give those of these contents that it has."""
 
 
-_ROOT_DECODER = msgspec.msgpack.Decoder(dict[int, bytes])
+_ROOT_DECODER = msgspec.msgpack.Decoder(dict[Annotated[int, msgspec.Meta(ge=0, lt=_PARTS)], bytes])
 _PART_DECODER = msgspec.msgpack.Decoder(dict[bytes, Entry])
 
 
@@ -150,6 +155,16 @@ def with_changes(entries: Entries, changes: Changes) -> Entries:
 def contents_of(entries: Iterable[Entry | None]) -> set[str]:
     """Give the hashes of the files among these entries."""
     return {entry.data.hex() for entry in entries if entry is not None and entry.kind == "file"}
+
+
+def require_within_limits(entries: Entries) -> None:
+    """Refuse to write out more than a scan keeps. A small import can name one blob any number of times."""
+    kept = [entry for entry in entries.values() if not entry.is_left_out]
+    if len(kept) > MAX_ENTRIES or sum(entry.size for entry in kept) > MAX_TOTAL_BYTES:
+        raise LogFormatError(
+            f"A snapshot of the workspace has over {MAX_ENTRIES:,} files and folders, or over "
+            f"{MAX_TOTAL_BYTES // 10**6} MB, which is more than a workspace may have."
+        )
 
 
 def mark_of_the_unstored(status: os.stat_result) -> bytes:

@@ -127,7 +127,7 @@ def test_an_import_never_writes_in_the_folder_that_it_names(coder, repo):
     assert on_disk(repo) == before
 
 
-def export_of(entries, folder=None):
+def export_of(entries, folder=None, content=b"x"):
     """Write tree.jsonl, a log with a snapshot that no scan would give."""
     part = msgspec.msgpack.encode({os.fsencode(path): entry for path, entry in entries.items()})
     root = msgspec.msgpack.encode({0: sha256(part).digest()})
@@ -138,7 +138,7 @@ def export_of(entries, folder=None):
     header = {"v": 1, "type": "Blob", "session_id": "work"}
     blobs = [
         header | {"hash": sha256(each).hexdigest(), "base64": b64encode(each).decode()}
-        for each in (part, root, b"x")
+        for each in (part, root, content)
     ]
     save("tree.jsonl", [*(event.to_dict() for event in (first, *rest)), *blobs])
 
@@ -165,6 +165,27 @@ def test_a_tree_cannot_lead_out_of_a_copy_or_of_the_output_folder(folder, kind):
         elsai_here("import", "tree.jsonl", "--store", "other.db")
         assert "is damaged" in imported(Workspace(shell=False)).does(read("a"))[0]
     assert on_disk(outside) == on_disk(folder / "out") == {}
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "complaint"),
+    [
+        (501, 10**6, "over 500 MB"),
+        (100_001, 0, "over 100,000 files"),
+        (501, 1, "a wrong size"),
+        (1, -1, "is damaged"),
+        (1, 10**7 + 1, "is damaged"),
+    ],
+)
+def test_a_tree_that_repeats_one_blob_is_held_to_a_workspaces_limits(folder, count, size, complaint):
+    content = bytes(10**6)
+    entry = Entry("file", 0o644, sha256(content).digest(), size)
+    export_of({str(number): entry for number in range(count)}, content=content)
+    assert complaint in " ".join(elsai_here("files", "tree.jsonl", "-o", "out", code=2).stderr.split())
+    assert on_disk(folder / "out") == {}
+    if count == 501:
+        elsai_here("import", "tree.jsonl", "--store", "other.db")
+        assert complaint in imported(Workspace(shell=False)).does(read("0"))[0]
 
 
 def test_an_import_mounts_nothing_from_the_folder_that_it_names_and_nothing_hidden(folder):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from elsai._concurrency.threads import in_io_thread
+from elsai._workspace.aliases import aliases_in
 from elsai._workspace.call_marks import Call
-from elsai._workspace.patterns import either_matcher, matcher
+from elsai._workspace.patterns import any_matcher, matcher
 from elsai._workspace.restoring import restore
-from elsai._workspace.trees import Changes, Trees, with_changes
+from elsai._workspace.trees import Changes, Trees, require_within_limits, with_changes
 from elsai._workspace.view import View
 from elsai.core.data.frozen import escape_surrogates
 from elsai.core.events import FilesChangedEvent
@@ -102,8 +103,9 @@ class OpenWorkspace:
         entries = self._trees.entries(self._tree)
         for change in recorded:
             changes = changes_to(entries, change)
-            restore(self._opened.root, changes, change.source)
             entries = with_changes(entries, changes)
+            require_within_limits(entries)
+            restore(self._opened.root, changes, change.source)
 
     async def changes_by(self, idempotency_key: str) -> Changes:
         """Give what a call had changed by the time that it was cut off."""
@@ -208,7 +210,7 @@ class OpenWorkspace:
         return View(
             root=self._opened.root,
             shown_as=_SHOWN_AS if path is None else str(path.resolve()),
-            is_hidden=either_matcher(self._hidden, (_SECRETS, *options.hidden)),
+            is_hidden=any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases_in(entries)),
             left_out=left_out.keys(),
             read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},
             mounted=mounted,
