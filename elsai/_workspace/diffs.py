@@ -7,7 +7,8 @@ from difflib import Match, SequenceMatcher
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from elsai._util.text import is_printable, printable
+from elsai._util.text import printable
+from elsai._workspace.paths import shown
 from elsai._workspace.trees import BlobSource, Changes, Entry, Trees, contents_of, read_blobs
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -56,15 +57,10 @@ def paths_to_describe(changes: Changes) -> list[str]:
     return paths
 
 
-def shown_path(path: str) -> str:
-    """Give a path as one line of visible text. One that is not so already gets quotes and escapes."""
-    return path if is_printable(path) and not path.startswith(("'", '"')) else repr(path)
-
-
-def described(entry: Entry) -> str:
+def _described(entry: Entry) -> str:
     """Say in a few words what is at a path."""
     if entry.kind == "link":
-        return f"a link to {shown_path(entry.data.decode(errors='surrogateescape'))}"
+        return f"a link to {shown(entry.data.decode(errors='surrogateescape'))}"
     if entry.is_left_out:
         return "left out of snapshots"
     size = f" of {entry.size:,} bytes" if entry.kind == "file" else ""
@@ -84,7 +80,7 @@ def diff_of(path: str, old: Entry | None, new: Entry | None, source: BlobSource 
     are_files_of_one_mode = {(entry.kind, entry.mode) for entry in present} == {("file", present[0].mode)}
     notes = []
     if not (lines and are_files_of_one_mode):
-        notes += [f"{word} {described(entry)}" for word, entry in (("was", old), ("is", new)) if entry]
+        notes += [f"{word} {_described(entry)}" for word, entry in (("was", old), ("is", new)) if entry]
     if old and new and old_bytes != new_bytes and not lines:
         notes.append("its bytes differ")
     if source is None:
@@ -92,7 +88,7 @@ def diff_of(path: str, old: Entry | None, new: Entry | None, source: BlobSource 
     status: Literal["added", "removed", "changed"] = (
         "changed" if old and new else "added" if new else "removed"
     )
-    return FileDiff(shown_path(path), status, notes, lines)
+    return FileDiff(shown(path), status, notes, lines)
 
 
 def _text_of(content: bytes) -> str | None:

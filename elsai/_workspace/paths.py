@@ -15,6 +15,7 @@ from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from elsai._util.folding import folded
+from elsai._util.text import is_printable
 from elsai._workspace.view import View
 
 ROOT = "."
@@ -152,8 +153,8 @@ def enclosing(path: str, among: Collection[str]) -> str | None:
 
 
 def shown(path: str) -> str:
-    """Give a path as the model sees it: as it is, or as a JSON string if it could be misread."""
-    is_plain = path.isprintable() and path == path.strip() and not path.startswith('"')
+    """Give a path as people and the model see it: as it is, or as a JSON string if it could be misread."""
+    is_plain = is_printable(path) and path == path.strip() and not path.startswith('"')
     return path if is_plain else json.dumps(path)
 
 
@@ -202,9 +203,8 @@ def _real_place(view: View, path: str) -> tuple[Path, list[str]]:
     if mount is None:
         return view.root, path.split("/")
     source = view.mounted[mount]
-    if source.as_posix().endswith(
-        f"/{mount}"
-    ):  # in the original workspace, whose folders may be links by now
+    is_in_the_original = source.as_posix().endswith(f"/{mount}")
+    if is_in_the_original:  # whose folders may be links by now
         return source.parents[mount.count("/")], path.split("/")
     return source.parent, (source.name + path.removeprefix(mount)).split("/")
 

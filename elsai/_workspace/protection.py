@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from elsai._workspace.paths import enclosing
+from elsai._workspace.trees import folders_above
 from elsai._workspace.view import View
 from elsai.errors import ConfigError
 
@@ -43,11 +45,11 @@ class Protection:
 
         hidden = set(_find_hidden(self._root, "", view.is_hidden))
         for path in _outermost(view.mounted):
-            if not _is_within(path, hidden):
+            if not enclosing(path, hidden):
                 hidden |= self._mount(path, view.mounted[path])
         hidden |= self._files_behind_links(hidden)
         for path in _outermost(view.read_only):
-            if not _is_within(path, hidden) and not _is_within(path, self._kept):
+            if not enclosing(path, hidden) and not enclosing(path, self._kept):
                 self._make_read_only(path)
         for path in _outermost(hidden):
             self._hide(path)
@@ -55,14 +57,13 @@ class Protection:
 
     def source_of(self, path: str) -> Path:
         """Return where a path of the workspace really is."""
-        for top in (*_folders_above(path), path):
-            if top in self.mounted:
-                return self.mounted[top] / Path(path).relative_to(top)
+        if (top := enclosing(path, self.mounted)) is not None:
+            return self.mounted[top] / Path(path).relative_to(top)
         return self._root / path
 
     def _mount(self, path: str, source: Path) -> set[str]:
         """Mount what a copy lacks, unless something else has taken its place. Return what is hidden in it."""
-        folders = _folders_above(path)
+        folders = folders_above(path)[::-1]  # the outermost first, as they must be made
         original_folders = source.parents[: len(folders)] if source.as_posix().endswith(f"/{path}") else ()
         kind = _kind(source)
         if kind not in ("folder", "file", "link") or any(map(os.path.islink, original_folders)):
@@ -99,7 +100,7 @@ class Protection:
         return files
 
     def _make_read_only(self, path: str) -> None:
-        if any(_kind(self._root / folder) != "folder" for folder in _folders_above(path)):
+        if any(_kind(self._root / folder) != "folder" for folder in reversed(folders_above(path))):
             return
         kind = _kind(self._root / path)
         if kind is None:
@@ -119,14 +120,14 @@ class Protection:
             return
         if kind != "link":
             self.hidden.append(f"{path}/" if kind == "folder" else path)
-        elif not _is_within(path, self._kept):
+        elif not enclosing(path, self._kept):
             self.links.append((str(source), path, os.readlink(source)))
         self._keep(path)
 
     def _keep(self, path: str) -> None:
         """Count a protected path, and pin the folders above it."""
-        if not _is_within(path, self._kept):
-            self._pinned.update(_folders_above(path))
+        if not enclosing(path, self._kept):
+            self._pinned.update(folders_above(path))
         self._kept.add(path)
         if len(self._kept) + len(self._pinned) > MAX_MOUNTS:
             raise ConfigError(
@@ -148,18 +149,9 @@ def _kind(path: Path) -> str | None:
     return kinds.get(stat.S_IFMT(mode), "special")
 
 
-def _folders_above(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[:length]) for length in range(1, len(parts))]
-
-
-def _is_within(path: str, paths: Collection[str]) -> bool:
-    return path in paths or any(folder in paths for folder in _folders_above(path))
-
-
 def _outermost(paths: Collection[str]) -> Iterator[str]:
     for path in sorted(paths):
-        if not any(folder in paths for folder in _folders_above(path)):
+        if not any(folder in paths for folder in folders_above(path)):
             yield path
 
 

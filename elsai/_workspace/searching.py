@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 from elsai._workspace.clipping import MAX_RESULT_CHARS
+from elsai._workspace.globs import has_wildcards, parse_glob
 from elsai._workspace.line_patterns import LinePattern, check_length
 from elsai._workspace.paths import (
     ROOT,
@@ -23,7 +24,7 @@ from elsai._workspace.paths import (
 from elsai._workspace.reading import MAX_READ_BYTES
 from elsai._workspace.text_files import LineEndings, decode, readable
 from elsai._workspace.view import View
-from elsai._workspace.walking import Entry, has_wildcards, parse_glob, walk
+from elsai._workspace.walking import Found, walk
 
 MAX_SECONDS = 10.0
 _MAX_PATHS = 500
@@ -84,7 +85,7 @@ class _Search:
             rows.append(f"[Too large or not readable: {_some(self._unreadable)}.]")
         return "\n".join(rows)
 
-    def matching(self, pattern: str, *, with_ignored: bool = False) -> Iterator[Entry]:
+    def matching(self, pattern: str, *, with_ignored: bool = False) -> Iterator[Found]:
         """Give what a glob matches."""
         glob = parse_glob(pattern)
         folder = resolve(self._view, glob.folder)
@@ -131,7 +132,7 @@ class _Search:
                 if file is not None:
                     yield entry.path, LineEndings(file.text).plain()
 
-    def _pass_over(self, entry: Entry) -> None:
+    def _pass_over(self, entry: Found) -> None:
         if entry.path in self._view.left_out and entry.name != ".git":
             self._ignored.append(entry.path)
 

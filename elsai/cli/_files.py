@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from elsai._workspace.diffs import FileDiff, diffs_between, shown_path
+from elsai._workspace.diffs import FileDiff, diffs_between
+from elsai._workspace.paths import shown
 from elsai._workspace.restoring import fill
 from elsai._workspace.trees import BlobSource, Entries, Entry, Trees, contents_of, read_blobs
 from elsai.cli._app import emit, note, say
@@ -60,9 +61,9 @@ def _print_entries(entries: Entries, *, as_json: bool) -> None:
 
 
 def _line_for(path: str, entry: Entry) -> str:
-    name = shown_path(path)
+    name = shown(path)
     if entry.kind == "link":
-        return f"    {'link':>10}  {name} -> {shown_path(_target_of(entry))}"
+        return f"    {'link':>10}  {name} -> {shown(_target_of(entry))}"
     if entry.is_left_out:
         return f"    {'left out':>10}  {name}"
     size = "folder" if entry.kind == "folder" else f"{entry.size:,}"

@@ -26,7 +26,7 @@ def test_each_kind_of_change_is_told(tmp_path):
 
     before = {"text": "a\nb\n", "crlf": "a\n", "binary": b"\0a", "gone": "x\n", "run": "", "same": "x"}
     diffs = diffs_after(change, tmp_path, before)
-    assert list(diffs) == ["'a\\nb'", "binary", "crlf", "empty", "gone", "in/new", "link", "run", "text"]
+    assert list(diffs) == ['"a\\nb"', "binary", "crlf", "empty", "gone", "in/new", "link", "run", "text"]
     assert diffs["text"].text() == (
         "changed: text\n--- a/text\n+++ b/text\n@@ -1,2 +1,2 @@\n a\n-b\n+B\n\\ No newline at end of file"
     )

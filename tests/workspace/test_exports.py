@@ -205,7 +205,7 @@ def test_an_import_mounts_nothing_from_the_folder_that_it_names_and_nothing_hidd
 def test_files_are_listed_compared_and_extracted(coder, repo, folder, log):
     listing = elsai_here("files", log).stdout.splitlines()
     assert [line.split(maxsplit=2)[-1] for line in listing if " -> " not in line] == [
-        *("a.txt", "empty.txt", "hollow", "new/ada-secret.txt", "'odd\\udcff\\n\\x1b[2J'", "src/b.bin")
+        *("a.txt", "empty.txt", "hollow", "new/ada-secret.txt", '"odd\\udcff\\n\\u001b[2J"', "src/b.bin")
     ]
     assert {"750          9  a.txt", "710     folder  hollow", "          link  link -> ../nowhere"} < {
         *listing

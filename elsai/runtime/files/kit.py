@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from elsai._concurrency.threads import in_io_thread
+from elsai._concurrency.threads import in_io_thread, to_its_end
 from elsai._workspace.call_marks import PERHAPS_REMOVED, Call
 from elsai._workspace.editing import edit_file, write_file
 from elsai._workspace.paths import RefusedError, resolve
@@ -20,8 +20,8 @@ from elsai._workspace.view import MAX_FILE_BYTES, View
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.errors import ConfigError
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool
-from elsai.runtime.files.names import OPEN_SHELL, THE_FIRST, WORKSPACE
-from elsai.runtime.files.open_workspace import OpenWorkspace, to_its_end
+from elsai.runtime.files.names import DEFAULT_NAME, OPEN_SHELL, WORKSPACE
+from elsai.runtime.files.open_workspace import OpenWorkspace
 from elsai.runtime.files.snapshots import listed, named_paths
 from elsai.tools._tool import Marked, UnknownOutcomeError
 from elsai.tools._workspace import Workspace, shell_of
@@ -78,7 +78,7 @@ class WorkspaceKit(Kit):
         options = self.options
         for kit in home.top.kits:
             if isinstance(kit, WorkspaceKit) and _are_the_same(kit.options, options):
-                return kit.options.name or THE_FIRST
+                return kit.options.name or DEFAULT_NAME
         if options.name is not None:
             return options.name
         if options.path is None:

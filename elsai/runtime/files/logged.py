@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from elsai._workspace.trees import BlobSource, Trees, read_blobs
 from elsai.core.events import Event, FilesChangedEvent, trees_in
 from elsai.errors import ConfigError
-from elsai.runtime.files.names import THE_FIRST
+from elsai.runtime.files.names import DEFAULT_NAME
 from elsai.stores import Store
 
 
@@ -42,7 +42,7 @@ def tree_at(events: Sequence[Event], at: int | None, workspace: str | None) -> s
     names = list(dict.fromkeys(event.workspace for event in changes))
     if workspace is None and len(names) < 2:
         workspace = names[0] if names else None
-    elif (workspace := workspace or THE_FIRST) not in names:
+    elif (workspace := workspace or DEFAULT_NAME) not in names:
         has = f"It has {', '.join(map(repr, names))}." if names else "It has none."
         raise ConfigError(f"The log has no workspace named {workspace!r}. {has}")
     tree = None

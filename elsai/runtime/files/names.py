@@ -1,6 +1,6 @@
 """What logs know workspaces and their tools by, and their one error. Others load only this."""
 
-THE_FIRST = "main"
+DEFAULT_NAME = "main"
 """The name of the top-level agent's workspace, unless it is given one."""
 
 WORKSPACE = "workspace"

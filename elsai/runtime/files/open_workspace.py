@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from elsai._concurrency.threads import in_io_thread
+from elsai._concurrency.threads import in_io_thread, to_its_end
 from elsai._workspace.aliases import aliases_in
 from elsai._workspace.call_marks import Call
 from elsai._workspace.patterns import any_matcher, matcher
@@ -28,8 +28,6 @@ _SECRETS = ".env*"
 _SHOWN_AS = "/workspace"
 _SECONDS_BETWEEN_TRIES = 0.02
 _SECONDS_TO_KEEP_OTHERS_WAITING = 1
-
-T = TypeVar("T")
 
 
 class Changed(NamedTuple):
@@ -241,17 +239,6 @@ async def _outcome_of(
     except asyncio.CancelledError:
         with suppress(Exception):
             await to_its_end(place.take_changes, snapshots, call)
-        raise
-
-
-async def to_its_end(function: Callable[..., T], *arguments: object) -> T:
-    """Call a function in a thread. A cancel waits for it, so that the files are at rest afterwards."""
-    work = in_io_thread(function, *arguments)
-    try:
-        return await asyncio.shield(work)
-    except asyncio.CancelledError:
-        await asyncio.wait([work])
-        work.exception()  # so that asyncio does not report it
         raise
 
 
