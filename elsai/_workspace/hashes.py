@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from elsai._workspace.trees import Entry
+from elsai._workspace.trees import Entry, with_paths_as_text
 from elsai._workspace.view import MAX_FILE_BYTES
 
 _SECOND_NS = 10**9
@@ -31,7 +31,7 @@ class Hashes:
         if kept_in is not None:
             with suppress(OSError, msgspec.DecodeError):
                 kept = msgspec.msgpack.decode(kept_in.read_bytes(), type=_Known)
-                self._known = {os.fsdecode(path): each for path, each in kept.items()}
+                self._known = with_paths_as_text(kept)
 
     def entry_if_known(self, path: str, status: os.stat_result) -> Entry | None:
         """Give a file's entry, unless it has to be read."""

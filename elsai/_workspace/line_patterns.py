@@ -36,9 +36,8 @@ class LinePattern:
 
     def matches(self, text: str, time_left: Callable[[], float]) -> Iterator[tuple[int, str, int]]:
         """Give each matching line's number and text, and where in it the match starts."""
-        for required in self._required:
-            if required not in text:
-                return
+        if not self._may_match(text):
+            return
         start = 0
         if not self._sees_beyond_line:
             first = self._compiled.search(text, timeout=time_left())
@@ -50,17 +49,27 @@ class LinePattern:
             if match := self._compiled.search(line, timeout=time_left()):
                 yield number, line, match.start()
 
+    def _may_match(self, text: str) -> bool:
+        for alternative in self._required:
+            for required in alternative:
+                if required not in text:
+                    break
+            else:
+                return True
+        return False
 
-def _required_texts(pattern: str) -> list[str]:
-    """Give texts that every match has, longest first. Flags or rare syntax make it give none."""
+
+def _required_texts(pattern: str) -> list[list[str]]:
+    """Give texts that each alternative's matches have, longest first. With flags or rare syntax, none."""
     tokens = list(_PLAIN_TOKEN.finditer(pattern))
     if sum(len(token[0]) for token in tokens) != len(pattern):
-        return []
-    texts = [""]
+        return [[]]
+    alternatives = [texts := [""]]
     depth = 0
     for token in tokens:
         if token[0] == "|" and depth == 0:
-            return []
+            alternatives.append(texts := [""])
+            continue
         if token["literal"] and depth == 0:
             texts[-1] += token[0][-1]
             continue
@@ -71,7 +80,7 @@ def _required_texts(pattern: str) -> list[str]:
         elif token[0] == ")":
             depth -= 1
         texts.append("")
-    return sorted(filter(None, texts), key=len, reverse=True)
+    return [sorted(filter(None, each), key=len, reverse=True) for each in alternatives]
 
 
 def check_length(pattern: str) -> None:

@@ -140,7 +140,7 @@ def is_hidden(view: View, path: str, is_folder: bool) -> bool:
 
 def is_temporary(name: str) -> bool:
     """Whether a file of this name belongs to a write that is under way, or was cut off."""
-    return _TEMPORARY.fullmatch(name) is not None
+    return name.startswith(TEMPORARY_PREFIX) and _TEMPORARY.fullmatch(name) is not None
 
 
 def enclosing(path: str, among: Collection[str]) -> str | None:

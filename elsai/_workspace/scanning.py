@@ -29,13 +29,15 @@ class Rules(NamedTuple):
     """What a scan leaves out, besides special files, setuid ones and those that are too large.
 
     With `follows_git`, that is `.git`, and the new paths that a `.gitignore` names, unless they are `wanted`.
-    With `is_after_a_call`, what is newly left out is the agent's.
+    With `is_after_a_call`, what is newly left out is the agent's. Without `hides_more`, `is_hidden` is as
+    it was for the previous entries.
     """
 
     is_hidden: Callable[[str], bool]
     follows_git: bool
     is_after_a_call: bool = False
     wanted: Collection[str] = ()
+    hides_more: bool = True
 
 
 class Scan(NamedTuple):
@@ -132,13 +134,26 @@ class _Walk:
         if self._rules.follows_git and ".gitignore" in found and stat.S_ISREG(found[".gitignore"].st_mode):
             ignore_files += (IgnoreFile(self._root / folder / ".gitignore", prefix),)
         for name, status in found.items():
+            path = prefix + name
+            if (known := self._if_unchanged(path, status)) is not None:
+                self._entries[path] = known
+                self._total_bytes += known.size
+                continue
             is_folder = stat.S_ISDIR(status.st_mode)
             is_passed_over = name in CACHES if is_folder else is_temporary(name)
             if status.st_nlink > 1 and not is_folder:
                 self.hard_links[prefix + name] = inode_of(status)
             if not is_passed_over:
-                self._take(prefix + name, status, is_folder, ignore_files)
+                self._take(path, status, is_folder, ignore_files)
         self._require_room()
+
+    def _if_unchanged(self, path: str, status: os.stat_result) -> Entry | None:
+        """Give a file that is as the last snapshot has it, which nearly all are, and is still not hidden."""
+        before = self._previous.get(path)
+        if before is None or before != self._hashes.entry_if_known(path, status):
+            return None
+        is_hidden_by_now = self._rules.hides_more and self._rules.is_hidden(path)
+        return None if is_hidden_by_now else before
 
     def _take(
         self, path: str, status: os.stat_result, is_folder: bool, ignore_files: tuple[IgnoreFile, ...]

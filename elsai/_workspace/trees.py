@@ -129,12 +129,15 @@ class Trees:
         if unread := {digest.hex() for digest in digests if digest and digest not in self._parts}:
             for name, blob in read_blobs(self._source, unread).items():
                 part = _decoded(_PART_DECODER, blob)
-                self._parts[bytes.fromhex(name)] = {_checked_path(path): each for path, each in part.items()}
+                _check_paths(part)
+                self._parts[bytes.fromhex(name)] = with_paths_as_text(part)
         return [self._parts[digest] for digest in digests]
 
 
 def changes_between(before: Entries, after: Entries) -> Changes:
     """Say how two sets of entries differ."""
+    if before == after:  # which is the usual case, and far quicker to find out
+        return {}
     changes = {
         path: Difference(old, after.get(path)) for path, old in before.items() if after.get(path) != old
     }
@@ -150,6 +153,12 @@ def with_changes(entries: Entries, changes: Changes) -> Entries:
         else:
             changed[path] = new
     return changed
+
+
+def with_paths_as_text(by_path: dict[bytes, _T]) -> dict[str, _T]:
+    """Decode paths that have no NUL. All at once is several times as quick as one by one."""
+    paths = os.fsdecode(b"\0".join(by_path)).split("\0") if by_path else []
+    return dict(zip(paths, by_path.values(), strict=True))
 
 
 def contents_of(entries: Iterable[Entry | None]) -> set[str]:
@@ -198,9 +207,12 @@ def _decoded(decoder: "msgspec.msgpack.Decoder[_T]", blob: bytes) -> _T:
         raise LogFormatError(f"A snapshot of the workspace is damaged: {error}.") from None
 
 
-def _checked_path(stored: bytes) -> str:
+def _check_paths(paths: Collection[bytes]) -> None:
     """An imported tree must not lead out of the folder that it is written to."""
-    has_only_names = {b"", b".", b".."}.isdisjoint(stored.split(b"/"))
-    if b"\0" in stored or len(stored) > _MAX_PATH_BYTES or not has_only_names:
+    if paths and not _is_a_path(b"/".join(paths)):  # which it is only if each is
+        stored = next(path for path in paths if not _is_a_path(path))
         raise LogFormatError(f"A snapshot of the workspace has the path {stored!r:.200}, which is none.")
-    return os.fsdecode(stored)
+
+
+def _is_a_path(stored: bytes) -> bool:
+    return b"\0" not in stored and {b"", b".", b".."}.isdisjoint(stored.split(b"/"))

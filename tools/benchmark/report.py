@@ -186,6 +186,26 @@ def backlogs_table(by_title):
     return table(["Draining a backlog", *head], rows)
 
 
+def workspace_tables(results):
+    def times(each):
+        if not each.get("has_ended", True):
+            return "stopped at its limit"
+        return f"{figure(each['ms'])} ({figure(each['cpu_ms'])})"
+
+    snapshots = [[title, *map(times, pair)] for title, pair in results["snapshots"].items()]
+    growth = [
+        "The store's growth for a change to one file (kB)",
+        *(figure(e["kb"]) for e in results["growth"]),
+    ]
+    searches = [
+        [title, *map(times, (own, *peers)), f"{own['ms'] / peers[0]['ms']:.1f}x"]
+        for title, (own, *peers) in results["searches"].items()
+    ]
+    first = table(["Milliseconds (of CPU)", "elsai", "A shadow git repository"], [*snapshots, growth])
+    second = table(["A search, likewise", "`grep`", "ripgrep", "`git grep`", "`grep` over ripgrep"], searches)
+    return f"{first}\n{second}"
+
+
 def render_sections(results):
     """Those that can be measured alone, so each says when it was."""
     blocks = {}
@@ -206,6 +226,8 @@ def render_sections(results):
         blocks["budgets"] = table(["On SQLite", "CPU without (µs)", "CPU with one (µs)", "Ratio"], rows)
     if backlogs := results.get("backlogs"):
         blocks["backlogs"] = backlogs_table(backlogs)
+    if workspace := results.get("workspace"):
+        blocks["workspace"] = workspace_tables(workspace)
     for count, columns in results.get("counting", {}).items():
         blocks["counting"] = by_column(f"Among {count} runs (ms)", COUNTING_ROWS, columns)
     for columns in results.get("indexing", {}).values():

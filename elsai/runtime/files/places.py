@@ -80,6 +80,7 @@ class UsersFolder(Place):
         self._lock = FolderLock(root)
         self._hashes = Hashes(root, own_folder("hashes") / name_for(str(root)))
         self._mark = mark_for(root, store, log)
+        self._hidden = hidden
         self._store = store
         self._seen: Entries = {}
 
@@ -139,6 +140,8 @@ class UsersFolder(Place):
         return self._rules._replace(is_after_a_call=True, wanted=call.paths())
 
     def _look(self, snapshots: Snapshots, rules: Rules) -> tuple[Changes, dict[str, bytes | None]]:
+        rules = rules._replace(hides_more=snapshots.last_hidden != self._hidden)
+
         def look(previous: Entries | None) -> Scan:
             found = scan(self.root, self._hashes, previous, rules)
             self._seen = found.entries

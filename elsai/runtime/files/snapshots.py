@@ -34,6 +34,11 @@ class Snapshots:
         self._blank = blank
         self._latest = latest
 
+    @property
+    def last_hidden(self) -> tuple[str, ...] | None:
+        """The patterns of what the last snapshot hides, if there is one."""
+        return None if self._latest is None else self._latest.hidden
+
     def entries(self) -> Entries | None:
         """Give what the workspace has by now, unless it has never been seen."""
         return None if self.tree is None else self._trees.entries(self.tree)
@@ -81,7 +86,7 @@ class Snapshots:
         return contents
 
     def _is_described_already(self) -> bool:
-        """A rewind has only the log to tell it where the user's folder is, and what that hides."""
+        """Whether the log says where the user's folder is, and what that hides, as a rewind needs it to."""
         latest, blank = self._latest, self._blank
         if latest is None:
             return False
