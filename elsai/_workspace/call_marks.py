@@ -8,6 +8,7 @@ the call ended, and what has changed since is somebody else's. With no such file
 import os
 import stat
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,10 +17,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from elsai._workspace.local import name_for, own_folder
 from elsai._workspace.trees import Changes, Difference, Entry, folders_above
 
 _TOUCH_SECONDS = 0.1
 _MARGIN_NS = 250_000_000
+_TICK_NS = 20_000_000  # files' times may lag the clock by so much
 
 OVERWRITTEN = Entry("unstored", data=b"overwritten", is_the_agents=True)
 """What a call had written, where somebody else has changed it before it was stored."""
@@ -70,8 +73,8 @@ class _Marked(Struct, frozen=True, array_like=True):
 class CallMark:
     """The mark of one log's last call in the folder `root`."""
 
-    def __init__(self, file: Path, root: Path) -> None:
-        self._file = file
+    def __init__(self, root: Path, store_identity: object, log: str) -> None:
+        self._file = own_folder("calls") / f"{name_for(str(root))}-{name_for(str(store_identity), log)}"
         self._root = root
 
     @contextmanager
@@ -121,6 +124,14 @@ class CallMark:
             is_lost = new is not None and new.kind == "file" and new.data.hex() not in at_hand
             changes[os.fsdecode(path)] = Difference(old, OVERWRITTEN if is_lost else new)
         return changes
+
+    def wait_out_the_others(self) -> None:
+        """If another log's call here has just been killed, wait until no change can pass for one of its."""
+        for file in self._file.parent.glob(f"{name_for(str(self._root))}-*"):
+            with suppress(FileNotFoundError):
+                left = file.stat().st_mtime_ns + _MARGIN_NS + _TICK_NS - time.time_ns()
+                if file != self._file and left > 0:
+                    time.sleep(min(left, _MARGIN_NS + _TICK_NS) / 1e9)
 
     def remove(self) -> None:
         """Say that the call's changes are logged."""

@@ -142,8 +142,9 @@ class Runner:
         elif self._writer.intake.signals:
             await self._committer.receive_signals()
         if self._command.caller is None and not self._only_ends_or_reports:
-            for kit in dict.fromkeys(kit for agent in self._known_agents for kit in agent.kits):
-                await self._lineage.kits.prepare(kit, self._stop, self._recorder.record_and_commit)
+            for agent in self._known_agents:
+                for kit in agent.kits:
+                    await self._lineage.kits.prepare(kit, self._stop, self._recorder.record_and_commit)
         await self._set_up_whoever_answers()
         try:
             with suppress(HooksLeftUnfinished):

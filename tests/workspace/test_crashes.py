@@ -7,6 +7,7 @@ import pytest
 
 from elsai.errors import ConfigError, StoreError
 from elsai.hooks import FilesChangedEvent
+from elsai.stores import MemoryStore
 from tests.support import of_type
 from tests.workspace.agents import contents_in, make, on_disk, texts_of
 from tests.workspace.kills import (
@@ -95,6 +96,14 @@ def test_a_command_that_is_killed_in_a_private_workspace_has_changed_nothing(kil
     agent = kill_after("echo more >> a.txt", killer, repo, store, is_private=True)
     assert "No file is changed by it." in told_on_resuming(agent)
     assert agent.files() == contents_in(repo)
+
+
+def test_what_another_session_writes_right_after_a_kill_is_not_the_killed_commands(killer, repo, store):
+    other = agent_in(repo, MemoryStore())
+    other(prompt_for(call("write_file", path="first", content="")))
+    assert killer.kills(repo, store.identity, prompt=prompt_for(shell("touch made" + AWAIT_THE_KILL)))
+    other(prompt_for(call("write_file", path="second", content="")))
+    assert 'It had changed "made".' in told_on_resuming(agent_in(repo, store))
 
 
 def test_a_folder_that_a_person_moves_after_a_kill_is_not_the_commands_to_take_back(killer, repo, store):

@@ -64,7 +64,7 @@ class CallSteps:
         """Record the results, or the questions and waits, of the calls that have ended."""
         if self._children.lender.waiting:
             await self._record_writes_of_lent_hooks()
-        if self._agent.kits.have_events_waiting:
+        if self._agent.kits.waiting:
             await self._agent.kits.record_waiting_events(self._recorder.record_and_commit)
         while self._tool_runner.finished:
             running = self._tool_runner.take_finished()

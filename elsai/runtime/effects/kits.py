@@ -11,7 +11,7 @@ from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitTool, OpenKit, RecordsFor, Storing
 from elsai.runtime.effects.running_call import PlainCall, RunContext
-from elsai.runtime.effects.top_log import RunningTopLog, TopRunIsOverError
+from elsai.runtime.effects.top_log import RunningTopLog, TopRunIsOverError, Waiting
 from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.stop import StopSignal
@@ -29,16 +29,15 @@ class Kits:
     def __init__(self, home: Home, writer: LogWriter, top: RunningTopLog | None) -> None:
         self.home = home
         self.top = top
+        self.waiting: list[Waiting] = [] if top is None else top.waiting
+        """What calls wait for this run to log."""
         self._writer = writer
         self._open: dict[Kit, OpenKit] = {}
 
-    @property
-    def have_events_waiting(self) -> bool:
-        """Whether calls wait for this run to log something."""
-        return self.top is not None and bool(self.top.waiting)
-
     async def prepare(self, kit: Kit, stop: StopSignal, record: RecordEvents) -> None:
         """Have a kit refuse a top-level run, or log what it has to. It may be a sub-agent's."""
+        if kit in self._open:  # since several agents have it
+            return
         additions: Sequence[Addition] = ()
         with stop.scope(StopRequest.SUSPEND):
             additions = await self._opened(kit).prepare()
@@ -58,12 +57,12 @@ class Kits:
 
     async def record_waiting_events(self, record: RecordEvents) -> None:
         """Log what calls have left, and let them go on."""
-        while self.top is not None and self.top.waiting:
-            waiting = self.top.waiting.popleft()
+        while self.waiting:
+            waiting = self.waiting.pop(0)
             try:
                 await self._record(waiting.additions, record)
             except BaseException:
-                self.top.waiting.appendleft(waiting)  # so that it hears of the run's end
+                self.waiting.append(waiting)  # so that it hears of the run's end
                 raise
             resolve(waiting.stored)
 

@@ -40,6 +40,8 @@ class ToolRunner:
         self._waiter: asyncio.Future[None] | None = None
         self._is_woken = False
         self._crash: BaseException | None = None
+        if self._kits.top is not None:
+            self._kits.top.on_waiting = self.wake
 
     @property
     def is_idle(self) -> bool:
@@ -56,8 +58,6 @@ class ToolRunner:
         self._prepared.append(running)
         self._run.stop.on_suspend = self.suspend
         self._children.lender.on_waiting = self._wake
-        if self._kits.top is not None:
-            self._kits.top.on_waiting = self.wake
         tool = self._inputs.tools[call.tool_key]
         return e.ToolStartedEvent(
             call=call.index,

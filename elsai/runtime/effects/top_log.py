@@ -1,7 +1,6 @@
 """A top-level log while it runs, as its kits have it, and those of its sub-agents."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,7 +31,7 @@ class RunningTopLog:
     def __init__(self, state: State, kits: Sequence[Kit]) -> None:
         self.state = state
         self.kits = kits
-        self.waiting: deque[Waiting] = deque()
+        self.waiting: list[Waiting] = []
         self.on_waiting: Callable[[], None] | None = None
         self.opened: dict[Hashable, Any] = {}
         self._is_over = False

@@ -79,7 +79,7 @@ class UsersFolder(Place):
         self._rules = Rules(matcher(hidden), follows_git=True)
         self._lock = FolderLock(root)
         self._hashes = Hashes(root, own_folder("hashes") / name_for(str(root)))
-        self._mark = mark_for(root, store, log)
+        self._mark = CallMark(root, store.identity, log)
         self._hidden = hidden
         self._store = store
         self._seen: Entries = {}
@@ -99,6 +99,7 @@ class UsersFolder(Place):
 
     def catch_up(self, snapshots: Snapshots) -> None:
         """First take the changes of a call that was cut off, and then anybody else's."""
+        self._mark.wait_out_the_others()
         own: Changes = {}
         if (call := self._mark.call_after(snapshots.follows)) is not None:
             changes, contents = self._look(snapshots, self._rules_after(call))
@@ -238,11 +239,6 @@ class PrivateFolder(Place):
         self.root = self._holder / "workspace"
         self.root.mkdir()
         self._hashes = Hashes(self.root)
-
-
-def mark_for(root: Path, store: Store, log: str) -> CallMark:
-    """Give the mark of a log's calls in a user's folder."""
-    return CallMark(own_folder("calls") / name_for(str(root), str(store.identity), log), root)
 
 
 def _changes_found_by(

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from elsai._workspace.call_marks import CallMark
 from elsai._workspace.going_back import Step, way_back
 from elsai._workspace.restoring import restore, with_their_folders
 from elsai._workspace.trees import Trees, contents_of
@@ -21,7 +22,7 @@ from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError
 from elsai.runtime.definition.kit import Addition
 from elsai.runtime.files.names import FilesInConflictError
-from elsai.runtime.files.places import UsersFolder, mark_for
+from elsai.runtime.files.places import UsersFolder
 from elsai.runtime.files.snapshots import Snapshots, listed, name_of
 from elsai.stores import Change, Record, Store
 from elsai.stores._imports import was_imported
@@ -95,7 +96,7 @@ class FilesGoingBack:
         self, root: Path, latest: FilesChangedEvent, discarded: list[FilesChangedEvent]
     ) -> None:
         log = self._state.session_id
-        was_cut_off = mark_for(root, self._store, log).call_after(name_of(latest)) is not None
+        was_cut_off = CallMark(root, self._store.identity, log).call_after(name_of(latest)) is not None
         if not (was_cut_off or any(event.cause != "outside" for event in discarded)):
             return
         folder = _locked(root, latest.hidden, self._store, log)
@@ -142,7 +143,7 @@ def finish_restoring(store: Store, log: str) -> None:
 
 def _carry_out(work: list[_Restoring], store: Store, trees: Trees, log: str) -> None:
     for each in work:
-        mark_for(Path(each.folder), store, log).remove()
+        CallMark(Path(each.folder), store.identity, log).remove()
         changes = trees.changes(each.previous, each.tree)
         try:
             restore(Path(each.folder), with_their_folders(changes, trees.entries(each.tree)), store)
