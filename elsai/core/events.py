@@ -143,7 +143,8 @@ class RecordedCall(Value, frozen=True, kw_only=True):
 
     `input` is what the model asked for. Its `keys` stand for its tool with that, and with what it ran with.
     `agent` made it, and `path` has the calls that lead from the top-level log down to it.
-    With `replaced`, its result is not the tool's own, but what hooks made of that.
+    With `replaced`, its result is not the tool's own, but what hooks made of that. `written_over` has the
+    values that the keys of its writes had at the point of the rewind, and those that they had just before it.
     """
 
     keys: tuple[str, ...]
@@ -156,6 +157,7 @@ class RecordedCall(Value, frozen=True, kw_only=True):
     agent: str | None = None
     path: tuple[str, ...] = ()
     replaced: bool = False
+    written_over: tuple[FrozenDict, ...] = ()
 
 
 class BeforeInvocationEvent(Event, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from elsai import Agent, Wait, Worker, tool
+from elsai import Agent, ToolContext, Wait, Worker, tool
 from elsai import hooks as h
 from elsai.errors import ModelError, StoreError
 from elsai.evals import Case, evaluate
@@ -355,3 +355,39 @@ def test_a_team_mates_own_hook_judges_a_result_that_anothers_has_replaced():
     agent.rewind()
     agent("go")
     assert (till.refunds, results(agent)[-1][1].upper()) == ([40], "HIDDEN.")
+
+
+@pytest.mark.parametrize(
+    ("again", "latest"), [("abc", "c"), ("b", "b"), ("ac", "c"), ("cba", "c"), ("xa", "x"), ("axb", "x")]
+)
+def test_a_recorded_write_replaces_only_what_is_older(again, latest):
+    def ship(to: str, context: ToolContext) -> str:
+        context.state.set("latest", to)
+        context.state.set(to, True)
+        return "Sent."
+
+    first, second = ([*(tool_call("ship", to=to) for to in places), "Done."] for places in ("abc", again))
+    agent, _ = scripted(*first, *second, tools=[ship])
+    agent.state.set("latest", "nowhere")
+    agent("Go.")
+    agent.rewind()
+    agent("Go.")
+    assert agent.state.get() == {"latest": latest} | dict.fromkeys(again, True)
+    assert_sound(agent)
+
+
+def test_a_recorded_write_follows_a_hooks_as_before_and_leaves_an_operators():
+    def reset(event: h.BeforeInvocationEvent, context):
+        context.state.set("status", "open")
+
+    def close(context: ToolContext) -> str:
+        context.state.set("status", "closed")
+        context.state.delete("hold")
+        return "Closed."
+
+    agent, _ = scripted(*[tool_call("close"), "Done."] * 2, tools=[close], hooks=[reset])
+    agent("Go.")
+    agent.rewind()
+    agent.state.set("hold", "fraud")
+    agent("Go.")
+    assert agent.state.get() == {"status": "closed", "hold": "fraud"}

@@ -4,7 +4,7 @@ Calls are alike if their tools' names and their inputs are. Two agents may have 
 or share one. So a recorded call has its path, and the policy says which paths lead to the same tool.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.messages import error_result
 from elsai.core.data.policy import Policy
+from elsai.core.data.user_state import ABSENT
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.model import ModelState
 from elsai.core.loop.standing import name_of_place
@@ -49,7 +50,7 @@ def recorded_for(call: ToolCall, state: ModelState, policy: Policy) -> e.Recorde
     rules = policy.tools.get(call.tool_key)
     if rules is not None and rules.read_only:  # which an older log does not say
         return None
-    recorded = state.recorded or policy.recorded
+    recorded = _recorded_calls(state, policy)
     above = () if policy.callers_approvals is None else policy.callers_approvals.path
     path = (*above, last_place_of(state, call))
 
@@ -65,6 +66,38 @@ def recorded_for(call: ToolCall, state: ModelState, policy: Policy) -> e.Recorde
         best = max(same, key=lambda each: (has_succeeded(each), each.path == path))
         return best if best.path == path else replace(best, replaced=False)  # this agent has hooks of its own
     return _held_back_by(in_doubt[0], call) if in_doubt else None
+
+
+def writes_to_repeat(
+    earlier: e.RecordedCall, state: ModelState, policy: Policy, read: Callable[[str], Any]
+) -> dict[str, Any]:
+    """Give a recorded call's writes, apart from those to keys that have a newer value. `read` gives that."""
+    writes = _writes_of(earlier)
+    if not earlier.written_over:  # which an older log does not say
+        return writes
+    recorded = _recorded_calls(state, policy)
+    return {key: value for key, value in writes.items() if read(key) in _older_values(key, earlier, recorded)}
+
+
+def _older_values(
+    key: str, call: e.RecordedCall, recorded: Mapping[str, Sequence[e.RecordedCall]]
+) -> Iterator[Any]:
+    """Give the values that a key is known to have had, from the point of the rewind up to this call."""
+    yield from (values.get(key, ABSENT) for values in call.written_over)
+    for other in each_once(recorded):
+        if key in (writes := _writes_of(other)):
+            yield from (values.get(key, ABSENT) for values in other.written_over)
+            yield writes[key]
+        if (other.keys, other.path) == (call.keys, call.path):
+            return
+
+
+def _writes_of(call: e.RecordedCall) -> dict[str, Any]:
+    return {**call.changes, **dict.fromkeys(call.deleted, ABSENT)}
+
+
+def _recorded_calls(state: ModelState, policy: Policy) -> Mapping[str, Sequence[e.RecordedCall]]:
+    return state.recorded or policy.recorded
 
 
 def last_place_of(state: ModelState, call: ToolCall) -> str:

@@ -10,9 +10,8 @@ from copy import copy
 from functools import partial
 
 from elsai.core import events as e
-from elsai.core.data.user_state import ABSENT
 from elsai.core.loop.batch import ToolCall
-from elsai.core.loop.repeats import recorded_for
+from elsai.core.loop.repeats import recorded_for, writes_to_repeat
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.loop.tools import GiveUp
 from elsai.runtime.effects.active_agent import ActiveAgent
@@ -118,11 +117,11 @@ class CallSteps:
         return ending if self._state.workflow is None else await self._children.end_those_set_aside(ending)
 
     def _recorded_writes_of(self, call: ToolCall) -> list[e.StateChangedEvent]:
-        """Write to the state again what the discarded call did, so that the state agrees with its result."""
+        """Write to the state again what the discarded call did, unless something newer is there."""
         earlier = recorded_for(call, self._state, self._agent.policy)
         assert earlier is not None, "that is where its result is from"
         writes = PendingWrites(self._values, call.index)
-        for key, value in (*earlier.changes.items(), *((key, ABSENT) for key in earlier.deleted)):
+        for key, value in writes_to_repeat(earlier, self._state, self._agent.policy, writes.read).items():
             writes.write(key, value)
         return writes.take_events()
 

@@ -3,7 +3,7 @@
 It reads sub-agents' logs, and so it blocks.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, to_json
 from elsai.core.data.messages import ToolResult, error_result
 from elsai.core.data.revision import FIRST_REVISION
+from elsai.core.data.user_state import ABSENT
 from elsai.core.evolve import evolve
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.repeats import has_succeeded, keys_of_call, last_place_of
@@ -47,13 +48,14 @@ def calls_that_acted(
     A sub-agent's call is replaced by the calls in its log. If that log is gone, it counts itself.
     `above` is the path of calls that leads to this log.
     """
+    values_at_first = dict(state.user_state)
     for started in _started_calls_in(events, state):
         if not started.may_have_acted:
             continue
         step = started.start.tool_use.get("step")
         child_logs = [log for log in started.child_logs if store.head(log).seq]
         if not child_logs:
-            yield DiscardedCall(started.as_recorded(above), step, started.start)
+            yield DiscardedCall(started.as_recorded(above, values_at_first), step, started.start)
         for log in child_logs:
             for call in calls_that_acted(store.read(log), State(log), store, (*above, started.place)):
                 yield call._replace(step=step)
@@ -77,6 +79,7 @@ class _StartedCall:
         self._outcome: e.Outcome = "unknown"
         self._changes: dict[str, Any] = {}
         self._deleted: dict[str, None] = {}
+        self._values_before: dict[str, Any] = {}  # of the keys that it has written
 
     @property
     def may_have_acted(self) -> bool:
@@ -92,14 +95,15 @@ class _StartedCall:
                     self.child_logs[event.idempotency_key] = None
             case e.WaitStartedEvent() | e.AfterToolCallEvent(outcome="ran"):
                 self._has_run = True
-            case e.StateChangedEvent():
-                self._take_writes(event)
         if isinstance(event, e.AfterToolCallEvent):
             self._tools_own_result = event.result
         if (child_log := getattr(event, "child", None)) is not None:
             self.child_logs[child_log] = None
 
-    def _take_writes(self, event: e.StateChangedEvent) -> None:
+    def take_writes(self, event: e.StateChangedEvent, state: State) -> None:
+        """Take its writes, which `state` is yet to have."""
+        for key in (*event.deleted, *event.changes):
+            self._values_before.setdefault(key, state.user_state.get(key, ABSENT))
         for key in event.deleted:
             self._changes.pop(key, None)
             self._deleted[key] = None
@@ -112,12 +116,13 @@ class _StartedCall:
         self._result = call.result
         self._outcome = call.outcome
 
-    def as_recorded(self, above: tuple[str, ...]) -> e.RecordedCall:
+    def as_recorded(self, above: tuple[str, ...], values_at_first: Mapping[str, Any]) -> e.RecordedCall:
         """Give it as a rewind logs it. If it was cut off or left waiting, its outcome is unknown."""
         tool_use = self.start.tool_use
         result, outcome = self._result, self._outcome
         if result is None or outcome == "skipped":
             result, outcome = error_result(tool_use, OUTCOME_UNKNOWN), "unknown"
+        older = (values_at_first, self._values_before) if self._values_before else ()
         return e.RecordedCall(
             keys=tuple(self._keys),
             name=tool_use["name"],
@@ -129,7 +134,12 @@ class _StartedCall:
             agent=self._agent,
             path=(*above, self._last_place),
             replaced=result is self._result and self._tools_own_result not in (None, result),
+            written_over=tuple(map(self._for_its_keys, older)),
         )
+
+    def _for_its_keys(self, values: Mapping[str, Any]) -> FrozenDict:
+        found = {key: values.get(key, ABSENT) for key in self._values_before}
+        return FrozenDict({key: value for key, value in found.items() if value is not ABSENT})
 
 
 def _started_calls_in(events: Iterable[e.Event], state: State) -> Iterable[_StartedCall]:
@@ -141,14 +151,20 @@ def _started_calls_in(events: Iterable[e.Event], state: State) -> Iterable[_Star
             if call.idempotency_key in by_key and call.result is not None:
                 by_key[call.idempotency_key].take_result(call)
 
+    def call_of(event: e.Event) -> ToolCall | None:
+        index: int | None = getattr(event, "call", None)
+        return state.batch.calls[index] if index is not None and 0 <= index < len(state.batch.calls) else None
+
     for event in events:
         if isinstance(event, e.AfterToolsEvent | e.StepsSetAsideEvent):  # which end the batch
             take_results()
+        elif isinstance(event, e.StateChangedEvent):
+            writer = call_of(event)
+            if writer is not None and writer.idempotency_key in by_key:
+                by_key[writer.idempotency_key].take_writes(event, state)
         evolve(state, event)
-        index = getattr(event, "call", None)
-        if index is None or not 0 <= index < len(state.batch.calls):
+        if (call := call_of(event)) is None:
             continue
-        call = state.batch.calls[index]
         if isinstance(event, e.ToolStartedEvent) and event.idempotency_key not in by_key:
             by_key[event.idempotency_key] = _StartedCall(event, call, state)
         if call.idempotency_key in by_key:
