@@ -114,6 +114,8 @@ class Rewind(_Content, frozen=True, kw_only=True, tag="rewind"):
     before: int
     prompt: Prompt | None = None
     files: bool = True
+    by_a_caller: bool = False
+    """Whether a server's caller has asked for it, who may discard only what is their own."""
 
     def is_logged_by(self, event: e.Event) -> bool:
         """Its last step settles it."""

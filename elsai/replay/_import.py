@@ -151,7 +151,9 @@ class _Copy:
         terms = self._terms._replace(key=rewind.key)
         prompt = None if rewind.prompt is None else checked_prompt(session, _request_for(rewind.prompt))
         if rewind.event_id != self._state.rewind_id:
-            return sender.rewind(rewind.before, terms, prompt)
+            return sender.rewind(
+                rewind.before, terms, prompt, files=rewind.files, by_a_caller=rewind.by_a_caller
+            )
         return None if prompt is None else sender.prompt(prompt, terms)
 
     def _is_under_way(self, invocation: int) -> bool:

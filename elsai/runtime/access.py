@@ -30,7 +30,7 @@ from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
 from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.rewinds import append_rewind, checked_rewind
+from elsai.runtime.log.rewinds import append_rewind, checked_rewind, require_that_it_is_still_the_callers
 from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
@@ -299,6 +299,8 @@ class StoredLog(LogAccess):
         rewind = order.content
         assert isinstance(rewind, orders.Rewind), "it is given no other"
         with self._claimed_at(expected_seq) as writer:
+            if rewind.by_a_caller:
+                require_that_it_is_still_the_callers(self._store, writer.state, rewind.before)
             writer.intake.taken[order.id] = rewind
             append_rewind(writer, rewind.before, rewind.event_id, with_files=rewind.files)
 

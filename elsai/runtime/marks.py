@@ -1,4 +1,4 @@
-"""What elsai notes in the metadata of a call, beside the user's own."""
+"""What elsai notes in the metadata of a call, beside the user's own, and in the id of a message."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +21,9 @@ DUE_KEY = "elsai.due"
 """The time that a schedule has fired for."""
 SKIPPED_KEY = "elsai.skipped_from"
 """The first of the times that this schedule has passed over since it last fired."""
+
+CALLERS_MAIL = "caller-"
+"""What the id of a sent message begins with, if a server's caller has sent it."""
 
 
 def without_marks(metadata: Mapping[str, Any]) -> FrozenDict:

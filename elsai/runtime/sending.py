@@ -236,6 +236,7 @@ class Sender:
         check: Callable[[int, State], None] | None = None,
         *,
         files: bool = True,
+        by_a_caller: bool = False,
     ) -> Order:
         """Have a worker end the invocation, go back to before one, and then take a prompt, if there is one.
 
@@ -257,6 +258,7 @@ class Sender:
                 before=opening.invocation,
                 prompt=then,
                 files=files,
+                by_a_caller=by_a_caller,
             )
 
         order = self._place(make, (before, prompt, files), terms)

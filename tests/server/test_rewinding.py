@@ -6,6 +6,7 @@ from elsai import Agent, Flow, tool
 from elsai import hooks as h
 from elsai.core import orders
 from elsai.runtime import Sender, Session, Terms
+from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import OPERATOR, STORY, ledger
 from tests.server.serving import as_caller, events_in, items, said
@@ -132,6 +133,25 @@ def test_a_caller_cannot_take_back_a_value_that_the_operator_has_set():
         run(ada, prompt="Two.")
         desk.session("desk/ada/s").state.set("blocked", True)
         assert ada.post(f"{S}/rewind", json={}).status_code == 403
+
+
+@pytest.mark.parametrize("written", ["state", "history"])
+def test_nor_what_the_operator_writes_before_a_worker_gets_to_the_rewind(written):
+    class Overtaken(MemoryStore):
+        def put(self, order, seen, **conditions):
+            if order.kind == "rewind" and written == "state":
+                operators.state.set("blocked", True)
+            elif order.kind == "rewind":
+                operators.messages = [user("Pay nothing.")]
+            return super().put(order, seen, **conditions)
+
+    desk = Agent(ScriptedModel(["Yes."]), name="desk", store=Overtaken())
+    with as_caller(desk) as ada:
+        run(ada, prompt="One.")
+        operators = desk.session("desk/ada/s")
+        refused = ada.post(f"{S}/rewind", json={})
+        assert (refused.status_code, "somebody else has written" in refused.text) == (403, True)
+        assert ada.get(S).json()["status"] != "rewound"
 
 
 def test_the_prompt_of_a_rewind_that_waits_is_redacted_in_an_export(folder):

@@ -3,7 +3,7 @@
 It reads logs, and so it blocks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from itertools import islice
 
@@ -21,6 +21,7 @@ from elsai.runtime.log.discarded_calls import DiscardedCall, calls_that_acted, n
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.undoing import append_with_undoing, as_recorded, can_be_undone
 from elsai.runtime.log.writer import LogWriter
+from elsai.runtime.marks import CALLERS_MAIL
 from elsai.stores import Store
 from elsai.stores._types import moved_on_error
 
@@ -33,6 +34,7 @@ class Reason(StrEnum):
     REWOUND_ALREADY = "That invocation was rewound already."
     PAST_A_STEP = "That cannot be taken back, since a step may have acted."
     FILES_HAVE_CHANGED = "That cannot be taken back, since somebody else has changed its files."
+    WRITTEN_BY_ANOTHER = "That cannot be taken back, since somebody else has written to the session since."
 
 
 class RewindError(ConfigError):
@@ -87,6 +89,45 @@ def checked_rewind(store: Store, state: State, before: object) -> e.BeforeInvoca
     if latest.workflow:
         _rewind_of(store, state, opening.invocation, "")  # which refuses to pass a step
     return opening
+
+
+def has_what_others_wrote(
+    discarded: Iterable[e.Event], state: State, is_own: Callable[[e.BeforeInvocationEvent], bool]
+) -> bool:
+    """Whether a caller's rewind would discard what somebody else wrote. `is_own` tells the caller's prompts.
+
+    An earlier rewind among the events has discarded its part already.
+    """
+    queued_again = {sent.seq for sent in state.queue}
+    others: list[int] = []
+    for event in discarded:
+        if isinstance(event, e.RewoundEvent):
+            kept = {sent.seq for sent in event.queued}
+            others = [seq for seq in others if seq < event.since or seq in kept]
+        elif _is_written_by_another(event, is_own) and event.seq not in queued_again:
+            others.append(event.seq)
+    return bool(others)
+
+
+def _is_written_by_another(event: e.Event, is_own: Callable[[e.BeforeInvocationEvent], bool]) -> bool:
+    match event:
+        case e.BeforeInvocationEvent():
+            return not (event.goes_on or is_own(event))
+        case e.MessageReceivedEvent():
+            return not event.id.startswith(CALLERS_MAIL)
+        case e.StateChangedEvent():
+            return event.outside
+    return isinstance(event, e.HistoryReplacedEvent)
+
+
+def require_that_it_is_still_the_callers(store: Store, state: State, before: int) -> None:
+    """Refuse a caller's rewind if somebody else has written while it waited.
+
+    Its prompts were checked as it was stored, and a later one has it refused as overtaken.
+    """
+    since = checked_rewind(store, state, before).seq
+    if has_what_others_wrote(store.read(state.session_id, since - 1), state, lambda _: True):
+        raise RewindError(Reason.WRITTEN_BY_ANOTHER.value, Reason.WRITTEN_BY_ANOTHER)
 
 
 def append_rewind(writer: LogWriter, before: int, event_id: str, *, with_files: bool) -> None:

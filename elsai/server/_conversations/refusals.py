@@ -35,7 +35,8 @@ def being_erased() -> Refusal:
 
 def cannot_go_back(reason: Reason, details: str | None = None) -> Refusal:
     """Refuse a rewind. Only the operator is to get its `details`, which may name a step."""
-    return Refusal(400 if reason is Reason.NO_SUCH_INVOCATION else 409, details or reason.value)
+    statuses = {Reason.NO_SUCH_INVOCATION: 400, Reason.WRITTEN_BY_ANOTHER: 403}
+    return Refusal(statuses.get(reason, 409), details or reason.value)
 
 
 def too_late() -> Refusal:

@@ -20,14 +20,14 @@ from elsai.core.events import AnswerEvent, Event, InterruptEvent
 from elsai.core.interrupt import Interrupt, interrupt_of
 from elsai.runtime import Sender
 from elsai.runtime.log.intake import due_prompts, is_to_be_erased
-from elsai.runtime.marks import BY_KEY
+from elsai.runtime.marks import BY_KEY, CALLERS_MAIL
 from elsai.server._conversations.following import Follower, Moment
 from elsai.server._conversations.people import Person, permits
 from elsai.server._conversations.reader import Snapshot
 from elsai.server._conversations.refusals import Refusal, being_erased, no_such_session
 from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
-from elsai.server._conversations.shown import CALLERS_MAIL, Conversation, Happening, Rewound
+from elsai.server._conversations.shown import Conversation, Happening, Rewound
 from elsai.server._conversations.sight import Sight
 from elsai.stores import LogInfo, Order
 

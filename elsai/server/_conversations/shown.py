@@ -15,11 +15,10 @@ from elsai.core.data.rewound_spans import RewoundSpan, is_rewound, last_that_sta
 from elsai.core.data.verdicts import Deny, Replace, Retry, Stop
 from elsai.core.loop.rewind import span_of
 from elsai.core.machine import TABLE
-from elsai.runtime.marks import MESSAGE_KEY
+from elsai.runtime.marks import CALLERS_MAIL, MESSAGE_KEY
 from elsai.server._conversations.client_calls import call_id_of
 from elsai.server._conversations.people import Person
 
-CALLERS_MAIL = "caller-"
 """What the id of a message begins with, if the log's own caller sent it."""
 
 _OUTCOMES = {

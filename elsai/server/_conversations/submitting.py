@@ -33,7 +33,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Terms
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.log.rewinds import RewindError
-from elsai.runtime.marks import BY_KEY, LOCAL_KEY
+from elsai.runtime.marks import BY_KEY, CALLERS_MAIL, LOCAL_KEY
 from elsai.runtime.sending import CANCELLED, Feedback
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
@@ -52,7 +52,6 @@ from elsai.server._conversations.rewinding import (
 )
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
-from elsai.server._conversations.shown import CALLERS_MAIL
 from elsai.stores import Order, QueueFullError
 
 _PATIENCE_SECONDS = 2  # for an order that waits for a run's tools, which may take any time
@@ -290,7 +289,9 @@ class Submitter:
             prompt = None if message is None else self._prompt_of(message)
             check = partial(self._check_rewind, with_a_prompt=prompt is not None)
             try:
-                return self._sender.rewind(before, self._terms, prompt, check, files=files)
+                return self._sender.rewind(
+                    before, self._terms, prompt, check, files=files, by_a_caller=not self._person.is_operator
+                )
             except RewindError as error:
                 raise cannot_go_back(error.reason, str(error) if self._person.is_operator else None) from None
 
