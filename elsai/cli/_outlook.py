@@ -22,6 +22,11 @@ from elsai.replay._waiting import waiting_for
 from elsai.replay._waking import backoff_text, held_signals, who_wakes
 from elsai.stores import Store
 
+DELETED_BEFORE_ITS_EXPORT = (
+    "was deleted before its export, so it takes nothing new. Workers leave an import alone, "
+    "so erase it with `elsai rm ID --forks`."
+)
+
 _SHOWN = 20
 _WIDTH = 100
 _WAIT_WIDTH = 400
@@ -41,7 +46,9 @@ def outlook(found: Found, *, full: bool) -> list[str]:
     lines += _listed("Waiting", [_line_for(content, full=full) for content in contents], full=full)
     if state is not None and (waker := who_wakes(head, state)):
         lines.append(waker)
-    if head.plan.agent is None and any(_is_for_workers(content) for content in contents):
+    if head.plan.agent is None and any(isinstance(content, orders.Erase) for content in contents):
+        lines.append(f"This log {DELETED_BEFORE_ITS_EXPORT}")
+    elif head.plan.agent is None and any(_is_for_workers(content) for content in contents):
         lines.append("Workers leave this log alone until something is submitted to it.")
     if head.listed_status == "stuck":
         again = "" if head.plan.wake_at is None else f" It is tried again at {in_words(head.plan.wake_at)}."

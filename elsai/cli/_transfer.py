@@ -13,8 +13,10 @@ from typing import Any, BinaryIO
 
 from elsai.cli._app import Exit, emit, error_data, note, say
 from elsai.cli._find import Found, new_session, read_from, was_deleted
+from elsai.cli._outlook import DELETED_BEFORE_ITS_EXPORT
 from elsai.cli._progress import Progress
 from elsai.core.events import Event, trees_in
+from elsai.core.orders import ERASE_ID
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay._blobs import BlobWriter
 from elsai.replay._export import export_lines
@@ -141,7 +143,9 @@ def import_export(path: Path, target: Store, session: str | None, *, as_json: bo
             left_out += imported.faults
             if events or imported.orders:
                 lengths[names[name]] = len(events)
-            if any(order.lane != "mail" for order in imported.orders):
+            if any(order.id == ERASE_ID for order in imported.orders):
+                note(f"Log {names[name]} {DELETED_BEFORE_ITS_EXPORT}")
+            elif any(order.lane != "mail" for order in imported.orders):
                 with_work.append(names[name])
     code = _report(lengths, [], exported.faults, left_out=left_out, as_json=as_json)
     if with_work:

@@ -255,9 +255,24 @@ def test_a_log_that_waits_to_be_erased_stays_deleted_in_an_import():
     session = Session(agent.store, "s")
     Sender(session.live, session.seed).erase(Terms(agent="clerk"))
     Path("s.jsonl").write_text(elsai_here("export", "s", "--store", "old.db").stdout)
-    elsai_here("import", "s.jsonl", "--store", "new.db")
+    imported = elsai_here("import", "s.jsonl", "--store", "new.db").stderr
+    for said in (imported, elsai_here("show", "s", "--store", "new.db").stdout):
+        assert "elsai rm" in said and "submitted" not in said
     with pytest.raises(NoLogError, match="was deleted"):
         clerk("new.db", "s").submit("b")
+    elsai_here("rm", "s", "--forks", "--yes", "--store", "new.db")
+    clerk("new.db", "s").submit("b")
+
+
+def test_an_imported_rewind_keeps_its_terms():
+    agent = clerk("old.db", "s")
+    agent("a")
+    session = Session(agent.store, "s")
+    Sender(session.live, session.seed).rewind(1, Terms(agent="clerk"), files=False, by_a_caller=True)
+    Path("s.jsonl").write_text(elsai_here("export", "s", "--store", "old.db", "--redact", "x").stdout)
+    elsai_here("import", "s.jsonl", "--store", "new.db")
+    (waiting,) = clerk("new.db", "s").store.waiting("s", "urgent")
+    assert json.loads(waiting.content).items() >= {"files": False, "by_a_caller": True}.items()
 
 
 def test_an_import_does_not_queue_a_prompt_under_a_key_that_the_log_has_used():
