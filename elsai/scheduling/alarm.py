@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -27,7 +28,7 @@ _LOOK_SECONDS = 60  # at the latest, since other workers may have changed the re
 _FIRST_RETRY_SECONDS = 1
 _NAP_SECONDS = 1  # between looks at this machine's clock, which may jump
 _GIVE_WAY_SECONDS = 0.05  # to a worker that was quicker
-_SLOW_PROMPT_SECONDS = 60
+_MAX_PROMPT_SECONDS = 60
 
 logger = logging.getLogger("elsai")
 
@@ -155,13 +156,8 @@ class Alarm:
         prompt: Any = self._schedule.prompt
         if not callable(prompt):
             return prompt
-        complain = partial(
-            logger.warning, "%s still waits for its prompt for %s.", self._title, self._shown(due)
-        )
-        complaint = asyncio.get_running_loop().call_later(_SLOW_PROMPT_SECONDS, complain)
         try:
-            prompt = await in_own_thread(partial(prompt, self._local(due)), "elsai-schedule")
-            prompt = await prompt if inspect.isawaitable(prompt) else prompt
+            prompt = await _within(_MAX_PROMPT_SECONDS, _call(prompt, self._local(due)))
             check_prompt(prompt)
         except BaseException as error:
             if _is_being_cancelled():
@@ -169,8 +165,6 @@ class Alarm:
             raise ElsaiError(
                 f"{self._title} has no prompt for {self._shown(due)}, which stays due: {error!r}"
             ) from error
-        finally:
-            complaint.cancel()
         return prompt
 
     def _local(self, moment: datetime) -> datetime:
@@ -178,6 +172,32 @@ class Alarm:
 
     def _shown(self, moment: datetime) -> str:
         return f"{self._local(moment):%Y-%m-%d %H:%M %Z}"
+
+
+async def _call(function: Callable[[datetime], Any], due: datetime) -> Any:
+    result = await in_own_thread(partial(function, due), "elsai-schedule")
+    return await result if inspect.isawaitable(result) else result
+
+
+async def _within(seconds: float, work: Awaitable[Any]) -> Any:
+    """Give the result of some work, or raise `TimeoutError` once `_sleep` would have ended."""
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(None) as limit:
+
+            async def run_out() -> None:
+                await _sleep(seconds)
+                limit.reschedule(loop.time())
+
+            timer = loop.create_task(run_out())
+            try:
+                return await work
+            finally:
+                timer.cancel()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise TimeoutError(f"It has taken over {seconds} seconds.") from None
 
 
 def _is_being_cancelled() -> bool:

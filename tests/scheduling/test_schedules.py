@@ -506,3 +506,21 @@ def test_a_mistake_in_a_files_schedule_names_its_line(file, old, new, place):
     with pytest.raises(ConfigError) as raised:
         load_agent(file)
     assert f"schedules{place}: " in str(raised.value)
+
+
+def test_a_prompt_function_that_hangs_is_given_up_on_and_its_firing_stays_due(clock):
+    never = threading.Event()
+
+    def hangs(due):
+        for _ in range(200):
+            if not never.wait(0.05):
+                clock.shift(timedelta(minutes=1))
+
+    agent = books(nightly(prompt=hangs))
+    work(agent)
+    clock.shift(DAY)
+    with pytest.raises(ElsaiError, match=r"stays due.*60 seconds"):
+        work(agent)
+    never.set()
+    work(books(nightly(), store=agent.store))
+    assert fired(agent.store) == ["05 02:00"]
