@@ -559,3 +559,37 @@ def test_a_map_takes_each_item_as_it_is_when_its_iterator_gives_it():
         return await flow.map("all", lambda row: row["number"], rows())
 
     assert Agent(workflow=workflow)("Go.").output == [0, 1, 2]
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize(
+    "forget",
+    [
+        lambda flow: flow.sleep("first", 60),
+        lambda flow: flow.wait("first"),
+        lambda flow: flow.ask("first", "Pay?"),
+        lambda flow: flow.step("first", add, 1, 1),
+        lambda flow: flow.map("first", add, [1]),
+    ],
+)
+def test_a_step_that_is_never_awaited_fails_the_run_before_the_next(forget, is_last):
+    paid = []
+
+    async def workflow(flow, text):
+        forget(flow)
+        if not is_last:
+            await flow.step("pay", lambda: paid.append(40))
+        return "Done."
+
+    with pytest.raises(ConfigError, match="Step 'first' was never awaited"):
+        Agent(workflow=workflow)("Go.")
+    assert paid == []
+
+
+def test_a_step_may_be_awaited_later_or_closed():
+    async def workflow(flow, text):
+        later = flow.step("later", add, 1, 1)
+        flow.sleep("unwanted", 60).close()
+        return await flow.step("sooner", add, 1, 2) + await later
+
+    assert Agent(workflow=workflow)("Go.").output == 5

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar, overload
 
 from msgspec import Struct
@@ -32,28 +33,42 @@ class WantedSteps(Struct):
     """The same by name, for a `map` whose items are all there already."""
 
 
-class _Unanswered(Coroutine[Any, Any, Any]):
-    """A coroutine that is neither true nor false, so that `if flow.ask(...)` with no `await` is no yes."""
+class _MustBeAwaited(Coroutine[Any, Any, Any]):
+    """A coroutine that fails closed if its `await` is forgotten.
 
-    def __init__(self, asking: Coroutine[Any, Any, Any], method: str) -> None:
-        self._asking = asking
+    It is neither true nor false, so `if flow.ask(...)` is no yes. Dropped unused, it calls `on_dropped`.
+    """
+
+    def __init__(self, steps: Coroutine[Any, Any, Any], method: str, on_dropped: Callable[[], None]) -> None:
+        self._steps = steps
         self._method = method
+        self._on_dropped = on_dropped
+        self._is_used = False
 
     def __bool__(self) -> bool:
         self.close()
         raise ConfigError(f"It has no answer until it is awaited: write `await flow.{self._method}(...)`.")
 
+    def __del__(self) -> None:
+        if not self._is_used:
+            self.close()
+            self._on_dropped()
+
     def __await__(self) -> Generator[Any, None, Any]:
-        return self._asking.__await__()
+        return self._use().__await__()
 
     def send(self, value: Any) -> Any:
-        return self._asking.send(value)
+        return self._use().send(value)
 
     def throw(self, *error: Any) -> Any:
-        return self._asking.throw(*error)
+        return self._use().throw(*error)
 
     def close(self) -> None:
-        self._asking.close()
+        self._use().close()
+
+    def _use(self) -> Coroutine[Any, Any, Any]:
+        self._is_used = True
+        return self._steps
 
 
 class Flow:
@@ -63,25 +78,38 @@ class Flow:
     ended. One that fails, is denied or has an unknown outcome raises `StepError`.
     """
 
-    def __init__(self, values_of: Callable[[WantedSteps], Awaitable[list[Any]]]) -> None:
+    def __init__(
+        self, values_of: Callable[[WantedSteps], Awaitable[list[Any]]], on_dropped: Callable[[str], None]
+    ) -> None:
         self._values_of = values_of
+        self._on_dropped = on_dropped  # gets the name of a step that was never awaited
         self._targets = Targets()
         self._names: set[str] = set()
 
-    async def step(self, name: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def step(self, name: str, target: Any, /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
         """Call a function or a tool with these arguments, or an agent with a prompt, and give its value.
 
         An agent's value is its typed output, or else its text. Arguments and values go through JSON.
         """
+        return self._to_await("step", name, self._step(name, target, arguments, keywords))
+
+    async def _step(
+        self, name: str, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
         name = self._claim(name)
         found = self._targets.of(target)
         [value] = await self._values_of(WantedSteps(found, [(name, found.by_key(name, arguments, keywords))]))
         return value
 
-    async def map(
+    def map(
         self, name: str, target: Any, items: Iterable[Any], /, *, max_concurrency: int | None = None
-    ) -> list[Any]:
+    ) -> Coroutine[Any, Any, list[Any]]:
         """Take one step for each item, side by side, named `name[0]` and so on. Give their values."""
+        return self._to_await("map", name, self._map(name, target, items, max_concurrency))
+
+    async def _map(
+        self, name: str, target: Any, items: Iterable[Any], max_concurrency: int | None
+    ) -> list[Any]:
         name = self._claim(name)
         if max_concurrency is not None:
             check_count("max_concurrency", max_concurrency)
@@ -126,7 +154,7 @@ class Flow:
 
         If nobody has after `timeout`, it raises `ExpiredError`.
         """
-        return _Unanswered(self._ask(name, question, output_type, timeout), "ask")
+        return self._to_await("ask", name, self._ask(name, question, output_type, timeout))
 
     async def _ask(self, name: str, question: str, output_type: Any, timeout: object) -> Any:
         name = self._claim(name)
@@ -137,8 +165,11 @@ class Flow:
         seconds = optional_seconds(f"The timeout of step {name!r}", timeout)
         return await self._value_of(name, target, target.tool.input_for(question, seconds))
 
-    async def sleep(self, name: str, until: datetime | Duration, /) -> None:
+    def sleep(self, name: str, until: datetime | Duration, /) -> Coroutine[Any, Any, None]:
         """Sleep until a moment, or for a duration. Meanwhile the run needs no process."""
+        return self._to_await("sleep", name, self._sleep(name, until))
+
+    async def _sleep(self, name: str, until: datetime | Duration) -> None:
         name = self._claim(name)
         await self._value_of(name, self._targets.of(_SLEEP), _SLEEP.input_for(name, until))
 
@@ -175,7 +206,7 @@ class Flow:
 
         One that came early counts. If none has come after `timeout`, it raises `ExpiredError`.
         """
-        return _Unanswered(self._wait(name, signal, output_type, timeout), "wait")
+        return self._to_await("wait", name, self._wait(name, signal, output_type, timeout))
 
     async def _wait(self, name: str, signal: str | None, output_type: Any, timeout: object) -> Any:
         name = self._claim(name)
@@ -183,6 +214,9 @@ class Flow:
         assert isinstance(target.tool, SignalStep), "that was asked for"
         arguments = target.tool.input_for(name, name if signal is None else signal, timeout)
         return await self._value_of(name, target, arguments)
+
+    def _to_await(self, method: str, name: str, steps: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        return _MustBeAwaited(steps, method, partial(self._on_dropped, name))
 
     async def _value_of(self, name: str, target: Target, arguments: dict[str, Any]) -> Any:
         [value] = await self._values_of(WantedSteps(target, [(name, arguments)]))

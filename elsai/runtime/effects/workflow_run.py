@@ -84,6 +84,7 @@ class WorkflowRun:
         self._timers = Timers(run.stop.loop)
         self._has_had_a_timeout = False
         self._has_retraced_the_log = False
+        self._dropped_steps: list[str] = []  # which the function has made, and never awaited
         self._given_at_once = 0
         self._indexed_calls: list[ToolCall] = []
         self._positions: dict[str, int] = {}  # of those calls, by their steps' names
@@ -176,6 +177,7 @@ class WorkflowRun:
             )
         if self._is_closed:
             raise asyncio.CancelledError
+        self._refuse_dropped_steps()
         steps, are_all_finished = self._requests_for(wanted)
         if not steps:
             return []
@@ -186,6 +188,15 @@ class WorkflowRun:
         else:
             await self._wait_for_their_batch(steps)
         return [self._value_of(step, wanted.target, steps) for step in steps]
+
+    def _note_dropped(self, name: str) -> None:
+        if not self.retraces_the_first_revision:
+            self._dropped_steps.append(name)
+
+    def _refuse_dropped_steps(self) -> None:
+        """What follows a sleep or a question that was skipped must not run."""
+        if self._dropped_steps:
+            raise ConfigError(f"Step {self._dropped_steps[0]!r} was never awaited. Write `await` before it.")
 
     def _requests_for(self, wanted: WantedSteps) -> tuple[list[e.StepRequest], bool]:
         """Give the steps as the log is to have them, and whether it has these very ones as finished."""
@@ -279,8 +290,9 @@ class WorkflowRun:
         self._timers.watch()
         try:
             self._returned = await self._workflow.call(
-                Flow(self._values_of), input_of(self._state, self._state.workflow)
+                Flow(self._values_of, self._note_dropped), input_of(self._state, self._state.workflow)
             )
+            self._refuse_dropped_steps()
         except asyncio.CancelledError:
             self.error = self.error or RuntimeError("The workflow waited for something that was cancelled.")
         except GeneratorExit:
