@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import unquote
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
@@ -281,12 +282,19 @@ class App:
 
 
 class _SessionRoute(Route):
-    """A session's id may hold slashes. One that was sent as %2F is the id's, and begins no signal's name."""
+    """A session's id may hold slashes, and so may a signal's name. One that was sent as %2F parts nothing."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        if "signal" in self.param_convertors and b"/signals/" not in (scope.get("raw_path") or b"/signals/"):
+        if "signal" not in self.param_convertors or not scope.get("raw_path"):
+            return super().matches(scope)
+        head, _, encoded_name = scope["raw_path"].partition(b"?")[0].rpartition(b"/")
+        if not (head.endswith(b"/signals") and encoded_name):
             return Match.NONE, {}
-        return super().matches(scope)
+        name = unquote(encoded_name)
+        match, found = super().matches({**scope, "path": scope["path"].removesuffix(name) + "name"})
+        if match is not Match.NONE:
+            found["path_params"]["signal"] = name
+        return match, found
 
 
 def _first_segment(path: str) -> str:

@@ -6,6 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 import pytest
 import time_machine
@@ -186,6 +187,18 @@ def test_a_signal_may_be_named_like_a_route_and_a_session_like_the_signals():
         assert result_of(client)["text"] == "Taken."
         client.post(f"{S}%2Fsignals/cancel")
         assert result_of(client, f"{S}%2Fsignals")["stop_reason"] == "cancelled"
+
+
+@pytest.mark.parametrize("name", ["orders/7", "a/signals/b", "/", "7/cancel", "100% é"])
+def test_a_signals_name_may_have_slashes(name):
+    async def waits(flow, text):
+        return await flow.wait(name)
+
+    with operator_of(Agent(workflow=waits, name="desk")) as client:
+        path = f"{S}/signals/t"
+        assert run(client, "Go.", path)["stop_reason"] == "sleeping"
+        assert signal(client, quote(name, safe=""), "Taken.", path).status_code == 202
+        assert result_of(client, path)["text"] == "Taken."
 
 
 # Forks
