@@ -120,3 +120,27 @@ def test_a_sub_agent_whose_log_is_gone_does_not_begin_again(clock):
     clock.shift(HOUR)
     with pytest.raises(ConfigError, match="is not in this store"):
         agent.resume()
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_questions_time_does_not_run_while_its_sub_agent_is_busy_with_other_calls(clock, depth):
+    async def asks(flow, text):
+        return await flow.ask("sure", "Sure?", timeout=HOUR)
+
+    asker = nested(asks, depth)
+
+    async def slow():
+        (started,) = of_type(agent.log, ToolStartedEvent)
+        while not of_type(agent.store.read(started.child), InterruptEvent):
+            await asyncio.sleep(0.01)
+        clock.shift(DAY)
+
+    async def busy(flow, text):
+        asking = flow.step("asker", asker, text) if depth else asks(flow, text)
+        return (await asyncio.gather(asking, flow.step("slow", slow)))[0]
+
+    agent = nested(busy, 1)
+    (asked,) = agent("go").interrupts
+    assert asked.expires == START + DAY + HOUR
+    assert agent.resume({asked.id: True}).output is True
+    assert_sound(agent)

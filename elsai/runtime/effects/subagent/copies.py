@@ -1,5 +1,7 @@
 """A paused sub-agent's questions and waits, as the log of its caller is to have them."""
 
+from datetime import datetime
+
 from msgspec.structs import replace
 
 from elsai.core import events as e
@@ -43,6 +45,7 @@ def copies_for(
                     call=call.index,
                     id=interrupt_id(next_seq + len(events)),
                     reason=complaint if was_refused else asked.reason,
+                    expires=asked.expires if asked.id in answered else _expiry_once_shown(asked, child),
                     child=log,
                     child_interrupt=asked.id,
                     spend=(),
@@ -56,3 +59,10 @@ def copies_for(
             events.append(replace(wait, call=call.index, id=own_id, child=log, child_wait=wait.id, spend=()))
     first, *others = events
     return [replace(first, spend=spend), *others]
+
+
+def _expiry_once_shown(asked: e.InterruptEvent, child: State) -> datetime | None:
+    """Nobody can answer until the sub-agent has paused, so the time that its other calls took is added."""
+    if asked.expires is None or child.time is None:
+        return asked.expires
+    return max(asked.expires, child.time + (asked.expires - asked.time))
