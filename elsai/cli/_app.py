@@ -103,8 +103,13 @@ class Exit(IntEnum):
     CANCELLED = 130
 
 
-def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], Callable[..., None]]:
-    """Register a function as a command. What it returns, or the error that it raises, is the exit code."""
+def command(
+    name: str | None = None, *, takes_numbers: bool = False
+) -> Callable[[Callable[..., Exit | None]], Callable[..., None]]:
+    """Register a function as a command. What it returns, or the error that it raises, is the exit code.
+
+    If it `takes_numbers`, what is none of its options is an argument, such as -1.
+    """
 
     def register(function: Callable[..., Exit | None]) -> Callable[..., None]:
         @functools.wraps(function)
@@ -120,7 +125,7 @@ def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], C
                 code = _report_error(error, as_json=options.get("as_json", False))
             raise typer.Exit(code)
 
-        return app.command(name)(run)
+        return app.command(name, context_settings={"ignore_unknown_options": takes_numbers})(run)
 
     return register
 

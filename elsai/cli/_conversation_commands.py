@@ -39,7 +39,7 @@ def rewind(
     rewound.report()
 
 
-@command()
+@command(takes_numbers=True)
 def feedback(
     log: StoredLogName,
     score: Annotated[str, typer.Argument(help="From 0 to 1, or 'none' to take a score back.")],

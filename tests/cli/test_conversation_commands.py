@@ -66,6 +66,7 @@ def test_rewind_and_feedback_and_what_show_and_ls_say_of_them(store):
         ("rewind t --before 7", "no invocation 7"),
         ("rewind nothing", "no such log|There is no log"),
         ("feedback t good", "from 0 to 1"),
+        ("feedback t -1", "from 0 to 1"),
         ("feedback t nan", "from 0 to 1"),
         ("feedback t 1 -i 0", "no invocation 0"),
         ("fork a.yaml t", "either --at"),

@@ -150,3 +150,10 @@ def test_a_removed_label_makes_room_for_another():
     agent.label(**{f"k{number}": "" for number in range(64)})
     agent.label(k0=None, last="")
     assert (len(agent.labels), "last" in agent.labels) == (64, True)
+
+
+def test_a_scores_name_cannot_be_blank():
+    agent = Agent(ScriptedModel(["Done."]))
+    agent("Go.")
+    with pytest.raises(ConfigError, match="blank"):
+        agent.feedback(1, name="  ")

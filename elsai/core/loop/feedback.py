@@ -22,6 +22,8 @@ def check_feedback(score: object, comment: object, name: object) -> None:
         raise ConfigError("A comment needs a score, since giving none takes the feedback back.")
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_printable(name)):
         raise ConfigError(f"A score's name is 1 to {MAX_NAME} printable characters, not {name!r:.60}.")
+    if name.isspace():
+        raise ConfigError("A score's name cannot be blank.")
 
 
 def on_feedback(state: CommonState, event: e.FeedbackEvent) -> None:
