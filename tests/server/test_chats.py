@@ -441,6 +441,26 @@ def test_only_the_new_message_counts_against_the_limit_and_a_refused_one_spoils_
         assert client.send("x" * 30_000) == (413, "The body is over the limit of 45,000 bytes.")
 
 
+@both
+@pytest.mark.parametrize(
+    ("data", "kind", "file_format"),
+    [
+        (b"%PDF-1.7\n\x00\x81", "document", "pdf"),
+        (b"%PDF-1.4\n", "document", "pdf"),
+        (b"\x89PNG\r\n\x1a\n\x00", "image", "png"),
+        (b"\xff\xd8\xff\xe0\x00", "image", "jpeg"),
+        (b"GIF89a\x01\x00", "image", "gif"),
+        (b"RIFF\n\x00\x00\x00WEBP", "image", "webp"),
+    ],
+)
+def test_a_file_with_no_known_type_is_told_by_its_bytes(client_of, data, kind, file_format):
+    desk = Desk("Seen.")
+    with desk.serve() as http:
+        client = client_of(http)
+        assert client.send(client.file("scan", "application/octet-stream", data)) == "Seen."
+    assert desk.model.requests[0].messages[0]["content"][-1][kind]["format"] == file_format
+
+
 # What is told
 
 

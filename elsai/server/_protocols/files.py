@@ -25,6 +25,14 @@ _MEDIA_TYPES = {
 }
 _FORMATS = {media_type: name for name, media_type in _MEDIA_TYPES.items()} | {"image/jpg": "jpeg"}
 KNOWN_MEDIA_TYPES = tuple(_MEDIA_TYPES.values())
+_SIGNATURES = {
+    "application/pdf": re.compile(rb"%PDF-\d"),
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
+_SIGNATURE_CHARACTERS = 16  # of base64, which hold the longest
 _TEXT_FORMATS = ("txt", "csv", "md", "html")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
 
@@ -45,6 +53,8 @@ def blocks_for_file(media_type: object, encoded: object, name: object) -> list[J
     if not isinstance(encoded, str):
         raise Refusal(400, f"{called} must be sent as data, and not as a link.")
     kind = without_parameters(str(media_type))
+    if kind not in _FORMATS:
+        kind = _type_by_signature(encoded) or kind
     file_format = _FORMATS.get(kind)
     if file_format is not None and kind.startswith("image/"):
         image = {"image": {"format": file_format, "source": {"bytes": encoded}}}
@@ -60,6 +70,14 @@ def blocks_for_file(media_type: object, encoded: object, name: object) -> list[J
 def media_type_of(media: Json) -> str:
     """Give the type of a logged image or document."""
     return _MEDIA_TYPES.get(media["format"], "application/octet-stream")
+
+
+def _type_by_signature(encoded: str) -> str | None:
+    try:
+        start = b64decode(encoded[:_SIGNATURE_CHARACTERS])
+    except ValueError:
+        return None
+    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), None)
 
 
 def _as_utf_8(encoded: str, called: str) -> str:
