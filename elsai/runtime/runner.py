@@ -152,7 +152,7 @@ class Runner:
                 await self._loop()
             await self._committer.commit()
             if self._state.phase is not DONE:
-                await self._committer.receive_labels()
+                await self._committer.receive_remarks_and_signals()
             if self._state.batch.waiting is not None or self._state.phase is RETRYING:
                 for observer in CALL_OBSERVERS:
                     observer.on_pause(self._state)
@@ -326,9 +326,7 @@ class Runner:
         run = RunContext(self._values, context, self._stop, self._outlet)
         run.accepts_other_code = self._command.accepts_other_code
         if self._command.caller is not None:
-            run.callers_recorded = self._command.caller.recorded
-            run.is_the_same_tool = self._command.caller.is_the_same_tool
-            run.callers_approvals = self._command.caller.approvals
+            run.top_level = self._command.caller.top_level
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table
         self._recorder = Recorder(self._writer, self._committer, self._agent)

@@ -38,11 +38,16 @@ class ToolRules(Struct, frozen=True, kw_only=True):
         return self.needs_approval and (self.approval_when is None or self.approval_when(arguments))
 
 
-class CallersApprovals(NamedTuple):
-    """The top-level log's `standing` approvals, and the `path` of calls from there to a sub-agent."""
+class TopLevel(NamedTuple):
+    """What all the calls of a run go by, however deep: the top-level log's approvals, and its rewind."""
 
-    standing: Mapping[str, str]
-    path: tuple[str, ...]
+    is_the_same_tool: IsTheSameTool | None = None
+    """It goes by the top-level agent's definition."""
+    path: tuple[str, ...] = ()
+    """The calls that lead from there to a sub-agent. The top-level log has the rest in its own state."""
+    standing: Mapping[str, str] = FrozenDict()
+    recorded: Mapping[str, Any] = FrozenDict()
+    """The `RecordedCall`s that a rewind has discarded, which must not run again."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -55,10 +60,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     lacks_briefing: bool = False
     """Whether it has kits, which have not been asked for their briefing."""
     deferred: Mapping[str, ToolSpec] = FrozenDict()
-    recorded: Mapping[str, Any] = FrozenDict()
-    """For a sub-agent, the `RecordedCall`s of a rewind in the top-level log."""
-    is_the_same_tool: IsTheSameTool | None = None
-    callers_approvals: CallersApprovals | None = None
+    top_level: TopLevel = TopLevel()
     max_result_chars: int | None = None
     summary_model: str = ""
     tools: Mapping[str, ToolRules]

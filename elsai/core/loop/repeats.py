@@ -51,8 +51,7 @@ def recorded_for(call: ToolCall, state: ModelState, policy: Policy) -> e.Recorde
     if rules is not None and rules.read_only:  # which an older log does not say
         return None
     recorded = _recorded_calls(state, policy)
-    above = () if policy.callers_approvals is None else policy.callers_approvals.path
-    path = (*above, last_place_of(state, call))
+    path = (*policy.top_level.path, last_place_of(state, call))
 
     same, in_doubt = [], []
     for key in keys_of_call(state, call):
@@ -97,7 +96,7 @@ def _writes_of(call: e.RecordedCall) -> dict[str, Any]:
 
 
 def _recorded_calls(state: ModelState, policy: Policy) -> Mapping[str, Sequence[e.RecordedCall]]:
-    return state.recorded or policy.recorded
+    return state.recorded or policy.top_level.recorded
 
 
 def last_place_of(state: ModelState, call: ToolCall) -> str:
@@ -109,9 +108,9 @@ def last_place_of(state: ModelState, call: ToolCall) -> str:
 def _is_of_the_tool_at(path: tuple[str, ...], earlier: e.RecordedCall, policy: Policy) -> bool | None:
     if earlier.path in (path, ()):
         return True
-    if policy.is_the_same_tool is None:
+    if policy.top_level.is_the_same_tool is None:
         return None
-    return policy.is_the_same_tool(earlier.name, earlier.path, path)
+    return policy.top_level.is_the_same_tool(earlier.name, earlier.path, path)
 
 
 def _held_back_by(earlier: e.RecordedCall, call: ToolCall) -> e.RecordedCall:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from elsai.core import events as e
-from elsai.core.data.policy import CallersApprovals, Policy
+from elsai.core.data.policy import Policy
 from elsai.core.data.verdicts import Approve
 from elsai.core.loop.batch import STARTED, Batch, ToolCall
 from elsai.core.loop.common import CommonState, Covered
@@ -35,16 +35,9 @@ def approval_for(state: CommonState, policy: Policy, call: ToolCall) -> str | No
     """Give the id of the question whose standing answer approves this call, if there is one."""
     place = place_of(state, call)
     arguments = call.tool_use["input"]
+    top = policy.top_level
     found = _look_up(state.standing, (place,), arguments)
-    if found is None and (callers := policy.callers_approvals) is not None:
-        return _look_up(callers.standing, (*callers.path, place), arguments)
-    return found
-
-
-def approvals_below(state: CommonState, callers: CallersApprovals | None, call: ToolCall) -> CallersApprovals:
-    """Give what the sub-agent of this call needs to look up its own."""
-    above = CallersApprovals(state.standing, ()) if callers is None else callers
-    return CallersApprovals(above.standing, (*above.path, place_of(state, call)))
+    return found or _look_up(top.standing, (*top.path, place), arguments)
 
 
 def can_stand(asked: e.InterruptEvent) -> bool:

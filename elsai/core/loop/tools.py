@@ -277,7 +277,7 @@ def _next_step_of(state: ToolsState, policy: Policy, call: ToolCall) -> Step:
         return _recover(state, call, rules)
     if call.earlier_try is not None and _needs_leave_to_run_again(call, rules):
         return _ask(state, call, "crash", f"{_RUN_IT_AGAIN} {call.question or ''}".rstrip())
-    if (state.recorded or policy.recorded) and (earlier := recorded_for(call, state, policy)):
+    if (state.recorded or policy.top_level.recorded) and (earlier := recorded_for(call, state, policy)):
         result = ToolResult(FrozenDict(earlier.result, toolUseId=call.tool_use["toolUseId"]))
         return e.AfterToolCallEvent(
             call=call.index,

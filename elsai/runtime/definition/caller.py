@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from elsai.core.data.policy import CallersApprovals, IsTheSameTool
+from elsai.core.data.policy import TopLevel
 from elsai.core.data.prices import Price
-from elsai.core.events import RecordedCall
 from elsai.hooks._registry import HookTable
 from elsai.runtime.definition.kit import Home
 from elsai.runtime.meters.meter import Meter
@@ -37,7 +36,4 @@ class Caller(Struct, frozen=True, eq=False, kw_only=True):
     has_reader: bool
     """Whether the sub-agent's pieces will reach the reader of a stream."""
     is_taken_up_later: bool
-    recorded: Mapping[str, Sequence[RecordedCall]]
-    """The calls that a rewind has discarded, which must not run again."""
-    is_the_same_tool: IsTheSameTool | None
-    approvals: CallersApprovals
+    top_level: TopLevel

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from elsai.core.data.policy import Policy
+from elsai.core.data.policy import Policy, TopLevel
 from elsai.core.data.revision import REVISION
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
@@ -57,8 +57,8 @@ class AgentSetup:
         revision = REVISION if state.phase is DONE else state.current.opening.revision
         self.transfers = team.transfer_tools(member, revision)
         self._tool_source = ToolSource(definition, self.transfers, state, read_log)
-        if run.is_the_same_tool is None:  # a sub-agent has its caller's
-            run.is_the_same_tool = partial(is_the_same_tool, team.first.definition)
+        if not run.top_level.path:  # a sub-agent has its caller's
+            run.top_level = TopLevel(partial(is_the_same_tool, team.first.definition))
         self._run = run
         self._context = context
         self._output = output
@@ -80,13 +80,9 @@ class AgentSetup:
     def make_policy(self, *, needs_model: bool) -> None:
         """Work out what `decide` must know of it. A prompt that its function has written stays."""
         policy = self.toolbox.policy(self.definition, self._output, needs_model=needs_model)
-        policy = replace(policy, is_the_same_tool=self._run.is_the_same_tool)
+        policy = replace(policy, top_level=self._run.top_level)
         if self.workflow is not None:
             policy = replace(policy, tools=self.workflow.rules)
-        if self._run.callers_recorded:
-            policy = replace(policy, recorded=self._run.callers_recorded)
-        if self._run.callers_approvals is not None:
-            policy = replace(policy, callers_approvals=self._run.callers_approvals)
         if self._has_written_prompt:
             policy = policy.with_prompt(self.policy.settings.system_prompt, self.policy.settings.briefing)
         self.policy = policy

@@ -9,7 +9,7 @@ import logging
 import os
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 from typing import Any
@@ -22,7 +22,7 @@ from elsai.core.data.durations import moment_of
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.messages import ToolResult, error_result
 from elsai.core.data.model import Failure, safe_str
-from elsai.core.data.policy import CallersApprovals, IsTheSameTool
+from elsai.core.data.policy import TopLevel
 from elsai.core.data.retry import backoff, may_retry_tool
 from elsai.core.data.user_state import AgentState
 from elsai.core.loop.batch import ToolCall
@@ -49,7 +49,6 @@ from elsai.tools._wait import TypedWait, Wait
 CLOSING_SECONDS = 5
 """How long a run waits for a call that it has cancelled to close a log of its own."""
 
-_NONE_RECORDED = FrozenDict()
 _MAX_ERROR_CHARACTERS = 100_000
 
 logger = logging.getLogger("elsai")
@@ -68,11 +67,7 @@ class RunContext:
         self.progress = ProgressRelay(outlet, stop.loop)
         self.accepts_other_code = False
         """Whether the resume was forced, so that any workflow may take a log over."""
-        self.callers_recorded: Mapping[str, Sequence[e.RecordedCall]] = _NONE_RECORDED
-        """For a sub-agent, the calls that a rewind of the top-level log has discarded."""
-        self.is_the_same_tool: IsTheSameTool | None = None
-        """It goes by the top-level agent's definition."""
-        self.callers_approvals: CallersApprovals | None = None
+        self.top_level = TopLevel()
         self.shows_sub_agents = True
         """Whether what sub-agents say is streamed. If not, only their progress is."""
         self.step_errors: dict[str, BaseException] = {}

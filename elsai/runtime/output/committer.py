@@ -79,7 +79,7 @@ class Committer:
             self._writer.append_signals()
         await self.commit()
 
-    async def receive_labels(self) -> None:
+    async def receive_remarks_and_signals(self) -> None:
         """Log the labels, feedback and signals that wait, as a run does before it leaves its log open."""
         await self.look_for_orders()
         mail = self._writer.intake.mail

@@ -12,9 +12,10 @@ from elsai.core.data.labels import without
 from elsai.core.data.limits import DEFAULT_TURNS, LIMIT_NAMES, first_used_up
 from elsai.core.data.metrics import Tally
 from elsai.core.data.model import ANSWERED, ModelSpend, Usage
+from elsai.core.data.policy import TopLevel
 from elsai.core.data.verdicts import Answer
 from elsai.core.loop.batch import ToolCall
-from elsai.core.loop.standing import approvals_below
+from elsai.core.loop.standing import place_of
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.core.result import AgentResult, has_fallen_short
@@ -60,9 +61,7 @@ class ChildCall(RunningCall):
             forward=self._forward,
             has_reader=run.outlet.has_reader and run.shows_sub_agents,
             is_taken_up_later=run.stop.is_taken_up_later,
-            recorded=state.recorded or run.callers_recorded,
-            is_the_same_tool=run.is_the_same_tool,
-            approvals=approvals_below(state, run.callers_approvals, call),
+            top_level=_as_seen_from_below(run.top_level, state, call),
         )
         self._tally = Tally()  # the child's, as of the end of its run
         self._tool = tool
@@ -265,6 +264,13 @@ class ChildCall(RunningCall):
         elif self._child is not None:
             self._child.request_stop(StopRequest.CANCEL)
         super()._cancel_tool()
+
+
+def _as_seen_from_below(top: TopLevel, state: State, call: ToolCall) -> TopLevel:
+    """Give what the sub-agent of a call is to know of the top-level log."""
+    if not top.path:  # this is that log
+        top = top._replace(standing=state.standing, recorded=state.recorded)
+    return top._replace(path=(*top.path, place_of(state, call)))
 
 
 def _is_progress(item: Item) -> bool:
