@@ -16,6 +16,7 @@ from elsai._concurrency.threads import call_store
 from elsai.core import orders
 from elsai.errors import ConflictError, ElsaiError, StoreError
 from elsai.runtime import AgentDefinition, Invoke
+from elsai.runtime.definition.commands import label_of_a_namesake
 from elsai.runtime.definition.cron import Cron
 from elsai.runtime.definition.schedule import Schedule, check_prompt, labels_for
 from elsai.runtime.marks import DUE_KEY, SKIPPED_KEY
@@ -107,7 +108,25 @@ class Alarm:
             progress = Progress(self._cron, max(progress.through, started), progress.last)
             self._record.write(progress)
             logger.warning("%s was removed on %s, so it counts from now.", self._title, f"{removed:%Y-%m-%d}")
+        progress = self._with_own_labels(progress)
         return progress, now, owed(progress, self._cron, started, now, 1 if self._runs_one else MAX_MISSED)
+
+    def _with_own_labels(self, progress: Progress) -> Progress:
+        """Tell of a namesake. It is not refused, since a deploy that changes a label looks the same."""
+        labels = self._definition.labels
+        if labels.items() <= progress.agent_labels.items():
+            return progress
+        key = label_of_a_namesake(self._definition, progress.agent_labels)
+        progress = replace(progress, agent_labels=dict(labels))
+        self._record.write(progress)
+        if key is not None:
+            logger.warning(
+                "%s was last served by an agent with another %r, and each time fires for only one of them. "
+                "If both are in use, give each a name of its own.",
+                self._title,
+                key,
+            )
+        return progress
 
     @property
     def _runs_one(self) -> bool:

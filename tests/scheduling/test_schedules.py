@@ -524,3 +524,15 @@ def test_a_prompt_function_that_hangs_is_given_up_on_and_its_firing_stays_due(cl
     never.set()
     work(books(nightly(), store=agent.store))
     assert fired(agent.store) == ["05 02:00"]
+
+
+def test_a_schedule_goes_on_under_other_labels_and_says_that_namesakes_share_it(clock, store, caplog):
+    old, new = (books(nightly(), store=store, labels={"tenant": name}) for name in ("acme", "bolt"))
+    work(old)
+    work(old)
+    assert "another 'tenant'" not in caplog.text
+    clock.shift(DAY)
+    work(new)
+    work(old)
+    assert fired(store) == ["05 02:00"]
+    assert caplog.text.count("another 'tenant'") == 2
