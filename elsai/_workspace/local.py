@@ -4,6 +4,7 @@ import fcntl
 import os
 import stat
 import tempfile
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -53,3 +54,32 @@ class FolderLock:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder of this user's with all that is in it, whatever their modes and their depth.
+
+    `shutil.rmtree` fails on a deep one. So each folder in it is moved to the top before it is emptied.
+    """
+    waiting = _emptied(folder, folder)
+    while waiting:
+        inner = waiting.pop()
+        waiting += _emptied(inner, folder)
+        with suppress(OSError):
+            inner.rmdir()
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _emptied(folder: Path, top: Path) -> list[Path]:
+    """Remove a folder's files, move its folders to `top`, and say where those are now."""
+    moved = []
+    with suppress(OSError):
+        for place in list(folder.iterdir()):
+            with suppress(OSError):
+                if stat.S_ISDIR(place.lstat().st_mode):
+                    place.chmod(stat.S_IRWXU)
+                    moved.append(place.rename(top / os.urandom(8).hex()))
+                else:
+                    place.unlink()
+    return moved

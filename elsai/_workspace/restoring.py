@@ -140,9 +140,16 @@ class _Restoration:
 
     def _open_up(self, folder: Path) -> bool:
         """Make a folder writable for now. Say whether it is one, with no link on the way to it."""
-        if folder in self._real_folders:
-            return True
-        if not ((folder == self._root or self._open_up(folder.parent)) and _is_a_folder(folder)):
+        unchecked = []
+        while folder not in self._real_folders:
+            unchecked.append(folder)
+            if folder == self._root:
+                break
+            folder = folder.parent
+        return all(self._open_up_alone(each) for each in reversed(unchecked))
+
+    def _open_up_alone(self, folder: Path) -> bool:
+        if not _is_a_folder(folder):
             return False
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
             mode = self._modes[folder] = stat.S_IMODE(folder.stat().st_mode)
@@ -191,13 +198,3 @@ def _write_a_new_file(place: Path, content: bytes, mode: int) -> None:
     with open(os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)
         os.fchmod(file.fileno(), mode & 0o777)
-
-
-def remove_folder(folder: Path) -> None:
-    """Remove a folder of this user's with all that is in it, whatever their modes."""
-    for parent, names, _ in os.walk(folder):
-        for name in names:
-            place = os.path.join(parent, name)
-            if not (os.path.islink(place) or os.access(place, os.R_OK | os.W_OK | os.X_OK)):
-                os.chmod(place, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -18,6 +18,7 @@ from elsai._workspace.trees import MAX_ENTRIES, MAX_TOTAL_BYTES, Entries, Entry,
 from elsai._workspace.view import CACHES, MAX_FILE_BYTES
 from elsai.errors import ConfigError
 
+_MAX_FOLDER_PATH_BYTES = 3000  # Linux opens no path over 4,096, with the root before it and a name after it
 _ONE_TOO_MANY = b"too many"
 
 
@@ -165,6 +166,8 @@ class _Walk:
             self._entries[path] = self._left_out(path, "unstored", _ONE_TOO_MANY)
         elif _is_setuid_file(status) or not self._find_room_for(before, status):
             self._entries[path] = self._unstored(path, status)
+        elif is_folder and len(os.fsencode(path)) > _MAX_FOLDER_PATH_BYTES:
+            self._entries[path] = self._left_out(path, "unstored")
         elif is_folder:
             self._entries[path] = Entry("folder", status.st_mode & 0o777)
             self._folders.append((path, ignore_files))

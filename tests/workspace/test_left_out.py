@@ -1,6 +1,7 @@
 """What snapshots leave out though no pattern names it: a secret's other names, and what cannot be kept."""
 
 import os
+import tempfile
 
 import pytest
 
@@ -79,3 +80,23 @@ def test_files_that_grow_past_the_limit_are_left_out_and_still_rewind(tmp_path):
     assert len(coder.agent.files()) == 50
     coder.agent.rewind()
     assert contents_in(repo) == before
+
+
+def test_folders_that_are_nested_very_deeply_are_rewound_and_cleared_away(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(make(tmp_path / "temporary", {})))
+    nest = shell(f"mkdir -p {'d/' * 1100}")
+    coder = Coder(Workspace(repo))
+    assert coder.does(nest) == ["[Exit code 0]"]
+    coder.agent.rewind()
+    assert not (repo / "d").exists()
+    assert Coder(Workspace()).does(nest) == ["[Exit code 0]"]
+    assert [list(copies.iterdir()) for copies in tmp_path.glob("temporary/*/copies")] == [[]]
+
+
+def test_a_path_that_is_too_long_to_open_is_left_out_and_stops_no_rewind(repo):
+    name = "d" * 200
+    coder = Coder(Workspace(repo))
+    [result] = coder.does(shell(f"rm a.txt; for _ in $(seq 25); do mkdir {name} && cd {name}; done"))
+    assert "No snapshot has" in result
+    coder.agent.rewind()
+    assert (repo / "a.txt").read_text() == "one\n"

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from elsai._workspace.call_marks import Call, CallMark
 from elsai._workspace.hashes import Hashes
-from elsai._workspace.local import FolderLock, name_for, own_folder
+from elsai._workspace.local import FolderLock, name_for, own_folder, remove_folder
 from elsai._workspace.patterns import matcher
 from elsai._workspace.replacing import clear_last_write
-from elsai._workspace.restoring import fill, remove_folder
+from elsai._workspace.restoring import fill
 from elsai._workspace.scanning import Rules, Scan, scan
 from elsai._workspace.trees import Changes, Entries, changes_between
 from elsai.errors import ConfigError
