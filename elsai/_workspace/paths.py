@@ -143,6 +143,14 @@ def is_temporary(name: str) -> bool:
     return name.startswith(TEMPORARY_PREFIX) and _TEMPORARY.fullmatch(name) is not None
 
 
+def folders_above(path: str) -> list[str]:
+    """List those that a path is in, the nearest first, without the root."""
+    folders = []
+    while path := path.rpartition("/")[0]:
+        folders.append(path)
+    return folders
+
+
 def enclosing(path: str, among: Collection[str]) -> str | None:
     """Give the path itself or the folder above it that is among some paths, if any is."""
     steps = accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}")

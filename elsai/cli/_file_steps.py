@@ -1,8 +1,8 @@
 """How a chat shows the calls to a workspace's tools: as commands, their output, and diffs."""
 
 from elsai._util.text import brief, printable
-from elsai._workspace.short_diffs import short_diff
-from elsai._workspace.trees import BlobSource, Trees
+from elsai._workspace.snapshots.short_diffs import short_diff
+from elsai._workspace.snapshots.trees import BlobSource, Trees
 from elsai.core import events as e
 from elsai.replay._describe import Tone, styled
 from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE

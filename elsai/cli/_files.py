@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from elsai._workspace.diffs import FileDiff, diffs_between
 from elsai._workspace.paths import shown
-from elsai._workspace.restoring import fill
-from elsai._workspace.trees import BlobSource, Entries, Entry, Trees, contents_of, read_blobs
+from elsai._workspace.snapshots.diffs import FileDiff, diffs_between
+from elsai._workspace.snapshots.restoring import fill
+from elsai._workspace.snapshots.trees import BlobSource, Entries, Entry, Trees, contents_of, read_blobs
 from elsai.cli._app import emit, note, say
 from elsai.cli._find import Found
 from elsai.core.child_names import parent_of

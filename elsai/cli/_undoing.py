@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from elsai._util.text import brief
-from elsai._workspace.diffs import diffs_of
-from elsai._workspace.trees import Changes, Difference, Trees
+from elsai._workspace.snapshots.diffs import diffs_of
+from elsai._workspace.snapshots.trees import Changes, Difference, Trees
 from elsai.agent._agent import Agent, session_of
 from elsai.cli._app import note, say
 from elsai.cli._file_steps import coloured

@@ -27,7 +27,7 @@ from elsai.runtime.log.tree import NO_BLOBS, LogTree
 from elsai.tools._output import OutputShape
 
 if TYPE_CHECKING:
-    from elsai._workspace.trees import BlobSource
+    from elsai._workspace.snapshots.trees import BlobSource
 
 
 @frozen

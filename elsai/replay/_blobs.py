@@ -12,7 +12,7 @@ from elsai.core.events import Event, trees_in
 from elsai.errors import LogFormatError
 
 if TYPE_CHECKING:
-    from elsai._workspace.trees import BlobSource
+    from elsai._workspace.snapshots.trees import BlobSource
 
 BLOB = "Blob"
 """What such a line has for its `type`."""
@@ -73,7 +73,7 @@ class BlobWriter:
         """Give those that a log needs, unless it has come without them. This blocks."""
         if not trees_in(events):
             return
-        from elsai._workspace.trees import read_blobs  # most logs have no workspace
+        from elsai._workspace.snapshots.trees import read_blobs  # most logs have no workspace
         from elsai.runtime.files.logged import blobs_needed_by
 
         names = sorted(blobs_needed_by(events, source) - self._written)

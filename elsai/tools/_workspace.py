@@ -10,8 +10,8 @@ from elsai.core.data.options import check_switch, optional_list
 from elsai.errors import ConfigError
 
 if TYPE_CHECKING:
-    from elsai._workspace.sandboxes import Sandbox
-    from elsai._workspace.shell import Shell
+    from elsai._workspace.commands.sandboxes import Sandbox
+    from elsai._workspace.commands.shell import Shell
 
 _Place: TypeAlias = str | os.PathLike[str]
 
@@ -44,7 +44,7 @@ class Workspace:
         env: Mapping[str, str] | None = None,
         sandbox: "Sandbox | bool" = True,
     ) -> None:
-        from elsai._workspace.shell import Shell  # most programs never need it
+        from elsai._workspace.commands.shell import Shell  # most programs never need it
 
         if path is not None and template is not None:
             raise ConfigError("A workspace has a path to work in, or a template to copy, and not both.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from elsai._workspace.short_diffs import ShortDiff, short_diff
-from elsai._workspace.trees import BlobSource, Trees
+from elsai._workspace.snapshots.short_diffs import ShortDiff, short_diff
+from elsai._workspace.snapshots.trees import BlobSource, Trees
 from elsai.core.events import Event, FilesChangedEvent
 from elsai.errors import LogFormatError
 

@@ -5,7 +5,7 @@ import fcntl
 import shutil
 from fnmatch import fnmatch
 
-from elsai._workspace.shell import Shell
+from elsai._workspace.commands.shell import Shell
 from elsai._workspace.view import View
 from tests.support import unavailable
 

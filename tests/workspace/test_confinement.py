@@ -11,8 +11,8 @@ import uuid
 
 import pytest
 
-from elsai._workspace.protection import MAX_MOUNTS
-from elsai._workspace.shell import Shell
+from elsai._workspace.commands.protection import MAX_MOUNTS
+from elsai._workspace.commands.shell import Shell
 from elsai.errors import ConfigError
 from tests.support import python, unavailable
 from tests.workspace.shells import DAEMONS, daemons_have_ended, require_bubblewrap, run, tree, write
@@ -304,7 +304,7 @@ AS_AN_ORDINARY_USER = f"""
 import asyncio, json, os, sys
 from pathlib import Path
 sys.executable = "{SYSTEM_PYTHON}"  # another user may not be able to run the tests' own
-from elsai._workspace.shell import Shell
+from elsai._workspace.commands.shell import Shell
 from tests.workspace.shells import run
 top, *commands = sys.argv[1:]
 if os.getuid() == 0:

@@ -1,6 +1,6 @@
 """The diff between two snapshots."""
 
-from elsai._workspace.diffs import diffs_between
+from elsai._workspace.snapshots.diffs import diffs_between
 from elsai.hooks import FilesChangedEvent
 from elsai.tools import Workspace
 from tests.support import of_type

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from elsai import hooks as h
-from elsai._workspace.trees import Entry
+from elsai._workspace.snapshots.trees import Entry
 from elsai.errors import LogFormatError
 from elsai.replay import read_log, replay
 from elsai.stores import SQLiteStore

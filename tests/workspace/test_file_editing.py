@@ -8,10 +8,10 @@ from hashlib import sha256
 
 import pytest
 
-from elsai._workspace.editing import edit_file, write_file
+from elsai._workspace.file_tools.editing import edit_file, write_file
+from elsai._workspace.file_tools.reading import read_file
+from elsai._workspace.file_tools.searching import find_files, grep
 from elsai._workspace.paths import RefusedError, is_temporary
-from elsai._workspace.reading import read_file
-from elsai._workspace.searching import find_files, grep
 from elsai._workspace.view import MAX_FILE_BYTES
 from tests.workspace.file_tools import NOBODY, as_an_ordinary_user, having_seen, in_a_child, view_of
 

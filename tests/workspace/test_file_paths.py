@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 from attrs import evolve
 
-from elsai._workspace.editing import edit_file, write_file
+from elsai._workspace.file_tools.editing import edit_file, write_file
+from elsai._workspace.file_tools.reading import read_file
+from elsai._workspace.file_tools.searching import find_files, grep
 from elsai._workspace.paths import RefusedError, resolve
-from elsai._workspace.reading import read_file
-from elsai._workspace.searching import find_files, grep
 from tests.workspace.file_tools import view_of
 
 TOOLS = {

@@ -5,10 +5,10 @@ from hashlib import sha256
 
 import pytest
 
-from elsai._workspace.clipping import clipped
+from elsai._workspace.file_tools.clipping import clipped
+from elsai._workspace.file_tools.reading import MAX_READ_BYTES, read_file
+from elsai._workspace.file_tools.searching import grep
 from elsai._workspace.paths import RefusedError
-from elsai._workspace.reading import MAX_READ_BYTES, read_file
-from elsai._workspace.searching import grep
 from tests.workspace.file_tools import view_of
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(20)

@@ -5,8 +5,8 @@ import random
 import pytest
 import regex
 
+from elsai._workspace.file_tools.searching import find_files, grep
 from elsai._workspace.paths import RefusedError
-from elsai._workspace.searching import find_files, grep
 from tests.workspace.file_tools import view_of
 
 

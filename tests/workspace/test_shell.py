@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from elsai._workspace.shell import Shell
+from elsai._workspace.commands.shell import Shell
 from elsai.errors import ConfigError
 from tests.support import ROOT, wait_until
 from tests.workspace.shells import DAEMONS, daemons_have_ended, require_bubblewrap, run, tree, view_of, write
@@ -101,7 +101,7 @@ def test_killing_the_process_ends_the_command_and_leaves_no_mount_point(tmp_path
     program = """
 import asyncio, sys
 from pathlib import Path
-from elsai._workspace.shell import Shell
+from elsai._workspace.commands.shell import Shell
 from elsai._workspace.view import View
 top = Path(sys.argv[1])
 mounted = {"web/modules": top / "original/web/modules"}

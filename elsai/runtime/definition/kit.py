@@ -20,7 +20,7 @@ from elsai.tools._own import OwnTool
 from elsai.tools._tool import ToolContext
 
 if TYPE_CHECKING:
-    from elsai._workspace.trees import BlobSource
+    from elsai._workspace.snapshots.trees import BlobSource
 
 RecordsFor: TypeAlias = Callable[[Event], Sequence[Record]]
 """Gives the records that go with an event, once that has its number and time."""

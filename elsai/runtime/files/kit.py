@@ -9,13 +9,13 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from elsai._concurrency.threads import in_io_thread, to_its_end
-from elsai._workspace.call_marks import PERHAPS_REMOVED, Call
-from elsai._workspace.editing import edit_file, write_file
+from elsai._workspace.file_tools.editing import edit_file, write_file
+from elsai._workspace.file_tools.reading import Seen, read_file
+from elsai._workspace.file_tools.searching import find_files, grep
 from elsai._workspace.paths import RefusedError, resolve
-from elsai._workspace.reading import Seen, read_file
-from elsai._workspace.searching import find_files, grep
+from elsai._workspace.snapshots.call_marks import PERHAPS_REMOVED, Call
+from elsai._workspace.snapshots.trees import Changes
 from elsai._workspace.tool_specs import SPECS
-from elsai._workspace.trees import Changes
 from elsai._workspace.view import MAX_FILE_BYTES, View
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.errors import ConfigError

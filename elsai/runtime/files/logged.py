@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from elsai._workspace.trees import BlobSource, Trees, read_blobs
+from elsai._workspace.snapshots.trees import BlobSource, Trees, read_blobs
 from elsai.core.events import Event, FilesChangedEvent, trees_in
 from elsai.errors import ConfigError
 from elsai.runtime.files.names import DEFAULT_NAME

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread, to_its_end
-from elsai._workspace.aliases import aliases_in
-from elsai._workspace.call_marks import Call
 from elsai._workspace.patterns import any_matcher, matcher
-from elsai._workspace.restoring import restore
-from elsai._workspace.trees import Changes, Trees, require_within_limits, with_changes
+from elsai._workspace.snapshots.aliases import aliases_in
+from elsai._workspace.snapshots.call_marks import Call
+from elsai._workspace.snapshots.restoring import restore
+from elsai._workspace.snapshots.trees import Changes, Trees, require_within_limits, with_changes
 from elsai._workspace.view import View
 from elsai.core.data.frozen import escape_surrogates
 from elsai.core.events import FilesChangedEvent

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from elsai._workspace.call_marks import Call, CallMark
-from elsai._workspace.hashes import Hashes
-from elsai._workspace.local import FolderLock, name_for, own_folder, remove_folder
+from elsai._workspace.file_tools.replacing import clear_last_write
 from elsai._workspace.patterns import matcher
-from elsai._workspace.replacing import clear_last_write
-from elsai._workspace.restoring import fill
-from elsai._workspace.scanning import Rules, Scan, scan
-from elsai._workspace.trees import Changes, Entries, changes_between
+from elsai._workspace.snapshots.call_marks import Call, CallMark
+from elsai._workspace.snapshots.hashes import Hashes
+from elsai._workspace.snapshots.local import FolderLock, name_for, own_folder, remove_folder
+from elsai._workspace.snapshots.restoring import fill
+from elsai._workspace.snapshots.scanning import Rules, Scan, scan
+from elsai._workspace.snapshots.trees import Changes, Entries, changes_between
 from elsai.errors import ConfigError
 from elsai.runtime.files.snapshots import ChangedMeanwhileError, Snapshots
 from elsai.runtime.files.store_files import take_the_journals_name

@@ -1,6 +1,7 @@
 """Making a change that one log has recorded in the workspace of another, such as a trial. This blocks."""
 
-from elsai._workspace.trees import Changes, Entries, Entry, Trees, changes_between, contents_of, folders_above
+from elsai._workspace.paths import folders_above
+from elsai._workspace.snapshots.trees import Changes, Entries, Entry, Trees, changes_between, contents_of
 from elsai.core.events import FilesChangedEvent
 from elsai.core.state import State
 from elsai.runtime.definition.kit import Addition, RecordedChange

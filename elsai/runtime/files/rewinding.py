@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from elsai._workspace.call_marks import CallMark
-from elsai._workspace.going_back import Step, way_back
-from elsai._workspace.restoring import restore, with_their_folders
-from elsai._workspace.trees import Trees, contents_of
+from elsai._workspace.snapshots.call_marks import CallMark
+from elsai._workspace.snapshots.going_back import Step, way_back
+from elsai._workspace.snapshots.restoring import restore, with_their_folders
+from elsai._workspace.snapshots.trees import Trees, contents_of
 from elsai.core.events import Event, FilesChangedEvent
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from elsai._workspace.call_marks import Call
-from elsai._workspace.hashes import Hashes
-from elsai._workspace.trees import Changes, Entries, Trees, contents_of
+from elsai._workspace.snapshots.call_marks import Call
+from elsai._workspace.snapshots.hashes import Hashes
+from elsai._workspace.snapshots.trees import Changes, Entries, Trees, contents_of
 from elsai.core.data.frozen import escape_surrogates, to_json
 from elsai.core.events import FilesCause, FilesChangedEvent
 from elsai.runtime.definition.kit import Addition

@@ -30,7 +30,7 @@ from elsai.runtime.log.writer import log_exists_error, writing
 from elsai.stores import Order, Record, Store
 
 if TYPE_CHECKING:
-    from elsai._workspace.trees import BlobSource
+    from elsai._workspace.snapshots.trees import BlobSource
 
 logger = logging.getLogger("elsai")
 

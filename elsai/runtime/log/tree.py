@@ -13,7 +13,7 @@ from elsai.core.loop.rewind import rewound_in
 from elsai.stores import Store
 
 if TYPE_CHECKING:
-    from elsai._workspace.trees import BlobSource
+    from elsai._workspace.snapshots.trees import BlobSource
 
 FindLog: TypeAlias = Callable[[str], Sequence[e.Event]]
 """Gives the events of the log of this name, or none."""

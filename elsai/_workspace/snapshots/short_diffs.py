@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from elsai._workspace.diffs import FileDiff, diff_of, paths_to_describe
-from elsai._workspace.trees import BlobSource, Changes
+from elsai._workspace.snapshots.diffs import FileDiff, diff_of, paths_to_describe
+from elsai._workspace.snapshots.trees import BlobSource, Changes
 
 MAX_FILES = 50
 MAX_LINES = 1000

@@ -17,8 +17,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from elsai._workspace.local import name_for, own_folder
-from elsai._workspace.trees import Changes, Difference, Entry, folders_above
+from elsai._workspace.paths import folders_above
+from elsai._workspace.snapshots.local import name_for, own_folder
+from elsai._workspace.snapshots.trees import Changes, Difference, Entry
 
 _TOUCH_SECONDS = 0.1
 _MARGIN_NS = 250_000_000

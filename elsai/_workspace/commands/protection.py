@@ -8,8 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from elsai._workspace.paths import enclosing
-from elsai._workspace.trees import folders_above
+from elsai._workspace.paths import enclosing, folders_above
 from elsai._workspace.view import View
 from elsai.errors import ConfigError
 

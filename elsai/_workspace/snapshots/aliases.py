@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from elsai._workspace.paths import enclosing
-from elsai._workspace.trees import Entries, Entry
+from elsai._workspace.snapshots.trees import Entries, Entry
 
 Inode: TypeAlias = tuple[int, int]
 

@@ -4,9 +4,9 @@ import re
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from elsai._workspace.clipping import MAX_RESULT_CHARS, clipped
+from elsai._workspace.file_tools.clipping import MAX_RESULT_CHARS, clipped
+from elsai._workspace.file_tools.text_files import LineEndings, TextFile, decode, readable
 from elsai._workspace.paths import RefusedError, read_resolved, refusing_os_errors, resolve, shown
-from elsai._workspace.text_files import LineEndings, TextFile, decode, readable
 from elsai._workspace.view import View
 
 MAX_READ_BYTES = 50_000_000

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from elsai._workspace.modes import needed_to_read
-from elsai._workspace.trees import Changes, Difference, Entries, Entry, folders_above, with_changes
+from elsai._workspace.paths import folders_above
+from elsai._workspace.snapshots.modes import needed_to_read
+from elsai._workspace.snapshots.trees import Changes, Difference, Entries, Entry, with_changes
 
 
 class Step(NamedTuple):

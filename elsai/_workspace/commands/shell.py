@@ -11,10 +11,10 @@ from pathlib import Path
 from attrs import evolve
 
 from elsai._concurrency.threads import in_own_thread
-from elsai._workspace.bubblewrap import CURES, Bubblewrap, system_paths
-from elsai._workspace.processes import Outcome, leads_through, run_supervised
-from elsai._workspace.protection import Protection
-from elsai._workspace.sandboxes import Sandbox, ShellCommand, Unconfined
+from elsai._workspace.commands.bubblewrap import CURES, Bubblewrap, system_paths
+from elsai._workspace.commands.processes import Outcome, leads_through, run_supervised
+from elsai._workspace.commands.protection import Protection
+from elsai._workspace.commands.sandboxes import Sandbox, ShellCommand, Unconfined
 from elsai._workspace.tool_specs import Spec
 from elsai._workspace.view import View
 from elsai.errors import ConfigError

@@ -181,14 +181,6 @@ def mark_of_the_unstored(status: os.stat_result) -> bytes:
     return b"%d %d" % (status.st_size, status.st_mtime_ns)
 
 
-def folders_above(path: str) -> list[str]:
-    """List those that a path is in, the nearest first, without the root."""
-    folders = []
-    while path := path.rpartition("/")[0]:
-        folders.append(path)
-    return folders
-
-
 def read_blobs(source: BlobSource, hashes: Collection[str]) -> Mapping[str, bytes]:
     """Give all of these contents, or raise `LogFormatError`."""
     found = source.blobs(hashes)

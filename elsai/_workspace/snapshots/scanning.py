@@ -9,12 +9,18 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from elsai._workspace.aliases import Inode, inode_of, with_known_aliases, with_new_aliases
-from elsai._workspace.hashes import Hashes
-from elsai._workspace.modes import is_shut, opened_up
 from elsai._workspace.paths import is_temporary
 from elsai._workspace.patterns import IgnoreFile, is_ignored
-from elsai._workspace.trees import MAX_ENTRIES, MAX_TOTAL_BYTES, Entries, Entry, mark_of_the_unstored
+from elsai._workspace.snapshots.aliases import Inode, inode_of, with_known_aliases, with_new_aliases
+from elsai._workspace.snapshots.hashes import Hashes
+from elsai._workspace.snapshots.modes import is_shut, opened_up
+from elsai._workspace.snapshots.trees import (
+    MAX_ENTRIES,
+    MAX_TOTAL_BYTES,
+    Entries,
+    Entry,
+    mark_of_the_unstored,
+)
 from elsai._workspace.view import CACHES, MAX_FILE_BYTES
 from elsai.errors import ConfigError
 

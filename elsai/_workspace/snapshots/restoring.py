@@ -12,9 +12,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
 
-from elsai._workspace.modes import opened_up
-from elsai._workspace.paths import TEMPORARY_PREFIX
-from elsai._workspace.trees import (
+from elsai._workspace.paths import TEMPORARY_PREFIX, folders_above
+from elsai._workspace.snapshots.modes import opened_up
+from elsai._workspace.snapshots.trees import (
     BlobSource,
     Changes,
     Difference,
@@ -22,7 +22,6 @@ from elsai._workspace.trees import (
     Entry,
     changes_between,
     contents_of,
-    folders_above,
     mark_of_the_unstored,
     read_blobs,
     require_within_limits,

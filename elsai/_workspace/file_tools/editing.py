@@ -7,6 +7,15 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from elsai._util.folding import folded
+from elsai._workspace.file_tools.reading import Seen
+from elsai._workspace.file_tools.replacing import replace_file
+from elsai._workspace.file_tools.text_files import (
+    LineEndings,
+    TextFile,
+    decode,
+    inherited_endings,
+    with_endings,
+)
 from elsai._workspace.paths import (
     RefusedError,
     enclosing,
@@ -17,9 +26,6 @@ from elsai._workspace.paths import (
     resolve,
     shown,
 )
-from elsai._workspace.reading import Seen
-from elsai._workspace.replacing import replace_file
-from elsai._workspace.text_files import LineEndings, TextFile, decode, inherited_endings, with_endings
 from elsai._workspace.view import MAX_FILE_BYTES, View
 from elsai.core.data.frozen import escape_surrogates
 

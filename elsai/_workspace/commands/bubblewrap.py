@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from glob import glob
 from pathlib import Path
 
-from elsai._workspace.processes import find_program
-from elsai._workspace.sandboxes import ShellCommand
-from elsai._workspace.seccomp import system_call_filter
+from elsai._workspace.commands.processes import find_program
+from elsai._workspace.commands.sandboxes import ShellCommand
+from elsai._workspace.commands.seccomp import system_call_filter
 from elsai.errors import ConfigError
 
 CURES = (

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from elsai._workspace.trees import Entry, with_paths_as_text
+from elsai._workspace.snapshots.trees import Entry, with_paths_as_text
 from elsai._workspace.view import MAX_FILE_BYTES
 
 _SECOND_NS = 10**9

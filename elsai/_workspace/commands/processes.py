@@ -15,7 +15,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from elsai._workspace import supervisor
+from elsai._workspace.commands import supervisor
 from elsai.errors import ConfigError
 
 HEAD_BYTES = 10_000

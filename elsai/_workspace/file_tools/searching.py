@@ -8,9 +8,12 @@ import stat
 import time
 from collections.abc import Iterator
 
-from elsai._workspace.clipping import MAX_RESULT_CHARS
-from elsai._workspace.globs import has_wildcards, parse_glob
-from elsai._workspace.line_patterns import LinePattern, check_length
+from elsai._workspace.file_tools.clipping import MAX_RESULT_CHARS
+from elsai._workspace.file_tools.globs import has_wildcards, parse_glob
+from elsai._workspace.file_tools.line_patterns import LinePattern, check_length
+from elsai._workspace.file_tools.reading import MAX_READ_BYTES
+from elsai._workspace.file_tools.text_files import LineEndings, decode, readable
+from elsai._workspace.file_tools.walking import Found, walk
 from elsai._workspace.paths import (
     ROOT,
     RefusedError,
@@ -21,10 +24,7 @@ from elsai._workspace.paths import (
     resolve,
     shown,
 )
-from elsai._workspace.reading import MAX_READ_BYTES
-from elsai._workspace.text_files import LineEndings, decode, readable
 from elsai._workspace.view import View
-from elsai._workspace.walking import Found, walk
 
 MAX_SECONDS = 10.0
 _MAX_PATHS = 500

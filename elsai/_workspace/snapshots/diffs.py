@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from elsai._util.text import printable
 from elsai._workspace.paths import shown
-from elsai._workspace.trees import BlobSource, Changes, Entry, Trees, contents_of, read_blobs
+from elsai._workspace.snapshots.trees import BlobSource, Changes, Entry, Trees, contents_of, read_blobs
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _STEPS_FOR_ANY_FILE = 200_000

@@ -1,0 +1,1 @@
+"""The shell tool, and the sandbox that confines its commands."""

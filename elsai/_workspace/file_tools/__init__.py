@@ -1,0 +1,1 @@
+"""The tools that read, write, edit and search files."""
