@@ -38,7 +38,7 @@ def ai_sdk(name, prompt):
 
 def openai(_, prompt, **headers):
     body = {"model": "sums", "messages": [{"role": "user", "content": prompt}], "stream": True}
-    return post("/v1/chat/completions", body, X_Stream_Pieces="true", **headers)
+    return post("/v1/chat/completions", body, **headers)
 
 
 def openai_in_a_session(name, prompt):

@@ -83,10 +83,7 @@ async def _complete(exchange: Exchange, session: str | None) -> Response:
         plain = PlainChat(served)
         reply = await plain.take(_last_message_in(history, exchange))
 
-    wants_pieces = exchange.request.headers.get("x-stream-pieces") == "true"
-    completion = Completion(
-        served, reply, plain, body, not_applied, wants_json=wants_json, wants_pieces=wants_pieces
-    )
+    completion = Completion(served, reply, plain, body, not_applied, wants_json=wants_json)
     headers = {SESSION_HEADER: served.name} if session is None else {}
     if body.stream:
         return exchange.stream(completion.frames(), CUT_SHORT, headers)

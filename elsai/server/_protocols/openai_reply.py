@@ -23,7 +23,9 @@ from elsai.server._protocols.openai_request import BadParameter, OpenAiBody
 
 SESSION_HEADER = "X-Session-Id"
 _END = b"data: [DONE]\n\n"
-_DISCARDED = "[The text above was cut off, and does not count.]"
+_CUT_OFF = (
+    "The model was cut off, so its last message does not count. The run goes on: send the request again."
+)
 _QUEUED = "Your message is waiting its turn, behind a run that waits."
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -53,7 +55,7 @@ class Completion:
     """The reply to one request: typed output as JSON, or else a paragraph for each message.
 
     It has a `plain` chat if the client has named the session. A stream cannot take back the text of a model
-    call that fails, so it has each message whole, unless the client `wants_pieces`.
+    call that is cut off, so it then ends with an error.
     """
 
     def __init__(
@@ -65,7 +67,6 @@ class Completion:
         not_applied: list[str],
         *,
         wants_json: bool,
-        wants_pieces: bool,
     ) -> None:
         self._served = served
         self._reply = reply
@@ -74,7 +75,7 @@ class Completion:
         self._not_applied = not_applied
         self._is_typed = served.template.definition.output is not None
         self._wants_json = wants_json
-        self._has_pieces = bool(body.stream) and wants_pieces
+        self._has_pieces = bool(body.stream)
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
             "created": int(time.time()),
@@ -133,6 +134,9 @@ class Completion:
                 if isinstance(moment.event, Spending) and moment.event.seq > reply.paid_until:
                     count_spending(self._spent, moment.event)
                 for happening in moment.happenings:
+                    if isinstance(happening, Discarded) and self._is_in_a_paragraph:
+                        self._failure = _error(503, _CUT_OFF, "cut_short")
+                        return
                     if text := self._text_of(happening):
                         yield text
                 if moment.result is not None:
@@ -140,7 +144,7 @@ class Completion:
                         yield self._paragraph(text)
 
     def _text_of(self, happening: Happening) -> str:
-        """Give what a happening adds. Pieces cannot be taken back, so it says when they do not count."""
+        """Give what a happening adds."""
         if self._is_typed:
             return ""
         match happening:
@@ -148,8 +152,6 @@ class Completion:
                 return self._go_on_with(text)
             case Said(_, text, rest):
                 return self._end_of_paragraph(rest if self._has_pieces else text)
-            case Discarded() if self._has_pieces:
-                return self._paragraph(_DISCARDED)
         return ""
 
     def _ending_of(self, result: dict[str, Any]) -> Iterator[str]:

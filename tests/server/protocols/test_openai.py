@@ -26,7 +26,6 @@ from tests.server.tenants import nap
 from tests.support import wait_until
 
 QUESTION = 'refund needs approval. Approve refund with `{"order":7}`?\n\nReply yes or no.'
-PIECES = {"X-Stream-Pieces": "true"}
 RESENT = {"x-stainless-retry-count": "1"}
 
 
@@ -151,22 +150,22 @@ def test_replies_have_every_field_of_the_clients_types_and_the_usage_of_all_mode
     assert len({chunk.id for chunk in chunks}) == 1
 
 
-def test_text_is_streamed_as_it_comes_to_a_client_that_asks_for_pieces(office):
+def test_text_is_streamed_as_it_comes(office):
     create = office.client().chat.completions.create
-    chunks = create(model="desk", messages=[user("story")], stream=True, extra_headers=PIECES)
+    chunks = create(model="desk", messages=[user("story")], stream=True)
     pieces = (chunk.choices[0].delta.content for chunk in chunks if chunk.choices[0].delta.content)
     assert next(pieces) == "Once upon"
     Path("go").touch()
     assert "Once upon" + "".join(pieces) == STORY
 
 
-def test_text_of_a_model_call_that_failed_is_left_out(office, stream):
-    assert office.chat(stream=stream).send("flaky") == "flaky"
+def test_text_of_a_model_call_that_failed_is_left_out(office):
+    assert office.chat(stream=False).send("flaky") == "flaky"
 
 
-def test_pieces_of_a_model_call_that_failed_are_called_void(office):
-    void = "A false start\n\n[The text above was cut off, and does not count.]\n\n"
-    assert office.chat(stream=True, **PIECES).send("flaky") == void + "flaky"
+def test_a_stream_that_has_text_of_a_model_call_that_failed_ends_with_an_error(office):
+    with pytest.raises(openai.APIError, match="its last message does not count"):
+        office.chat(stream=True).send("flaky")
 
 
 def test_a_failed_run_is_not_tried_again_by_the_client(office, stream):
