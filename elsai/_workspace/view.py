@@ -25,6 +25,7 @@ class View:
     - `left_out`: what snapshots do not have. Searches pass over it, unless they are pointed at it.
     - `read_only`: those of them that must not be changed, moved or removed.
     - `mounted`: for a copy, where those that it lacks really are. They are read-only too.
+    - `linked_elsewhere`: files with a hard link outside. Only a tool that replaces a file may change one.
     """
 
     root: Path
@@ -32,4 +33,5 @@ class View:
     is_hidden: Callable[[str], bool]
     left_out: Collection[str] = frozenset()
     read_only: Collection[str] = frozenset()
+    linked_elsewhere: Collection[str] = frozenset()
     mounted: Mapping[str, Path] = {}

@@ -100,3 +100,17 @@ def test_a_path_that_is_too_long_to_open_is_left_out_and_stops_no_rewind(repo):
     assert "No snapshot has" in result
     coder.agent.rewind()
     assert (repo / "a.txt").read_text() == "one\n"
+
+
+def test_no_command_writes_through_a_hard_link_to_a_file_outside(tmp_path):
+    require_bubblewrap()
+    outside = make(tmp_path / "outside", {"settings": "theirs"}) / "settings"
+    folder = make(tmp_path / "linked", {"one": "1"})
+    os.link(outside, folder / "settings")
+    os.link(folder / "one", folder / "two")
+    coder = Coder(Workspace(folder))
+    for _ in range(2):  # the second scan reads no file
+        coder.does(shell("echo mine > settings; printf 2 > two"))
+    coder.does(edit("settings", "theirs", "edited"))
+    assert outside.read_text() == "theirs"
+    assert contents_in(folder) == {"one": b"2", "two": b"2", "settings": b"edited"}

@@ -47,7 +47,7 @@ class Protection:
             if not enclosing(path, hidden):
                 hidden |= self._mount(path, view.mounted[path])
         hidden |= self._files_behind_links(hidden)
-        for path in _outermost(view.read_only):
+        for path in _outermost({*view.read_only, *view.linked_elsewhere}):
             if not enclosing(path, hidden) and not enclosing(path, self._kept):
                 self._make_read_only(path)
         for path in _outermost(hidden):

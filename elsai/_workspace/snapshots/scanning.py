@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
@@ -48,10 +49,14 @@ class Rules(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """What a folder has, and the contents that had to be read for that, by their hashes."""
+    """What a folder has, and the contents that had to be read for that, by their hashes.
+
+    `linked_elsewhere` are the files with a hard link that the scan has not met.
+    """
 
     entries: Entries
     contents: dict[str, bytes]
+    linked_elsewhere: frozenset[str] = frozenset()
 
 
 def scan(root: Path, hashes: Hashes, previous: Entries | None, rules: Rules) -> Scan:
@@ -70,7 +75,12 @@ def scan(root: Path, hashes: Hashes, previous: Entries | None, rules: Rules) -> 
     entries = with_known_aliases(found.entries, previous or {})
     if not rules.is_after_a_call:
         entries = with_new_aliases(root, entries, previous or {}, walk.hard_links, rules.is_hidden)
-    return Scan(entries, found.contents)
+    linked_elsewhere = frozenset(path for path in walk.linked_elsewhere() if _is_a_file(entries.get(path)))
+    return Scan(entries, found.contents, linked_elsewhere)
+
+
+def _is_a_file(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "file"
 
 
 class _Walk:
@@ -80,6 +90,7 @@ class _Walk:
         self, root: Path, hashes: Hashes, previous: Entries, rules: Rules, *, takes_new_paths: bool
     ) -> None:
         self.hard_links: dict[str, Inode] = {}
+        self._link_counts: dict[Inode, int] = {}
         self._room_to_grow = MAX_TOTAL_BYTES - sum(entry.size for entry in previous.values())
         self._root = root
         self._hashes = hashes
@@ -98,6 +109,10 @@ class _Walk:
             while self._folders:
                 self._list(*self._folders.pop())
             return self._read_the_files()
+
+    def linked_elsewhere(self) -> list[str]:
+        met = Counter(self.hard_links.values())
+        return [path for path, inode in self.hard_links.items() if met[inode] < self._link_counts[inode]]
 
     def _read_the_files(self) -> Scan:
         contents = {}
@@ -142,14 +157,15 @@ class _Walk:
             ignore_files += (IgnoreFile(self._root / folder / ".gitignore", prefix),)
         for name, status in found.items():
             path = prefix + name
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                self.hard_links[path] = inode_of(status)
+                self._link_counts[inode_of(status)] = status.st_nlink
             if (known := self._if_unchanged(path, status)) is not None:
                 self._entries[path] = known
                 self._total_bytes += known.size
                 continue
             is_folder = stat.S_ISDIR(status.st_mode)
             is_passed_over = name in CACHES if is_folder else is_temporary(name)
-            if status.st_nlink > 1 and not is_folder:
-                self.hard_links[prefix + name] = inode_of(status)
             if not is_passed_over:
                 self._take(path, status, is_folder, ignore_files)
         self._require_room()

@@ -211,6 +211,7 @@ class OpenWorkspace:
             is_hidden=any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases_in(entries)),
             left_out=left_out.keys(),
             read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},
+            linked_elsewhere=self._opened.linked_elsewhere,
             mounted=mounted,
         )
 

@@ -33,6 +33,8 @@ class Place(ABC):
     """A workspace's folder, for the length of one run."""
 
     root: Path
+    linked_elsewhere: frozenset[str] = frozenset()
+    """The files that had a hard link outside it when it was last scanned."""
 
     @abstractmethod
     def lock_if_free(self) -> bool:
@@ -146,6 +148,7 @@ class UsersFolder(Place):
         def look(previous: Entries | None) -> Scan:
             found = scan(self.root, self._hashes, previous, rules)
             self._seen = found.entries
+            self.linked_elsewhere = found.linked_elsewhere
             return found
 
         return _changes_found_by(look, snapshots, self._hashes)
