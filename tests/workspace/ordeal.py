@@ -69,6 +69,10 @@ def _without_drafts(files):
     return {path: what for path, what in files.items() if ".elsai-tmp-" not in path}
 
 
+def _times_in(folder):
+    return {path: (folder / path).lstat().st_ctime_ns for path in on_disk(folder)}
+
+
 def _contents_of(files):
     return {path: what[2] for path, what in files.items() if what[0] == "file"}
 
@@ -104,16 +108,20 @@ class Ordeal:
     # Changes
 
     def person(self):
-        """In a private workspace they can change only the template, which must not show."""
+        """In a private workspace they can change only the template, which must not show.
+
+        Give the paths that they have touched, if only by a `chmod` to the mode that one had.
+        """
         before = _without_drafts(on_disk(self.folder))
         change = by_the_shell(self.chance, before)
+        times = _times_in(self.folder)
         subprocess.run(["bash", "-c", change.command], cwd=self.folder, check=True)
         self.counts["Changes by a person"] += 1
         if self.is_private:
             self.template = change.after
         else:
             self.files = change.after
-        return differences(before, change.after)
+        return differences(times, _times_in(self.folder))
 
     def turn(self):
         files, calls, states = self.files, [], []

@@ -73,7 +73,7 @@ def changes_in(agent):
     return [(event.cause, *event.paths) for event in of_type(agent, FilesChangedEvent)][1:]
 
 
-@pytest.mark.parametrize("seed", [0, 2, 7])
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_random_changes_and_crashes_rewind_and_fork_exactly(seed, tmp_path, killer):
     assert Ordeal(seed, tmp_path, killer).run(actions=12)["Rewinds checked"]
 

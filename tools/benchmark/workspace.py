@@ -195,6 +195,13 @@ def snapshots(top, tree):
     return rows, [own_growth, growth_of(shadow, tree, snapshot_by_git)]
 
 
+def time_of_a_search(search):
+    try:
+        return median_of(partial(timed, search), 3)
+    except subprocess.CalledProcessError:  # as when git's PCRE has backtracked too much
+        return {"has_ended": False}
+
+
 def searches(top, tree):
     coder, rows = Coder(tree, top / "log.db"), {}
     for title, pattern in PATTERNS.items():
@@ -203,7 +210,7 @@ def searches(top, tree):
         has_ended = "was stopped" not in coder.result
         assert not has_ended or sorted(coder.result.splitlines()) == sorted(by_ripgrep().splitlines()), title
         by_git = partial(git, top / "shadow.git", tree, "grep", "--line-number", "--perl-regexp", pattern)
-        peers = [median_of(partial(timed, search), 3) for search in (by_ripgrep, by_git)]
+        peers = [time_of_a_search(by_ripgrep), time_of_a_search(by_git)]
         rows[title.capitalize()] = [own | {"has_ended": has_ended}, *peers]
     return rows
 
