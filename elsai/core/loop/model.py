@@ -69,7 +69,7 @@ def on_message_added(state: ModelState, event: e.MessageAddedEvent) -> None:
     message = event.message
     opened_calls = check_next(message, state.pending_tool_uses, first=not state.messages)
     was_sent = current.taken is not None
-    is_the_rewind_note = not was_sent and _is_the_rewind_note_next(state)
+    is_the_rewind_note = state.rewind_note is not None and not was_sent and _is_the_rewind_note_next(state)
     due = _take_due_message(state, message)
 
     state.messages.append(message)
@@ -121,7 +121,7 @@ def _take_due_message(state: ModelState, added: LoggedMessage) -> LoggedMessage:
         drop_taken(state)
         state.ending.stop_reason = None  # if the model had ended its turn, it now has more to answer
         return added
-    if _is_the_rewind_note_next(state):
+    if state.rewind_note is not None and _is_the_rewind_note_next(state):
         state.rewind_note = None
         return added
     if state.current.pending_messages:
@@ -246,8 +246,8 @@ def decide(state: ModelState, policy: Policy) -> Step:
 
 
 def _is_the_rewind_note_next(state: ModelState) -> bool:
-    """Whether a rewind's note is due. It goes ahead of the first prompt that the model is to get."""
-    if state.rewind_note is None or state.current.opening.workflow:
+    """Whether the note that a rewind has left is due. It goes ahead of the first prompt that the model is to get."""
+    if state.current.opening.workflow:
         return False
     return not state.ending.is_broken_off and state.ending.stop_reason is None
 

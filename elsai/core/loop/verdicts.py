@@ -52,7 +52,7 @@ def subject_after(state: State, event: e.Event) -> e.Event | None:
     """
     kind = type(event)
     ending = state.ending
-    if isinstance(event, e.AfterToolCallEvent) and event.replaced:  # or they would convert it twice
+    if type(event) is e.AfterToolCallEvent and event.replaced:  # or they would convert it twice
         return None
     if kind in _ALWAYS_OPEN and not ending.cancelled and ending.error is None:
         return event

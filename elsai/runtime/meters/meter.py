@@ -52,7 +52,7 @@ class Meters:
     @property
     def counts_dollars(self) -> bool:
         """Whether any of them does."""
-        return any(meter.counts_dollars for meter in self._meters)
+        return self.are_any and any(meter.counts_dollars for meter in self._meters)
 
     async def admit(self) -> str | None:
         """Give the stop reason of the first meter that refuses a model call, if any does."""
