@@ -246,7 +246,7 @@ def decide(state: ModelState, policy: Policy) -> Step:
 
 
 def _is_the_rewind_note_next(state: ModelState) -> bool:
-    """Whether the note that a rewind has left is due. It goes ahead of the first prompt that the model is to get."""
+    """Whether the note that a rewind has left is due: ahead of the first prompt that the model is to get."""
     if state.current.opening.workflow:
         return False
     return not state.ending.is_broken_off and state.ending.stop_reason is None
