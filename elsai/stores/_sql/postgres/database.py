@@ -162,12 +162,15 @@ class PostgresDatabase(Database):
         query("SELECT pg_advisory_xact_lock(?)", [int.from_bytes(b"elsaiidx")])
 
     def insert_many(self, query: Query, table: str, rows: Sequence[tuple[int | bytes, ...]]) -> None:
-        """Send each column as one array, since the driver spends microseconds on every parameter."""
+        """Send each column as one array, since the driver spends microseconds on every parameter.
+
+        Bytes go in binary, since their text depends on the settings of the database.
+        """
         arrays: list[str] = []
         values: list[Any] = []
         for column in zip(*rows, strict=True):
             has_bytes = isinstance(column[0], bytes)
-            arrays.append("?::bytea[]" if has_bytes else "?::text::bigint[]")
+            arrays.append("%b::bytea[]" if has_bytes else "?::text::bigint[]")
             values.append(list(column) if has_bytes else "{" + ",".join(map(str, column)) + "}")
         if rows:
             query(
