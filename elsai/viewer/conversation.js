@@ -25,7 +25,8 @@ function blockNode(block) {
   return serviceToolNode(block) ?? jsonText(block);
 }
 
-function messageNode(entry, seq) {
+// `belowResults` gives what is to follow a message that has the results of calls.
+function messageNode(entry, seq, belowResults = () => []) {
   const { role, content } = entry.message;
   const gone = entry.to <= seq;
   const isResult = content.some((block) => block.toolResult);
@@ -37,7 +38,7 @@ function messageNode(entry, seq) {
     gone && el("span", { class: "badge warning" }, `${entry.fate} by `, linkTo(entry.to)),
   );
   const classes = ["message", isResult ? "tools" : role, gone && "gone", entry.from === seq && "new"];
-  return el("article", { class: classes.filter(Boolean).join(" ") }, heading, el("div", {}, content.map(blockNode), isResult && changesInResults(view.log, entry)));
+  return el("article", { class: classes.filter(Boolean).join(" ") }, heading, el("div", {}, content.map(blockNode), isResult && belowResults()));
 }
 
 function messageList(entries, seq, count = PAGE) {
@@ -53,7 +54,7 @@ function messageList(entries, seq, count = PAGE) {
     "div",
     {},
     hidden > 0 && el("button", { class: "more", onclick: more }, `Show earlier messages (${number(hidden)})`),
-    entries.slice(-count).map((entry) => messageNode(entry, seq)),
+    entries.slice(-count).map((entry) => messageNode(entry, seq, () => changesInResults(view.log, entry))),
   );
   return list;
 }
