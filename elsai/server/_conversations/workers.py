@@ -5,7 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from contextvars import Context
 from datetime import timedelta
 from functools import partial
@@ -16,6 +16,7 @@ from elsai.agent import Agent
 from elsai.scheduling.duties import with_all_duties
 from elsai.scheduling.embedded import EmbeddedLoop
 from elsai.scheduling.roster import Roster
+from elsai.scheduling.scheduler import Scheduler
 from elsai.server._conversations.refusals import Refusal, over_limit, shutting_down
 from elsai.stores import Store
 
@@ -68,27 +69,35 @@ class OwnWorker(Workers):
         self._coming: Counter[str] = Counter()  # the logs whose orders are being stored
         self._by_account: dict[str | None, Counter[str]] = {}  # those, and the logs that they have set going
         self._waiting_for_room = Waiters()
+        self._serving: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        """Serve in a task of its own, which inherits nothing from the request that happens to be first."""
+        """Serve in a task of its own, which inherits nothing from the request that happens to be first.
+
+        An app that was made on one event loop may be served on another. It then stops serving on the first.
+        """
+        if (earlier := self._serving) is not None:
+            with suppress(RuntimeError):  # that loop has closed
+                earlier.get_loop().call_soon_threadsafe(earlier.cancel)
         roster = Roster(self._agents, self._store)
         for_requests = self._max_runs // 2  # or else a backlog would have them all refused
         self._loop = EmbeddedLoop(roster, self._max_runs, kept_free=for_requests)
         self._scheduler = with_all_duties(roster, self._loop)
-        self._serving = asyncio.create_task(self._serve(), context=Context())
+        self._serving = asyncio.create_task(self._serve(self._scheduler), context=Context())
 
-    async def _serve(self) -> None:
+    async def _serve(self, scheduler: Scheduler) -> None:
         if not self._agents:
             return
         try:
-            await self._scheduler.prepare()
+            await scheduler.prepare()
         except Exception as error:  # the store may be mended while the server runs
             logger.warning("Could not have the stuck logs tried again. %s", error)
-        await self._scheduler.serve()
+        await scheduler.serve()
 
     async def stop(self) -> None:
         """Other servers take the runs up."""
-        self._serving.cancel()
+        if self._serving is not None:
+            self._serving.cancel()
         await self._scheduler.stop()
 
     @asynccontextmanager
