@@ -129,9 +129,9 @@ class Database(ABC):
     def lock_the_index(self, query: Query) -> None:  # noqa: B027 (SQLite has one writer at a time)
         """Keep others from making or changing the index until the transaction ends."""
 
+    @abstractmethod
     def insert_many(self, query: Query, table: str, rows: Sequence[tuple[int | bytes, ...]]) -> None:
         """Add thousands of rows of numbers and bytes, as the index does."""
-        insert_rows(query, table, rows)
 
     def wipe_after_commit(self) -> None:  # noqa: B027 (only SQLite's files are the store's to wipe)
         """Leave nothing in the files of what this transaction deletes."""

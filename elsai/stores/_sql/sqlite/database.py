@@ -7,12 +7,21 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from elsai._concurrency.fork import around_fork
 from elsai.errors import ElsaiError
-from elsai.stores._sql.database import ROW_COLUMNS, Database, LogsSince, PlacedRow, Query
+from elsai.stores._sql.database import (
+    ROW_COLUMNS,
+    Database,
+    LogsSince,
+    PlacedRow,
+    Query,
+    batches,
+    placeholders,
+)
 from elsai.stores._sql.layout import LAYOUT
 from elsai.stores._sql.rows import Row
 from elsai.stores._sql.sqlite import lease as _lease
@@ -142,6 +151,12 @@ class SQLiteDatabase(Database):
     def is_alive(self, query: Query, token: str) -> bool:
         with self._read_lock:  # so that no fork comes while this thread is inside SQLite
             return _lease.is_alive(self._path, token)
+
+    def insert_many(self, query: Query, table: str, rows: Sequence[tuple[int | bytes, ...]]) -> None:
+        """With `OR IGNORE` no constraint can fail, so SQLite copies no pages to undo the statement with."""
+        for some in batches(rows):
+            groups = ", ".join([f"({placeholders(some[0])})"] * len(some))
+            query(f"INSERT OR IGNORE INTO {table} VALUES {groups}", list(chain.from_iterable(some)))
 
     def has_table(self, query: Query, name: str) -> bool:
         return bool(query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
