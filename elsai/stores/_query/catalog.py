@@ -19,7 +19,16 @@ from elsai.core.orders import Content, Feedback, decode, with_labels_of
 from elsai.core.summary import Overview, Summary
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
-from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, RunEntry, RunPlace, summarise
+from elsai.stores._query.entries import (
+    Catalog,
+    Entry,
+    OnProgress,
+    Place,
+    RunEntry,
+    RunPlace,
+    summarise,
+    summary_of_orders,
+)
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.text import has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
@@ -96,7 +105,8 @@ class _Scan(Catalog):
         if session_id not in self._summaries:
             head, updated = self._heads[session_id], self._listed[session_id].updated
             read = partial(self._store.read, session_id)
-            self._summaries[session_id] = summarise(Summary.empty(), head, read, updated)
+            summary = summarise(read, updated) if head.seq else summary_of_orders(head, updated)
+            self._summaries[session_id] = summary
         return self._summaries[session_id]
 
 

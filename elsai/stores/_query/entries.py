@@ -114,18 +114,20 @@ def has_lost_its_parent(child: Overview, parent: Overview | None) -> bool:
     return parent is None or parent.created > child.created
 
 
-def summarise(
-    summary: Summary, head: Head, read: Callable[[], Iterable[Event]], updated: datetime
-) -> Summary:
-    """Add events to a summary, up to any damage. A damaged log must still be listed, and be erasable.
+def summary_of_orders(head: Head, updated: datetime) -> Summary:
+    """Summarise a log that has no event yet, by what its orders have said of it."""
+    labels = dict(head.labels)
+    return Summary(Overview(updated, updated, labels, head.plan.agent, begun_with=labels), Bookmark())
 
-    A log that has no event yet is known by what its orders have said of it.
+
+def summarise(
+    read: Callable[[], Iterable[Event]], updated: datetime, start: Summary | None = None
+) -> Summary:
+    """Summarise events, up to any damage. A damaged log must still be listed, and be erasable.
+
+    `start` is the summary of the events before these, if there are any.
     """
-    if not head.seq:
-        labels = dict(head.labels)
-        return Summary(Overview(updated, updated, labels, head.plan.agent, begun_with=labels), Bookmark())
-    if not summary.seq:
-        summary = Summary(Overview(created=updated), Bookmark())
+    summary = start or Summary(Overview(created=updated), Bookmark())
     try:
         for event in read():
             summary.take(event)

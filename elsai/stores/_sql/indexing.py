@@ -13,7 +13,7 @@ import msgspec
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.summary import REVISION, Bookmark, Overview, Run, Summary
 from elsai.errors import StoreError
-from elsai.stores._query.entries import OnProgress, summarise
+from elsai.stores._query.entries import OnProgress, summarise, summary_of_orders
 from elsai.stores._sql.database import Database, Query, is_among
 from elsai.stores._sql.deleting import INDEX_TABLES
 from elsai.stores._sql.index_tags import tags_of_log, tags_of_run
@@ -144,20 +144,23 @@ class Indexer:
         read_ahead = rows_of_short_logs(self._query, [log for log in logs if log.id not in known])
         rows = []
         for log in logs:
-            rows.append(self._rows_of(log, known.get(log.id, (0, b"", b"")), read_ahead.get(log.id, ())))
+            first_rows = read_ahead.pop(log.id, ())  # let go of at once, to spare the garbage collector
+            rows.append(self._rows_of(log, known.get(log.id, (0, b"", b"")), first_rows))
             after_each()
         if rows:
             self._write(partial(self._store, rows))
 
     def _rows_of(self, log: LogRow, indexed: Sequence[Any], read_ahead: Sequence[Any]) -> _Rows:
         seq, stored_overview, bookmark = indexed
-        if seq and seq <= log.seq:
+        after = seq if seq <= log.seq else 0
+        start = None
+        if after:
             start = Summary(self.decoded(OVERVIEW, stored_overview), self.decoded(_BOOKMARK, bookmark), seq)
+        updated = from_micros(log.updated)
+        if log.seq:
+            summary = summarise(partial(skim_events, self._database, log, after, read_ahead), updated, start)
         else:
-            start = Summary.empty()
-        after = start.seq
-        read = partial(skim_events, self._database, log, after, read_ahead)
-        summary = summarise(start, log.head(), read, from_micros(log.updated))
+            summary = summary_of_orders(log.head(), updated)
 
         overview = summary.overview
         runs = summary.runs

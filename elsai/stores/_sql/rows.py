@@ -37,9 +37,10 @@ _MICROSECOND = timedelta(microseconds=1)
 _BETWEEN_TURNS = (e.BeforeModelCallEvent, e.AfterInvocationEvent, e.StepsRequestedEvent)
 _NAMES_BETWEEN_TURNS = frozenset(kind.__name__ for kind in _BETWEEN_TURNS)
 _SHARED_FIELDS = ("message", "tool_use", "result")
-_TYPES_WITH_SHARED_FIELDS = frozenset(
-    kind.__name__ for kind in TABLE if not set(kind.__struct_fields__).isdisjoint(_SHARED_FIELDS)
-)
+_SHARED_FIELDS_OF = {
+    kind.__name__: [name for name in _SHARED_FIELDS if name in kind.__struct_fields__] for kind in TABLE
+}
+_TYPES_WITH_SHARED_FIELDS = frozenset(kind for kind, names in _SHARED_FIELDS_OF.items() if names)
 _TYPED_FIELDS = frozenset({"parent", "spend", "rulings", "answer"})
 """Those that are more than plain JSON, and that a summary or `_payloads` looks into."""
 _PLAIN_FIELDS = {kind.__name__: frozenset(kind.__struct_fields__) - _TYPED_FIELDS for kind in TABLE}
@@ -221,19 +222,19 @@ class RowReader:
         """Refuse a row that is damaged, out of order, or in a newer format."""
         if tuple(map(type, row)) != _ROW_TYPES:
             raise self.damaged("its row was edited")
-        if row.version > VERSION:  # its checksum may be made another way
+        first, last, base, version, previous, checksum, data = row
+        if version > VERSION:  # its checksum may be made another way
             raise newer_format_error(
-                f"Log {self._session_id!r} in {self._place} is in format {row.version} from event "
-                f"{row.first} on, and this release reads formats up to {VERSION}. Upgrade elsai to open it."
+                f"Log {self._session_id!r} in {self._place} is in format {version} from event "
+                f"{first} on, and this release reads formats up to {VERSION}. Upgrade elsai to open it."
             )
-        if not row.first <= self.seq + 1 <= row.last:
+        if not first <= self.seq + 1 <= last:
             raise self.damaged("its row is missing")
-        checksum = _checksum(self._name, row.first, row.last, row.base, row.version, row.previous, row.data)
-        if row.checksum != checksum:
+        if checksum != _checksum(self._name, first, last, base, version, previous, data):
             raise self.damaged("its row does not match its checksum")
-        if self.checksum is not None and self.checksum != row.previous:
+        if self.checksum is not None and self.checksum != previous:
             raise self.damaged("its row does not follow from the row before")
-        self.checksum = row.checksum
+        self.checksum = checksum
 
     def _put_payloads_back(self, fields: dict[str, Any]) -> None:
         for name in _SHARED_FIELDS:
@@ -300,8 +301,8 @@ class RowSkimmer(RowReader):
             fields = UPCASTERS[kind](fields)
         event: e.Event
         if kind in _TYPES and _PLAIN_FIELDS[kind].issuperset(fields):
-            for name in _SHARED_FIELDS if kind in _TYPES_WITH_SHARED_FIELDS else ():
-                if name in fields and type(fields[name]) is int:
+            for name in _SHARED_FIELDS_OF[kind]:
+                if type(fields.get(name)) is int:
                     fields[name] = self._payloads[fields[name]]
             event = _TYPES[kind](
                 **fields,
