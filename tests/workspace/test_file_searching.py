@@ -100,7 +100,8 @@ def test_ruling_out_whole_files_loses_no_match(tmp_path):
     view = view_of(tmp_path, {name: "\n".join([*lines, ""]) for name, lines in files.items()})
     pieces = r"a a b b ab \. \] . ? * + {0} {,1} {2} | ^ $ \s \b \x61 [ab] [^a] []a] [^]a] [[:alpha:]]"
     pieces += r" (a|b) (?:ab) ( ) (?i) (?x) (?!b) (?<!\W) (?=a) (?#c) {e<=1} \1"
-    for _ in range(1000):
+    pieces += r" [b.] [\].] [A-b] [a\s] [.^] [b|] {00} {0,2} {1,} +? *? ++"
+    for _ in range(2000):
         pattern = "".join(rng.choices(pieces.split(), k=rng.randint(1, 5)))
         try:
             compiled = regex.compile(pattern)
@@ -132,6 +133,13 @@ def test_a_pattern_that_backtracks_is_stopped(tmp_path):
         grep(view, "^(a|aa)+$", "d", seconds=0.2)
     with pytest.raises(RefusedError, match="stopped"):
         find_files(view, "{a,aa,?}" * 60 + "[bc]", seconds=0.2)
+
+
+@pytest.mark.parametrize("ending", ["[;!]", "[;!]+", ";+", ";{1,2}"])
+def test_files_and_lines_that_lack_a_required_character_cause_no_backtracking(tmp_path, ending):
+    slow = "a" * 200 + "\n"
+    view = view_of(tmp_path, {"0": slow, "1": "aa;\n" + slow})
+    assert grep(view, f"^(a|aa)+{ending}$", None) == "1:1:aa;"
 
 
 @pytest.mark.parametrize(

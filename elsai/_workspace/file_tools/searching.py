@@ -12,7 +12,7 @@ from elsai._workspace.file_tools.clipping import MAX_RESULT_CHARS
 from elsai._workspace.file_tools.globs import has_wildcards, parse_glob
 from elsai._workspace.file_tools.line_patterns import LinePattern, check_length
 from elsai._workspace.file_tools.reading import MAX_READ_BYTES
-from elsai._workspace.file_tools.text_files import LineEndings, decode, readable
+from elsai._workspace.file_tools.text_files import plain_text, readable
 from elsai._workspace.file_tools.walking import Found, walk
 from elsai._workspace.paths import (
     ROOT,
@@ -101,6 +101,8 @@ class _Search:
     def lines(self, pattern: LinePattern, path: str) -> Iterator[str]:
         """Give a row for each line that matches."""
         for name, text in self._texts(path):
+            if not pattern.may_match(text):
+                continue
             for number, line, position in pattern.matches(text, self._time_left):
                 yield f"{shown(name)}:{number}:{readable(_around(line, position))}"
 
@@ -113,10 +115,10 @@ class _Search:
         elif has_wildcards(path) and not mode:
             entries = self.matching(path)
         else:
-            file = decode(read_resolved(self._view, resolved, MAX_READ_BYTES)[0])
-            if file is None:
+            text = plain_text(read_resolved(self._view, resolved, MAX_READ_BYTES)[0])
+            if text is None:
                 raise RefusedError(f"{shown(resolved)} is binary, and only text can be searched.")
-            yield resolved, LineEndings(file.text).plain()
+            yield resolved, text
             return
 
         for entry in entries:
@@ -125,12 +127,12 @@ class _Search:
                 self._pass_over(entry)
             elif entry.kind == "file":
                 try:
-                    file = decode(read_bytes(entry.parent, entry.name, entry.path, MAX_READ_BYTES)[0])
+                    text = plain_text(read_bytes(entry.parent, entry.name, entry.path, MAX_READ_BYTES)[0])
                 except (OSError, RefusedError):
                     self._unreadable.append(entry.path)
                     continue
-                if file is not None:
-                    yield entry.path, LineEndings(file.text).plain()
+                if text is not None:
+                    yield entry.path, text
 
     def _pass_over(self, entry: Found) -> None:
         if entry.path in self._view.left_out and entry.name != ".git":

@@ -58,6 +58,16 @@ def decode(data: bytes) -> TextFile | None:
     return None if "\0" in file.text else file
 
 
+def plain_text(data: bytes) -> str | None:
+    """Give the text of a file with "\\n" for each line ending, or None if it is binary."""
+    if data.isascii():  # as most files are, which then have neither a mark nor an encoding to find
+        text = data.decode("ascii")
+        if "\0" not in text and "\r" not in text:
+            return text
+    file = decode(data)
+    return None if file is None else LineEndings(file.text).plain()
+
+
 def _guess_encoding(data: bytes) -> str:
     """Name the encoding of text that is not valid UTF-8, from its words that are not ASCII.
 

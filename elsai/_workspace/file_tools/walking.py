@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from attrs import define
 
 from elsai._workspace.paths import (
     MAX_DEPTH,
@@ -18,7 +20,8 @@ from elsai._workspace.view import CACHES, View
 _NEVER_ENTERED = CACHES | {".git"}
 
 
-class Found(NamedTuple):
+@define
+class Found:
     """Something that a walk has come to. `parent` is a descriptor that is open until the walk moves on."""
 
     path: str
