@@ -200,6 +200,7 @@ class OpenWorkspace:
         entries = self._trees.entries(self._tree)
         mounted = self._opened.mounts_for(entries)
         left_out = {path: entry for path, entry in entries.items() if entry.is_left_out}
+        aliases = aliases_in(left_out)
         if self.is_private:
             left_out = {path: entry for path, entry in left_out.items() if path in mounted}
         is_writable = matcher(() if self.is_private else options.writable)
@@ -208,7 +209,7 @@ class OpenWorkspace:
         return View(
             root=self._opened.root,
             shown_as=_SHOWN_AS if path is None else str(path.resolve()),
-            is_hidden=any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases_in(entries)),
+            is_hidden=any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases),
             left_out=left_out.keys(),
             read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},
             linked_elsewhere=self._opened.linked_elsewhere,
