@@ -133,7 +133,7 @@ class Runner:
     def _import(self):
         log = self._call(self._clerk.session()).log
         name = f"imported-{os.urandom(6).hex()}-{len(log)}"
-        import_log(log, [], self._clerk.store, name)
+        import_log(log, [], self._clerk.store, self._clerk.store, name)
         note("notes", "imported")
         self._clerk.session(name).submit("pay")
 
