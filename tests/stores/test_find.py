@@ -74,6 +74,9 @@ def test_after_writers_are_killed_while_they_run_and_index(sql_place):
                     writer.kill()
             assert [writer.wait() for writer in writers] == [-9, -9]
         wait_until(lambda: all(info.status != "running" for info in store.logs()))
+        for info in store.logs():  # searches show the labels and feedback that wait, and a fold does not
+            if store.waiting(info.session_id, "mail"):
+                scripted(store=store, session_id=info.session_id)[0].label(was="killed")
         assert_searches_equal_the_fold(store)
 
 
