@@ -20,7 +20,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.machine import TABLE
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 7  # raise it whenever the same events come to give another summary
+REVISION = 8  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -361,6 +361,7 @@ _WRITTEN_WHILE_IDLE = frozenset(
         e.MessageReceivedEvent,
         e.SignalReceivedEvent,
         e.ForkedEvent,
+        e.FilesChangedEvent,
     }
 )
 _MAY_FAIL = frozenset({e.AfterToolCallEvent, *(kind for kind in TABLE if "error" in kind.__struct_fields__)})

@@ -15,6 +15,7 @@ from elsai.evals import Case, evaluate
 from elsai.runtime.log.forks import copy_log
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
+from elsai.tools import Workspace
 from tests.support import ADD, NO_WAIT, add, elsai_here
 
 CONFIG = AgentConfig(retry_strategy=NO_WAIT, prices={"scripted": Price(input=100_000, output=0)})
@@ -99,7 +100,11 @@ def test_an_open_run_has_its_logs_status_and_what_its_sub_agent_has_spent_so_far
     assert (costs(any_store), costs(any_store, status="sleeping")) == ([(1, "end_turn", 4)], [])
 
 
-def test_a_pause_is_not_in_a_runs_seconds(any_store):
+@pytest.mark.parametrize("edits_a_file", [False, True])
+def test_a_pause_is_not_in_a_runs_seconds(any_store, tmp_path, edits_a_file):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    workspaces = [Workspace(folder, shell=False)] if edits_a_file else []
     with time_machine.travel(datetime.now(UTC) - 2 * DAY, tick=False) as clock:
 
         @tool(name="add", approval=True)
@@ -107,9 +112,10 @@ def test_a_pause_is_not_in_a_runs_seconds(any_store):
             clock.shift(7)
             return 0
 
-        agent = priced(any_store, ADD, "Done.", tools=[slow])
+        agent = priced(any_store, ADD, "Done.", tools=[slow, *workspaces])
         [asked] = agent("Go.").interrupts
         clock.shift(DAY)
+        (folder / "mine.txt").write_text("Written during the pause.")
         agent.resume({asked.id: True})
     assert [run.seconds for run in any_store.runs()] == [7]
 
