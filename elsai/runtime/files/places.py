@@ -50,7 +50,7 @@ class Place(ABC):
 
     @abstractmethod
     def make_ready(self, entries: Entries) -> None:
-        """Have `root` hold these entries, which the log has."""
+        """Have `root` hold these entries, which the log has: at first, and after a call that was cut off."""
 
     @abstractmethod
     def during(self, call: Call, snapshots: Snapshots) -> AbstractContextManager[None]:
@@ -162,8 +162,6 @@ class PrivateFolder(Place):
         self._rules = Rules(matcher(hidden), follows_git=False, is_after_a_call=True)
         self._store = store
         self._lock: FolderLock | None = None  # which shows that its process lives
-        self._holds: Entries | None = None  # unless that is not known
-        self._scanned: Entries | None = None
 
     def lock_if_free(self) -> bool:
         """No other run knows of it."""
@@ -183,16 +181,13 @@ class PrivateFolder(Place):
             self._source.close()
 
     def make_ready(self, entries: Entries) -> None:
-        """Write the files. After a call whose changes were never logged, begin again in a new folder."""
-        if self._holds is None:
-            self.close()
-            self._make_a_folder()
-            fill(self.root, entries, self._store)
-            self._holds = entries
+        """Write the files to a new folder, since a call's changes to the last may never have been logged."""
+        self.close()
+        self._make_a_folder()
+        fill(self.root, entries, self._store)
 
     def during(self, call: Call, snapshots: Snapshots) -> AbstractContextManager[None]:
-        """Until its changes are logged, the folder is not to be relied on."""
-        self._holds = self._scanned = None
+        """It needs no mark, since the folder of a call that is cut off is thrown away."""
         return nullcontext()
 
     def take_changes(self, snapshots: Snapshots, call: Call) -> Changes:
@@ -206,7 +201,6 @@ class PrivateFolder(Place):
                 has_its_folder = "/" not in path or (parent is not None and parent.kind == "folder")
                 if entry.is_left_out and has_its_folder:
                     found.entries.setdefault(path, entry)
-            self._scanned = found.entries
             return found
 
         changes, contents = _changes_found_by(look, snapshots, self._hashes)
@@ -214,8 +208,7 @@ class PrivateFolder(Place):
         return changes
 
     def note_logged(self) -> None:
-        """The folder is as the log has it again."""
-        self._holds = self._scanned
+        """It has no mark to remove."""
 
     def mounts_for(self, entries: Entries) -> dict[str, Path]:
         """Give those that the source still has. A tree may be an import, so no link in a path is followed."""
