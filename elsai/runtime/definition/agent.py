@@ -107,6 +107,11 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         """List the agents in its `handoffs`, without those that it only names."""
         return [member for member in self.handoffs if isinstance(member, Member)]
 
+    def helpers(self) -> list["AgentDefinition"]:
+        """List the agents that it is itself known to call or hand off to."""
+        sub_agents = [tool.definition for tool in self.sub_agents()]
+        return sub_agents + [member.definition for member in self.members()]
+
     def team(self) -> list["AgentDefinition"]:
         """List itself, and all that it can hand off to, directly or through others."""
         found = [self]
@@ -124,9 +129,7 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         """List itself, and all that it is known to call or hand off to, at any depth."""
         found = [self]
         for definition in found:
-            others = [each.definition for each in definition.sub_agents()]
-            others += [each.definition for each in definition.members()]
-            found += [other for other in dict.fromkeys(others) if other not in found]
+            found += [other for other in dict.fromkeys(definition.helpers()) if other not in found]
         return found
 
     def known_recipients(self) -> list[Recipient]:

@@ -19,8 +19,6 @@ def require_prices(
     is_limited = is_limited or (with_budgets and bool(definition.budgets))
     if is_limited and definition.workflow is None:
         Pricing(prices).require_prices(definition.model_for(summary=summary) for summary in (False, True))
-    helpers = [tool.definition for tool in definition.sub_agents()]
-    helpers += [member.definition for member in definition.members()]
-    for helper in helpers:
+    for helper in definition.helpers():
         is_helper_limited = is_limited or "cost" in helper.limits
         require_prices(helper, prices, is_limited=is_helper_limited, with_budgets=with_budgets)
