@@ -39,6 +39,7 @@ Where = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")]
 Session = Annotated[
     str | None, typer.Option("--session", help="The session id to begin or go on with, or 'last'.")
 ]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elsai.cli._app import AsJson, StoredLogName, Where, command, emit, note, say
+from elsai.cli._app import AsJson, Limit, StoredLogName, Where, command, emit, note, say
 from elsai.cli._filters import with_filters
 from elsai.errors import ConfigError
 
@@ -84,7 +84,7 @@ def _score_of(text: str) -> float | None:
 @with_filters
 def inbox(
     wanted: "LogFilter",
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    limit: Limit = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:

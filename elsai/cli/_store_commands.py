@@ -10,6 +10,7 @@ from elsai.cli._app import (
     DEFAULT_STORE,
     AsJson,
     Exit,
+    Limit,
     LogName,
     NewSession,
     Where,
@@ -38,7 +39,7 @@ class Format(StrEnum):
 def ls(
     wanted: "LogFilter",
     children: Annotated[bool, typer.Option("--children", help="With filters: sub-agents' logs too.")] = False,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    limit: Limit = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,7 +66,7 @@ def ls(
 @with_run_filters
 def runs(
     wanted: "LogFilter",
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    limit: Limit = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
