@@ -31,7 +31,7 @@ async def to_its_end(call: Callable[..., T], *arguments: Any) -> T:
     return await _result_of(in_io_thread(call, *arguments), on_cancel=lambda: None)
 
 
-async def in_own_thread(call: Callable[[threading.Event], T]) -> T:
+async def in_cancellable_thread(call: Callable[[threading.Event], T]) -> T:
     """Make a call that is too long for a shared pool. A cancel sets its event, and waits for it to end."""
     cancelled = threading.Event()
     future: Future[T] = Future()

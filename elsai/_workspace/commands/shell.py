@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from elsai._concurrency.threads import in_own_thread
+from elsai._concurrency.threads import in_cancellable_thread
 from elsai._workspace.commands.bubblewrap import CURES, Bubblewrap, system_paths
 from elsai._workspace.commands.processes import Outcome, leads_through, run_supervised
 from elsai._workspace.commands.protection import Protection
@@ -94,7 +94,7 @@ class Shell:
         """
         _check_command(command)
         seconds = _checked_timeout(timeout)
-        return await in_own_thread(partial(self._run, view, command, seconds))
+        return await in_cancellable_thread(partial(self._run, view, command, seconds))
 
     def _try_bubblewrap(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
