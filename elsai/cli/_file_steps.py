@@ -5,7 +5,7 @@ from elsai._workspace.snapshots.short_diffs import short_diff
 from elsai._workspace.snapshots.trees import BlobSource, Trees
 from elsai.core import events as e
 from elsai.replay._describe import Tone, styled
-from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE
+from elsai.runtime.files.names import FILE_KITS
 
 _COMMAND_LINES = 12
 _OUTPUT_LINES = 8
@@ -27,7 +27,7 @@ class FileSteps:
         """Give what to print, or `None` for an event that has nothing to do with a workspace."""
         if isinstance(event, e.BeforeToolsEvent):
             self._calls.clear()
-        elif isinstance(event, e.ToolStartedEvent) and event.kit in (WORKSPACE, OPEN_SHELL):
+        elif isinstance(event, e.ToolStartedEvent) and event.kit in FILE_KITS:
             self._calls.add(event.call)
             return self._quiet(_call_lines(event))
         elif isinstance(event, e.AfterToolCallEvent) and event.call in self._calls:

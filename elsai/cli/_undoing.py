@@ -1,7 +1,6 @@
 """Going back at the terminal, and showing what an agent has done to its files."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from elsai._util.text import brief
@@ -10,7 +9,7 @@ from elsai._workspace.snapshots.trees import Changes, Difference, Trees
 from elsai.agent._agent import Agent, session_of
 from elsai.cli._app import note, say
 from elsai.cli._file_steps import coloured
-from elsai.core.events import Event, FilesChangedEvent
+from elsai.core.events import FilesChangedEvent, file_changes_in
 from elsai.core.loop.repeats import each_once
 from elsai.replay._describe import paths_text
 from elsai.subscribers._files import in_colour
@@ -36,7 +35,7 @@ def go_back(agent: Agent[Any], before: int | None, *, files: bool) -> Rewound:
     seq = agent.store.head(agent.session_id).seq
     agent.rewind(before=before, files=files)
     state = session_of(agent).state()
-    changes = _changes_among(agent.store.read(agent.session_id, seq))
+    changes = file_changes_in(agent.store.read(agent.session_id, seq))
     return Rewound(
         state.discarded[-1].first,
         list(dict.fromkeys(call.name for call in each_once(state.recorded))),
@@ -48,7 +47,7 @@ def show_agents_changes(agent: Agent[Any]) -> None:
     """Print each file that an agent has changed, from before it first did so to how it has left it."""
     trees = Trees(agent.store)
     by_workspace: dict[str, Changes] = {}
-    for event in _changes_among(agent.log):
+    for event in file_changes_in(agent.log):
         so_far = by_workspace.setdefault(event.workspace, {})
         if event.cause == "outside":
             continue
@@ -66,7 +65,3 @@ def show_agents_changes(agent: Agent[Any]) -> None:
             lines = diff.text().split("\n")
             sys.stdout.write("\n".join(map(coloured, lines) if in_colour(sys.stdout) else lines) + "\n")
     sys.stdout.flush()
-
-
-def _changes_among(events: Iterable[Event]) -> list[FilesChangedEvent]:
-    return [event for event in events if isinstance(event, FilesChangedEvent)]

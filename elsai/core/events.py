@@ -651,9 +651,14 @@ class UnknownEvent(Event, frozen=True, kw_only=True):
     data: FrozenDict
 
 
+def file_changes_in(events: Iterable[Event]) -> list[FilesChangedEvent]:
+    """List those of these events that are changes to a workspace."""
+    return [event for event in events if isinstance(event, FilesChangedEvent)]
+
+
 def trees_in(events: Iterable[Event]) -> set[str]:
     """Give the snapshots that these events name."""
-    return {event.tree for event in events if isinstance(event, FilesChangedEvent)}
+    return {event.tree for event in file_changes_in(events)}
 
 
 def labels_after(event: Event, labels: dict[str, str]) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """What a trial gets of a recording's files: all that its own calls do not bring about."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from elsai.core import events as e
 from elsai.core.child_names import parent_of
 from elsai.errors import ConfigError
 from elsai.runtime.definition.kit import RecordedChange
-from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE
+from elsai.runtime.files.names import FILE_KITS
 from elsai.runtime.log.tree import LogTree
 
 
@@ -17,12 +17,14 @@ def change_of(event: e.FilesChangedEvent, tree: LogTree) -> RecordedChange:
 
 def first_snapshots(tree: LogTree, after: int) -> list[RecordedChange]:
     """List those past an event. A trial begins with them, so that it never copies a folder as it is now."""
-    return [change_of(event, tree) for event in _changes_in(tree.events[after:]) if event.previous is None]
+    changes = e.file_changes_in(tree.events[after:])
+    return [change_of(event, tree) for event in changes if event.previous is None]
 
 
 def changes_by(keys: Collection[str], tree: LogTree) -> list[RecordedChange]:
     """List the changes of the calls with these idempotency keys."""
-    return [change_of(event, tree) for event in _changes_in(tree.events) if event.idempotency_key in keys]
+    changes = e.file_changes_in(tree.events)
+    return [change_of(event, tree) for event in changes if event.idempotency_key in keys]
 
 
 class ChangesFromOutside:
@@ -68,15 +70,11 @@ def require_its_files(tree: LogTree) -> None:
 
 
 def _starts_work_on_files(event: e.Event) -> bool:
-    return isinstance(event, e.ToolStartedEvent) and event.kit in (WORKSPACE, OPEN_SHELL)
+    return isinstance(event, e.ToolStartedEvent) and event.kit in FILE_KITS
 
 
 def unrecorded_workspaces(trial: LogTree, recording: LogTree) -> list[str]:
     """Name those that a trial has copied from a folder as it is now, perhaps in place of a recorded one."""
-    recorded = {event.workspace for event in _changes_in(recording.events)}
-    copied = (event for event in _changes_in(trial.events) if event.previous is None and event.count)
+    recorded = {event.workspace for event in e.file_changes_in(recording.events)}
+    copied = (event for event in e.file_changes_in(trial.events) if event.previous is None and event.count)
     return [event.workspace for event in copied if recorded and event.workspace not in recorded]
-
-
-def _changes_in(events: Iterable[e.Event]) -> Iterable[e.FilesChangedEvent]:
-    return (event for event in events if isinstance(event, e.FilesChangedEvent))

@@ -28,7 +28,7 @@ from elsai.runtime.definition.kit import Addition
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
-from elsai.runtime.log.event_records import EventRecords
+from elsai.runtime.log.event_records import append_with_blobs
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.rewinds import append_rewind, checked_rewind, require_that_it_is_still_the_callers
 from elsai.runtime.log.writer import LogWriter, writing
@@ -218,11 +218,7 @@ class StoredLog(LogAccess):
         """Claim the log for one commit, as `write` does."""
 
         def append(writer: LogWriter) -> None:
-            records = EventRecords()
-            writer.add_bookkeeper(records)
-            for addition in make_additions(self._store, writer.state):
-                records.store_blobs_of(addition)
-                writer.append(addition.event)
+            append_with_blobs(writer, make_additions(self._store, writer.state))
 
         self._commit_what_is_appended(append, notify)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import define, field, frozen
@@ -139,6 +140,11 @@ class Record(NamedTuple):
     session_id: str | None = None
     due: datetime | None = None
     version: int | None = None
+
+
+def key_for_log(session_id: str) -> str:
+    """Give the key of a log's one record of some kind. Its name may be too long to be that."""
+    return sha256(session_id.encode()).hexdigest()
 
 
 class Expense(NamedTuple):

@@ -17,7 +17,7 @@ from elsai.core.machine import DONE, edges
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import read_log
 from elsai.replay._read import blobs_in
-from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE
+from elsai.runtime.files.names import FILE_KITS
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Head, Store
 from elsai.viewer._changes import Diffs
@@ -91,7 +91,7 @@ def _changes_logged_above(
 ) -> list[Event]:
     """Give the changes that a sub-agent's calls have made, which only the top-level log has."""
     starts = (event for log, _ in found for event in log if isinstance(event, ToolStartedEvent))
-    keys = {start.idempotency_key for start in starts if start.kit in (WORKSPACE, OPEN_SHELL)}
+    keys = {start.idempotency_key for start in starts if start.kit in FILE_KITS}
     if not (keys and isinstance(source, Store)):
         return []
     events = found[0][0]

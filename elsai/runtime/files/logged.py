@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from elsai._workspace.snapshots.trees import BlobSource, Trees, read_blobs
-from elsai.core.events import Event, FilesChangedEvent, trees_in
+from elsai.core.events import Event, file_changes_in, trees_in
 from elsai.errors import ConfigError
 from elsai.runtime.files.names import DEFAULT_NAME
 from elsai.stores import Store
@@ -38,7 +38,7 @@ def tree_at(events: Sequence[Event], at: int | None, workspace: str | None) -> s
     """Give a workspace's tree after so many events. Before its first snapshot, it is as that one has it."""
     if at is not None and (type(at) is not int or not 0 <= at <= len(events)):
         raise ConfigError(f"at is an event's seq, from 0 to {len(events)}, and not {at!r:.60}.")
-    changes = [event for event in events if isinstance(event, FilesChangedEvent)]
+    changes = file_changes_in(events)
     names = list(dict.fromkeys(event.workspace for event in changes))
     if workspace is None and len(names) < 2:
         workspace = names[0] if names else None

@@ -9,6 +9,9 @@ WORKSPACE = "workspace"
 OPEN_SHELL = "open shell"
 """The `kit` of a shell that can change more, as over a network."""
 
+FILE_KITS = (WORKSPACE, OPEN_SHELL)
+"""Those of all the tools that have a workspace."""
+
 
 class FilesInConflictError(Exception):
     """Somebody else has changed files since the agent did. Its text names them."""

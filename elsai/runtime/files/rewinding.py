@@ -6,7 +6,6 @@ That commit has a record of the work, so that the log's next writer finishes it 
 
 import time
 from collections.abc import Iterable
-from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -17,7 +16,7 @@ from elsai._workspace.snapshots.call_marks import CallMark
 from elsai._workspace.snapshots.going_back import Step, way_back
 from elsai._workspace.snapshots.restoring import restore, with_their_folders
 from elsai._workspace.snapshots.trees import Trees, contents_of
-from elsai.core.events import Event, FilesChangedEvent
+from elsai.core.events import Event, FilesChangedEvent, file_changes_in
 from elsai.core.state import State
 from elsai.errors import ConcurrencyError, ConfigError
 from elsai.runtime.definition.kit import Addition
@@ -26,6 +25,7 @@ from elsai.runtime.files.places import UsersFolder
 from elsai.runtime.files.snapshots import Snapshots, listed, name_of
 from elsai.stores import Change, Record, Store
 from elsai.stores._imports import was_imported
+from elsai.stores._types import key_for_log
 
 _KIND = "restoring"
 _SECONDS_TO_WAIT = 5
@@ -58,7 +58,7 @@ class FilesGoingBack:
         state = self._state
         finish_restoring(self._store, state.session_id)
         is_a_copy = state.is_a_fork or was_imported(self._store, state.session_id)
-        changes = [event for event in discarded if isinstance(event, FilesChangedEvent)]
+        changes = file_changes_in(discarded)
         for name, latest in state.workspaces.items():
             its_own = [event for event in changes if event.workspace == name]
             if latest.folder is None or is_a_copy:
@@ -71,7 +71,7 @@ class FilesGoingBack:
         if not self._work:
             return change
         log = self._state.session_id
-        record = Record(_KIND, _key_of(log), msgspec.json.encode(self._work), log)
+        record = Record(_KIND, key_for_log(log), msgspec.json.encode(self._work), log)
         return change._replace(records=[*change.records, record])
 
     def note_committed(self, change: Change) -> None:
@@ -129,7 +129,7 @@ class FilesGoingBack:
 
 def finish_restoring(store: Store, log: str) -> None:
     """Write the folders that a rewind had yet to when it was cut off. The log must be claimed."""
-    for record in store.records(_KIND, _key_of(log)):
+    for record in store.records(_KIND, key_for_log(log)):
         work = msgspec.json.decode(record.value or b"", type=list[_Restoring])
         folders: list[UsersFolder] = []
         try:
@@ -152,7 +152,7 @@ def _carry_out(work: list[_Restoring], store: Store, trees: Trees, log: str) -> 
                 f"Log {log!r} is rewound, but its files in {each.folder} are not all back: {error}. "
                 "Mend that, and resume() finishes the work."
             ) from None
-    store.write_records([Record(_KIND, _key_of(log), None)])
+    store.write_records([Record(_KIND, key_for_log(log), None)])
 
 
 def _locked(root: Path, hidden: tuple[str, ...], store: Store, log: str) -> UsersFolder:
@@ -163,7 +163,3 @@ def _locked(root: Path, hidden: tuple[str, ...], store: Store, log: str) -> User
             raise ConcurrencyError(f"Another session is writing in {root}. Try again when it has ended.")
         time.sleep(_SECONDS_BETWEEN_TRIES)
     return folder
-
-
-def _key_of(log: str) -> str:
-    return sha256(log.encode()).hexdigest()

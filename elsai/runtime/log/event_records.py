@@ -1,7 +1,10 @@
 """Records and blobs that are stored in the commit of one event, or else not at all."""
 
+from collections.abc import Iterable
+
 from elsai.core.events import Event
 from elsai.runtime.definition.kit import Addition, RecordsFor
+from elsai.runtime.log.writer import LogWriter
 from elsai.stores import Change, Record
 
 
@@ -41,3 +44,12 @@ class EventRecords:
 
     def close(self) -> None:
         """What was not committed is dropped."""
+
+
+def append_with_blobs(writer: LogWriter, additions: Iterable[Addition]) -> None:
+    """Append events, and have their blobs stored in the same commit."""
+    records = EventRecords()
+    writer.add_bookkeeper(records)
+    for addition in additions:
+        records.store_blobs_of(addition)
+        writer.append(addition.event)

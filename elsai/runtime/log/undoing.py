@@ -9,9 +9,9 @@ from elsai.core.data.frozen import FrozenDict, FrozenList
 from elsai.core.events import RecordedCall, RewoundEvent, ToolStartedEvent
 from elsai.core.state import State
 from elsai.runtime.definition.kit import Addition
-from elsai.runtime.files.names import OPEN_SHELL, WORKSPACE
+from elsai.runtime.files.names import FILE_KITS, WORKSPACE
 from elsai.runtime.log.discarded_calls import DiscardedCall
-from elsai.runtime.log.event_records import EventRecords
+from elsai.runtime.log.event_records import EventRecords, append_with_blobs
 from elsai.runtime.log.writer import LogWriter
 from elsai.stores import Store
 
@@ -27,7 +27,7 @@ def can_be_undone(start: ToolStartedEvent, *, with_files: bool) -> bool:
 
 def as_recorded(call: DiscardedCall, *, with_files: bool) -> RecordedCall:
     """Give a call that is not undone. A result that depends on the files must not pass for a new one."""
-    if call.start.kit not in (WORKSPACE, OPEN_SHELL):
+    if call.start.kit not in FILE_KITS:
         return call.recorded
     result = call.recorded.result
     warning = FrozenDict(text=_NOT_RUN_AGAIN.format(_FILES_ARE_BACK if with_files else ""))
@@ -44,13 +44,13 @@ def append_with_undoing(
     Some may have stored nothing, or be undone already, or be those of a fork's source, which must stand.
     """
     store, state = writer.store, writer.state
-    records = EventRecords()
-    writer.add_bookkeeper(records)
     if written_notes := [start for start in starts if start.kit == _NOTES]:
         from elsai.stores._notes.undo import records_that_undo  # most agents never need it
 
         undoing = records_that_undo(store, state.session_id, written_notes)
+        records = EventRecords()
         records.store_with(rewind, lambda _: undoing)
+        writer.add_bookkeeper(records)
 
     additions = [Addition(rewind, {})]
     if with_files and state.workspaces:
@@ -60,9 +60,7 @@ def append_with_undoing(
         writer.add_bookkeeper(files)
         files.plan(islice(store.read(state.session_id, rewind.since), state.seq - rewind.since))
         additions = [*files.before, *additions, *files.after]
-    for addition in additions:
-        records.store_blobs_of(addition)
-        writer.append(addition.event)
+    append_with_blobs(writer, additions)
 
 
 def finish_undoing(store: Store, state: State) -> None:
