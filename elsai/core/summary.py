@@ -20,7 +20,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.machine import TABLE
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 8  # raise it whenever the same events come to give another summary
+REVISION = 9  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -134,6 +134,8 @@ class Run(Struct, array_like=True):
     """It has every tool that was called. An account counts the calls that have ended."""
     reported: dict[str, dict[str, Account]] = {}
     """What its sub-agents said that they had spent, by their logs and then by model."""
+    questions: list[str] = []
+    """The ids of those that it has asked, or in a fork has had an answer to."""
 
     def has_the_call(self, seq: int) -> bool:
         """Whether the call that started at this event is this run's."""
@@ -300,6 +302,17 @@ class Summary(Struct):
         self.bookmark.has_waited = True
         self._count_sub_agents(event)
 
+    def _take_question(self, event: e.InterruptEvent) -> None:
+        self._take_wait(event)
+        if self.bookmark.run is not None:
+            self.bookmark.run.questions.append(event.id)
+
+    def _take_answer(self, event: e.AnswerEvent) -> None:
+        self._count_sub_agents(event)
+        run = self.bookmark.run
+        if run is not None and self.overview.sources and event.id not in run.questions:
+            run.questions.append(event.id)
+
     def _take_end_of_batch(self, event: e.AfterToolsEvent) -> None:
         self.bookmark.has_waited = False
 
@@ -348,8 +361,9 @@ class Summary(Struct):
         e.ToolStartedEvent: _take_tool_start,
         e.AfterToolCallEvent: _take_tool_result,
         e.AfterToolsEvent: _take_end_of_batch,
-        e.AnswerEvent: _count_sub_agents,
+        e.AnswerEvent: _take_answer,
         **dict.fromkeys(get_args(InterimSpending), _take_wait),
+        e.InterruptEvent: _take_question,
     }
 
 

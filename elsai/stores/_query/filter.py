@@ -63,7 +63,7 @@ def _check_score(_: object, attribute: "Attribute[Any]", value: object) -> None:
 class LogFilter:
     """The arguments of a search, checked. A log or a run must pass all that are given. The others are `None`.
 
-    `max_score` and `forks` are only for runs.
+    `max_score`, `forks` and `with_questions` are only for runs.
     """
 
     labels: FrozenDict | None = field(default=None, converter=_labels)
@@ -77,6 +77,7 @@ class LogFilter:
     children: bool = False
     max_score: float | None = field(default=None, validator=_check_score)
     forks: bool = False
+    with_questions: bool = False
     admits: Callable[[str, Overview], bool] | None = None
     """A last test of each log, by which a server keeps a search to what a person sees. It may be slow."""
 
@@ -122,6 +123,7 @@ class LogFilter:
             and self.status in (None, status)
             and (self.tool is None or self.tool in run.tools)
             and self.errors in (None, run.errors > 0)
+            and (not self.with_questions or bool(run.questions))
             and (self.since is None or run.started >= self.since)
             and (self.before is None or run.started < self.before)
             and self._passes_score(overview.score_of(run.invocation))

@@ -36,6 +36,8 @@ def tags_of_log(overview: Overview, status: str) -> set[int]:
         tags.add(tag("agent", overview.agent))
     if overview.errors:
         tags.add(tag("errors"))
+    if status == "paused":
+        tags.add(tag("paused"))
     return tags
 
 
@@ -54,12 +56,16 @@ def tags_of_run(run: Run, overview: Overview) -> set[int]:
         tags.add(tag("caller", run.caller[0]))
     if run.invocation in overview.scores:
         tags.add(tag("scored"))
+    if run.questions:
+        tags.add(tag("questions"))
     return tags
 
 
 def tags_for_logs(wanted: LogFilter) -> list[int]:
     """List the tags that a log must have. The first leads the search, so it is likely the rarest."""
     tags = _tags_for(wanted, None if wanted.status == STUCK else wanted.status)
+    if wanted.status == "paused":
+        tags.insert(0, tag("paused"))
     if not wanted.children:
         tags.append(tag("top"))
     return tags or [tag("any")]
@@ -70,6 +76,8 @@ def tags_for_runs(wanted: LogFilter) -> list[int]:
     tags = _tags_for(wanted, None if wanted.status == _USUAL_ENDING else wanted.status)
     if wanted.max_score is not None:
         tags.insert(len(wanted.labels or ()), tag("scored"))
+    if wanted.with_questions:
+        tags.insert(0, tag("questions"))
     return tags or [tag("any")]
 
 
