@@ -71,14 +71,21 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         """Whether some of its tools come from servers, and so can change."""
         return any(isinstance(entry, Toolset) for entry in self.tools)
 
-    def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
-        """Raise `ConfigError` if it, or any agent that it is known to use, needs a label that these lack."""
+    def needed_labels(self) -> dict[str, str]:
+        """Give the keys of the labels that it needs, or any agent that it is known to use, and why."""
+        needed: dict[str, str] = {}
         for definition in self.known_agents():
             for kit in definition.kits:
-                kit.require_labels(fixed_labels)
+                needed |= kit.needed_labels()
             for budget in definition.budgets:
                 if budget.per is not None:
-                    require_fixed_label(fixed_labels, budget.per, "A budget is per")
+                    needed.setdefault(budget.per, "A budget is per")
+        return needed
+
+    def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
+        """Raise `ConfigError` if it needs a label that these lack."""
+        for key, reason in self.needed_labels().items():
+            require_fixed_label(fixed_labels, key, reason)
 
     def require_separate_sessions(self) -> None:
         """Raise `ConfigError` if it, or any agent that it is known to use, would let callers share files."""

@@ -147,8 +147,9 @@ class Kit(ABC):
         """Say what would keep a run on this machine from using it. This blocks."""
         return []
 
-    def require_labels(self, labels: Mapping[str, str]) -> None:  # noqa: B027 (a kit may need none)
-        """Raise `ConfigError` if a conversation with these fixed labels cannot use it."""
+    def needed_labels(self) -> Mapping[str, str]:
+        """Give the keys of the fixed labels that a conversation needs to use it, each with the reason."""
+        return {}
 
     @abstractmethod
     def open(self, home: Home) -> OpenKit:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import require_fixed_label
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool, Storing
 from elsai.stores._notes.notebook import Notebook
 from elsai.stores._notes.records import id_of_call
@@ -49,10 +48,9 @@ class NotesKit(Kit):
             KitTool(self, "forget", "Remove a note from your notebook.", {"id": _ID}, ["id"]),
         ]
 
-    def require_labels(self, labels: Mapping[str, str]) -> None:
-        """Refuse a conversation that lacks one of those which choose its notebook."""
-        for key in self._options.per:
-            require_fixed_label(labels, key, "Notes are kept per")
+    def needed_labels(self) -> Mapping[str, str]:
+        """Give those which choose a conversation's notebook."""
+        return dict.fromkeys(self._options.per, "Notes are kept per")
 
     def open(self, home: Home) -> "_OpenNotes":
         """Give the notebook of this conversation."""
