@@ -30,12 +30,12 @@ from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint, OpenRoute, openapi
 from elsai.server._http.responses import HEADERS, json_response, refusal_response
 from elsai.server._http.signals import Signals
-from elsai.server._protocols import ag_ui, ai_sdk, notes, sessions
-from elsai.server._protocols.console import Console
+from elsai.server._protocols import ag_ui, ai_sdk, console, notes, sessions
+from elsai.server._protocols.console.page import file_response, page_response
 from elsai.server._protocols.optional import Setup, endpoints_of
 from elsai.stores import Store
 from elsai.stores._open import open_store
-from elsai.viewer import console_page, empty_page_with
+from elsai.viewer import empty_page_with
 
 ENDPOINTS = (*sessions.ENDPOINTS, *notes.ENDPOINTS, *ag_ui.ENDPOINTS, *ai_sdk.ENDPOINTS)
 
@@ -145,11 +145,12 @@ class App:
         self._max_history_bytes = max_history_bytes
         self._is_closing = False
         self._closed: asyncio.Future[None] | None = None  # done once the streams are to end
-        self._endpoints = (*ENDPOINTS, *optional, *Console(service).endpoints())
+        self._endpoints = (*ENDPOINTS, *optional, *console.endpoints(service))
         self._open_routes = (
             OpenRoute("/health", self._health, "application/json"),
             OpenRoute("/openapi.json", self._description, "application/json"),
             OpenRoute("/", self._console, "text/html"),
+            OpenRoute("/console/static/{file}", self._console_file, "text/*"),
             OpenRoute("/console/viewer", self._viewer, "text/html"),
         )
         self._routes: ASGIApp = Router(
@@ -212,7 +213,10 @@ class App:
             )
             for each in self._endpoints
         ]
-        return [*guarded, *(Route(each.path, each.handler) for each in self._open_routes)]
+        unguarded = [
+            Route(each.path.replace("{file}", "{file:path}"), each.handler) for each in self._open_routes
+        ]
+        return [*guarded, *unguarded]
 
     async def _health(self, _: Request) -> Response:
         """Give 200, or 503 while closing. This alone takes any Host, since a balancer asks by address."""
@@ -229,7 +233,11 @@ class App:
 
     async def _console(self, request: Request) -> Response:
         """Give the console's page."""
-        return self._refusal_of_address(request) or HTMLResponse(console_page(), headers=_PAGE_HEADERS)
+        return self._refusal_of_address(request) or page_response()
+
+    async def _console_file(self, request: Request) -> Response:
+        """Give one of the console's scripts or style sheets."""
+        return self._refusal_of_address(request) or file_response(request)
 
     async def _viewer(self, request: Request) -> Response:
         """Give the page in which the console shows a log."""

@@ -57,17 +57,6 @@ def empty_page_with(data: str = "") -> str:
     return _filled_in("page.html", _STYLES, _SCRIPTS, data=data)
 
 
-@cache
-def console_page() -> str:
-    """Give the console. It holds no data, and so needs no login."""
-    names = ("api", "logs", "log", "questions", "inbox", "deliveries", "chat", "shell")
-    scripts = [f"console/{name}.js" for name in names]
-    styles = ["base.css", "console/console.css"]
-    return _filled_in(
-        "console/console.html", styles, ["dom.js", "service_tools.js", "conversation.js", *scripts]
-    )
-
-
 def data_in_pieces(
     events: Sequence[Event],
     source: object,

@@ -38,13 +38,16 @@ ABOUT_NO_LOG = {
     "GET /openapi.json",
     "GET /console/viewer",
     "GET /console/operator",
-    "GET /console/agents",
+    "GET /console/static/{file}",
     "POST /console/chat",
     "GET /agents/{agent}/a2a/.well-known/agent-card.json",
     "GET /v1/models",
     "GET /v1/models/{agent}",
 }
-SAYS_NOTHING = {"POST /console/retry"}  # test_operators.py has what it does
+SAYS_NOTHING = {
+    "POST /console/retry",  # test_operators.py has what it does
+    "POST /console/changes",  # until something changes, as in test_changes.py
+}
 ABOUT_NOTES = {"GET /agents/{agent}/notes", "DELETE /agents/{agent}/notes/{note}"}  # see tests/notes
 
 
@@ -103,6 +106,8 @@ def values_for(name, target):
         ],
         "McpMessage": mcp_messages(log, question),
         "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
+        "file": ["shared/dom.js"],
+        "_Subject": [{"logs": [log], "topics": ["deliveries"], "seconds": 0}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
         "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],

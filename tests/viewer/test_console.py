@@ -1,6 +1,5 @@
 """The console, in a real browser against a real server."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,11 @@ from selenium import webdriver
 from elsai import Agent
 from elsai.server import create_app
 from elsai.stores import SQLiteStore
-from tests.delivery.support import adder
 from tests.server import waiter
 from tests.server.desk import OPERATOR, STORY, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
 from tests.support import ROOT, unavailable, wait_until
+from tests.viewer.browsing import run
 
 pytestmark = pytest.mark.xdist_group("viewer")
 expect.set_options(timeout=20_000)
@@ -23,103 +22,12 @@ expect.set_options(timeout=20_000)
 NASTY = "<img src=x onerror=console.log(1)></script>"
 
 
-@pytest.fixture
-def client(folder):
-    with in_a_thread(mounted(make_app("log.db"))) as url, client_of(f"{url}/api") as client:
-        yield client
-        Path("go").touch()
-
-
-def run(client, session, prompt, user="ada", wait="true"):
-    path = f"/agents/desk/sessions/{session}/runs?wait={wait}"
-    assert client.post(path, json={"prompt": prompt}, headers={"x-user": user}).is_success
-
-
 def log_in(page, client, place=None):
     page.goto(f"{client.base_url}#token={TOKEN}")
-    expect(page.locator("#list")).to_be_visible()
+    expect(page.locator("#operator")).to_be_visible()
     if place:
         page.goto(f"{client.base_url}#{place}")
     return page
-
-
-def test_it_logs_in_without_the_token_in_any_address_and_says_when_it_is_empty(page, client):
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
-    page.goto(f"{client.base_url}#token=wrong")
-    expect(page.get_by_role("alert")).to_contain_text("That token was refused")
-    page.keyboard.type(TOKEN)
-    page.keyboard.press("Enter")
-    expect(page.locator("#list")).to_contain_text("There are no logs yet")
-    page.click("text=Inbox")
-    expect(page.locator("main")).to_contain_text("Nothing is waiting")
-    assert TOKEN not in str([*asked, page.url, page.context.cookies()])
-
-
-def test_logs_appear_live_with_filters_and_a_chart_and_text_stays_text(page, client):
-    log_in(page, client)
-    run(client, "a", NASTY, user=NASTY)
-    run(client, "b", "fail")
-    expect(page.locator("a.log")).to_have_count(2)
-    page.select_option("[name=status]", "error")
-    expect(page.locator("a.log")).to_have_text([re.compile("desk/ada/b")])
-    expect(page.locator("#runs figcaption")).to_have_text("1 run, of which 1 failed")
-    page.fill("[name=labels]", "tenant")
-    page.keyboard.press("Enter")
-    expect(page.locator(".problem")).to_contain_text("KEY=VALUE")
-
-    page.click("#places >> text=Logs")
-    expect(page.locator("#cost figcaption")).to_contain_text("$0.0033")
-    page.click(f"a.log:has-text('caller={NASTY}')")
-    viewer = page.frame_locator("iframe")
-    expect(viewer.locator(".message.assistant")).to_contain_text(NASTY)
-    assert page.locator("img").count() == viewer.locator("img").count() == 0
-
-
-def test_a_delivery_that_was_set_aside_is_shown_as_text_and_can_be_retried(page, client):
-    def refuse(event):
-        raise ValueError(NASTY)
-
-    log_in(page, client, "deliveries")
-    expect(page.locator("main")).to_contain_text("No delivery is failing")
-    with SQLiteStore("log.db") as store:
-        agent = adder(refuse, store, session_id=NASTY)
-        with time_machine.travel("2020-01-01"):
-            agent("go")
-        agent.resume()
-        row = page.locator(".delivery")
-        expect(row.locator(".badge")).to_have_text("set aside")
-        expect(row).to_contain_text(f"ValueError: {NASTY}")
-        assert page.locator("img").count() == 0
-
-        name = {"log": NASTY, "subscriber": "crm", "agent": "adder"}
-        caller = {"x-user": "ada"}
-        assert client.get("/console/deliveries", headers=caller).status_code == 403
-        assert client.post("/console/retry", json=name, headers=caller).status_code == 403
-        assert store.deliveries()[0].status == "set_aside"
-        page.click("text=Retry now")
-        expect(row.locator(".badge")).to_have_text("failing")
-        assert store.deliveries()[0].next_try is not None
-
-
-def test_an_empty_filter_is_refused_and_does_not_list_every_log(client):
-    run(client, "a", "Hello.")
-    empty_filters = [
-        "labels=",
-        "labels=,",
-        "labels=caller%3D",
-        "agent=+",
-        "status=",
-        "tool=",
-        "text=",
-        "days=",
-    ]
-    for route in ("logs", "days"):
-        assert client.get(f"/console/{route}", headers=OPERATOR).is_success
-        for empty in empty_filters:
-            refused = client.get(f"/console/{route}?{empty}", headers=OPERATOR)
-            assert refused.status_code == 400
-            assert "The filter" in refused.json()["error"]
 
 
 def test_the_viewer_is_live_and_a_fork_runs_beside_its_original(page, client):
@@ -308,19 +216,6 @@ def test_it_fits_a_phone(page, client, place):
     expect(page.locator("#unanswered")).to_have_text("2")
     expect(page.get_by_text("Loading…")).to_have_count(0)
     assert page.evaluate("Math.max(document.body.scrollWidth, place.scrollWidth)") <= 375
-
-
-def test_it_says_when_it_is_disconnected_and_recovers_and_can_show_a_store_alone(page, folder):
-    with in_a_thread(make_app("log.db")) as url, client_of(url) as client:
-        run(client, "a", "call refund")
-        page.goto(f"{url}/#token={TOKEN}")
-        expect(page.locator("a.log")).to_have_count(1)
-    expect(page.locator("#connection")).to_be_visible()
-    with in_a_thread(create_app(token=TOKEN, store="log.db"), int(url.rpartition(":")[2])):
-        expect(page.locator("#connection")).to_be_hidden()
-        page.goto(f"{url}/#inbox")
-        page.reload()
-        expect(page.locator(".question")).to_contain_text("not served here")
 
 
 def test_a_page_from_another_origin_can_do_nothing_with_the_login(page, client, folder):

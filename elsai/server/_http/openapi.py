@@ -106,7 +106,6 @@ def _shapes_in(endpoint: Endpoint) -> list[type]:
 
 
 def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> dict[str, Any]:
-    in_the_path = [("path", name, "string") for name in re.findall(r"{(\w+)}", endpoint.path)]
     responses: dict[str, Any] = {
         str(status): {"description": HTTPStatus(status).phrase, "content": _content_of(given, reference_to)}
         for status, given in endpoint.gives.items()
@@ -116,10 +115,7 @@ def _operation_of(endpoint: Endpoint, reference_to: Mapping[type, object]) -> di
     operation: dict[str, Any] = {
         "operationId": endpoint.handler.__name__,
         "description": inspect.getdoc(endpoint.handler),
-        "parameters": [
-            {"in": place, "name": name, "required": place == "path", "schema": {"type": kind}}
-            for place, name, kind in (*in_the_path, *endpoint.options)
-        ],
+        "parameters": _parameters_of(endpoint.path, endpoint.options),
         "responses": responses,
     }
     if endpoint.body is not None:
@@ -134,9 +130,18 @@ def _open_operation_of(route: OpenRoute) -> dict[str, Any]:
     return {
         "operationId": route.handler.__name__.lstrip("_"),
         "description": inspect.getdoc(route.handler),
+        "parameters": _parameters_of(route.path),
         "security": [],
         "responses": {"200": {"description": "OK", "content": content}},
     }
+
+
+def _parameters_of(path: str, options: Sequence[tuple[str, str, str]] = ()) -> list[dict[str, Any]]:
+    in_the_path = [("path", name, "string") for name in re.findall(r"{(\w+)}", path)]
+    return [
+        {"in": place, "name": name, "required": place == "path", "schema": {"type": kind}}
+        for place, name, kind in (*in_the_path, *options)
+    ]
 
 
 def _content_of(given: type | Events | Literal[""], reference_to: Mapping[type, object]) -> dict[str, Any]:

@@ -1,116 +1,129 @@
 // Talking to the server. The token goes only in a header, which no other site can set and no access log keeps.
 
+import { parseJson } from "../shared/dom.js";
+
+/** @typedef {URLSearchParams | Record<string, string | number | string[] | null | undefined>} Query */
+
 const TOKEN_KEY = `elsai token ${location.pathname}`;
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-const sessionPath = (agent, log) => `agents/${encodeURIComponent(agent)}/sessions/${encodeURIComponent(log)}`;
-const logHash = (log, beside) => `#log?${new URLSearchParams(beside ? { id: log, beside } : { id: log })}`;
+const PROXY_FAILURES = [502, 504];
 
-class Refusal extends Error {}
+/** Fires "unauthorised" when the server no longer knows who this is. */
+export const server = new EventTarget();
 
-// Gives the response, or throws: a Refusal with the server's reason, or anything else if it was not reached.
-async function call(path, { body, signal } = {}) {
-  const headers = { "Content-Type": "application/json" };
-  const token = sessionStorage.getItem(TOKEN_KEY);
-  if (token) headers.Authorization = `Bearer ${token}`; // with none, a cookie or a proxy may say who this is
-  let response;
-  try {
-    const text = typeof body === "string" ? body : JSON.stringify(body);
-    response = await fetch(path, { method: body ? "POST" : "GET", headers, body: text, signal });
-    if ([502, 504].includes(response.status)) throw new Error("The proxy cannot reach the server.");
-  } catch (error) {
-    if (!signal?.aborted) byId("connection").hidden = false;
-    throw error;
+/** The server's no, with its reason. Any other error of a request means that the server was not reached. */
+export class Refusal extends Error {
+  /**
+   * @param {string} message
+   * @param {number} [status]
+   */
+  constructor(message, status = 400) {
+    super(message);
+    this.status = status;
   }
-  byId("connection").hidden = true;
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  const isNoOperator = response.status === 403 && path.startsWith("console/") && !body;
-  if (response.status === 401 || isNoOperator) showLogin();
-  throw Object.assign(new Refusal(error ?? `The server gave ${response.status}.`), { status: response.status });
 }
 
-const get = async (path, signal) => parse(await (await call(path, { signal })).text());
+export class Unreachable extends Error {}
 
-// Does something again and again while a place is open, and rests in step with how long that takes.
-async function keepDoing(signal, seconds, problem, work) {
-  while (!signal.aborted) {
-    const began = performance.now();
-    try {
-      await work();
-      problem.hidden = true;
-    } catch (error) {
-      if (error instanceof Refusal) showProblem(problem, error);
+/** @param {string | null} token What this tab is to send, until it is closed. */
+export function keepToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN_KEY);
+  else sessionStorage.setItem(TOKEN_KEY, token);
+}
+
+export function hasToken() {
+  return sessionStorage.getItem(TOKEN_KEY) !== null;
+}
+
+/**
+ * Give parameters without those that have no value. A list is repeated.
+ * @param {Query} query
+ */
+export function parametersOf(query) {
+  const given = query instanceof URLSearchParams ? [...query] : Object.entries(query);
+  const parameters = new URLSearchParams();
+  for (const [name, values] of given) {
+    for (const value of [values].flat()) {
+      if (value || value === 0) parameters.append(name, String(value));
     }
-    await sleep(Math.max(1000 * seconds, 4 * (performance.now() - began)));
-    while (document.hidden && !signal.aborted) await sleep(500);
   }
+  return parameters;
 }
 
-async function* itemsOf(response) {
+/**
+ * Make a request, to a path that is relative to the page. A body that is a string goes as it is.
+ * @param {string} path
+ * @param {{method?: string, query?: Query, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} [options]
+ * @throws {Refusal | Unreachable}
+ */
+export async function request(path, { method = "GET", query = {}, body, headers = {}, signal } = {}) {
+  const allHeaders = new Headers({ "Content-Type": "application/json", ...headers });
+  // With no token, a cookie or a proxy may say who this is.
+  if (hasToken()) allHeaders.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
+  const parameters = parametersOf(query);
+  const url = parameters.size ? `${path}?${parameters}` : path;
+  const text = typeof body === "string" ? body : JSON.stringify(body);
+
+  const response = await fetch(url, { method, headers: allHeaders, body: text, signal }).catch(() => null);
+  signal?.throwIfAborted();
+  if (response === null || PROXY_FAILURES.includes(response.status)) {
+    const doubt = method === "GET" ? "" : " It may or may not have got that.";
+    throw new Unreachable(`The server could not be reached.${doubt}`);
+  }
+  if (response.ok) return response;
+  if (response.status === 401) server.dispatchEvent(new Event("unauthorised"));
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refusal(error ?? `The server gave ${response.status}.`, response.status);
+}
+
+/**
+ * @param {string} path
+ * @param {Query} [query]
+ * @param {AbortSignal} [signal]
+ */
+export async function get(path, query, signal) {
+  return jsonOf(await request(path, { query, signal }));
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} [body]
+ * @param {AbortSignal} [signal]
+ */
+export async function post(path, body = {}, signal = undefined) {
+  return jsonOf(await request(path, { method: "POST", body, signal }));
+}
+
+/**
+ * @param {Response} response
+ * @returns {Promise<any>} Null if it has no body.
+ */
+async function jsonOf(response) {
+  const text = await response.text();
+  return text ? parseJson(text) : null;
+}
+
+/**
+ * Give the data of each server-sent event.
+ * @param {Response} response
+ * @returns {AsyncGenerator<any>}
+ */
+export async function* itemsOf(response) {
+  if (response.body === null) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+  let unfinished = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const lines = (rest + chunk.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));
+    const lines = (unfinished + chunk.value).split("\n");
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) {
+      if (line.startsWith("data: ")) yield parseJson(line.slice("data: ".length));
+    }
   }
 }
 
-// Parts of every place
-
-const problemNode = () => el("p", { class: "problem", role: "alert", hidden: true });
-const loading = () => el("p", { class: "empty" }, "Loading…");
-const labelNodes = (labels) => Object.entries(labels).map(([key, value]) => el("span", { class: "badge plain" }, `${key}=${value}`));
-const dollars = (amount) => `$${amount.toFixed(amount && amount < 1 ? 4 : 2)}`;
-
-function showProblem(node, error) {
-  const text = error instanceof Refusal ? error.message : "The server could not be reached. It may or may not have got that.";
-  Object.assign(node, { textContent: text, hidden: false });
-}
-
-// Runs what a button does, and says so if it fails.
-async function attempt(button, problem, work) {
-  const hadFocus = document.activeElement === button;
-  button.disabled = true;
-  problem.hidden = true;
-  try {
-    await work();
-  } catch (error) {
-    showProblem(problem, error);
-  }
-  button.disabled = false;
-  if (hadFocus && document.activeElement === document.body) button.focus();
-}
-
-function statusNode(status) {
-  const tone = { end_turn: "good", error: "error", stuck: "error", running: "model", sleeping: "Done", idle: "Done", cancelled: "Done" }[status] ?? "warning";
-  return el("span", { class: `badge ${tone}` }, status);
-}
-
-// One line for each thing that a log waits for, other than an answer.
-function waitNodes({ waits = [], needs_resume: needsResume }) {
-  const lines = waits.map(({ name, signal, until, error }) => {
-    const time = until && new Date(until).toLocaleString();
-    if (error) return `${name} is tried again at ${time}. ${error}`;
-    if (signal) return `${name} waits for the signal ${signal}${time ? `, until ${time}` : ""}.`;
-    return `${name} sleeps until ${time}.`;
-  });
-  if (needsResume) lines.push("No worker will wake it until it is resumed.");
-  return lines.map((line) => el("p", { class: "soft" }, line));
-}
-
-function ago(time) {
-  const minutes = Math.floor((Date.now() - new Date(time)) / 60000);
-  if (minutes < 60) return minutes < 1 ? "just now" : `${minutes} min ago`;
-  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : new Date(time).toLocaleDateString();
-}
-
-// Puts new content in a box only if it differs, and leaves the keyboard where it was.
-function redraw(box, ...children) {
-  const fresh = el("div", {}, ...children);
-  if (fresh.innerHTML === box.innerHTML) return;
-  const focused = box.contains(document.activeElement) && document.activeElement;
-  box.replaceChildren(...fresh.childNodes);
-  const isItsLike = (node) => node.tagName === focused.tagName && node.href === focused.href;
-  if (focused) [...box.querySelectorAll("a, button")].find(isItsLike)?.focus({ preventScroll: true });
+/**
+ * @param {string} agent
+ * @param {string} log
+ */
+export function sessionPath(agent, log) {
+  return `agents/${encodeURIComponent(agent)}/sessions/${encodeURIComponent(log)}`;
 }

@@ -1,0 +1,62 @@
+"""The console's page, scripts and styles. They hold no data, and so need no login."""
+
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import PurePosixPath
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from elsai.server._conversations.refusals import Refusal
+from elsai.server._http.responses import HEADERS, refusal_response
+
+_FOLDERS = ("shared", "console", "log")  # in the order in which their styles apply
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data: blob:; "
+    "base-uri 'none'; form-action 'none'; frame-src 'self'; frame-ancestors 'self'"
+)
+PAGE_HEADERS = {**HEADERS, "Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+
+
+def page_response() -> Response:
+    """Give the page. It names every file, so that the browser fetches them all at once."""
+    links = []
+    for name in _static_files():
+        relation = "stylesheet" if name.endswith(".css") else "modulepreload"
+        links.append(f'<link rel="{relation}" href="console/static/{name}">')
+    template = files("elsai.viewer").joinpath("console/index.html").read_text("utf-8")
+    return HTMLResponse(template.replace("<!-- links -->", "\n".join(links)), headers=PAGE_HEADERS)
+
+
+def file_response(request: Request) -> Response:
+    """Give a script or a style sheet, or 304 if the browser has it. The name never reaches the disk."""
+    name = request.path_params["file"]
+    content = _static_files().get(name)
+    if content is None:
+        return refusal_response(Refusal(404, "The console has no such file."))
+    headers = {**HEADERS, "Cache-Control": "no-cache", "ETag": f'"{sha256(content).hexdigest()[:32]}"'}
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[PurePosixPath(name).suffix])
+
+
+@cache
+def _static_files() -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for folder in files("elsai.viewer").iterdir():
+        if folder.name in _FOLDERS:
+            found |= _files_in(folder, folder.name)
+    return dict(sorted(found.items(), key=lambda item: (_FOLDERS.index(item[0].partition("/")[0]), item[0])))
+
+
+def _files_in(folder: Traversable, path: str) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            found |= _files_in(entry, f"{path}/{entry.name}")
+        elif PurePosixPath(entry.name).suffix in _MEDIA_TYPES:
+            found[f"{path}/{entry.name}"] = entry.read_bytes()
+    return found
