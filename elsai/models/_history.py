@@ -83,26 +83,24 @@ class History:
         forms: list[T] = []
         used_ids = self._used_ids
         for message in islice(self.request.messages, start, None):
-            memo = getattr(message, "memo", _NO_MEMO)
-            if memo.converter == self._converter and used_ids.isdisjoint(memo.call_ids):
+            memo = getattr(message, "memo", None)
+            if memo is not None and memo.converter == self._converter and used_ids.isdisjoint(memo.call_ids):
                 used_ids |= memo.call_ids
                 forms.append(memo.form)
             else:
                 self._position = start + len(forms)
                 forms.append(convert(message, self))
-                self._remember(message, forms[-1])
+                if type(message) is FrozenDict and self._converter is not None:
+                    # It is kept from its second use on, since a history may be loaded for one request alone.
+                    message.memo = _NO_MEMO if memo is None else self._memo_of(message, forms[-1])
         self._position = len(self.request.messages)
         return forms
 
-    def _remember(self, message: Message, form: object) -> None:
-        """Keep a form from its second use on. A history may well be loaded for one request alone."""
-        if type(message) is not FrozenDict or self._converter is None:
-            return
-        if getattr(message, "memo", None) is None:
-            message.memo = _NO_MEMO
-        elif _is_plain(message):
-            call_ids = frozenset(use["toolUseId"] for use in tool_uses(message))
-            message.memo = _Memo(self._converter, call_ids or _NO_MEMO.call_ids, form)
+    def _memo_of(self, message: Message, form: object) -> _Memo:
+        if not _is_plain(message):
+            return _NO_MEMO
+        call_ids = frozenset(use["toolUseId"] for use in tool_uses(message))
+        return _Memo(self._converter, call_ids or _NO_MEMO.call_ids, form)
 
     def provider_data(self, block: Json, key: str = "data") -> Any:
         """Give the opaque data of a block in the current message, if this model may be sent it.

@@ -150,49 +150,38 @@ class OpenAIModel(HttpModel):
         wire: list[dict[str, Any]] = []
         if system_prompt := history.request.system_prompt:
             wire.append({"role": "system", "content": system_prompt})
-        for messages, user_parts in history.converted(self._convert):
-            follows_a_reply = bool(wire) and wire[-1]["role"] == "assistant"
-            if follows_a_reply and messages and messages[0]["role"] == "assistant":
-                self._add_user_message(wire, [_text(GO_ON)])
-            wire += messages
-            if user_parts:
-                self._add_user_message(wire, user_parts)
+        last_role = None
+        for messages in history.converted(self._convert):
+            for message in messages:
+                role = message["role"]
+                if role == last_role == "user":  # many chat templates insist that roles alternate
+                    message = _user_message([*_parts_in(wire.pop()), *_parts_in(message)])
+                elif role == last_role == "assistant":
+                    wire.append({"role": "user", "content": GO_ON})
+                elif role == "user" and last_role == "tool" and self._provider == "mistral":
+                    wire.append({"role": "assistant", "content": NO_REPLY})
+                wire.append(message)
+                last_role = role
         return wire
 
-    def _convert(
-        self, message: Message, history: History
-    ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """Give the service's messages for one of elsai's, and the parts that follow them as the user's."""
+    def _convert(self, message: Message, history: History) -> list[dict[str, Any]]:
+        """Give the service's messages for one of elsai's."""
+        blocks = message["content"]
+        is_one_text = len(blocks) == 1 and len(blocks[0]) == 1 and blocks[0].get("text")
+        if is_one_text:
+            return [{"role": message["role"], "content": blocks[0]["text"]}]
         if message["role"] == "assistant":
-            return [self._assistant_message(message, history)], []
+            return [self._assistant_message(message, history)]
         results = []
         parts: list[dict[str, Any]] = []
-        for block in message["content"]:
+        for block in blocks:
             if result := block.get("toolResult"):
                 text = with_status(result, result_text(result) or NO_OUTPUT)
                 results.append({"role": "tool", "tool_call_id": history.result_id(result), "content": text})
                 parts += self._parts(attachments(result), history)
             else:
                 parts += self._parts([block], history)
-        return results, parts
-
-    def _add_user_message(self, wire: list[dict[str, Any]], parts: list[dict[str, Any]]) -> None:
-        """Add a user message, merged with one right before it.
-
-        Many chat templates insist that roles alternate.
-        """
-        last_role = wire[-1]["role"] if wire else None
-        if last_role == "user":
-            earlier = wire.pop()["content"]
-            earlier_parts = [_text(earlier)] if isinstance(earlier, str) else earlier
-            parts = earlier_parts + parts
-        elif last_role == "tool" and self._provider == "mistral":
-            wire.append({"role": "assistant", "content": NO_REPLY})
-
-        if all("text" in part for part in parts):
-            wire.append({"role": "user", "content": "\n\n".join([part["text"] for part in parts])})
-        else:
-            wire.append({"role": "user", "content": parts})
+        return [*results, _user_message(parts)] if parts else results
 
     def _assistant_message(self, message: Message, history: History) -> dict[str, Any]:
         """Give an assistant message. This model's own reasoning goes back in the field that it came in."""
@@ -275,6 +264,17 @@ def _dialect_of(provider: str, model_id: str) -> SchemaDialect:
 
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
+
+
+def _user_message(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    if all("text" in part for part in parts):
+        return {"role": "user", "content": "\n\n".join([part["text"] for part in parts])}
+    return {"role": "user", "content": parts}
+
+
+def _parts_in(user_message: dict[str, Any]) -> list[dict[str, Any]]:
+    content = user_message["content"]
+    return [_text(content)] if isinstance(content, str) else content
 
 
 def _tool(spec: WireTool) -> dict[str, Any]:

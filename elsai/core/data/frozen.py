@@ -7,7 +7,7 @@ store exactly as it went in. Copies and pickles are ordinary dicts and lists.
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, NoReturn, TypeVar, overload
 
 import msgspec
@@ -102,7 +102,6 @@ def escape_surrogates(text: str) -> str:
     return str.encode(text, errors="backslashreplace").decode()
 
 
-_put = dict.__setitem__
 _SMALL = 2**30
 
 
@@ -116,19 +115,21 @@ def freeze(value: Any, levels: int = MAX_DEPTH) -> Any:
     if kind is dict or kind is FrozenDict:
         if levels <= 0:
             raise _too_deep_error()
-        frozen = FrozenDict(value)
+        entries = {}
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
-                return FrozenDict({_plain_key(key): freeze(item, levels - 1) for key, item in value.items()})
+                key = _plain_key(key)
             # Most items are plain text or small numbers, and not worth a call.
             is_plain = item.isascii() if type(item) is str else type(item) is int and -_SMALL < item < _SMALL
-            if not is_plain:
-                _put(frozen, key, freeze(item, levels - 1))
-        return frozen
+            entries[key] = item if is_plain else freeze(item, levels - 1)
+        return FrozenDict(entries)
     if kind is list or kind is tuple or kind is FrozenList:
         if levels <= 0:
             raise _too_deep_error()
-        return FrozenList(map(freeze, value, repeat(levels - 1)))
+        items = []
+        for item in value:
+            items.append(freeze(item, levels - 1))
+        return FrozenList(items)
     if kind is AlreadyFrozen:
         return value.payload
     if kind is int:
@@ -195,12 +196,20 @@ def validate_and_freeze(value: Any, what: str, max_bytes: int = MAX_BYTES, *, ex
     """
     try:
         frozen = freeze(value, MAX_DEPTH + extra_levels)
-        size = json_size(frozen)
     except ValueError as error:
+        raise ConfigError(f"{what} cannot be logged: {error}.") from None
+    check_size(frozen, what, max_bytes)
+    return frozen
+
+
+def check_size(frozen: object, what: str, max_bytes: int = MAX_BYTES) -> None:
+    """Hold frozen data to the size limit. The error calls it `what`."""
+    try:
+        size = len(msgspec.json.encode(frozen))
+    except ValueError as error:  # a program may have lowered Python's limit on an integer's digits
         raise ConfigError(f"{what} cannot be logged: {error}.") from None
     if size > max_bytes:
         raise ConfigError(f"{what} is {size:,} bytes, over the limit of {max_bytes // 2**20} MiB.")
-    return frozen
 
 
 def json_size(value: object) -> int:

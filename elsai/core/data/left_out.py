@@ -67,7 +67,11 @@ def leave_out(
 
 def _may_have_a_record(messages: Sequence[Message]) -> bool:
     """A quick look, since every request takes it, and hardly any history has one."""
-    return any(message["content"] and "provider" in message["content"][-1] for message in messages)
+    for message in messages:
+        blocks = message["content"]
+        if blocks and "provider" in blocks[-1]:
+            return True
+    return False
 
 
 def _with_notes(holder: Json, reasons: Mapping[str, str]) -> Json:

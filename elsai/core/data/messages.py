@@ -37,7 +37,8 @@ def message_of(role: str, blocks: Iterable[Json]) -> LoggedMessage:
 
 def text_message(role: str, text: str) -> LoggedMessage:
     """Make a message with one block of text."""
-    return message_of(role, [FrozenDict(text=escape_surrogates(text))])
+    block = FrozenDict(text=escape_surrogates(text))
+    return LoggedMessage(FrozenDict(role=role, content=FrozenList([block])))
 
 
 def result_of(use: ToolUse, status: str, blocks: Iterable[Json]) -> ToolResult:
@@ -123,6 +124,14 @@ def tool_uses(message: Message) -> list[ToolUse]:
     return [block["toolUse"] for block in message["content"] if "toolUse" in block]
 
 
+def has_block(message: Message, kind: str) -> bool:
+    """Whether a message has a block of this kind, such as "toolUse"."""
+    for block in message["content"]:  # noqa: SIM110 (`any` takes three times as long, and this is often asked)
+        if kind in block:
+            return True
+    return False
+
+
 def tool_results(message: Message) -> list[ToolResult]:
     """List the results in a message."""
     return [block["toolResult"] for block in message["content"] if "toolResult" in block]
@@ -130,7 +139,7 @@ def tool_results(message: Message) -> list[ToolResult]:
 
 def is_prompt(message: Message) -> bool:
     """Whether a message is from the user, and not the results of tools."""
-    return message["role"] == "user" and not tool_results(message)
+    return message["role"] == "user" and not has_block(message, "toolResult")
 
 
 def has_attachments(value: object) -> bool:

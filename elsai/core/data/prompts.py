@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from elsai.core.data.frozen import validate_and_freeze
+from elsai.core.data.frozen import check_size, validate_and_freeze
 from elsai.core.data.media import check_base64, encode_media
-from elsai.core.data.messages import MESSAGE_LEVELS, Json, LoggedMessage, Message, check_history
+from elsai.core.data.messages import (
+    MESSAGE_LEVELS,
+    Json,
+    LoggedMessage,
+    Message,
+    check_history,
+    check_message,
+    text_message,
+)
 from elsai.core.data.strands import from_strands
 from elsai.errors import ConfigError
 
@@ -16,17 +24,41 @@ def freeze_history(messages: object, what: str, *, continues: bool = False) -> t
     """Check a user's messages, and give them as the log keeps them. Errors call them `what`."""
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
         raise ConfigError(f"{what} must be a list of messages, not {type(messages).__name__}.")
-    expanded = [_expand_shorthand(from_strands(message)) for message in messages]
-    for index, message in enumerate(expanded):
-        _check_kinds(message, index)
-    history = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS)
-    check_history(history, continues=continues)
-    for index, message in enumerate(history):
-        if not message["content"]:
-            raise ConfigError(f"Message {index} has no content.")
-        for block in message["content"]:
-            _check_bytes(block, index)
+    history = []
+    for index, message in enumerate(messages):
+        history.append(_as_text_message(message) or _freeze_message(message, index, what))
+    check_size(history, what)
+    check_history(history, continues=continues, shapes=False)
     return tuple(history)
+
+
+def _as_text_message(message: Any) -> LoggedMessage | None:
+    """Freeze a message that is one text and nothing else, as most are. It needs no other check."""
+    if type(message) is not dict or len(message) != 2:
+        return None
+    role = message.get("role")
+    text = message.get("content")
+    if type(text) is list and len(text) == 1:
+        block = text[0]
+        text = block.get("text") if type(block) is dict and len(block) == 1 else None
+    if type(text) is str and type(role) is str and role in ("user", "assistant"):
+        return text_message(role, text)
+    return None
+
+
+def _freeze_message(given: object, index: int, what: str) -> LoggedMessage:
+    expanded = _expand_shorthand(from_strands(given))
+    _check_kinds(expanded, index)
+    message: LoggedMessage = validate_and_freeze(expanded, what, extra_levels=MESSAGE_LEVELS - 1)
+    try:
+        check_message(message)
+    except ConfigError as error:
+        raise ConfigError(f"Message {index}: {error}.") from None
+    if not message["content"]:
+        raise ConfigError(f"Message {index} has no content.")
+    for block in message["content"]:
+        _check_bytes(block, index)
+    return message
 
 
 def _check_kinds(message: Any, index: int) -> None:
