@@ -101,8 +101,9 @@ def evolve(state: State, event: e.Event, is_stamped: bool = False) -> None:
     state.seq = event.seq
     state.time = event.time
     state.phase = event.phase
-    state.session_id = event.session_id
-    state.invocation = event.invocation
+    if not is_stamped or kind is e.BeforeInvocationEvent:  # else these two were taken from the state
+        state.session_id = event.session_id
+        state.invocation = event.invocation
 
 
 def stamp(state: State, event: e.Event, time: datetime) -> None:

@@ -29,7 +29,7 @@ class Change(Struct, frozen=True):
 _NO_CHANGE = Change()
 
 
-class OpenSpending(Struct):
+class OpenSpending(Struct, gc=False):
     """It needs no fold, so that a log's summary can keep it too."""
 
     by_call: dict[str, tuple[ModelSpend, ...]] = field(default_factory=dict)

@@ -36,7 +36,10 @@ def request_of(state: State) -> ModelRequest:
     choice = configure.tool_choice and _possible_choice(configure.tool_choice, tools)
     messages = View(state.messages)
     request = ModelRequest(messages, system_prompt, tools, state.cursor, state.cursor_covers, schema, choice)
-    return request if all(tool.name.isascii() for tool in settings.tools) else with_plain_names(request)
+    for tool in settings.tools:
+        if not tool.name.isascii():
+            return with_plain_names(request)
+    return request
 
 
 def allows(configure: Configure, tool_name: str) -> bool:

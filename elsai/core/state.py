@@ -14,6 +14,8 @@ fields are declared in `loop`, beside the code that uses them:
     steps.py    `workflow`, the steps of a workflow that are in no open batch
     trim.py     `trim`, a cut of the history that is under way
     retry.py    `retry`, a failed model call and its backoff
+
+No part of a state refers back to what holds it, so its structs need no garbage collector: `gc=False`.
 """
 
 from elsai.core.loop.tools import ToolsState

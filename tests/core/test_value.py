@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import weakref
 
 import attrs
 import pytest
@@ -28,10 +27,9 @@ def test_attrs_reads_and_copies_them(values):
     assert attrs.evolve(values[0], seq=9).seq == 9 != values[0].seq
 
 
-def test_they_can_be_pickled_copied_and_weakly_held_and_not_changed(values):
+def test_they_can_be_pickled_and_copied_and_not_changed(values):
     for value in values:
         assert pickle.loads(pickle.dumps(value)) == copy.deepcopy(value) == value
-        assert weakref.ref(value)() is value
         with pytest.raises(AttributeError):
             setattr(value, attrs.fields(type(value))[0].name, None)
 

@@ -45,7 +45,7 @@ class Metrics:
     by_model: Mapping[str, ModelMetrics] = FrozenDict()
 
 
-class ToolTally(Struct):
+class ToolTally(Struct, gc=False):
     """The running totals behind `ToolMetrics`."""
 
     calls: int = 0
@@ -53,7 +53,7 @@ class ToolTally(Struct):
     duration_ms: float = 0.0
 
 
-class ModelTally(Struct):
+class ModelTally(Struct, gc=False):
     """The running totals behind `ModelMetrics`."""
 
     calls: int = 0
@@ -61,7 +61,7 @@ class ModelTally(Struct):
     cost: float | None = 0.0
 
 
-class Tally(Struct):
+class Tally(Struct, gc=False):
     """The running totals behind `Metrics`."""
 
     latency_ms: float = 0.0

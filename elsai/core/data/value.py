@@ -18,8 +18,11 @@ class _AttrsFields:
         return _fields_of(owner)
 
 
-class Value(msgspec.Struct, frozen=True, weakref=True):
-    """A frozen struct that attrs and cattrs can read."""
+class Value(msgspec.Struct, frozen=True, gc=False):
+    """A frozen struct that attrs and cattrs can read.
+
+    It holds only frozen data, and so is in no cycle. That spares the garbage collector every log's events.
+    """
 
     __attrs_attrs__: ClassVar[Any] = _AttrsFields()
 

@@ -208,7 +208,7 @@ class SavedBatch(Struct):
     pools: dict[str, _Pool]
 
 
-class Batch(Struct):
+class Batch(Struct, gc=False):
     """The calls of one reply, in request order.
 
     Open calls that `decide` would treat alike stand in one queue, so it need look only at the head of
@@ -276,8 +276,8 @@ class Batch(Struct):
 
     def queue_heads(self) -> list[ToolCall]:
         """List the first open call of each kind, in request order."""
-        if len(self.calls) == 1 and self._queues:
-            return self.calls
+        if len(self.calls) == 1:
+            return self.calls if self._queues else []
         queues = sorted(self._queues.values())  # by their first calls, since no call is in two
         return [self.calls[queue[0]] for queue in queues]
 
@@ -304,7 +304,7 @@ class Batch(Struct):
     @property
     def has_questions_or_sleepers(self) -> bool:
         """Whether any call has a wait that may outlast the process."""
-        return self.has_questions or self.has_sleepers
+        return self.waiting is not None and (self.has_questions or self.has_sleepers)
 
     @property
     def is_asleep(self) -> bool:

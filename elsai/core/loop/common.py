@@ -30,7 +30,7 @@ Spending: TypeAlias = e.AfterModelCallEvent | e.AfterToolCallEvent | e.AnswerEve
 _CALL_MODEL = CallModel()
 
 
-class MembersLimits(Struct):
+class MembersLimits(Struct, gc=False):
     """The own limits of the member that answers. They count only what it uses, in all its stints."""
 
     limits: Limits = NO_LIMITS
@@ -60,7 +60,7 @@ class Covered(NamedTuple):
     approved_by: str
 
 
-class Invocation(Struct):
+class Invocation(Struct, gc=False):
     """The latest invocation: one prompt, and all that the agent does about it."""
 
     opening: e.BeforeInvocationEvent = e.BeforeInvocationEvent(messages=())
@@ -177,7 +177,7 @@ class Invocation(Struct):
         self.resumed_at.clear()
 
 
-class Ending(Struct):
+class Ending(Struct, gc=False):
     """How the latest invocation ends. Each field is set as soon as it is known, before the last event."""
 
     stop_reason: str | None = None
@@ -194,7 +194,7 @@ class Ending(Struct):
         return self.cancelled or self.error is not None
 
 
-class CommonState(Struct):
+class CommonState(Struct, gc=False):
     """What a log adds up to, apart from the progress of each phase."""
 
     session_id: str = ""

@@ -13,6 +13,7 @@ from elsai.core.data.messages import (
     LoggedMessage,
     check_next,
     final_text_of,
+    has_block,
     is_prompt,
     message_of,
     text_message,
@@ -39,7 +40,7 @@ _CUT_SHORT = (*INCOMPLETE, "cancelled")
 _UNCONFIGURED = Configure()
 
 
-class ModelProgress(Struct):
+class ModelProgress(Struct, gc=False):
     """The model's replies in the latest invocation."""
 
     configure: Configure = _UNCONFIGURED
@@ -199,7 +200,7 @@ def accept_reply(state: ModelState, message: LoggedMessage | None, stop_reason: 
         return
 
     state.current.tally.turns += 1
-    calls_tools = message is not None and bool(tool_uses(message))
+    calls_tools = message is not None and has_block(message, "toolUse")
     if not calls_tools and stop_reason != "pause_turn":
         state.ending.stop_reason = "end_turn" if stop_reason == "tool_use" else stop_reason
 

@@ -15,7 +15,7 @@ from elsai.core.effects import Pause, PlanRetry, Step
 from elsai.core.loop.common import CommonState, end_broken_off, end_with_failure
 
 
-class RetryProgress(Struct):
+class RetryProgress(Struct, gc=False):
     """The failures of the model call that is being tried."""
 
     last_failure: Failure | None = None

@@ -26,7 +26,7 @@ class KeptText(Struct):
     message: int | None
 
 
-class AddedPrompts(Struct):
+class AddedPrompts(Struct, gc=False):
     """The texts that hooks have lately added to the system prompt, so that the log stores each only once."""
 
     count: int = 0
@@ -62,7 +62,7 @@ class AddedPrompts(Struct):
         return verdicts
 
 
-class Shown(Struct):
+class Shown(Struct, gc=False):
     """The part of the state that only requests and trims need."""
 
     revealed: dict[str, int] = field(default_factory=dict)

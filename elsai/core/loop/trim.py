@@ -34,7 +34,7 @@ from elsai.errors import ConfigError
 _NONE_SENT: Mapping[int, int] = MappingProxyType({})
 
 
-class SummaryProgress(Struct):
+class SummaryProgress(Struct, gc=False):
     """The summary that a trim is waiting for."""
 
     plan: TrimPlan | None = None
@@ -44,7 +44,7 @@ class SummaryProgress(Struct):
     """A number of messages that was itself too long to be summarised."""
 
 
-class TrimProgress(Struct):
+class TrimProgress(Struct, gc=False):
     """The trims of the latest invocation."""
 
     reason: TrimReason = "before_call"

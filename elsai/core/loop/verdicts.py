@@ -41,6 +41,7 @@ _ALWAYS_OPEN = frozenset(TABLE) - {
     e.MessageTakenEvent,
     e.BeforeModelCallEvent,
     e.AfterModelCallEvent,
+    e.AfterToolCallEvent,
 }
 """The events that hooks may rule on in any invocation that is going well."""
 
@@ -52,15 +53,16 @@ def subject_after(state: State, event: e.Event) -> e.Event | None:
     """
     kind = type(event)
     ending = state.ending
+    is_going_well = not ending.cancelled and ending.error is None
+    if is_going_well and kind in _ALWAYS_OPEN:
+        return event
     if type(event) is e.AfterToolCallEvent and event.replaced:  # or they would convert it twice
         return None
-    if kind in _ALWAYS_OPEN and not ending.cancelled and ending.error is None:
-        return event
     if event.phase is DONE or kind is e.VerdictEvent:
         return None
     if kind is e.MessageTakenEvent:
         return state.current.taken
-    if ending.is_broken_off:  # what still reaches the history needs guarding all the same
+    if not is_going_well:  # what still reaches the history needs guarding all the same
         is_real_result = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
         is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
         return event if is_real_result or is_partial_reply else None
