@@ -162,18 +162,20 @@ class UnbuiltModel:
         raise ConfigError(f"The model {self.model_id} was not built, so it cannot be called.")
 
 
+_choosing_the_default = ForkSafeLock()
+
+
 class ModelChoice:
     """An agent's model. `None` is resolved at the first call."""
 
     def __init__(self, model: Model | str | None) -> None:
         self.chosen = None if model is None else as_model(model)
-        self._lock = ForkSafeLock()
         self.stateful = bool(getattr(self.chosen, "stateful", False))
 
     def get(self) -> Model:
         """Give the model, building the default one if none was chosen."""
         if self.chosen is None:
-            with self._lock:
+            with _choosing_the_default:
                 self.chosen = self.chosen or _default_model()
         return self.chosen
 

@@ -17,25 +17,28 @@ _WRITE_TURN_SECONDS = 60  # how long a write waits for those of other threads
 
 _WRITING: "ContextVar[tuple[Exclusion, ...]]" = ContextVar("elsai_writing", default=())
 """Those whose write has led to the running code, as to a subscriber of that write."""
-_RUNNING: "ContextVar[tuple[list[object], ...]]" = ContextVar("elsai_running", default=())
-"""The logs whose runs have led to the running code, each in a list that is emptied when its run ends."""
+_RUNNING: "ContextVar[tuple[WithinARunOf, ...]]" = ContextVar("elsai_running", default=())
+"""The runs that have led to the running code."""
 
 
-@contextmanager
-def within_a_run_of(log: object) -> Iterator[None]:
-    """Let the hooks, tools and sub-agents that are started within know whose run they are part of."""
-    running = [log]
-    token = _RUNNING.set((*_RUNNING.get(), running))
-    try:
-        yield
-    finally:
-        running.clear()  # since a task that a tool has made may outlive the run
-        _RUNNING.reset(token)
+class WithinARunOf:
+    """A `with` block whose hooks, tools and sub-agents know which log's run they are part of."""
+
+    def __init__(self, log: object) -> None:
+        self.log = log
+
+    def __enter__(self) -> None:
+        self._outer = _RUNNING.get()
+        _RUNNING.set((*self._outer, self))
+
+    def __exit__(self, *_: object) -> None:
+        self.log = None  # since a task that a tool has made may outlive the run
+        _RUNNING.set(self._outer)
 
 
 def is_within_a_run_of(log: object) -> bool:
     """Whether the running code is part of a run of this log, and so cannot wait for that to end."""
-    return any(log in running for running in _RUNNING.get())
+    return any(running.log is log for running in _RUNNING.get())
 
 
 class Exclusion:

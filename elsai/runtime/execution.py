@@ -16,7 +16,7 @@ from elsai.core.state import State
 from elsai.errors import ConcurrencyError
 from elsai.hooks._registry import HookContext
 from elsai.runtime.access import StoredLog
-from elsai.runtime.definition.agent import AgentDefinition
+from elsai.runtime.definition.agent import AgentDefinition, require_labels
 from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume, as_retry
 from elsai.runtime.definition.from_context import live_objects_unless_stopped
 from elsai.runtime.definition.kit import Home
@@ -27,7 +27,7 @@ from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.subagent.lineage import OpenChild
 from elsai.runtime.effects.top_log import RunningTopLog
-from elsai.runtime.exclusion import within_a_run_of
+from elsai.runtime.exclusion import WithinARunOf
 from elsai.runtime.log.undoing import finish_undoing
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
 from elsai.runtime.marks import is_for_an_outsider
@@ -92,7 +92,7 @@ class Execution:
             kits = self._kits = self._kits_for(command, team, seed, context, sandbox)
             home = kits.home
             if _goes_on(command, writer.state) and not home.is_a_trial:
-                team.first.definition.require_labels(home.labels)
+                require_labels(team.known_agents, home.labels)
                 if home.is_for_an_outsider and not home.is_a_fork:  # a step may be known only now
                     team.first.definition.require_separate_sessions()
             context = await self._context_for(command, team.first.definition, context, labels)
@@ -115,7 +115,7 @@ class Execution:
                 kits=kits,
             )
             log.live.activity.show(LiveRun(writer.state, feed))
-            with SpareThreads(), within_a_run_of(log.live):
+            with SpareThreads(), WithinARunOf(log.live):
                 await runner.run(seed.events_for(writer.state))
             if writer.state.phase is not DONE and not stop.request:  # so it only waits
                 await self._leave_plan(committer)

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
+from elsai._concurrency.threads import resolve
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.result import AgentResult
 from elsai.runtime.stop import StopSignal
@@ -20,8 +22,9 @@ class RunHandle:
     ) -> None:
         self.stop = StopSignal()
         self._on_end: Callable[[], None] | None = on_end
+        self._ended: asyncio.Future[None] = self.stop.loop.create_future()
         self.task = self.stop.loop.create_task(self._run(run))
-        self.task.add_done_callback(lambda _: self._end())  # in case it is cancelled before it begins
+        self.task.add_done_callback(self._end)  # in case it is cancelled before it begins
         self.stop.task = self.task
 
     @property
@@ -30,9 +33,12 @@ class RunHandle:
         return not self.task.done() and self.stop.loop.is_running()
 
     async def wait(self) -> AgentResult[Any]:
-        """Wait for the result. If the wait is cancelled, stop the run, and let it close its log first."""
+        """Wait for the result, as the run's one caller.
+
+        If the wait is cancelled, stop the run, and let it close its log first.
+        """
         try:
-            await asyncio.shield(self.task)
+            await self._ended
         except asyncio.CancelledError:
             await self.leave()
             raise
@@ -65,8 +71,10 @@ class RunHandle:
             self._end()
         return self.stop.keyboard_interrupt or result
 
-    def _end(self) -> None:
+    def _end(self, _: object = None) -> None:
         on_end = self._on_end
         self._on_end = None
+        with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            resolve(self._ended)
         if on_end is not None:
             on_end()

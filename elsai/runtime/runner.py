@@ -99,12 +99,11 @@ class Runner:
         self._outlet = outlet
         caller, payer = command.caller, command.payer
         prices = definition.prices if payer is None else {**payer.prices, **definition.prices}
-        self._known_agents = definition.known_agents()
         self._budgets = self._meter_for_budgets() if context.mode == "live" else None
-        meters: list[Meter] = [] if self._budgets is None else [self._budgets]
+        meters: tuple[Meter, ...] = () if self._budgets is None else (self._budgets,)
         if sandbox is not None:
-            meters += sandbox.meters_for(state)
-        self._meters = Meters(meters if caller is None else [*meters, caller.meter])
+            meters += tuple(sandbox.meters_for(state))
+        self._meters = Meters(meters if caller is None else (*meters, caller.meter))
         self._limits = SharedLimits(state, None if caller is None else caller.meter)
         self._lineage = Lineage(
             writer.store,
@@ -124,7 +123,7 @@ class Runner:
         is_over_already = isinstance(command, Resume) and state.phase is DONE
         self._only_ends_or_reports = is_over_already or isinstance(command, CancelIdle)
         self._is_returning = False  # to the caller, with the invocation unfinished
-        self._errors: list[BaseException] = []  # the live exceptions behind the latest logged failures
+        self._errors: tuple[BaseException, ...] = ()  # the live exceptions behind the latest logged failures
 
     async def run(self, seed: Sequence[e.Event]) -> None:
         """Log the `seed`, and go on until the invocation ends, pauses or is suspended."""
@@ -133,16 +132,17 @@ class Runner:
             await self._prepare_limits()
         elif self._budgets is not None:
             self._budgets.prepare_only_to_count(self._team, self._lineage.kits.home.labels)
-        if self._command.caller is None:  # now, so that nobody else can take the name for a log of theirs
-            await self._recorder.record(*seed)
-            await self._committer.commit()
+        if (
+            seed and self._command.caller is None
+        ):  # now, so that nobody else can take the name for a log of theirs
+            await self._recorder.record_and_commit(*seed)
             seed = ()
         if not self._only_ends_or_reports:
             await self._committer.receive_mail()
         elif self._writer.intake.signals:
             await self._committer.receive_signals()
         if self._command.caller is None and not self._only_ends_or_reports:
-            for agent in self._known_agents:
+            for agent in self._team.known_agents:
                 for kit in agent.kits:
                     await self._lineage.kits.prepare(kit, self._stop, self._recorder.record_and_commit)
         await self._set_up_whoever_answers()
@@ -206,11 +206,13 @@ class Runner:
             except Exception as error:  # from a user's conversation manager or output type
                 step = self._failure_with(error)
 
-            if type(step) is effects.CheckCall or type(step) is effects.StartCall:
+            kind = type(step)
+            if kind is effects.CheckCall or kind is effects.StartCall:
                 step = self._agent.check_or_prepare(step)
-            take = self._STEPS.get(type(step))
+                kind = type(step)
+            take = self._STEPS.get(kind)
             # The first two cases are all that `_take` would do, without the cost of its coroutine.
-            if take is None and type(step) not in self._hooks:
+            if take is None and kind not in self._hooks:
                 self._writer.append(step)
             elif take is not None and not self._meters.are_any:
                 await take(self, step)
@@ -279,7 +281,7 @@ class Runner:
     def _meter_for_budgets(self) -> "BudgetMeter | None":
         payer = self._command.payer
         inherited = () if payer is None else payer.allowances
-        if not (inherited or any(agent.budgets for agent in self._known_agents)):
+        if not (inherited or any(agent.budgets for agent in self._team.known_agents)):
             return None
         from elsai.runtime.effects.budget_meter import BudgetMeter  # most agents never need it
 
@@ -291,17 +293,20 @@ class Runner:
         """Refuse a cost limit or a budget that could not be kept, and recall what sub-agents have spent."""
         command = self._command
         limits = command.limits if isinstance(command, Invoke) else self._state.current.limits
-        definition, *helpers = self._known_agents
+        helpers = self._team.known_agents[1:]
         is_limited = "cost" in limits or command.is_under_callers_budget
-        with_budgets = self._budgets is not None
-        if self._budgets is not None:
-            await self._budgets.prepare(self._team, self._lineage.kits.home.labels)
-        if with_budgets or is_limited or any("cost" in helper.limits for helper in helpers):
-            options = {"is_limited": is_limited, "with_budgets": with_budgets}
-            check = partial(require_prices, definition, self._lineage.prices, **options)
-            await self._stop.await_shielded(in_io_thread(check))
+        if self._budgets is not None or is_limited or any("cost" in helper.limits for helper in helpers):
+            await self._stop.await_shielded(in_io_thread(partial(self._look_up_caps_and_prices, is_limited)))
         if self._state.phase is not DONE and self._limits.left_by_the_log():
             await self._stop.call_store(self._writer.store, partial(self._limits.recall, self._writer.store))
+
+    def _look_up_caps_and_prices(self, is_limited: bool) -> None:
+        """This blocks."""
+        if self._budgets is not None:
+            self._budgets.prepare(self._team, self._lineage.kits.home.labels)
+        definition = self._team.first.definition
+        with_budgets = self._budgets is not None
+        require_prices(definition, self._lineage.prices, is_limited=is_limited, with_budgets=with_budgets)
 
     async def _set_up_whoever_answers(self) -> None:
         """Get the active member of the team ready. A run that is only to be ended needs little of it."""
@@ -343,7 +348,7 @@ class Runner:
             self._writer.append(opening)
             self._set_deadline()
             await self._say_that_it_has_opened()
-            if any(type(event) in self._hooks for event in (*seed, opening)):
+            if self._hooks and any(type(event) in self._hooks for event in (*seed, opening)):
                 await self._recorder.commit_and_run_hooks([*seed, opening])
             if self._writer.intake.has_early_signals:
                 await self._committer.commit()  # which says what invocation their prompt has begun
@@ -462,7 +467,7 @@ class Runner:
             return
         event = within_limits(self._state, workflow.next_event())
         if workflow.error is not None:
-            self._errors = [workflow.error]
+            self._errors = (workflow.error,)
         await self._take(event)
 
     async def _workflow_caught_up(self, *, unless: StopRequest) -> "WorkflowRun | None":
@@ -540,7 +545,7 @@ class Runner:
             await self._calls.await_next()
 
     def _failure_with(self, error: Exception) -> e.AfterInvocationEvent:
-        self._errors = [error]
+        self._errors = (error,)
         return with_unused_signals(self._state.current, end_with_failure(Failure.of(error)))
 
     def _exception_behind(self, failure: Failure) -> BaseException:

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 
@@ -133,9 +134,7 @@ class MemoryStore(Store):
         self._logs: dict[str, _Log] = {}
         self._deleted: set[int] = set()  # a hash of each name
         self._due = DueIndex()
-        self._records = RecordTable()
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
-        self._ledger = LedgerTable()
         self._listeners = Listeners()
         reset_in_child(self._forget_writers)
 
@@ -189,9 +188,11 @@ class MemoryStore(Store):
                 raise taken_over_error(claim.head.session_id)
             if self._is_a_repeat(log, change):
                 return
-            self._check(log, change)
+            check_change(log.name, change, len(log.events), len(log.orders), log.awaits)
+            if has_more := change.has_more_than_events:
+                self._check_the_rest(log, change)
             self._add_events(log, change)
-            added = self._add_the_rest(log, change) if change.has_more_than_events else ()
+            added = self._add_the_rest(log, change) if has_more else ()
             self._note_change(log)
         for order in added:
             _tell_if_urgent(claim, order)
@@ -328,6 +329,15 @@ class MemoryStore(Store):
 
     # The rest, but for the last, need the lock
 
+    @cached_property
+    def _records(self) -> RecordTable:
+        """It is made on need, like the ledger, since each agent has a store of its own by default."""
+        return RecordTable()
+
+    @cached_property
+    def _ledger(self) -> LedgerTable:
+        return LedgerTable()
+
     def _tick(self) -> int:
         self._clock += 1
         return self._clock
@@ -346,11 +356,8 @@ class MemoryStore(Store):
             return False
         return log.events[change.events[0].seq - 1 :] == list(change.events)
 
-    def _check(self, log: _Log, change: Change) -> None:
-        """Raise if any part of a change cannot be made."""
-        check_change(log.name, change, len(log.events), len(log.orders), log.awaits)
-        if not change.has_more_than_events:
-            return
+    def _check_the_rest(self, log: _Log, change: Change) -> None:
+        """Raise if a change's blobs or records cannot be stored."""
         for blob_hash, content in change.blobs.items():
             if content is None and blob_hash not in self._blobs:
                 raise missing_blob_error(blob_hash)

@@ -73,19 +73,11 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
 
     def needed_labels(self) -> dict[str, str]:
         """Give the keys of the labels that it needs, or any agent that it is known to use, and why."""
-        needed: dict[str, str] = {}
-        for definition in self.known_agents():
-            for kit in definition.kits:
-                needed |= kit.needed_labels()
-            for budget in definition.budgets:
-                if budget.per is not None:
-                    needed.setdefault(budget.per, "A budget is per")
-        return needed
+        return _labels_needed_by(self.known_agents())
 
     def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
         """Raise `ConfigError` if it needs a label that these lack."""
-        for key, reason in self.needed_labels().items():
-            require_fixed_label(fixed_labels, key, reason)
+        require_labels(self.known_agents(), fixed_labels)
 
     def require_separate_sessions(self) -> None:
         """Raise `ConfigError` if it, or any agent that it is known to use, would let callers share files."""
@@ -183,6 +175,23 @@ class Member(NamedTuple):
 
     definition: AgentDefinition
     hooks: HookTable
+
+
+def require_labels(agents: Iterable[AgentDefinition], fixed_labels: Mapping[str, str]) -> None:
+    """Raise `ConfigError` if any of these agents needs a label that those lack."""
+    for key, reason in _labels_needed_by(agents).items():
+        require_fixed_label(fixed_labels, key, reason)
+
+
+def _labels_needed_by(agents: Iterable[AgentDefinition]) -> dict[str, str]:
+    needed: dict[str, str] = {}
+    for definition in agents:
+        for kit in definition.kits:
+            needed |= kit.needed_labels()
+        for budget in definition.budgets:
+            if budget.per is not None:
+                needed.setdefault(budget.per, "A budget is per")
+    return needed
 
 
 def by_name(tools: Iterable[BaseTool]) -> dict[str, BaseTool]:

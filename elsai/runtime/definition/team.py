@@ -12,6 +12,7 @@ from elsai.runtime.definition.agent import AgentDefinition, Member
 from elsai.tools._tool import BaseTool
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
+_NO_HOOKS = HookTable()
 _LOG_TOOLS = ("read_result", "search_tools")
 
 
@@ -38,7 +39,9 @@ class Team:
         self, definition: AgentDefinition, hooks: HookTable, inherited_hooks: HookTable | None = None
     ) -> None:
         self.first = Member(definition, hooks)
-        self.inherited_hooks = inherited_hooks or HookTable()
+        self.inherited_hooks = inherited_hooks or _NO_HOOKS
+        self.known_agents = definition.known_agents()
+        """The first agent, and then all that it is known to call or hand off to."""
         self._members = {definition.name: self.first}
         if definition.handoffs:
             self._add_members_of(definition)

@@ -1,7 +1,7 @@
 """The tools that one run has: the agent's own, its servers', and those that elsai adds."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -65,7 +65,7 @@ class ToolSource:
     """Makes a run's toolbox, and makes it again when servers may have changed their tools."""
 
     def __init__(
-        self, agent: AgentDefinition, transfers: list[BaseTool], state: State, read_log: "ReadLog"
+        self, agent: AgentDefinition, transfers: Sequence[BaseTool], state: State, read_log: "ReadLog"
     ) -> None:
         self.latest = Toolbox()
         self._entries = [*agent.tools, *transfers]

@@ -68,8 +68,8 @@ class ActiveAgent(AgentSetup):
     def check_or_prepare(self, step: effects.CheckCall | effects.StartCall) -> e.Event:
         """Give a call's next event. If the agent that has resumed it lacks its tool, a check says so."""
         call = self._run.state.batch.calls[step.call]
-        if type(step) is effects.StartCall and call.tool_key in self.inputs.tools:
-            return self.tool_runner.prepare(call, step.approved_by)
+        if type(step) is effects.StartCall and (tool := self.inputs.tools.get(call.tool_key)) is not None:
+            return self.tool_runner.prepare(call, tool, step.approved_by)
         return self.inputs.check(call)
 
     def abandon(self) -> None:

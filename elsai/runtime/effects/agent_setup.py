@@ -1,12 +1,15 @@
 """Setting up whoever answers, in the one way that a live run and a rehearsal share."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.policy import Policy, TopLevel
 from elsai.core.data.revision import REVISION
+from elsai.core.data.tool_names import own_names
 from elsai.core.loop.stopping import StopRequest
 from elsai.core.machine import DONE
 from elsai.hooks._registry import HookContext
@@ -46,6 +49,8 @@ class AgentSetup:
         self.definition = definition
         self.toolbox = Toolbox()
         self.inputs = ToolInputs(state, {}, team.may_have_tool)  # the tools come with `connect_tools`
+        self.own_names: Mapping[str, str] = FrozenDict()
+        """Those of its tools' names that a model does not know, each under the one that it does."""
         self.workflow: WorkflowRun | None = None
         if definition.workflow is not None:
             from elsai.runtime.effects import workflow_run  # most agents never need it
@@ -55,7 +60,7 @@ class AgentSetup:
             )
             self.inputs.tools = self.workflow.tools
         revision = REVISION if state.phase is DONE else state.current.opening.revision
-        self.transfers = team.transfer_tools(member, revision)
+        self.transfers = team.transfer_tools(member, revision) if definition.handoffs else ()
         self._tool_source = ToolSource(definition, self.transfers, state, read_log)
         if not run.top_level.path:  # a sub-agent has its caller's
             run.top_level = TopLevel(partial(is_the_same_tool, team.first.definition))
@@ -74,6 +79,7 @@ class AgentSetup:
         """Go on with these tools, unless it has a workflow, whose tools are its steps."""
         if self.workflow is None:
             self.toolbox = toolbox
+            self.own_names = own_names(toolbox.tools)
             self.inputs.tools = toolbox.tools
             self.inputs.lacks_a_server = bool(toolbox.unavailable)
 

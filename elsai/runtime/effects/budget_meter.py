@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.events import BeforeModelCallEvent
 from elsai.core.state import State
@@ -69,10 +68,9 @@ class BudgetMeter(Meter):
         self._charged: list[tuple[Account, float]] = []
         self._checks: dict[Account, Check] | None = None  # in the commit that is being made
 
-    async def prepare(self, team: Team, labels: Mapping[str, str]) -> None:
-        """Work out the caps for these fixed labels."""
-        find = partial(self._find_budgets, team, partial(self._allowances_of, labels))
-        await self._stop.await_shielded(in_io_thread(find))
+    def prepare(self, team: Team, labels: Mapping[str, str]) -> None:
+        """Work out the caps for these fixed labels. This blocks."""
+        self._find_budgets(team, partial(self._allowances_of, labels))
 
     def prepare_only_to_count(self, team: Team, labels: Mapping[str, str]) -> None:
         """Get ready for a run that makes no call. It asks for no cap, since nothing may hinder a cancel."""

@@ -57,7 +57,7 @@ class HookRunner:
     ) -> None:
         hooks = team.first.hooks
         members_hooks = team.own_hooks(member)
-        self.errors: list[Exception] = []
+        self.errors: tuple[Exception, ...] = ()
         """What guards have raised. The log has only their text, and the caller should get the original."""
         self.updated_keys: set[str] = set()
         """The keys of the state that hooks have changed with `update`."""
@@ -137,7 +137,7 @@ class HookRunner:
             raise
         except Exception as error:
             writes.discard()
-            self.errors.append(error)
+            self.errors += (error,)
             failed = e.VerdictEvent(
                 subject=event.seq,
                 failed_hook=hook_round.current_hook,

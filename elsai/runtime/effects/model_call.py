@@ -1,6 +1,6 @@
 """One try of one model call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
 from elsai.core.data.frozen import escape_surrogates, validate_and_freeze
@@ -20,7 +20,7 @@ from elsai.core.data.model import (
 )
 from elsai.core.data.prices import is_an_amount
 from elsai.core.data.reply import freeze_reply, freeze_usage
-from elsai.core.data.tool_names import own_names, renamed
+from elsai.core.data.tool_names import renamed
 from elsai.core.events import AfterModelCallEvent
 from elsai.errors import ConfigError, ModelError
 from elsai.models._model import MemberResponse, Model, ended_early, model_name, read_stream
@@ -53,13 +53,16 @@ def milliseconds_since(start: float) -> float:
 
 
 class ModelCall:
-    """Reads a model's stream, passes its deltas on, and gives the event that says how it went."""
+    """Reads a model's stream, passes its deltas on, and gives the event that says how it went.
+
+    `own_names` are those of the tools that the model knows by another name.
+    """
 
     def __init__(
         self,
         model: Model,
         request: ModelRequest,
-        tool_names: Iterable[str],
+        own_names: Mapping[str, str],
         stop: StopSignal,
         outlet: Outlet,
         pricing: Pricing,
@@ -68,7 +71,7 @@ class ModelCall:
     ) -> None:
         self._model = model
         self._request = request
-        self._own_names = own_names(tool_names)
+        self._own_names = own_names
         self._stop = stop
         self._outlet = outlet
         self._pricing = pricing
@@ -77,7 +80,7 @@ class ModelCall:
         self._text: list[str] = []
         self._is_break_due = False  # a service's own tool has come since the last text
         self._other_characters = 0  # of reasoning and arguments, from the model that is streaming
-        self._wasted_characters: list[int] = []  # from each model that gave output, and then failed
+        self._wasted_characters: tuple[int, ...] = ()  # from each model that gave output, and then failed
         self._fallbacks: tuple[Fallback, ...] = ()
         self._partial = None if request.output_schema is None else PartialAnswer(request.output_schema)
         self._started = perf_counter()
@@ -97,7 +100,7 @@ class ModelCall:
                     outlet.put_text(item.text)
                     if partial is not None:
                         partial.add(item.text)
-                        self._show_answer_so_far(is_last=False)
+                        self._show_answer_so_far(partial, is_last=False)
                 else:
                     self._take(item)
                 if stream is not None and len(stream.items) >= MAX_BUFFERED_ITEMS:
@@ -128,7 +131,7 @@ class ModelCall:
         has_cursor = response.cursor and getattr(self._model, "stateful", False)
         cost, estimate = self._bill(usage)
         return AfterModelCallEvent(
-            message=renamed(message, self._own_names),
+            message=renamed(message, self._own_names) if self._own_names else message,
             stop_reason=escape_surrogates(response.stop_reason),
             usage=usage,
             latency_ms=milliseconds_since(self._started),
@@ -170,11 +173,12 @@ class ModelCall:
         """Deal with anything but a text delta."""
         if isinstance(item, ModelResponse):
             self._response = item
-            self._show_answer_so_far(is_last=True)
+            if self._partial is not None:
+                self._show_answer_so_far(self._partial, is_last=True)
         elif isinstance(item, Fallback):
             self._fallbacks += (item,)
             if characters := self._output_characters():
-                self._wasted_characters.append(characters)
+                self._wasted_characters += (characters,)
             self._text.clear()
             self._is_break_due = False
             self._other_characters = 0
@@ -205,9 +209,9 @@ class ModelCall:
         self._text.append(PARAGRAPH_BREAK)
         self._outlet.put_text(PARAGRAPH_BREAK)
 
-    def _show_answer_so_far(self, *, is_last: bool) -> None:
-        if self._partial is not None and self._outlet.is_read:
-            for value in self._partial.news(is_last=is_last):
+    def _show_answer_so_far(self, partial: PartialAnswer, *, is_last: bool) -> None:
+        if self._outlet.is_read:
+            for value in partial.news(is_last=is_last):
                 self._outlet.put_piece({"partial": value})
 
     def _take_back_answer(self) -> None:
@@ -233,13 +237,13 @@ class ModelCall:
         of_the_answer = self._cost_of(response, usage) if response is not None and usage is not None else 0.0
         uncounted = self._wasted_characters
         if not is_answered and (response is not None or self._output_characters()):
-            uncounted = [*uncounted, self._output_characters()]
+            uncounted += (self._output_characters(),)
 
         if of_the_answer is not None and (not uncounted or self._pricing.is_free(self._model)):
             return of_the_answer, None
         return None, self._estimate(of_the_answer, usage, uncounted) if self._needs_estimate else None
 
-    def _estimate(self, of_the_answer: float | None, usage: Usage | None, uncounted: list[int]) -> float:
+    def _estimate(self, of_the_answer: float | None, usage: Usage | None, uncounted: Sequence[int]) -> float:
         """Guess a cost. `uncounted` has the characters of each output that came with no usage."""
         guesses = [Charge(guess_usage(self._request, characters)) for characters in uncounted]
         response = self._response

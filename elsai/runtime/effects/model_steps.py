@@ -113,7 +113,7 @@ class ModelSteps:
         call = ModelCall(
             model,
             request_of(self._state),
-            self._agent.inputs.tools,
+            self._agent.own_names,
             self._stop,
             outlet,
             self._agent.pricing,

@@ -11,6 +11,7 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.model import ModelRequest, to_exception
 from elsai.core.data.prices import Price
 from elsai.core.data.retry import backoff, may_retry
+from elsai.core.data.tool_names import own_names
 from elsai.core.events import AfterModelCallEvent
 from elsai.models._model import Model
 from elsai.models._price_table import load_table
@@ -57,8 +58,9 @@ async def sample(
 async def _try(
     model: Model, request: ModelRequest, tool_names: Iterable[str], pricing: Pricing, *, needs_estimate: bool
 ) -> AfterModelCallEvent:
+    names = own_names(tool_names)
     call = ModelCall(
-        model, request, tool_names, StopSignal(), outlet_to_nowhere(), pricing, needs_estimate=needs_estimate
+        model, request, names, StopSignal(), outlet_to_nowhere(), pricing, needs_estimate=needs_estimate
     )
     try:
         await call.run()

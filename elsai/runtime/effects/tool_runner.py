@@ -18,7 +18,7 @@ from elsai.runtime.effects.running_call import CLOSING_SECONDS, PlainCall, RunCo
 from elsai.runtime.effects.subagent.children import Children
 from elsai.runtime.effects.subagent.tool import AgentTool
 from elsai.runtime.effects.tool_inputs import ToolInputs
-from elsai.tools._tool import RunnableTool
+from elsai.tools._tool import BaseTool, RunnableTool
 
 
 class ToolRunner:
@@ -48,17 +48,16 @@ class ToolRunner:
         """Whether the events of every call have been taken."""
         return not self._calls
 
-    def prepare(self, call: ToolCall, approved_by: str | None) -> e.ToolStartedEvent:
+    def prepare(self, call: ToolCall, tool: BaseTool, approved_by: str | None) -> e.ToolStartedEvent:
         """Get a call ready to be started, and give the event that must be committed first."""
         key = call.idempotency_key or os.urandom(16).hex()
-        running = self._make_call(call, key)
+        running = self._make_call(call, tool, key)
         running.on_end = self._on_end
         self._calls[call.index] = running
         self._to_suspend[call.index] = running
         self._prepared.append(running)
         self._run.stop.on_suspend = self.suspend
         self._children.lender.on_waiting = self._wake
-        tool = self._inputs.tools[call.tool_key]
         return e.ToolStartedEvent(
             call=call.index,
             tool_use=call.tool_use,
@@ -129,9 +128,8 @@ class ToolRunner:
         for running in self._unfinished():
             running.abandon()
 
-    def _make_call(self, call: ToolCall, key: str) -> RunningCall:
+    def _make_call(self, call: ToolCall, tool: BaseTool, key: str) -> RunningCall:
         """Give the kind of call that its tool takes."""
-        tool = self._inputs.tools[call.tool_key]
         if self._sandbox is not None:
             tool = self._sandbox.tool_for(call, tool, self._run.state.session_id)
         if type(tool) is KitTool:
