@@ -19,7 +19,7 @@ from elsai.runtime.effects.subagent.tool import AgentOptions, AgentTool
 from elsai.runtime.log.child_logs import MAX_TAKEOVERS, count_resumes_in_vain, open_child_logs, parent_log_of
 from elsai.runtime.log.forks import adopted_by, copy_log, fork_log
 from elsai.runtime.log.writer import log_exists_error
-from elsai.runtime.meters.in_flight import CallsInFlight, Room
+from elsai.runtime.meters.in_flight import CallsInFlight, Reservation, Room
 from elsai.runtime.meters.meter import Billed, Meter
 from elsai.runtime.output.subscriptions import Subscribers, Subscription, labels_at
 from elsai.runtime.run_handle import RunHandle
@@ -44,6 +44,7 @@ __all__ = [
     "Invoke",
     "Member",
     "Meter",
+    "Reservation",
     "Resume",
     "Room",
     "Run",

@@ -328,7 +328,7 @@ class Sender:
         return FrozenDict(orders.with_labels_of(mail, seeded) | state.fixed_labels)
 
     def feedback(self, given: Feedback, key: str | None = None, *, may_be_rewound: bool = False) -> Order:
-        """Leave a score for an invocation. Only an import gives one for an invocation that was rewound."""
+        """Leave a score for an invocation. Only imports and scorers give one for what was rewound."""
         check_feedback(given.score, given.comment, given.name)
         score = None if given.score is None else float(given.score)
         comment = None if given.comment is None else escape_surrogates(given.comment)

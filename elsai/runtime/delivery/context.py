@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from attrs import frozen
+from attrs import field, frozen
+
+from elsai.stores import MemoryStore, Store
 
 
 @frozen
@@ -11,9 +13,11 @@ class DeliveryContext:
 
     `idempotency_key` is the same on every try of one event, and `attempt` is the number of this try,
     from 1. `labels` are the log's. `parent` is the calling log, if the event is a sub-agent's.
+    `store` has the log, for a callback that needs more than the one event.
     """
 
     idempotency_key: str
     labels: Mapping[str, str]
     parent: str | None = None
     attempt: int = 1
+    store: Store = field(factory=MemoryStore, kw_only=True, eq=False, repr=False)

@@ -252,9 +252,8 @@ class Courier:
         backlog = lease.backlog
         identity = [backlog.subscriber, event.session_id, event.seq, event.time.timestamp()]
         key = sha256(ascii(identity).encode()).hexdigest()[:32]
-        return DeliveryContext(
-            key, FrozenDict(backlog.labels_at(event)), backlog.parent, backlog.failures + 1
-        )
+        labels = FrozenDict(backlog.labels_at(event))
+        return DeliveryContext(key, labels, backlog.parent, backlog.failures + 1, store=self.store)
 
     def _await(self, outcomes: Iterable[Awaitable[object]]) -> None:
         """Await these in turn, on its loop while that runs, and else on a borrowed one."""

@@ -115,6 +115,10 @@ class CallsInFlight:
             if is_the_first:
                 self._estimate_anew()
 
+    def largest_of(self, model: str) -> Amounts:
+        """Give the most that a call of this model has taken, of those that have ended."""
+        return self._largest.get(model, {})
+
     def _estimate_anew(self) -> None:
         self._not_estimated.update(self._estimates)
         self._estimates.clear()
@@ -167,6 +171,10 @@ class Reservation:
     def estimate(self, largest: Amounts | None) -> Amounts:
         """Give what it counts as, beside the `largest` call of its model that has ended, if any has."""
         return _most(largest or self._amounts_of(_LARGEST_USAGE), self._with_a_long_reply())
+
+    def dollars_it_may_take(self, calls: CallsInFlight) -> float:
+        """Give the cost of its request with a long reply, or of the largest such call among these if more."""
+        return _most(self._with_a_long_reply(), calls.largest_of(self.model_name))["cost"]
 
     def is_among(self, calls: CallsInFlight) -> bool:
         """Whether it needs a place beside these."""

@@ -36,6 +36,9 @@ class Meter(ABC):
         """List where a model call needs a place, beside the calls of other runs."""
         return ()
 
+    def expect(self, call: Reservation) -> None:  # noqa: B027
+        """Hear which model call is about to ask for that place, and then to be admitted."""
+
     def waiting(self) -> AbstractContextManager[object]:
         """Give a `with` block that lasts as long as a call waits for that place."""
         return nullcontext()
@@ -80,18 +83,22 @@ class Meters:
 
     def reserve_if_free(self, reservation: Reservation) -> bool:
         """Take a place for the next model call, if that needs no wait, and say whether it has."""
-        self.release()
-        self._reservation = reservation
+        self._expect(reservation)
         return reservation.take_if_free()
 
     async def reserve(self, reservation: Reservation) -> None:
         """Wait for a place for the next model call, and keep it until that is counted or `release`."""
-        self.release()
-        self._reservation = reservation
+        self._expect(reservation)
         with ExitStack() as stack:
             for meter in self._meters:
                 stack.enter_context(meter.waiting())
             await reservation.wait_for_room()
+
+    def _expect(self, reservation: Reservation) -> None:
+        self.release()
+        self._reservation = reservation
+        for meter in self._meters:
+            meter.expect(reservation)
 
     def release(self) -> None:
         """Give up that place."""

@@ -23,7 +23,14 @@ from elsai.stores._notes.managing import erase_notes_of, keep_notes_of
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.trials import BISECT_PREFIX, JUDGED, MADE_FROM, source_mark, trial_stores_near
+from elsai.stores._query.trials import (
+    BISECT_PREFIX,
+    JUDGED,
+    MADE_FROM,
+    quoting,
+    source_mark,
+    trial_stores_near,
+)
 from elsai.stores._types import Head, busy_error, check_session_id
 
 LOGS_PER_DELETE = 200
@@ -128,22 +135,23 @@ class TrialFinder:
         name, created = source.session_id, source.overview.created
         owner = _Owner(home, source)
         for store, catalog in self._places:
-            made = _labelled(catalog, MADE_FROM, source_mark(name, created))
+            made = _labelled(catalog, {MADE_FROM: source_mark(name, created)})
+            made += _labelled(catalog, quoting(name, created))
             for other in catalog.naming(name):
                 if other.session_id.startswith(BISECT_PREFIX) and owner.has_the_fork(other, store):
                     made.append(other)
             if store is home:
                 made += [
-                    each for each in _labelled(catalog, JUDGED, name) if each.overview.created >= created
+                    each for each in _labelled(catalog, {JUDGED: name}) if each.overview.created >= created
                 ]
             for entry in sorted(made, key=lambda entry: entry.place):
                 owned = family_of(store, catalog, entry.session_id, with_forks=True).owned
                 yield from ((store, each) for each in owned)
 
 
-def _labelled(catalog: Catalog, key: str, value: str) -> list[Entry]:
+def _labelled(catalog: Catalog, labels: dict[str, str]) -> list[Entry]:
     try:
-        wanted = LogFilter(labels={key: value}, children=True)
+        wanted = LogFilter(labels=labels, children=True)
     except ConfigError:  # a log may have a name that no label can hold
         return []
     return [

@@ -21,6 +21,9 @@ JUDGED = "eval.judged"
 MADE_FROM = "eval.source"
 """The label of a trial whose case is a log. It has that log's `source_mark`."""
 
+_QUOTES = "eval.quotes."
+"""How the keys of the labels that `quoting` gives begin."""
+
 BISECT_PREFIX = "bisect-"
 """How the names of a bisection's forks begin."""
 
@@ -36,6 +39,19 @@ def is_made_by_an_eval(labels: Mapping[str, str]) -> bool:
 def source_mark(session_id: str, created: datetime) -> str:
     """Give what tells a log from any other of its name, in this store or another."""
     return fingerprint([session_id, to_micros(created)])
+
+
+def quoting(session_id: str, created: datetime) -> dict[str, str]:
+    """Give the label of a log whose model is shown text from this one, and which so must be erased with it.
+
+    The key names the source, since a log may quote several.
+    """
+    return {_QUOTES + source_mark(session_id, created): "yes"}
+
+
+def serves_another_log(labels: Mapping[str, str]) -> bool:
+    """Whether a log with these labels is a judge's, a simulated user's or a reflection's."""
+    return any(key == JUDGED or key.startswith(_QUOTES) for key in labels)
 
 
 def trial_stores_near(store: Storage) -> list[Storage]:
