@@ -8,7 +8,7 @@ from typing import Any
 
 def load_app() -> Any:
     """Give the Typer app, with every command registered."""
-    for group in ("run", "conversation", "debug", "store", "eval", "server", "worker"):
+    for group in ("run", "conversation", "debug", "store", "eval", "improving", "server", "worker"):
         import_module(f"elsai.cli._{group}_commands")
     return import_module("elsai.cli._app").app
 

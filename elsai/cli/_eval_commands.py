@@ -21,6 +21,10 @@ NeverCalled = Annotated[Names, typer.Option(metavar="TOOL", help="This tool must
 Rubric = Annotated[Names, typer.Option(metavar="TEXT", help="A judge must find that this holds.")]
 Graders = Annotated[Names, typer.Option(metavar="FILE.py:NAME", help="A grader of your own.")]
 JudgeModel = Annotated[str | None, typer.Option(help="The judge's model. [default: the agent's]")]
+UserModel = Annotated[str | None, typer.Option(help="The simulated users' model. [default: the agent's]")]
+CasesFile = Annotated[Path, typer.Argument(help="YAML, JSON Lines or CSV, with name, prompt and expected.")]
+Trials = Annotated[int, typer.Option(min=1, metavar="N", help="How often to run each case.")]
+TrialStore = Annotated[str, typer.Option("--store", help="Where the trials' logs go.")]
 LiveTools = Annotated[Names, typer.Option(metavar="TOOL", help="Really run this tool, also for a log.")]
 Approve = Annotated[bool, typer.Option("--approve", help="Let tools that need approval really run.")]
 AllowGaps = Annotated[
@@ -40,14 +44,15 @@ SaveFailures = Annotated[
 @command("eval")
 def eval_(
     file: File,
-    cases: Annotated[Path, typer.Argument(help="YAML, JSON Lines or CSV, with name, prompt and expected.")],
-    trials: Annotated[int, typer.Option(min=1, metavar="N", help="How often to run each case.")] = 1,
+    cases: CasesFile,
+    trials: Trials = 1,
     expected: Expected = None,
     called: Called = None,
     never_called: NeverCalled = None,
     rubric: Rubric = None,
     grader: Graders = None,
     judge_model: JudgeModel = None,
+    user_model: UserModel = None,
     approve: Approve = False,
     live_tool: LiveTools = None,
     min_score: Annotated[float | None, typer.Option(min=0, max=1, help="Exit 1 below this score.")] = None,
@@ -68,7 +73,7 @@ def eval_(
     max_concurrency: MaxConcurrency = 4,
     max_cost: MaxCost = None,
     model: ModelName = None,
-    store: Annotated[str, typer.Option("--store", help="Where the trials' logs go.")] = TRIAL_STORE,
+    store: TrialStore = TRIAL_STORE,
     as_json: AsJson = False,
 ) -> Exit:
     """Run an agent on cases, and score it."""
@@ -76,7 +81,6 @@ def eval_(
     from elsai.cli._eval_outputs import Outputs
     from elsai.cli._named_agents import NamedAgent
     from elsai.evals import evaluate
-    from elsai.evals._case_files import read_cases
     from elsai.evals._compare import as_report, name_to_pair
     from elsai.evals._gate import Gate
 
@@ -85,7 +89,7 @@ def eval_(
     before = None if baseline is None else as_report(baseline)
     with Bench(named, None, model, judge_model, "Trials") as bench:
         graders = bench.graders(expected, called, never_called, rubric, grader)
-        suite = read_cases(cases, bench.judge_for, has_graders=bool(graders), allow_gaps=allow_gaps)
+        suite = bench.cases(cases, user_model, has_graders=bool(graders), allow_gaps=allow_gaps)
         if before is not None:
             known = set(map(name_to_pair, before.cases))
             paired = sum(name_to_pair(case.name) in known for case in suite)

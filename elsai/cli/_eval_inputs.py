@@ -13,8 +13,9 @@ from elsai.cli._named_agents import NamedAgent
 from elsai.cli._progress import Progress
 from elsai.errors import ConfigError
 from elsai.evals import Called, Contains, NeverCalled
-from elsai.evals._case import Grader
-from elsai.evals._judge import judges_for
+from elsai.evals._case import Case, Grader
+from elsai.evals._case_files import read_cases
+from elsai.evals._judge import judges_for, users_for
 from elsai.evals._logs import StoredLog
 from elsai.models._model import as_model
 from elsai.replay._read import Log, read_log
@@ -60,6 +61,16 @@ class Bench:
     def resolve(self, reference: str) -> Any:
         """Give the object behind "file.py:name"."""
         return resolve(reference, Path.cwd())
+
+    def cases(self, path: Path, user_model: str | None, *, has_graders: bool, allow_gaps: bool) -> list[Case]:
+        """Read a file of cases."""
+        user_for = users_for(self.agent, None if user_model is None else as_model(user_model))
+        return read_cases(path, self.judge_for, user_for, has_graders=has_graders, allow_gaps=allow_gaps)
+
+    def on_status(self, status: str) -> None:
+        """Say a line, above the one that shows how far the work has got."""
+        self._progress.clear()
+        note(status)
 
     def on_progress(self, done: int, total: int) -> None:
         """Show how far the work has got."""

@@ -1,7 +1,7 @@
 """What the eval commands print and write."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import attrs
@@ -100,12 +100,18 @@ class Outputs:
             return
         count = 0
         for tree in trees:
-            with open(self._failures / _file_name_of(tree.session_id), "wb", opener=open_privately) as file:
-                for each in tree.trees():
-                    file.writelines(export_lines(each.events))
-                file.writelines(BlobWriter().lines_for(tree.events, tree.blobs))
+            export_tree(tree, self._failures / _file_name_of(tree.session_id))
             count += 1
         note(f"Exported {counted(count, 'log')} to {self._failures}.")
+
+
+def export_tree(tree: LogTree, path: Path, patterns: Sequence[re.Pattern[str]] = ()) -> None:
+    """Write a log with its sub-agents' and its files, and without any text that matches a pattern."""
+    with open(path, "wb", opener=open_privately) as file:
+        for each in tree.trees():
+            file.writelines(export_lines(each.events, patterns))
+        if not patterns:
+            file.writelines(BlobWriter().lines_for(tree.events, tree.blobs))
 
 
 def _file_name_of(session_id: str) -> str:

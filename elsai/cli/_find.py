@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 import attrs
@@ -12,7 +13,7 @@ from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
 from elsai.cli._progress import Progress
-from elsai.core.events import Event
+from elsai.core.events import Event, LabelledEvent
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
@@ -22,6 +23,7 @@ from elsai.stores import LogInfo, Store
 from elsai.stores._open import open_store
 from elsai.stores._query.catalog import find_logs
 from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.trials import serves_another_log
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}(-[0-9a-f]{8})?")
 
@@ -59,7 +61,7 @@ def session_in(store: Store, name: str, *, to_change: bool = False) -> str:
         return name
     names = [info.session_id for info in store.logs()]
     if name == "last" and names:
-        return next((other for other in names if parent_log_of(store, other) is None), names[0])
+        return next((other for other in names if _is_a_conversation(store, other)), names[0])
     if was_deleted(store, name):
         raise ConfigError(f"There is no such log in {store}: {name!r} was deleted.")
 
@@ -75,6 +77,15 @@ def session_in(store: Store, name: str, *, to_change: bool = False) -> str:
     close = matches or get_close_matches(name[:100], names[:1000], n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "See `elsai ls`, or name another store with --store."
     raise ConfigError(f"There is no file {name!r}, and no such log in {store}. {hint}")
+
+
+def _is_a_conversation(store: Store, name: str) -> bool:
+    """A sub-agent's log is not one, nor a judge's, which a scorer writes after each run."""
+    with suppress(LogFormatError):
+        for first in islice(store.read(name), 1):
+            if isinstance(first, LabelledEvent) and serves_another_log(first.labels):
+                return False
+    return parent_log_of(store, name) is None
 
 
 def was_deleted(store: Store, name: str) -> bool:

@@ -29,10 +29,15 @@ class Progress:
         self._stderr.flush()
         self._has_a_line = self._is_a_terminal
 
+    def clear(self) -> None:
+        """Take its line off the terminal."""
+        if self._has_a_line:
+            self._stderr.write(ERASE_LINE)
+            self._stderr.flush()
+            self._has_a_line = False
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._has_a_line:
-            self._stderr.write(ERASE_LINE)
-            self._stderr.flush()
+        self.clear()

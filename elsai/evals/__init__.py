@@ -1,4 +1,4 @@
-"""Evals: is the new agent better, which recorded runs would it change, and where did one go wrong?"""
+"""Evals: measuring an agent, finding where a run went wrong, and improving its prompt."""
 
 from elsai.evals._actions import Action, ToolCall
 from elsai.evals._backtest import backtest, backtest_async
@@ -10,8 +10,12 @@ from elsai.evals._compare import Comparison, compare
 from elsai.evals._evaluate import evaluate, evaluate_async, grade, grade_async
 from elsai.evals._graders import Called, Contains, Equals, NeverCalled
 from elsai.evals._judge import Judge
+from elsai.evals._optimize.api import optimize, optimize_async
+from elsai.evals._optimize.result import Optimization
 from elsai.evals._report import Report, TrialOutcome
+from elsai.evals._scorer import Scorer
 from elsai.evals._trial import Score, Trial
+from elsai.evals._user import SimulatedUser
 
 __all__ = [
     "Action",
@@ -25,9 +29,12 @@ __all__ = [
     "Equals",
     "Judge",
     "NeverCalled",
+    "Optimization",
     "Probe",
     "Report",
     "Score",
+    "Scorer",
+    "SimulatedUser",
     "ToolCall",
     "Trial",
     "TrialOutcome",
@@ -40,4 +47,6 @@ __all__ = [
     "evaluate_async",
     "grade",
     "grade_async",
+    "optimize",
+    "optimize_async",
 ]

@@ -25,7 +25,8 @@ from elsai.evals._evaluate import CONCURRENCY, Bounds
 from elsai.evals._logs import LogReader, Logs, Unreadable
 from elsai.evals._report import counted, view_command
 from elsai.evals._running import OnProgress, map_concurrently
-from elsai.evals._sandbox import OutOfMoney, TrialSandbox, Wallet
+from elsai.evals._sandbox import OutOfMoney, TrialSandbox
+from elsai.evals._wallet import Wallet
 from elsai.hooks import HookContext
 from elsai.models._model import model_name
 from elsai.replay._rehearsal import Rehearsal, rehearse
@@ -255,7 +256,7 @@ class _Pass:
         if request is not None:
             agent = rehearsal.answering
             sampled = await sample(
-                agent, request, rehearsal.tool_names, {**agent.prices, **prices}, self._sandbox
+                agent, request, rehearsal.tool_names, {**agent.prices, **prices}, self._sandbox.spender()
             )
             if sampled is None:
                 raise OutOfMoney

@@ -23,16 +23,19 @@ from elsai.evals._actions import action_of
 from elsai.evals._bisection import Bisection, Probe
 from elsai.evals._case import Grader, checked_graders, recorded_case, steps_after
 from elsai.evals._change_point import ChangePoint
-from elsai.evals._evaluate import CONCURRENCY, GradingOptions, outcome_of, require_usable
+from elsai.evals._evaluate import CONCURRENCY, GradingOptions
 from elsai.evals._files import require_its_files
+from elsai.evals._grading import outcome_of
 from elsai.evals._judge import Judging
 from elsai.evals._logs import LogReader
 from elsai.evals._recording import Playback, Recording
 from elsai.evals._report import TrialOutcome, view_command
 from elsai.evals._running import OnProgress, change_files, confined, map_concurrently, play, tool_names
-from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, Wallet
+from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox
 from elsai.evals._statistics import fisher_p_value
+from elsai.evals._suite import require_usable
 from elsai.evals._typos import check_names
+from elsai.evals._wallet import Wallet
 from elsai.replay._read import Log
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import MemoryStore, Store

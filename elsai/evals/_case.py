@@ -16,7 +16,9 @@ from elsai.core.evolve import fold
 from elsai.errors import ConfigError
 from elsai.evals._files import ChangesFromOutside, first_snapshots, require_its_files
 from elsai.evals._logs import LogReader
+from elsai.evals._one_run import Span, span_of, up_to, without_past_children
 from elsai.evals._signals import checked_signals
+from elsai.evals._user import SimulatedUser
 from elsai.replay._read import Log
 from elsai.runtime.definition.kit import RecordedChange
 from elsai.runtime.log.tree import LogTree
@@ -63,20 +65,25 @@ class Case:
 
     `graders` join those of the whole eval, and `labels` are given to its trials' logs. `signals` maps names
     to values, each for the next wait for that name. To repeat a name, give a list of such mappings.
+
+    A simulated `user` writes the prompts, after any that are given. Then any answer may have `expected`.
     """
 
     name: str
-    prompt: Any
+    prompt: Any = None
     expected: str | None = field(default=None, converter=_expected_text)
     graders: tuple[Grader, ...] = field(default=(), converter=checked_graders)
     labels: Mapping[str, str] = field(default=NO_LABELS, converter=freeze_labels, kw_only=True)
     signals: tuple[Mapping[str, Any], ...] = field(default=(), converter=checked_signals, kw_only=True)
+    user: SimulatedUser | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         name = self.name
         is_text = isinstance(name, str) and "\0" not in name and escape_surrogates(name) == name
         if not (is_text and name.strip() and len(name) <= MAX_VALUE):
             raise ConfigError(f"A case's name is text of 1 to {MAX_VALUE} characters, not {name!r:.60}.")
+        if not isinstance(self.user, SimulatedUser | None):
+            raise ConfigError(f"Case {name!r}: user is a SimulatedUser(model, goal), not {self.user!r:.60}.")
         try:
             steps_of(self)
         except ConfigError as error:
@@ -86,6 +93,7 @@ class Case:
     def from_log(
         log: Log,
         *,
+        invocation: int | None = None,
         name: str | None = None,
         expected: str | None = None,
         graders: Iterable[Grader] = (),
@@ -93,36 +101,65 @@ class Case:
     ) -> "Case":
         """Make a case of a log's prompts, labels and files. Its tool calls and waits end as recorded.
 
+        With `invocation`, it is only that one's prompt, on the history before it, even if it was rewound.
         A sub-agent whose log is missing cannot be tried. With `allow_gaps`, it gives its recorded result.
         """
         tree = LogReader().one(log)
-        if opening_of(tree.standing()) is None:
-            raise ConfigError(f"Log {tree.session_id!r} has no prompt to make a case of.")
-        if tree.lacks_logs() and not allow_gaps:
+        if invocation is None:
+            if opening_of(tree.standing()) is None:
+                raise ConfigError(f"Log {tree.session_id!r} has no prompt to make a case of.")
+            case = recorded_case(tree, name, expected, graders)
+        else:
+            case = case_of_one_run(tree, span_of(tree.events, invocation), name, expected, graders)
+        if not allow_gaps and without_past_children(case.tree, case.after).lacks_logs():
             raise ConfigError(
                 f"A sub-agent's log is missing from {tree.session_id!r}, so it could not be tried. "
                 "Export with --children. To use its recorded result, give allow_gaps=True or --allow-gaps."
             )
-        require_its_files(tree)
-        return recorded_case(tree, name, expected, graders)
+        require_its_files(case.tree)
+        return case
 
 
 @frozen(eq=False)
 class RecordedCase(Case):
-    """A case that was made from a log."""
+    """A case that was made from a log. Its trials begin with that log's events up to `after`, as history."""
 
     tree: LogTree = field(kw_only=True, repr=False)
+    after: int = field(default=0, kw_only=True)
 
 
 def recorded_case(
-    tree: LogTree, name: str | None = None, expected: str | None = None, graders: Iterable[Grader] = ()
+    tree: LogTree,
+    name: str | None = None,
+    expected: str | None = None,
+    graders: Iterable[Grader] = (),
+    after: int = 0,
 ) -> RecordedCase:
     """Make the case of a log that has been read."""
-    prompts = [step for step in steps_after(tree, 0) if isinstance(step, Prompt)]
+    prompts = [step for step in steps_after(tree, after) if isinstance(step, Prompt)]
     texts = ["\n".join(map(text_of, prompt.messages)) for prompt in prompts]
     prompt = texts[0] if len(texts) == 1 else texts
     labels = fold(tree.events).labels
-    return RecordedCase(name or tree.session_id, prompt, expected, graders, labels=labels, tree=tree)
+    return RecordedCase(
+        name or tree.session_id, prompt, expected, graders, labels=labels, tree=tree, after=after
+    )
+
+
+def case_of_one_run(
+    tree: LogTree,
+    span: Span,
+    name: str | None = None,
+    expected: str | None = None,
+    graders: Iterable[Grader] = (),
+) -> RecordedCase:
+    """Make the case of one of a log's prompts."""
+    name = name or f"{tree.session_id}#{span.invocation}"
+    return recorded_case(up_to(tree, span.until), name, expected, graders, span.after)
+
+
+def events_of_history(case: Case) -> int:
+    """Count the events that a case's trials begin with, and which they are not graded on."""
+    return case.after if isinstance(case, RecordedCase) else 0
 
 
 def changeable_labels_of(case: Case) -> FrozenDict:
@@ -137,8 +174,12 @@ def changeable_labels_of(case: Case) -> FrozenDict:
 def steps_of(case: Case) -> list[Step]:
     """List what a trial of a case does. A list of content blocks or of messages is one prompt."""
     if isinstance(case, RecordedCase):
-        return [*first_snapshots(case.tree, 0), *steps_after(case.tree, 0)]
+        return [*first_snapshots(case.tree, case.after), *steps_after(case.tree, case.after)]
     prompt = case.prompt
+    if prompt is None:
+        if case.user is None:
+            raise ConfigError("It needs a prompt, or a simulated user.")
+        return []
     if isinstance(prompt, list | tuple) and not prompt:
         raise ConfigError("Its prompt is empty.")
     has_turns = isinstance(prompt, list | tuple) and not all(isinstance(part, Mapping) for part in prompt)
@@ -164,7 +205,9 @@ def steps_after(tree: LogTree, seq: int) -> list[Step]:
                 if sent_at is not None:
                     steps[sent_at:sent_at] = files.take()
                     sent_at = None
-                if not event.goes_on and (event.messages or not has_sent_messages):
+                # With no messages of its own, it answers those that were sent, which may lie before `seq`.
+                is_a_step = event.messages or not has_sent_messages or event.seq == seq + 1
+                if is_a_step and not event.goes_on:
                     steps += [*files.take(), _prompt_of(event)]
             case e.MessageReceivedEvent():
                 if sent_at is None and event.phase is e.Phase.DONE:

@@ -16,6 +16,8 @@ _ANSWER_KEYS = ("answer", "target")
 _CHOICES_KEYS = ("choices", "options")
 _BEFORE_THE_RESULT = "####"  # in a worked answer, as GSM8K has them
 _HOW_TO_CHOOSE = "End your reply with the letter of your choice in double square brackets, as in [[X]]."
+_WORDS_IN_A_NAME = 3
+_SENTENCE_ENDS = ("!", "?", "\u3002")
 _ROOM_FOR_LABELS = MAX_LABELS // 2  # the rest is for those of the agent and of the eval
 
 
@@ -37,19 +39,37 @@ def columns_of(row: dict[Any, Any]) -> Columns:
     cells = {column_name(heading): _stripped(value) for heading, value in row.items()}
     if "prompt" not in cells and "log" not in cells:
         _rename_a_datasets(cells)
-    for key in cells.keys() - KEYS:
+    own_keys = {*KEYS, *_keys_that_depend_on_the_row(cells)}
+    for key in cells.keys() - own_keys:
         _refuse_near_miss(headings[key], frozenset(cells), is_a_mapping=isinstance(cells[key], dict))
 
     columns = Columns({}, {})
     for key, value in cells.items():
         if value in (None, ""):
             continue
-        is_known = isinstance(value, dict) if key == "labels" else key in KEYS
+        is_known = isinstance(value, dict) if key == "labels" else key in own_keys
         if is_known:
             columns.known[key] = value
         else:
             columns.others[headings[key]] = value
     return columns
+
+
+def _keys_that_depend_on_the_row(cells: dict[str, Any]) -> list[str]:
+    """Name those that are elsai's own here, and in other rows may well be labels. Make a user a mapping."""
+    keys = []
+    if cells.get("log"):
+        keys.append("invocation")
+        if close := get_close_matches("invocation", cells.keys() - {"invocation"}, n=1, cutoff=0.85):
+            raise ConfigError(f"There is no key {close[0]!r}. Did you mean 'invocation'?")
+    user = cells.get("user")
+    if isinstance(user, str) and user:
+        is_a_name = len(user.split()) <= _WORDS_IN_A_NAME and not user.endswith(_SENTENCE_ENDS)
+        if not (is_a_name and (cells.get("prompt") or cells.get("log"))):
+            cells["user"] = {"goal": user}
+    if isinstance(cells.get("user"), dict):
+        keys.append("user")
+    return keys
 
 
 def fit_for_labels(rows: Sequence[Columns]) -> Collection[str]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from elsai.evals._case import Case, Grader
 from elsai.evals._case_columns import Columns, column_name, columns_of, fit_for_labels
 from elsai.evals._case_rows import Row, rows_of
 from elsai.evals._graders import Called, Contains, NeverCalled
+from elsai.evals._user import SimulatedUser
 
 _SHOWN_FAULTS = 20
 
@@ -23,10 +25,16 @@ logger = logging.getLogger("elsai")
 
 
 def read_cases(
-    path: Path, judge_for: Callable[[str], Grader], *, has_graders: bool, allow_gaps: bool = False
+    path: Path,
+    judge_for: Callable[[str], Grader],
+    user_for: Callable[..., SimulatedUser],
+    *,
+    has_graders: bool,
+    allow_gaps: bool = False,
 ) -> list[Case]:
-    """Give the cases, or raise a `ConfigError` that names every bad one. `judge_for` grades by a rubric.
+    """Give the cases, or raise a `ConfigError` that names every bad one.
 
+    `judge_for` makes the grader for a rubric, and `user_for` a simulated user of a goal and its options.
     Unless the whole eval `has_graders`, each case needs its own. `allow_gaps` is as for `Case.from_log`.
     """
     try:
@@ -48,7 +56,7 @@ def read_cases(
     for place, (known, others) in table.items():
         try:
             labels = {heading: others[heading] for heading in labelling if heading in others}
-            case = _case_of(known, labels, path.parent, judge_for, allow_gaps=allow_gaps)
+            case = _case_of(known, labels, path.parent, judge_for, user_for, allow_gaps=allow_gaps)
             if places.setdefault(case.name, place) != place:
                 raise ConfigError(f"The name {case.name!r} is taken by {places[case.name]}.")
             if not (has_graders or case.graders or case.expected):
@@ -97,11 +105,12 @@ def _columns_in(row: Row) -> Columns:
 
 
 def _name_after_prompts(rows: Sequence[dict[str, Any]]) -> None:
-    """Give each row that needs a name the start of its prompt, with a number if others begin alike."""
+    """Give each row that needs a name the start of its prompt or goal, and a number if others begin alike."""
     seen = Counter(row["name"] for row in rows if isinstance(row.get("name"), str))
     for row in rows:
-        if "prompt" in row and "name" not in row:
-            start = escape_surrogates(brief(str(row["prompt"]), 200)).replace("\0", "?")
+        opening = row.get("prompt") or row.get("user", {}).get("goal")
+        if opening and "name" not in row:
+            start = escape_surrogates(brief(str(opening), 200)).replace("\0", "?")
             seen[start] += 1
             row["name"] = start if seen[start] == 1 else f"{start} #{seen[start]}"
 
@@ -111,6 +120,7 @@ def _case_of(
     more_labels: dict[str, str],
     folder: Path,
     judge_for: Callable[[str], Grader],
+    user_for: Callable[..., SimulatedUser],
     *,
     allow_gaps: bool,
 ) -> Case:
@@ -129,21 +139,47 @@ def _case_of(
         raise ConfigError("It has both a prompt and a log.")
     if "log" in values and "signals" in values:
         raise ConfigError("It has a log, which gives its own signals.")
+    if "log" in values and "user" in values:
+        raise ConfigError(
+            "It has a log, which gives its own prompts, and so it cannot have a simulated user."
+        )
     if "log" in values:
         log = folder / _text(values, "log")
-        case = Case.from_log(log, name=name, expected=expected, graders=graders, allow_gaps=allow_gaps)
+        invocation = _whole_number(values, "invocation") if "invocation" in values else None
+        case = Case.from_log(
+            log, invocation=invocation, name=name, expected=expected, graders=graders, allow_gaps=allow_gaps
+        )
         return attrs.evolve(case, labels=more_labels | values.get("labels", case.labels))
-    if "prompt" not in values:
+    if "prompt" not in values and "user" not in values:
         raise ConfigError("It has no prompt.")
+    user = _user_in(values["user"], user_for) if "user" in values else None
     labels = more_labels | values.get("labels", {})
     return Case(
         values["name"],
-        values["prompt"],
+        values.get("prompt"),
         expected,
         graders,
         labels=labels,
         signals=_signals_in(values.get("signals", ())),
+        user=user,
     )
+
+
+def _user_in(values: dict[str, Any], user_for: Callable[..., SimulatedUser]) -> SimulatedUser:
+    if unknown := values.keys() - {"goal", "max_prompts"}:
+        raise ConfigError(
+            f"Its user has a goal and perhaps max_prompts, and no {min(map(str, unknown))!r:.60}."
+        )
+    options = {"max_prompts": _whole_number(values, "max_prompts")} if "max_prompts" in values else {}
+    return user_for(values.get("goal"), **options)
+
+
+def _whole_number(values: dict[str, Any], key: str) -> int:
+    """A spreadsheet, or pandas, may have written 3 as 3.0."""
+    digits = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(values[key]))
+    if digits is None:
+        raise ConfigError(f"Its {key} must be a whole number, not {values[key]!r:.60}.")
+    return int(digits[1])
 
 
 def _signals_in(value: Any) -> Any:

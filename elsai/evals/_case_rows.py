@@ -97,7 +97,7 @@ def _records_in(document: dict[Any, Any]) -> object:
             for index, value in column.items():
                 records.setdefault(index, {})[heading] = value
         return list(records.values())
-    if {"prompt", "log"} & set(map(column_name, document)) and "cases" not in document:
+    if {"prompt", "log", "user"} & set(map(column_name, document)) and "cases" not in document:
         return [document]
     return next((document[key] for key in _LIST_KEYS if key in document), [document])
 
@@ -158,8 +158,10 @@ def _headings_in(text: str) -> tuple[str, int, list[str]]:
         first_rows += [(delimiter, number, cells) for number, cells in enumerate(rows, 1)]
     first_rows.sort(key=lambda row: row[1])
 
-    for wanted in (("prompt", "log"), QUESTION_KEYS):
+    for wanted in (("prompt", "log"), QUESTION_KEYS, ("user",)):
         for delimiter, number, cells in first_rows:
             if any(column_name(cell) in wanted for cell in cells):
                 return delimiter, number, [cell.strip() for cell in cells]
-    raise ConfigError("No row has the headings of the columns. One of them must be prompt, log or question.")
+    raise ConfigError(
+        "No row has the headings of the columns. One of them must be prompt, log, question or user."
+    )

@@ -5,13 +5,13 @@ from typing import Any
 
 from elsai._util.folding import folded
 from elsai._util.text import brief
-from elsai.core.result import has_output
+from elsai.core.result import AgentResult, has_output
 from elsai.errors import ConfigError
 from elsai.evals._actions import ToolCall, answer_in, is_same
 from elsai.evals._matching import has_whole
 from elsai.evals._recording import is_a_miss
 from elsai.evals._sandbox import NoScore
-from elsai.evals._trial import Score, Trial
+from elsai.evals._trial import Score, Trial, results_to_search
 from elsai.tools._results import json_form
 
 _PASS = Score(1)
@@ -24,14 +24,11 @@ def _checked_text(what: str, text: object) -> str:
     return text
 
 
-def _answer_of(trial: Trial) -> str:
-    return answer_in(trial.result.message)
-
-
 def _described(trial: Trial) -> str:
-    """Say what the answer was, and how the run ended if it was cut short."""
+    """Say what the last answer was, and how the run ended if it was cut short."""
     ending = "" if trial.result.stop_reason == "end_turn" else f" ({trial.result.stop_reason})"
-    return f"{brief(_answer_of(trial))!r}{ending}"
+    others = "" if trial.case.user is None else " or any before it"
+    return f"{brief(answer_in(trial.result.message))!r}{ending}{others}"
 
 
 class Contains:
@@ -47,19 +44,20 @@ class Contains:
 
     def __call__(self, trial: Trial) -> Score:
         """Grade a trial."""
-        is_a_part = folded(self._text) in folded(_answer_of(trial))
-        is_found = self._is_whole_in(trial) if self._whole else is_a_part
+        results = results_to_search(trial)
+        is_a_part = any(folded(self._text) in folded(answer_in(each.message)) for each in results)
+        is_found = any(map(self._is_whole_in, results)) if self._whole else is_a_part
         if is_found:
             return _PASS
         how = "is only part of a word or a number" if is_a_part else "is not"
         return Score(0, f"{brief(self._text)!r} {how} in the answer {_described(trial)}.")
 
-    def _is_whole_in(self, trial: Trial) -> bool:
+    def _is_whole_in(self, result: AgentResult[Any]) -> bool:
         """A typed answer is JSON, in which the escape for a line break would join the next word."""
-        answer = _answer_of(trial)
+        answer = answer_in(result.message)
         if has_whole(answer, self._text):
             return True
-        return has_output(trial.result) and has_whole(_ESCAPED_SPACE.sub(" ", answer), self._text)
+        return has_output(result) and has_whole(_ESCAPED_SPACE.sub(" ", answer), self._text)
 
 
 class Equals:
@@ -70,11 +68,14 @@ class Equals:
 
     def __call__(self, trial: Trial) -> Score:
         """Grade a trial."""
-        if has_output(trial.result) and is_same(json_form(trial.result.output, "The answer"), self._value):
-            return _PASS
-        if is_same(_answer_of(trial).strip(), str(self._value).strip()):
+        if any(map(self._is_the_answer_in, results_to_search(trial))):
             return _PASS
         return Score(0, f"The answer is {_described(trial)}, not {self._value!r:.100}.")
+
+    def _is_the_answer_in(self, result: AgentResult[Any]) -> bool:
+        if has_output(result) and is_same(json_form(result.output, "The answer"), self._value):
+            return True
+        return is_same(answer_in(result.message).strip(), str(self._value).strip())
 
 
 class _CallGrader:

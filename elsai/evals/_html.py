@@ -62,4 +62,6 @@ def _rows_of(report: Report, baseline: Report | None) -> Iterator[_Row]:
     known = set() if baseline is None else set(map(name_to_pair, baseline.cases))
     for name, outcomes in report.cases.items():
         paired_as = name_to_pair(name)
-        yield _Row(name, list(outcomes), means[name], changes.get(paired_as), is_new=paired_as not in known)
+        yield _Row(
+            name, list(outcomes), means.get(name, 0), changes.get(paired_as), is_new=paired_as not in known
+        )

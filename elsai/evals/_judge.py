@@ -1,6 +1,6 @@
 """A model as a grader."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
@@ -16,10 +16,12 @@ from elsai.core.data.messages import block_text
 from elsai.core.data.metrics import add_costs
 from elsai.core.data.model import Failure
 from elsai.core.result import has_output, result_of
-from elsai.errors import ConfigError, ElsaiError
+from elsai.errors import ConfigError, ContextOverflowError, ElsaiError, OutputError
 from elsai.evals._running import confined
-from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox, Wallet
+from elsai.evals._sandbox import NoScore, NoVerdict, OutOfMoney, TrialSandbox
 from elsai.evals._trial import Score, Trial
+from elsai.evals._user import SimulatedUser
+from elsai.evals._wallet import Wallet
 from elsai.models import Model
 from elsai.models._model import model_name
 from elsai.stores import MemoryStore, Store
@@ -72,7 +74,7 @@ class Judge:
     async def __call__(self, trial: Trial) -> Score:
         """Grade a trial. If its verdict is in the store already, that is not paid for again."""
         judging = JUDGING.get(None) or Judging()
-        transcript = _transcript_of(trial)
+        transcript = to_json(transcript_of(trial))
         model = model_name(session_of(self._agent).definition.model.get())
         name = f"judge-{fingerprint([trial.log[0].session_id, model, self._rubric, transcript])}"
         sandbox = TrialSandbox(judging.wallet, judging.store)
@@ -87,6 +89,8 @@ class Judge:
             result = (
                 result_of(state) if state.ending.output is not None else await agent.invoke_async(transcript)
             )
+        except (OutputError, ContextOverflowError) as error:
+            raise NoVerdict(f"The judge gave no verdict. {Failure.of(error)}") from error
         except ElsaiError as error:
             raise NoScore(f"The judge gave no verdict. {Failure.of(error)}") from error
         finally:
@@ -94,8 +98,14 @@ class Judge:
         if sandbox.ran_out_of_money:
             raise OutOfMoney
         if not has_output(result):
-            raise NoScore(f"The judge gave no verdict: it stopped with {result.stop_reason}.")
+            raise NoVerdict(f"The judge gave no verdict: it stopped with {result.stop_reason}.")
         return Score(result.output["passed"] is True, f"The judge: {result.output['reason']}")
+
+
+def config_like(agent: Agent[Any]) -> AgentConfig:
+    """Give an agent's prices and retries, for the models that help to evaluate it."""
+    definition = session_of(agent).definition
+    return AgentConfig(prices=definition.prices, retry_strategy=definition.retry)
 
 
 def judges_for(agent: Agent[Any], model: Model | None = None) -> Callable[[str], Judge]:
@@ -103,11 +113,19 @@ def judges_for(agent: Agent[Any], model: Model | None = None) -> Callable[[str],
 
     @cache
     def judge_for(rubric: str) -> Judge:
-        definition = session_of(agent).definition
-        config = AgentConfig(prices=definition.prices, retry_strategy=definition.retry)
-        return Judge(model or definition.model.get(), rubric, config=config)
+        return Judge(model or session_of(agent).definition.model.get(), rubric, config=config_like(agent))
 
     return judge_for
+
+
+def users_for(agent: Agent[Any], model: Model | None = None) -> Callable[..., SimulatedUser]:
+    """Give what makes a simulated user of a goal and its options, in the same way."""
+
+    def user_for(goal: str, **options: int) -> SimulatedUser:
+        chosen = model or session_of(agent).definition.model.get()
+        return SimulatedUser(chosen, goal, config=config_like(agent), **options)
+
+    return user_for
 
 
 def agent_of(judge: Judge) -> Agent[dict[str, object]]:
@@ -115,15 +133,24 @@ def agent_of(judge: Judge) -> Agent[dict[str, object]]:
     return judge._agent  # noqa: SLF001
 
 
-def _transcript_of(trial: Trial) -> str:
-    """As JSON, nothing that was said can pass for the end of the transcript, or for another speaker."""
-    messages = [
-        {"role": message["role"], "content": list(filter(None, map(block_text, message["content"])))}
-        for message in trial.messages
-    ]
-    data: dict[str, object] = {"conversation": messages}
+def transcript_of(trial: Trial) -> dict[str, object]:
+    """Give a trial as data for a model.
+
+    As JSON, nothing that was said can pass for the end of the transcript, or for another speaker.
+    """
+    data: dict[str, object] = {}
+    if trial.history:
+        data["earlier_messages_that_are_not_graded"] = _as_text(trial.history)
+    data["conversation"] = _as_text(trial.messages)
     if trial.calls:
         data["calls_at_any_depth"] = [{"call": str(call), "outcome": call.outcome} for call in trial.calls]
     if trial.case.expected is not None:
         data["expected_in_the_answer"] = trial.case.expected
-    return to_json(data)
+    return data
+
+
+def _as_text(messages: Iterable[Mapping[str, Any]]) -> list[dict[str, object]]:
+    return [
+        {"role": message["role"], "content": list(filter(None, map(block_text, message["content"])))}
+        for message in messages
+    ]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +16,7 @@ from elsai.stores import Store
 from elsai.stores._addresses import is_postgres_url
 from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
-from elsai.stores._query.trials import JUDGED, source_mark
+from elsai.stores._query.trials import serves_another_log, source_mark
 
 Logs: TypeAlias = Iterable[Log] | Log
 
@@ -34,15 +35,20 @@ class StoredLog(NamedTuple):
     session_id: str
 
 
+def created_at(tree: LogTree) -> datetime:
+    """Give the time that tells a log from others of its name. A fork is created as it forks."""
+    return tree.events[max(tree.forked_at - 1, 0)].time
+
+
 def mark_of(tree: LogTree) -> str:
-    """Give the label's value by which erasing a log finds its trials. A fork is created as it forks."""
-    return source_mark(tree.session_id, tree.events[max(tree.forked_at - 1, 0)].time)
+    """Give the label's value by which erasing a log finds its trials."""
+    return source_mark(tree.session_id, created_at(tree))
 
 
 def _is_a_run_of_its_own(events: Sequence[e.Event]) -> bool:
-    """Whether it has had a prompt, and is neither a sub-agent's nor a judge's."""
-    is_a_verdict = isinstance(events[0], e.LabelledEvent) and JUDGED in events[0].labels
-    return opening_of(events) is not None and parent_of(events) is None and not is_a_verdict
+    """Whether it has had a prompt, and is not a sub-agent's, a judge's or the like."""
+    serves_another = isinstance(events[0], e.LabelledEvent) and serves_another_log(events[0].labels)
+    return opening_of(events) is not None and parent_of(events) is None and not serves_another
 
 
 def _store_at(source: Source) -> Store | None:

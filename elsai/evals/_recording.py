@@ -15,6 +15,7 @@ from elsai.core.data.verdicts import Answer, Approve, Respond
 from elsai.core.interrupt import Interrupt
 from elsai.evals._actions import input_key
 from elsai.evals._files import change_of
+from elsai.evals._one_run import without_past_children
 from elsai.evals._signals import untaken_signals
 from elsai.runtime.definition.kit import KitTool, RecordedChange, RecordedWork
 from elsai.runtime.log.tree import LogTree
@@ -38,10 +39,14 @@ class Recorded(NamedTuple):
 
 
 class Recording:
-    """What the world gave a log and its sub-agents. Every trial of that log shares it."""
+    """What the world gave a log and its sub-agents. Every trial of that log shares it.
 
-    def __init__(self, tree: LogTree) -> None:
-        self.missing_logs = {name for each in tree.trees() for name in each.missing}
+    Those begin `after` an event, so that an earlier sub-agent's log is not missed.
+    """
+
+    def __init__(self, tree: LogTree, after: int = 0) -> None:
+        to_be_tried = without_past_children(tree, after).trees()
+        self.missing_logs = {name for each in to_be_tried for name in each.missing}
         self.turns = max(len(each.replies()) for each in tree.trees())
         self.answers: defaultdict[Hashable, list[e.AnswerEvent]] = defaultdict(list)
         self.wait_endings: defaultdict[Hashable, list[e.WaitEndedEvent]] = defaultdict(list)

@@ -30,7 +30,8 @@ class TrialOutcome:
     """How one trial went. Its `score` is `None` if it could not be scored, which a report counts as 0.
 
     `missed_tools` were called with arguments that a recording had no result for, and `denied_tools` lacked
-    `approve`. `view_command` opens its log. It `was_kept` if a resume found it finished.
+    `approve`. `view_command` opens its log. It `was_kept` if a resume found it finished. With `user_failed`,
+    it has no score for a fault of its simulated user's.
     """
 
     case: str
@@ -42,6 +43,7 @@ class TrialOutcome:
     view_command: str | None = None
     denied_tools: tuple[str, ...] = ()
     was_kept: bool = False
+    user_failed: bool = False
 
     @property
     def passed(self) -> bool:
@@ -53,7 +55,7 @@ class Report:
     """The `outcomes` of an eval's trials, and their statistics. `str()` gives it to read at a glance.
 
     `store` has the trials' logs. In every figure, a trial with no score counts as 0. Graders tend to break
-    on bad answers, so leaving those out would raise the score.
+    on bad answers, so leaving those out would raise the score. Only the `user_faults` are left out.
     """
 
     outcomes: tuple[TrialOutcome, ...]
@@ -93,8 +95,13 @@ class Report:
         return sum(outcome.score is None for outcome in self.outcomes)
 
     @property
+    def user_faults(self) -> int:
+        """How many of those have none because their simulated user failed, and not the agent."""
+        return sum(outcome.user_failed for outcome in self.outcomes)
+
+    @property
     def cost(self) -> float | None:
-        """The dollars that the trials and their judges cost, or `None` if any of that is unknown."""
+        """The dollars that the trials, judges and simulated users cost, or `None` if that is unknown."""
         total: float | None = 0.0
         for outcome in self.outcomes:
             total = add_costs(total, outcome.cost)
@@ -126,6 +133,7 @@ class Report:
             "standard_error": _number_or_none(self.standard_error),
             "interval": list(self.interval),
             "errors": self.errors,
+            "user_faults": self.user_faults,
             "cost": self.cost,
             "outcomes": msgspec.json.decode(msgspec.json.encode(self.outcomes)),
         }
@@ -154,7 +162,11 @@ def _number_or_none(value: float) -> float | None:
 
 
 def _scores_by_case(report: Report) -> dict[str, list[float]]:
-    return {name: [outcome.score or 0 for outcome in outcomes] for name, outcomes in report.cases.items()}
+    scores: dict[str, list[float]] = {}
+    for outcome in report.outcomes:
+        if not outcome.user_failed:
+            scores.setdefault(outcome.case, []).append(outcome.score or 0)
+    return scores
 
 
 def case_means(report: Report) -> dict[str, float]:
@@ -191,7 +203,7 @@ def headline(report: Report) -> str:
         return f"No score: none of {counted(len(report.outcomes), 'trial')} has one."
     low, high = report.interval
     passes = sum(outcome.passed for outcome in report.outcomes)
-    trials = counted(len(report.outcomes), "trial")
+    trials = counted(len(report.outcomes) - report.user_faults, "trial")
     size = f"{passes:,} of {trials} passed, in {counted(len(case_means(report)), 'case')}"
     return f"Score {report.score:.2f} (95% interval {low:.2f} to {high:.2f}): {size}."
 
@@ -212,8 +224,10 @@ def remarks(report: Report) -> list[str]:
         lines.append(f"Denied, since `approve` was not given: {counted(denials, 'call')}.")
     if 0 < len(scores) < ENOUGH_CASES:
         lines.append("There are too few cases to tell much: trust the interval, and not the score.")
-    if report.errors:
-        lines.append(f"Counted as 0, for want of a score: {counted(report.errors, 'trial')}.")
+    if unscored := report.errors - report.user_faults:
+        lines.append(f"Counted as 0, for want of a score: {counted(unscored, 'trial')}.")
+    if report.user_faults:
+        lines.append(f"Left out, since the simulated user failed: {counted(report.user_faults, 'trial')}.")
     if misses := Counter(name for outcome in report.outcomes for name in outcome.missed_tools):
         names = ", ".join(name for name, _ in misses.most_common(SHOWN))
         lines.append(

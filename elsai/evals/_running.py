@@ -1,11 +1,11 @@
 """Running trials: each on a log of its own, and several at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from elsai._concurrency.threads import in_io_thread
+from elsai._concurrency.threads import call_store, in_io_thread
 from elsai.agent._agent import Agent, context_of, instance_of, session_of
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict, thaw
@@ -59,7 +59,7 @@ def has_answered(result: AgentResult[Any]) -> bool:
 
 async def play(
     agent: Agent[Any],
-    steps: Sequence[Step],
+    steps: Iterable[Step] | AsyncIterator[Step],
     sandbox: TrialSandbox,
     *,
     allow_unanswered: bool,
@@ -67,22 +67,24 @@ async def play(
 ) -> None:
     """Do the steps, up to an invocation that fails or gives no answer.
 
-    Raise only what the log does not tell of.
+    None is asked for until it can be done, since a simulated user's cost money. Raise only what the log does
+    not tell of.
     """
     session = session_of(agent)
+    coming = steps if isinstance(steps, AsyncIterator) else _one_by_one(steps)
     begun = 0
     is_answered = True
     try:
         with as_a_trial():
             if is_a_fork:
                 is_answered = await _see_through(agent, await agent.resume_async(), sandbox)
-            for step in steps:
-                if sandbox.ran_out_of_money or not (is_answered or allow_unanswered):
+            while (is_answered or allow_unanswered) and not sandbox.ran_out_of_money:
+                if (step := await anext(coming, None)) is None:
                     break
                 if not is_answered and session.state().phase is not e.Phase.DONE:  # it sleeps for ever
                     await in_io_thread(agent.cancel)
                 if isinstance(step, Prompt):
-                    begun = 0 if session.loaded_state is None else session.loaded_state.invocation
+                    begun = (await call_store(agent.store, session.state)).invocation
                     is_answered = await _see_through(agent, await _invoke(agent, step), sandbox)
                 elif isinstance(step, RecordedChange):
                     await in_io_thread(change_files, agent, step)
@@ -94,6 +96,11 @@ async def play(
     if sandbox.ran_out_of_money:
         await agent.label_async(**{CUT_OFF: "max_cost"})
         raise OutOfMoney
+
+
+async def _one_by_one(steps: Iterable[Step]) -> AsyncIterator[Step]:
+    for step in steps:
+        yield step
 
 
 def _has_failed_since(state: State | None, invocation: int) -> bool:

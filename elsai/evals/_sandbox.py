@@ -1,25 +1,26 @@
 """What stands between one trial and the world: its money, its tools' results, its answers and its time."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from elsai.agent._agent import Agent, session_of
+from msgspec.structs import replace
+
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.limits import is_valid_cap
-from elsai.core.data.metrics import Tally
+from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer, Deny, Replace
 from elsai.core.interrupt import Interrupt
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.common import count_spending
 from elsai.core.state import State
-from elsai.errors import ConfigError, ElsaiError
+from elsai.errors import ElsaiError
 from elsai.evals._files import changes_by, first_snapshots
 from elsai.evals._recording import MISS, UNAPPROVED, Playback, stand_in_for
 from elsai.evals._signals import SpareSignals, without_held_signals
-from elsai.runtime import AgentTool, Billed, CallsInFlight, Meter, Room, adopted_by, fork_log, require_prices
+from elsai.evals._wallet import Wallet
+from elsai.runtime import AgentTool, Billed, Meter, Reservation, Room, adopted_by, fork_log
 from elsai.runtime.definition.kit import RecordedChange
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Store
@@ -42,33 +43,15 @@ class OutOfMoney(NoScore):
         super().__init__("max_cost was reached.")
 
 
-class Wallet:
-    """What one eval has spent, on all its trials and judges."""
+class UserFault(NoScore):
+    """A simulated user has failed, and not the agent."""
 
-    def __init__(self, max_cost: float | None) -> None:
-        if max_cost is not None and not is_valid_cap("cost", max_cost):
-            raise ConfigError(f"max_cost must be a positive number of dollars, not {max_cost!r:.60}.")
-        self.max_cost = max_cost
-        self.tally = Tally()
-        self.room = Room(CallsInFlight(), self._left)
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The simulated user failed. {what}")
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether no more model calls may begin."""
-        return self.max_cost is not None and self.tally.charged >= self.max_cost
 
-    def _left(self) -> dict[str, float]:
-        return {} if self.max_cost is None else {"cost": self.max_cost - self.tally.charged}
-
-    def require_usable(self, agent: Agent[Any]) -> None:
-        """Refuse an agent that no trial could run, or whose cost could not be limited. This can block."""
-        if not isinstance(agent, Agent):
-            raise ConfigError(f"Expected an Agent, not {agent!r:.60}.")
-        session = session_of(agent)
-        session.team()
-        if session.definition.workflow is None:
-            session.definition.model_for(summary=False)
-        require_prices(session.definition, {}, is_limited=self.max_cost is not None)
+class NoVerdict(NoScore):
+    """A judge's model was reached, and cannot say whether this trial passes."""
 
 
 class Fork(NamedTuple):
@@ -138,11 +121,53 @@ class _TurnCap(Meter):
         """The log counts the turns."""
 
 
-class TrialSandbox(Meter):
+class _Spender(Meter):
+    """Draws on a wallet for one run. `on_refusal` is told when there is too little left for a call."""
+
+    def __init__(self, wallet: Wallet, on_refusal: Callable[[], None]) -> None:
+        self._wallet = wallet
+        self._on_refusal = on_refusal
+        self._next_call: Reservation | None = None
+
+    @property
+    def counts_dollars(self) -> bool:
+        return self._wallet.max_cost is not None
+
+    def rooms(self) -> list[Room]:
+        if not self.counts_dollars:
+            return []
+        return [Room(self._wallet.calls, lambda: {"cost": self._left_for_others()})]
+
+    def expect(self, call: Reservation) -> None:
+        self._next_call = call
+
+    async def admit(self) -> str | None:
+        if self._left_for_others() > 0:
+            return None
+        self._on_refusal()
+        return "limit_cost"
+
+    def count(self, event: Billed) -> None:
+        """A call that an earlier eval left open is not this one's."""
+        self._next_call = None
+        if isinstance(event, e.AfterModelCallEvent):
+            count_spending(self._wallet.tally, event)
+
+    def _left_for_others(self) -> float:
+        """Give what the wallet has. A strict one must have enough for the next call besides."""
+        wallet = self._wallet
+        if not (wallet.is_strict and self._next_call is not None):
+            return wallet.left
+        needed = self._next_call.dollars_it_may_take(wallet.calls)
+        wallet.most_for_a_call = max(wallet.most_for_a_call, needed)
+        return wallet.left - needed
+
+
+class TrialSandbox:
     """With a `playback`, no tool runs but those in `live_tools`. Without one, all do.
 
     It ends every wait at once, with one of the recording's or the case's `signals`, or else its deadline.
-    As a meter, it draws on the `wallet`.
+    Its model calls draw on the `wallet`.
     """
 
     def __init__(
@@ -168,28 +193,16 @@ class TrialSandbox(Meter):
         self._child_forks: dict[tuple[str, str], Fork] = {}  # by log and call id
         self._finished: set[tuple[str, str]] = set()
 
-    @property
-    def counts_dollars(self) -> bool:
-        """Whether the eval has a `max_cost`."""
-        return self._wallet.max_cost is not None
-
     def meters_for(self, state: State) -> list[Meter]:
         """Give the limits that the run of this log is under."""
-        return [_TurnCap(state, self.max_turns), self]
+        return [_TurnCap(state, self.max_turns), self.spender()]
 
-    async def admit(self) -> str | None:
-        """Refuse a model call if there is no money left, and remember that."""
-        self.ran_out_of_money |= self._wallet.is_empty
-        return "limit_cost" if self.ran_out_of_money else None
+    def spender(self) -> Meter:
+        """Give a meter for one run's model calls. A refusal is remembered, in `ran_out_of_money`."""
+        return _Spender(self._wallet, self._note_a_refusal)
 
-    def count(self, event: Billed) -> None:
-        """Add a model call to what the eval has spent. One that an earlier eval left open is not its own."""
-        if isinstance(event, e.AfterModelCallEvent):
-            count_spending(self._wallet.tally, event)
-
-    def rooms(self) -> list[Room]:
-        """List the room under `max_cost`, which all trials share."""
-        return [self._wallet.room] if self.counts_dollars else []
+    def _note_a_refusal(self) -> None:
+        self.ran_out_of_money = True
 
     def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
         """Sub-agents run, since they are confined too. So do elsai's own tools, unless they reach outside."""
@@ -232,12 +245,24 @@ class TrialSandbox(Meter):
         recorded = None if self._playback is None else self._playback.wake_for(wait)
         return recorded or self._signals.wake_for(wait)
 
-    def begin_at(self, fork: Fork, session_id: str, parent_log: str | None = None) -> None:
-        """Store the start of a trial's log, or of a sub-agent's in it. This blocks."""
+    def begin_at(
+        self,
+        fork: Fork,
+        session_id: str,
+        parent_log: str | None = None,
+        labels: Mapping[str, str] = NO_LABELS,
+    ) -> None:
+        """Store the start of a trial's log, or of a sub-agent's in it, with fixed `labels`. This blocks."""
         events: Sequence[e.Event] = without_held_signals(fork.tree.events[: fork.at])
         if parent_log is not None:
             events = adopted_by(parent_log, events)
-        fork_log(events, None, self._store, session_id, source=None, blobs=fork.tree.blobs)
+        at = len(events)
+        if labels:  # a fork takes along those that never change, even from past its event
+            events = [
+                *(_agreeing_with(labels, event) for event in events),
+                e.LabelledEvent(labels=FrozenDict(labels)),
+            ]
+        fork_log(events, at, self._store, session_id, source=None, blobs=fork.tree.blobs)
         self._finished.update((session_id, call_id) for call_id in fork.finished)
         if fork.into is not None:
             call_id, child = fork.into
@@ -253,6 +278,14 @@ class TrialSandbox(Meter):
     def has_reached_its_fork(self) -> bool:
         """Whether the agent has called the sub-agent that the trial was to begin within, if there is one."""
         return not self._child_forks
+
+
+def _agreeing_with(labels: Mapping[str, str], event: e.Event) -> e.Event:
+    """Give an event that fixes no label to another value, as those of an earlier eval's trial would."""
+    if not (isinstance(event, e.LabelledEvent) and event.id is None):
+        return event
+    agreeing = {key: labels.get(key, value) for key, value in event.labels.items()}
+    return replace(event, labels=FrozenDict(agreeing))
 
 
 def _wants_a_value(asked: Interrupt) -> bool:

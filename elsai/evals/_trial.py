@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,13 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenList
 from elsai.core.data.model import Failure
-from elsai.core.evolve import fold
+from elsai.core.evolve import evolve, fold
 from elsai.core.result import AgentResult, result_of
 from elsai.core.signatures import name_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.evals._actions import ToolCall
-from elsai.evals._case import Case, Grader, RecordedCase
+from elsai.evals._case import Case, Grader, RecordedCase, events_of_history
 from elsai.evals._files import unrecorded_workspaces
 from elsai.evals._running import has_answered
 from elsai.evals._sandbox import NoScore
@@ -48,6 +49,7 @@ class Trial:
 
     `messages` are all that joined its history, trimmed since or not. `calls` are all that were asked for,
     whether or not they ran, with those of sub-agents at any depth, and of a service's own tools.
+    Where one run of a conversation is graded, both are that run's alone, and `history` is what it began with.
     """
 
     case: Case
@@ -56,6 +58,7 @@ class Trial:
     messages: Sequence[Mapping[str, Any]]
     calls: Sequence[ToolCall]
     labels: Mapping[str, str]
+    history: Sequence[Mapping[str, Any]] = field(default=(), kw_only=True)
     _blobs: "BlobSource" = field(default=NO_BLOBS, kw_only=True)
 
     def files(self, *, at: int | None = None, workspace: str | None = None) -> Mapping[str, bytes]:
@@ -80,16 +83,45 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
     if output is not None and output.schema == state.current.opening.output_schema:
         with suppress(ValueError):
             result = result_of(state, output.decode)
+    after = events_of_history(case)
+
+    def is_history(event: e.Event) -> bool:
+        return event.seq <= after and event.session_id == tree.session_id
+
     messages: list[Mapping[str, Any]] = []
-    for event in tree.standing():
+    for event in filterfalse(is_history, tree.standing()):
         if isinstance(event, e.HistoryReplacedEvent):
             messages = list(event.messages)
         elif isinstance(event, e.MessageAddedEvent):
             messages.append(event.message)
-    calls = [call for event in tree.walk() for call in _calls_closed_by(event)]
+    calls = [call for event in filterfalse(is_history, tree.walk()) for call in _calls_closed_by(event)]
     calls += [ToolCall(use["name"], use["input"]) for use in _open_calls(tree, state)]
-    known_calls = _UnknownCalls() if tree.lacks_logs() else tuple(calls)
-    return Trial(case, tree.events, result, FrozenList(messages), known_calls, state.labels, blobs=tree.blobs)
+    return Trial(
+        case,
+        tree.events,
+        result,
+        FrozenList(messages),
+        _UnknownCalls() if tree.lacks_logs() else tuple(calls),
+        state.labels,
+        history=FrozenList(fold(tree.events[:after]).messages),
+        blobs=tree.blobs,
+    )
+
+
+def results_to_search(trial: Trial) -> list[AgentResult[Any]]:
+    """List those in which an answer is looked for: the last, or with a simulated user all, the last first.
+
+    Such a user may well go on to say thanks, and the reply to that has nothing in it.
+    """
+    if trial.case.user is None:
+        return [trial.result]
+    state = State()
+    results = []
+    for event in trial.log:
+        evolve(state, event)
+        if isinstance(event, e.AfterInvocationEvent):
+            results.append(result_of(state))
+    return [trial.result, *reversed(results[:-1])]
 
 
 def _calls_closed_by(event: e.Event) -> Iterator[ToolCall]:

@@ -139,6 +139,10 @@ class Redactor:
         parts: dict[str, _Redact] = {"content": self._order, "digest": lambda _: None}
         return self._fields(data, parts, keep=["v", "type", "number", "due", "received"])
 
+    def text(self, text: str) -> str:
+        """Redact text that was taken out of a log."""
+        return self._text(text)
+
     def _order(self, content: dict[str, Any]) -> dict[str, Any]:
         parts: dict[str, _Redact] = {
             "key": self._key,

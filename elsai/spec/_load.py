@@ -28,7 +28,7 @@ from elsai.spec._check import check, suggestion
 from elsai.spec._document import read_document, read_text
 from elsai.spec._lines import with_line
 from elsai.spec._place import Place, at, options_of
-from elsai.spec._subscribers import has_a_durable_one, subscriber_of
+from elsai.spec._subscribers import NEED_KEYS, has_a_durable_one, scorer_of, subscriber_of
 from elsai.spec._tools import ToolEntries
 from elsai.spec._variables import Variables, unexpanded
 from elsai.stores._addresses import is_postgres_url, refuse_near_miss
@@ -85,8 +85,8 @@ class _Team:
 class Loader:
     """Builds the agent of one file, which may be included `within` another.
 
-    Without `models`, no model is built, nor any webhook, so none needs its keys or variables. `team` is
-    that of a file which is included as a member.
+    Without `models`, no model is built, nor any webhook or scorer, so none needs its keys or variables.
+    `team` is that of a file which is included as a member.
     """
 
     def __init__(
@@ -186,13 +186,13 @@ class Loader:
             "tools": self._tools.build,
             "hooks": self._hook,
             "budgets": self._budget,
-            "subscribers": lambda entry: subscriber_of(entry, self._place),
+            "subscribers": self._subscriber,
         }
         if key in each:
             built = []
             for index, entry in enumerate(value):
                 with at(f"[{index}]"):
-                    if self._models or not isinstance(entry, shape.Webhook):
+                    if self._models or not isinstance(entry, NEED_KEYS):
                         built.append(each[key](entry))
             return built
         match key, value:
@@ -240,6 +240,13 @@ class Loader:
             case "store", _:
                 return self._store_place(value)
         return value
+
+    def _subscriber(self, entry: Any) -> Any:
+        if not isinstance(entry, shape.Scorer):
+            return subscriber_of(entry, self._place)
+        with at(".model"):
+            model = self._model if entry.model is None else self._model_of(entry.model)
+        return scorer_of(entry, self._place, model)
 
     def _budget(self, entry: shape.Budget) -> Budget:
         options = options_of(entry)

@@ -344,6 +344,18 @@ class Webhook(DurableOptions):
 
 
 @frozen(kw_only=True)
+class Scorer:
+    """Grade finished runs with the grader in `use`, or by a `rubric` on a `model`, by default the agent's."""
+
+    type: Literal["scorer"]
+    name: str
+    rubric: str | None = None
+    model: ModelEntry | None = None
+    use: str | None = None
+    sample: float | None = None
+
+
+@frozen(kw_only=True)
 class InFile:
     """Text that is kept in a file."""
 
@@ -499,7 +511,9 @@ class AgentFile:
     retry_strategy: RetryStrategy | bool | None = Factory(RetryStrategy)
     tool_executor: Literal["concurrent", "sequential"] | Concurrent | Sequential | None = None
     hooks: list[str | Custom] | None = None
-    subscribers: list[str | Telemetry | JsonLines | Console | Durable | Webhook | Custom] | None = None
+    subscribers: list[str | Telemetry | JsonLines | Console | Durable | Webhook | Scorer | Custom] | None = (
+        None
+    )
     messages: list[dict[str, Any]] | None = None
     output_schema: dict[str, Any] | str | None = None
     output_type: str | None = None

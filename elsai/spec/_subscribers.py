@@ -11,6 +11,7 @@ from elsai.core.events import Event
 from elsai.core.machine import TABLE
 from elsai.errors import ConfigError
 from elsai.hooks._registry import describe
+from elsai.models._model import Model, model_name
 from elsai.spec import _shape as shape
 from elsai.spec._check import suggestion
 from elsai.spec._place import Place, at, options_of
@@ -25,9 +26,13 @@ _READY_MADE = {
 _HOW_TO_WRITE = {
     "durable": 'Say what to call: {type: durable, name: crm, use: "./crm.py:update"}.',
     "jsonl": "Say where to write: {type: jsonl, path: events.jsonl}.",
+    "scorer": 'Say what to grade: {type: scorer, name: tone, rubric: "It is polite."}.',
     "webhook": 'Say where to post: {type: webhook, name: crm, url: "${URL}", secret: "${SECRET}"}.',
 }
 _EVENT_TYPES = {kind.__name__: kind for kind in TABLE}
+
+NEED_KEYS = shape.Webhook | shape.Scorer
+"""The entries that are not built when a file is only checked."""
 
 _DURABLE_IN_USE: WeakValueDictionary[object, DurableSubscriber] = WeakValueDictionary()
 
@@ -54,9 +59,28 @@ def subscriber_of(entry: Any, place: Place) -> Any:
     return getattr(subscribers, _READY_MADE[kind])(**options)
 
 
+def scorer_of(entry: shape.Scorer, place: Place, model: Model | str | None) -> DurableSubscriber:
+    """Make a scorer, whose judge has this model. Here too, equal entries are one subscriber."""
+    from elsai.evals import Judge, Scorer  # which most agents never load
+
+    if (entry.rubric is None) == (entry.use is None):
+        raise ConfigError("A scorer has either a rubric, or the `use` of a grader.")
+    identity = (
+        place.folder.resolve(),
+        repr(attrs.astuple(entry)),
+        None if model is None else model_name(model),
+    )
+    scorer = _DURABLE_IN_USE.get(identity)
+    if scorer is None:
+        grader = Judge(model, entry.rubric or "") if entry.use is None else place.custom(entry.use)
+        scorer = Scorer(entry.name, grader, sample=1 if entry.sample is None else entry.sample)
+        _DURABLE_IN_USE[identity] = scorer
+    return scorer
+
+
 def has_a_durable_one(entries: Iterable[object], built: Iterable[object]) -> bool:
-    """Whether a file has a durable subscriber. Its entries count too, since a webhook is not always built."""
-    return any(isinstance(each, shape.Webhook | DurableSubscriber) for each in (*entries, *built))
+    """Whether a file has a durable subscriber. Its entries count too, since some are not always built."""
+    return any(isinstance(each, NEED_KEYS | DurableSubscriber) for each in (*entries, *built))
 
 
 def _durable_subscriber(entry: shape.Webhook | shape.Durable, place: Place) -> DurableSubscriber:

@@ -24,7 +24,7 @@ def lines(*rows):
 
 def read(name, text):
     Path(name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
-    return read_cases(Path(name), Contains, has_graders=True)
+    return read_cases(Path(name), Contains, None, has_graders=True)
 
 
 def test_other_columns_become_labels_as_they_were_typed(caplog):

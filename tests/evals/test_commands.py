@@ -179,7 +179,7 @@ def test_backtest_and_bisect_run_no_tool(monkeypatch):
 
 def read(name, data):
     Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    cases = read_cases(Path(name), Contains, has_graders=False)
+    cases = read_cases(Path(name), Contains, None, has_graders=False)
     return [(case.name, case.prompt, case.expected, len(case.graders)) for case in cases]
 
 
@@ -252,7 +252,7 @@ def test_a_baseline_that_shares_few_cases_is_refused_and_one_for_more_cases_need
 def test_a_mistyped_heading_is_one_fault():
     Path("cases.csv").write_text("prompt,expectd\nOne,1\nTwo,2\n")
     with pytest.raises(ConfigError, match=r"^cases.csv, row 2, row 3: There is no key 'expectd'.*\?$"):
-        read_cases(Path("cases.csv"), Contains, has_graders=False)
+        read_cases(Path("cases.csv"), Contains, None, has_graders=False)
 
 
 def test_a_backtest_of_too_few_logs_says_that_it_cannot_tell_and_a_needless_retry_says_so():
@@ -265,4 +265,4 @@ def test_a_backtest_of_too_few_logs_says_that_it_cannot_tell_and_a_needless_retr
 def test_a_json_list_under_the_name_of_json_lines_is_told_its_name():
     Path("list.jsonl").write_text(json.dumps([{"prompt": "Hi.", "expected": "Hi."}], indent=2))
     with pytest.raises(ConfigError, match=r"Name it \.json\.$"):
-        read_cases(Path("list.jsonl"), Contains, has_graders=False)
+        read_cases(Path("list.jsonl"), Contains, None, has_graders=False)

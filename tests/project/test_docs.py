@@ -33,9 +33,8 @@ def obliging(request):
     def fill(schema):
         kinds = {name: schema["properties"][name]["type"] for name in schema.get("required", ())}
         words = {"expression": re.sub(r"[^\d+* ]", "", text)}
-        return {
-            name: words.get(name, text) if kind == "string" else next(numbers) for name, kind in kinds.items()
-        }
+        others = {"boolean": lambda _: True, "string": lambda name: words.get(name, text)}
+        return {name: others[kind](name) if kind in others else next(numbers) for name, kind in kinds.items()}
 
     if "JSON Schema:" in messages[0]["content"]:
         return chat_text(json.dumps(fill(json.loads(messages[0]["content"].rpartition("\n")[2]))))

@@ -14,6 +14,7 @@ EXTRAS = {
     "postgres": "psycopg",
     "temporal": "temporalio",
     "server": "starlette",
+    "optimize": "gepa",
 }
 
 
@@ -36,7 +37,7 @@ def test_elsai_runs_without_extras_or_posix_modules_and_names_the_extra_that_is_
     program = f"""
 import asyncio, subprocess, sys
 sys.modules.update(dict.fromkeys({[*EXTRAS.values(), "fcntl", "termios", "resource", "readline", "pytest"]}))
-import elsai, elsai.cli, elsai.models, elsai.subscribers, elsai.tools, elsai.viewer
+import elsai, elsai.cli, elsai.evals, elsai.models, elsai.subscribers, elsai.tools, elsai.viewer
 from elsai.testing import ScriptedModel
 elsai.cli.load_app()
 print(elsai.Agent(ScriptedModel(["Hi."]), store="log.db")("Go."))
@@ -49,6 +50,7 @@ for use in [
     lambda: elsai.Agent(store="postgresql://127.0.0.1:1/logs"),
     lambda: __import__("elsai.temporal"),
     lambda: __import__("elsai.server"),
+    lambda: elsai.evals.optimize(elsai.Agent(), []),
     lambda: elsai.Agent()("Go."),
 ]:
     try:
