@@ -284,7 +284,8 @@ def tau_bench():
 
 def example(page, language):
     """The first block in this language on a page of the manual."""
-    return (ROOT / "docs" / page).read_text("utf-8").partition(f"```{language}\n")[2].partition("```")[0]
+    [path] = (ROOT / "docs").rglob(page)
+    return path.read_text("utf-8").partition(f"```{language}\n")[2].partition("```")[0]
 
 
 def elsai_here(*arguments, code=0, input=""):

@@ -18,10 +18,14 @@ from tests.loopback import chat_call, chat_text
 from tests.servers import free_port
 from tests.support import ROOT, elsai_here, example, run_python, unavailable
 
-PAGES = sorted(str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = sorted(str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 NOT_PROGRAMS = ("mermaid", "text", "pyi")  # pictures, the output of a real model, and signatures
 # In tests/server/test_clients.py
-RUN_ELSEWHERE = [("docs/serving.md", "js"), ("docs/serving.md", "jsx"), ("docs/deploying.md", "nginx")]
+RUN_ELSEWHERE = [
+    ("docs/operate/serving.md", "js"),
+    ("docs/operate/serving.md", "jsx"),
+    ("docs/operate/deploying.md", "nginx"),
+]
 
 
 def obliging(request):
@@ -126,7 +130,9 @@ def test_the_readme_lists_every_page():
 
 def test_the_manual_builds_into_a_site_that_can_be_searched(tmp_path):
     run_python("-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path, cwd=ROOT)
-    assert 'href="docs/tutorial.html"' in (tmp_path / "index.html").read_text("utf-8")
+    assert 'href="docs/start/tutorial.html"' in (tmp_path / "index.html").read_text("utf-8")
+    concepts = (tmp_path / "docs" / "start" / "concepts.html").read_text("utf-8")
+    assert '<pre class="mermaid"' in concepts and "_static/mermaid.min.js" in concepts
     assert "backtest" in (tmp_path / "searchindex.js").read_text("utf-8")
 
 

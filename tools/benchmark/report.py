@@ -1,4 +1,4 @@
-"""The benchmark's results, as the tables and the chart of docs/performance.md."""
+"""The benchmark's results, as the tables and the chart of docs/reference/performance.md."""
 
 import re
 from pathlib import Path
@@ -355,4 +355,4 @@ def publish_headlines(results, docs: Path):
         "headline",
         table(["The framework's own cost", "elsai", "Lead over the best peer"], rows),
     )
-    (docs / "performance.svg").write_text(chart(results), "utf-8")
+    (docs / "reference" / "performance.svg").write_text(chart(results), "utf-8")

@@ -17,9 +17,9 @@ _WIDTH = 100
 _OPENING = """# API
 
 These are all the public names, with their docstrings. Anything else may change. A class that is shown without
-arguments is one that elsai builds for you. For what to use when, see [the guides](../README.md#manual).
+arguments is one that elsai builds for you. For what to use when, see [the guides](../../README.md#manual).
 In a signature, `FrozenDict`, `LoggedMessage`, `ToolUse`, `ToolResult` and `Usage` are read-only dicts.
-The pytest fixture `recorded_run` is described under [Testing](testing.md#logs-as-tests).
+The pytest fixture `recorded_run` is described under [Testing](../check/testing.md#logs-as-tests).
 """
 
 
