@@ -1,8 +1,10 @@
 """Stores full of all kinds of logs, and what a plain fold of each says that searches should give."""
 
+import itertools
 import random
 from collections import Counter
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -13,6 +15,10 @@ from elsai.core.events import Phase
 from elsai.core.evolve import fold
 from elsai.errors import ElsaiError, ModelError, ModelThrottledError
 from elsai.replay import replay
+from elsai.stores._query.catalog import no_progress
+from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.report import RunReport
+from elsai.stores._query.runs import RunSearch
 from elsai.testing import ScriptedModel, tool_call
 from tests.support import ADD, NO_WAIT, add, of_type
 
@@ -166,6 +172,7 @@ def assert_searches_equal_the_fold(store):
         assert store.find(**wanted, limit=3, cursor=found[0] if found else None) == found[1:4]
     _assert_statistics(store, facts)
     _assert_runs(store, facts)
+    assert_reports_equal_the_runs(store)
 
 
 def _runs_in(facts):
@@ -238,6 +245,56 @@ def _assert_runs(store, facts):
         if not wanted.get("children"):
             total = store.stats(**wanted).total
             assert (total.runs, total.tokens) == (len(found), sum(run.tokens for run in found))
+
+
+def assert_reports_equal_the_runs(store):
+    """A report adds up most runs in SQL, and must agree with `runs`, which reads each."""
+    starts = [run.started for run in store.runs()]
+    periods = [{"since": starts[len(starts) // 2]}, {"before": starts[len(starts) // 2]}] if starts else []
+    sorts = itertools.cycle(itertools.product(["cost", "score", "started", "tokens", "turns"], [True, False]))
+    for wanted, (key, descending) in zip([*RUN_FILTERS, *periods], sorts, strict=False):
+        runs = store.runs(**wanted)
+        report = RunReport.of(RunSearch(store, LogFilter(**wanted), no_progress))
+        if not runs:
+            assert report.span() is None
+            continue
+        first, middle, last = runs[-1].started, runs[len(runs) // 2].started, runs[0].started
+        assert report.span() == (first, last)
+        early, late = report.over_time([first, middle, last + timedelta(seconds=1)])
+        _assert_figures(early, [run for run in runs if run.started < middle])
+        _assert_figures(late, [run for run in runs if run.started >= middle])
+        for label in (None, "rating"):
+            names = [(run.agent if label is None else run.labels.get(label)) or "" for run in runs]
+            groups = report.by_group(label)
+            assert set(groups) == set(names)
+            for group, figures in groups.items():
+                _assert_figures(
+                    figures, [run for run, name in zip(runs, names, strict=True) if name == group]
+                )
+
+        pages = (
+            report.page(key, descending=descending, skip=skip, count=20) for skip in range(0, len(runs), 20)
+        )
+        paged = [found.info() for page in pages for found in page]
+        assert Counter(paged) == Counter(runs), wanted
+        values = [getattr(run, key) for run in paged]
+        known = [value for value in values if value is not None]
+        assert known == sorted(known, reverse=descending)
+        assert key != "score" or values[: len(known)] == known
+
+
+def _assert_figures(figures, runs):
+    scores = [run.score for run in runs if run.score is not None]
+    statuses = Counter(run.status for run in runs)
+    assert (figures.runs, figures.done, figures.failed) == (
+        len(runs),
+        statuses["end_turn"],
+        statuses["error"],
+    )
+    assert (figures.tokens, figures.scored) == (sum(run.tokens for run in runs), len(scores))
+    assert figures.score == pytest.approx(sum(scores))
+    assert figures.unpriced == sum(run.cost is None for run in runs)
+    assert figures.unpriced or figures.cost == pytest.approx(sum(run.cost for run in runs))
 
 
 def _assert_statistics(store, facts):

@@ -13,7 +13,13 @@ from elsai.errors import ConfigError
 from elsai.stores import MemoryStore, SQLiteStore
 from elsai.stores._open import open_store
 from elsai.testing import ScriptedModel, tool_call
-from tests.many_logs import FILTERS, RUN_FILTERS, assert_searches_equal_the_fold, fill
+from tests.many_logs import (
+    FILTERS,
+    RUN_FILTERS,
+    assert_reports_equal_the_runs,
+    assert_searches_equal_the_fold,
+    fill,
+)
 from tests.support import ROOT, OwnStore, scripted, sql, wait_until
 
 INDEX_TABLES = [
@@ -21,6 +27,7 @@ INDEX_TABLES = [
     "elsai_index_tags",
     "elsai_index_runs",
     "elsai_index_run_tags",
+    "elsai_index_figures",
     "elsai_index_mark",
 ]
 FILL_AND_SEARCH = """
@@ -113,6 +120,7 @@ def test_a_label_is_found_while_it_waits_for_its_run(any_store):
         seen["found"] = names(labels={"user": "u"})
         seen["by its old label"] = names(labels={"topic": "unknown"})
         seen["second page"] = names(labels={"user": "u"}, limit=1, cursor=any_store.info("s"))
+        assert_reports_equal_the_runs(any_store)
         seen["counted"] = any_store.stats(labels={"user": "u"}).total.runs
 
     scripted("Hi.", store=any_store, session_id="older", labels={"user": "u"})[0]("Go.")

@@ -66,14 +66,15 @@ class Sight:
             return wanted
         asked_for = wanted.labels or NO_LABELS
 
-        def admits(name: str, overview: Overview) -> bool:
-            return asked_for.items() <= overview.labels.items() and self._includes_listed(name, overview)
-
         # A search goes by today's labels, which only saves looking at most others. The first leads it.
         theirs = self._person.labels
         rarest_first = sorted(theirs, key=lambda key: key != "caller")
-        searchable = {key: theirs[key] for key in rarest_first if theirs[key].strip()}
-        return attrs.evolve(wanted, labels={**asked_for, **searchable} or None, admits=admits)
+        to_add = {key: theirs[key] for key in rarest_first if theirs[key].strip() and key not in asked_for}
+        labels = {**asked_for, **to_add}
+        begun_with = theirs if self._person.is_operator else None
+        return attrs.evolve(
+            wanted, labels=labels or None, admits=self._includes_listed, begun_with=begun_with
+        )
 
     def _includes_listed(self, name: str, overview: Overview) -> bool:
         """An operator counts many logs at once, so what the index knows is not read again."""

@@ -30,6 +30,7 @@ from elsai.stores._query.entries import (
     summary_of_orders,
 )
 from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.tally import Tally
 from elsai.stores._query.text import has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
 
@@ -151,6 +152,9 @@ class _WithWaitingRemarks(Catalog):
 
     def runs_called_by(self, session_ids: Collection[str]) -> list[RunEntry]:
         return self._logged.runs_called_by(session_ids)
+
+    def tally(self, wanted: LogFilter, without: Collection[str] = ()) -> Tally | None:
+        return self._logged.tally(wanted, {*without, *self._waiting})
 
     def _relabelled(self, entry: Entry) -> Entry:
         info = entry.info

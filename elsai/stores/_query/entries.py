@@ -10,6 +10,7 @@ from elsai.core.events import Event
 from elsai.core.summary import Bookmark, Overview, Run, Summary
 from elsai.errors import LogFormatError
 from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.tally import Tally
 from elsai.stores._types import Head, LogInfo
 
 OnProgress: TypeAlias = Callable[[str, int, int], None]
@@ -103,6 +104,10 @@ class Catalog(ABC):
     @abstractmethod
     def runs_in(self, session_id: str) -> list[RunEntry]:
         """List a log's runs, in any order."""
+
+    def tally(self, wanted: LogFilter, without: Collection[str] = ()) -> Tally | None:
+        """Count the runs that pass a filter, if it can without reading them, but not those of some logs."""
+        return None
 
     @abstractmethod
     def runs_called_by(self, session_ids: Collection[str]) -> list[RunEntry]:

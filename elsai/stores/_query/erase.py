@@ -5,10 +5,12 @@ its parent, and a fork must begin with the very events of its source.
 """
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,14 +25,7 @@ from elsai.stores._notes.managing import erase_notes_of, keep_notes_of
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.trials import (
-    BISECT_PREFIX,
-    JUDGED,
-    MADE_FROM,
-    quoting,
-    source_mark,
-    trial_stores_near,
-)
+from elsai.stores._query.trials import BISECT_PREFIX, JUDGED, MADE_FROM, TRIAL_STORE, quoting, source_mark
 from elsai.stores._types import Head, busy_error, check_session_id
 
 LOGS_PER_DELETE = 200
@@ -115,7 +110,7 @@ class TrialFinder:
 
     def __init__(self, store: Storage, catalog: Catalog) -> None:
         self._store = store
-        self._places = [(store, catalog), *((each, catalog_of(each)) for each in trial_stores_near(store))]
+        self._places = [(store, catalog), *((each, catalog_of(each)) for each in _trial_stores_near(store))]
 
     def made_from(self, logs: Sequence[Entry]) -> list[TrialLog]:
         """List them to any depth, each after what it was made from. None is among `logs`."""
@@ -237,3 +232,20 @@ def _first_event(store: Storage, session_id: str) -> Event | None:
                 event = replace(event, parent=None)
             return replace(event, session_id="")
     return None
+
+
+def _trial_stores_near(store: Storage) -> list[Storage]:
+    """Open the default trial stores of the working folder and of the folder that a store belongs to."""
+    paths = [Path(TRIAL_STORE)]
+    own_path = Path(store.identity if isinstance(store.identity, str) else "")
+    if own_path.is_absolute():  # so it is a SQLite file, in that folder or in its .elsai
+        paths += [own_path.parent / TRIAL_STORE, own_path.parent.parent / TRIAL_STORE]
+    found = dict.fromkeys(path.resolve() for path in paths if os.path.isfile(path))
+    return [_open(path) for path in found if path != own_path.resolve()]
+
+
+def _open(path: Path) -> Storage:
+    from elsai.stores._sql.sqlite.database import SQLiteDatabase  # a memory store needs no SQLite
+    from elsai.stores._sql.storage import SqlStorage
+
+    return SqlStorage(SQLiteDatabase(path))

@@ -1,8 +1,8 @@
 """Which logs or runs a search is for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 from attrs import Attribute, field, frozen
 
@@ -10,6 +10,7 @@ from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.core.data.labels import freeze_labels
 from elsai.core.summary import Overview, Run
 from elsai.errors import ConfigError
+from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._types import LogInfo
 
 
@@ -59,11 +60,18 @@ def _check_score(_: object, attribute: "Attribute[Any]", value: object) -> None:
         raise ConfigError(f"{attribute.name} is a number from 0 to 1, not {value!r:.60}.")
 
 
+def origin_of(overview: Overview) -> Literal["fork", "trial"] | None:
+    """Say whether an eval has made a log, or else whether it is a fork."""
+    if is_made_by_an_eval(overview.begun_with):
+        return "trial"
+    return "fork" if overview.sources else None
+
+
 @frozen(kw_only=True)
 class LogFilter:
     """The arguments of a search, checked. A log or a run must pass all that are given. The others are `None`.
 
-    `max_score`, `forks` and `with_questions` are only for runs.
+    `max_score`, `forks` and `with_questions` are only for runs, and `origin` is only for logs.
     """
 
     labels: FrozenDict | None = field(default=None, converter=_labels)
@@ -78,8 +86,11 @@ class LogFilter:
     max_score: float | None = field(default=None, validator=_check_score)
     forks: bool = False
     with_questions: bool = False
+    origin: Literal["fork", "trial"] | None = None
     admits: Callable[[str, Overview], bool] | None = None
     """A last test of each log, by which a server keeps a search to what a person sees. It may be slow."""
+    begun_with: Mapping[str, str] | None = None
+    """Tells an index that a top-level log passes `admits` just if it began with these and is no eval's."""
 
     @classmethod
     def of(cls, filters: dict[str, Any], left_out: object, **switches: Any) -> Self:
@@ -112,6 +123,7 @@ class LogFilter:
             and self.errors in (None, info.errors > 0)
             and (self.since is None or overview.last_active >= self.since)
             and (self.before is None or overview.last_active < self.before)
+            and self.origin in (None, origin_of(overview))
             and self.is_admitted(info.session_id, overview)
         )
 

@@ -20,8 +20,9 @@ from elsai.core.summary import Account, Overview, Run
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._query.catalog import catalog_of, no_progress
-from elsai.stores._query.entries import OnProgress, RunEntry, RunPlace, has_lost_its_parent
+from elsai.stores._query.entries import OnProgress, RunPlace, has_lost_its_parent
 from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.tally import Tally
 from elsai.stores._query.text import has_text
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._types import RunInfo
@@ -58,16 +59,17 @@ class Found(Struct, gc=False):
             family += each.called
         return family
 
-    def add_spending_to(self, total: Account) -> None:
-        """Add what it and its sub-agents have spent."""
+    def spending(self) -> Account:
+        """Add up what it and its sub-agents have spent."""
+        total = Account()
         for each in self.with_sub_agents():
             for _, account in each.models:
                 total.add(account, only_spending=True)
+        return total
 
     def info(self) -> RunInfo:
         """Give it as users get it."""
-        spent = Account()
-        self.add_spending_to(spent)
+        spent = self.spending()
         return RunInfo(
             session_id=self.session_id,
             invocation=self.run.invocation,
@@ -116,7 +118,20 @@ class RunSearch:
     def runs(self, after: RunPlace | None = None, page: int | None = None) -> Iterator[Found]:
         """Give the runs that pass, the latest to start first. `page` is how many are likely to be read."""
         size = min(max(page or _LARGEST_BATCH, _SMALLEST_BATCH), _LARGEST_BATCH)
-        candidates = self._catalog.run_candidates(self._wanted, after, size)
+        return self.among(self._catalog.run_candidates(self._wanted, after, size), size)
+
+    def tally(self) -> Tally | None:
+        """Count the runs that pass, as far as the store can without reading them."""
+        return self._catalog.tally(self._wanted)
+
+    def named(self, keys: Sequence[tuple[str, int]]) -> list[Found]:
+        """Give those that pass of the runs with these logs and invocations, in this order."""
+        logs = {name for name, _ in keys}
+        entries = {(name, each.run.invocation): each for name in logs for each in self._catalog.runs_in(name)}
+        return list(self.among(entries[key] for key in dict.fromkeys(keys) if key in entries))
+
+    def among(self, candidates: Iterator[tuple[str, Run]], size: int = _LARGEST_BATCH) -> Iterator[Found]:
+        """Give those of these runs that pass, looking at `size` of them at a time."""
         searched = 0
         while batch := list(islice(candidates, size)):
             self._overviews = {}
@@ -129,7 +144,7 @@ class RunSearch:
     def _load(self, names: Iterable[str]) -> None:
         self._overviews |= self._catalog.overviews(set(names) - self._overviews.keys())
 
-    def _with_overviews(self, entries: Sequence[RunEntry]) -> list[Found]:
+    def _with_overviews(self, entries: Sequence[tuple[str, Run]]) -> list[Found]:
         """A log that was erased meanwhile has none, and its runs are left out."""
         self._load(name for name, _ in entries)
         return [Found(name, run, self._overviews[name]) for name, run in entries if name in self._overviews]
@@ -196,11 +211,14 @@ class RunSearch:
         self._add_sub_agents(called)
 
     def _has_the_text(self, found: Found) -> bool:
-        if self._wanted.text is None:
-            return True
-        last_seq = found.run.last_seq
-        with suppress(LogFormatError):
-            later = self._store.read(found.session_id, found.run.first_seq - 1)
-            own = takewhile(lambda event: last_seq is None or event.seq <= last_seq, later)
-            return has_text(own, self._wanted.text)
-        return False
+        return self._wanted.text is None or says(self._store, found, self._wanted.text)
+
+
+def says(store: Storage, found: Found, text: str) -> bool:
+    """Whether this was said in a run. It reads the run's events."""
+    last_seq = found.run.last_seq
+    with suppress(LogFormatError):
+        later = store.read(found.session_id, found.run.first_seq - 1)
+        own = takewhile(lambda event: last_seq is None or event.seq <= last_seq, later)
+        return has_text(own, text)
+    return False

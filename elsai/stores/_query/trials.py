@@ -1,13 +1,9 @@
 """How evals mark the logs that they make from another and where they keep them, for erasing."""
 
-import os
 from collections.abc import Mapping
-from datetime import datetime
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
 
 from elsai.core.data.frozen import fingerprint
-from elsai.stores._contract import Storage
-from elsai.stores._sql.rows import to_micros
 
 TRIAL_STORE = ".elsai/evals.db"
 """Where the commands put trials by default."""
@@ -38,7 +34,8 @@ def is_made_by_an_eval(labels: Mapping[str, str]) -> bool:
 
 def source_mark(session_id: str, created: datetime) -> str:
     """Give what tells a log from any other of its name, in this store or another."""
-    return fingerprint([session_id, to_micros(created)])
+    microseconds = (created - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+    return fingerprint([session_id, microseconds])
 
 
 def quoting(session_id: str, created: datetime) -> dict[str, str]:
@@ -52,20 +49,3 @@ def quoting(session_id: str, created: datetime) -> dict[str, str]:
 def serves_another_log(labels: Mapping[str, str]) -> bool:
     """Whether a log with these labels is a judge's, a simulated user's or a reflection's."""
     return any(key == JUDGED or key.startswith(_QUOTES) for key in labels)
-
-
-def trial_stores_near(store: Storage) -> list[Storage]:
-    """Open the default trial stores of the working folder and of the folder that a store belongs to."""
-    paths = [Path(TRIAL_STORE)]
-    own_path = Path(store.identity if isinstance(store.identity, str) else "")
-    if own_path.is_absolute():  # so it is a SQLite file, in that folder or in its .elsai
-        paths += [own_path.parent / TRIAL_STORE, own_path.parent.parent / TRIAL_STORE]
-    found = dict.fromkeys(path.resolve() for path in paths if os.path.isfile(path))
-    return [_open(path) for path in found if path != own_path.resolve()]
-
-
-def _open(path: Path) -> Storage:
-    from elsai.stores._sql.sqlite.database import SQLiteDatabase  # a memory store needs no SQLite
-    from elsai.stores._sql.storage import SqlStorage
-
-    return SqlStorage(SQLiteDatabase(path))

@@ -5,7 +5,13 @@ from hashlib import sha256
 from elsai.stores._sql.blobs import remove_blobs
 from elsai.stores._sql.database import Database, Query, batches, placeholders, stored_text
 
-INDEX_TABLES = ("elsai_index", "elsai_index_tags", "elsai_index_runs", "elsai_index_run_tags")
+INDEX_TABLES = (
+    "elsai_index",
+    "elsai_index_tags",
+    "elsai_index_runs",
+    "elsai_index_run_tags",
+    "elsai_index_figures",
+)
 
 _TABLES_BY_LOG = ("elsai_commits", "elsai_checkpoints", "elsai_orders", "elsai_records")
 

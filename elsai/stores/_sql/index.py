@@ -13,8 +13,10 @@ from elsai.core.summary import Overview
 from elsai.errors import StoreError
 from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, RunEntry, RunPlace
 from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.tally import Tally
 from elsai.stores._sql.database import Database, batches, placeholders, stored_text, text_of
-from elsai.stores._sql.index_tags import STUCK, tag, tags_for_logs, tags_for_runs
+from elsai.stores._sql.index_figures import SqlTally, can_be_tallied
+from elsai.stores._sql.index_tags import STUCK, tag, tags_for_logs, tags_for_runs, tags_for_untallied_runs
 from elsai.stores._sql.indexing import OVERVIEW, RUN, Indexer
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow
 from elsai.stores._sql.rows import from_micros, to_micros
@@ -22,6 +24,7 @@ from elsai.stores._sql.writer import Writer
 
 _SMALLEST_PAGE = 64
 _LARGEST_PAGE = 10_000
+_MOST_LEFT_OUT = 10_000  # of a tally, since each is a parameter of its statements
 _ENTRY = f"i.seq, i.overview, {LOG_COLUMNS}"
 _TAGGED = (
     "elsai_index_tags t CROSS JOIN elsai_index i CROSS JOIN elsai_logs l WHERE i.log = t.log AND l.id = t.log"
@@ -108,7 +111,24 @@ class _Index(Catalog):
     def run_candidates(
         self, wanted: LogFilter, after: RunPlace | None, page: int | None
     ) -> Iterator[RunEntry]:
-        first, *others = tags_for_runs(wanted)
+        return self._tagged_runs(tags_for_runs(wanted), wanted, after, page)
+
+    def tally(self, wanted: LogFilter, without: Collection[str] = ()) -> Tally | None:
+        if not can_be_tallied(wanted) or len(without) > _MOST_LEFT_OUT:
+            return None
+        return SqlTally(self._query, wanted, without, self._not_tallied(wanted, without))
+
+    def _not_tallied(self, wanted: LogFilter, without: Collection[str]) -> Iterator[RunEntry]:
+        for name in without:
+            yield from self.runs_in(name)
+        for first in tags_for_untallied_runs(wanted):
+            found = self._tagged_runs([first, *tags_for_runs(wanted)], wanted, None, None)
+            yield from (entry for entry in found if entry.session_id not in without)
+
+    def _tagged_runs(
+        self, tags: list[int], wanted: LogFilter, after: RunPlace | None, page: int | None
+    ) -> Iterator[RunEntry]:
+        first, *others = tags
         conditions = ["t.tag = ?", *[_RUN_ALSO_TAGGED] * len(others)]
         values: list[Any] = [first, *others]
         if wanted.since is not None:

@@ -10,7 +10,8 @@ import msgspec
 
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.summary import Overview, Run
-from elsai.stores._query.filter import LogFilter
+from elsai.stores._query.filter import LogFilter, origin_of
+from elsai.stores._query.tally import is_self_contained
 
 STUCK = "stuck"
 """The one status that comes with no event, and so is no tag of a log."""
@@ -38,6 +39,8 @@ def tags_of_log(overview: Overview, status: str) -> set[int]:
         tags.add(tag("errors"))
     if status == "paused":
         tags.add(tag("paused"))
+    if (origin := origin_of(overview)) is not None:
+        tags.add(tag("origin", origin))
     return tags
 
 
@@ -58,6 +61,9 @@ def tags_of_run(run: Run, overview: Overview) -> set[int]:
         tags.add(tag("scored"))
     if run.questions:
         tags.add(tag("questions"))
+    tags.update([tag("later label", key) for key, _ in overview.labels.items() - overview.begun_with.items()])
+    if not is_self_contained(run):
+        tags.add(tag("not tallied") if origin_of(overview) is None else tag("not tallied", "in a copy"))
     return tags
 
 
@@ -66,6 +72,8 @@ def tags_for_logs(wanted: LogFilter) -> list[int]:
     tags = _tags_for(wanted, None if wanted.status == STUCK else wanted.status)
     if wanted.status == "paused":
         tags.insert(0, tag("paused"))
+    if wanted.origin is not None:
+        tags.insert(0, tag("origin", wanted.origin))
     if not wanted.children:
         tags.append(tag("top"))
     return tags or [tag("any")]
@@ -79,6 +87,11 @@ def tags_for_runs(wanted: LogFilter) -> list[int]:
     if wanted.with_questions:
         tags.insert(0, tag("questions"))
     return tags or [tag("any")]
+
+
+def tags_for_untallied_runs(wanted: LogFilter) -> list[int]:
+    """List the tags, any of which a run has that may pass, but is not in the table of figures."""
+    return [tag("not tallied"), tag("not tallied", "in a copy")] if wanted.forks else [tag("not tallied")]
 
 
 def _tags_for(wanted: LogFilter, status: str | None) -> list[int]:

@@ -14,8 +14,10 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.summary import REVISION, Bookmark, Overview, Run, Summary
 from elsai.errors import StoreError
 from elsai.stores._query.entries import OnProgress, summarise, summary_of_orders
+from elsai.stores._query.tally import is_self_contained
 from elsai.stores._sql.database import Database, Query, is_among
 from elsai.stores._sql.deleting import INDEX_TABLES
+from elsai.stores._sql.index_figures import figures_row, figures_tables
 from elsai.stores._sql.index_tags import tags_of_log, tags_of_run
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow
 from elsai.stores._sql.reading import rows_of_short_logs, skim_events
@@ -129,6 +131,7 @@ class Indexer:
                 tag bigint NOT NULL, started bigint NOT NULL, log bigint NOT NULL, invocation bigint NOT NULL,
                 PRIMARY KEY (tag, started, log, invocation)) {keyed}""",
             "CREATE INDEX elsai_index_run_tags_by_log ON elsai_index_run_tags (log, invocation)",
+            *figures_tables(self._database.dialect),
             "CREATE TABLE elsai_index_mark (revision integer NOT NULL, mark text NOT NULL)",
             f"INSERT INTO elsai_index_mark VALUES ({REVISION}, '')",
         ):
@@ -177,10 +180,11 @@ class Indexer:
         for run in runs:
             started = to_micros(run.started)
             run_tags += [(tag, started, log.id, run.invocation) for tag in tags_of_run(run, overview)]
-        return _Rows(log, first_run, ([own], tags, run_rows, run_tags))
+        figures = [figures_row(log.id, run, overview) for run in runs if is_self_contained(run)]
+        return _Rows(log, first_run, ([own], tags, run_rows, run_tags, figures))
 
     def _relabelled_runs(self, log: LogRow, summary: Summary) -> list[Run]:
-        """Read the earlier runs whose tags may have changed. Only labels and feedback do that."""
+        """Read the earlier runs whose tags or figures may have changed. Only labels and feedback do that."""
         if summary.relabelled_from is None:
             return []
         sql = "SELECT run FROM elsai_index_runs WHERE log = ? AND invocation >= ? ORDER BY invocation"
@@ -205,7 +209,7 @@ class Indexer:
             for table in ("elsai_index", "elsai_index_tags"):
                 query(f"DELETE FROM {table} WHERE {is_among('log', logs)}", ())
             these_runs = " OR ".join(["(log = ? AND invocation >= ?)"] * len(outdated))
-            for table in ("elsai_index_runs", "elsai_index_run_tags"):
+            for table in ("elsai_index_runs", "elsai_index_run_tags", "elsai_index_figures"):
                 query(
                     f"DELETE FROM {table} WHERE {these_runs}", [value for pair in outdated for value in pair]
                 )
