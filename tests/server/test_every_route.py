@@ -19,6 +19,7 @@ import pytest
 
 from elsai import Agent
 from elsai.errors import LogFormatError
+from elsai.server._protocols.console.changes import TOPICS
 from elsai.stores import SQLiteStore
 from tests.server import direct
 from tests.server.protocols.mcp_support import mcp_event_ids, mcp_messages
@@ -47,6 +48,10 @@ ABOUT_NO_LOG = {
 SAYS_NOTHING = {
     "POST /console/retry",  # test_operators.py has what it does
     "POST /console/changes",  # until something changes, as in test_changes.py
+}
+ABOUT_OTHER_THINGS = {  # which test_automation.py gives to each tenant
+    *(f"GET /console/{name}" for name in ("schedules", "stuck", "budgets", "notes")),
+    "POST /console/forget",
 }
 ABOUT_NOTES = {"GET /agents/{agent}/notes", "DELETE /agents/{agent}/notes/{note}"}  # see tests/notes
 
@@ -79,12 +84,23 @@ def values_for(name, target):
         "Idempotency-Key": ["a-key"],
         "limit": [1, 2],
         "cursor": ["WyIyOTk5LTAxLTAxVDAwOjAwOjAwWiIsICJ6Il0="],
-        "labels": ["tenant=acme", "tenant=globex", "caller=ada"],
+        "label": ["tenant=acme", "tenant=globex", "caller=ada"],
         "status": ["paused"],
         "tool": ["refund"],
         "text": ["call"],
         "errors": ["on"],
-        "days": [1],
+        "since": ["2020-01-01T00:00Z"],
+        "before": ["2100-01-01T00:00Z"],
+        "depth": [1],
+        "max_score": [1],
+        "forks": ["on"],
+        "origin": ["fork", "trial"],
+        "zone": ["Asia/Tokyo"],
+        "by": ["agent", "label:tenant"],
+        "sort": ["cost"],
+        "order": ["ascending"],
+        "page": [2],
+        "_NoteName": [{"log": log, "id": "0123456789ab"}],
         "RunBody": [
             {"prompt": "Hi."},
             {"answers": {question: True}},
@@ -107,7 +123,7 @@ def values_for(name, target):
         "McpMessage": mcp_messages(log, question),
         "Variation": [{"log": log, "at": 1}, {"log": log, "at": 10**6}],
         "file": ["shared/dom.js"],
-        "_Subject": [{"logs": [log], "topics": ["deliveries"], "seconds": 0}],
+        "_Subject": [{"logs": [log], "topics": list(TOPICS), "seconds": 0}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
         "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],
@@ -264,4 +280,6 @@ def test_the_walk_reaches_those_logs_on_every_route_for_whoever_may_see_them(fol
         expected, _ = walk(stores, "without.db", who, targets)
         telling |= {route for (route, request), reply in replies.items() if reply != expected[route, request]}
         assert changed
-    assert {route for route, _ in replies} - telling == ABOUT_NO_LOG | SAYS_NOTHING | ABOUT_NOTES
+    assert {
+        route for route, _ in replies
+    } - telling == ABOUT_NO_LOG | SAYS_NOTHING | ABOUT_OTHER_THINGS | ABOUT_NOTES

@@ -57,8 +57,8 @@ def test_an_operator_finds_reads_and_answers_their_tenants_logs(server):
     run(client, "ada", "a", "call clerk")
     run(client, "bob", "b", "call refund")
     assert (listed(client, "sam"), listed(client, "gus")) == (["desk/ada/a"], ["desk/bob/b"])
-    assert listed(client, "sam", "?labels=tenant=globex") == listed(client, "sam", "?labels=caller=bob") == []
-    assert [each["runs"] for each in client.get("/console/days", headers=as_("sam")).json()] == [1]
+    assert listed(client, "sam", "?label=tenant=globex") == listed(client, "sam", "?label=caller=bob") == []
+    assert client.get("/console/runs", headers=as_("sam")).json()["total"]["runs"] == 1
     assert len(client.get("/console/log?id=desk/ada/a", headers=as_("sam")).json()["logs"]) == 2
 
     [question] = inbox_of(client, "sam")
@@ -87,7 +87,7 @@ def test_an_operators_lists_and_counts_read_no_log(folder):
             desk.session("a", labels={"tenant": "acme"})("call clerk")
         with served(store) as (client, _):
             read.clear()
-            assert [each["runs"] for each in client.get("/console/days", headers=as_("sam")).json()] == [1]
+            assert client.get("/console/runs?page=2", headers=as_("sam")).json()["total"]["runs"] == 1
             assert (listed(client, "sam"), read) == (["a"], [])
 
 
@@ -189,7 +189,7 @@ def test_only_their_own_operator_sees_and_retries_a_failing_delivery(folder):
     with TestClient(create_app(store=desk.store, authenticate=authenticate), "http://127.0.0.1") as client:
         for who, is_theirs in (("gus", False), ("sam", True)):
             before = desk.store.deliveries()[0].next_try
-            shown = client.get("/console/deliveries", headers=as_(who)).json()["deliveries"]
+            shown = client.get("/console/deliveries", headers=as_(who)).json()["rows"]
             assert len(shown) == is_theirs
             body = {"log": log, "subscriber": "crm", "agent": "desk"}
             assert client.post("/console/retry", json=body, headers=as_(who)).status_code == 202

@@ -16,9 +16,11 @@ VIOLATIONS = """async () => {
   return violations.flatMap(({ id, nodes }) =>
     nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
 }"""
-# A link within text is exempt, as in WCAG, and so is one that its whole row stands for.
+# As in WCAG, a link within text is exempt, and so is what a larger control does too: a whole row stands for
+# its link, and the menu of periods for a chart's bars.
 SMALL_TARGETS = """() => [...document.querySelectorAll("a[href], button, input, select, textarea, summary")]
-  .filter((node) => node.checkVisibility() && !node.matches(".visually-hidden, .row-link"))
+  .filter((node) => node.checkVisibility() && !node.matches(".visually-hidden, .row-link, .bar"))
+  .filter((node) => getComputedStyle(node).pointerEvents !== "none")
   .filter((node) => !(node.matches("a") && getComputedStyle(node).display === "inline"))
   .filter((node) => {
     const { width, height } = (node.closest("label") ?? node).getBoundingClientRect();

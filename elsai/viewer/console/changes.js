@@ -18,6 +18,7 @@ import { itemsOf, Refusal, request, Unreachable } from "./api.js";
 
 const RETRY_MILLISECONDS = 1500;
 const LEAST_REST_MILLISECONDS = 250;
+const LEAST_LIST_REST_MILLISECONDS = 1000;
 const PATIENCE_MILLISECONDS = 300;
 const BUSY = [429, 503];
 
@@ -103,7 +104,8 @@ class Loader {
       else if (!(error instanceof Refusal)) reportError(error);
     }
     const ended = performance.now();
-    this.#restEnds = ended + Math.max(LEAST_REST_MILLISECONDS, 3 * (ended - began));
+    const leastRest = this.watch.when ? LEAST_LIST_REST_MILLISECONDS : LEAST_REST_MILLISECONDS;
+    this.#restEnds = ended + Math.max(leastRest, 3 * (ended - began));
   }
 }
 
@@ -131,8 +133,9 @@ async function listen(own) {
         own.isReady = true;
         tell(news);
       }
-    } catch {
-      if (!signal.aborted) connection.dispatchEvent(new Event("lost"));
+    } catch (error) {
+      const isBusy = error instanceof Refusal && BUSY.includes(error.status);
+      if (!signal.aborted && !isBusy) connection.dispatchEvent(new Event("lost"));
     }
     const hasWorked = own.isReady;
     own.isReady = false;

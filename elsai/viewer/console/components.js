@@ -3,6 +3,7 @@
 import { el, fill } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { icon } from "../shared/icons.js";
+import { addressWith, currentAddress, go } from "./router.js";
 
 /** @import { Child } from "../shared/dom.js" */
 /** @import { IconName } from "../shared/icons.js" */
@@ -148,7 +149,7 @@ export function field(label, control, hint) {
 /**
  * Give links to the views of one screen.
  * @param {string} label
- * @param {{text: string, href: string, isCurrent: boolean, count?: number, tone?: Tone}[]} views
+ * @param {{text: string, href: string, isCurrent: boolean, count?: number, isAtLeast?: boolean, tone?: Tone}[]} views
  */
 export function tabs(label, views) {
   const links = views.map((view) =>
@@ -156,7 +157,14 @@ export function tabs(label, views) {
       "a",
       { href: view.href, "aria-current": view.isCurrent && "page", "data-key": view.text },
       view.text,
-      view.count ? el("span", { class: `badge tone-${view.tone ?? "plain"}` }, count(view.count)) : null,
+      view.count
+        ? el(
+            "span",
+            { class: `badge tone-${view.tone ?? "plain"}` },
+            count(view.count),
+            view.isAtLeast && "+",
+          )
+        : null,
     ),
   );
   return el("nav", { class: "tabs", "aria-label": label }, links);
@@ -214,6 +222,64 @@ function followRowLink({ target }) {
   if (isSelecting || target.closest("a, button")) return;
   const link = target.closest("tr")?.querySelector("a.row-link");
   if (link instanceof HTMLElement) link.click();
+}
+
+/**
+ * Give links to the pages before and after the one in the address, if there are any.
+ * @param {boolean} hasMore
+ * @param {string} [summary]
+ */
+export function pager(hasMore, summary = "") {
+  const page = Number(currentAddress().parameters.get("page") ?? 1);
+  /**
+   * @param {string} text
+   * @param {number} target
+   * @param {boolean} exists
+   */
+  const link = (text, target, exists) =>
+    exists
+      ? el(
+          "a",
+          { class: "button", href: addressWith({ page: target > 1 ? target : null }), "data-key": text },
+          text,
+        )
+      : el("button", { disabled: true }, text);
+  const links = (page > 1 || hasMore) && [
+    link("Previous", page - 1, page > 1),
+    link("Next", page + 1, hasMore),
+  ];
+  return el("div", { class: "toolbar pager" }, el("span", { class: "grow soft small" }, summary), links);
+}
+
+/**
+ * Give a box whose words go in the address, as `text`.
+ * @param {string} label
+ */
+export function searchBox(label) {
+  const value = currentAddress().parameters.get("text");
+  const input = el("input", { type: "search", placeholder: label, "aria-label": label, value });
+  const search = () => go(addressWith({ text: input.value.trim(), depth: null }));
+  input.addEventListener("input", () => input.value === "" && search());
+  /** @param {SubmitEvent} event */
+  const onsubmit = (event) => {
+    event.preventDefault();
+    search();
+  };
+  return el("form", { class: "search-box", role: "search", onsubmit }, icon("search"), input);
+}
+
+/**
+ * Give a menu of choices.
+ * @param {string} label
+ * @param {[value: string, text: string][]} choices
+ * @param {string} chosen
+ * @param {(value: string) => void} [onChoice]
+ */
+export function menu(label, choices, chosen, onChoice) {
+  const options = choices.map(([value, text]) => el("option", { value, selected: value === chosen }, text));
+  const node = el("select", { "aria-label": label }, options);
+  node.addEventListener("change", () => onChoice?.(node.value));
+  return node;
 }
 
 /**

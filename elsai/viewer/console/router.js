@@ -30,6 +30,16 @@ export function currentAddress() {
   return { screen, parameters: new URLSearchParams(rest.join("?")) };
 }
 
+/**
+ * Give the present address with some parameters changed. Null takes one out. It goes back to the first page.
+ * @param {Record<string, string | number | string[] | null>} changes
+ */
+export function addressWith(changes) {
+  const { screen, parameters } = currentAddress();
+  for (const name of ["page", ...Object.keys(changes)]) parameters.delete(name);
+  return address(screen, new URLSearchParams([...parameters, ...parametersOf(changes)]));
+}
+
 /** @param {string} destination An address. */
 export function go(destination) {
   location.hash = destination;

@@ -4,7 +4,9 @@ import { el } from "./dom.js";
 
 /** @typedef {string | number | Date} Moment */
 
-export const timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+/** A browser that does not know its zone goes by UTC. */
+export const timeZone = ownZone && ownZone !== "Etc/Unknown" ? ownZone : "UTC";
 
 const MINUTE = 60;
 const HOUR = 60 * MINUTE;

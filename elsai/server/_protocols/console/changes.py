@@ -74,6 +74,8 @@ async def changes(exchange: Exchange) -> Response:
     for topic in subject.topics:
         if topic not in TOPICS:
             raise Refusal(400, f"There is no topic {topic!r:.60}. There are {', '.join(TOPICS)}.")
+    if subject.topics:  # some of which search
+        await exchange.service.searches.catch_up()
     return exchange.stream(_frames(await in_io_thread(_Watch, exchange, subject), subject.seconds))
 
 
