@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 
 import attrs
@@ -50,8 +50,11 @@ def commits_of(events):
     return [events[start:end] for start, end in pairwise([0, *ends, len(events)])]
 
 
-async def fill(store, count, *, as_a_run_commits=False):
-    """One log in a hundred has failed, and another has a refund. Each is a copy of a real run."""
+async def fill(store, count, *, as_a_run_commits=False, over=timedelta(), tenants=0):
+    """One log in a hundred has failed, and another has a refund. Each is a copy of a real run.
+
+    They are spread `over` a time up to now, and among some `tenants`.
+    """
     usual = recorded(tool_call("look", order=7), "It has shipped.")
     rare = [
         recorded(tool_call("look", order=7), ModelError("Down.")),
@@ -61,12 +64,13 @@ async def fill(store, count, *, as_a_run_commits=False):
     async def write(number):
         log, status = rare[number % 100] if number % 100 < len(rare) else usual
         name = f"ticket-{number}"
-        now = datetime.now(UTC)
+        now = datetime.now(UTC) - over * (1 - number / count)
         events = [
             attrs.evolve(event, session_id=name, time=now + (event.time - log[0].time)) for event in log
         ]
         assert isinstance(events[0], LabelledEvent)
-        events[0] = attrs.evolve(events[0], labels=FrozenDict(user=f"u{number // 7 % USERS}"))
+        labels = {"user": f"u{number // 7 % USERS}"} | ({"tenant": f"t{number % tenants}"} if tenants else {})
+        events[0] = attrs.evolve(events[0], labels=FrozenDict(labels))
         claim = await asyncio.to_thread(store.claim, name, lambda order: None)
         for commit in commits_of(events) if as_a_run_commits else [events]:
             await store.append_async(claim, Change(commit, status))

@@ -186,6 +186,14 @@ def backlogs_table(by_title):
     return table(["Draining a backlog", *head], rows)
 
 
+def console_table(count, by_store):
+    rows = [
+        [title, *(f"{each[title]['ms']:.0f} ({each[title]['cpu_ms']:.0f})" for each in by_store.values())]
+        for title in next(iter(by_store.values()))
+    ]
+    return table([f"Among {count} logs, ms (of the server's CPU)", *by_store], rows)
+
+
 def workspace_tables(results):
     def times(each):
         if not each.get("has_ended", True):
@@ -232,6 +240,8 @@ def render_sections(results):
         blocks["counting"] = by_column(f"Among {count} runs (ms)", COUNTING_ROWS, columns)
     for columns in results.get("indexing", {}).values():
         blocks["indexing"] = by_column("Making the index", INDEXING_ROWS, columns)
+    for count, by_store in results.get("console", {}).items():
+        blocks["console"] = console_table(count, by_store)
     if protocols := results.get("protocols"):
         rows = [
             [title, figure(each["runs"]), figure(each["ag_ui"]), f"{each['ratio']:.2f}x"]
