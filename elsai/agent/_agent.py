@@ -47,13 +47,9 @@ from elsai.runtime import (
     Session,
     SessionState,
     Subscription,
-    fork_log,
 )
 from elsai.runtime.delivery.subscriber import DurableSubscriber
-from elsai.runtime.log.rewinds import opening_to_go_back_to
-from elsai.runtime.sending import Feedback
 from elsai.stores import Store
-from elsai.stores._log_with_source import LogWithSource
 from elsai.stores._open import open_store
 from elsai.stores._types import check_session_id
 from elsai.tools._notes import Notes
@@ -213,6 +209,8 @@ class Agent(Calls[Output]):
     @property
     def log(self) -> Sequence[Event]:
         """The committed events, read from the store."""
+        from elsai.stores._log_with_source import LogWithSource
+
         self._session.require_own_labels()
         self._write_seed()
         return LogWithSource(self.store.read(self.session_id), self.store)
@@ -251,6 +249,8 @@ class Agent(Calls[Output]):
 
         The latest of each `name` counts, and `None` takes it back. No model is shown it.
         """
+        from elsai.runtime.sending import Feedback
+
         given = Feedback(score, comment, invocation, name)
         self._session.log.remark(lambda sender: sender.feedback(given))
 
@@ -320,6 +320,9 @@ class Agent(Calls[Output]):
         In place of `at`, `before` takes those before an invocation. `overrides` are `Agent`'s arguments.
         Resume the fork to go on live. It does not undo what tools have done.
         """
+        from elsai.runtime import fork_log
+        from elsai.runtime.log.rewinds import opening_to_go_back_to
+
         mine = self._session.definition
         arguments: dict[str, Any] = {
             "model": mine.model.chosen,

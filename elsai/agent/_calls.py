@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from elsai._concurrency.threads import call_store, in_io_thread
-from elsai.agent._submission import Request, Submission, submit
 from elsai.core.data.messages import Json
 from elsai.core.data.options import check_count
 from elsai.core.data.prompts import freeze_sent
@@ -16,6 +15,9 @@ from elsai.core.result import AgentResult, Output
 from elsai.errors import ConfigError
 from elsai.hooks import HookContext
 from elsai.runtime import BackgroundRuns, Command, Invoke, Resume, Run, Session, StopRequest, is_in_a_trial
+
+if TYPE_CHECKING:
+    from elsai.agent._submission import Submission
 
 T = TypeVar("T")
 Prompt: TypeAlias = str | Sequence[Json]
@@ -282,12 +284,14 @@ class Calls(ABC, Generic[Output]):
         metadata: dict[str, Any] | None = None,
         idempotency_key: str | None = None,
         due: datetime | timedelta | float | None = None,
-    ) -> Submission[Any]:
+    ) -> "Submission[Any]":
         """Hand a prompt, `answers` or a `retry` to whichever `Worker` serves this agent.
 
         It is durable on return. A log's prompts run in the order in which they are `due`: at a moment, after
         a duration, or at once. With an `idempotency_key` it counts once in the log, and can be withdrawn.
         """
+        from elsai.agent._submission import Request, submit
+
         request = Request(prompt, answers, retry, limits, output_type, metadata, idempotency_key, due)
         if prompt is not None and not is_in_a_trial():
             self._write_seed()  # since a worker's agent has not got this one's `messages`
@@ -295,7 +299,7 @@ class Calls(ABC, Generic[Output]):
 
     async def submit_async(
         self, prompt: Prompt | None = None, **options: Unpack[_SubmitOptions]
-    ) -> Submission[Any]:
+    ) -> "Submission[Any]":
         """Submit as `submit` does, without blocking the event loop."""
         return await in_io_thread(partial(self.submit, prompt, **options))
 

@@ -1,17 +1,21 @@
 """The options of the loop."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from attrs import field, frozen
 
+from elsai import runtime
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.limits import lifts_turns, merge_limits
 from elsai.core.data.options import check_count, check_switch, optional_list
 from elsai.core.data.prices import Price
 from elsai.core.data.retry import ModelRetryStrategy
 from elsai.errors import ConfigError
-from elsai.runtime import Budget
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
+
+if TYPE_CHECKING:
+    from elsai.runtime import Budget
 
 
 def _checked(limits: Mapping[str, float | None] | None) -> Mapping[str, float | None] | None:
@@ -34,10 +38,10 @@ def _checked_prices(prices: Mapping[str, Price] | None) -> Mapping[str, Price] |
     return FrozenDict(prices)
 
 
-def _checked_budgets(given: Sequence[Budget] | None) -> tuple[Budget, ...]:
+def _checked_budgets(given: "Sequence[Budget] | None") -> "tuple[Budget, ...]":
     budgets = tuple(optional_list("budgets", given))
     for budget in budgets:
-        if not isinstance(budget, Budget):
+        if not isinstance(budget, runtime.Budget):
             raise ConfigError(f"Each of budgets must be Budget(cost=...), not {budget!r:.60}.")
     return budgets
 
@@ -56,7 +60,7 @@ class AgentConfig:
     retry_strategy: ModelRetryStrategy | None = ModelRetryStrategy()
     tool_executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Mapping[str, float | None] | None = field(default=None, converter=_checked)
-    budgets: tuple[Budget, ...] = field(default=(), converter=_checked_budgets)
+    budgets: "tuple[Budget, ...]" = field(default=(), converter=_checked_budgets)
     prices: Mapping[str, Price] | None = field(default=None, converter=_checked_prices)
     max_result_chars: int | None = None
     stream_unguarded: bool = False

@@ -5,28 +5,44 @@ The rest of the package uses only the names below, those of `marks`, and those o
 reaches further. To read it, start with `session`, then `runner`.
 """
 
+from typing import TYPE_CHECKING
+
+from elsai._util.lazy import lazy
 from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.background import BackgroundRuns, Run
 from elsai.runtime.definition.agent import AgentDefinition, Member
-from elsai.runtime.definition.budget import Budget
 from elsai.runtime.definition.commands import CancelIdle, Command, Invoke, Resume, resume_for
 from elsai.runtime.definition.from_context import FromContext, checked_function, write_prompt
 from elsai.runtime.definition.prices import require_prices
 from elsai.runtime.definition.seed import Seed
-from elsai.runtime.effects.answers import answer_events
 from elsai.runtime.effects.hook_runner import CUT_OFF, StreamedReplyError
 from elsai.runtime.effects.subagent.tool import AgentOptions, AgentTool
 from elsai.runtime.log.child_logs import MAX_TAKEOVERS, count_resumes_in_vain, open_child_logs, parent_log_of
-from elsai.runtime.log.forks import adopted_by, copy_log, fork_log
 from elsai.runtime.log.writer import log_exists_error
 from elsai.runtime.meters.in_flight import CallsInFlight, Reservation, Room
 from elsai.runtime.meters.meter import Billed, Meter
 from elsai.runtime.output.subscriptions import Subscribers, Subscription, labels_at
 from elsai.runtime.run_handle import RunHandle
-from elsai.runtime.sending import Sender, Terms
 from elsai.runtime.session import Session, open_without_agent
 from elsai.runtime.session_state import SessionState
 from elsai.runtime.trials import as_a_trial, in_mode, is_in_a_trial
+
+if TYPE_CHECKING:
+    from elsai.runtime.definition.budget import Budget
+    from elsai.runtime.effects.answers import answer_events
+    from elsai.runtime.log.forks import adopted_by, copy_log, fork_log
+    from elsai.runtime.sending import Sender, Terms
+else:
+    __getattr__, __dir__ = lazy(
+        __name__,
+        Budget="definition.budget",
+        Sender="sending",
+        Terms="sending",
+        adopted_by="log.forks",
+        answer_events="effects.answers",
+        copy_log="log.forks",
+        fork_log="log.forks",
+    )
 
 __all__ = [
     "CUT_OFF",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from elsai._concurrency.fork import reset_in_child
 from elsai._concurrency.waiters import growing_pauses
@@ -28,17 +28,17 @@ from elsai.runtime.definition.kit import Addition
 from elsai.runtime.definition.seed import Seed
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.exclusion import Exclusion, is_within_a_run_of
-from elsai.runtime.log.event_records import append_with_blobs
 from elsai.runtime.log.loader import StateLoader
-from elsai.runtime.log.rewinds import append_rewind, checked_rewind, require_that_it_is_still_the_callers
 from elsai.runtime.log.writer import LogWriter, writing
 from elsai.runtime.output.live_log import LiveLog, live_log_of
 from elsai.runtime.output.subscriptions import Subscribers
 from elsai.runtime.run_handle import RunHandle
-from elsai.runtime.sending import Sender, Terms
 from elsai.runtime.trials import current_mode
 from elsai.stores import Store
 from elsai.stores._types import UNFINISHED_STATUSES, StaleRecordError, moved_on_error
+
+if TYPE_CHECKING:
+    from elsai.runtime.sending import Sender
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class LogAccess(ABC):
         """List the sent messages that wait for their turn."""
         return [event.message for event in self.state().queue]
 
-    def with_sender(self, leave: Callable[[Sender], T], otherwise: T) -> T:
+    def with_sender(self, leave: Callable[["Sender"], T], otherwise: T) -> T:
         """Leave orders for the log. A log that takes none gives `otherwise`."""
         return otherwise
 
@@ -91,7 +91,7 @@ class LogAccess(ABC):
     def replace_history(self, messages: tuple[LoggedMessage, ...], notify: Notify) -> None:  # noqa: B027
         """Swap the whole history, between invocations."""
 
-    def remark(self, leave: Callable[[Sender], object]) -> None:  # noqa: B027
+    def remark(self, leave: Callable[["Sender"], object]) -> None:  # noqa: B027
         """Leave labels or feedback, durably, whether or not a run is under way."""
 
     def catch_up(self) -> None:  # noqa: B027
@@ -151,7 +151,9 @@ class StoredLog(LogAccess):
         return self.exclusion.run
 
     @property
-    def _sender(self) -> Sender:
+    def _sender(self) -> "Sender":
+        from elsai.runtime.sending import Sender
+
         return Sender(self.live, self.seed)
 
     @contextmanager
@@ -201,7 +203,7 @@ class StoredLog(LogAccess):
         """List the sent messages, logged or not, that wait for their turn."""
         return self._sender.queued()
 
-    def with_sender(self, leave: Callable[[Sender], T], otherwise: T) -> T:
+    def with_sender(self, leave: Callable[["Sender"], T], otherwise: T) -> T:
         """Leave orders in the store."""
         return leave(self._sender)
 
@@ -216,6 +218,7 @@ class StoredLog(LogAccess):
 
     def add(self, make_additions: MakeAdditions, notify: Notify) -> None:
         """Claim the log for one commit, as `write` does."""
+        from elsai.runtime.log.event_records import append_with_blobs
 
         def append(writer: LogWriter) -> None:
             append_with_blobs(writer, make_additions(self._store, writer.state))
@@ -250,7 +253,7 @@ class StoredLog(LogAccess):
 
         self.write(make_event, notify)
 
-    def remark(self, leave: Callable[[Sender], object]) -> None:
+    def remark(self, leave: Callable[["Sender"], object]) -> None:
         """Leave it as an order, and log that at once if the log is free."""
         leave(self._sender)
         with suppress(ConcurrencyError):  # then it is for the log's writer to log
@@ -292,6 +295,8 @@ class StoredLog(LogAccess):
 
     def take_rewind(self, order: orders.Taken, expected_seq: int) -> None:
         """Claim the log for the rewind's commit."""
+        from elsai.runtime.log.rewinds import append_rewind, require_that_it_is_still_the_callers
+
         rewind = order.content
         assert isinstance(rewind, orders.Rewind), "it is given no other"
         with self._claimed_at(expected_seq) as writer:
@@ -304,6 +309,8 @@ class StoredLog(LogAccess):
         self, before: int | None, end_idle: Callable[[], object], notify: Notify, *, files: bool
     ) -> None:
         """Check the rewind before anything is cancelled. It discards no invocation that it has not seen."""
+        from elsai.runtime.log.rewinds import append_rewind, checked_rewind
+
         if is_within_a_run_of(self.live):
             raise ConcurrencyError(
                 f"A hook or a tool cannot rewind log {self._session_id!r}, whose run it is part of. "
@@ -351,6 +358,8 @@ class StoredLog(LogAccess):
             run.stop.cancel()
 
     def _cancel_elsewhere(self, end_idle: Callable[[], object]) -> None:
+        from elsai.runtime.sending import Terms
+
         sender = self._sender
         sender.require_own_labels()
         sender.drop_due_prompts()

@@ -28,14 +28,12 @@ from elsai.runtime.effects.kits import Kits
 from elsai.runtime.effects.subagent.lineage import OpenChild
 from elsai.runtime.effects.top_log import RunningTopLog
 from elsai.runtime.exclusion import WithinARunOf
-from elsai.runtime.log.undoing import finish_undoing
 from elsai.runtime.log.writer import NO_PLAN, LogWriter
 from elsai.runtime.marks import is_for_an_outsider
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.live_log import LiveRun
 from elsai.runtime.output.outlet import Outlet
-from elsai.runtime.output.results import waking_agent
 from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
@@ -86,6 +84,8 @@ class Execution:
                 name = _name_for_workers(command, team.first.definition.name, writer.state)
                 writer.woken_by = name if not has_live_objects and could_workers_go_on() else None
             if command.served_as is None and isinstance(command, Resume) and needs_waking(writer.state):
+                from elsai.runtime.output.results import waking_agent
+
                 writer.left_to = waking_agent(writer.head, writer.state)
             seed = _seed_for(command, log.seed).for_log(writer.head)
             labels = seed.labels_once_seeded(writer.state)
@@ -180,7 +180,10 @@ class Execution:
         if command.expected_seq not in (None, writer.state.seq):
             raise moved_on_error(writer.state.session_id)
         self._log.seed.require_fit(writer.state)
-        finish_undoing(writer.store, writer.state)
+        if writer.state.discarded:
+            from elsai.runtime.log.undoing import finish_undoing
+
+            finish_undoing(writer.store, writer.state)
         if command.order is not None:
             writer.intake.taken[command.order.id] = command.order.content
         writer.plan = NO_PLAN if command.served_as is None else Plan(command.served_as, _LONG_AGO)

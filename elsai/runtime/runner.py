@@ -46,7 +46,6 @@ from elsai.runtime.definition.prices import require_prices
 from elsai.runtime.definition.sandbox import Sandbox
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.active_agent import ActiveAgent
-from elsai.runtime.effects.answers import answer_events, deadlines_of
 from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.call_steps import CallSteps
 from elsai.runtime.effects.hook_runner import HooksLeftUnfinished
@@ -56,7 +55,6 @@ from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
 from elsai.runtime.effects.subagent.limits import SharedLimits
 from elsai.runtime.effects.subagent.lineage import Lineage, OpenChild
-from elsai.runtime.effects.wait_steps import WaitSteps
 from elsai.runtime.log.state_writes import SharedValues
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.meters.meter import Meter, Meters
@@ -66,6 +64,7 @@ from elsai.runtime.stop import StopSignal
 
 if TYPE_CHECKING:
     from elsai.runtime.effects.budget_meter import BudgetMeter
+    from elsai.runtime.effects.wait_steps import WaitSteps
     from elsai.runtime.effects.workflow_run import WorkflowRun
 
 _JUST_PAST_SECONDS = 0.01
@@ -386,6 +385,8 @@ class Runner:
 
     async def _resume(self, command: Resume) -> None:
         """All that can refuse a resume comes first. Answers are logged before any step is set aside."""
+        from elsai.runtime.effects.answers import answer_events, deadlines_of
+
         state = self._state
         set_aside = None
         if state.phase is not DONE and current_steps(state) and not state.ending.is_broken_off:
@@ -488,8 +489,10 @@ class Runner:
     def _await_calls(self, _: effects.AwaitCalls) -> Awaitable[None]:
         return self._calls.await_next() if self._state.batch.waiting is None else self._waits().await_calls()
 
-    def _waits(self) -> WaitSteps:
+    def _waits(self) -> "WaitSteps":
         """It is made on need, since most runs never wait."""
+        from elsai.runtime.effects.wait_steps import WaitSteps
+
         return WaitSteps(
             self._command,
             self._agent,

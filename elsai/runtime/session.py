@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 from msgspec.structs import replace
@@ -45,11 +45,13 @@ from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Subscribers, Subscription
 from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
-from elsai.runtime.sending import Sender
 from elsai.runtime.stop import GRACE_SECONDS, StopSignal
 from elsai.runtime.trials import as_a_trial, current_mode, is_in_a_trial
 from elsai.stores import Head, Store
 from elsai.stores._tail import Position, Tail
+
+if TYPE_CHECKING:
+    from elsai.runtime.sending import Sender
 
 _REHEARSED: "ContextVar[tuple[Session, RehearsedLog] | None]" = ContextVar("elsai_rehearsed", default=None)
 """While a log is verified: the agent's session, and what its hooks get in place of its log.
@@ -217,7 +219,7 @@ class Session:
     def require_own_labels(self) -> None:
         """Refuse a log that has other labels than this session was given. This may block."""
         if self.seed.labels:
-            self.log.with_sender(Sender.require_own_labels, None)
+            self.log.with_sender(lambda sender: sender.require_own_labels(), None)
 
     def subscribe(self, subscriber: Hook, after: int | None = None) -> Subscription:
         """Add a subscriber. With `after`, it gets every event past that `seq`, whoever wrote it."""
@@ -430,7 +432,7 @@ class Session:
         if self.definition.workflow is not None and self.definition.workflow.takes_json:
             raise ConfigError("This workflow's prompt is JSON, so no message can go ahead of it.")
 
-        def leave(sender: Sender) -> bool:
+        def leave(sender: "Sender") -> bool:
             sender.require_own_labels()
             if would_refuse_messages(self.team(), self.live.latest_state()):
                 raise ConfigError(UNGUARDED)

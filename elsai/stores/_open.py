@@ -6,7 +6,6 @@ from weakref import WeakValueDictionary
 from elsai import stores
 from elsai._concurrency.fork import ForkSafeLock
 from elsai.errors import ConfigError
-from elsai.stores._addresses import is_postgres_url, sqlite_path
 from elsai.stores._memory import MemoryStore
 from elsai.stores._store import Store
 
@@ -23,6 +22,8 @@ def open_store(where: object) -> Store:
     if not isinstance(where, str | os.PathLike) or not os.fspath(where):
         given = "empty text" if where == "" else type(where).__name__  # its value may hold a password
         raise ConfigError(f"store must be a Store, a SQLite path or a postgresql:// URL, not {given}.")
+    from elsai.stores._addresses import is_postgres_url, sqlite_path
+
     text = os.fsdecode(where)
     is_postgres = is_postgres_url(text)
     location = text if is_postgres else sqlite_path(text)

@@ -15,7 +15,6 @@ from elsai.core.data.trim import ConversationManager
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook, HookTable
 from elsai.models._model import Model, ModelChoice
-from elsai.runtime.definition.budget import Budget
 from elsai.runtime.definition.from_context import FromContext
 from elsai.runtime.definition.kit import Kit
 from elsai.runtime.delivery.subscriber import Recipient, without_repeats
@@ -24,6 +23,7 @@ from elsai.tools._tool import BaseTool, Toolset
 from elsai.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 if TYPE_CHECKING:
+    from elsai.runtime.definition.budget import Budget
     from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.definition.workflow import Workflow
 
@@ -48,7 +48,7 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
     executor: ConcurrentToolExecutor | SequentialToolExecutor = ConcurrentToolExecutor()
     limits: Limits = NO_LIMITS
     lifts_turns: bool = False
-    budgets: tuple[Budget, ...] = ()
+    budgets: "tuple[Budget, ...]" = ()
     prices: Mapping[str, Price] = FrozenDict()
     output: OutputShape | None = None
     subscribers: tuple[Hook, ...] = ()

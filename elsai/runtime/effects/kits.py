@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from elsai._concurrency.threads import resolve
 from elsai.core import events as e
@@ -12,9 +12,11 @@ from elsai.core.loop.stopping import StopRequest
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitTool, OpenKit, RecordsFor, Storing
 from elsai.runtime.effects.running_call import PlainCall, RunContext
 from elsai.runtime.effects.top_log import RunningTopLog, TopRunIsOverError, Waiting
-from elsai.runtime.log.event_records import EventRecords
 from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.stop import StopSignal
+
+if TYPE_CHECKING:
+    from elsai.runtime.log.event_records import EventRecords
 
 RecordEvents: TypeAlias = Callable[..., Awaitable[None]]
 """Appends the events that it is given, and commits them."""
@@ -75,7 +77,9 @@ class Kits:
             await self.top.opened.popitem()[1].aclose()
 
     @cached_property
-    def _records(self) -> EventRecords:
+    def _records(self) -> "EventRecords":
+        from elsai.runtime.log.event_records import EventRecords
+
         records = EventRecords()
         self._writer.add_bookkeeper(records)
         return records
@@ -102,7 +106,7 @@ class _KitCall(PlainCall):
         tool: KitTool,
         arguments: FrozenDict,
         key: str,
-        records: EventRecords,
+        records: "EventRecords",
     ) -> None:
         super().__init__(call, run, tool, arguments, key)
         self._records = records

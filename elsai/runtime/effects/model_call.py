@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
+from typing import TYPE_CHECKING
 
-from elsai.core.data.frozen import escape_surrogates, validate_and_freeze
+from elsai.core.data.frozen import FrozenDict, escape_surrogates, validate_and_freeze
 from elsai.core.data.messages import PARAGRAPH_BREAK, text_message
 from elsai.core.data.metrics import DOLLAR_DIGITS, add_costs
 from elsai.core.data.model import (
@@ -28,7 +29,9 @@ from elsai.models._pricing import Pricing, guess_usage
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.stream import MAX_BUFFERED_ITEMS
 from elsai.runtime.stop import StopSignal
-from elsai.tools._partial_answer import PartialAnswer
+
+if TYPE_CHECKING:
+    from elsai.tools._partial_answer import PartialAnswer
 
 # What a result or a listing says of a run that did not finish. From a model, it would be taken for that.
 _RESERVED_STOP_REASONS = frozenset(
@@ -82,7 +85,7 @@ class ModelCall:
         self._other_characters = 0  # of reasoning and arguments, from the model that is streaming
         self._wasted_characters: tuple[int, ...] = ()  # from each model that gave output, and then failed
         self._fallbacks: tuple[Fallback, ...] = ()
-        self._partial = None if request.output_schema is None else PartialAnswer(request.output_schema)
+        self._partial = None if request.output_schema is None else _partial_answer(request.output_schema)
         self._started = perf_counter()
 
     async def run(self, on_lagging_reader: Callable[[], None] = lambda: None) -> None:
@@ -209,7 +212,7 @@ class ModelCall:
         self._text.append(PARAGRAPH_BREAK)
         self._outlet.put_text(PARAGRAPH_BREAK)
 
-    def _show_answer_so_far(self, partial: PartialAnswer, *, is_last: bool) -> None:
+    def _show_answer_so_far(self, partial: "PartialAnswer", *, is_last: bool) -> None:
         if self._outlet.is_read:
             for value in partial.news(is_last=is_last):
                 self._outlet.put_piece({"partial": value})
@@ -263,6 +266,12 @@ class ModelCall:
         for charge in _charges_of(response, usage):
             dollars = add_costs(dollars, self._pricing.cost_of_charge(answerer, charge, response.model_id))
         return dollars
+
+
+def _partial_answer(schema: FrozenDict) -> "PartialAnswer":
+    from elsai.tools._partial_answer import PartialAnswer
+
+    return PartialAnswer(schema)
 
 
 def _charges_of(response: ModelResponse, usage: Usage) -> tuple[Charge, ...]:

@@ -1,6 +1,7 @@
 """A run's sub-agents: making their calls, and ending those that a call leaves paused or cut off."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,11 +13,13 @@ from elsai.core.loop.steps import is_an_agents
 from elsai.core.state import State
 from elsai.runtime.effects.inherited_hooks import HookLender
 from elsai.runtime.effects.running_call import RunContext
-from elsai.runtime.effects.subagent.call import ChildCall, spend_of, with_spending_of
 from elsai.runtime.effects.subagent.lineage import Lineage
 from elsai.runtime.effects.subagent.tool import AgentTool
 from elsai.runtime.log.child_logs import child_log_of, spending_so_far, tally_for
 from elsai.tools._tool import BaseTool
+
+if TYPE_CHECKING:
+    from elsai.runtime.effects.subagent.call import ChildCall
 
 
 class Children:
@@ -32,8 +35,10 @@ class Children:
         self._limits = lineage.limits
         self._tools = tools
 
-    def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> ChildCall:
+    def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> "ChildCall":
         """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
+        from elsai.runtime.effects.subagent.call import ChildCall
+
         hooks = self.lender.hooks_for(call.index, with_own=tool.inherit_hooks)
         return ChildCall(call, self._run, tool, self._lineage, key, hooks)
 
@@ -48,6 +53,8 @@ class Children:
 
     async def end_child(self, event: e.AfterToolCallEvent) -> e.AfterToolCallEvent:
         """Cancel the sub-agent that a call leaves paused or cut off, and add its spending to the event."""
+        from elsai.runtime.effects.subagent.call import with_spending_of
+
         call = self._run.state.batch.calls[event.call]
         return with_spending_of(await self.cancel_child(call), call, event)
 
@@ -57,6 +64,8 @@ class Children:
 
     async def with_dropped_spending(self, answer: e.AnswerEvent) -> e.AnswerEvent:
         """If an answer starts a sub-agent's call over, add what the first one has spent."""
+        from elsai.runtime.effects.subagent.call import spend_of
+
         state = self._run.state
         call = state.batch.calls[answer.call]
         is_for_the_child = any(asked.id == answer.id and asked.child_interrupt for asked in call.interrupts)
@@ -78,6 +87,8 @@ class Children:
 
     async def end_those_set_aside(self, ending: e.AfterInvocationEvent) -> e.AfterInvocationEvent:
         """Cancel the sub-agents of steps that changed code has not asked for, and add what they spent."""
+        from elsai.runtime.effects.subagent.call import spend_of
+
         progress = self._run.state.workflow
         tally = Tally()
         for call in [] if progress is None else list(progress.unfinished.values()):
