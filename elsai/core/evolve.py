@@ -71,6 +71,7 @@ _APPLY: dict[type[e.Event], Callable[[State, Any], None]] = {
 }
 assert _APPLY.keys() == TABLE.keys(), "each event needs both a row in TABLE and a function in _APPLY"
 
+_ASIDES = frozenset(kind for kind, row in TABLE.items() if row.is_aside)
 _BROKEN_RULE = (ValueError, OverflowError, RecursionError)
 
 
@@ -92,7 +93,7 @@ def evolve(state: State, event: e.Event, is_stamped: bool = False) -> None:
         if not is_stamped:
             _check_header(state, event)
         _APPLY[kind](state, event)  # it sees the old phase
-        if not TABLE[kind].is_aside:
+        if kind not in _ASIDES:
             state.awaiting_verdict = verdicts.subject_after(state, event)
             state.current.stepped_at = event.time
     except _BROKEN_RULE as error:

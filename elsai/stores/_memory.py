@@ -186,9 +186,12 @@ class MemoryStore(Store):
             log = self._logs.get(claim.head.session_id)
             if log is None or log.writer is not claim:
                 raise taken_over_error(claim.head.session_id)
-            if self._is_a_repeat(log, change):
+            events = change.events
+            seq = len(log.events)
+            is_a_repeat = events and events[0].seq <= seq and log.events[events[0].seq - 1 :] == list(events)
+            if is_a_repeat:
                 return
-            check_change(log.name, change, len(log.events), len(log.orders), log.awaits)
+            check_change(log.name, change, seq, len(log.orders), log.awaits)
             if has_more := change.has_more_than_events:
                 self._check_the_rest(log, change)
             self._add_events(log, change)
@@ -196,7 +199,7 @@ class MemoryStore(Store):
             self._note_change(log)
         for order in added:
             _tell_if_urgent(claim, order)
-        if not change.events:
+        if not events:
             self._hint_if_due(log)
 
     def release(self, claim: Claim) -> None:
@@ -350,12 +353,6 @@ class MemoryStore(Store):
         log = self._logs[session_id] = _Log(session_id, self._tick())
         return log
 
-    @staticmethod
-    def _is_a_repeat(log: _Log, change: Change) -> bool:
-        if not change.events or change.events[0].seq > len(log.events):
-            return False
-        return log.events[change.events[0].seq - 1 :] == list(change.events)
-
     def _check_the_rest(self, log: _Log, change: Change) -> None:
         """Raise if a change's blobs or records cannot be stored."""
         for blob_hash, content in change.blobs.items():
@@ -365,12 +362,14 @@ class MemoryStore(Store):
 
     def _add_events(self, log: _Log, change: Change) -> None:
         """Add a change's events, if it has any, with their expenses, its status and its plan."""
+        events = change.events
         if change.expenses:
-            self._ledger.add(change.expenses, change.events[-1].time)
-        if change.events:
-            log.events += change.events
-            for commit in as_commits(change.events):
-                log.commit_numbers.append(self._tick())
+            self._ledger.add(change.expenses, events[-1].time)
+        if events:
+            log.events.extend(events)
+            for commit in as_commits(events):
+                self._clock += 1
+                log.commit_numbers.append(self._clock)
                 log.commit_ends.append(commit[-1].seq)
         log.status = change.status
         if change.plan != log.plan:

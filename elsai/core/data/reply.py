@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
-from elsai.core.data.frozen import AlreadyFrozen, FrozenDict, escape_surrogates, freeze, validate_and_freeze
+from elsai.core.data.frozen import MAX_DEPTH, AlreadyFrozen, FrozenDict, check_size, escape_surrogates, freeze
 from elsai.core.data.media import encode_media
-from elsai.core.data.messages import MESSAGE_LEVELS, LoggedMessage, check_message
+from elsai.core.data.messages import MESSAGE_LEVELS, LoggedMessage, check_message, message_of
 from elsai.core.data.model import Usage, safe_str
 from elsai.errors import ConfigError
 
 _MAX_TOKENS = 2**63
+_BLOCK_LEVELS = MAX_DEPTH + MESSAGE_LEVELS - 2  # a block is within a message and its content
 
 
 def freeze_reply(message: Any) -> LoggedMessage:
@@ -25,27 +26,34 @@ def freeze_reply(message: Any) -> LoggedMessage:
     if not isinstance(message.get("content"), (list, tuple)):
         raise ConfigError("a reply's content is a list of blocks")
 
-    blocks: list[Any] = []
+    blocks = []
     used_ids: set[str] = set()
     for block in message["content"]:
         if not isinstance(block, dict):
-            blocks.append(block)  # `check_message` says what is wrong with it
+            blocks.append(_freeze_part(block))  # `check_message` says what is wrong with it
         elif isinstance(block.get("toolUse"), dict):
-            blocks.append({**block, "toolUse": _tidy_call(block["toolUse"], used_ids)})
+            blocks.append(_freeze_call(block, used_ids))
         elif "text" not in block:
-            blocks.append(encode_media(block))
+            blocks.append(_freeze_part(encode_media(block)))
         elif block["text"] != "":
-            blocks.append(block)
+            blocks.append(_freeze_part(block))
 
-    reply: LoggedMessage = validate_and_freeze(
-        {"role": "assistant", "content": blocks}, "The reply", extra_levels=MESSAGE_LEVELS
-    )
+    reply = message_of("assistant", blocks)
+    check_size(reply, "The reply")
     check_message(reply)
     return reply
 
 
-def _tidy_call(use: dict[str, Any], used_ids: set[str]) -> dict[str, Any]:
-    """Give a call an id that is not in `used_ids`, and its arguments as a dict."""
+def _freeze_part(block: object) -> Any:
+    try:
+        return freeze(block, _BLOCK_LEVELS)
+    except ValueError as error:
+        raise ConfigError(f"The reply cannot be logged: {error}.") from None
+
+
+def _freeze_call(block: dict[str, Any], used_ids: set[str]) -> Any:
+    """Give a call's block, with an id that is not in `used_ids`, and its arguments as a dict."""
+    use = block["toolUse"]
     use_id = use.get("toolUseId") or f"call_{len(used_ids)}"
     if not isinstance(use_id, str):
         raise ConfigError(f"a toolUseId must be text, not {type(use_id).__name__}")
@@ -56,8 +64,10 @@ def _tidy_call(use: dict[str, Any], used_ids: set[str]) -> dict[str, Any]:
 
     arguments = _parse_arguments(use.get("input"))
     if arguments is None:
-        return {**use, "toolUseId": use_id, "input": {}, "invalidInput": safe_str(use.get("input"))}
-    return {**use, "toolUseId": use_id, "input": AlreadyFrozen(arguments)}
+        tidy = {**use, "toolUseId": use_id, "input": {}, "invalidInput": safe_str(use.get("input"))}
+    else:
+        tidy = {**use, "toolUseId": use_id, "input": AlreadyFrozen(arguments)}
+    return _freeze_part({**block, "toolUse": tidy})
 
 
 def _parse_arguments(given: object) -> FrozenDict | None:

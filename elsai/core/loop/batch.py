@@ -374,7 +374,7 @@ class Batch(Struct, gc=False):
         self.waiting = waiting if waiting.calls else None
 
     def _enqueue(self, call: ToolCall) -> None:
-        key = _queue_key(call)
+        key = call.stage if len(self.calls) == 1 else _queue_key(call)  # alone, it is like no other
         self._queue_of[call.index] = key
         if key in self._queues:
             insort(self._queues[key], call.index)

@@ -252,7 +252,7 @@ class ModelCall:
         response = self._response
         if of_the_answer is None and response is not None:
             if usage is not None and usage.get("totalTokens"):
-                guesses += _charges_of(response, usage)
+                guesses += [Charge(usage)] if response.charges is None else response.charges
             else:
                 guesses.append(Charge(guess_usage(self._request, len(str(response.message)))))
         estimates = [self._pricing.estimate(self._model, guess) for guess in guesses]
@@ -262,8 +262,10 @@ class ModelCall:
         if response.cost is not None:
             return float(response.cost)
         answerer = response.member if isinstance(response, MemberResponse) else self._model
+        if response.charges is None:
+            return self._pricing.cost_of_charge(answerer, Charge(usage), response.model_id)
         dollars: float | None = 0.0
-        for charge in _charges_of(response, usage):
+        for charge in response.charges:
             dollars = add_costs(dollars, self._pricing.cost_of_charge(answerer, charge, response.model_id))
         return dollars
 
@@ -272,10 +274,6 @@ def _partial_answer(schema: FrozenDict) -> "PartialAnswer":
     from elsai.tools._partial_answer import PartialAnswer
 
     return PartialAnswer(schema)
-
-
-def _charges_of(response: ModelResponse, usage: Usage) -> tuple[Charge, ...]:
-    return (Charge(usage),) if response.charges is None else response.charges
 
 
 def _check_labels(response: ModelResponse) -> None:
