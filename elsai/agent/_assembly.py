@@ -11,6 +11,7 @@ from elsai.agent.conversation_manager import (
     NullConversationManager,
     SlidingWindowConversationManager,
 )
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import freeze_labels
 from elsai.core.data.limits import lifts_turns, merge_limits
 from elsai.core.data.options import optional_list, optional_text
@@ -29,6 +30,7 @@ from elsai.tools._workspace import Workspace
 if TYPE_CHECKING:
     from elsai.runtime.definition.workflow import Workflow
 
+_NO_PRICES = FrozenDict()
 _DEFAULT_MANAGER = SlidingWindowConversationManager(window_size=100, trim_to=60)
 
 
@@ -91,7 +93,7 @@ def define_agent(
         limits=merge_limits(config.limits),
         lifts_turns=lifts_turns(config.limits),
         budgets=config.budgets,
-        prices=config.prices or {},
+        prices=config.prices or _NO_PRICES,
         output=None if output_type is None else OutputShape.of(output_type),
         subscribers=tuple(describe(each, None) for each in watchers if each not in durable),
         recipients=without_repeats(tuple(Recipient(each, name, own_labels) for each in durable)),

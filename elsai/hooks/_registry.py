@@ -114,6 +114,8 @@ class HookTable(dict[type[Event], tuple[Hook, ...]]):
 
     def hooked_events(self) -> tuple[str, ...]:
         """Name the types of event with content or an action that have any hook, be it only an observer."""
+        if not self:
+            return ()
         return tuple(kind.__name__ for kind in _GUARDED_TYPES if self.has_hooks_on(kind))
 
     def has_hooks_on(self, kind: type[Event]) -> bool:

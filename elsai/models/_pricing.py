@@ -32,7 +32,6 @@ class Pricing:
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._prices = prices
         self._rates: dict[tuple[int, str | None, str | None], Price | Listing | None] = {}
-        self._models_seen: set[int] = set()
 
     def cost(self, model: object, usage: Mapping[str, int]) -> float | None:
         """Give the dollars for a usage on the standard terms, or `None` if they are unknown."""
@@ -78,9 +77,6 @@ class Pricing:
 
     def must_load_the_table(self, model: object) -> bool:
         """Whether pricing a call would load the table. Then `load_table` should come first, off the loop."""
-        if id(model) in self._models_seen:
-            return False
-        self._models_seen.add(id(model))
         if load_table.cache_info().currsize:
             return False
         return any(_may_be_listed(each) and self._price_of(each, None) is None for each in members_of(model))

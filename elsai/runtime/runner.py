@@ -136,7 +136,7 @@ class Runner:
         ):  # now, so that nobody else can take the name for a log of theirs
             await self._recorder.record_and_commit(*seed)
             seed = ()
-        if not self._only_ends_or_reports:
+        if self._writer.intake.mail and not self._only_ends_or_reports:
             await self._committer.receive_mail()
         elif self._writer.intake.signals:
             await self._committer.receive_signals()
@@ -210,13 +210,13 @@ class Runner:
                 step = self._agent.check_or_prepare(step)
                 kind = type(step)
             take = self._STEPS.get(kind)
-            # The first two cases are all that `_take` would do, without the cost of its coroutine.
+            # Without meters, this is all that `_take` would do, less the cost of its coroutine.
             if take is None and kind not in self._hooks:
                 self._writer.append(step)
-            elif take is not None and not self._meters.are_any:
-                await take(self, step)
-            else:
+            elif self._meters.are_any:
                 await self._take(step)
+            else:
+                await (self._recorder.record(step) if take is None else take(self, step))
         await self._recorder.note_that_hooks_finished()
 
     async def _take(self, step: Any) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from msgspec import Struct
+
 from elsai._concurrency.loops import running_loop
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.events import CancelRequestedEvent
@@ -128,18 +130,15 @@ class StopSignal:
             self.on_suspend()
 
 
-class StopScope:
+class StopScope(Struct, eq=False):
     """A block that a request ends at its next wait, after a grace period. Then see `was_interrupted`."""
 
-    __slots__ = ("_ends_at", "_grace_seconds", "_has_cancelled", "_signal", "_timer", "was_interrupted")
-
-    def __init__(self, signal: StopSignal, ends_at: StopRequest, grace_seconds: float) -> None:
-        self.was_interrupted = False
-        self._signal = signal
-        self._ends_at = ends_at
-        self._grace_seconds = grace_seconds
-        self._has_cancelled = False
-        self._timer: asyncio.TimerHandle | None = None
+    _signal: StopSignal
+    _ends_at: StopRequest
+    _grace_seconds: float
+    was_interrupted: bool = False
+    _has_cancelled: bool = False
+    _timer: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> Self:
         self._signal.active_scope = self

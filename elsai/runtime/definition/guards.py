@@ -17,6 +17,9 @@ from elsai.runtime.definition.team import Team
 
 def guards_of(team: Team) -> tuple[e.Guard, ...]:
     """List the guards of every member and of its sub-agents, and those of the agents that it works for."""
+    is_alone = len(team.known_agents) == 1 and not team.inherited_hooks
+    if is_alone and not team.first.hooks:
+        return ()
     return tuple(
         e.Guard(hook.name, kind.__name__, owner.member, hook.is_inherited, owner.sub_agent, hook.origin)
         for owner, hooks in _tables_of(team)

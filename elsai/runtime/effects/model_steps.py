@@ -49,6 +49,7 @@ class ModelSteps:
         self._stop = run.stop
         self._outlet = run.outlet
         self._meters = meters
+        self._priced_model: object = None  # the last one whose prices were loaded
 
     async def wait_for_room(self, event: e.BeforeModelCallEvent, rooms: Sequence[Room]) -> None:
         """Take the place that a call needs under the limits that others share, before it is announced.
@@ -107,7 +108,8 @@ class ModelSteps:
     async def _try(self, outlet: Outlet) -> list[e.Event]:
         """Give the reply, the failure or the cancelling. A suspended try logs nothing."""
         model = self._announced_model()
-        await self._load_prices(model)
+        if model is not self._priced_model:
+            await self._load_prices(model)
         for observer in CALL_OBSERVERS:
             observer.before_model_call(self._state)
         call = ModelCall(
@@ -149,5 +151,6 @@ class ModelSteps:
         return self._meters.counts_dollars or self._state.current.has_limit("cost")
 
     async def _load_prices(self, model: object) -> None:
+        self._priced_model = model
         if self._agent.pricing.must_load_the_table(model):
             await self._stop.await_shielded(in_io_thread(load_table))

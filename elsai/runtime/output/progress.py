@@ -4,6 +4,8 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 
+from msgspec import Struct
+
 from elsai._concurrency.loops import running_loop
 from elsai.core.data.messages import ToolUse
 from elsai.runtime.output.items import Item
@@ -12,16 +14,13 @@ from elsai.runtime.output.outlet import Outlet
 _MAX_WAITING = 1000  # a thread can report faster than the loop passes it on, and then the oldest go
 
 
-class Reporter:
+class Reporter(Struct, eq=False):
     """Takes the progress of one call, from any thread."""
 
-    __slots__ = ("_relay", "_tool_use", "is_logged")
-
-    def __init__(self, relay: "ProgressRelay", tool_use: ToolUse) -> None:
-        self.is_logged = False
-        """Whether the call's result has gone to the log, after which its reports are dropped."""
-        self._relay = relay
-        self._tool_use = tool_use
+    _relay: "ProgressRelay"
+    _tool_use: ToolUse
+    is_logged: bool = False
+    """Whether the call's result has gone to the log, after which its reports are dropped."""
 
     def __call__(self, progress: Item) -> None:
         """Report how far the call has got."""
