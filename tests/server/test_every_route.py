@@ -40,7 +40,7 @@ ABOUT_NO_LOG = {
     "GET /console/viewer",
     "GET /console/operator",
     "GET /console/static/{file}",
-    "POST /console/chat",
+    "GET /console/chat-terms/{agent}",
     "GET /agents/{agent}/a2a/.well-known/agent-card.json",
     "GET /v1/models",
     "GET /v1/models/{agent}",
@@ -126,7 +126,12 @@ def values_for(name, target):
         "_Subject": [{"logs": [log], "topics": list(TOPICS), "seconds": 0}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
-        "_FirstPrompt": [{"agent": "nobody", "prompt": "Hi."}],
+        "_ChatMessage": [{"agent": "desk", "log": log, "text": "Hi."}],
+        "_ChatEdit": [{"agent": "desk", "log": log, "run": 1}],
+        "_QueuedPrompt": [{"agent": "desk", "log": log, "order": "none"}],
+        "past": ['["2999-01-01T00:00:00Z", "z", 1]'],
+        "index": [0],
+        "before": [2],
     }[name]
 
 
@@ -204,6 +209,11 @@ def give_acme_logs_of_every_kind(client, desk):
     variation = {"log": "desk/ada/asleep", "at": store.head("desk/ada/asleep").seq}
     fork = client.post("/console/fork", json=variation, headers=as_("sam"))
     assert fork.status_code == 202, fork.text
+
+    chat = client.post("/console/chat", json={"agent": "desk", "text": "call refund"}, headers=as_("sam"))
+    chat_log = chat.json()["log"]
+    wait_until(lambda: store.head(chat_log).listed_status == "paused")
+    desk.session(chat_log).resume({each.id: False for each in desk.session(chat_log).resume().interrupts})
 
     desk.session("queued", labels={"tenant": "acme"}).submit("Later.", due=3600)
     # These two get the other tenant's label, but as one that may change: after a run, and before any.

@@ -64,10 +64,8 @@ def test_an_operator_finds_reads_and_answers_their_tenants_logs(server):
     [question] = inbox_of(client, "sam")
     result = answer(client, "sam", "desk/ada/a", question["id"], {"replace": {"order": 8}}).json()
     assert (result["stop_reason"], ledger()[0][0]) == ("end_turn", "refund-8")
-    outcome = client.get(
-        "/console/outcome", params={"id": "desk/ada/a", "question": question["id"]}, headers=as_("sam")
-    )
-    assert outcome.json()["by"] == "operator:sam"
+    [answered] = client.get("/console/answered", headers=as_("sam")).json()["questions"]
+    assert answered["answer"]["by"] == "operator:sam"
     assert any("event" in item for item in items(client, f"{SESSIONS}/desk/ada/a", headers=as_("sam")))
 
     assert client.delete(f"{SESSIONS}/desk/ada/a", headers=as_("sam")).status_code == 202
@@ -130,12 +128,12 @@ def test_the_server_names_the_logs_that_an_operator_begins_and_gives_them_their_
     assert client.post(f"{SESSIONS}/mine/runs", json={"prompt": "Hi."}, headers=as_("sam")).status_code == 404
     assert desk.store.logs() == []
 
-    chat = client.post("/console/chat", json={"agent": "desk", "prompt": "Hi."}, headers=as_("sam")).json()[
+    chat = client.post("/console/chat", json={"agent": "desk", "text": "Hi."}, headers=as_("sam")).json()[
         "log"
     ]
     assert items(client, f"{SESSIONS}/{chat}", headers=as_("sam"))[-1]["result"]["text"] == "Hi."
     assert run(client, "sam", chat, "Again.")["text"] == "Again."
-    assert desk.store.info(chat).labels == {"tenant": "acme"}
+    assert desk.store.info(chat).labels == {"tenant": "acme", "chat_by": "operator:sam"}
 
     fork = client.post("/console/fork", json={"log": chat, "at": 2}, headers=as_("sam")).json()["log"]
     assert set(listed(client, "sam")) == {chat, fork}

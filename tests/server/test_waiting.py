@@ -249,8 +249,8 @@ def test_a_late_answer_is_told_that_the_question_expired_which_is_nobodys_denial
     ]
     assert [(each.status_code, "has expired" in each.text) for each in refusals] == [(410, True)] * 4
     query = {"id": "desk/boss/s", "question": question["id"]}
-    ending = boss.get("/console/outcome", params=query, headers=OPERATOR).json()
-    assert ending == {"outcome": "expired", "by": None, "detail": ""}
+    [asked] = boss.get("/console/questions", params=query, headers=OPERATOR).json()["questions"]
+    assert (asked["answer"]["kind"], asked["answer"]["by"]) == ("expired", None)
 
 
 def test_a_caller_gets_no_time_with_a_question_that_is_not_theirs(boss):

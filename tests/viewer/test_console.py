@@ -52,162 +52,7 @@ def test_the_viewer_is_live_and_a_fork_runs_beside_its_original(page, client):
     expect(original.locator(".message .text").last).to_have_text("Done.")
 
 
-def test_the_inbox_approves_edits_and_denies_by_keyboard(page, client):
-    for session, prompt in (("a", "call refund"), ("b", "call clerk"), ("c", "call refund")):
-        run(client, session, prompt)
-    log_in(page, client, "inbox")
-    cards = page.locator(".question:not(.settled)")
-    expect(page.locator("#unanswered")).to_have_text("3")
-    cards.first.get_by_role("link").focus()
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    expect(cards).to_have_count(2)
-
-    cards.first.get_by_text("Edit", exact=True).press("Enter")
-    cards.first.locator("textarea").fill('{"order": ')
-    cards.first.get_by_text("Approve as edited").press("Enter")
-    expect(cards.first.get_by_role("alert")).to_contain_text("not JSON")
-    cards.first.locator("textarea").fill('{"order": 9007199254740993}')
-    cards.first.get_by_text("Approve as edited").press("Enter")
-    expect(cards).to_have_count(1)
-    cards.first.locator("input").fill("Too late.")
-    cards.first.get_by_text("Deny").press("Enter")
-    expect(page.locator("main")).to_contain_text("Nothing is waiting")
-    wait_until(lambda: [line[0] for line in ledger()] == ["refund-7", "refund-9007199254740993"])
-    outcomes = [
-        "Approved by you.",
-        'Approved as edited by you: {"order":9007199254740993}',
-        "Denied by you: Too late.",
-    ]
-    expect(page.locator(".outcome")).to_have_text(outcomes)
-    page.click("text=Clear the answered")
-    expect(page.locator(".question")).to_have_count(0)
-
-
-def test_the_inbox_gives_a_standing_approval(page, client):
-    run(client, "a", "call refund refund")
-    log_in(page, client, "inbox")
-    page.get_by_text("Always this tool").first.click()
-    expect(page.locator(".outcome").first).to_have_text("Approved by you: always, for this tool")
-    expect(page.locator(".outcome").last).to_contain_text("by the standing approval of ask-")
-    wait_until(lambda: [line[0] for line in ledger()] == ["refund-7"] * 2)
-
-
-def boxes_of(cards):
-    return [card.bounding_box() for card in cards.all()]
-
-
-def middle_of(button):
-    box = button.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def test_no_card_of_the_inbox_moves_however_another_ends(page, client):
-    names = ("mine", "theirs", "cancelled", "erased", "open")
-    for name in names:
-        run(client, name, "call refund", user="boss")
-    page.set_viewport_size({"width": 900, "height": 1400})
-    log_in(page, client, "inbox")
-    cards = page.locator(".question")
-    expect(cards).to_have_count(len(names))
-    before = boxes_of(cards)
-
-    first_approve = middle_of(cards.first.get_by_text("Approve"))
-    page.mouse.click(*first_approve)
-    expect(cards.first).to_contain_text("Approved by you.")
-    page.mouse.click(*first_approve)
-
-    # The page hears of none of this until after its click.
-    page.route("**/console/inbox", lambda request: request.abort())
-    expect(page.locator("#connection")).to_be_visible()
-    client.headers["x-user"] = "boss"
-    [question] = client.get("/agents/desk/sessions/theirs").json()["interrupts"]
-    client.post("/agents/desk/sessions/theirs/runs?wait=true", json={"answers": {question["id"]: False}})
-    client.post("/agents/desk/sessions/cancelled/cancel", json={})
-    with SQLiteStore("log.db") as store:
-        store.erase("desk/boss/erased")
-    run(client, "new", "call refund", user="boss")
-    assert boxes_of(cards) == before
-    cards.nth(1).get_by_text("Approve").click()
-    expect(cards.nth(1)).to_contain_text("Denied by boss.")
-    page.unroute("**/console/inbox")
-
-    outcomes = [
-        "Approved by you.",
-        "Denied by boss.",
-        "Cancelled, with no answer.",
-        "Its log was erased.",
-        "",
-        "",
-    ]
-    expect(page.locator(".outcome")).to_have_text(outcomes)
-    assert boxes_of(cards)[:-1] == before
-    expect(page.locator(".problem:visible")).to_have_count(0)
-    wait_until(ledger)
-    assert len(ledger()) == 1
-
-
-@pytest.mark.parametrize("width", [1366, 375])
-def test_in_the_chat_the_next_question_does_not_come_under_the_pointer(page, client, width):
-    path = "/agents/desk/sessions/chat/runs?wait=true"
-    client.post(path, json={"prompt": "Enough to scroll. " * 60}, headers=OPERATOR)
-    client.post(path, json={"prompt": "call refund"}, headers=OPERATOR)
-    page.set_viewport_size({"width": width, "height": 600})
-    log_in(page, client, "chat?agent=desk&id=chat")
-    cards = page.locator(".question")
-    approve = middle_of(cards.get_by_text("Approve"))
-    before = boxes_of(cards)
-
-    page.mouse.click(*approve)
-    expect(page.locator(".message:visible .text").last).to_have_text("Done.")
-    client.post(path, json={"prompt": "call refund"}, headers=OPERATOR)
-    expect(page.locator(".outcome")).to_have_text(["Approved by you.", ""])
-    page.mouse.click(*approve)
-    assert boxes_of(cards)[:1] == before
-    assert client.get("/agents/desk/sessions/chat", headers=OPERATOR).json()["status"] == "paused"
-
-
-def test_a_question_that_is_not_listed_while_its_run_is_busy_still_waits(client):
-    path = "/agents/desk/sessions/a"
-    client.post(f"{path}/runs", json={"prompt": "call refund ship"}, headers=OPERATOR)
-    [question] = wait_until(lambda: client.get(path, headers=OPERATOR).json()["interrupts"])
-    assert client.get("/console/inbox", headers=OPERATOR).json()["questions"] == []
-    asked = {"id": "a", "question": question["id"]}
-    assert client.get("/console/outcome", params=asked, headers=OPERATOR).json()["outcome"] == "waiting"
-    assert client.get("/console/outcome", params=asked, headers={"x-user": "ada"}).status_code == 403
-
-
-def test_the_chat_streams_survives_a_reload_sends_and_stops(page, client):
-    log_in(page, client, "chat")
-    box = page.get_by_label("Your message")
-
-    def say(text):
-        box.fill(text)
-        box.press("Enter")
-        expect(box).to_have_value("")
-
-    texts = page.locator(".message:visible .text")
-    say("story")
-    expect(texts).to_have_text(["story", "Once upon"])
-    page.reload()
-    expect(texts).to_have_text(["story", "Once upon"])
-    say(NASTY)
-    Path("go").touch()
-    expect(texts).to_have_text(["story", STORY, NASTY, NASTY])
-    expect(page.get_by_text("Stop")).to_be_hidden()
-
-    Path("go").unlink()
-    say("story")
-    expect(texts.last).to_have_text("Once upon")
-    page.click("text=Stop")
-    expect(page.locator(".toolbar .badge")).to_have_text("cancelled")
-    say("call refund")
-    page.click("button:text-is('Approve')")
-    expect(texts.last).to_have_text("Done.")
-    assert page.locator("img").count() == 0
-
-
-@pytest.mark.parametrize("place", ["logs", "inbox", "chat", "log?id=desk/ada/a"])
+@pytest.mark.parametrize("place", ["logs", "log?id=desk/ada/a"])
 def test_it_fits_a_phone(page, client, place):
     run(client, "a", "call refund")
     run(client, "x" * 150, "call refund")
@@ -262,10 +107,10 @@ def test_the_console_and_the_viewer_in_firefox(client, monkeypatch):
         firefox.switch_to.default_content()
         showing("#places a", "Inbox").click()
         showing("button", "Approve").click()
-        showing("main", "Nothing is waiting")
+        showing("main", "Approved by you")
         showing("#places a", "Chat").click()
         showing(".chat textarea").send_keys("story", webdriver.Keys.ENTER)
-        showing(".message", "Once upon")
+        showing(".reply", "Once upon")
     assert [line[0] for line in ledger()] == ["refund-7", "telling"]
 
 
@@ -281,9 +126,9 @@ def test_a_fork_from_the_end_runs_again_and_keeps_its_prompt_through_a_question(
     page.get_by_label("System prompt").fill("You are a pirate.")
     page.click("text=Fork and run")
     page.click("a:text('Answer in the inbox'):visible")
-    expect(page.locator(".question h2")).to_have_text("refund in a fork")
+    expect(page.locator(".question")).to_contain_text("In a fork")
     page.click("button:text-is('Approve')")
-    expect(page.locator(".outcome")).to_have_text("Approved by you.")
+    expect(page.locator(".question")).to_contain_text("Approved by you.")
     page.go_back()
     expect(page.locator("iframe").nth(1).content_frame.locator(".message").last).to_contain_text("pirate")
 
@@ -320,16 +165,4 @@ def test_it_says_what_a_log_waits_for_and_can_stop_it_or_resume_its_fork(page):
         page.get_by_role("button", name="Resume").click()
         expect(page.locator(".waits")).not_to_contain_text("No worker will wake it")
 
-        page.goto(f"{client.base_url}#chat?agent=desk&id=desk/ada/s")
-        expect(page.locator(".said")).to_contain_text("track waits for the signal SECRET-signal, until ")
-        page.get_by_role("button", name="Stop").click()
-        expect(page.locator(".chat .badge").first).to_have_text("cancelled")
 
-
-def test_the_inbox_says_when_a_question_expires_and_that_nobody_denied_it(page):
-    with in_a_thread(mounted(waiter.make_app())) as url, client_of(f"{url}/api") as client:
-        run(client, "s", "call refund")
-        log_in(page, client, "inbox")
-        expect(page.locator(".question .lead")).to_contain_text("expires ")
-        with time_machine.travel(waiter.DAY):
-            expect(page.locator(".outcome")).to_have_text("Expired, with no answer.")

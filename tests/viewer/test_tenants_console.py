@@ -35,15 +35,15 @@ def test_an_operator_logs_in_with_their_key_and_answers_forks_and_chats_for_thei
 
     page.click("text=Inbox")
     page.get_by_role("button", name="Approve").click()
-    expect(page.locator(".outcome")).to_have_text("Approved by you.")
+    expect(page.locator(".question")).to_contain_text("Approved by you.")
 
     page.click("#places >> text=Chat")
     for prompt in ("Hello there.", "And again."):
         page.get_by_label("Your message").fill(prompt)
         page.keyboard.press("Enter")
-        expect(page.locator(".message.assistant:visible").last).to_contain_text(prompt)
-        expect(page.locator(".chat .toolbar .badge")).to_have_text("end_turn")
-    page.click("text=Open its log")
+        expect(page.locator(".reply").last).to_contain_text(prompt)
+        expect(page.get_by_role("button", name="Regenerate")).to_be_visible()
+    page.get_by_label("Open its log").click()
     expect(page.frame_locator("iframe").locator(".message.assistant")).to_have_count(2)
     page.click("text=Fork from here")
     expect(page.get_by_label("Model")).to_have_count(0)
@@ -65,5 +65,5 @@ def test_a_cookie_logs_in_and_an_operator_with_a_rule_is_offered_only_what_they_
     expect(page.get_by_text("Fork from here")).to_be_hidden()
 
     page.goto(f"{client.base_url}#chat?agent=desk&id=desk/abe/c")
-    expect(page.locator(".chat .toolbar .badge")).to_have_text("paused")
-    expect(page.locator(".question")).to_have_count(0)
+    expect(page.locator(".question")).to_contain_text("somebody else's answer")
+    expect(page.locator(".question button")).to_have_count(0)

@@ -76,7 +76,7 @@ def test_a_step_that_is_known_only_as_it_runs_is_refused_then_unless_the_token_a
     agent = steps_into(coder(Workspace(folder, shell=False), name="inner"))
     with serve(agent) as client:
         assert run(client, "ada", writing("a")).json()["stop_reason"] == "error"
-        body = {"agent": "coder", "prompt": writing("b")}
+        body = {"agent": "coder", "text": writing("b")}
         log = client.post("/console/chat", json=body, headers=as_("sam")).json()["log"]
         path = f"/agents/coder/sessions/{log}"
         wait_until(lambda: client.get(path, headers=as_("sam")).json()["status"] == "error")

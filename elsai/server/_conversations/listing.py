@@ -19,6 +19,7 @@ from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.sight import Sight
+from elsai.stores import Store
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Entry, Place
 from elsai.stores._query.filter import LogFilter
@@ -80,21 +81,9 @@ class Listing:
     def _listed(self, found: _Found) -> ListedSession:
         entry = found.entry
         status = Reader(self._store, entry.session_id).outlook().status
-        return ListedSession(found.name, self._title_of(entry), status, entry.overview.last_active)
-
-    def _title_of(self, entry: Entry) -> str | None:
-        """A caller gets none from a prompt that is not their own, nor does anyone from a damaged log."""
-        seq = entry.overview.first_opening
-        try:
-            opening = next(self._store.read(entry.session_id, seq - 1), None) if seq else None
-        except LogFormatError:
-            return None
-        if not isinstance(opening, e.BeforeInvocationEvent):
-            return None
-        if not (self._person.is_operator or self._person.has_begun(opening)):
-            return None
-        prompts = [message for message in opening.messages if message["role"] == "user"]
-        return brief(" ".join(words_of(prompt["content"]) for prompt in prompts), _MAX_TITLE) or None
+        return ListedSession(
+            found.name, title_of(self._store, entry, self._person), status, entry.overview.last_active
+        )
 
     def _place_of(self, cursor: str) -> Place:
         try:
@@ -102,6 +91,24 @@ class Listing:
             return created.astimezone(UTC), self._person.name_of_log(self._agent_name, name)
         except (ValueError, OverflowError):
             raise Refusal(400, "cursor is the `next` of an earlier page.") from None
+
+
+def title_of(store: Store, entry: Entry, person: Person) -> str | None:
+    """Give the start of a log's first prompt that stands. This blocks.
+
+    A caller gets none from a prompt that is not their own, nor does anyone from a damaged log.
+    """
+    seq = entry.overview.first_opening
+    try:
+        opening = next(store.read(entry.session_id, seq - 1), None) if seq else None
+    except LogFormatError:
+        return None
+    if not isinstance(opening, e.BeforeInvocationEvent):
+        return None
+    if not (person.is_operator or person.has_begun(opening)):
+        return None
+    prompts = [message for message in opening.messages if message["role"] == "user"]
+    return brief(" ".join(words_of(prompt["content"]) for prompt in prompts), _MAX_TITLE) or None
 
 
 def _cursor_past(found: _Found) -> str:

@@ -105,7 +105,7 @@ class Person(NamedTuple):
     def account(self) -> str | None:
         """What their limits and keys count under, if any do. Two tenants may each have an operator Sam."""
         if self.operator is not None:
-            return f"{self.signature}:{fingerprint(self.labels)}"
+            return f"{self.signature}:{fingerprint(self.operator.labels)}"
         return None if self.has_the_token else self.signature
 
     def has_begun(self, opening: BeforeInvocationEvent) -> bool:

@@ -5,6 +5,8 @@ import re
 from base64 import b64decode, b64encode
 from urllib.parse import unquote_to_bytes
 
+import msgspec
+
 from elsai._util.decoding import decode_text
 from elsai.core.data.messages import Json
 from elsai.errors import ConfigError
@@ -35,6 +37,20 @@ _SIGNATURES = {
 _SIGNATURE_CHARACTERS = 16  # of base64, which hold the longest
 _TEXT_FORMATS = ("txt", "csv", "md", "html")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
+
+
+class File(msgspec.Struct, forbid_unknown_fields=True):
+    """A file as the console sends and gets it: its media `type`, and its `data` in base64."""
+
+    name: str
+    type: str
+    data: str
+
+
+def file_of(block: Json) -> File:
+    """Give the file in a block that is an image or a document."""
+    media = block.get("image") or block["document"]
+    return File(media.get("name", ""), media_type_of(media), media["source"]["bytes"])
 
 
 def blocks_for_url(media_type: object, url: object, name: object) -> list[Json]:

@@ -2,10 +2,19 @@
 
 from elsai.server._conversations.service import Service
 from elsai.server._http.openapi import Endpoint
-from elsai.server._protocols.console import automation, changes, chat, inbox, log, operator, runs
+from elsai.server._protocols.console import (
+    automation,
+    changes,
+    chat,
+    conversation,
+    inbox,
+    log,
+    operator,
+    runs,
+)
 
 
 def endpoints(service: Service) -> list[Endpoint]:
     """List the routes, all of which are for operators."""
-    modules = (operator, changes, runs, log, inbox, chat, automation)
+    modules = (operator, changes, runs, log, inbox, conversation, chat, automation)
     return [endpoint for module in modules for endpoint in module.endpoints(service)]

@@ -1,75 +1,117 @@
-"""What the Inbox asks for."""
+"""The inbox's routes: the questions that wait, and the record of those that are over."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
 
+import msgspec
 from starlette.responses import Response
 
-from elsai.core.interrupt import Interrupt
-from elsai.core.result import interrupts_of
-from elsai.errors import LogFormatError
-from elsai.runtime import Session
-from elsai.server._conversations.following import question_data
-from elsai.server._conversations.outcomes import ERASED, ending_of
-from elsai.server._conversations.people import permits
+from elsai._concurrency.threads import in_io_thread
+from elsai.server._conversations.people import Person, permits
+from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
-from elsai.server._conversations.sight import Sight
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint
-from elsai.server._http.responses import json_response
-from elsai.server._protocols.console.routes import (
-    AN_OBJECT,
-    in_query,
-    read_named_log,
-    route,
-    row_of,
-)
-from elsai.stores import LogInfo
-from elsai.stores._query.catalog import find_logs
-from elsai.stores._query.filter import LogFilter
+from elsai.server._http.responses import json_response, whole_number
+from elsai.server._protocols.console.routes import AN_OBJECT, in_query, no_such_log, read_named_log, route
+from elsai.server._transcripts.inbox import Inbox, Listed, Row
+from elsai.server._transcripts.questions import Question
+from elsai.server._transcripts.reading import Reading
+from elsai.stores import Head, LogInfo
+from elsai.stores._query.entries import RunPlace
 
-_MAX_INBOX = 200
+_PAGE = 30
+_LARGEST_PAGE = 1000
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+_Invocation = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
 def endpoints(service: Service) -> list[Endpoint]:
     """List the routes."""
-    screen = _Inbox(service)
     return [
-        route("GET", "/console/inbox", screen.inbox, AN_OBJECT),
-        route("GET", "/console/outcome", screen.outcome, AN_OBJECT, options=in_query("id", "question")),
+        route("GET", "/console/inbox", waiting, AN_OBJECT, options=in_query("limit")),
+        route("GET", "/console/answered", answered, AN_OBJECT, options=in_query("past")),
+        route("GET", "/console/questions", questions, AN_OBJECT, options=in_query("id", "question")),
     ]
 
 
-class _Inbox:
-    def __init__(self, service: Service) -> None:
-        self._store = service.store
-        self._searches = service.searches
+async def waiting(exchange: Exchange) -> Response:
+    """List the questions that wait for this operator, the most pressing first. `more` logs have others."""
+    limit = min(whole_number("limit", exchange.request.query_params.get("limit")) or _PAGE, _LARGEST_PAGE)
+    inbox = Inbox(exchange.service, exchange.sight)
+    logs = await exchange.service.searches.run(inbox.paused_logs)
+    rows: list[Row] = []
+    while logs and len(rows) < limit:
+        wanted = limit - len(rows)
+        rows += await _own_rows(exchange.person, await in_io_thread(inbox.open_in, logs[:wanted]))
+        logs = logs[wanted:]
+    rows.sort(key=lambda row: (row.expires is None, row.expires or row.time))
+    return json_response({"questions": rows, "more": len(logs)})
 
-    async def inbox(self, exchange: Exchange) -> Response:
-        """List the questions that wait for this operator, the oldest first."""
-        person = exchange.person
-        rule = None if person.operator is None else person.operator.may_answer
-        waiting, more = await self._searches.run(self._questions_in, exchange.sight)
-        questions = [
-            {"log": row_of(info), **question_data(asked)}
-            for info, asked in waiting
-            if rule is None or await permits(rule, person, info, asked)
-        ]
-        return json_response({"questions": questions, "more": more})
 
-    def _questions_in(self, sight: Sight) -> tuple[list[tuple[LogInfo, Interrupt]], int]:
-        """Give those of the oldest paused logs, and count the logs that are left."""
-        paused = find_logs(self._store, sight.narrowed(LogFilter(status="paused")))[::-1]
-        questions = []
-        for info in paused[:_MAX_INBOX]:
-            with suppress(LogFormatError):
-                waiting = interrupts_of(Session(self._store, info.session_id).state())
-                questions += [(info, asked) for asked in waiting]
-        return questions, max(len(paused) - _MAX_INBOX, 0)
+async def answered(exchange: Exchange) -> Response:
+    """List the questions that are over, from the latest run to start, or `past` an earlier page's `next`."""
+    inbox = Inbox(exchange.service, exchange.sight)
+    await exchange.service.searches.catch_up()
+    runs = inbox.closed_by_run(_place_in(exchange.request.query_params.get("past")), _PAGE)
+    rows: list[Row] = []
+    while (run := await in_io_thread(_first, runs)) is not None:
+        place, listed = run
+        rows += await _own_rows(exchange.person, listed)
+        if len(rows) >= _PAGE:
+            return json_response({"questions": rows, "next": msgspec.json.encode(place).decode()})
+    return json_response({"questions": rows, "next": None})
 
-    async def outcome(self, exchange: Exchange) -> Response:
-        """Say what has become of a question."""
-        question = exchange.request.query_params.get("question", "")
-        ending = await read_named_log(
-            exchange, lambda head: ending_of(self._store, head.session_id, question)
+
+def _first(runs: Iterator[tuple[RunPlace, list[Listed]]]) -> tuple[RunPlace, list[Listed]] | None:
+    return next(runs, None)
+
+
+def _place_in(cursor: str | None) -> RunPlace | None:
+    if cursor is None:
+        return None
+    try:
+        return msgspec.json.decode(cursor, type=tuple[_Moment, str, _Invocation])
+    except ValueError:
+        raise Refusal(400, "past is the `next` of an earlier page.") from None
+
+
+async def _own_rows(person: Person, listed: list[Listed]) -> list[Row]:
+    return [each.row for each in listed if await _may_answer(person, each.info, each.question)]
+
+
+async def _may_answer(person: Person, info: LogInfo, question: Question) -> bool:
+    rule = None if person.operator is None else person.operator.may_answer
+    return rule is None or await permits(rule, person, info, question.interrupt)
+
+
+async def questions(exchange: Exchange) -> Response:
+    """Give one log's open questions, and each `question` that is named, whatever has become of it."""
+    named = exchange.request.query_params.getlist("question")
+
+    def read(head: Head) -> tuple[Reading, list[Question]]:
+        reading = Reading(exchange.service, exchange.sight, head.session_id)
+        return reading, reading.questions([*reading.open_ids, *named])
+
+    found = await read_named_log(exchange, read)
+    if found is None:
+        raise no_such_log()
+    reading, asked = found
+    await mark_those_to_answer(exchange, reading, asked)
+    about = {"agent": reading.agent, "labels": reading.labels, "is_a_fork": reading.is_a_fork}
+    return json_response({**about, "questions": asked})
+
+
+async def mark_those_to_answer(exchange: Exchange, reading: Reading, asked: list[Question]) -> None:
+    """Say of each open question whether the operator may answer it. A sub-agent's are its caller's to ask."""
+    open_ones = [question for question in asked if question.is_open and not reading.is_a_sub_agents]
+    person = exchange.person
+    info = None
+    if open_ones and not person.may_answer_anything:
+        info = await in_io_thread(exchange.service.reader_of(reading.log).info)
+    for question in open_ones:
+        question.may_answer = person.may_answer_anything or (
+            info is not None and await _may_answer(person, info, question)
         )
-        return json_response((ending or ERASED)._asdict())

@@ -1,0 +1,89 @@
+"""What a run produces and does not log: the reply that is being written, and its tools' progress."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from elsai._concurrency.threads import in_io_thread
+from elsai.core import events as e
+from elsai.server._conversations.following import Moment
+from elsai.server._conversations.shown import Discarded, Piece, Said
+from elsai.server._transcripts.markdown import html_of
+
+_LEAST_REST_SECONDS = 0.05
+_REST_PER_RENDERING = 5  # so that a long reply, which is rendered whole each time, cannot take up the server
+
+
+class Draft:
+    """Follows a run, and tells how it stands as often as that is worth while."""
+
+    def __init__(self) -> None:
+        self._reply_id = ""
+        self._pieces: list[str] = []
+        self._is_finished = False
+        self._progress: dict[str, Any] = {}  # by the ids of their calls
+        self._has_news = asyncio.Event()
+
+    async def states(self, moments: AsyncGenerator[Moment, None]) -> AsyncGenerator[dict[str, Any], None]:
+        """Yield the `reply` so far, if any, and each call's latest `progress`, until the run rests."""
+        following = asyncio.create_task(self._follow(moments))
+        try:
+            while not following.done() or self._has_news.is_set():
+                await self._has_news.wait()
+                self._has_news.clear()
+                began = time.monotonic()
+                state = await self._state()
+                seconds = time.monotonic() - began
+                yield state
+                await asyncio.wait(
+                    [following], timeout=max(_LEAST_REST_SECONDS, _REST_PER_RENDERING * seconds)
+                )
+            following.result()
+        finally:
+            following.cancel()
+
+    async def _state(self) -> dict[str, Any]:
+        progress = dict(self._progress)
+        if not self._pieces:
+            return {"reply": None, "progress": progress}
+        reply = {"id": self._reply_id, "is_finished": self._is_finished}
+        return {
+            "reply": reply | {"html": await in_io_thread(html_of, "".join(self._pieces))},
+            "progress": progress,
+        }
+
+    async def _follow(self, moments: AsyncGenerator[Moment, None]) -> None:
+        try:
+            async with aclosing(moments):
+                async for moment in moments:
+                    self._take(moment)
+        finally:
+            self._has_news.set()
+
+    def _take(self, moment: Moment) -> None:
+        progress = None if moment.item is None else moment.item.get("progress")
+        if progress is not None:
+            self._progress[progress["toolUseId"]] = progress
+            self._has_news.set()
+        if isinstance(moment.event, e.BeforeToolsEvent):  # whose calls may have the ids of earlier ones
+            self._progress = {}
+            self._has_news.set()
+        for happening in moment.happenings:
+            match happening:
+                case Piece(reply_id, text):
+                    if reply_id != self._reply_id:
+                        self._pieces = []
+                    self._reply_id = reply_id
+                    self._pieces.append(text)
+                    self._is_finished = False
+                case Said(reply_id, text):
+                    self._reply_id = reply_id
+                    self._pieces = [text] if text.strip() else []
+                    self._is_finished = True
+                case Discarded():
+                    self._pieces = []
+                case _:
+                    continue
+            self._has_news.set()

@@ -1,0 +1,41 @@
+// A call's input, or an answer's value, laid out for somebody who is to vouch for it.
+
+import { el } from "../../shared/dom.js";
+import { inWords, isObject } from "./schemas.js";
+
+// These can reorder or hide text, so that what is read is not what would run.
+const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+
+/**
+ * Give all of a value: an object as a list of its properties, and anything else as text.
+ * @param {unknown} value
+ */
+export function valueNode(value) {
+  if (!isObject(value)) return el("div", { class: "value" }, plainNode(value));
+  const entries = Object.entries(value);
+  if (entries.length === 0) return el("p", { class: "soft" }, "It has no input.");
+  const rows = entries.map(([name, each]) => [
+    el("dt", { title: name }, revealed(inWords(name))),
+    el("dd", {}, plainNode(each)),
+  ]);
+  return el("dl", { class: "value" }, rows);
+}
+
+/** @param {unknown} value */
+function plainNode(value) {
+  if (typeof value === "string" && value.trim()) return el("span", { class: "text" }, revealed(value));
+  const inALine = JSON.stringify(value);
+  return el(
+    "code",
+    { class: "text" },
+    revealed(inALine.length <= 60 ? inALine : JSON.stringify(value, null, 2)),
+  );
+}
+
+/** @param {string} text */
+export function revealed(text) {
+  return text.replace(
+    INVISIBLE,
+    (character) => `⟨U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`,
+  );
+}
