@@ -126,7 +126,7 @@ def values_for(name, target):
         "_Subject": [{"logs": [log], "topics": list(TOPICS), "seconds": 0}],
         "_ForkName": [{"log": log}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
-        "_ChatMessage": [{"agent": "desk", "log": log, "text": "Hi."}],
+        "_ChatPrompt": [{"agent": "desk", "log": log, "text": "Hi."}],
         "_ChatEdit": [{"agent": "desk", "log": log, "run": 1}],
         "_QueuedPrompt": [{"agent": "desk", "log": log, "order": "none"}],
         "past": ['["2999-01-01T00:00:00Z", "z", 1]'],

@@ -156,7 +156,7 @@ def test_an_operator_with_a_rule_cannot_get_round_it(client):
     allowed = run(client, "ada", "a", "call refund")["interrupts"][0]["id"]
     forbidden = run(client, "abe", "a", "call refund")["interrupts"][0]["id"]
     assert len(listed(client, "sue")) == 2
-    assert [each["log"]["session_id"] for each in inbox_of(client, "sue")] == ["desk/ada/a"]
+    assert [each["log"] for each in inbox_of(client, "sue")] == ["desk/ada/a"]
 
     assert answer(client, "sue", "desk/abe/a", forbidden, True).status_code == 403
     for given in ({"replace": {"order": 8}}, {"always": "tool"}, {"respond": "Paid."}):

@@ -1,5 +1,6 @@
 """Agents that do all that a chat or an inbox has to show. Their model does as the prompt says."""
 
+import asyncio
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -56,7 +57,9 @@ class Model:
             raise ModelTransientError("Overloaded.")
         if "call" in words:
             names = words[words.index("call") + 1 :]
-            uses = [{"toolUseId": name, "name": name, "input": INPUTS.get(name, {"order": 7})} for name in names]
+            uses = [
+                {"toolUseId": name, "name": name, "input": INPUTS.get(name, {"order": 7})} for name in names
+            ]
             yield ModelResponse({"role": "assistant", "content": [{"toolUse": use} for use in uses]})
             return
         if "story" in words:
@@ -83,17 +86,17 @@ def refund(order: int, euros: float, speed: Literal["usual", "express"] = "usual
 
 
 @tool(approval=True)
-async def ship(order: int, context: ToolContext) -> str:
+async def ship(order: int) -> str:
     """Ship an order, which takes until the file "go"."""
-    context.progress("Packing", 1, 3)
     await until_told()
     return "Shipped."
 
 
 async def pack(order: int, context: ToolContext) -> str:
     """Pack an order, which takes until the file "go"."""
-    context.progress("Packing", 1, 3)
-    await until_told()
+    while not Path("go").exists():
+        context.progress("Packing", 1, 3)
+        await asyncio.sleep(0.05)
     return "Packed."
 
 
@@ -144,7 +147,15 @@ def agents(store):
     billing = Agent(Model(), name="billing")
     tools = [search, refund, ship, pack, track, clerk.as_tool()]
     return [
-        Agent(Model(), tools=tools, hooks=[cap], handoffs=[billing], name="shop", description="Answers about orders.", **options),
+        Agent(
+            Model(),
+            tools=tools,
+            hooks=[cap],
+            handoffs=[billing],
+            name="shop",
+            description="Answers about orders.",
+            **options,
+        ),
         Agent(workflow=contract, name="contract", store=store),
         Agent(Model(), tools=[Notes(per="caller")], name="butler", **options),
     ]

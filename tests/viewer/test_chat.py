@@ -14,7 +14,9 @@ from tests.viewer.shop import agents, served
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
-PIXEL = b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==")
+PIXEL = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 @pytest.fixture
@@ -49,7 +51,10 @@ def test_markdown_is_shown_whole_and_safely_and_its_code_can_be_copied(page, cli
     expect(page.locator(".toast")).to_have_text("Copied.")
     assert page.evaluate("navigator.clipboard.readText()") == 'print("<tea>")'
 
-    say(page, f"{NASTY} ![x](http://127.0.0.1:1/x.png) [a](javascript:alert(1)) [b](#token=x) {'long ' * 600}END")
+    say(
+        page,
+        f"{NASTY} ![x](http://127.0.0.1:1/x.png) [a](javascript:alert(1)) [b](#token=x) {'long ' * 600}END",
+    )
     expect(reply).to_contain_text(re.compile(f"^{re.escape(NASTY)}.*END$"))
     expect(reply.locator("a")).to_have_text(["[Image: x]"])
     assert page.locator("img").count() == 0
@@ -112,7 +117,9 @@ def test_a_reply_streams_through_a_reload_and_a_message_waits_its_turn_or_comes_
 
 def test_files_are_attached_and_stay_through_an_edit_and_replies_are_regenerated_and_rated(page, client):
     sign_in(page, client, "chat")
-    page.set_input_files("[type=file]", {"name": "big.txt", "mimeType": "text/plain", "buffer": b"x" * 90_000})
+    page.set_input_files(
+        "[type=file]", {"name": "big.txt", "mimeType": "text/plain", "buffer": b"x" * 90_000}
+    )
     expect(page.get_by_role("alert")).to_contain_text("big.txt is too large")
     files = [
         {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL},
@@ -160,7 +167,9 @@ def test_a_failure_progress_a_sleep_and_a_handoff_each_look_like_what_they_are(p
     say(page, "fail")
     failure = page.locator(".setback")
     expect(failure).to_contain_text("The run failedModelError: The model is down.")
-    expect(failure.get_by_text("See the trace")).to_have_attribute("href", re.compile(r"#log\?id=.*&event=\d+"))
+    expect(failure.get_by_text("See the trace")).to_have_attribute(
+        "href", re.compile(r"#log\?id=.*&event=\d+")
+    )
     check_accessibility(page)
     Path("mended").touch()
     press(page, "Retry")
@@ -187,7 +196,9 @@ def test_a_workflow_shows_its_steps_and_its_questions_are_answered_in_place(page
     page.get_by_label("Agent").select_option("contract")
     expect(page.locator(".welcome")).to_contain_text("Talk to contract")
     say(page, "Draw it up.")
-    expect(page.locator(".step summary")).to_have_text([re.compile("look.*Done"), re.compile("terms.*Needs an")])
+    expect(page.locator(".step summary")).to_have_text(
+        [re.compile("look.*Done"), re.compile("terms.*Needs an")]
+    )
     page.get_by_label("Euros").fill("30")
     page.get_by_label("monthly").check()
     page.get_by_label("Yes").check()
@@ -210,7 +221,9 @@ def test_a_question_that_appears_under_the_pointer_takes_no_click_that_was_meant
     assert ledger() == []
 
 
-def test_an_agent_that_needs_a_label_asks_the_token_for_it_and_gives_a_tenant_their_own(page, other_page, client):
+def test_an_agent_that_needs_a_label_asks_the_token_for_it_and_gives_a_tenant_their_own(
+    page, other_page, client
+):
     sign_in(page, client, "chat?agent=butler")
     expect(page.locator(".welcome")).to_contain_text("Notes are kept per caller.")
     page.get_by_label("Your message").fill("Hi.")

@@ -3,15 +3,13 @@
 from pathlib import Path
 
 import pytest
-import time_machine
 from playwright.sync_api import expect
 from selenium import webdriver
 
 from elsai import Agent
 from elsai.server import create_app
-from elsai.stores import SQLiteStore
 from tests.server import waiter
-from tests.server.desk import OPERATOR, STORY, TOKEN, ledger, make_app, mounted
+from tests.server.desk import OPERATOR, TOKEN, ledger, make_app, mounted
 from tests.server.serving import client_of, in_a_thread
 from tests.support import ROOT, unavailable, wait_until
 from tests.viewer.browsing import run
@@ -164,5 +162,3 @@ def test_it_says_what_a_log_waits_for_and_can_stop_it_or_resume_its_fork(page):
         expect(page.locator(".waits")).to_contain_text("No worker will wake it")
         page.get_by_role("button", name="Resume").click()
         expect(page.locator(".waits")).not_to_contain_text("No worker will wake it")
-
-

@@ -33,7 +33,9 @@ def refunds():
     return [line[0] for line in ledger()]
 
 
-def test_a_question_comes_by_itself_with_its_conversation_and_deadline_and_is_answered_by_keyboard(page, client):
+def test_a_question_comes_by_itself_with_its_conversation_and_deadline_and_is_answered_by_keyboard(
+    page, client
+):
     sign_in(page, client, "inbox")
     expect(page.locator(".inbox")).to_contain_text("Nothing is waiting")
     check_accessibility(page)
@@ -98,9 +100,13 @@ def test_an_edit_is_a_form_and_what_a_guard_makes_of_it_lasts_in_the_record(page
 
     page.click("text=Next question")
     edit("500")
-    expect(card.locator(".verdict")).to_have_text("Changed by a guard")
+    expect(card.locator(".verdict")).to_have_text(["Asked again", "Waiting"])
+    expect(card.last).to_contain_text("Euros100")
+    press(card.last, "Approve")
+    expect(card.last).to_contain_text("Refunded 100 euros.")
 
     page.click("text=Next question")
+    expect(card).to_have_count(1)
     card.get_by_label("The reason for a no").fill(NASTY)
     page.keyboard.press("Enter")
     expect(card).to_contain_text(re.compile(f"Denied by you.*{re.escape(NASTY)}"))
@@ -108,9 +114,9 @@ def test_an_edit_is_a_form_and_what_a_guard_makes_of_it_lasts_in_the_record(page
 
     page.get_by_role("link", name="Answered", exact=True).click()
     page.reload()
-    verdicts = ["Denied", "Changed by a guard", "Overruled by a guard", "Approved as edited"]
+    verdicts = ["Denied", "Approved", "Asked again", "Overruled by a guard", "Approved as edited"]
     expect(page.locator(".inbox-row .badge")).to_have_text(verdicts)
-    page.locator(".inbox-row").nth(2).click()
+    page.locator(".inbox-row").nth(3).click()
     expect(card).to_contain_text(re.compile("Edited by you.*5000.*Refunds are capped"))
     check_accessibility(page)
 
@@ -176,7 +182,7 @@ def test_answering_one_of_two_questions_leaves_the_other_in_place_with_what_was_
     expect(refund.get_by_label("Euros")).to_have_value("35")
     assert refund.bounding_box() == before
 
-    page.click("#places >> text=Chat")
+    page.get_by_role("link", name="Runs").click()
     page.go_back()
     refund = page.locator(".question", has_text="refund")
     press(refund, "Approve as edited")
@@ -220,7 +226,9 @@ def test_a_question_that_expires_is_cancelled_or_is_erased_says_so(page, client)
         expect(card.locator(".verdict")).to_have_text("Expired")
 
 
-def test_on_a_phone_the_list_and_the_question_take_turns_and_a_tenant_sees_only_their_own(page, other_page, client):
+def test_on_a_phone_the_list_and_the_question_take_turns_and_a_tenant_sees_only_their_own(
+    page, other_page, client
+):
     [question] = run(client, "x" * 150, "call clerk")["interrupts"]
     page.set_viewport_size(PHONE)
     sign_in(page, client, "inbox", token="sam")

@@ -42,7 +42,7 @@ _LARGEST_PAGE = 2000
 _KEY = (("header", "Idempotency-Key", "string"),)
 
 
-class _ChatMessage(msgspec.Struct, forbid_unknown_fields=True):
+class _ChatPrompt(msgspec.Struct, forbid_unknown_fields=True):
     """With no `log`, it begins a chat, which gets the `labels`."""
 
     agent: str
@@ -73,7 +73,7 @@ def endpoints(service: Service) -> list[Endpoint]:
         route("GET", "/console/chats", chats, AN_OBJECT, options=in_query("limit")),
         route("GET", "/console/chat", chat, AN_OBJECT, options=in_query("id")),
         route("GET", "/console/chat-terms/{agent}", terms, AN_OBJECT),
-        route("POST", "/console/chat", send, ACCEPTED, _ChatMessage, _KEY),
+        route("POST", "/console/chat", send, ACCEPTED, _ChatPrompt, _KEY),
         route("POST", "/console/chat-again", again, ACCEPTED, _ChatEdit, _KEY),
         route("POST", "/console/chat-withdrawal", withdraw, AN_OBJECT, _QueuedPrompt),
     ]
@@ -116,7 +116,7 @@ async def terms(exchange: Exchange) -> Response:
 
 async def send(exchange: Exchange) -> Response:
     """Give a prompt, which waits its turn if a run is unfinished. A new chat's log is named here."""
-    body = await exchange.body(_ChatMessage)
+    body = await exchange.body(_ChatPrompt)
     message = await in_io_thread(_message_of, body.text, body.files)
     if body.log is None:
         session = _new_chat(exchange, body)
@@ -132,7 +132,7 @@ async def send(exchange: Exchange) -> Response:
     return json_response({"log": session.log}, 202)
 
 
-def _new_chat(exchange: Exchange, body: _ChatMessage) -> ServedSession:
+def _new_chat(exchange: Exchange, body: _ChatPrompt) -> ServedSession:
     """A request that is sent again under its key comes to the same log, but never to another person's."""
     person = exchange.person
     labels = labels_for_a_chat(exchange.service, person, body.agent, body.labels)
