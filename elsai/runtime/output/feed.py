@@ -11,10 +11,11 @@ from elsai._concurrency.waiters import Waiters
 from elsai.core import events as e
 from elsai.core.result import AgentResult
 from elsai.core.state import State
-from elsai.runtime.output.items import Entry, ends_the_reply
+from elsai.runtime.output.items import Entry, Item, ends_the_reply
 
 _KEPT_ENTRIES = 2048  # for watchers that are behind, besides the reply in flight
 _FEW_ENTRIES = 64  # while there is no watcher
+_KEPT_REPORTS = 256
 
 
 class Feed:
@@ -31,6 +32,8 @@ class Feed:
 
         It is that entry's number, and the `seq` of the last event before it.
         """
+        self.progress: dict[str, tuple[int, Item]] = {}
+        """The latest report of each call by its id, and the `seq` by then, for whoever joins after it."""
         self.watchers: set[object] = set()
         self.is_closed = False
         self.result: AgentResult[Any] | None = None
@@ -69,6 +72,13 @@ class Feed:
                 self._drop_old_entries()
         if self._waiters:
             self._waiters.wake()
+
+    def keep_progress(self, progress: Item) -> None:
+        """Keep a call's report in place of its last, and forget the call that is longest silent."""
+        self.progress.pop(progress["toolUseId"], None)
+        self.progress[progress["toolUseId"]] = (self.seq, progress)
+        if len(self.progress) > _KEPT_REPORTS:
+            del self.progress[next(iter(self.progress))]
 
     def close(self) -> None:
         """Say that there will be no more."""

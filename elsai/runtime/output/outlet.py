@@ -57,6 +57,7 @@ class Outlet:
     def put_progress(self, progress: Item) -> None:
         """Pass on a tool's word of how far it has got."""
         entries = [{"progress": progress}]
+        self._feed.keep_progress(progress)
         self._feed.add(entries)
         if self.stream is None or len(self.stream.items) < _MAX_UNREAD_ITEMS:
             self._tell_readers(entries)
