@@ -1,6 +1,5 @@
 """Agents that do all that a chat or an inbox has to show. Their model does as the prompt says."""
 
-import asyncio
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -94,9 +93,8 @@ async def ship(order: int) -> str:
 
 async def pack(order: int, context: ToolContext) -> str:
     """Pack an order, which takes until the file "go"."""
-    while not Path("go").exists():
-        context.progress("Packing", 1, 3)
-        await asyncio.sleep(0.05)
+    context.progress("Packing", 1, 3)
+    await until_told()
     return "Packed."
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
+from elsai.runtime.output.live_log import LiveRun
 from elsai.server._conversations.following import Moment
 from elsai.server._conversations.shown import Discarded, Piece, Said
 from elsai.server._transcripts.markdown import html_of
@@ -17,14 +18,19 @@ _REST_PER_RENDERING = 5  # so that a long reply, which is rendered whole each ti
 
 
 class Draft:
-    """Follows a run, and tells how it stands as often as that is worth while."""
+    """Follows a run from the event `seq`, and tells how it stands as often as that is worth while.
 
-    def __init__(self) -> None:
+    If the `run` is in this process, it begins with the progress that was reported before.
+    """
+
+    def __init__(self, seq: int, run: LiveRun | None) -> None:
+        self._seq = seq
         self._reply_id = ""
         self._pieces: list[str] = []
         self._is_finished = False
-        self._progress: dict[str, Any] = {}  # by the ids of their calls
+        self._progress = {} if run is None else run.feed.progress.copy()
         self._has_news = asyncio.Event()
+        self._has_news.set()
 
     async def states(self, moments: AsyncGenerator[Moment, None]) -> AsyncGenerator[dict[str, Any], None]:
         """Yield the `reply` so far, if any, and each call's latest `progress`, until the run rests."""
@@ -45,7 +51,7 @@ class Draft:
             following.cancel()
 
     async def _state(self) -> dict[str, Any]:
-        progress = dict(self._progress)
+        progress = [{**report, "seq": seq} for seq, report in self._progress.values()]
         if not self._pieces:
             return {"reply": None, "progress": progress}
         reply = {"id": self._reply_id, "is_finished": self._is_finished}
@@ -65,11 +71,12 @@ class Draft:
     def _take(self, moment: Moment) -> None:
         progress = None if moment.item is None else moment.item.get("progress")
         if progress is not None:
-            self._progress[progress["toolUseId"]] = progress
+            self._progress[progress["toolUseId"]] = (self._seq, progress)
             self._has_news.set()
-        if isinstance(moment.event, e.BeforeToolsEvent):  # whose calls may have the ids of earlier ones
+        if moment.event is not None:
+            self._seq = moment.event.seq
+        if isinstance(moment.event, e.AfterToolsEvent):
             self._progress = {}
-            self._has_news.set()
         for happening in moment.happenings:
             match happening:
                 case Piece(reply_id, text):

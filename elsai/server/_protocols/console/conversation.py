@@ -75,7 +75,9 @@ async def draft(exchange: Exchange) -> Response:
     snapshot = await session.look()
 
     async def frames() -> AsyncGenerator[bytes, None]:
-        async with aclosing(Draft().states(session.follow(snapshot.head.seq, one_run=False))) as states:
+        seq = snapshot.head.seq
+        drafted = Draft(seq, session.reader.live.activity.run)
+        async with aclosing(drafted.states(session.follow(seq, one_run=False))) as states:
             async for state in states:
                 yield frame(state)
 

@@ -8,7 +8,7 @@ import { address } from "../router.js";
 
 /** @import { Tone } from "../../shared/status.js" */
 /** @typedef {{until: string | null, signal: string | null, error: string | null, is_for_a_client: boolean}} Wait */
-/** @typedef {{message: string, done: number | null, total: number | null}} Progress */
+/** @typedef {{toolUseId: string, seq: number, message: string, done: number | null, total: number | null}} Progress */
 /**
  * As in elsai/server/_transcripts/entries.py.
  * @typedef {object} Call
@@ -62,7 +62,8 @@ export function callNode(call, log) {
   details.addEventListener("toggle", () => details.append(detailsOf(call, log)), { once: true });
   const waits = Object.values(call.waits).map(waitNode);
   const progress =
-    call.status === "running" && el("div", { class: "progress", "data-call": call.tool_use_id });
+    call.status === "running" &&
+    el("div", { class: "progress", "data-call": call.tool_use_id, "data-seq": call.seq });
   return el("div", { class: call.step === null ? "call" : "call step" }, details, waits, progress);
 }
 

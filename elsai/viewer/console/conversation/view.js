@@ -35,10 +35,10 @@ import { Transcript } from "./transcript.js";
  * @property {(entry: Prompt | Ending | Queued) => Child} [actionsFor]
  * @property {(standing: Standing | null) => void} [onLoad] It is given null if there is no such log.
  */
-/** @typedef {{reply: {id: string, html: string, is_finished: boolean} | null, progress: Record<string, Progress>}} Draft */
+/** @typedef {{reply: {id: string, html: string, is_finished: boolean} | null, progress: Progress[]}} Draft */
 
 /** @type {Draft} */
-const NO_DRAFT = { reply: null, progress: {} };
+const NO_DRAFT = { reply: null, progress: [] };
 
 export class ConversationView {
   #entries = el("div", { class: "entries" }, loadingState());
@@ -118,10 +118,11 @@ export class ConversationView {
   }
 
   #showProgress() {
-    const byCall = new Map(Object.entries(this.#draft.progress));
+    const byCall = new Map(this.#draft.progress.map((progress) => [progress.toolUseId, progress]));
     for (const node of /** @type {NodeListOf<HTMLElement>} */ (this.#entries.querySelectorAll(".progress"))) {
       const progress = byCall.get(node.dataset.call ?? "");
-      redraw(node, progress && progressNodes(progress));
+      const isItsOwn = progress && progress.seq >= Number(node.dataset.seq); // a model may use an id again
+      redraw(node, isItsOwn && progressNodes(progress));
     }
   }
 
