@@ -224,10 +224,11 @@ class Store(Storage):
         budgets of that name count. The ledger goes by minutes, and one that `since` or `before` cuts counts
         whole. A filter that is empty or `None` raises `ConfigError`.
         """
+        from elsai.stores._query.filter import given_filters
         from elsai.stores._query.spending import spending
 
         filters: dict[str, Any] = {"per": per, "name": name, "since": since, "before": before}
-        return spending(self, {key: value for key, value in filters.items() if value is not _LEFT_OUT})
+        return spending(self, given_filters(filters, _LEFT_OUT))
 
     async def spending_async(self, **filters: Any) -> dict[str, float]:
         """`spending`, off the event loop."""
@@ -239,12 +240,10 @@ class Store(Storage):
         Those of forks, imports and trials are left out. Labels that are empty or `None` are refused.
         """
         from elsai.stores._notes.managing import find_notes
-        from elsai.stores._query.filter import LogFilter, empty_filter_error
+        from elsai.stores._query.filter import LogFilter
 
-        if labels is None:
-            raise empty_filter_error("labels", "None")
-        wanted = None if labels is _LEFT_OUT else LogFilter(labels=labels).labels
-        return find_notes(self, wanted or {})
+        wanted = LogFilter.of({"labels": labels}, _LEFT_OUT)
+        return find_notes(self, wanted.labels or {})
 
     def forget_notes(self, notes: "Iterable[Note]") -> None:
         """Delete these notes for good. No rewind brings them back, nor those that they have replaced."""

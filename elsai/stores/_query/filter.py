@@ -19,6 +19,15 @@ def empty_filter_error(name: str, what_it_is: str) -> ConfigError:
     return ConfigError(f"The filter {name} is {what_it_is}. Give it a value, or leave it out.")
 
 
+def given_filters(filters: dict[str, Any], left_out: object) -> dict[str, Any]:
+    """Give those of a method's filters that are not at their default, `left_out`. `None` is refused."""
+    given = {name: value for name, value in filters.items() if value is not left_out}
+    for name, value in given.items():
+        if value is None:
+            raise empty_filter_error(name, "None")
+    return given
+
+
 def _check_text(_: object, attribute: "Attribute[Any]", value: object) -> None:
     if value is None:
         return
@@ -95,11 +104,7 @@ class LogFilter:
     @classmethod
     def of(cls, filters: dict[str, Any], left_out: object, **switches: Any) -> Self:
         """Check a method's arguments. `left_out` is the default of its filters, which must not be `None`."""
-        given = {name: value for name, value in filters.items() if value is not left_out}
-        for name, value in given.items():
-            if value is None:
-                raise empty_filter_error(name, "None")
-        return cls(**given, **switches)
+        return cls(**given_filters(filters, left_out), **switches)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.errors, bool | None) and isinstance(self.children, bool)):

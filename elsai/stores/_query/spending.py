@@ -7,14 +7,12 @@ from elsai.core.data.metrics import DOLLAR_DIGITS
 from elsai.errors import ConfigError
 from elsai.stores._contract import Storage
 from elsai.stores._expenses import NO_LABEL, budgets_of
-from elsai.stores._query.filter import LogFilter, empty_filter_error
+from elsai.stores._query.filter import LogFilter
 
 
 def spending(store: Storage, filters: Mapping[str, Any]) -> dict[str, float]:
     """Do as `Store.spending` says, with the filters that it was given."""
     for key, given in filters.items():
-        if given is None:
-            raise empty_filter_error(key, "None")
         if key in ("per", "name") and not (isinstance(given, str) and given.strip()):
             raise ConfigError(f"{key} must be text that is not blank, not {given!r:.60}.")
     span = LogFilter(since=filters.get("since"), before=filters.get("before"))
