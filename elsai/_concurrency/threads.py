@@ -16,6 +16,17 @@ T = TypeVar("T")
 _IO_THREADS = 32
 
 
+class Unstoppable(asyncio.Future[T]):
+    """The result of work that goes on whatever happens. A task that awaits it gets its cancel afterwards.
+
+    So it needs no `asyncio.shield`, which takes another turn of the event loop.
+    """
+
+    def cancel(self, msg: object = None) -> bool:
+        """Refuse."""
+        return False
+
+
 def in_io_thread(call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
     """Run one of elsai's own blocking calls, such as a read of the store, off the event loop.
 

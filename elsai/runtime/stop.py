@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from msgspec import Struct
 
 from elsai._concurrency.loops import running_loop
-from elsai._concurrency.threads import in_io_thread
+from elsai._concurrency.threads import Unstoppable, in_io_thread
 from elsai.core.events import CancelRequestedEvent
 from elsai.core.loop.stopping import StopRequest
 from elsai.stores import Store
@@ -99,7 +99,7 @@ class StopSignal:
         """Wait for a store's answer, whatever happens meanwhile."""
         while True:
             try:
-                return await asyncio.shield(future)
+                return await (future if isinstance(future, Unstoppable) else asyncio.shield(future))
             except asyncio.CancelledError:
                 if future.cancelled():
                     raise

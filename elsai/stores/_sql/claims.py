@@ -100,10 +100,7 @@ class Claims:
         self.database.disconnect_readers()
 
     def _orders_for_a_writer(self, query: Query, row: LogRow) -> list[Order]:
-        if not row.last_order:
-            return []
-        table = Orders(query, row.id)
-        return sorted([*table.waiting("urgent"), *table.waiting("mail")], key=lambda order: order.number)
+        return Orders(query, row.id).urgent_and_mail() if row.last_order else []
 
     def _release(self, claim: SqlClaim, query: Query) -> None:
         self._forget(claim)

@@ -47,6 +47,11 @@ class Orders:
         most = NO_LIMIT if limit is None else limit
         return self._select(f"lane = ? AND NOT settled ORDER BY {turn} LIMIT ?", lane, most)
 
+    def urgent_and_mail(self) -> list[Order]:
+        """Those that wait in these two lanes, by number."""
+        found = self._select("lane IN ('mail', 'urgent') AND NOT settled")
+        return sorted(found, key=lambda order: order.number)
+
     def count(self, lane: Lane) -> int:
         """Count those that wait in a lane."""
         [(count,)] = self._columns("count(*)", "lane = ? AND NOT settled", lane)

@@ -5,7 +5,7 @@ checksum that is chained to the row before. After a row's first event, the time 
 before, and a phase that stays is "".
 
 Each payload is written once: where a message, a call or a result is met again within a turn, a number
-gives its place among that turn's `_payloads`. A row's `base` is the `seq` at which the turn of its first
+gives its place among that turn's payloads. A row's `base` is the `seq` at which the turn of its first
 event began, which is where a reader has to start. A row that is its own base always begins a turn. So a new
 writer need not read a long one back, as it would for each answer to a batch with a thousand questions.
 
@@ -13,7 +13,7 @@ Each batch of a workflow is a turn too. In the rows that older releases wrote fo
 and counts from the end of the list.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ _SHARED_FIELDS_OF = {
 }
 _TYPES_WITH_SHARED_FIELDS = frozenset(kind for kind, names in _SHARED_FIELDS_OF.items() if names)
 _TYPED_FIELDS = frozenset({"parent", "spend", "rulings", "answer"})
-"""Those that are more than plain JSON, and that a summary or `_payloads` looks into."""
+"""Those that are more than plain JSON, and that a summary or `_PAYLOADS_OF` looks into."""
 _PLAIN_FIELDS = {kind.__name__: frozenset(kind.__struct_fields__) - _TYPED_FIELDS for kind in TABLE}
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in TABLE}
 _PHASES = {phase.value: phase for phase in e.Phase}
@@ -120,9 +120,14 @@ class RowWriter:
         time = _EPOCH
         phase = None
         for event in events:
+            name = e.type_name(event)
+            fields = self._codec.fields_of(event)
+            if self._payloads and name in _TYPES_WITH_SHARED_FIELDS:
+                self._refer_to_payloads(event, fields)
+            self._remember(event)
             micros = (event.time - time) // _MICROSECOND
             new_phase = "" if event.phase is phase else event.phase
-            entries.append((e.type_name(event), micros, new_phase, event.invocation, self._fields(event)))
+            entries.append((name, micros, new_phase, event.invocation, fields))
             time = event.time
             phase = event.phase
         data = _encode(entries)
@@ -130,17 +135,13 @@ class RowWriter:
         self.checksum = _checksum(self._name, *heading, data)
         return Row(*heading, self.checksum, data)
 
-    def _fields(self, event: e.Event) -> dict[str, Any]:
-        fields = self._codec.fields_of(event)
-        if self._payloads and type(event).__name__ in _TYPES_WITH_SHARED_FIELDS:
-            for name in _SHARED_FIELDS:
-                if name in fields:
-                    fields[name] = self._place_or_payload(fields[name])
-            if type(event) is e.MessageAddedEvent and not isinstance(fields["message"], int):
-                blocks = [self._block(block) for block in event.message["content"]]
-                fields["message"] = {**event.message, "content": blocks}
-        self._remember(event)
-        return fields
+    def _refer_to_payloads(self, event: e.Event, fields: dict[str, Any]) -> None:
+        for name in _SHARED_FIELDS:
+            if name in fields:
+                fields[name] = self._place_or_payload(fields[name])
+        if type(event) is e.MessageAddedEvent and type(fields["message"]) is not int:
+            blocks = [self._block(block) for block in event.message["content"]]
+            fields["message"] = {**event.message, "content": blocks}
 
     def _block(self, block: Any) -> Any:
         if "toolResult" not in block:
@@ -158,7 +159,9 @@ class RowWriter:
             self._payloads = []
             self._places = {}
             self.base = event.seq + 1
-        for payload in _payloads(event):
+        if type(event) not in _PAYLOADS_OF:
+            return
+        for payload in _PAYLOADS_OF[type(event)](event):
             if id(payload) not in self._places:
                 self._places[id(payload)] = len(self._payloads)
                 self._places[_encode(payload)] = len(self._payloads)
@@ -196,7 +199,8 @@ class RowReader:
                 event = e.event_codec().from_fields(kind, header, fields, row.version)
                 if type(event) in _BETWEEN_TURNS:
                     self._payloads = []
-                self._payloads += _payloads(event)
+                elif type(event) in _PAYLOADS_OF:
+                    self._payloads += _PAYLOADS_OF[type(event)](event)
                 self.seq = seq
                 yield event
         except LogFormatError as error:
@@ -317,7 +321,8 @@ class RowSkimmer(RowReader):
                 self._put_payloads_back(fields)
             header = (seq, time, phase, self._session_id, invocation)
             event = e.event_codec().from_fields(kind, header, fields, row.version)
-        self._payloads += _payloads(event)
+        if type(event) in _PAYLOADS_OF:
+            self._payloads += _PAYLOADS_OF[type(event)](event)
         return event
 
 
@@ -325,22 +330,21 @@ def _bare_event(seq: int, micros: int) -> e.Event:
     return e.Event(seq=seq, time=from_micros(micros))
 
 
-def _payloads(event: Any) -> Sequence[Any]:
-    """What later events may refer to. This is part of the format, so it cannot change within a version."""
-    kind = type(event)
-    if kind is e.AfterModelCallEvent:
-        return () if event.message is None else (event.message, *tool_uses(event.message))
-    if kind is e.BeforeToolCallEvent:
-        return (event.tool_use,)
-    if kind is e.AfterToolCallEvent:
-        return (event.result,)
-    if kind is e.BeforeInvocationEvent:
-        return tuple(event.messages)
-    if kind is e.AnswerEvent:
-        return _verdict_payloads(event.answer)
-    if kind is e.VerdictEvent:
-        return [payload for ruling in event.rulings for payload in _verdict_payloads(ruling.verdict)]
-    return ()
+_PAYLOADS_OF: dict[type, Callable[[Any], Sequence[Any]]] = {
+    e.BeforeInvocationEvent: lambda event: event.messages,
+    e.AfterModelCallEvent: lambda event: _reply_payloads(event.message),
+    e.BeforeToolCallEvent: lambda event: [event.tool_use],
+    e.AfterToolCallEvent: lambda event: [event.result],
+    e.AnswerEvent: lambda event: _verdict_payloads(event.answer),
+    e.VerdictEvent: lambda event: [
+        payload for ruling in event.rulings for payload in _verdict_payloads(ruling.verdict)
+    ],
+}
+"""What later events may refer to. This is part of the format, so it cannot change within a version."""
+
+
+def _reply_payloads(message: Any) -> list[Any]:
+    return [] if message is None else [message, *tool_uses(message)]
 
 
 def _verdict_payloads(verdict: object) -> list[FrozenDict]:

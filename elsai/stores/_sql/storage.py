@@ -86,6 +86,13 @@ class SqlStorage(Storage):
                 heads[row.session_id] = row.head(has_writer=is_alive(row.writer))
         return heads
 
+    def head(self, session_id: str) -> Head:
+        row = self._row(session_id)
+        if row is None:
+            return Head(session_id)
+        has_writer = row.writer is not None and self._database.is_alive(self._database.query, row.writer)
+        return row.head(has_writer=has_writer)
+
     def logs(self) -> list[LogInfo]:
         is_alive = self._database.liveness_check()
         sql = (
@@ -151,7 +158,8 @@ class SqlStorage(Storage):
         # This process need not wait to hear of it from the database.
         if order.lane == "urgent":
             self._claims.pass_on_urgent_orders(seen.log_id)
-        if order.lane != "mail":
+        is_for_later = stored.due is not None and stored.received is not None and stored.due > stored.received
+        if order.lane != "mail" and not is_for_later:
             self._listeners.hint()
         return stored
 

@@ -20,6 +20,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from elsai._concurrency.threads import Unstoppable
 from elsai.errors import ElsaiError
 from elsai.stores._sql.database import Database, Query
 
@@ -39,7 +40,7 @@ class Job(Struct, eq=False):
     action: str  # what it does, to complete "Could not ..."
     work: Callable[[Query], Any]
     undo: Callable[[], None] = _nothing  # takes back what `work` left in memory, when the transaction fails
-    future: Any = None
+    waiter: Any = None  # a queue for a thread, or a future for an event loop
     result: Any = None
     error: Exception | None = None
 
@@ -57,22 +58,27 @@ class Writer:
         self._lock = threading.Lock()  # to start or end the thread
         self._turn = threading.Lock()  # to use the database, or to tick
         self._thread: threading.Thread | None = None
+        self._idle_ticks = 0
 
     def run(self, job: Job) -> Any:
         """Wait until the job is committed, and return what its work did."""
-        return self.submit(job).result()
+        may_get_ctrl_c = threading.current_thread() is threading.main_thread()  # in the middle of a commit
+        if may_get_ctrl_c or not self._commit_here(job):
+            self.submit(job).get()
+        if job.error is not None:
+            raise job.error
+        return job.result
 
-    def submit(self, job: Job) -> Future[Any]:
-        """Queue the job, for a thread to wait on."""
-        future: Future[Any] = Future()
-        job.future = future
+    def submit(self, job: Job) -> SimpleQueue[None]:
+        """Queue the job. What this gives gets an item once the job is over."""
+        over = job.waiter = SimpleQueue[None]()
         self._put(job)
-        return future
+        return over
 
     def submit_async(self, job: Job, *, may_block: bool = False) -> asyncio.Future[Any]:
         """Queue the job, for the running event loop to wait on. With `may_block`, it may be done at once."""
-        future = asyncio.get_running_loop().create_future()
-        job.future = future
+        future: asyncio.Future[Any] = Unstoppable()
+        job.waiter = future
         if may_block and self._commit_here(job):
             _set_outcomes([job])
         else:
@@ -112,7 +118,6 @@ class Writer:
         with self._lock:
             if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                 return
-        idle_ticks = 0
         next_tick = time.monotonic() + _TICK_SECONDS
         ended = False
         while not ended:
@@ -122,12 +127,11 @@ class Writer:
                 with self._turn:
                     self._commit(jobs)
                 _deliver(jobs)
-                idle_ticks = 0
             if stop_requests or time.monotonic() >= next_tick:
                 with self._turn:
                     is_needed = self._tick()
-                    idle_ticks = 0 if is_needed else idle_ticks + 1
-                    if not is_needed and (stop_requests or idle_ticks >= _IDLE_TICKS):
+                    self._idle_ticks = 0 if is_needed else self._idle_ticks + 1
+                    if not is_needed and (stop_requests or self._idle_ticks >= _IDLE_TICKS):
                         ended = self._end_unless_busy()
                 next_tick = time.monotonic() + _TICK_SECONDS
             for request in stop_requests:
@@ -152,6 +156,7 @@ class Writer:
 
     def _commit(self, jobs: list[Job]) -> None:
         """Leave each job with its result or its error."""
+        self._idle_ticks = 0
         began = time.monotonic()
         while jobs:
             error, culprit = self._attempt(jobs)
@@ -188,10 +193,10 @@ def _deliver(jobs: list[Job]) -> None:
     """Tell those who wait, waking each event loop only once."""
     by_loop: defaultdict[asyncio.AbstractEventLoop, list[Job]] = defaultdict(list)
     for job in jobs:
-        if isinstance(job.future, Future):
-            _set_outcomes([job])
+        if isinstance(job.waiter, SimpleQueue):
+            job.waiter.put(None)
         else:
-            by_loop[job.future.get_loop()].append(job)
+            by_loop[job.waiter.get_loop()].append(job)
     for loop, its_jobs in by_loop.items():
         with suppress(RuntimeError):  # that loop has closed
             loop.call_soon_threadsafe(_set_outcomes, its_jobs)
@@ -199,9 +204,7 @@ def _deliver(jobs: list[Job]) -> None:
 
 def _set_outcomes(jobs: list[Job]) -> None:
     for job in jobs:
-        if job.future.done():
-            continue
         if job.error is None:
-            job.future.set_result(job.result)
+            job.waiter.set_result(job.result)
         else:
-            job.future.set_exception(job.error)
+            job.waiter.set_exception(job.error)

@@ -149,6 +149,8 @@ class SQLiteDatabase(Database):
         return self._lease.token
 
     def is_alive(self, query: Query, token: str) -> bool:
+        if (own := self._lease) is not None and token == own.token:
+            return True
         with self._read_lock:  # so that no fork comes while this thread is inside SQLite
             return _lease.is_alive(self._path, token)
 

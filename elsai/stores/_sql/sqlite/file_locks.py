@@ -23,7 +23,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from enum import Enum
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,9 +51,10 @@ _WRITE_TURN = ByteRange(0x40001000, 1)  # elsai's own, past SQLite's
 _GATE = ByteRange(0x40001002, 1)
 _INDEX_IN_USE = ByteRange(128, 1)  # this and the read marks are in the -shm file
 _READ_MARKS = (ByteRange(123, 1), ByteRange(127, 1))  # a checkpoint needs the first, a WAL reset the second
+_ALL_READ_MARKS = ByteRange(123, 5)
 
 
-class LockKind(Enum):
+class LockKind(IntEnum):
     """Linux's numbers for the kinds of lock."""
 
     SHARED = 0
@@ -69,7 +70,7 @@ def try_lock(descriptor: int, kind: LockKind, byte_range: ByteRange) -> bool:
     """Take, change or drop a lock without waiting. False when someone else's is in the way."""
     if sys.platform != "linux" or not _IS_SUPPORTED:
         raise UnsupportedLockError
-    request = struct.pack("hhqqi4x", kind.value, os.SEEK_SET, byte_range.start, byte_range.length, 0)
+    request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte_range.start, byte_range.length, 0)
     try:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
     except OSError as error:
@@ -165,8 +166,7 @@ class FileLocks:
             with self._queries_mutex:
                 self._queries -= 1
                 if self._queries == 0:
-                    for mark in _READ_MARKS:
-                        _unlock(index, mark)
+                    _unlock(index, _ALL_READ_MARKS)
 
     def pin(self) -> None:
         """Say that one more connection has the WAL open. Call it inside the gate."""
