@@ -5,6 +5,7 @@ Each kind knows its lane, and the event that logs it. The order is settled in th
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import cache
 from hashlib import sha256
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
 
@@ -268,10 +269,15 @@ def encode(content: Content) -> bytes:
 def decode(data: bytes) -> Content:
     """Read what `encode` gave. Anything else raises `ValueError`."""
     try:
-        content: Content = msgspec.json.decode(data, type=Content)
+        content: Content = _decoder().decode(data)
     except (TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
     return content
+
+
+@cache
+def _decoder() -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(Content)
 
 
 def id_for(session_id: str, key: str) -> str:

@@ -153,12 +153,13 @@ class Session:
     def instance(
         self, store: Store, session_id: str, labels: FrozenDict, changeable: FrozenDict = NO_LABELS
     ) -> "Session":
-        """Give a session for which this one is the template: it gets its subscribers and messages too.
-
-        The definition's labels are only defaults there, since a calling agent or a client may give others.
-        """
-        seed = Seed(self.seed.messages, labels, self.definition.labels).with_changeable(changeable)
+        """Give a session for which this one is the template: it gets its subscribers and messages too."""
+        seed = self.seed_for_an_instance(labels).with_changeable(changeable)
         return self._copy(store, session_id, self.definition, seed)
+
+    def seed_for_an_instance(self, labels: FrozenDict) -> Seed:
+        """Give one in which the definition's labels are defaults, since a caller may give others."""
+        return Seed(self.seed.messages, labels, self.definition.labels)
 
     def variant(
         self, store: Store, session_id: str, definition: AgentDefinition, labels: FrozenDict

@@ -5,7 +5,7 @@ urgent ones, and it can have a commit refused if any has come since it last look
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -108,11 +108,12 @@ class Intake:
         """The number of the last order that the log had then."""
         self.taken: dict[str, orders.Content] = {}
         """Those that are yet to be settled, by id."""
+        self.settled: dict[str, Settlement] = {}
+        """What its commits have made of the others."""
         self._store = store
         self._session_id = session_id
         self._on_cancel = on_cancel
         self._cancels: dict[str, orders.Cancel] = {}  # all that it has heard of
-        self._settled: tuple[str, ...] = ()  # the cancels among those
         self._invocation: int | None = None
         self._first_seq = 0
 
@@ -163,18 +164,18 @@ class Intake:
         return {
             order_id: Settlement(event.invocation, self._first_seq)
             for order_id, content in self.taken.copy().items()
-            if order_id not in self._settled
+            if order_id not in self.settled  # a cancel may be heard of again
             for event in (
                 by_id.get(content.event_id, ()) if isinstance(content, orders.AnySignal) else events
             )
             if content.is_logged_by(event)
         }
 
-    def forget(self, settled: Iterable[str]) -> None:
+    def note_settled(self, settlements: Mapping[str, Settlement]) -> None:
         """Note that these orders' commit has been stored."""
-        for order_id in settled:
-            if isinstance(self.taken.pop(order_id), orders.Cancel):
-                self._settled += (order_id,)  # since it may be heard of again
+        self.settled.update(settlements)
+        for order_id in settlements:
+            del self.taken[order_id]
 
     def _read_orders(self, waiting: Sequence[Order]) -> None:
         """Read the orders that wait, apart from cancels and those that it has taken. This blocks."""

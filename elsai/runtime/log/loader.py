@@ -49,6 +49,9 @@ class StateLoader:
         """
         head = head or self.store.head(self.session_id)
         state = self.loaded
+        if state is not None and not (state.seq or head.seq):  # it has no event yet
+            self._log_id = head.log_id
+            return state
         self.forget()  # so that it is not kept half updated if reading fails
         events = None
         if state is not None and state.seq and not _is_past(state, last_invocation, last_seq):

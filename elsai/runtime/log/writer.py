@@ -238,7 +238,7 @@ class LogWriter:
     def _take_committed(self, change: Change) -> list[Event]:
         self.stored_plan = change.plan
         if change.settles:
-            self.intake.forget(change.settles)
+            self.intake.note_settled(change.settles)
         events = self.uncommitted
         self.uncommitted = []
         for bookkeeper in self.bookkeepers:

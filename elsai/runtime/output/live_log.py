@@ -3,6 +3,7 @@
 Watchers and senders need not hold the very agent that runs the log, so they find its run here.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ from elsai._concurrency.waiters import Waiters
 from elsai.core.state import State
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.feed import Feed
-from elsai.stores import Store
+from elsai.stores import Settlement, Store
 
 
 class LiveRun(NamedTuple):
@@ -19,6 +20,8 @@ class LiveRun(NamedTuple):
 
     state: State
     feed: Feed
+    settled: Mapping[str, Settlement]
+    """The orders that it has logged, by id. Each is here before the feed has its commit."""
 
 
 class Activity:

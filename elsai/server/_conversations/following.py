@@ -188,6 +188,7 @@ class Follower:
         while True:
             watcher = Watcher(self._reader.live, self._seq, None, NO_LABELS, seat)
             seat = None
+            has_had_items = False
             with suppress(ConfigError):  # it has had no invocation yet
                 async with aclosing(watcher.items()) as items:
                     async for item in items:
@@ -195,7 +196,7 @@ class Follower:
                             waits = Waits(result.waits, result.wake_at, result.needs_resume)
                             self._ending = _Ending(result.stop_reason, result.interrupts, result.error, waits)
                         elif "message" not in item:
-                            pauses = growing_pauses()
+                            has_had_items = True
                             has_open_reply = "event" not in item
                             yield item
 
@@ -205,6 +206,8 @@ class Follower:
             if has_open_reply:
                 has_open_reply = False
                 yield RESET
+            if has_had_items:
+                pauses = growing_pauses()
             await asyncio.sleep(next(pauses))
         if outlook.is_stuck:
             self._ending = self._ending._replace(stop_reason="suspended", error=outlook.head.plan.obstacle)

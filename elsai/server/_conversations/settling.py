@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Mapping
 from itertools import repeat
 from math import inf
 
@@ -15,7 +15,7 @@ from elsai.runtime.sending import CANCELLED
 from elsai.scheduling.drive import NOT_OPEN, OVERTAKEN
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, cannot_go_back, too_late
-from elsai.stores import Order
+from elsai.stores import Order, Settlement
 
 
 class SettlementWaiter:
@@ -24,6 +24,7 @@ class SettlementWaiter:
     def __init__(self, reader: Reader) -> None:
         self.seat: Seat | None = None
         self._reader = reader
+        self._settled_here: Mapping[str, Settlement] = {}
         self._news = asyncio.Event()
 
     async def wait(
@@ -43,6 +44,8 @@ class SettlementWaiter:
         try:
             while True:
                 await self._wait_for_news(next(pauses))
+                if (settlement := self._settled_here.get(order.id)) is not None:
+                    return order._replace(content=None, settlement=settlement)
                 is_the_last_look = time.monotonic() > deadline or (driving is not None and driving.done())
                 order, is_stuck = await self._reader.call(self._look_again, order)
                 if order.settlement is not None or is_stuck or is_the_last_look:
@@ -65,15 +68,19 @@ class SettlementWaiter:
         return stored, is_stuck
 
     async def _wait_for_news(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._news.wait()
+        timer = asyncio.get_running_loop().call_later(seconds, self._news.set)
+        try:
+            await self._news.wait()
+        finally:
+            timer.cancel()
         self._news.clear()
 
     async def _listen_to_runs(self) -> None:
         """Any commit of a run in this process may be the one that settles the order."""
         while True:
-            feed = (await self._reader.live.activity.next_run()).feed
+            run = await self._reader.live.activity.next_run()
+            feed = run.feed
+            self._settled_here = run.settled
             self.seat = Seat(feed, feed.entry_point)
             while not feed.is_closed:
                 await feed.wait_past(feed.seq)

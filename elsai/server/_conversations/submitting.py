@@ -30,7 +30,7 @@ from elsai.errors import (
     TooLateError,
     UnfinishedError,
 )
-from elsai.runtime import Invoke, Sender, Terms
+from elsai.runtime import Invoke, Sender, Session, Terms
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.log.rewinds import RewindError
 from elsai.runtime.marks import BY_KEY, CALLERS_MAIL, LOCAL_KEY
@@ -79,8 +79,8 @@ class Submitter:
         self._reader = served.reader
         self._store = served.service.store
         self._workers = served.service.workers
-        self._session = served.template.instance(self._store, served.log, served.person.labels)
-        self._sender = Sender(self._reader.live, self._session.seed)
+        self._definition = served.template.definition
+        self._sender = Sender(self._reader.live, served.template.seed_for_an_instance(served.person.labels))
         self._terms = Terms(key, served.agent_name, self._workers.head_start)
         local = {LOCAL_KEY: True} if served.person.is_local else {}
         self._metadata = FrozenDict({BY_KEY: served.person.signature, **local, **(marks or {})})
@@ -148,7 +148,7 @@ class Submitter:
 
     async def send(self, message: LoggedMessage) -> bool:
         """Add a message before the next model call, and say whether a run is under way."""
-        return await self._reader.call(self._put_message, message)
+        return await self._reader.call(self._put_message, self._own_session(), message)
 
     async def signal(self, name: str, value: Any) -> None:
         """Leave a signal. With no room for its run it is kept all the same, for a worker to find."""
@@ -172,7 +172,7 @@ class Submitter:
         """Score an invocation. A caller has only the user's score to give."""
         if given.name != USERS_NAME and not self._person.is_operator:
             raise Refusal(403, f"You may give feedback only under the name {USERS_NAME!r}.")
-        await in_io_thread(self._session.log.remark, lambda _: self._put_feedback(given))
+        await in_io_thread(self._own_session().log.remark, lambda _: self._put_feedback(given))
 
     async def delete(self) -> None:
         """Hide the session, and have it cancelled and erased. The wait lets its id be used again at once."""
@@ -224,6 +224,10 @@ class Submitter:
             return None
         return await self._workers.ring(self._served.agent_name, self._served.log)
 
+    def _own_session(self) -> Session:
+        """Make a session on the log, for mail. That is logged here and now if the log has no writer."""
+        return self._served.template.instance(self._store, self._served.log, self._person.labels)
+
     # The rest blocks
 
     @contextmanager
@@ -255,13 +259,13 @@ class Submitter:
 
     def _require_labels(self, fixed_labels: Mapping[str, str]) -> None:
         try:
-            self._session.definition.require_labels(fixed_labels)
+            self._definition.require_labels(fixed_labels)
         except ConfigError as error:
             raise Refusal(400, str(error)) from None
 
     def _prompt_of(self, message: LoggedMessage) -> orders.Prompt:
         try:
-            invoke = Invoke.of(self._session.definition, None, [message])
+            invoke = Invoke.of(self._definition, None, [message])
         except ConfigError as error:  # such as an image for a workflow
             raise Refusal(400, str(error)) from None
         return orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
@@ -326,12 +330,12 @@ class Submitter:
                 self._require_open(self._reader.snapshot(), answers)
                 raise Refusal(400, str(error)) from None
 
-    def _put_message(self, message: LoggedMessage) -> bool:
+    def _put_message(self, session: Session, message: LoggedMessage) -> bool:
         is_operator = self._person.is_operator
         id_prefix = "" if is_operator else CALLERS_MAIL
         with self._putting():
             try:
-                return self._session.send(message, key=self._terms.key, id_prefix=id_prefix)
+                return session.send(message, key=self._terms.key, id_prefix=id_prefix)
             except QueueFullError:
                 raise over_limit("Too many messages are waiting in this session.") from None
             except (KeyReusedError, NoLogError):

@@ -141,12 +141,16 @@ class EventStream(Response):
             leaving.cancel()
 
     async def _wait_for_news(self) -> None:
+        heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_SECONDS, self._add, b": waiting\n\n")
         try:
-            async with asyncio.timeout(_HEARTBEAT_SECONDS):
-                await self._has_news.wait()
-        except TimeoutError:
-            self._unsent.append(b": waiting\n\n")
+            await self._has_news.wait()
+        finally:
+            heartbeat.cancel()
         self._has_news.clear()
+
+    def _add(self, data: bytes) -> None:
+        self._unsent.append(data)
+        self._has_news.set()
 
     def _take_unsent(self) -> bytes:
         body = b"".join(self._unsent)
@@ -157,8 +161,7 @@ class EventStream(Response):
     async def _read_frames(self) -> None:
         async with aclosing(self._frames):
             async for each in self._frames:
-                self._unsent.append(each)
-                self._has_news.set()
+                self._add(each)
                 if len(self._unsent) >= _MAX_UNSENT_FRAMES:
                     self._has_room.clear()
                     await self._has_room.wait()

@@ -42,6 +42,7 @@ from elsai.server._protocols.inputs import chat_message_of, denial_for, message_
 
 _Event = dict[str, Any]
 _OWN_ID = re.compile(r"elsai-(\d{1,18})\b")
+_CONTENT = msgspec.json.Decoder(str | list[dict[str, Any]])
 _NOTICE_ID = "elsai-queued"
 _NOTICE = "Your message is waiting its turn."
 
@@ -177,7 +178,7 @@ def _result_in(message: _ThreadMessage) -> object:
 def _message_in(message: _ThreadMessage, exchange: Exchange) -> LoggedMessage:
     exchange.require_room_for("The message", len(message.content))
     try:
-        content = msgspec.json.decode(message.content, type=str | list[dict[str, Any]])
+        content = _CONTENT.decode(message.content)
     except (ValueError, RecursionError):
         raise Refusal(400, "There is no user message to answer: its content is text or parts.") from None
     if isinstance(content, str):
@@ -229,7 +230,8 @@ async def _frames(
             if isinstance(moment.event, Spending) and moment.event.seq > reply.paid_until:
                 count_spending(spent, moment.event)
             for happening in moment.happenings:
-                yield written(thread.events_of(happening))
+                if frames := written(thread.events_of(happening)):
+                    yield frames
             if moment.result is not None:
                 last_words = thread.end(moment.result, moment.waiting_calls)
                 yield written([*last_words, _ending_of(moment.result, run, spent)])
