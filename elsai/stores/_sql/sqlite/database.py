@@ -116,8 +116,10 @@ class SQLiteDatabase(Database):
         last_mark = None
         while not stopped.is_set():
             try:
-                mark = self.change_mark()
-            except ElsaiError:  # the worker's own next look reports it
+                with self._read_lock:
+                    header = self._reader.index_header()
+                mark = header or self.change_mark()
+            except (ElsaiError, OSError):  # the worker's own next look reports it
                 stopped.wait(_WATCH_AGAIN_SECONDS)
                 continue
             if mark != last_mark:

@@ -77,6 +77,11 @@ class FileConnection:
             self.close()
             raise
 
+    def index_header(self) -> bytes | None:
+        """Give bytes that every commit changes, at far less cost than a query, if it has a WAL open."""
+        is_pinned = self._unpinned_at is None
+        return self._open[1].index_header() if self._open is not None and is_pinned else None
+
     def empty_wal(self) -> bool:
         """After a transaction, wipe the old pages in the WAL. False if a reader still needs them."""
         assert self._open is not None

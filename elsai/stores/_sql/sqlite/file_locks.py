@@ -52,6 +52,7 @@ _GATE = ByteRange(0x40001002, 1)
 _INDEX_IN_USE = ByteRange(128, 1)  # this and the read marks are in the -shm file
 _READ_MARKS = (ByteRange(123, 1), ByteRange(127, 1))  # a checkpoint needs the first, a WAL reset the second
 _ALL_READ_MARKS = ByteRange(123, 5)
+_INDEX_HEADER = ByteRange(0, 96)
 
 
 class LockKind(IntEnum):
@@ -167,6 +168,12 @@ class FileLocks:
                 self._queries -= 1
                 if self._queries == 0:
                     _unlock(index, _ALL_READ_MARKS)
+
+    def index_header(self) -> bytes | None:
+        """Read the start of the WAL's index, which every commit changes. The connection must be pinned."""
+        if self._index is None or not _IS_SUPPORTED:
+            return None
+        return os.pread(self._index, _INDEX_HEADER.length, _INDEX_HEADER.start)
 
     def pin(self) -> None:
         """Say that one more connection has the WAL open. Call it inside the gate."""
