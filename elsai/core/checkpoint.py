@@ -25,7 +25,9 @@ _CHECKPOINT_EVENTS = 1000  # fewer are folded about as fast as a checkpoint is r
 CHECKPOINT_EVENTS_AT_A_PAUSE = 100  # a log may be opened anew for each of many answers
 
 _REVISION = 8  # raise it whenever `evolve` comes to give another state for the same events
-_CALLS_PER_EVENT = 8  # so many calls or finished steps are saved in the time that one event takes to fold
+# So many messages, and so many calls or finished steps, are saved in the time that one event takes to fold.
+_MESSAGES_PER_EVENT = 2
+_CALLS_PER_EVENT = 8
 _SAVED: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(State)}
 _SAVED |= {"batch": SavedBatch, "awaiting_verdict": dict[str, Any] | None}
 
@@ -53,7 +55,8 @@ def is_worth_saving(state: State, new_events: int) -> bool:
     if new_events < (CHECKPOINT_EVENTS_AT_A_PAUSE if is_paused else _CHECKPOINT_EVENTS):
         return False
     finished_steps = 0 if state.workflow is None else len(state.workflow.finished)
-    return new_events >= len(state.messages) + (len(state.batch.calls) + finished_steps) / _CALLS_PER_EVENT
+    calls = len(state.batch.calls) + finished_steps
+    return new_events >= len(state.messages) / _MESSAGES_PER_EVENT + calls / _CALLS_PER_EVENT
 
 
 def to_checkpoint(state: State) -> bytes:

@@ -156,8 +156,10 @@ def freeze_trusted(value: Any) -> Any:
     """Freeze newly decoded JSON that elsai wrote itself, and that so needs no check."""
     if type(value) is dict:
         for key, item in value.items():
-            if type(item) is not str:
+            if type(item) is dict:
                 value[key] = freeze_trusted(item)
+            elif type(item) is list:
+                value[key] = FrozenList(map(freeze_trusted, item))
         return FrozenDict(value)
     if type(value) is list:
         return FrozenList(map(freeze_trusted, value))

@@ -66,4 +66,6 @@ def replace_checkpoint(query: Query, log: LogRow, data: bytes) -> None:
 
 
 def _checksum(row_checksum: bytes, data: bytes) -> bytes:
-    return sha256(SHAPE + row_checksum + data).digest()[:16]
+    digest = sha256(SHAPE + row_checksum)
+    digest.update(data)
+    return digest.digest()[:16]
