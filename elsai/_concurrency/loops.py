@@ -37,7 +37,16 @@ class _TaskRegister:
 def has_no_other_task(loop: asyncio.AbstractEventLoop) -> bool:
     """Whether a borrowed loop has only the task of `run_sync`, and one that this waits for."""
     register = loop.get_task_factory()
-    return isinstance(register, _TaskRegister) and sum(not task.done() for task in register.tasks) <= 2
+    if not isinstance(register, _TaskRegister):
+        return False
+    return len(register.tasks) <= 2 or sum(not task.done() for task in register.tasks) <= 2
+
+
+def count_as_part_of_this_task(task: asyncio.Task[Any]) -> None:
+    """Have `has_no_other_task` pass over a task that has work to do only while this one waits for it."""
+    register = task.get_loop().get_task_factory()
+    if isinstance(register, _TaskRegister):
+        register.tasks.discard(task)
 
 
 class LoopThread:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from attrs import evolve
 
+from elsai import Agent
 from elsai.core.data.frozen import FrozenDict
 from elsai.errors import StoreError
 from elsai.hooks import AfterToolCallEvent
@@ -71,6 +72,21 @@ def test_a_sync_call_commits_on_its_own_loop_unless_a_tool_is_running_there(tmp_
     assert not while_the_other_ran
     assert sum(alone) >= 4  # the store's own thread takes a turn five times a second
     assert_is_its_log(agent)
+
+
+def test_a_sync_call_of_a_workflow_commits_on_its_own_loop_unless_its_function_has_other_tasks(tmp_path):
+    async def workflow(flow, text):
+        for number in range(5):
+            await flow.step(str(number), add, 1, 2)
+        other = asyncio.create_task(asyncio.Event().wait())
+        await flow.step("last", add, 1, 2)
+        other.cancel()
+
+    store = Observed(tmp_path / "log.db")
+    Agent(workflow=workflow, store=store)("Go.")
+    *alone, beside_the_other = store.in_place["ToolStarted"]
+    assert sum(alone) >= 4
+    assert not beside_the_other
 
 
 def test_an_async_call_never_commits_on_the_callers_loop(tmp_path):

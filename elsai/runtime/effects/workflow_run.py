@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from elsai._concurrency.loops import count_as_part_of_this_task
 from elsai.core import events as e
 from elsai.core.data.frozen import to_json
 from elsai.core.data.model import Failure, safe_str
@@ -313,6 +314,7 @@ class WorkflowRun:
         loop = self._run.stop.loop
         if self._task is None:
             self._task = loop.create_task(self._call_the_function())
+            count_as_part_of_this_task(self._task)
         while not (self._next_batch or self._has_ended):
             self._woken = loop.create_future()
             await self._woken
