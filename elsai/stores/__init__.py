@@ -18,10 +18,7 @@ from elsai.stores._types import (
     Plan,
     QueueFullError,
     Record,
-    RunInfo,
     Settlement,
-    Stats,
-    StatsRow,
     due_time,
 )
 
@@ -29,6 +26,7 @@ if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
     from elsai.stores._notes.records import Note
     from elsai.stores._postgres import PostgresStore
+    from elsai.stores._run_types import RunInfo, Stats, StatsRow
     from elsai.stores._sqlite import SQLiteStore
 else:
     __getattr__, __dir__ = lazy(
@@ -36,7 +34,10 @@ else:
         Delivery="_deliveries",
         Note="_notes.records",
         PostgresStore="_postgres",
+        RunInfo="_run_types",
         SQLiteStore="_sqlite",
+        Stats="_run_types",
+        StatsRow="_run_types",
     )
 
 __all__ = [

@@ -11,11 +11,12 @@ from elsai.core.events import Event
 from elsai.errors import LogFormatError
 from elsai.stores._contract import Storage
 from elsai.stores._tail import Position, Tail
-from elsai.stores._types import Commit, LogInfo, RunInfo, Stats, busy_error, check_session_id
+from elsai.stores._types import Commit, LogInfo, busy_error, check_session_id
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
     from elsai.stores._notes.records import Note
+    from elsai.stores._run_types import RunInfo, Stats
 
 POLL_SECONDS = 0.1
 
@@ -93,8 +94,8 @@ class Store(Storage):
         children: bool = False,
         forks: bool = False,
         limit: int | None = None,
-        cursor: RunInfo | None = None,
-    ) -> list[RunInfo]:
+        cursor: "RunInfo | None" = None,
+    ) -> "list[RunInfo]":
         """The invocations that pass every filter that is given, the latest to start first.
 
         The filters are those of `find`, but each tests the run itself: `since` and `before` test its start.
@@ -131,7 +132,7 @@ class Store(Storage):
         max_score: float = _LEFT_OUT,
         children: bool = False,
         forks: bool = False,
-    ) -> Stats:
+    ) -> "Stats":
         """Count what `runs` gives for these filters, by "agent", "model", "tool", "day" or "label:KEY".
 
         By model or by tool, it is the calls of those runs and of their sub-agents that are counted.
@@ -255,11 +256,11 @@ class Store(Storage):
         """`find`, off the event loop."""
         return await in_io_thread(partial(self.find, **filters))
 
-    async def runs_async(self, **filters: Any) -> list[RunInfo]:
+    async def runs_async(self, **filters: Any) -> "list[RunInfo]":
         """`runs`, off the event loop."""
         return await in_io_thread(partial(self.runs, **filters))
 
-    async def stats_async(self, **filters: Any) -> Stats:
+    async def stats_async(self, **filters: Any) -> "Stats":
         """`stats`, off the event loop."""
         return await in_io_thread(partial(self.stats, **filters))
 

@@ -25,7 +25,7 @@ from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.tally import Tally
 from elsai.stores._query.text import has_text
 from elsai.stores._query.trials import is_made_by_an_eval
-from elsai.stores._types import RunInfo
+from elsai.stores._run_types import RunInfo
 
 _SMALLEST_BATCH = 64
 _LARGEST_BATCH = 2_000

@@ -14,7 +14,7 @@ from elsai.stores._query.catalog import no_progress
 from elsai.stores._query.entries import OnProgress
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.runs import Found, RunSearch
-from elsai.stores._types import Stats, StatsRow
+from elsai.stores._run_types import Stats, StatsRow
 
 GROUPINGS = ("agent", "model", "tool", "day")
 PERCENTILES = (50, 95, 99)
