@@ -50,6 +50,9 @@ class StepError(ElsaiError):
     """A workflow's step failed, was denied or has an unknown outcome.
 
     `step` is its name. `outcome` is that of its `AfterToolCallEvent`, such as "ran", "denied" or "unknown".
+
+    On a retry, a denied step is asked about again, and a failed agent goes on in its own log. To say that a
+    step with an unknown outcome did take effect, answer with `Respond(value)`.
     """
 
     def __init__(self, message: str = "", *, step: str = "", outcome: str = "") -> None:

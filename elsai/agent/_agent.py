@@ -163,7 +163,12 @@ class Agent(Calls[Output]):
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """The history, read-only. Assign a new list to change it."""
+        """The history, read-only. Assign a new list to change it.
+
+        Beside text, images and documents, its blocks are `{"toolUse": {"toolUseId", "name", "input"}}`,
+        `{"toolResult": {"toolUseId", "status", "content"}}` and `{"reasoning": ...}`. Any may have
+        `provider`, which is opaque. Bytes are held as base64 text.
+        """
         return FrozenList(self._state().messages)
 
     @messages.setter
@@ -281,6 +286,8 @@ class Agent(Calls[Output]):
         """Give a cheap sibling on another log, with the same model, tools, hooks and store.
 
         Its `labels` go over those given to the constructor. A log that was not begun with them is refused.
+
+        It has the subscribers that were given to the constructor, but not the `messages`.
         """
         sibling = self._session.sibling(_given_or_new(session_id), freeze_labels(labels))
         return self._on(sibling, has_made_up_its_id=session_id is None)
@@ -319,6 +326,8 @@ class Agent(Calls[Output]):
 
         In place of `at`, `before` takes those before an invocation. `overrides` are `Agent`'s arguments.
         Resume the fork to go on live. It does not undo what tools have done.
+
+        In a team, `overrides` are for the first agent.
         """
         from elsai.runtime import fork_log
         from elsai.runtime.log.rewinds import opening_to_go_back_to

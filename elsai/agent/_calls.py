@@ -97,6 +97,9 @@ class Calls(ABC, Generic[Output]):
 
         `limits` and `output_type` go over the agent's own. `metadata` is JSON that is logged.
         `invocation_state` has live objects for tools and hooks, and is not. A failure is logged, and raised.
+
+        The prompt `[]` goes on from a history that ends with a user message. A prompt or a reply may be 64
+        MiB, and JSON 100 levels deep. Async tools that hold objects of your event loop need `invoke_async`.
         """
         command = self._invoke_command(prompt, limits, output_type, metadata, invocation_state)
         return self._session.call(command, self._context(invocation_state))
@@ -156,6 +159,9 @@ class Calls(ABC, Generic[Output]):
         goes on from there, under the same limits or with `limits` laid over them. An agent that lacks one
         of the invocation's guards is refused, unless `without_hooks` names it. If the invocation was passed
         an `invocation_state`, pass it again.
+
+        A retry whose history ends with the assistant tells the model to go on. `force` takes the log from a
+        live writer, or from a workflow of another name.
         """
         command = Resume.of(
             answers,
@@ -220,7 +226,21 @@ class Calls(ABC, Generic[Output]):
         invocation_state: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> AsyncGenerator[dict[str, Any], None]:
-        """Yield one-key dicts as the run goes, and last its result. Give `answers`, even `{}`, to resume."""
+        """Yield one-key dicts as the run goes, and last its result. Give `answers`, even `{}`, to resume.
+
+        - `data`, `reasoning`: a piece of text.
+        - `current_tool_use`: `toolUseId`, `name`, and in `input` the next piece of the arguments' JSON.
+        - `partial`: a typed answer so far, as JSON that is not validated. Each takes the place of the last.
+        - `message`: a message that has joined the history.
+        - `reset`: discard the pieces since the last message.
+        - `progress`: a tool's `toolUseId`, `name`, `message`, `done` and `total`.
+        - `child`: a sub-agent's `item`, with its `toolUseId` and `session_id`.
+        - `event`: each logged event, if `events` is true.
+        - `result`: the `AgentResult`.
+
+        Later releases may add keys. After leaving early, go on with the async methods, since a sync one would
+        block the event loop that has to finish the cancel.
+        """
         command = self._command(
             prompt, answers, force, retry, without_hooks, limits, output_type, metadata, invocation_state
         )
@@ -268,6 +288,8 @@ class Calls(ABC, Generic[Output]):
 
         It begins past the event numbered `after`, or else with the latest invocation. It ends with a result
         when the log is done, is paused or has no live writer. The run never waits for a watcher.
+
+        One that is some 2,000 items behind gets `reset`, and goes on from the log.
         """
         if after is not None:
             check_count("after", after, least=0)
@@ -318,6 +340,10 @@ class Calls(ABC, Generic[Output]):
 
         It is durable on return. Say whether a run is under way: if not, it waits in `queued` for the next.
         With an `idempotency_key` it counts once in the log.
+
+        At most 1,000 may wait. The log must exist, unless the agent made its id up, or a mistyped id would
+        hand the message to whoever takes that id later. One that comes in a run's last moment may be left
+        waiting too.
         """
         return self._session.send(
             freeze_sent(message), key=idempotency_key, may_create=self._may_create_its_log

@@ -55,6 +55,8 @@ class AgentConfig:
 
     A result that is longer than `max_result_chars` reaches the model as its start and end, and `read_result`
     gives the rest. With `stream_unguarded`, a reply's pieces do not wait for the hooks that judge it.
+
+    A limit of `None` lifts it. In a team, a member's own limits and budgets also hold while it answers.
     """
 
     retry_strategy: ModelRetryStrategy | None = ModelRetryStrategy()

@@ -88,6 +88,9 @@ class SummarizingConversationManager:
     It acts on overflow, or once a request has taken `max_input_tokens`. The running prompt, the first
     `keep_first` prompts and the last `preserve_recent_messages` stay as they are. `model` defaults to the
     agent's.
+
+    A summary that fails or is cut short changes nothing. As a last resort, an earlier prompt that is over
+    half the history is dropped with its replies.
     """
 
     summary_ratio: float = 0.3

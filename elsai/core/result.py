@@ -35,6 +35,10 @@ class AgentResult(Generic[Output]):
     `invocation` is its number in the log, which is never used again.
     A run that is "sleeping" has `waits`, as a paused one may. `wake_at` is the first of their deadlines, and
     of its questions'. With `needs_resume`, no worker will wake it, and only `resume()` does.
+
+    A limit's stop reason is "limit_" and its name. Of several, the first of these counts: turns,
+    total_tokens, output_tokens, cost, seconds and handoffs. After "max_tokens", the reply's text is kept and
+    its tool calls are dropped.
     """
 
     stop_reason: str

@@ -25,6 +25,9 @@ class HookContext:
 
     `labels` are the log's, and `metadata` is what the invocation began with. `mode` is "live", or
     "eval" or "verify" in a run that is not meant to act on the world.
+
+    `mode` holds in sub-agents, and in any agent that a hook or a tool runs. To run one in a thread of your
+    own, use `contextvars.copy_context().run`.
     """
 
     agent: Any
@@ -136,7 +139,13 @@ class HookRegistry:
         self._table = HookTable()
 
     def add_callback(self, event_type: EventTypes, callback: Callable[..., Any]) -> None:
-        """Call `callback` on these events. With `None`, its annotation says which."""
+        """Call `callback` on these events. With `None`, its annotation says which.
+
+        With no annotation it gets every event, but holds back no pieces of the stream, so its verdict on a
+        reply that was streamed fails the invocation. Hooks only observe failed model calls, summaries, the
+        events that close a run, and those that do not move it on. There, what they return is ignored, and
+        what they raise goes to `logging`.
+        """
         self._table.add(describe(callback, event_type))
 
 

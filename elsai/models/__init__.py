@@ -1,4 +1,13 @@
-"""Models: the protocol, what passes through it, and the built-in providers."""
+"""Models: the protocol, what passes through it, and the built-in providers.
+
+Every hosted provider takes `timeout`, the longest silence, `connect_timeout` and `total_timeout`, which are
+300, 10 and 3,600 seconds by default. A function for `api_key` is called for each request. `None` in `params`
+removes a field, and `tools` there join the agent's.
+
+With `structured_output`, the prompt alone still asks for a schema that is no object, has a free-form part, or
+for Claude is recursive. So it does in a request with tools, except on OpenAI, Azure, Anthropic and Bedrock.
+DeepSeek is only held to JSON as such.
+"""
 
 from typing import TYPE_CHECKING
 

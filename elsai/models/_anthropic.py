@@ -35,6 +35,10 @@ class AnthropicModel(HttpModel):
     """Claude. `cache` marks the system prompt and the history for prompt caching.
 
     Thinking and the service's own tools are request fields: `params={"thinking": ..., "tools": [...]}`.
+
+    `max_tokens` is by default 64,000 where Claude decides how long to think, and else 8,192 plus any
+    `budget_tokens`. With no key, ANTHROPIC_AUTH_TOKEN is used. With Anthropic's own `fallbacks` in `params`,
+    a reply is named and priced by the model that served it.
     """
 
     _reserved_fields = ("model", "messages", "stream", "system")

@@ -62,6 +62,9 @@ class BedrockModel(HttpModel):
     """A model on Bedrock, with AWS's usual credentials, or a Bedrock `api_key`.
 
     `cache` adds cache points, which only some models accept.
+
+    The key may be in AWS_BEARER_TOKEN_BEDROCK, and AWS_CA_BUNDLE counts. Claude's `max_tokens` is as on
+    Anthropic, with 32,000 in place of 8,192.
     """
 
     _reserved_fields = ("messages", "system", "toolConfig", "tools")

@@ -34,6 +34,8 @@ class LocalModel:
 
     `model_id` is a path, "owner/repo", or "owner/repo:PART" to pick a file by part of its name. The first
     call fetches and loads it, and serves it on 127.0.0.1 behind a random key.
+
+    By default it picks the file Q4_K_M, and samples at temperature 0.
     """
 
     def __init__(

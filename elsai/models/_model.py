@@ -34,6 +34,9 @@ class Model(Protocol):
 
     It may also have a `model_id` for the log, a `close` method, `stateful = True`, and `reports_cost = True`
     if its replies say what they cost.
+
+    A stateful one returns a `cursor`, which later requests carry. Two user messages may be adjacent. A stop
+    reason may be any text but those that describe a run, such as "cancelled" or "interrupt".
     """
 
     def stream(self, request: ModelRequest) -> AsyncIterator[Any]:

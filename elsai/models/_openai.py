@@ -37,6 +37,9 @@ class OpenAIModel(HttpModel):
 
     `params` are further request fields, and `None` there removes one. `timeout` is the longest silence,
     in seconds. If the server says that a request needs the Responses API, the model goes over to that.
+
+    It then leaves out the `params` that Responses lacks, such as `seed`, with a warning. These variables
+    count too: OPENAI_ORG_ID, OPENAI_PROJECT_ID, AZURE_OPENAI_AD_TOKEN, OLLAMA_API_KEY and GROQ_BASE_URL.
     """
 
     _reserved_fields = ("model", "messages", "stream", "n")

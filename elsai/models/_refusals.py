@@ -4,6 +4,10 @@ That thing would be sent with every later prompt, and so end the session for goo
 it is. So the request is tried again with likely parts left out, the fewest and newest first. That is cheap,
 since a request that is refused before its reply begins costs no tokens. The prompt that is being answered is
 never touched, so its caller gets the error.
+
+Parts are tried a quarter at a time, so the neighbours of a refused one can go with it. Text is left out only
+if the refusal points at the messages, and a short trial request without them is accepted. That trial is
+dropped at its first piece, and its tokens are not counted.
 """
 
 import logging

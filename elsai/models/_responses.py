@@ -39,6 +39,9 @@ class OpenAIResponsesModel(HttpModel):
     """The Responses API, of the `provider` "openai" or "azure".
 
     With `stateful`, the server keeps the history and is sent only what is new.
+
+    If the server has forgotten, it gets the full history. A stateful model takes no conversation manager. An
+    item that waits for the caller, such as `computer_call`, is a `ModelError`.
     """
 
     _reserved_fields = ("model", "input", "stream", "instructions", "previous_response_id", "conversation")

@@ -34,6 +34,10 @@ class VertexModel:
     """Gemini or Claude on Vertex AI, with Google's default credentials, or google-auth's `credentials`.
 
     An `api_key` is an access token. `cache` marks Claude's system prompt and history for prompt caching.
+
+    - `project`: by default GOOGLE_CLOUD_PROJECT, ANTHROPIC_VERTEX_PROJECT_ID, or that of the credentials.
+    - `location`: by default GOOGLE_CLOUD_LOCATION, CLOUD_ML_REGION, or "global".
+    - `params`: those of Chat Completions for Gemini, and of Anthropic for Claude.
     """
 
     def __init__(

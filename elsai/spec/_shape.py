@@ -64,14 +64,20 @@ ModelEntry: TypeAlias = str | Provider | Fallbacks | Custom
 
 @frozen(kw_only=True)
 class Condition:
-    """A Jinja expression over a call's arguments. A person is asked if it is true, or fails."""
+    """A Jinja expression over a call's arguments. A person is asked if it is true, or fails.
+
+    It sees defaults too. An undefined name fails, so test an optional argument with `is defined`.
+    """
 
     when: str
 
 
 @frozen(kw_only=True)
 class ToolRetry:
-    """Run it again after an exception. `on` names the types: a built-in one, or "module:Name"."""
+    """Run it again after an exception. `on` names the types: a built-in one, or "module:Name".
+
+    It says that a repeat is safe. `true` in its place takes the defaults, and `false` turns a tool's own off.
+    """
 
     max_attempts: int | None = None
     initial_delay: Duration | None = None
@@ -111,7 +117,10 @@ class ClientEntry(ToolOptions):
 
 @frozen(kw_only=True)
 class AgentEntry(ToolOptions):
-    """Another agent file as a tool."""
+    """Another agent file as a tool.
+
+    With no model it uses its parent's, and with no name its file's.
+    """
 
     agent: str
     inherit_hooks: bool | None = None
@@ -160,7 +169,13 @@ class McpEntry(OneServersOptions):
 
 @frozen(kw_only=True)
 class McpConfigEntry(ServerOptions):
-    """The servers in another client's file, or only the named `servers`. `prefix` puts their names first."""
+    """The servers in another client's file, or only the named `servers`. `prefix` puts their names first.
+
+    The file is JSON with comments, or TOML. Its variables may be written $VAR, ${VAR}, ${VAR:-default},
+    ${env:VAR}, {env:VAR} or %VAR%, and one that is not set is refused. Its `timeout` is in seconds for Zed,
+    and milliseconds for opencode. Elsewhere it is in milliseconds above 3,600, and from 1,000 in a file of
+    Claude Code, Gemini CLI or Copilot CLI.
+    """
 
     mcp_config: str
     servers: list[str] | None = None
@@ -325,7 +340,11 @@ class DurableOptions:
 
 @frozen(kw_only=True)
 class Durable(DurableOptions):
-    """Give your function each event at least once. `when` is a Jinja expression over the event's fields."""
+    """Give your function each event at least once. `when` is a Jinja expression over the event's fields.
+
+    `event_type` names the events that it gets: by default those of the function's annotation, or else all.
+    Unless `when` tests `type`, each of them must have the fields that it names.
+    """
 
     type: Literal["durable"]
     use: str
@@ -437,14 +456,21 @@ class AskStep(NamedStep):
 
 @frozen(kw_only=True)
 class SleepStep(NamedStep):
-    """Sleep for a duration, or until a moment with a time zone. It may be a template."""
+    """Sleep for a duration, or until a moment with a time zone. It may be a template.
+
+    A moment is written as 2027-03-01T09:00+01:00. Once the time is logged, an edit no longer changes it.
+    """
 
     sleep: Duration | str
 
 
 @frozen(kw_only=True)
 class WaitStep(NamedStep):
-    """Sleep until the signal of this name comes, and give its value. `wait` and `timeout` are templates."""
+    """Sleep until the signal of this name comes, and give its value. `wait` and `timeout` are templates.
+
+    Each round of a loop takes one signal, and so does each item of `for_each`. A signal with no value is
+    false, so to tell it from none, test `errors.ID`.
+    """
 
     wait: str
     output_schema: dict[str, Any] | str | None = None
@@ -461,7 +487,10 @@ class Parallel(Conditional):
 
 @frozen(kw_only=True)
 class Repeat(Conditional):
-    """Take these steps again `until` an expression is true, which it must be within `max` rounds."""
+    """Take these steps again `until` an expression is true, which it must be within `max` rounds.
+
+    `max` may be 10,000. Rounds are logged as draft[1], draft[2], and a step's id gives its latest value.
+    """
 
     repeat: "list[Step] | None"
     until: str | None = None
@@ -485,7 +514,15 @@ ToolEntry: TypeAlias = (
 
 @frozen(kw_only=True)
 class AgentFile:
-    """An elsai agent. It can import code, so it is as trusted as code."""
+    """An elsai agent. It can import code, so it is as trusted as code.
+
+    It may be 1 MiB with its aliases expanded, 50 levels deep, and include 100 other agent files. Where
+    variables expand, $${ is a literal ${.
+
+    Without `output`, a workflow gives the value of the last step that ran. A template that is only {{
+    expression }} keeps its type. With `on_error: continue`, one failed item of `for_each` empties the whole
+    step, and a retry takes that step again only if none has begun after it.
+    """
 
     name: str | None = None
     description: str | None = None

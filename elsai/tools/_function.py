@@ -162,6 +162,10 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     exception. That says that a repeat is safe, so `on_crash` is then "rerun" unless it is given.
     So does `read_only=True`, which says that it changes nothing, so that after a rewind it just runs again.
     `defer=True` hides the tool until the model finds it with `search_tools`.
+
+    Only `False` from an `approval` function lets a call through: after an exception or any other value, a
+    person is asked. Notes on parameters are read from Google, NumPy and Sphinx docstrings. A result may be 16
+    MiB, and a dict with `"status": "error"` and `content` is an error result.
     """
     check_options(options, Options)
     if function is None:

@@ -2,6 +2,10 @@
 
 It is written apart from the adapters, from the vendors' types and documentation and from refusals that users
 have reported, so that the two cannot be wrong together.
+
+No type states these, so they rest on vendors' clients and users' reports alone: the move to Responses, the
+limits on schemas, images and caps, the forms of a PDF, LiteLLM's `thinking_blocks`, Gemini's thoughts,
+Anthropic's `fallbacks`, and how far back a cache is found.
 """
 
 import base64

@@ -25,6 +25,9 @@ class Price:
     """Dollars for a million tokens, and for one use of each of the service's own tools.
 
     A cache price that is left out is the input price. A tool whose price is left out makes the cost unknown.
+
+    It holds in any tier and region. The table of the `prices` extra has no price for `code_execution`, since
+    services bill a container's time, nor for `image_generation`, nor for most searches on Vertex AI.
     """
 
     input: float

@@ -37,7 +37,11 @@ class Backoff:
 
 @frozen
 class ModelRetryStrategy(Backoff):
-    """Exponential backoff. `max_attempts` counts every try of one model call."""
+    """Exponential backoff. `max_attempts` counts every try of one model call.
+
+    The wait doubles, with up to 25% jitter. A server's hint is a floor, and one past `max_delay` fails at
+    once.
+    """
 
 
 @frozen

@@ -35,7 +35,11 @@ class StateBackend(Protocol):
 
 
 class AgentState:
-    """JSON values by key. The model never sees them, and every change is logged."""
+    """JSON values by key. The model never sees them, and every change is logged.
+
+    A tool's writes are logged with its result, and other calls see a `set` once it has ended. They see an
+    `update` at once, even if its call then times out or is run again. Hooks read only what is logged.
+    """
 
     def __init__(self, backend: StateBackend) -> None:
         self._backend = backend

@@ -42,6 +42,10 @@ class Configure:
 
     `add_prompt` goes after the system prompt, and `hide_tools` are taken away: both add up across hooks.
     `tool_choice` is "required", "none" or a tool's name.
+
+    Hiding wins over the rest, and of the other fields the last hook's counts. `tools` must name
+    `search_tools` and the like to keep them. A hook that always says "required" never lets the run end. Some
+    models refuse to be forced, and Ollama ignores it.
     """
 
     system_prompt: str | None = None
@@ -53,7 +57,10 @@ class Configure:
 
 @frozen
 class Retry:
-    """Ask again, with `feedback` as a user message. With `keep`, the reply stays in the history."""
+    """Ask again, with `feedback` as a user message. With `keep`, the reply stays in the history.
+
+    Hooks may do that three times in a row.
+    """
 
     feedback: str = ""
     keep: bool | None = field(default=None, kw_only=True)
@@ -61,7 +68,10 @@ class Retry:
 
 @frozen
 class Respond:
-    """Give this result without running the tool."""
+    """Give this result without running the tool.
+
+    `Deny` outranks `Ask`, which outranks this. After this or `Deny`, the tool's `approval` asks nobody.
+    """
 
     result: Any
 
@@ -86,6 +96,9 @@ class Approve:
     """An answer that approves a call, and for the rest of the session that tool with that "input".
 
     With `always="tool"`, any input will do. A guard's `Ask`, and a crash, still ask.
+
+    It also answers the calls that already wait. It is for one agent's tool, or one workflow's step, and not
+    for others of that name. Calls that it lets through have the question's id as `approved_by`.
     """
 
     always: Literal["input", "tool"]

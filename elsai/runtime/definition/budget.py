@@ -22,6 +22,10 @@ class Budget:
     - `per`: a label, each of whose values has a budget of its own. Without it, the agent has one in all.
     - `period`: a calendar "day" or "month" in `timezone`, or "total".
     - `name`: what its spending is kept under, by default the agent's name. Equal names share it.
+
+    The ledger is read before each model call, and if it cannot be, the run stops with `StoreError`. A call
+    that a crash cuts off is charged an estimate when its run is resumed or cancelled. A fork counts only its
+    new calls. When only a sub-agent's own budget is spent, its tool call fails.
     """
 
     cost: float | Callable[[Mapping[str, str]], float]

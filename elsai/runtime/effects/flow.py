@@ -76,6 +76,12 @@ class Flow:
 
     The steps that are asked for before the function blocks make one batch, and it goes on when all have
     ended. One that fails, is denied or has an unknown outcome raises `StepError`.
+
+    A name may have 200 characters, and hooks find it in `tool_use["step"]`. For chains that should not wait
+    for each other, make each a step of its own: `flow.step(name, Agent(workflow=chain), text)`.
+
+    If the workflow's second parameter has a type other than `str`, the prompt is read as JSON. Text that it
+    returns is `str(result)`, and anything else is `result.output`.
     """
 
     def __init__(
@@ -104,7 +110,11 @@ class Flow:
     def map(
         self, name: str, target: Any, items: Iterable[Any], /, *, max_concurrency: int | None = None
     ) -> Coroutine[Any, Any, list[Any]]:
-        """Take one step for each item, side by side, named `name[0]` and so on. Give their values."""
+        """Take one step for each item, side by side, named `name[0]` and so on. Give their values.
+
+        If one fails, the others finish first, and a retry runs only those that failed. Each resume passes
+        over all the finished steps, so answer many questions in one.
+        """
         return self._to_await("map", name, self._map(name, target, items, max_concurrency))
 
     async def _map(
@@ -153,6 +163,8 @@ class Flow:
         """Await this to pause until a person answers: yes or no, or a value of `output_type`.
 
         If nobody has after `timeout`, it raises `ExpiredError`.
+
+        `False` or `Deny` refuses a typed question.
         """
         return self._to_await("ask", name, self._ask(name, question, output_type, timeout))
 

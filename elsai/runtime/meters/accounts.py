@@ -5,6 +5,9 @@ and those that have ended and are about to be committed.
 
 The ledger is read in two parts. The `_Past` of a period is read once in ten minutes, and a `Check` before
 each call reads only the minutes since. So a check costs the same, however long the ledger is.
+
+No process sees another's calls until they end. So each lets its own take only an eighth of what is left,
+which near the end is one call at a time.
 """
 
 from collections import OrderedDict

@@ -71,6 +71,11 @@ class MCPServer(Toolset):
 
     `headers` may be a function, which is called for each request, and `auth` is an `httpx2.Auth`. A child
     process gets `env` and only a few harmless variables besides.
+
+    The command "python" is the running interpreter. A `url` is streamable HTTP, or the older SSE if the
+    server has only that. Names are cut to 64 ASCII characters. A result's `structuredContent` follows its
+    text, and is not held to the `outputSchema`. Before each model call, a list of tools that has changed or
+    expired is fetched again.
     """
 
     _speaks_sse = False

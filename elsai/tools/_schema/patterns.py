@@ -2,6 +2,8 @@
 
 Python's `re` cannot be interrupted. So one pattern that backtracks would stall the event loop, and with it
 every other session and every cancel.
+
+The bound does not cover `unevaluatedProperties`, or msgspec's own second check of a pattern that did match.
 """
 
 import time

@@ -29,6 +29,10 @@ class Skills(SkillSource):
 
     Their names and descriptions are read now, and shown to the model. It reads the rest on demand, with
     `read_skill`. No script is ever run. A broken skill is left out, with a warning.
+
+    Skills may lie six levels down. Of two with one name the first is used, so list a project's folder before
+    a user's. Only text files of up to 1 MiB are read, and no hidden ones. When a trim drops what was read,
+    its latest 100,000 characters move to the system prompt.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

@@ -13,6 +13,9 @@ but their own descriptor drops them. Here they stand in for each lock that SQLit
 - The gate keeps others from opening or closing the file while a connection has no pins.
 
 On other systems these locks do nothing. The byte ranges are those of sqlite.org/walformat.html.
+
+The write turn also avoids a rare fault of SQLite before 3.51.3, when two processes write and checkpoint at
+the same instant.
 """
 
 import errno
