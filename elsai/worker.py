@@ -29,6 +29,16 @@ class Worker:
 
     `concurrency` is runs at once. `temporal` is Temporal's address or client, for a fleet on PostgreSQL.
     There it is for each agent, and a worker that is silent for `heartbeat_timeout` seconds loses its runs.
+
+    A prompt that cannot begin, as when its MCP server is down, is refused after five tries. A run that has
+    begun is then `stuck`, and is tried every 30 seconds. One that the agent cannot go on with, as when a
+    guard is gone or a finished step has changed, is `stuck` until a worker starts or something is submitted.
+    A log that a newer release wrote is left to a newer worker. For a backoff of over five seconds, the worker
+    lets go of the log.
+
+    On Temporal, a log's workflow is `elsai-AGENT/SESSION`, and a sleeping run has none open. Cancelling the
+    workflow cancels the run. If it is terminated, the run goes on in a new one. A long run goes back to the
+    queue between turns, every ten minutes.
     """
 
     def __init__(
@@ -50,7 +60,11 @@ class Worker:
         reset_in_child(self._forget_parent_process)
 
     def run(self, *, once: bool = False) -> None:
-        """Work until SIGTERM or Ctrl-C. With `once`, do all that is due now, and return."""
+        """Work until SIGTERM or Ctrl-C. With `once`, do all that is due now, and return.
+
+        A second signal does not wait for running tools. If the work on a log or a schedule fails, `once` does
+        all the rest, and then raises that.
+        """
         asked_to_stop = _Flag()
         with _on_stop_signals(asked_to_stop.set):
             run_sync(lambda: self._work(once, asked_to_stop))

@@ -152,7 +152,12 @@ class Agent(Calls[Output]):
     def subscribe(
         self, callback: Callable[[Any], Any], event_type: EventTypes = None, after: int | None = None
     ) -> Subscription:
-        """Add a callback that only observes. With `after`, it first gets the stored events past it."""
+        """Add a callback that only observes. With `after`, it first gets the stored events past it.
+
+        Its exceptions go to the logger `elsai`. A sync one is called inline. An async one has a queue of 256
+        events, which holds the run back when it is full, and is empty when the invocation returns. A run that
+        is cancelled or suspended stops waiting for one that takes over a second for an event.
+        """
         if after is not None:
             check_count("after", after, least=0)
         if isinstance(callback, DurableSubscriber):
@@ -229,6 +234,9 @@ class Agent(Calls[Output]):
         """Set labels, or with `None` remove one, from any thread or process. It is durable on return.
 
         Those that were given to the constructor or to `session` cannot be changed.
+
+        A log has up to 64. A key has up to 128 characters and no "=", and a value up to 1,024. Sub-agents
+        that have begun keep the labels that they had.
         """
         if labels:
             self._session.log.remark(lambda sender: sender.label(labels, may_create=self._may_create_its_log))
@@ -253,6 +261,9 @@ class Agent(Calls[Output]):
         """Score an invocation from 0 to 1, by default the last that stands. It is durable on return.
 
         The latest of each `name` counts, and `None` takes it back. No model is shown it.
+
+        A name has up to 128 characters, and a comment up to 10,000. Feedback survives a rewind, but what was
+        rewound takes no more. A fork begins with none.
         """
         from elsai.runtime.sending import Feedback
 
@@ -298,6 +309,13 @@ class Agent(Calls[Output]):
         An unfinished run is cancelled first. The log keeps everything, and the world stays as it is. So the
         model is told which discarded calls have acted, and in the next invocation none of them runs again.
         A workspace's files go back too, unless `files` is false.
+
+        Standing approvals and submitted prompts that are due are dropped. Sent messages that wait go on
+        waiting. A call that repeats a discarded one has the outcome "recorded", needs no approval, and gets
+        its result or its error. It makes the same writes to the state, unless a key has a newer value. If a
+        person or a hook had changed its input, both versions count. Where nothing tells whether two agents'
+        tools of one name are the same, as with two closures, a call with no recorded result of its own does
+        not run, and the model is told why.
         """
         check_switch("files", files)
         self._session.rewind(before, self._context(), files=files)

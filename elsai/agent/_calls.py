@@ -311,6 +311,11 @@ class Calls(ABC, Generic[Output]):
 
         It is durable on return. A log's prompts run in the order in which they are `due`: at a moment, after
         a duration, or at once. With an `idempotency_key` it counts once in the log, and can be withdrawn.
+
+        Answers never wait behind prompts, and of two to one question the first counts. A key that comes again
+        with other content is a `ConfigError`. A worker has only the schema of this call's `output_type`, so
+        give a type that has validators to the agent. A session or a fork with a guard of its own cannot
+        submit. In evals and in `verify`, what is submitted is dropped.
         """
         from elsai.agent._submission import Request, submit
 
@@ -360,6 +365,11 @@ class Calls(ABC, Generic[Output]):
         It is durable on return, from any process. One that comes early is held until a wait takes it. With an
         `idempotency_key` it counts once in the log. It raises `ConfigError` if there is no such invocation,
         or if the value does not fit the wait's type.
+
+        A value is JSON of up to 1 MiB, a name has up to 200 characters, and a log holds 1,000 signals. Each
+        is taken once, in order. An early one that does not fit its wait fails that step. Those left at the
+        end are logged as unused, and only a retry still gets them. For a sub-agent's wait, signal the
+        top-level log.
         """
         if not is_in_a_trial():
             self._session.log.with_sender(lambda sender: sender.signal(name, value, idempotency_key), None)

@@ -137,7 +137,10 @@ def tail(
     store: Where = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")] = False,
 ) -> None:
-    """Follow runs as they happen, in any process."""
+    """Follow runs as they happen, in any process.
+
+    What forks copy is left out.
+    """
     import asyncio
 
     from elsai.cli._tail import follow

@@ -45,7 +45,15 @@ def run(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> Exit:
-    """Run an agent on a prompt."""
+    """Run an agent on a prompt.
+
+    On a terminal the answer streams, and it asks for approvals. A pipe gets only the final answer. When the
+    run sleeps, it exits 3, and says what wakes it: no worker does if the agent has no name, or was given
+    --model.
+
+    A Python agent keeps its hooks, subscribers, labels and session id. Its module is looked for among those
+    installed, and then in this folder. --model replaces only its own model, not those of its sub-agents.
+    """
     from elsai.cli._input import labels_of, read_prompt
     from elsai.cli._terminal import TerminalAgent
 
@@ -109,7 +117,12 @@ def chat(
     model: ModelName = None,
     store: Where = None,
 ) -> Exit:
-    """Talk to an agent. Type during a turn to steer it. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    """Talk to an agent. Type during a turn to steer it. Ctrl-C stops a turn, and Ctrl-D leaves.
+
+    /undo rewinds the last prompt, with its files unless --no-files follows. /diff shows what the agent has
+    changed, and /exit leaves. At an approval, 'always' allows that call for the session, and 'always tool'
+    any call to that tool.
+    """
     from elsai.cli._chat import converse
     from elsai.cli._input import labels_of
     from elsai.cli._terminal import TerminalAgent
@@ -122,7 +135,10 @@ def chat(
 
 @command()
 def validate(file: File, store: Where = None, as_json: AsJson = False) -> None:
-    """Check an agent. No model or server is contacted."""
+    """Check an agent. No model or server is contacted.
+
+    It warns of a `${VAR}` that stays as it is, and of a workspace that this machine cannot run.
+    """
     from elsai.agent._agent import session_of
     from elsai.cli._named_agents import NamedAgent
     from elsai.runtime import require_prices

@@ -43,7 +43,11 @@ def ls(
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the logs, the most recently active first."""
+    """List the logs, the most recently active first.
+
+    The status is running, paused, sleeping, abandoned (cut off, and resumable), stuck, idle, rewound, or the
+    last stop reason. With no filter, sub-agents' logs are listed too. A date in a filter is local.
+    """
     import attrs
 
     from elsai.cli._find import matching, no_match, store_at
@@ -128,7 +132,11 @@ def export(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Write logs as JSON Lines, with what waits for them. They hold everything that was said."""
+    """Write logs as JSON Lines, with what waits for them. They hold everything that was said.
+
+    They have a workspace's files too, unless they are redacted. Without its files, a log can be read and
+    verified, but no workspace can go on with it.
+    """
     from elsai.cli._find import (
         Found,
         find,
@@ -173,7 +181,20 @@ def import_(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Copy the logs in an export, or other frameworks' chats, into the store."""
+    """Copy the logs in an export, or other frameworks' chats, into the store.
+
+    It takes every sound log, and exits 2 with a list of any others. What waited for a log comes with it, but
+    workers leave an import alone until something is submitted to it, since its old store may still run the
+    same prompts. To have only what waits done, use `elsai submit NAME --retry --session ID`, which also
+    retries a last run that failed. The keys of messages that were taken, and of what was withdrawn, do not
+    move.
+
+    With --format openai, a line has `messages`, and perhaps `tools`, `model` and a response's `choices` and
+    `created`. Its `metadata` and `user` become labels. The file may be gzipped. A log is named after its
+    line's content, so a repeat adds only the lines that the store lacks. Reasoning is kept without its
+    signature, an image's URL is never fetched, and there is no usage or cost. A chat that the assistant has
+    not ended counts as cancelled.
+    """
     from elsai.cli._find import store_at
     from elsai.cli._transfer import import_chats, import_export
 
@@ -221,7 +242,13 @@ def rm(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Delete logs, with their sub-agents' logs and their notes. With only --before, notes stay."""
+    """Delete logs, with their sub-agents' logs and their notes. With only --before, notes stay.
+
+    What evals made from them goes too. With filters it asks first, or with no terminal needs --yes. It then
+    passes over running logs, and without --force over those that are unfinished, have deliveries or submitted
+    work waiting, or have a fork newer than --before. It names them, and exits 1. Notes that --before has kept
+    go with a later `rm LOG` or `rm --label`.
+    """
     from elsai.cli._find import store_at
     from elsai.cli._removal import Removal
 
@@ -246,7 +273,13 @@ def deliveries(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """List what durable subscribers have yet to get, and retry or discard it."""
+    """List what durable subscribers have yet to get, and retry or discard it.
+
+    The status is waiting, sending, failing (it is tried again), overdue (no worker has taken it for a minute)
+    or set_aside (it is tried only after --retry, and the log's later events wait behind it). The store does
+    not know a subscriber's `when`, so an event waits until a process that has the subscriber has looked at
+    it.
+    """
     from elsai.cli._deliveries import Selection
     from elsai.cli._find import session_in, store_at
 

@@ -53,7 +53,11 @@ def worker(
     ] = 30,
     store: Where = None,
 ) -> None:
-    """Run what is submitted to these agents. SIGTERM or Ctrl-C leaves their runs to other workers."""
+    """Run what is submitted to these agents. SIGTERM or Ctrl-C leaves their runs to other workers.
+
+    It also fires their schedules. An agent with no name goes by its file's. TEMPORAL_ADDRESS stands for
+    --temporal, which does not go with --once.
+    """
     from contextlib import ExitStack
 
     from elsai.cli._named_agents import load_named_agent, note_schedules
@@ -100,7 +104,11 @@ def submit(
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
-    """Hand the workers a prompt, answers for a paused log, or a retry."""
+    """Hand the workers a prompt, answers for a paused log, or a retry.
+
+    If the agent has a store of its own, pass that as --store. Without --session, the log is named after
+    --command-id. A time is local unless it has a zone. TEMPORAL_ADDRESS stands for --temporal.
+    """
     import asyncio
     import shlex
 

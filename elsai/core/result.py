@@ -35,6 +35,8 @@ class AgentResult(Generic[Output]):
     `invocation` is its number in the log, which is never used again.
     A run that is "sleeping" has `waits`, as a paused one may. `wake_at` is the first of their deadlines, and
     of its questions'. With `needs_resume`, no worker will wake it, and only `resume()` does.
+    A run needs that if its agent has no name, it was passed an `invocation_state`, or its session has a guard
+    of its own or is a fork that differs from its agent.
 
     A limit's stop reason is "limit_" and its name. Of several, the first of these counts: turns,
     total_tokens, output_tokens, cost, seconds and handoffs. After "max_tokens", the reply's text is kept and

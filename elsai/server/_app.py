@@ -128,7 +128,13 @@ def _by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:
 
 
 class App:
-    """What `create_app` gives: an ASGI app, to serve or to mount. It closes no agent."""
+    """What `create_app` gives: an ASGI app, to serve or to mount. It closes no agent.
+
+    `create_app`'s limits count in each process, and nothing is stored of a request that is past one. Those
+    for a caller also hold for a tenant's operator, and a backlog gets at most half of `max_runs`. With
+    Temporal, the workers' `concurrency` takes the place of the limits on runs, and a request gets its 202
+    once it is stored. Streams send a comment every 15 seconds. In `allowed_hosts`, "*" is any.
+    """
 
     def __init__(
         self,
@@ -175,7 +181,13 @@ class App:
 
     @asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
-        """Work from the start, and suspend the runs at the end. A host app may pass this on."""
+        """Work from the start, and suspend the runs at the end. A host app may pass this on.
+
+        Without it, the app begins to work at its first request, which may be for `/health`. It sees only to
+        its own runs, so if you begin others with `start_async`, await `agent.aclose()` yourself. At a
+        shutdown under uvicorn, any connection that takes nothing of its reply for two seconds is dropped,
+        also on a host app's routes.
+        """
         self._start()
         try:
             yield

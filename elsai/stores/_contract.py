@@ -148,6 +148,8 @@ class Storage(ABC):
         """These agents' logs that have a `due_time`, past or to come, and no live writer, earliest first.
 
         With `latest`, give only those whose time has come, and the latest first.
+
+        Every worker calls it once a second, so keep that time in an index that can be read both ways.
         """
 
     @abstractmethod

@@ -63,6 +63,11 @@ class Store(Storage):
         what was said, in any case. `children` lets in sub-agents' logs. `cursor` is the last of a page.
 
         A filter that is empty or `None` raises `ConfigError`, so that a missing value never finds every log.
+
+        `agent` is that of the latest invocation, or a team's first. `tool` passes a denied call too. `text`
+        covers signals and what waits for the log, but no system prompt. `before` leaves out a log for which
+        something waits that came, or is due, after that time. The SQL stores answer from an index, which each
+        search first catches up. It is only a cache, so dropping its tables loses nothing.
         """
         from elsai.stores._query.catalog import find_logs  # a program that never searches loads none of it
         from elsai.stores._query.filter import LogFilter
@@ -136,6 +141,10 @@ class Store(Storage):
         """Count what `runs` gives for these filters, by "agent", "model", "tool", "day" or "label:KEY".
 
         By model or by tool, it is the calls of those runs and of their sub-agents that are counted.
+
+        By agent, a sub-agent has a row of its own, whose runs the total leaves out. A run has failed if it
+        ended in "error", and its day is the UTC day on which it started. A retry is a new run, and one that
+        was rewound keeps its cost.
         """
         from elsai.stores._query.filter import LogFilter
         from elsai.stores._query.stats import statistics_of
@@ -166,6 +175,9 @@ class Store(Storage):
         What evals made from them goes too, in this store and in `.elsai/evals.db`.
         If one is running, raise `ConcurrencyError`. If it is refused or killed, repeat it to finish the job.
         While deliveries of one wait, raise `UndeliveredError` and delete nothing, unless forced.
+
+        Names get used again, so a log that only claims to belong to this one is left, with a warning. If a
+        long reader keeps SQLite from overwriting the text, it warns: erase again once that reader is gone.
         """
         from elsai.stores._query.erase import erase_log
 

@@ -28,6 +28,9 @@ class JsonLinesSubscriber(Recorder):
     """Appends each event to a file in the export format. A new file is readable by its owner alone.
 
     Whenever its agent runs a log or writes to it, the file first gets the events of that log that it lacks.
+
+    Processes may share the file. A large one gets a hidden `.NAME.index` beside it, which is only a cache. A
+    pipe, a subscription to some types, and a subclass with its own `__call__` get only new events.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

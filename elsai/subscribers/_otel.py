@@ -193,6 +193,10 @@ class OpenTelemetrySubscriber:
 
     The providers default to the global ones. A pause or a sleep ends the invocation's span, and a resume
     begins another. Each try of a tool call has a span of its own.
+
+    Spans have each label as `elsai.label.KEY`. With `content`, a `chat` span has all that the model was sent,
+    but for the bytes of images and documents. Spans are made from events, so `replay(log, subscribers=[...])`
+    gives an old run's trace with its original times.
     """
 
     def __init__(

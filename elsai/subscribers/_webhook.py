@@ -41,6 +41,22 @@ class WebhookSubscriber(DurableSubscriber):
     `secret` is "whsec_" and a key in base64, or a list of those while one replaces another. The body has ids,
     the type, labels, and a tool call's name and outcome. With `content`, it has the whole event too. A try
     fails unless the receiver answers with 2xx within `timeout`.
+
+    The body is JSON with the event's `type`, its `timestamp`, and `data`. That always has `session_id`,
+    `invocation`, `seq`, `parent` and `labels`, and with `content` the `event`. It also has:
+
+    - `BeforeToolCallEvent`: `call`, `tool`. `ToolStartedEvent`: those, and `child`.
+    - `AfterToolCallEvent`: `call`, `tool` (null if the call was invalid or skipped), `child`, `outcome`,
+      `status`.
+    - `InterruptEvent`: `call`, `tool`, `id`, `child`, `kind`, `expires`.
+    - `AnswerEvent`: `call`, `tool`, `id`, `expired`.
+    - `WaitStartedEvent`: `call`, `tool`, `id`, `child`, `until`. `WaitEndedEvent`: the first three, and `by`.
+    - `AfterInvocationEvent`: `stop_reason`. `FilesChangedEvent`: `cause`, `count`, `tool`.
+
+    The header `webhook-id` is the idempotency key. A 410 sets that log's deliveries aside at once, a
+    `Retry-After` is waited out for up to three days, and a redirect is never followed. A user and a password
+    in the URL are sent as basic authentication. Neither the URL nor the secret is ever stored, so what waits
+    goes to the new address if you change it.
     """
 
     def __init__(

@@ -13,6 +13,16 @@ class Notes:
 
     `per` is the label that says whose notebook a session has, or a list of such labels. A `tenant` label
     always counts too. A notebook holds `max_notes` notes, of up to 500 characters each.
+
+    `max_notes` is at most 1,000. When the notebook is full, the model is asked to merge or forget. It follows
+    the system prompt, as it stood at the invocation's first model call, and is logged as `Settings.briefing`.
+    A sub-agent goes by the top-level log's labels. After a handoff, only a member with `Notes` is shown them.
+
+    Sessions never wait for each other. If two replace one note at once, both new notes stand, and if several
+    take the last place, the notebook is over its limit until there is room.
+
+    Erasing a log takes the notes that it wrote, and those that it replaced stay gone. What a fork, an import
+    or a trial writes or removes is seen only by itself. An export carries no notebook.
     """
 
     def __init__(self, per: str | Sequence[str], *, max_notes: int = 50) -> None:

@@ -17,6 +17,10 @@ class Wait:
 
     Meanwhile the run sleeps, and needs no process. The signal's value becomes the call's result. With both,
     a signal that has not come in time gives an error result.
+
+    It must be the tool's whole result. A step that is annotated `-> Payment | Wait` reads the signal as a
+    `Payment`. A call that waits takes no place under `max_concurrency`, but a `SequentialToolExecutor` does
+    hold later calls back. A duration is up to a hundred years, and sleep does not count as `seconds`.
     """
 
     # It is no attrs class, since those have a JSON form. One inside a list, or from a hook, would then pass

@@ -27,6 +27,34 @@ class Workspace:
     - `writable`: patterns of what may be changed, though snapshots leave it out.
     - `network`, `mounts` and `env`: what commands get of the outside. `mounts` can only be read.
     - `sandbox`: a `Sandbox` in place of bubblewrap, or `False` for none, and an approval for each command.
+
+    File tools: a write is atomic, keeps the file's line endings, encoding and mode, and is refused if the
+    file has changed since the model saw it. `read_file` takes files of up to 50 MB and images of 3.75 MB, and
+    gives 2,000 lines by default. A search gives 500 paths or 200 lines, within 10 seconds. A result has about
+    30,000 characters at most. No path or link leads out. `"!.env.example"` in `hidden` uncovers a file. What
+    a hidden link of yours leads to is hidden too, and so are a hidden file's hard links outside ignored
+    folders.
+
+    The shell: a command has 120 seconds, or may ask for up to 600, and its processes end with it. The model
+    gets the first 10,000 and the last 20,000 bytes of its output. `.venv/bin` and each mount's `bin` are on
+    the `PATH`. A copy is at `/workspace`, so tell the model to run `python -m pytest`, since `.venv`'s
+    scripts name the template's path. Git can read, but not write `.git`. A hidden file reads as a one-line
+    comment. At most 500 paths can be hidden or read-only. In `/proc`, a command can read where its mounts
+    come from.
+
+    Snapshots keep contents, links, empty folders and modes, but no owners or times. They leave out `.git`,
+    what is ignored, caches such as `__pycache__`, files over 10 MB, and special, setuid or unreadable ones. A
+    copy gets those mounted from the original, read-only. What the agent has built in an ignored place stays
+    writable, and a rewind leaves it. A private workspace keeps all that the agent makes. Past 100,000 entries
+    or 500 MB a workspace is refused, or if it grows so far later, what is new is left out.
+
+    After a crash in your own folder, the files' times tell a call's changes from yours. That needs a small
+    file in this machine's temporary folder: without it, they all count as yours. In a private workspace, a
+    call that was cut off has changed all or nothing.
+
+    In a trial of a recording, what others had changed comes before the next prompt, each file whole.
+    Workspaces are matched by name, and a sub-agent's own folder is named by its path unless it has a `name`.
+    A shell with `sandbox=False` runs there only with both `live_tools` and `approve=True`.
     """
 
     def __init__(

@@ -50,6 +50,9 @@ class ToolRetryStrategy(Backoff):
 
     `max_attempts` counts every try of one tool call, and all have one idempotency key. A try that the tool's
     `timeout` ends counts as a `TimeoutError`.
+
+    If the tries run out, and one timed out or was lost in a crash, the call's outcome is unknown. What a try
+    writes to `agent.state` before it raises is logged, and the next try sees it.
     """
 
     on: tuple[type[Exception], ...] = field(default=(Exception,), converter=_exception_types, kw_only=True)

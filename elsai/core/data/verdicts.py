@@ -85,7 +85,11 @@ class Deny:
 
 @frozen
 class Ask:
-    """Pause the tool call until a person answers. If nobody has after `timeout`, it is denied."""
+    """Pause the tool call until a person answers. If nobody has after `timeout`, it is denied.
+
+    Of several timeouts, the shortest holds. A sub-agent's question can be answered only once its other calls
+    have ended or wait, so its time counts from then.
+    """
 
     reason: str = ""
     timeout: float | None = field(default=None, kw_only=True, converter=_timeout_in_seconds)

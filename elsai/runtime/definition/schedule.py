@@ -28,6 +28,20 @@ class Schedule:
     - `labels`: for each log, which is also labelled `schedule=NAME`.
     - `overlap`: with "skip", it does not fire while its last run is unfinished.
     - `missed`: with "last", only the latest of the firings that no worker was there for runs.
+
+    The line has the five fields of Debian's cron. `L` is a month's last day, and `MON#1` its first Monday. A
+    fixed time in an hour that the clocks skip fires when that hour ends, and one in a repeated hour fires
+    once. A line whose minute or hour begins with `*` follows real time.
+
+    A changed line or zone counts from when a worker first sees it, and what the old one had missed still
+    runs. A schedule that is removed and comes back within a day runs what it missed, and after longer it
+    counts afresh. Only the agents that a worker is given fire theirs, not their sub-agents or members, and a
+    server with `temporal` leaves that to its workers.
+
+    A prompt's function, sync or async, gets the due time in the schedule's zone. If it raises, or takes over
+    60 seconds, it is tried again, and later firings wait. The run's `metadata` has the due time as
+    `elsai.due`, and the first of any firings that were passed over as `elsai.skipped_from`. At most 1,000
+    missed ones run, and with `overlap="skip"` only the latest.
     """
 
     name: str

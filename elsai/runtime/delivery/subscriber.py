@@ -28,6 +28,20 @@ class DurableSubscriber:
     If the callback raises, it gets the same event again later. The store knows a subscriber by its `name` and
     its agent's. `event_type`, or else the callback's annotation, says which events it wants, and `when` is a
     function of the event that may narrow that.
+
+    The delay begins at a second, and doubles up to an hour. After three days the log's deliveries are set
+    aside. If a process dies, another takes over within 15 seconds, and repeats about the last second's
+    events. A direct call waits for one try, and a worker that is stopping waits six seconds. A callback that
+    never returns holds up its log's deliveries until its process ends.
+
+    It gets no history from before the agent had it, and nothing that a fork or an import has copied. With
+    `fork(subscribers=[])`, nobody hears of the fork. Each member of a team hears the whole conversation. A
+    sub-agent's questions and waits come once for each log above it too: answer the one with no `parent`. A
+    tool call whose `outcome` is "unknown" may have acted.
+
+    No worker can be given an agent with no name, so its deliveries wait for the log's next call. Nor can a
+    worker see an agent that only a workflow's function calls: if that has subscribers, give it to the
+    `Worker` too.
     """
 
     def __init__(

@@ -178,7 +178,10 @@ class Flow:
         return await self._value_of(name, target, target.tool.input_for(question, seconds))
 
     def sleep(self, name: str, until: datetime | Duration, /) -> Coroutine[Any, Any, None]:
-        """Sleep until a moment, or for a duration. Meanwhile the run needs no process."""
+        """Sleep until a moment, or for a duration. Meanwhile the run needs no process.
+
+        The deadline is logged, and holds even if the code comes to give another. So does a `timeout`.
+        """
         return self._to_await("sleep", name, self._sleep(name, until))
 
     async def _sleep(self, name: str, until: datetime | Duration) -> None:
