@@ -114,7 +114,13 @@ def mcp(
     label: Labels = None,
     store: Where = None,
 ) -> None:
-    """Serve agents as MCP tools on standard input and output. The input's end suspends their runs."""
+    """Serve agents as MCP tools on standard input and output. The input's end suspends their runs.
+
+    The client is a caller, named by the label `caller` or else "local", so its logs are AGENT/local/SESSION.
+    It sees every call in those and may answer every question, but reaches no other log and gets no
+    exception's text. If it shows no forms, answer with `elsai inbox`. What tools print goes to standard
+    error, and they find standard input empty. A message may have 4 MiB.
+    """
     import asyncio
     import signal
 

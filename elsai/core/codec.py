@@ -3,6 +3,10 @@
 Reading is strict, and never imports or runs anything that a log names. What an earlier release wrote goes
 through `upcasters` first. An unknown field is passed over, and an unknown event type,
 verdict, limit or choice is kept, so that a newer release may add these without a new format version.
+
+A change that old readers would misread does take one: raise `VERSION`, write its golden logs with
+`tools/golden`, and read the earlier form in `upcasters`. A lone surrogate, which UTF-8 cannot carry, is
+logged as its backslash escape.
 """
 
 import math

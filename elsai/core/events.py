@@ -3,6 +3,21 @@
 Events are plain data, immutable all the way down, and none repeats the history. The five common fields
 are filled in as an event is appended. A tool call is named by `call`, its position in the batch, because
 providers reuse ids.
+
+To add an event:
+
+- Define it here like its neighbours. Its docstring becomes its entry in the reference.
+- Give it a row in `machine.TABLE`. Write its `on_…` function in the file of its phase under `loop`, or else
+  in `loop/invocation.py`, and list that in `evolve._APPLY`, even if it changes nothing.
+- If it is a step of a run, have its phase's `decide` give it. If a caller brings it about, set `from_outside`
+  in its row, and follow the setter of `Agent.messages`, where `validate_and_freeze` makes what is logged read
+  back equal. If it may come during a run, it is an order: see `orders`.
+- Export it from `elsai.hooks`, and describe it in `replay/_describe.py`. If `diff` should pass over it, leave
+  it out of `_carried_out` in `replay/_compare.py`. A webhook has only its common fields, unless
+  `subscribers/_webhook_body.py` lists more.
+- List it in `ROWS` in `tests/core/test_machine.py`, and have that file's `logs` write it in each of its
+  phases. A step of a run must also occur in one of the tests' simulations.
+- Have a play in `tools/golden` write it, add its log with `tools/golden NAME`, and run `tools/generate`.
 """
 
 from collections.abc import Iterable

@@ -1,6 +1,19 @@
 """What an order may ask of a log. This is what a store keeps as its `content`, so it is part of the format.
 
 Each kind knows its lane, and the event that logs it. The order is settled in that event's very commit.
+
+A new kind changes no store, to which an order is bytes in a lane. An older release leaves it waiting.
+
+- Add it to `Queued`, which begins an invocation, to `Mail`, which wakes no log, or else to `Content`. An
+  urgent one names its invocation, so that it can touch no other. Its log is due until it is settled, so
+  `drive` must log or refuse it at once. If it may come before the run wants it, keep it in the state.
+- Give `Sender` a method that checks it and passes it to `_place`, which sees to keys, labels and races.
+  `Agent` reaches that through `LogAccess.with_sender`.
+- Mail needs only an `event_for`. Any other gets a case in `_Driver._carry_out` and in `command_for`, which
+  serve a log with no writer. For a live run to hear of it, add it to `Intake.begin` and `Intake.hear_of`.
+- Say how it is imported (`replay/_import.py`), redacted (`replay/_redact.py`) and listed (`cli/_outlook.py`).
+- For a route, give `Submitter` a method and add an `Endpoint`.
+- Test it in `tests/scheduling`, with a crash at every commit.
 """
 
 from collections.abc import Iterable, Mapping

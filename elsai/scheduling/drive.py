@@ -2,6 +2,13 @@
 
 Any number of workers may try one log at once, and one may be a ghost that wakes after another has done its
 work. So each step is chosen from one look at the log, and is taken only if the log has not moved since.
+
+Each commit of a run has a plan whose `wake_at` is past, until the run ends or only waits. So the log of a
+worker that dies is due.
+
+A rewind takes up to three steps: the cancel, the event, and the order's prompt if it has one. The log says
+which is next, and only the last settles the order, so a crash between two loses nothing. An erase is never
+settled, so its log stays due until the order goes with it.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""A top-level log while it runs, as its kits have it, and those of its sub-agents."""
+"""A top-level log while it runs, as its kits have it, and those of its sub-agents.
+
+All of a workspace's changes are events of that log. So a call at any depth leaves them with its run, and
+waits for the commit.
+"""
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence

@@ -1,4 +1,8 @@
-"""One workspace, kept in step with the top-level log while that runs. All its sub-agents use this one."""
+"""One workspace, kept in step with the top-level log while that runs. All its sub-agents use this one.
+
+A change takes the lock, logs what others have changed, does the work, and logs what that has changed. The
+lock is let go if a commit takes over a second, so a stalled run holds up no other.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping

@@ -45,6 +45,14 @@ class Operator:
 
     They get the console and the operator's routes for those logs, and no sign of any other. They answer any
     question, or with `may_answer(labels, log_info, interrupt)` only those for which that is true.
+
+    Only the labels that a log was begun with count. A fork goes with its source, and a sub-agent's log with
+    its parent. An eval's trials, and a fork with another model, take the token. They cannot name a new log,
+    so the server names their forks and chats. A chat has their labels and the agent's, so an agent whose
+    notes are per caller refuses it. They have a caller's limits, and do not get the text of a store's errors.
+
+    With `may_answer`, they may approve, deny, or give a workflow its value. They may not edit a call, respond
+    in its place, give a standing approval, or fork, since a fork can run an approved call again.
     """
 
     name: str

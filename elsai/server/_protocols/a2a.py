@@ -43,7 +43,10 @@ def endpoints(_: Setup) -> list[Endpoint]:
 
 
 async def get_a2a_card(exchange: Exchange) -> Response:
-    """Give an agent's A2A card. It needs a login, as does every route that names an agent."""
+    """Give an agent's A2A card. It needs a login, as does every route that names an agent.
+
+    Its URL is made of the request's Host or X-Forwarded-Host, its X-Forwarded-Proto, and the app's prefix.
+    """
     name = exchange.request.path_params["agent"]
     description = exchange.service.agent_named(name).description or f"The agent {name}."
     url = _base_url_of(exchange.request) + _PATH.format(agent=quote(name, safe=""))
@@ -84,7 +87,36 @@ def _output_modes_of(exchange: Exchange) -> list[str]:
 
 
 async def call_a2a(exchange: Exchange) -> Response:
-    """Take an A2A call. SendStreamingMessage and SubscribeToTask give server-sent events."""
+    """Take a call of A2A 1.0, which must say so in `A2A-Version`.
+
+    - `SendMessage` begins a task, or with a `taskId` answers one. Unless it has `returnImmediately`, it
+      waits, through any sleep, until the task ends, asks or is stuck. `SendStreamingMessage` also streams the
+      text, and the progress of the tools that the caller may see.
+    - `GetTask` gives a task until it is rewound or erased. An invocation that was begun in any protocol also
+      has an id such as `3:t7`: its number, and its session.
+    - `CancelTask` ends that task, and leaves those behind it. If its tools take over five seconds to stop,
+      the reply still says `working`.
+    - `SubscribeToTask` streams a task that has not ended, and stays at an open question until somebody
+      answers.
+
+    A message has text, data, which the model gets as JSON, and files as `raw` bytes. Its `metadata` and
+    `extensions` are not used. Its `messageId` counts once, and with other content is an error. With no
+    `contextId`, the server makes one. A context runs one task at a time, up to 20 wait as `submitted`, and
+    while a question is open a new one is refused.
+
+    A task is `working` while it runs, sleeps or is stuck, and `failed` after an error or a limit. It is
+    `input-required` at any question or client's tool, and the `metadata` of its status message then has the
+    `interrupts` and `waits`. Its own has the `stopReason`. The artifact `text` is what the assistant last
+    said, so in a stream each new message replaces it. The artifact `output` is typed output, as data, or as
+    JSON text if `acceptedOutputModes` has only text.
+
+    To answer, send one part: `{"data": {"answers": {ID: true}}}`, or the text `yes` or `no` for all that the
+    sender may answer. A `yes` is refused if one of their questions has expired, or was answered by another,
+    since their last answer: it may have been meant for that one.
+
+    A2A's own errors come with HTTP 200. Push notifications, `ListTasks`, the extended card, `url` parts,
+    `referenceTaskIds` of another context, a `tenant` and unknown fields are refused.
+    """
     request = exchange.request
     exchange.service.agent_named(request.path_params["agent"])
     request_id = None

@@ -99,7 +99,26 @@ class _Held(NamedTuple):
 
 
 async def run_ag_ui(exchange: Exchange) -> Response:
-    """Run, edit or regenerate the last user message, or answer interrupts, and stream the reply."""
+    """Run, edit or regenerate the last user message, or answer interrupts, and stream the reply.
+
+    The `threadId` is the session's id, and each request needs a `runId` of its own. The client's `state`,
+    `context` and `tools` are not used. `usage` counts only the model calls that ended during this request.
+
+    - To reconnect, run the agent again. That gives the last message's run from its start, or retries it if it
+      has failed.
+    - To regenerate, drop the messages after the user's, and run the agent. Cancel an unfinished run first, or
+      this reconnects.
+    - Answer an interrupt with the payload `{"approved": true}`, or with false and a `reason`. The operator
+      may add `editedArgs`, or give a workflow a `value`. With a new message, or after its `expiresAt`, resume
+      it as `cancelled`. One whose reason is `waiting` is for somebody else: afterwards, resume it with any
+      answer.
+    - A client's tool is a call that the run leaves with no result. Add a `tool` message, with its `error` if
+      it has failed, and run the agent again.
+    - A message that must wait its turn gets the custom event `queued`, and until then a reply with the id
+      `elsai-queued`. Behind a paused or sleeping run the stream ends there, so run the agent again later.
+    - A run that sleeps ends with the custom event `sleeping`, which has `wakeAt`. Each call that waits has
+      the result `{"status": "waiting", "until": …}` until the agent is run again.
+    """
     text = await exchange.chat_body()
     body = decoded(text, AgUiBody)
     chat = Chat(exchange.session(body.thread_id))

@@ -80,7 +80,20 @@ class _ReplyPart(msgspec.Struct, rename="camel"):
 
 
 async def run_ai_sdk(exchange: Exchange) -> Response:
-    """Run, edit or regenerate a chat's last user message, or take its approvals, and stream the reply."""
+    """Run, edit or regenerate a chat's last user message, or take its approvals, and stream the reply.
+
+    The chat's `id` is the session's. A bare `regenerate()` posts the same body each time, so an
+    Idempotency-Key tells a second press from a repeat. With none, it is a second press once the first has
+    been answered. Approving a question that has expired is an error, and denying it follows the run. The
+    stream has these parts beside the usual ones:
+
+    - `data-discarded` follows the text of a model call that failed and is tried again. Hide that text.
+    - `data-waiting` is a question that the caller may not answer, and the transient `data-progress` a tool's.
+    - `data-queued` opens the reply to a message that must wait, and has `waiting` until its turn. Behind a
+      paused or sleeping run the stream ends there, and `resume` gets the reply later.
+    - `data-sleeping` ends the stream of a run that sleeps, and has `wakeAt`. Each call that waits has the
+      output `{"status": "waiting", "until": …}` until `resume` gets the rest.
+    """
     body = decoded(await exchange.chat_body(), AiSdkBody)
     chat = Chat(exchange.session(body.id))
     is_regenerating = body.trigger == "regenerate-message"

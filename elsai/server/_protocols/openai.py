@@ -52,7 +52,41 @@ def endpoints(setup: Setup) -> list[Endpoint]:
         return json_response(model_named(_checked_model(exchange, exchange.request.path_params["agent"])))
 
     async def complete_chat(exchange: Exchange) -> Response:
-        """Run the last message in the session that a header names, or else the history in a new log."""
+        """Run the last message in the session that a header names, or else the history in a new log.
+
+        **The reply** is the assistant's text, or the JSON of its `output_type`, with no tool calls. It says a
+        question, a wait or a limit in words, which are also its `refusal` if JSON was asked for. A limit has
+        the `finish_reason` "length". The reply, or a stream's chunk with the `finish_reason`, has `"elsai":
+        {"session_id", "stop_reason", "not_applied"}`. `usage` leaves out the model calls that had ended
+        before a request in a session. A failure gets 500 with `X-Should-Retry: false`. If a model call is
+        tried again in mid-reply, a stream ends with the error `cut_short`, and the run goes on.
+
+        **With no session,** the whole history is one prompt, which counts against `max_body_bytes`. The same
+        request from the same person and `user` follows the first while that is unfinished, and an OpenAI
+        client's own retry also gets a run that ended in the last two minutes. An Idempotency-Key overrides
+        that, so give each its own to sample one prompt several times. To answer a question, send the reply's
+        X-Session-Id.
+
+        **In a session,** only the last message is taken, with any `system` messages as the user's text before
+        it. Its reply begins with what was said while the client was away.
+
+        - After a history, a new message is run or queued. One that has gone back, or is the same again,
+          rewinds, unless its run is unfinished or has failed: then that is followed or retried. A rewind is
+          not undone if the client switches to an older branch.
+        - A message alone is new, unless it repeats the last one while that is unfinished or has failed. The
+          first one again regenerates, if it came alone and is the only one, or if the last came with a
+          history. With `X-Whole-History: true`, it rewinds to the session's start.
+        - Only `yes` or `no` answers the questions that the caller may answer, and gets 403 if only others
+          may. With a history, a `yes` counts once, for the ids in the reply before it. Alone, it is asked
+          again if a question of theirs has expired, or was answered by another, since their last answer. A
+          chat cannot give a workflow a value.
+
+        **Parameters.** `model`, `messages`, `stream`, `stream_options` and `user` are used, and files come as
+        `data:` URLs. `response_format` must be text or the agent's own type. Hints, such as `temperature`,
+        `seed` and `reasoning_effort`, are named in `not_applied`. Whatever a client could rely on gets 400
+        unless it is null: `tools`, `n` above 1, `stop`, `max_tokens`, `logprobs`, any unknown parameter, tool
+        messages, and a last message that is not the user's.
+        """
         return await _complete(exchange, _session_in(exchange, setup.session_header))
 
     errors = Errors(OpenAiRefusal, error_response)

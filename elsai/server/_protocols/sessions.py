@@ -80,7 +80,23 @@ class SignalBody(msgspec.Struct, forbid_unknown_fields=True):
 async def start_run(exchange: Exchange) -> Response:
     """Begin a run, answer its questions, give a client's results or retry it. It outlives this request.
 
-    Gives 202 and the `seq` to follow from, or with `?wait=true` the result. An Idempotency-Key counts once.
+    Gives 202 and the `seq` to follow from. With `?wait=true` it gives the result: `stop_reason`,
+    `invocation`, `text`, `output`, `usage`, and what the run waits for. A run that fails is a result too. If
+    the agent cannot begin, as when its model has no key, the operator gets 400 with the cause, and a caller
+    500.
+
+    The body has one of these:
+
+    - `prompt` is text or content blocks.
+    - `answers` has, by each question's id, true, false or `{"deny": reason}`. The operator may also give
+      `{"replace": input}`, `{"respond": value}`, or a standing approval: `{"always": "input"}` or `{"always":
+      "tool"}`. While a workflow's other steps run, an answer waits for them. A second one gets 409.
+    - `results` has, by each `call_id` of a client's tool, `{"result": value}` or `{"error": text}`, of up to
+      1 MiB. The same again is a repeat, another gets 409, and one after the call's timeout, a cancel or a
+      rewind gets 410. The caller sees it as they gave it, whatever hooks make of it.
+    - `"retry": true` goes on after a failure, a cancel or a limit. A caller may retry only a run that they
+      began, and a workflow only after an error, since it would keep its finished steps past a limit or a
+      cancel.
     """
     waits = exchange.request.query_params.get("wait", "false")
     if waits not in ("true", "false"):
@@ -104,7 +120,12 @@ async def start_run(exchange: Exchange) -> Response:
 
 
 async def list_sessions(exchange: Exchange) -> Response:
-    """Give a page of the caller's own sessions, or of all that an operator sees. `limit` is up to 100."""
+    """Give a page of the caller's own sessions, or of all that an operator sees, the latest begun first.
+
+    Each has an `id`, a `status`, `updated` and a `title`: up to 80 characters of the first prompt or of its
+    files' names, or null if that prompt is not the caller's. `?limit=` is 20, and at most 100. Pass `next` as
+    `?cursor=` for the rest. Gives 503 while a large store is first indexed.
+    """
     query = exchange.request.query_params
     limit = query.get("limit", str(_PAGE))
     is_a_short_number = limit.isascii() and limit.isdecimal() and len(limit) <= len(str(_LARGEST_PAGE))
@@ -115,7 +136,19 @@ async def list_sessions(exchange: Exchange) -> Response:
 
 
 async def get_session(exchange: Exchange) -> Response:
-    """Give a session's status, its conversation and what it waits for, as of the event `seq`."""
+    """Give a session's status, its conversation and what it waits for, as of the event `seq`.
+
+    - Each of the `messages` has an `id` and its `invocation`, and the assistant's have their `agent`. One
+      that was sent between two invocations counts to the earlier. Those that still wait are `queued`.
+    - `interrupts` are the open questions, each with when it `expires`. Whoever may not answer gets only its
+      `id`.
+    - `waits` are the calls that wait. A caller gets `id`, `call_id` and `until`, only for tools in
+      `show_tools`, and never for a failed try or a sub-agent. A client's tool is always there, with
+      `"client": true`, its `name` and its `input`. `wake_at` is the first deadline that this person sees.
+    - The `status` is "sleeping" during a wait or a backoff of over five seconds, and "paused" at a question.
+    - The operator also gets the `error` of a run that has failed or is "stuck", and `needs_resume` if no
+      worker will wake it, as for a sleeping fork that the console made.
+    """
     history = await exchange.session().history()
     session = {
         "status": history.status,
@@ -130,7 +163,16 @@ async def get_session(exchange: Exchange) -> Response:
 async def stream_session(exchange: Exchange) -> Response:
     """Follow a session as server-sent events, until it is done, paused, sleeping or stuck.
 
-    The last one is its result. It begins after Last-Event-ID or `?after=`, or else with the latest run.
+    It begins after Last-Event-ID or `?after=`, or else with the latest run, and waits through a backoff or a
+    gap with no writer. Each event has one key:
+
+    - `data` is a piece of text, and `reset` drops the pieces since the last message. With a guard on replies,
+      text comes whole.
+    - `message` has joined the conversation, and `progress` is a tool's.
+    - `rewound` takes back the messages whose `invocation` is its `before` or more. Sent messages among them
+      that still wait then come again.
+    - `event` is each event of the log, for the operator.
+    - `result` is the last. Close an `EventSource` then, or it will reconnect. A stream without it was cut.
     """
     request = exchange.request
     last_seen = whole_number("Last-Event-ID", request.headers.get("last-event-id") or None)
@@ -205,9 +247,11 @@ async def send_message(exchange: Exchange) -> Response:
 
 
 async def send_signal(exchange: Exchange) -> Response:
-    """Give a value to the run's wait for this signal, or hold it for a later one. Only the operator may.
+    """Give a `value` to the run's wait for this signal, or hold it for a later one. Only the operator may.
 
-    Gives 409 if no run is under way or queued. An Idempotency-Key counts once.
+    Gives 400 if the value does not fit the wait's type, 409 if no run is under way or queued, 413 for over 1
+    MiB, and 429 if 1,000 are waiting. The value is its call's result, so a caller sees it if that tool is in
+    `show_tools`. Send a slash in the name as `%2F`, and so too that of a session id which ends in `/signals`.
     """
     value = (await exchange.body(SignalBody)).value
     await Submitter(exchange.session(), exchange.key).signal(exchange.request.path_params["signal"], value)
@@ -215,9 +259,17 @@ async def send_signal(exchange: Exchange) -> Response:
 
 
 async def rewind_session(exchange: Exchange) -> Response:
-    """Take the conversation back to before an invocation. A run that is unfinished is cancelled first.
+    """Take the conversation back to `before` an invocation, by default the last prompt.
 
-    Gives 202 and the `seq` to follow from. An Idempotency-Key counts once.
+    An unfinished run is cancelled first. A workspace's files go back too, unless `files` is false. Gives 202
+    and the `seq` to follow from. From then on no route gives a caller what was discarded, and the result of
+    such a run has the `stop_reason` "rewound" and no text.
+
+    Gives 400 for a number that is no invocation, and 409 for one that was rewound or for a workflow whose
+    step may have acted. A caller gets 403 if anyone else has since given the session a prompt that has run or
+    is due, a message that the model has seen, a history or a value in its state.
+
+    The state goes back, and labels stay. A call that was denied is asked about again.
     """
     body = await exchange.body(RewindBody)
     receipt = await Submitter(exchange.session(), exchange.key).rewind(body.before, files=body.files)
@@ -225,7 +277,11 @@ async def rewind_session(exchange: Exchange) -> Response:
 
 
 async def give_feedback(exchange: Exchange) -> Response:
-    """Score an invocation. Only the operator may give another `name`. An Idempotency-Key counts once."""
+    """Give an `invocation`, by default the last, a `score` from 0 to 1, and if you like a `comment`.
+
+    A score of null takes it back, and an invocation that was rewound gets 409. Only the operator may give
+    another `name` than "user".
+    """
     body = await exchange.body(FeedbackBody)
     given = Feedback(body.score, body.comment, body.invocation, body.name)
     await Submitter(exchange.session(), exchange.key).feedback(given)
@@ -233,13 +289,22 @@ async def give_feedback(exchange: Exchange) -> Response:
 
 
 async def delete_session(exchange: Exchange) -> Response:
-    """Hide a session at once, cancel its run, and erase it when its deliveries are done."""
+    """Hide a session at once, cancel its run, and erase it with its sub-agents' logs and its forks.
+
+    After the 202, any server or worker of the store finishes that, whatever crashes. The request waits up to
+    two seconds for it, so the id is usually free. While deliveries of the log wait, or a fork of it runs, the
+    erase is tried again every 30 seconds. Until then a prompt under that id gets 409, and the console lists
+    the log as stuck. Keys go with their log, so this takes no Idempotency-Key.
+    """
     await Submitter(exchange.session()).delete()
     return json_response({}, 202)
 
 
 async def cancel_run(exchange: Exchange) -> Response:
-    """End the session's run, wherever it is, and keep what it has finished."""
+    """End the session's run, wherever it is, and keep what it has finished.
+
+    It ends a paused or sleeping run too, and drops the prompts that are queued behind it.
+    """
     await Submitter(exchange.session(), exchange.key).cancel()
     return json_response({}, 202)
 

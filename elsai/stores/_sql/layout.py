@@ -1,5 +1,21 @@
 """The tables that both databases declare alike. Each has the rest in the module `tables` of its package.
 
+- `elsai_logs` has each log's head and writer, and when it next needs a worker.
+- `elsai_commits` has the events, as `rows` defines them.
+- `elsai_orders` has what waits to be logged. Afterwards only an order's id, hash and outcome stay, so that it
+  counts once.
+- `elsai_records` has small values that are kept beside the logs.
+- `elsai_ledger` has the dollars that budgets have counted, by label and minute.
+- `elsai_receipts` has, for a day, a random id of each write with no event or order, so that it counts once if
+  its connection is lost.
+- `elsai_blobs` has workspaces' files and snapshots by SHA-256, and `elsai_blob_links` the logs that refer to
+  them.
+- `elsai_deleted` has a hash of each deleted log's name.
+- On PostgreSQL, `elsai_layout` has `LAYOUT`, which SQLite keeps in `user_version`, and `elsai_eras` keeps
+  cursors valid across a dump and restore.
+- `elsai_checkpoints` and the `elsai_index` tables are caches, and no part of the format. A release passes
+  over what it would not have written.
+
 Times are microseconds since 1970. Text that users choose is UTF-8 in bytes, as PostgreSQL's text refuses NUL.
 
 A log's `due` is `due_time`, worked out from its own row. `urgent_due` and `queued_due` are the earliest of

@@ -57,7 +57,29 @@ class _Routes:
         self._methods = methods
 
     async def post_to_mcp(self, exchange: Exchange) -> Response:
-        """Take one MCP message. A tool's call gets server-sent events, and any other request gets JSON."""
+        """Take one MCP message. A tool's call gets server-sent events, and any other request gets JSON.
+
+        Each agent is a tool, with `_` for whatever in its name is not an ASCII letter, a digit or `-`. There
+        are no resources, prompts, tasks or batches. A tool takes these arguments:
+
+        - `prompt`. With an empty one, the call follows the session's latest run, or asks its questions again.
+        - `session_id`. Left out, the server makes one.
+        - `files`, each with `data` in base64, a `mimeType` and a `name`.
+
+        A call whose `_meta` has an `elsai/idempotencyKey` counts once. Its progress names the session first,
+        and then the calls that the caller may see. Text is not streamed. The structured result has
+        `session_id`, `stop_reason`, `text` and any typed `output`. A failure, a limit, a cancel or a refusal
+        is `isError`. `notifications/cancelled` does not end the run, since clients also send it when they
+        have only waited too long.
+
+        A question is a form with `approve` and a `reason`. Declining denies it, and closing it leaves it
+        open. A workflow's question for a value has a field for each property, but only for operators and
+        `elsai mcp`. A form lasts as long as its question, and may be answered through any server.
+
+        Before revision 2026-07-28, a call stays open while its form does, and goes on if somebody else
+        answers first. After ten minutes it ends in words, since a server cannot tell that another has heard
+        of a closed form. A later answer still counts.
+        """
         message = None
         try:
             message = read_message(await exchange.raw_body(), McpMessage)
