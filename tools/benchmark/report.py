@@ -95,9 +95,7 @@ COUNTING_ROWS = {
     "failed_day_ms": "Those of its failed runs",
 }
 INDEXING_ROWS = {
-    "now_us": "CPU for each log (µs)",
-    "then_us": "At the commit `478849e`, which indexed no runs (µs)",
-    "times": "Times as fast",
+    "cpu_us": "CPU for each log (µs)",
     "indexing_s": "A server's first listing of 20,000 logs comes after (s)",
     "listing_ms": "The longest wait for a 503 or a listing (ms)",
     "usual_run_ms": "A served run before that, median (ms)",
@@ -133,8 +131,8 @@ def figure(value):
 
 
 def table(head, rows):
-    lines = [head, ["---"] * len(head), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    first, *others = (f"| {' | '.join(line)} |\n" for line in (head, *rows))
+    return "".join([first, "|---" * len(head) + "|\n", *others])
 
 
 def best(results, workload, key):
@@ -214,9 +212,56 @@ def workspace_tables(results):
     return f"{first}\n{second}"
 
 
+def peers_tables(results):
+    rows = [
+        [title, *(figure(figures.get(name)) for name in NAMES), f"{ratio:.1f}x" if ratio else ""]
+        for title, figures, ratio in ratios(results)
+    ]
+    stores = [
+        [
+            f"{NAMES[name]} {variant}".strip(),
+            *(figure(run.get(key)) for key in ("cpu_us", "kb")),
+            results[name]["crash"][variant].get("fate", "the resume fails"),
+        ]
+        for name in NAMES
+        for variant, run in results.get(name, {}).get("durable 100", {}).items()
+    ]
+    return {
+        "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
+        "stores": table(
+            ["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores
+        ),
+        "setting": results["setting"] + "\n",
+    }
+
+
+def steps_table(results):
+    steps = []
+    for variant, title in (("sync", "a plain function"), ("async", "an async function")):
+        own, *peers = (
+            results.get(name, {}).get("steps", {}).get(variant, {}).get("cpu_us") for name in STEPPERS
+        )
+        lead = f"{min(filter(None, peers)) / own:.1f}x" if any(peers) else ""
+        steps.append([f"CPU per durable step, {title} (µs)", *map(figure, [own, *peers]), lead])
+    return table(["Less is better", *STEPPERS.values(), "Lead"], steps)
+
+
+def serving_table(results):
+    serving = [
+        [title, figure(results.get(name, {}).get("serving", {}).get(workload, {}).get(key)), kept]
+        for title, name, workload, key, kept in SERVING_ROWS
+    ]
+    return table(["One server process", "Figure", "What it keeps"], serving)
+
+
 def render_sections(results):
     """Those that can be measured alone, so each says when it was."""
     blocks = {}
+    measured = results.get("elsai", {})
+    if "steps" in measured:
+        blocks["steps"] = steps_table(results)
+    if "serving" in measured:
+        blocks["serving"] = serving_table(results)
     if sleeping := results.get("sleeping"):
         idle = by_column("Runs asleep", IDLE_ROWS, sleeping["idle"])
         drain = by_column("Timers due at once", DRAIN_ROWS, sleeping["drain"])
@@ -248,23 +293,11 @@ def render_sections(results):
             for title, each in protocols["throughput"].items()
         ]
         blocks["protocols"] = table(["More is better", "Runs a second", "AG-UI beside it", "Ratio"], rows)
-    return {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
+    dated = {name: f"{text}\n{results['occasion']}.\n" for name, text in blocks.items()}
+    return (peers_tables(results) | dated) if "start" in measured else dated
 
 
 def render(results):
-    rows = [
-        [title, *(figure(figures.get(name)) for name in NAMES), f"{ratio:.1f}x" if ratio else ""]
-        for title, figures, ratio in ratios(results)
-    ]
-    stores = [
-        [
-            f"{NAMES[name]} {variant}".strip(),
-            *(figure(run.get(key)) for key in ("cpu_us", "kb")),
-            results[name]["crash"][variant].get("fate", "the resume fails"),
-        ]
-        for name in NAMES
-        for variant, run in results.get(name, {}).get("durable 100", {}).items()
-    ]
     scales = [
         [title, *(f"{size:,}: {figure(value)}" for size, value in pair)]
         for title, pair in results.get("scaling", {}).items()
@@ -274,13 +307,6 @@ def render(results):
         for title, workload, key in WATCHING_ROWS
         if "watching" in results
     ]
-    steps = []
-    for variant, title in (("sync", "a plain function"), ("async", "an async function")):
-        own, *peers = (
-            results.get(name, {}).get("steps", {}).get(variant, {}).get("cpu_us") for name in STEPPERS
-        )
-        lead = f"{min(filter(None, peers)) / own:.1f}x" if any(peers) else ""
-        steps.append([f"CPU per durable step, {title} (µs)", *map(figure, [own, *peers]), lead])
     searches = {
         f"{store}, {count}": figures
         for store, by_count in results.get("searching", {}).items()
@@ -303,23 +329,12 @@ def render(results):
         ]
         for title, name, place, key in EVAL_ROWS
     ]
-    serving = [
-        [title, figure(results.get(name, {}).get("serving", {}).get(workload, {}).get(key)), kept]
-        for title, name, workload, key, kept in SERVING_ROWS
-    ]
     return {
-        "serving": table(["One server process", "Figure", "What it keeps"], serving),
         "evals": table(["Trials", "1,000", "10,000"], evals),
         "searching": table(["Logs", *searches], searching),
         "working": table(["A worker beside 100,000 logs", *workers], working),
-        "steps": table(["Less is better", *STEPPERS.values(), "Lead"], steps),
         "watching": table(["Watchers", "SQLite", "PostgreSQL"], watching),
-        "peers": table(["Less is better", *NAMES.values(), "Lead"], rows),
-        "stores": table(
-            ["Store", "CPU per turn (µs)", "On disk (kB)", "Finished calls after a kill"], stores
-        ),
         "scaling": table(["Workload", "Usual size", "Ten times it"], scales),
-        "setting": results["setting"] + "\n",
         **render_sections(results),
     }
 
