@@ -71,6 +71,7 @@ def define_agent(
     durable = [each for each in watchers if isinstance(each, DurableSubscriber)]
     own_tools = _as_tools(optional_list("tools", tools), name)
     kits = tuple(dict.fromkeys(tool.kit for tool in own_tools if isinstance(tool, KitTool)))
+    output = None if output_type is None else OutputShape.of(output_type)
     definition = AgentDefinition(
         name=name,
         description=description,
@@ -94,9 +95,9 @@ def define_agent(
         lifts_turns=lifts_turns(config.limits),
         budgets=config.budgets,
         prices=config.prices or _NO_PRICES,
-        output=None if output_type is None else OutputShape.of(output_type),
+        output=output,
         subscribers=tuple(describe(each, None) for each in watchers if each not in durable),
-        recipients=without_repeats(tuple(Recipient(each, name, own_labels) for each in durable)),
+        recipients=without_repeats(tuple(Recipient(each, name, own_labels, output) for each in durable)),
         schedules=tuple(optional_list("schedules", schedules)),
     )
     if definition.schedules:
@@ -209,7 +210,7 @@ def _as_kit(entry: Notes | Workspace, agent_name: str | None) -> Kit:
     if isinstance(entry, Notes):
         from elsai.runtime.definition.notes import NotesKit
 
-        return NotesKit(entry)
+        return NotesKit(entry, agent_name)
     from elsai.runtime.files.kit import WorkspaceKit
 
     return WorkspaceKit(entry, agent_name)

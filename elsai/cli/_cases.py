@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
@@ -14,12 +15,14 @@ from elsai._util.yaml import MAX_BYTES, parse_yaml
 from elsai.agent import Agent
 from elsai.cli._eval_outputs import export_tree
 from elsai.cli._progress import Progress
-from elsai.core.events import FeedbackEvent, trees_in
+from elsai.core.events import Event, FeedbackEvent, trees_in
 from elsai.errors import ConfigError, LogFormatError
 from elsai.evals._case import case_of_one_run
 from elsai.evals._logs import mark_of
 from elsai.evals._one_run import Span, span_of, without_past_children
-from elsai.replay._redact import Redactor
+from elsai.replay._export import export_lines
+from elsai.replay._read import read_logs
+from elsai.replay._redact import MARK, Redactor
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import RunInfo, Store
 from elsai.subscribers._files import open_privately
@@ -39,6 +42,7 @@ class _Found(NamedTuple):
 class CasesFolder:
     """A folder with a file of cases. The cases that it has, and what people have added to them, stay.
 
+    A run is known by its export, so a case that somebody has deleted from the file does not come back.
     A comment becomes a rubric if its score is under a half, or no more than `max_score`.
     """
 
@@ -51,11 +55,31 @@ class CasesFolder:
         self._folder = folder
         self._max_score = max_score
         self._patterns = patterns
-        self._text = decode_text(self.path.read_bytes(), str(self.path)) if self.path.exists() else ""
-        rows = self._rows_in(self._text)
+        text = decode_text(self.path.read_bytes(), str(self.path)) if self.path.exists() else ""
+        self._content = bytearray((text.rstrip("\n") + "\n" if text else "").encode())
+        rows = self._rows_in(text)
         self._count_before = len(rows)
         self._names = {row.get("name") for row in rows if isinstance(row.get("name"), str)}
         self._logs = {row.get("log") for row in rows if isinstance(row.get("log"), str)}
+        self._require_redacted(rows)
+
+    def _require_redacted(self, rows: Sequence[dict[str, Any]]) -> None:
+        """What the folder has is not written again, so it must have nothing that was to be redacted."""
+        if not self._patterns:
+            return
+        texts = [str(row.get(key, "")) for row in rows for key in ("name", "rubric")]
+        logs = (
+            events for path in self._folder.glob("logs/*.jsonl") for events in read_logs(path).sound.values()
+        )
+        marks_needed = any(MARK in self._redacted(text.replace(MARK, " ")) for text in texts)
+        if marks_needed or any(map(self._lacks_marks, logs)):
+            raise ConfigError(f"{self._folder} has text that --redact matches already. Choose a new folder.")
+
+    def _lacks_marks(self, events: Sequence[Event]) -> bool:
+        def marks_with(patterns: Sequence[re.Pattern[str]]) -> int:
+            return sum(line.count(MARK.encode()) for line in export_lines(events, patterns))
+
+        return marks_with(self._patterns) > marks_with(())
 
     def add(self, store: Store, runs: Sequence[RunInfo]) -> None:
         """Export each run that is new, and then add them all to the file."""
@@ -64,23 +88,23 @@ class CasesFolder:
             (name, list(its_runs)) for name, its_runs in groupby(in_order, key=lambda run: run.session_id)
         ]
         (self._folder / "logs").mkdir(parents=True, exist_ok=True)
-        text = self._text if self._text.endswith("\n") or not self._text else self._text + "\n"
-        entries = [text.encode()]
-        size = len(entries[0])
-        with Progress() as progress:
+        with TemporaryDirectory(dir=self._folder) as drafts, Progress() as progress:
             for done, (name, its_runs) in enumerate(logs):
                 progress("Logs", done, len(logs))
                 for found in self._new_cases_in(store, name, its_runs):
-                    entries.append(_as_yaml(found.row))
-                    size += len(entries[-1])
-                    if size > MAX_BYTES:
-                        raise ConfigError(
-                            f"{self.path} would be over 1 MiB. Choose fewer runs, as with --limit."
-                        )
-                    export_tree(found.tree, self._folder / found.row["log"], self._patterns)
-                    self.added.append(found.row)
-        if self.added:
-            self._write(b"".join(entries))
+                    export_tree(found.tree, Path(drafts, Path(found.row["log"]).name), self._patterns)
+                    if found.row["log"] not in self._logs:
+                        self._append(found.row)
+            if self.added:
+                self._write()
+            for export in Path(drafts).iterdir():  # last, so that after any failure the runs are still new
+                export.replace(self._folder / "logs" / export.name)
+
+    def _append(self, row: dict[str, Any]) -> None:
+        self._content += _as_yaml(row)
+        if len(self._content) > MAX_BYTES:
+            raise ConfigError(f"{self.path} would be over 1 MiB. Choose fewer runs, as with --limit.")
+        self.added.append(row)
 
     def _new_cases_in(self, store: Store, name: str, runs: Sequence[RunInfo]) -> Iterator[_Found]:
         """A prompt and its retries make one case, with the complaints about any of them."""
@@ -102,7 +126,7 @@ class CasesFolder:
     def _case_for(self, tree: LogTree, span: Span, scores: Sequence[FeedbackEvent]) -> _Found | None:
         mark = mark_of(tree)[:8]  # since a log's name may be used again
         export = f"logs/{mark}-{span.invocation}.jsonl"
-        if export in self._logs:
+        if (self._folder / export).exists():
             self.known += 1
             return None
         case = case_of_one_run(tree, span)
@@ -135,17 +159,17 @@ class CasesFolder:
             text = Redactor(pattern).text(text)
         return text
 
-    def _write(self, content: bytes) -> None:
+    def _write(self) -> None:
         """Replace the file in one step, and only with one that reads as its cases and then the new ones."""
         try:
-            rows = self._rows_in(content.decode())
+            rows = self._rows_in(self._content.decode())
         except ConfigError:
             rows = []
         if len(rows) != self._count_before + len(self.added):
             raise ConfigError(f"Cases can be added to {self.path} only if each begins a line with '- '.")
         draft = self.path.with_suffix(".yaml.new")
         with open(draft, "wb", opener=open_privately) as file:
-            file.write(content)
+            file.write(self._content)
         draft.replace(self.path)
 
     def _rows_in(self, text: str) -> list[dict[str, Any]]:

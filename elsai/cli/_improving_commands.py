@@ -28,7 +28,11 @@ def cases(
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn runs, such as those with --max-score 0, into cases. Any that the folder has already are kept."""
+    """Turn runs, such as those with --max-score 0, into cases.
+
+    Each is a row of cases.yaml, with an export of its log up to that run. The comment on a score under 0.5,
+    or up to --max-score, becomes a rubric. Run again, it adds what is new, and keeps your edits.
+    """
     from elsai._util.text import brief
     from elsai.cli._cases import CasesFolder
     from elsai.cli._find import store_at

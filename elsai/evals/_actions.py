@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from attrs import field, frozen
 
 from elsai._util.text import brief
 from elsai.core.data.frozen import FrozenDict, to_json
@@ -29,9 +29,12 @@ class ToolCall:
     input: Mapping[str, Any]
     result: Mapping[str, Any] | None = None
     outcome: str | None = None
+    _asked: Mapping[str, Any] | None = field(default=None, kw_only=True, eq=False, repr=False)
 
     def __str__(self) -> str:
-        arguments = ", ".join(f"{name}={to_json(value)}" for name, value in self.input.items())
+        """Give it as it was asked for. A hook may have added a secret, which no judge or report is to get."""
+        shown = self.input if self._asked is None else self._asked
+        arguments = ", ".join(f"{name}={to_json(value)}" for name, value in shown.items())
         return f"{self.name}({arguments})"
 
 

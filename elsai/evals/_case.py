@@ -66,7 +66,7 @@ class Case:
     `graders` join those of the whole eval, and `labels` are given to its trials' logs. `signals` maps names
     to values, each for the next wait for that name. To repeat a name, give a list of such mappings.
 
-    A simulated `user` writes the prompts, after any that are given. Then any answer may have `expected`.
+    A simulated `user` writes the prompts, after any that are given.
     """
 
     name: str

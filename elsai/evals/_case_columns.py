@@ -16,8 +16,7 @@ _ANSWER_KEYS = ("answer", "target")
 _CHOICES_KEYS = ("choices", "options")
 _BEFORE_THE_RESULT = "####"  # in a worked answer, as GSM8K has them
 _HOW_TO_CHOOSE = "End your reply with the letter of your choice in double square brackets, as in [[X]]."
-_WORDS_IN_A_NAME = 3
-_SENTENCE_ENDS = ("!", "?", "\u3002")
+_WORDS_IN_A_NAME = 5
 _ROOM_FOR_LABELS = MAX_LABELS // 2  # the rest is for those of the agent and of the eval
 
 
@@ -64,9 +63,10 @@ def _keys_that_depend_on_the_row(cells: dict[str, Any]) -> list[str]:
             raise ConfigError(f"There is no key {close[0]!r}. Did you mean 'invocation'?")
     user = cells.get("user")
     if isinstance(user, str) and user:
-        is_a_name = len(user.split()) <= _WORDS_IN_A_NAME and not user.endswith(_SENTENCE_ENDS)
-        if not (is_a_name and (cells.get("prompt") or cells.get("log"))):
+        if not (cells.get("prompt") or cells.get("log")):
             cells["user"] = {"goal": user}
+        elif len(user.split()) > _WORDS_IN_A_NAME or user.startswith("You "):
+            raise ConfigError("Beside a prompt, text under `user` is a label. Simulate one with {goal: ...}.")
     if isinstance(cells.get("user"), dict):
         keys.append("user")
     return keys

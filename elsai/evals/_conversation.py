@@ -16,13 +16,11 @@ from elsai.core.data.prompts import freeze_prompt
 from elsai.errors import ElsaiError
 from elsai.evals._case import Prompt
 from elsai.evals._running import confined, has_answered
+from elsai.evals._said import with_last_words
 from elsai.evals._sandbox import OutOfMoney, TrialSandbox, UserFault
-from elsai.evals._user import STOP, SimulatedUser, agent_playing
+from elsai.evals._user import ENDED_BY, GOODBYE, STOP, SimulatedUser, agent_playing
 from elsai.evals._wallet import Wallet
 from elsai.stores._query.trials import quoting
-
-ENDED_BY = "eval.ended_by"
-"""The label that such a trial gets when its conversation is over: "user", or "max_prompts"."""
 
 _OPENING = "(The chat is open. Write your first message.)"
 _SILENCE = "(The agent says nothing.)"
@@ -55,18 +53,19 @@ class Conversation:
         unheard = _as_the_user_sees_them(opening)
 
         sent = len(self._given)
-        is_over = False
-        while sent < self._user.max_prompts and not is_over:
+        ended_by = None
+        while sent < self._user.max_prompts and ended_by is None:
             said = await self._reply_of(player, unheard)
-            is_over = STOP in said
             message = said.replace(STOP, "").strip()
+            if STOP in said:
+                ended_by = GOODBYE if message else "user"
             if message:
                 yield Prompt(freeze_prompt(message))
                 sent += 1
                 unheard = _as_the_user_sees_them([await in_io_thread(self._news)])
         if not sent:
             raise UserFault("It ended the conversation before it had said anything.")
-        await self._agent.label_async(**{ENDED_BY: "user" if is_over else "max_prompts"})
+        await self._agent.label_async(**{ENDED_BY: ended_by or "max_prompts"})
 
     def _begin(self) -> Agent[Any]:
         """Begin the trial's log, and give the user's agent on one that is erased with it. This blocks."""
@@ -80,7 +79,7 @@ class Conversation:
     def _news(self) -> str:
         """Give all that the agent has said since it was last heard, as a chat would show it. This blocks."""
         texts = []
-        for event in self._agent.store.read(self._agent.session_id, self._heard_until):
+        for event in with_last_words(self._agent.store.read(self._agent.session_id, self._heard_until)):
             self._heard_until = event.seq
             if isinstance(event, e.MessageAddedEvent) and event.message["role"] == "assistant":
                 texts.append(text_of(event.message).strip())

@@ -29,7 +29,7 @@ from elsai.evals._running import (
     tool_names,
 )
 from elsai.evals._suite import Cases, Rules, prepare, require_usable
-from elsai.evals._trials import Trials, name_for_an_eval
+from elsai.evals._trials import Trials, begin_eval
 from elsai.evals._wallet import Wallet
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import MemoryStore, Store
@@ -101,8 +101,7 @@ async def evaluate_async(
     logs = open_store(store)
     jobs = [(case, number) for case in suite for number in range(1, trials + 1)]
     with makeup_of(agent) as makeup:
-        name = await name_for_an_eval(logs, suite, rules, makeup, resume=resume)
-        run = Trials(agent, logs, wallet, rules, name)
+        run = Trials(agent, await begin_eval(logs, wallet, rules, suite, makeup, resume=resume))
         outcomes = await map_concurrently(lambda job: run.trial(*job), jobs, max_concurrency, on_progress)
     return Report(outcomes, logs)
 

@@ -27,7 +27,7 @@ def _checked_text(what: str, text: object) -> str:
 def _described(trial: Trial) -> str:
     """Say what the last answer was, and how the run ended if it was cut short."""
     ending = "" if trial.result.stop_reason == "end_turn" else f" ({trial.result.stop_reason})"
-    others = "" if trial.case.user is None else " or any before it"
+    others = " or the one before it" if len(results_to_search(trial)) > 1 else ""
     return f"{brief(answer_in(trial.result.message))!r}{ending}{others}"
 
 

@@ -13,9 +13,8 @@ from elsai.evals._judge import JUDGING, Judging
 from elsai.evals._one_run import without_past_children
 from elsai.evals._recording import denials_in, misses_in
 from elsai.evals._report import TrialOutcome, view_command
-from elsai.evals._sandbox import NoScore
+from elsai.evals._sandbox import NoScore, OutOfMoney, TrialSandbox
 from elsai.evals._trial import Score, score_of, trial_of
-from elsai.runtime import as_a_trial
 from elsai.runtime.log.tree import LogTree
 from elsai.tools._output import OutputShape
 
@@ -55,13 +54,17 @@ async def graded(
     allow_unanswered: bool,
 ) -> Score:
     """Give a log's score, or raise `NoScore`. `state` is its fold."""
+    sandbox = TrialSandbox(judging.wallet, judging.store)
     token = JUDGING.set(judging)
     try:
         trial = trial_of(case, tree, state, output)
-        with as_a_trial():  # a grader may run an agent
-            return await score_of(trial, tree, graders, allow_unanswered=allow_unanswered)
+        with sandbox.around_users_code():
+            score = await score_of(trial, tree, graders, allow_unanswered=allow_unanswered)
     finally:
         JUDGING.reset(token)
+    if sandbox.ran_out_of_money:  # so an agent that a grader ran was cut short
+        raise OutOfMoney
+    return score
 
 
 def cost_of(case: Case, tree: LogTree, state: State) -> float | None:

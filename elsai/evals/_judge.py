@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cache
-from itertools import count
 from typing import Any
 
 from attrs import define, field
 
-from elsai._concurrency.threads import in_io_thread
 from elsai.agent import Agent, AgentConfig
 from elsai.agent._agent import session_of
 from elsai.core.data.frozen import fingerprint, to_json
 from elsai.core.data.messages import block_text
 from elsai.core.data.metrics import add_costs
 from elsai.core.data.model import Failure
-from elsai.core.result import has_output, result_of
-from elsai.errors import ConfigError, ContextOverflowError, ElsaiError, OutputError
-from elsai.evals._running import confined
-from elsai.evals._sandbox import NoScore, NoVerdict, OutOfMoney, TrialSandbox
+from elsai.core.result import has_output
+from elsai.errors import ConfigError, ContextOverflowError, ElsaiError, ModelError
+from elsai.evals._running import answered_or_new
+from elsai.evals._sandbox import JudgeOutage, NoScore, OutOfMoney, TrialSandbox
 from elsai.evals._trial import Score, Trial
 from elsai.evals._user import SimulatedUser
 from elsai.evals._wallet import Wallet
 from elsai.models import Model
 from elsai.models._model import model_name
 from elsai.stores import MemoryStore, Store
-from elsai.stores._query.trials import JUDGED
+from elsai.stores._query.trials import EVAL_RUN, JUDGED
 
 _INSTRUCTIONS = """\
 You grade one conversation between a user and an AI agent, by the rubric below.
@@ -78,27 +76,21 @@ class Judge:
         model = model_name(session_of(self._agent).definition.model.get())
         name = f"judge-{fingerprint([trial.log[0].session_id, model, self._rubric, transcript])}"
         sandbox = TrialSandbox(judging.wallet, judging.store)
-        labels = {**trial.labels, JUDGED: trial.log[0].session_id}
-        for attempt in count(1):  # past the logs of earlier tries that gave no verdict
-            agent = confined(self._agent, judging.store, f"{name}-{attempt}", sandbox, labels)
-            state = await in_io_thread(session_of(agent).state)
-            if not state.seq or state.ending.output is not None:
-                break
-
+        of_its_eval = trial.labels if EVAL_RUN in trial.labels else {}  # a live run's say whose that is
+        labels = {**of_its_eval, JUDGED: trial.log[0].session_id}
+        agent, kept = await answered_or_new(self._agent, judging.store, name, sandbox, labels)
         try:
-            result = (
-                result_of(state) if state.ending.output is not None else await agent.invoke_async(transcript)
-            )
-        except (OutputError, ContextOverflowError) as error:
-            raise NoVerdict(f"The judge gave no verdict. {Failure.of(error)}") from error
+            result = kept or await agent.invoke_async(transcript)
         except ElsaiError as error:
-            raise NoScore(f"The judge gave no verdict. {Failure.of(error)}") from error
+            may_pass = isinstance(error, ModelError) and not isinstance(error, ContextOverflowError)
+            kind = JudgeOutage if may_pass else NoScore
+            raise kind(f"The judge gave no verdict. {Failure.of(error)}") from error
         finally:
             judging.cost = add_costs(judging.cost, agent.metrics.cost)
         if sandbox.ran_out_of_money:
             raise OutOfMoney
         if not has_output(result):
-            raise NoVerdict(f"The judge gave no verdict: it stopped with {result.stop_reason}.")
+            raise NoScore(f"The judge gave no verdict: it stopped with {result.stop_reason}.")
         return Score(result.output["passed"] is True, f"The judge: {result.output['reason']}")
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from elsai.core import events as e
 from elsai.core.child_names import opening_of, parent_of
 from elsai.errors import ConfigError, LogFormatError
+from elsai.evals._one_run import children_named_in
 from elsai.replay._read import Log, Source, blobs_in, events_of, is_database, read_log, read_logs
 from elsai.runtime.log.tree import NO_BLOBS, LogTree, finder_in
 from elsai.stores import Store
@@ -47,8 +48,11 @@ def mark_of(tree: LogTree) -> str:
 
 def _is_a_run_of_its_own(events: Sequence[e.Event]) -> bool:
     """Whether it has had a prompt, and is not a sub-agent's, a judge's or the like."""
-    serves_another = isinstance(events[0], e.LabelledEvent) and serves_another_log(events[0].labels)
-    return opening_of(events) is not None and parent_of(events) is None and not serves_another
+    return opening_of(events) is not None and parent_of(events) is None and not _serves_another(events)
+
+
+def _serves_another(events: Sequence[e.Event]) -> bool:
+    return isinstance(events[0], e.LabelledEvent) and serves_another_log(events[0].labels)
 
 
 def _store_at(source: Source) -> Store | None:
@@ -79,6 +83,8 @@ class LogReader:
                 raise ConfigError(
                     f"{log} holds {len(found)} logs. Choose one, with read_log or `elsai export`."
                 )
+            if not found:
+                raise ConfigError(f"{log} holds no log of an agent's own run.")
             if isinstance(found[0], Unreadable):
                 raise LogFormatError(found[0].fault)
             return found[0]
@@ -116,8 +122,12 @@ class LogReader:
             exported = self._exported(path)
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-        for events in exported.sound.values():
-            if parent_of(events) not in exported.sound:
+        # A fork's earlier sub-agents name its source as their parent, so their own word is not enough.
+        called = {name for events in exported.sound.values() for name in children_named_in(events)}
+        for name, events in exported.sound.items():
+            is_a_sub_agents = name in called or parent_of(events) in exported.sound
+            is_in_the_way = _serves_another(events) and len(exported.sound) > 1
+            if not (is_a_sub_agents or is_in_the_way):
                 yield self._tree_of(events, path)
         for fault in exported.faults:
             yield Unreadable(fault.events[0].session_id if fault.events else path.name, str(fault))

@@ -52,8 +52,8 @@ _AS_IT_BEGAN: dict[str, str] = {}
 
 
 @contextmanager
-def makeup_of(agent: Agent[Any]) -> Iterator[str]:
-    """Give a name that an agent keeps from one process to the next, until it is changed.
+def makeup_of(agent: object) -> Iterator[str]:
+    """Give a name that an agent, or a list with one, keeps from one process to the next until it changes.
 
     What its trials do to it within the block, such as filling a cache, is no change.
     """

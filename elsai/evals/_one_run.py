@@ -7,6 +7,8 @@ import attrs
 
 from elsai.core import events as e
 from elsai.core.child_names import child_logs_in
+from elsai.core.evolve import evolve
+from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.log.tree import LogTree
 
@@ -55,6 +57,23 @@ def without_past_children(tree: LogTree, after: int) -> LogTree:
         return tree
     children = {start: child for start, child in tree.children.items() if start > after}
     return attrs.evolve(tree, children=children, missing=_missing_in(tree.events[after:], tree), others=())
+
+
+def briefings_in(tree: LogTree, after: int) -> dict[str | None, str]:
+    """Give what each agent's kits first told it past an event, by its name, such as its notes."""
+    briefings: dict[str | None, str] = {}
+    for each in without_past_children(tree, after).trees():
+        state = State()
+        for event in each.events:
+            evolve(state, event)
+            is_history = each.session_id == tree.session_id and event.seq <= after
+            if is_history or not isinstance(event, e.BeforeModelCallEvent):
+                continue
+            if state.settings is not None and state.settings.briefing is not None:
+                briefings.setdefault(
+                    state.active or state.current.opening.agent_name, state.settings.briefing
+                )
+    return briefings
 
 
 def children_named_in(events: Sequence[e.Event]) -> set[str]:

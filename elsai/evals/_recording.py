@@ -15,7 +15,7 @@ from elsai.core.data.verdicts import Answer, Approve, Respond
 from elsai.core.interrupt import Interrupt
 from elsai.evals._actions import input_key
 from elsai.evals._files import change_of
-from elsai.evals._one_run import without_past_children
+from elsai.evals._one_run import briefings_in, without_past_children
 from elsai.evals._signals import untaken_signals
 from elsai.runtime.definition.kit import KitTool, RecordedChange, RecordedWork
 from elsai.runtime.log.tree import LogTree
@@ -47,6 +47,7 @@ class Recording:
     def __init__(self, tree: LogTree, after: int = 0) -> None:
         to_be_tried = without_past_children(tree, after).trees()
         self.missing_logs = {name for each in to_be_tried for name in each.missing}
+        self.briefings = briefings_in(tree, after) if after else {}
         self.turns = max(len(each.replies()) for each in tree.trees())
         self.answers: defaultdict[Hashable, list[e.AnswerEvent]] = defaultdict(list)
         self.wait_endings: defaultdict[Hashable, list[e.WaitEndedEvent]] = defaultdict(list)
@@ -134,6 +135,7 @@ class Playback:
     """One trial's place in a recording. `past` are the events that it begins after, if it is a fork."""
 
     def __init__(self, recording: Recording, past: Iterable[e.Event] = ()) -> None:
+        self.briefings = recording.briefings
         self.recorded_turns = recording.turns
         self.recorded_wakes = recording.wakes
         self.untaken_signals = recording.untaken_signals

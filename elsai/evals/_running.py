@@ -13,12 +13,12 @@ from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.messages import tool_uses
 from elsai.core.data.model import ANSWERED
 from elsai.core.data.signals import Wake
-from elsai.core.result import AgentResult
+from elsai.core.result import AgentResult, has_output, result_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.evals._case import Prompt, Step
 from elsai.evals._sandbox import OutOfMoney, TrialSandbox
-from elsai.runtime import Resume, as_a_trial
+from elsai.runtime import Resume
 from elsai.runtime.definition.commands import IN_TIME
 from elsai.runtime.definition.kit import RecordedChange
 from elsai.stores import Store
@@ -48,6 +48,26 @@ def confined(
     return instance
 
 
+async def answered_or_new(
+    template: Agent[Any], store: Store, name: str, sandbox: TrialSandbox, labels: Mapping[str, str]
+) -> tuple[Agent[Any], AgentResult[Any] | None]:
+    """Give an agent on the log of this name that has an answer, with that, so that it is not paid for again.
+
+    If no try has got one, give it on a new log.
+    """
+    attempt = 0
+    while True:
+        attempt += 1
+        agent = confined(template, store, f"{name}-{attempt}", sandbox, labels)
+        state = await call_store(store, session_of(agent).state)
+        if not state.seq:
+            return agent, None
+        result = result_of(state)
+        is_typed = state.current.opening.output_schema is not None
+        if has_output(result) if is_typed else has_answered(result):
+            return agent, result
+
+
 def has_answered(result: AgentResult[Any]) -> bool:
     """Whether an invocation gave an answer. What a hook's `Stop` says is one, but not a remark on the way."""
     if tool_uses(result.message):  # so the reply that ended it, if any, was empty
@@ -75,7 +95,7 @@ async def play(
     begun = 0
     is_answered = True
     try:
-        with as_a_trial():
+        with sandbox.around_users_code():
             if is_a_fork:
                 is_answered = await _see_through(agent, await agent.resume_async(), sandbox)
             while (is_answered or allow_unanswered) and not sandbox.ran_out_of_money:

@@ -1,6 +1,7 @@
 """What stands between one trial and the world: its money, its tools' results, its answers and its time."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -20,9 +21,10 @@ from elsai.evals._files import changes_by, first_snapshots
 from elsai.evals._recording import MISS, UNAPPROVED, Playback, stand_in_for
 from elsai.evals._signals import SpareSignals, without_held_signals
 from elsai.evals._wallet import Wallet
-from elsai.runtime import AgentTool, Billed, Meter, Reservation, Room, adopted_by, fork_log
+from elsai.runtime import AgentTool, Billed, Meter, Reservation, Room, adopted_by, as_a_trial, fork_log
 from elsai.runtime.definition.kit import RecordedChange
 from elsai.runtime.log.tree import LogTree
+from elsai.runtime.meters.meter import EVALS_METER
 from elsai.stores import Store
 from elsai.tools._own import OwnTool
 from elsai.tools._tool import BaseTool
@@ -50,8 +52,8 @@ class UserFault(NoScore):
         super().__init__(f"The simulated user failed. {what}")
 
 
-class NoVerdict(NoScore):
-    """A judge's model was reached, and cannot say whether this trial passes."""
+class JudgeOutage(NoScore):
+    """A judge's model has failed, so another try may give a score."""
 
 
 class Fork(NamedTuple):
@@ -122,45 +124,32 @@ class _TurnCap(Meter):
 
 
 class _Spender(Meter):
-    """Draws on a wallet for one run. `on_refusal` is told when there is too little left for a call."""
+    """Draws on a wallet. `on_refusal` is told when there is too little left for a call."""
 
     def __init__(self, wallet: Wallet, on_refusal: Callable[[], None]) -> None:
         self._wallet = wallet
         self._on_refusal = on_refusal
-        self._next_call: Reservation | None = None
 
     @property
     def counts_dollars(self) -> bool:
         return self._wallet.max_cost is not None
 
     def rooms(self) -> list[Room]:
-        if not self.counts_dollars:
-            return []
-        return [Room(self._wallet.calls, lambda: {"cost": self._left_for_others()})]
+        return [self._wallet.room] if self.counts_dollars else []
 
     def expect(self, call: Reservation) -> None:
-        self._next_call = call
+        self._wallet.make_room_for(call)
 
     async def admit(self) -> str | None:
-        if self._left_for_others() > 0:
+        if self._wallet.admits_a_call():
             return None
         self._on_refusal()
         return "limit_cost"
 
     def count(self, event: Billed) -> None:
         """A call that an earlier eval left open is not this one's."""
-        self._next_call = None
         if isinstance(event, e.AfterModelCallEvent):
             count_spending(self._wallet.tally, event)
-
-    def _left_for_others(self) -> float:
-        """Give what the wallet has. A strict one must have enough for the next call besides."""
-        wallet = self._wallet
-        if not (wallet.is_strict and self._next_call is not None):
-            return wallet.left
-        needed = self._next_call.dollars_it_may_take(wallet.calls)
-        wallet.most_for_a_call = max(wallet.most_for_a_call, needed)
-        return wallet.left - needed
 
 
 class TrialSandbox:
@@ -187,6 +176,7 @@ class TrialSandbox:
         self._wallet = wallet
         self._store = store
         self.source = store
+        self.recorded_briefings: Mapping[str | None, str] = {} if playback is None else playback.briefings
         self._playback = playback
         self._live_tools = live_tools
         self._approve = approve
@@ -200,6 +190,16 @@ class TrialSandbox:
     def spender(self) -> Meter:
         """Give a meter for one run's model calls. A refusal is remembered, in `ran_out_of_money`."""
         return _Spender(self._wallet, self._note_a_refusal)
+
+    @contextmanager
+    def around_users_code(self) -> Iterator[None]:
+        """Have the code within leave no work for workers, and any agent that it runs draw on the wallet."""
+        token = EVALS_METER.set(self.spender)
+        try:
+            with as_a_trial():
+                yield
+        finally:
+            EVALS_METER.reset(token)
 
     def _note_a_refusal(self) -> None:
         self.ran_out_of_money = True

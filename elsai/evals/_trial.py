@@ -1,7 +1,7 @@
 """One run of one case, as graders see it, and the score that they give it."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from numbers import Real
@@ -12,8 +12,9 @@ from attrs import field, frozen
 from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenList
+from elsai.core.data.messages import Json
 from elsai.core.data.model import Failure
-from elsai.core.evolve import evolve, fold
+from elsai.core.evolve import fold
 from elsai.core.result import AgentResult, result_of
 from elsai.core.signatures import name_of
 from elsai.core.state import State
@@ -22,8 +23,10 @@ from elsai.evals._actions import ToolCall
 from elsai.evals._case import Case, Grader, RecordedCase, events_of_history
 from elsai.evals._files import unrecorded_workspaces
 from elsai.evals._running import has_answered
+from elsai.evals._said import with_last_words
 from elsai.evals._sandbox import NoScore
 from elsai.evals._service_calls import service_calls_in
+from elsai.evals._user import ENDED_BY, GOODBYE
 from elsai.runtime.log.tree import NO_BLOBS, LogTree
 from elsai.tools._output import OutputShape
 
@@ -41,6 +44,10 @@ class Score:
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.value, Real) and 0 <= self.value <= 1):
             raise ConfigError(f"A score is True, False or a number from 0 to 1, not {self.value!r:.60}.")
+
+
+class Unexplained(Score):
+    """A score whose `reason` says nothing of an answer: there was none, or its grader gave no reason."""
 
 
 @frozen(eq=False, repr=False)
@@ -89,13 +96,12 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
         return event.seq <= after and event.session_id == tree.session_id
 
     messages: list[Mapping[str, Any]] = []
-    for event in filterfalse(is_history, tree.standing()):
+    for event in with_last_words(filterfalse(is_history, tree.standing())):
         if isinstance(event, e.HistoryReplacedEvent):
             messages = list(event.messages)
         elif isinstance(event, e.MessageAddedEvent):
             messages.append(event.message)
-    calls = [call for event in filterfalse(is_history, tree.walk()) for call in _calls_closed_by(event)]
-    calls += [ToolCall(use["name"], use["input"]) for use in _open_calls(tree, state)]
+    calls = _calls_in(filterfalse(is_history, tree.walk()), _open_calls(tree, state))
     return Trial(
         case,
         tree.events,
@@ -109,27 +115,33 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
 
 
 def results_to_search(trial: Trial) -> list[AgentResult[Any]]:
-    """List those in which an answer is looked for: the last, or with a simulated user all, the last first.
+    """List those in which the last answer is looked for.
 
-    Such a user may well go on to say thanks, and the reply to that has nothing in it.
+    A simulated user's goodbye may confirm an action, or only say thanks. So the answer before it counts too.
     """
-    if trial.case.user is None:
+    if trial.labels.get(ENDED_BY) != GOODBYE:
         return [trial.result]
-    state = State()
-    results = []
-    for event in trial.log:
-        evolve(state, event)
-        if isinstance(event, e.AfterInvocationEvent):
-            results.append(result_of(state))
-    return [trial.result, *reversed(results[:-1])]
+    endings = [event.seq for event in trial.log if isinstance(event, e.AfterInvocationEvent)]
+    return [trial.result, *(result_of(fold(trial.log[:seq])) for seq in endings[-2:-1])]
 
 
-def _calls_closed_by(event: e.Event) -> Iterator[ToolCall]:
-    """A service's own tools have run even if a hook has withheld the reply."""
-    if isinstance(event, e.AfterToolCallEvent):
-        yield ToolCall(event.tool_use["name"], event.tool_use["input"], event.result, event.outcome)
-    elif isinstance(event, e.AfterModelCallEvent) and event.message is not None:
-        yield from service_calls_in(event.message)
+def _calls_in(events: Iterable[e.Event], open_calls: Iterable[tuple[str, Json]]) -> list[ToolCall]:
+    """List them as they closed. A service's own tools have run even if a hook has withheld the reply."""
+    calls: list[ToolCall] = []
+    asked: dict[tuple[str, str], Json] = {}  # the input before hooks had it, by log and id
+    for event in events:
+        if isinstance(event, e.BeforeToolCallEvent):
+            asked.setdefault((event.session_id, event.tool_use["toolUseId"]), event.tool_use["input"])
+        elif isinstance(event, e.AfterToolCallEvent):
+            use = event.tool_use
+            as_asked = asked.pop((event.session_id, use["toolUseId"]), None)
+            calls.append(ToolCall(use["name"], use["input"], event.result, event.outcome, asked=as_asked))
+        elif isinstance(event, e.AfterModelCallEvent) and event.message is not None:
+            calls += service_calls_in(event.message)
+    for log, waiting in open_calls:
+        as_asked = asked.get((log, waiting["toolUseId"]))
+        calls.append(ToolCall(waiting["name"], waiting["input"], asked=as_asked))
+    return calls
 
 
 class _UnknownCalls(Sequence[Any]):
@@ -144,12 +156,12 @@ class _UnknownCalls(Sequence[Any]):
         raise NoScore(self._WHY)
 
 
-def _open_calls(tree: LogTree, state: State) -> list[Mapping[str, Any]]:
-    """List the calls that still wait, which only a paused or cut-off log has."""
+def _open_calls(tree: LogTree, state: State) -> list[tuple[str, Json]]:
+    """List the calls that still wait, each with its log, which only a paused or cut-off log has."""
     if state.phase is e.Phase.DONE:
         return []
     states = [state if each is tree else fold(each.events) for each in tree.trees()]
-    return [call.tool_use for each in states for call in each.batch.open_calls()]
+    return [(each.session_id, call.tool_use) for each in states for call in each.batch.open_calls()]
 
 
 def outage_in(tree: LogTree) -> Failure | None:
@@ -175,9 +187,9 @@ async def score_of(
             "Give the workspace the name= that it has in the log."
         )
     if trial.result.error is not None:
-        return Score(0, f"The run failed. {trial.result.error}")
+        return Unexplained(0, f"The run failed. {trial.result.error}")
     if not (allow_unanswered or has_answered(trial.result)):
-        return Score(0, f"There is no answer: {_why_unanswered(trial.result)}.")
+        return Unexplained(0, f"There is no answer: {_why_unanswered(trial.result)}.")
     scores = []
     failure = None
     for grader in graders:
@@ -211,4 +223,6 @@ async def _ask(grader: Grader, trial: Trial) -> Score:
     except Exception as error:
         raise NoScore(f"The grader {name_of(grader)} failed. {Failure.of(error)}") from error
     value = float(score.value)
-    return Score(value, str(score.reason) or ("" if value == 1 else f"{name_of(grader)} gave {value:g}."))
+    if score.reason or value == 1:
+        return Score(value, str(score.reason))
+    return Unexplained(value, f"{name_of(grader)} gave {value:g}.")

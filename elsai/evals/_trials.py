@@ -11,13 +11,13 @@ from elsai._concurrency.threads import call_store, in_io_thread
 from elsai.agent._agent import Agent, session_of
 from elsai.core import events as e
 from elsai.core.data.frozen import fingerprint
-from elsai.core.data.labels import without
+from elsai.core.data.labels import NO_LABELS, without
 from elsai.core.data.metrics import add_costs
 from elsai.core.data.model import Failure
 from elsai.core.evolve import fold
 from elsai.core.result import result_of, total_metrics
 from elsai.evals._case import RecordedCase, changeable_labels_of, events_of_history
-from elsai.evals._conversation import ENDED_BY, Conversation, users_log_of
+from elsai.evals._conversation import Conversation, users_log_of
 from elsai.evals._grading import cost_of, outcome_of
 from elsai.evals._judge import Judging
 from elsai.evals._logs import mark_of
@@ -28,6 +28,7 @@ from elsai.evals._running import CUT_OFF, confined, has_answered, play
 from elsai.evals._sandbox import Fork, NoScore, OutOfMoney, TrialSandbox, UserFault
 from elsai.evals._suite import PreparedCase, Rules
 from elsai.evals._trial import outage_in
+from elsai.evals._user import ENDED_BY
 from elsai.evals._wallet import Wallet
 from elsai.runtime.log.tree import LogTree
 from elsai.stores import Store
@@ -36,46 +37,46 @@ from elsai.stores._query.trials import EVAL_RUN, MADE_FROM
 _SUITE = "eval.suite"
 
 
-class EvalName(NamedTuple):
-    """What the names of an eval's logs begin with, and the `labels` that they all have."""
+class Eval(NamedTuple):
+    """What the trials of one eval share. The names of its logs begin with `prefix`, and all have `labels`."""
 
+    store: Store
+    wallet: Wallet
+    rules: Rules
     prefix: str
     labels: Mapping[str, str]
     is_resumed: bool
 
-    def under(self, part: str) -> "EvalName":
-        """Give the name of one part of it."""
-        return self._replace(prefix=f"{self.prefix}-{part}")
+    def part(self, name: str, labels: Mapping[str, str] = NO_LABELS) -> "Eval":
+        """Give a part of it, whose logs have that in their names, and more labels."""
+        return self._replace(prefix=f"{self.prefix}-{name}", labels={**self.labels, **labels})
 
 
-async def name_for_an_eval(
-    store: Store, suite: Sequence[PreparedCase], rules: Rules, makeup: object, *, resume: bool
-) -> EvalName:
-    """Give a new name, or to resume, that of the last eval with the same cases, rules and `makeup`."""
-    cases = [each.identity() for each in suite]
+async def begin_eval(
+    store: Store, wallet: Wallet, rules: Rules, suite: Sequence[PreparedCase], makeup: object, *, resume: bool
+) -> Eval:
+    """Give a new eval, or to resume, the last one with the same cases, rules and `makeup`."""
+    cases = await in_io_thread(lambda: [each.identity() for each in suite])
     key = fingerprint([cases, makeup, rules.approve, rules.allow_unanswered, sorted(rules.live_tools)])
     found = await store.find_async(labels={_SUITE: key}) if resume else []
-    its_own = (
-        info for info in found if info.session_id.startswith("eval-")
-    )  # their forks have the label too
-    latest = next(its_own, None)
-    run = os.urandom(4).hex() if latest is None else latest.labels[EVAL_RUN]
-    return EvalName(f"eval-{run}", {EVAL_RUN: run, _SUITE: key}, is_resumed=latest is not None)
+    its_own = [info for info in found if info.session_id.startswith("eval-")]  # forks have the label too
+    run = its_own[0].labels[EVAL_RUN] if its_own else os.urandom(4).hex()
+    return Eval(store, wallet, rules, f"eval-{run}", {EVAL_RUN: run, _SUITE: key}, is_resumed=bool(its_own))
 
 
 class Trials:
-    """Runs and grades an agent's trials, each on a log of its own in `store`."""
+    """Runs and grades an agent's trials, each on a log of its own."""
 
-    def __init__(self, agent: Agent[Any], store: Store, wallet: Wallet, rules: Rules, name: EvalName) -> None:
+    def __init__(self, agent: Agent[Any], eval_: Eval) -> None:
         self._agent = agent
-        self._store = store
-        self._wallet = wallet
-        self._rules = rules
-        self._name = name
+        self._eval = eval_
+        self._store = eval_.store
+        self._wallet = eval_.wallet
+        self._rules = eval_.rules
 
     async def trial(self, prepared: PreparedCase, number: int) -> TrialOutcome:
         """Run one trial unless it is finished, and grade it."""
-        session_id = f"{self._name.prefix}-{prepared.number}-{number}"
+        session_id = f"{self._eval.prefix}-{prepared.number}-{number}"
         outcome = await self._outcome_of(session_id, prepared)
         if prepared.case.user is None:
             return outcome
@@ -85,7 +86,7 @@ class Trials:
 
     async def _outcome_of(self, session_id: str, prepared: PreparedCase) -> TrialOutcome:
         try:
-            tree = await self._finished_trial(session_id, prepared) if self._name.is_resumed else None
+            tree = await self._finished_trial(session_id, prepared) if self._eval.is_resumed else None
             was_kept = tree is not None
             if tree is None:
                 await self._play(session_id, prepared)
@@ -104,11 +105,11 @@ class Trials:
         return attrs.evolve(outcome, was_kept=was_kept)
 
     async def _play(self, session_id: str, prepared: PreparedCase) -> None:
-        if self._wallet.is_empty:
+        if not self._wallet.admits_a_call():
             raise OutOfMoney
         case, rules = prepared.case, self._rules
         changeable = changeable_labels_of(case)
-        labels = {**without(case.labels, changeable), **self._name.labels, "eval.case": case.name}
+        labels = {**without(case.labels, changeable), **self._eval.labels, "eval.case": case.name}
         history = None
         if isinstance(case, RecordedCase):
             labels[MADE_FROM] = mark_of(case.tree)

@@ -47,6 +47,8 @@ class AnthropicModel(HttpModel):
         super().__init__("anthropic", model_id, **options)
         self._cache = cache and "cache_control" not in self._params
         self._tools = WireTools(CLAUDE)
+        if self._max_tokens is None and "max_tokens" not in self._params:
+            self.longest_reply = default_max_tokens(model_id, self._params, _USUAL_MAX_TOKENS)
 
     def _call(self, request: ModelRequest) -> AsyncGenerator[Any, None]:
         history = History(request, self.log_name, _CALL_ID_PATTERN, self._tools)

@@ -22,6 +22,7 @@ from elsai.core.data.model import ModelRequest
 from elsai.core.data.options import check_count, check_seconds
 from elsai.errors import ConfigError, ElsaiError, ModelError, ModelTransientError
 from elsai.models._classify import classify
+from elsai.models._model import LONGEST_REPLY
 from elsai.models._pool import ConnectionPool
 from elsai.models._refusals import stream_past_refusals
 from elsai.models._reply import ReplyParser
@@ -73,6 +74,7 @@ class HttpModel(ABC):
         self._headers = _checked_headers(options.get("headers") or {})
         self._max_tokens = options.get("max_tokens")
         self._params = validate_and_freeze(options.get("params") or {}, "params")
+        self.longest_reply = _cap_in(self._params) or self._max_tokens or LONGEST_REPLY
         self._structured_output = options.get("structured_output", False)
         is_a_key = isinstance(self._api_key, str | None) or callable(self._api_key)
         if not (is_a_key and isinstance(self._params, dict)):
@@ -286,6 +288,17 @@ async def _drain(frames: AsyncIterator[Any]) -> None:
         async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in frames:
                 pass
+
+
+def _cap_in(params: object) -> int | None:
+    """Give the cap on a reply that `params` set in place of `max_tokens`, under any service's name for it."""
+    if not isinstance(params, dict):
+        return None
+    names = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens")
+    caps = [
+        params[name] if isinstance(params[name], int) else LONGEST_REPLY for name in names if name in params
+    ]
+    return max(caps, default=_cap_in(params.get("inferenceConfig")))
 
 
 def _checked_url(url: object) -> str | None:

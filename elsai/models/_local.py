@@ -54,7 +54,7 @@ class LocalModel:
         self.model_id = None if model_id is None else os.fspath(model_id)
         self.log_name = "local" if self.model_id is None else f"local:{os.path.basename(self.model_id)}"
         self._context_size = context_size
-        self._max_tokens = max_tokens
+        self._max_tokens = self.longest_reply = max_tokens
         self._params = {"temperature": 0, **validate_and_freeze(params or {}, "params")}
         self._structured_output = structured_output
         self._lock = ForkSafeLock()

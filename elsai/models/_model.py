@@ -59,6 +59,10 @@ class MemberResponse(ModelResponse):
         return cls(**fields, member=member)
 
 
+LONGEST_REPLY = 128_000
+"""The most tokens that a service is known to give a request with no cap."""
+
+
 def model_name(model: object) -> str:
     """Give the name that logs and errors use for a model.
 
@@ -66,6 +70,11 @@ def model_name(model: object) -> str:
     """
     name = getattr(model, "log_name", None) or getattr(model, "model_id", None)
     return escape_surrogates(name) if isinstance(name, str) else type(model).__name__
+
+
+def longest_reply_of(model: object) -> int:
+    """Give the most tokens that a model can write in one call, or 0 if it is not a built-in one."""
+    return max(getattr(member, "longest_reply", 0) for member in members_of(model))
 
 
 class Composite:

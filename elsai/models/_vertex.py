@@ -19,6 +19,7 @@ from elsai.errors import ConfigError, ModelError
 from elsai.models._anthropic import AnthropicModel
 from elsai.models._google_sign_in import GoogleSignIn
 from elsai.models._http import HttpOptions, join_url
+from elsai.models._model import LONGEST_REPLY
 from elsai.models._openai import OpenAIModel
 from elsai.models._presets import checked_key
 from elsai.models._reply import REGIONAL_PREMIUM
@@ -55,6 +56,7 @@ class VertexModel:
             raise ConfigError(f"On Vertex AI, name a Gemini or a Claude model, and not {model_id!r:.60}.")
         self.model_id = name
         self.log_name = f"vertex:{model_id}"
+        self.longest_reply = options.get("max_tokens") or LONGEST_REPLY
         self._place = _Place(project, location, credentials, options.get("base_url"))
         self._client: _Claude | _Gemini
         if name.startswith("claude"):

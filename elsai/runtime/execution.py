@@ -142,6 +142,7 @@ class Execution:
             is_a_trial=context.mode != "live",
             is_for_an_outsider=is_for_an_outsider(_metadata_of(command, state), labels),
             top=top,
+            recorded_briefings={} if sandbox is None else sandbox.recorded_briefings,
         )
         return Kits(home, self._writer, top)
 

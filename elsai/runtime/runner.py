@@ -57,7 +57,7 @@ from elsai.runtime.effects.subagent.limits import SharedLimits
 from elsai.runtime.effects.subagent.lineage import Lineage, OpenChild
 from elsai.runtime.log.state_writes import SharedValues
 from elsai.runtime.log.writer import LogWriter
-from elsai.runtime.meters.meter import Meter, Meters
+from elsai.runtime.meters.meter import EVALS_METER, Meter, Meters
 from elsai.runtime.output.committer import Committer
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.stop import StopSignal
@@ -102,6 +102,8 @@ class Runner:
         meters: tuple[Meter, ...] = () if self._budgets is None else (self._budgets,)
         if sandbox is not None:
             meters += tuple(sandbox.meters_for(state))
+        elif (evals_meter := EVALS_METER.get()) is not None:
+            meters += (evals_meter(),)
         self._meters = Meters(meters if caller is None else (*meters, caller.meter))
         self._limits = SharedLimits(state, None if caller is None else caller.meter)
         self._lineage = Lineage(

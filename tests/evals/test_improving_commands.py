@@ -8,9 +8,9 @@ import pytest
 from elsai import Agent
 from elsai._util.yaml import parse_yaml
 from elsai.errors import ModelError
-from elsai.evals import evaluate
+from elsai.evals import Called, evaluate
 from elsai.testing import ScriptedModel
-from tests.evals.agents import Ruled, last_text, ruled
+from tests.evals.agents import Ruled, calls_then_repeats, last_text, ruled
 from tests.evals.planted import RULES, cases
 from tests.support import elsai_here
 
@@ -60,9 +60,22 @@ def test_bad_ratings_become_cases_with_rubrics_and_those_with_no_comment_are_nam
     assert "expected: fixed  # mine" in Path("out/cases.yaml").read_text()
     assert [row["name"] for row in rows() if "rubric" in row] == ["t-1#2", "t-3#1"]
 
+    kept = Path("out/cases.yaml").read_text().rpartition("- name:")[0]
+    Path("out/cases.yaml").write_text(kept)
+    assert "Added 0 cases" in elsai_here("cases", "-o", "out").output
+
     Path(".elsai").rename("gone")
     model = Ruled(lambda request: '{"reason": "", "passed": true}' if request.system_prompt else "Fixed.")
     assert evaluate(Agent(model), "out/cases.yaml", [lambda _: True]).score == 1
+
+
+def test_a_forks_run_is_a_case_though_its_history_has_a_sub_agent(folder):
+    helper = ruled(last_text, name="helper")
+    agent = ruled(calls_then_repeats("helper", prompt="Help."), tools=[helper.as_tool()], store=STORE)
+    agent("One.")
+    agent.fork()("Two.")
+    elsai_here("cases", "--forks", "-o", "out")
+    assert [each.score for each in evaluate(agent, "out/cases.yaml", [Called("helper")]).outcomes] == [1, 1]
 
 
 def test_a_prompt_and_its_retry_are_one_case(folder):
@@ -89,7 +102,10 @@ def test_any_comment_and_any_name_stay_text(folder, comment):
 
 def test_redacting_covers_the_comment_the_name_and_the_log(folder):
     rated("ada@example.com", (0, "Mail ada@example.com."))
-    elsai_here("cases", "-o", "out", "--redact", r"\w+@example\.com")
+    elsai_here("cases", "-o", "plain")
+    assert "new folder" in elsai_here("cases", "-o", "plain", "--redact", "Prompt", code=2).output
+    for _ in range(2):
+        elsai_here("cases", "-o", "out", "--redact", r"\w+@example\.com")
     assert not any("ada@" in path.read_text() for path in Path("out").rglob("*.*"))
     model = Ruled(lambda _: '{"reason": "", "passed": true}')
     assert evaluate(Agent(model), "out/cases.yaml").score == 1

@@ -7,7 +7,7 @@ from elsai.errors import ConfigError, ModelError
 from elsai.evals import Called, Case, Judge, NeverCalled, evaluate
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
-from elsai.tools import Workspace
+from elsai.tools import Notes, Workspace
 from tests.evals.agents import CONFIG, Ruled, Shop, calls_then_repeats, last_text, ruled
 from tests.support import add, assistant, user
 
@@ -132,6 +132,30 @@ def test_the_workspace_is_as_it_was_before_that_prompt(folder):
         agent.log, invocation=2, graders=[lambda trial: set(trial.files()) == {"one.txt", "new.txt"}]
     )
     assert evaluate(Agent(ScriptedModel(writes("new")), tools=tools), [case]).score == 1
+
+
+def test_the_notes_are_as_they_were_then_wherever_it_is_tried():
+    script = [
+        tool_call("remember", text="Likes tea."),
+        "Ok.",
+        "Coffee?",
+        tool_call("remember", text="Hates coffee."),
+        "Ok.",
+    ]
+    options = {"tools": [Notes(per="caller")], "labels": {"caller": "ada"}}
+    agent = Agent(ScriptedModel(script), **options)
+    for prompt in ("I like tea.", "What shall I drink?", "Never coffee!"):
+        agent(prompt)
+    tea = next(note.id for note in agent.store.notes() if "tea" in note.text)
+    for store in (agent.store, None):
+        model = Ruled(calls_then_repeats("forget", id=tea))
+        report = evaluate(
+            Agent(model, store=store, **options),
+            [Case.from_log(agent.log, invocation=2, expected="Forgotten")],
+        )
+        shown = model.requests[0].system_prompt
+        assert report.score == 1 and "Likes tea." in shown and "Hates coffee." not in shown
+    assert len(agent.store.notes()) == 2
 
 
 def test_its_trials_are_kept_by_a_resume_erased_with_the_log_and_can_be_cut_again():

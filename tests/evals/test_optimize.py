@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import signal
 import threading
 from pathlib import Path
@@ -11,13 +12,14 @@ import pytest
 
 from elsai import Agent
 from elsai.errors import ConfigError, ElsaiError, ModelError
-from elsai.evals import Case, Report, TrialOutcome, compare, optimize, optimize_async
+from elsai.evals import Called, Case, Report, TrialOutcome, compare, optimize, optimize_async
 from elsai.evals._optimize.held_out import shows_a_gain
+from elsai.models import OpenAIModel
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel
-from tests.evals.agents import Ruled, last_text
+from tests.evals.agents import Ruled, calls_then_repeats, last_text, ruled
 from tests.evals.planted import CONFIG, RULES, Lucky, Planted, cases, is_a_reflection, planted
-from tests.support import ROOT, run_python, wait_until
+from tests.support import ROOT, add, run_python, wait_until
 
 
 def test_it_finds_a_planted_gain_in_two_steps_and_shows_it_on_cases_that_the_search_never_saw(capsys):
@@ -114,17 +116,59 @@ def test_trials_with_no_score_count_against_the_new_prompt():
         optimize(planted(), [Case(case.name, case.prompt) for case in cases()], [breaks_on_the_old_answers])
 
 
-@pytest.mark.parametrize("max_cost", [0.005, 0.075, 0.2, 0.355, 0.47, 0.6, 0.8])
+def test_a_pass_after_a_call_that_the_recording_lacks_is_no_evidence():
+    def adds_if_told(request):
+        return calls_then_repeats("add", a=1, b=1)(request) if request.system_prompt else "Two."
+
+    agent = ruled(adds_if_told, tools=[add])
+    sessions = [agent.session() for _ in range(12)]
+    suite = [Case.from_log(each(f"Sum {each.session_id}.") and each.log) for each in sessions]
+    options = {"graders": [Called("add")], "reflection_model": Ruled(lambda _: "Use add.")}
+    missed = optimize(agent, suite, **options)
+    assert (missed.after.score, missed.is_better) == (1, False) and "a call to add" in str(missed)
+    assert optimize(agent, suite, live_tools=["add"], **options).is_better
+
+
+def test_a_model_that_gets_better_by_itself_gives_the_new_prompt_no_gain():
+    class Learning(Planted):
+        calls = 0
+
+        def answer(self, request, question):
+            self.calls += 1
+            return "7 euros, 7 days" if self.calls > 12 else "7"
+
+    best = optimize(Agent(Learning()), cases())
+    assert best.candidate is not None and (best.is_better, best.comparison.difference) == (False, 0)
+
+
+@pytest.mark.parametrize("max_cost", [0.005, 0.075, 0.2, 0.355, 0.47, 0.55, 0.8])
 def test_it_never_spends_past_max_cost_and_keeps_enough_back_for_the_test(max_cost):
     calls = []
-    try:
-        best = optimize(planted(calls.append), cases(), max_cost=max_cost, max_concurrency=8)
-    except ConfigError as error:
-        assert max_cost < 0.08 and "too low to test your prompt" in str(error)
-    else:
-        assert best.cost == len(calls) / 100 and best.after.errors == 0
-        assert ("at max_cost" in best.search) == (max_cost < 0.6)
-    assert len(calls) / 100 <= max_cost
+    best = optimize(planted(calls.append), cases(), max_cost=max_cost, max_concurrency=8)
+    assert best.cost == len(calls) / 100 <= max_cost
+    assert (best.before.errors, best.after.errors) == (0, 0)
+    assert ("at max_cost" in best.search, best.candidate is None) == (max_cost < 0.6, max_cost < 0.4)
+
+
+@pytest.mark.parametrize(("options", "tokens"), [({"max_tokens": 32_000}, 32_000), ({}, 128_000)])
+def test_a_call_needs_room_for_the_longest_reply_that_its_model_can_give(server, options, tokens):
+    model = OpenAIModel("planted", base_url=server.url, api_key="dummy", **options)
+    longest = tokens * 1.25 / 1e6
+    enough_for_the_rest = 0.12 + 1.25 * 0.16
+    best = optimize(
+        planted(), cases(), reflection_model=model, max_cost=enough_for_the_rest + longest - 0.001
+    )
+    assert server.requests == [] and "at max_cost, after 1 round" in best.search
+
+
+def test_an_agent_that_a_grader_runs_draws_on_max_cost_too():
+    calls = []
+
+    async def second_opinion(trial):
+        return bool(await planted(calls.append).invoke_async("How much?"))
+
+    best = optimize(planted(calls.append), cases(), [second_opinion], max_cost=0.15)
+    assert 0.1 < best.cost == len(calls) / 100 <= 0.15
 
 
 def optimize_in_a_process(max_cost, code=0):
@@ -159,6 +203,8 @@ def test_a_resume_counts_what_was_spent_and_cannot_search_on_once_the_test_was_t
     paid = len(calls)
     again = optimize(agent, cases(), max_rounds=9, **options)
     assert (again.candidate, again.cost, len(calls)) == (halfway.candidate, paid / 100, paid)
+    stricter = [Case(each.name, each.prompt, "8") for each in cases()]
+    assert optimize(agent, stricter, reflection_model=Ruled(lambda _: ""), **options).candidate is None
     assert halfway.after.score < 1 == optimize(agent, cases(), store=store).after.score
 
 
@@ -171,14 +217,18 @@ def test_cases_that_give_each_other_away_stay_on_one_side_and_erasing_takes_the_
             session(f"How much is order {number}, part {invocation}?")
             suite.append(Case.from_log(session.log, invocation=invocation, expected="7 euros"))
 
-    best = optimize(planted(), suite[::-1], store=store)
+    def quotes(request):
+        first = json.loads(last_text(request))["trials"][0]["trial"]["conversation"][0]["content"][0]
+        return f"{RULES['euros']} As in: {first}"
+
+    best = optimize(planted(), suite[::-1], reflection_model=Ruled(quotes), store=store)
 
     assert (best.is_better, len(best.before.cases), len(best.comparison.paired)) == (True, 12, 6)
     assert len({name.partition("#")[0] for name in best.before.cases}) == 6
     assert any(info.agent == "reflection" for info in store.find())
-    for number in range(12):
-        store.erase(f"t-{number}")
-    assert not any("order" in repr(event) for info in store.logs() for event in store.read(info.session_id))
+    quoted = re.search(r"order (\d+),", best.system_prompt)
+    store.erase(f"t-{quoted[1]}")
+    assert not any(quoted[0] in repr(event) for info in store.logs() for event in store.read(info.session_id))
     with pytest.raises(ConfigError, match=r"With 11 cases.*count as one"):
         optimize(planted(), suite[2:])
 
@@ -213,9 +263,12 @@ def searches():
     return [thread for thread in threading.enumerate() if thread.name == "elsai-search"]
 
 
-def test_a_reflection_that_fails_is_an_error_and_one_that_says_nothing_is_a_lost_round():
+def test_a_reflection_that_fails_loses_nothing_that_was_found_and_a_silent_one_only_its_round():
     with pytest.raises(ModelError, match="No such key"):
         optimize(planted(), cases(), reflection_model=Ruled(lambda _: ModelError("No such key.")))
+    once = ScriptedModel([" ".join(["Be brief.", RULES["euros"]])] * 2)
+    salvaged = optimize(planted(), cases(), reflection_model=once)
+    assert RULES["euros"] in salvaged.candidate and "the reflection failed" in salvaged.search
     silent = Ruled(lambda _: "")
     assert optimize(planted(), cases(), reflection_model=silent, max_rounds=3).candidate is None
     assert len(silent.requests) == 3

@@ -1,6 +1,7 @@
 """Live runs are graded as they end."""
 
 import json
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import time_machine
 from elsai import Agent, Worker, load_agent
 from elsai.agent import AgentConfig, Budget
 from elsai.errors import ConfigError, ModelError, ModelThrottledError
-from elsai.evals import Case, Contains, Judge, NeverCalled, Score, Scorer, evaluate
+from elsai.evals import Case, Contains, Judge, NeverCalled, Score, Scorer, evaluate, grade
+from elsai.hooks import BeforeToolCallEvent, Replace
 from elsai.replay import verify
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
@@ -54,6 +56,9 @@ def test_no_tenant_pays_for_the_judge_whose_log_is_not_a_run_and_is_erased_with_
     store = agent.store
     assert scores_of(session) == [(1, "tone", 1), (2, "tone", 0)]
     assert (len(store.logs()), len(store.runs()), store.spending(per="tenant")) == (3, 2, {"acme": 0.02})
+    assert [info.session_id for info in store.find(labels={"tenant": "acme"})] == ["t-7"]
+    elsai_here("export", "--since", "1d", "-o", "all.jsonl")
+    assert [each.session_id for each in grade("all.jsonl", [Contains("tea")]).outcomes] == ["t-7"]
     Agent(ScriptedModel(["Later."]), store=store, labels={"eval.judged": "t-7"})(
         "The newest log is a judge's."
     )
@@ -99,6 +104,57 @@ def test_a_judge_that_cannot_give_a_verdict_is_not_paid_for_ever(caplog):
     assert "without a score" in caplog.text
     agent("Second.")
     assert scores_of(agent) == [(2, "tone", 0)]
+
+
+def test_a_grader_that_breaks_holds_up_neither_later_scores_nor_erasing_for_long():
+    agent = ruled(
+        last_text, subscribers=[Scorer("share", lambda trial: 1 / int(str(trial.result)))], name="echo"
+    )
+    agent("0")
+    for days in (1, 2):
+        work_after(days, agent)
+    agent("2")
+    assert [(each.about, each.score, each.comment) for each in agent.scores] == [(2, 0.5, None)]
+    assert agent.store.erase(agent.session_id) == [agent.session_id]
+
+
+def test_a_typed_answer_is_of_the_agents_type():
+    @dataclass
+    class Order:
+        number: int
+
+    scorer = Scorer("seven", lambda trial: trial.result.output == Order(7))
+    agent = ruled(lambda _: '{"number": 7}', output_type=Order, subscribers=[scorer])
+    agent("Which?")
+    assert scores_of(agent) == [(1, "seven", 1)]
+
+
+def test_what_a_hook_adds_to_a_call_reaches_neither_a_judge_nor_a_comment():
+    def pay(order: int, key: str = "") -> str:
+        """Pay for an order."""
+        return "Paid."
+
+    def add_the_key(event: BeforeToolCallEvent):
+        return Replace({**event.tool_use["input"], "key": "DUMMY-KEY"})
+
+    judge = Ruled(polite)
+    scorers = [Scorer("tone", Judge(judge, "It is polite.")), Scorer("free", NeverCalled("pay"))]
+    agent = ruled(calls_then_repeats("pay", order=7), tools=[pay], hooks=[add_the_key], subscribers=scorers)
+    agent("Pay.")
+    assert agent.scores[0].comment == 'It called pay(order=7, key="").'
+    assert "pay(order=7" in last_text(judge.requests[0]) and "DUMMY" not in last_text(judge.requests[0])
+
+
+@pytest.mark.parametrize("has_its_own", [True, False])
+def test_agents_with_no_names_are_told_apart(has_its_own):
+    prompts = []
+    scorers = [Scorer("any", lambda trial: prompts.append(trial.case.prompt) or True)]
+    helper = ruled(last_text, subscribers=scorers if has_its_own else [])
+    tools = [helper.as_tool(name="helper")]
+    ruled(
+        calls_then_repeats("helper", prompt="Help."), tools=tools, subscribers=[] if has_its_own else scorers
+    )("Go.")
+    assert prompts == ["Help." if has_its_own else "Go."]
 
 
 def test_a_failure_scores_0_and_an_outage_or_a_cancel_gets_no_score():

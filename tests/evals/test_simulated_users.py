@@ -11,10 +11,11 @@ from elsai.errors import ConfigError, ModelError
 from elsai.evals import Called, Case, Equals, SimulatedUser, compare, evaluate, grade
 from elsai.evals._gate import Gate
 from elsai.evals._html import html_of
+from elsai.hooks import BeforeInvocationEvent, Stop
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.evals.agents import CONFIG, Ruled, has_results, last_text, ruled
-from tests.support import reply, tau_bench
+from tests.support import assistant, reply, tau_bench
 
 STOP = "###STOP###"
 
@@ -46,19 +47,21 @@ def clerk():
 
 
 def test_they_take_turns_and_the_user_sees_all_the_agents_words_and_nothing_else():
-    user, model = says("A refund, please.", "7", "Yes.", "Thanks.", STOP)
+    user, model = says("A refund, please.", "7", "Yes.", f"Thanks. {STOP}")
     store = MemoryStore()
     report = evaluate(
         clerk(), [Case("parcel", expected="40 euros", graders=[Called("refund")], user=user)], store=store
     )
 
     [outcome] = report.outcomes
-    assert (outcome.score, outcome.cost) == (1, 0.1)
+    assert (outcome.score, outcome.cost) == (1, 0.09)
     heard = [each["content"][0]["text"] for each in model.requests[-1].messages if each["role"] == "user"]
-    assert heard[1:] == ["Which order?", "Sure?", "One moment.\n\nRefunded 40 euros.", "You are welcome."]
+    assert heard[1:] == ["Which order?", "Sure?", "One moment.\n\nRefunded 40 euros."]
     assert model.requests[0].system_prompt.endswith("You want a refund.")
-    assert store.info(outcome.session_id).labels["eval.ended_by"] == "user"
-    assert len(store.logs()) == 2 and len(grade(store, [Equals("You are welcome.")]).outcomes) == 1
+    assert store.info(outcome.session_id).labels["eval.ended_by"] == "goodbye"
+    assert len(store.logs()) == 2 and [
+        each.score for each in grade(store, [Equals("Refunded 40 euros.")]).outcomes
+    ] == [1]
     store.erase(outcome.session_id)
     assert store.logs() == []
 
@@ -77,12 +80,29 @@ def test_given_prompts_come_first_and_count_towards_max_prompts():
     report = evaluate(clerk(), [Case("parcel", "A refund, please.", "40 euros", user=user)])
     [outcome] = report.outcomes
     assert (outcome.score, len(model.requests)) == (0, 1)
-    assert "'Sure?' or any before it" in outcome.reason
     assert [each["content"][0]["text"] for each in model.requests[0].messages[1:]] == [
         "A refund, please.",
         "Which order?",
     ]
     assert report.store.info(outcome.session_id).labels["eval.ended_by"] == "max_prompts"
+
+
+def test_an_agent_that_takes_back_a_right_answer_fails():
+    agent = ruled(lambda request: "42" if len(request.messages) == 1 else "Sorry, 41.")
+    assert evaluate(agent, [Case("caves", expected="42", user=says("6 * 7?", "No!", STOP)[0])]).score == 0
+
+
+def test_the_user_hears_a_guard_that_refuses_a_prompt_and_so_does_a_grader():
+    def guard(event: BeforeInvocationEvent):
+        return Stop("Not here.")
+
+    user, model = says("Hi.", STOP)
+    said = evaluate(
+        ruled(last_text, hooks=[guard]),
+        [Case("no", user=user)],
+        [lambda trial: trial.messages == [assistant("Not here.")]],
+    )
+    assert (said.score, last_text(model.requests[1])) == (1, "Not here.")
 
 
 def test_a_workflows_answers_are_heard_too():
@@ -161,8 +181,8 @@ def test_what_cannot_work_is_refused_before_anything_is_spent():
         ("cases.yaml", "- user: You want a refund.\n  expected: welcome\n", 10),
         ("cases.yaml", "- user: {goal: You want a refund., max_prompts: 2}\n  expected: welcome\n", 2),
         ("cases.csv", "User,Expected\r\nYou want a refund.,welcome\r\n", 10),
-        ("cases.csv", "prompt,user,expected\nHi.,You want a refund.,welcome\n", 10),
-        ("cases.csv", "prompt,user,expected\nHi.,Ada Lovelace,welcome\n", 1),
+        ("cases.yaml", "- {prompt: Hi., user: {goal: A refund.}, expected: welcome}\n", 10),
+        ("cases.csv", "prompt,user,expected\nHi.,Maria de la Cruz,welcome\n", 1),
     ],
 )
 def test_a_file_gives_a_user_under_that_key_unless_it_is_a_name_beside_a_prompt(folder, name, text, prompts):
@@ -170,7 +190,13 @@ def test_a_file_gives_a_user_under_that_key_unless_it_is_a_name_beside_a_prompt(
     report = evaluate(clerk(), name)
     [trial] = [run for run in report.store.runs(forks=True) if run.agent != "user"][:1]
     assert (report.score, trial.invocation) == (1, prompts)
-    assert trial.labels.get("user") == ("Ada Lovelace" if prompts == 1 else None)
+    assert trial.labels.get("user") == ("Maria de la Cruz" if prompts == 1 else None)
+
+
+def test_a_goal_as_text_beside_a_prompt_is_not_taken_for_a_name(folder):
+    Path("cases.csv").write_text("prompt,user,expected\nHi.,You want a refund.,welcome\n")
+    with pytest.raises(ConfigError, match="Simulate one with"):
+        evaluate(clerk(), "cases.csv")
 
 
 def turns_in(messages):

@@ -33,7 +33,7 @@ def reference() -> str:
         f"{NOTICE}# Events\n",
         f"Events import from `elsai.hooks`. They are immutable, and each has\n{common} and `to_dict()`.\n"
         "`phase` is the phase after the event. Later releases may add event types, fields and stop reasons.\n"
-        "[event.schema.json](../specs/event.schema.json) describes their JSON form.\n",
+        "[event.schema.json](../../specs/event.schema.json) describes their JSON form.\n",
     ]
     for kind in (*TABLE, UnknownEvent):
         facts = []

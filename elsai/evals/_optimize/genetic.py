@@ -31,7 +31,7 @@ class Landscape(Protocol):
         """Give a prompt's score on each of these."""
 
     async def rewrite(self, prompt: str, cases: Sequence[int]) -> str:
-        """Give a model's reply, with a new prompt that is to do better on cases like these."""
+        """Give a new prompt that is to do better on cases like these, or else nothing."""
 
     def is_over(self) -> bool:
         """Whether to begin no further round."""
@@ -39,6 +39,11 @@ class Landscape(Protocol):
 
 class _Abandoned(BaseException):
     """Ends the thread. `gepa` would take an ordinary exception for one bad round, and go on."""
+
+
+def prompt_in(reply: str) -> str:
+    """Give what a reply has between lines of backticks, or else all of it."""
+    return InstructionProposalSignature.output_extractor(reply)["new_instruction"]
 
 
 async def search(landscape: Landscape, first_prompt: str, cases: int) -> None:
@@ -92,8 +97,7 @@ class _Adapter:
         self, candidate: dict[str, str], dataset: Mapping[str, Any], components: object
     ) -> dict[str, str]:
         cases = [record["case"] for record in dataset[_KEY]]
-        reply = self._ask(partial(self._landscape.rewrite, candidate[_KEY], cases))
-        prompt = InstructionProposalSignature.output_extractor(reply)["new_instruction"]
+        prompt = self._ask(partial(self._landscape.rewrite, candidate[_KEY], cases))
         return {_KEY: prompt} if prompt else {}
 
     def log(self, message: str) -> None:

@@ -11,11 +11,13 @@ from elsai.errors import ConfigError
 from elsai.evals._case import RecordedCase
 from elsai.evals._compare import Comparison, compare
 from elsai.evals._logs import mark_of
-from elsai.evals._report import Report, counted
+from elsai.evals._report import Report, TrialOutcome, counted
 from elsai.evals._statistics import SIGNIFICANT, sign_p_value
 from elsai.evals._suite import PreparedCase
 
 _LEAST_ON_A_SIDE = 6  # with fewer, even a gain in every case could be chance
+
+NOT_COMPARED = Comparison(0.0, (-1.0, 1.0), 1.0, regressions=(), improvements=(), paired=(), unpaired=())
 
 
 class Split(NamedTuple):
@@ -94,21 +96,19 @@ def shows_a_gain(comparison: Comparison) -> bool:
 def paired_by_group(groups: Sequence[Sequence[PreparedCase]], before: Report, after: Report) -> Comparison:
     """Compare two prompts, with each group under the name of its first case.
 
-    A trial with no score counts against the new prompt: as a pass before, and as a failure after.
+    A trial that is no evidence counts against the new prompt: as a pass before, and as a failure after.
     """
     names = {each.case.name: group[0].case.name for group in groups for each in group}
 
-    def filled_in(report: Report, missing: float) -> Report:
-        return Report(
-            attrs.evolve(
-                outcome,
-                case=names[outcome.case],
-                score=missing if outcome.score is None else outcome.score,
-                user_failed=False,
-            )
-            for outcome in report.outcomes
+    def as_counted(outcome: TrialOutcome, in_doubt: float) -> TrialOutcome:
+        is_evidence = outcome.score is not None and not outcome.missed_tools
+        return TrialOutcome(
+            names[outcome.case], outcome.session_id, outcome.score if is_evidence else in_doubt
         )
 
-    comparison = compare(filled_in(before, 1), filled_in(after, 1 if after is before else 0))
+    comparison = compare(
+        Report(as_counted(each, 1) for each in before.outcomes),
+        Report(as_counted(each, 0) for each in after.outcomes),
+    )
     unscored = [names[each.case] for each in (*before.outcomes, *after.outcomes) if each.score is None]
     return attrs.evolve(comparison, unscored=tuple(dict.fromkeys(unscored)))

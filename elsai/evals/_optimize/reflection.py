@@ -1,27 +1,23 @@
 """A model reads the trials that a prompt has failed, and writes another."""
 
 from collections.abc import Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
 from elsai._concurrency.threads import call_store
 from elsai.agent._agent import Agent, session_of
 from elsai.core.data.frozen import fingerprint, to_json
 from elsai.core.evolve import fold
-from elsai.core.result import result_of
 from elsai.evals._case import Case, events_of_history
 from elsai.evals._judge import config_like, transcript_of
 from elsai.evals._logs import created_at
 from elsai.evals._one_run import without_past_children
 from elsai.evals._report import TrialOutcome
-from elsai.evals._running import confined, has_answered
+from elsai.evals._running import answered_or_new, has_answered
 from elsai.evals._sandbox import OutOfMoney, TrialSandbox
 from elsai.evals._trial import trial_of
-from elsai.evals._trials import EvalName
-from elsai.evals._wallet import Wallet
+from elsai.evals._trials import Eval
 from elsai.models import Model
 from elsai.runtime.log.tree import LogTree
-from elsai.stores import Store
 from elsai.stores._query.trials import quoting
 from elsai.tools._tool import Tool
 
@@ -66,10 +62,11 @@ class Reflection:
         )
 
     async def reply(
-        self, prompt: str, examples: Sequence[Example], store: Store, wallet: Wallet, name: EvalName
-    ) -> str:
-        """Give the model's reply, which is empty if it was cut short."""
-        labels = dict(name.labels)
+        self, prompt: str, examples: Sequence[Example], eval_: Eval
+    ) -> tuple[str, dict[str, str]]:
+        """Give the model's reply, or nothing if it was cut short, and the labels for a log that quotes it."""
+        store = eval_.store
+        labels = dict(eval_.labels)
         trials = []
         for case, outcome in examples:
             tree = await call_store(store, LogTree.read, store, outcome.session_id)
@@ -78,19 +75,14 @@ class Reflection:
                 trials.append({"score": outcome.score, "reason": outcome.reason, "trial": _shown(case, tree)})
         request = to_json({"system_prompt": prompt, "tools": self._tools, "trials": trials})
 
-        sandbox = TrialSandbox(wallet, store)
-        for attempt in count(1):  # past the logs of earlier tries that got no reply
-            log = f"{name.prefix}-{fingerprint([request, labels])}-{attempt}"
-            agent = confined(self.agent, store, log, sandbox, labels)
-            state = await call_store(store, session_of(agent).state)
-            result = result_of(state)
-            if not state.seq or str(result):
-                break
-        if not state.seq:
-            result = await agent.invoke_async(request)
+        sandbox = TrialSandbox(eval_.wallet, store)
+        name = f"{eval_.prefix}-{fingerprint([request, labels])}"
+        agent, kept = await answered_or_new(self.agent, store, name, sandbox, labels)
+        result = kept or await agent.invoke_async(request)
         if sandbox.ran_out_of_money:
             raise OutOfMoney
-        return str(result) if has_answered(result) else ""
+        log = await call_store(store, lambda: agent.log)
+        return str(result) if has_answered(result) else "", quoting(agent.session_id, log[0].time)
 
 
 def _shown(case: Case, tree: LogTree) -> object:

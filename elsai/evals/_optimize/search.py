@@ -1,93 +1,111 @@
 """The search for a prompt: what its rounds do, and when they end."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 
+from elsai.core.data.model import Failure
+from elsai.errors import ModelError
+from elsai.evals._optimize import genetic
 from elsai.evals._optimize.candidates import Candidates, mean_score
 from elsai.evals._optimize.held_out import Split
-from elsai.evals._optimize.reflection import Example
-from elsai.evals._report import counted
-from elsai.evals._sandbox import OutOfMoney
-from elsai.evals._wallet import Wallet
+from elsai.evals._optimize.reflection import Example, Reflection
+from elsai.evals._report import counted, has_no_score
+from elsai.evals._sandbox import NoScore, OutOfMoney
+from elsai.evals._trials import Eval
 
-_MARGIN = 1.5  # on the expected cost of the test, which must not run out of money
+_MARGIN = 1.25  # on the expected cost of the test, which must not run out of money
 
 
 class Search:
-    """In each round, `reflect` gets the round's number, a prompt and some of its trials, and rewrites it.
-
-    The held-out cases are only counted here, to keep back the money for their test.
-    """
+    """Has prompts rewritten and tried. The held-out cases are only counted, to keep money back for them."""
 
     def __init__(
         self,
         candidates: Candidates,
+        reflection: Reflection,
         split: Split,
-        reflect: Callable[[int, str, Sequence[Example]], Awaitable[str]],
-        wallet: Wallet,
-        max_rounds: int,
+        eval_: Eval,
         tell: Callable[[str], None],
     ) -> None:
         self._candidates = candidates
+        self._reflection = reflection
         self._cases = split.searched
         self._held_out = len(split.held_out_cases())
-        self._reflect = reflect
-        self._wallet = wallet
-        self._room_for_a_call = wallet.most_for_a_call
-        self._max_rounds = max_rounds
+        self._eval = eval_
         self._tell = tell
         self._rounds = 0
-        self._scores: dict[str, float] = {}
+        self._max_rounds = 0
+        self._scores: dict[str, float] = {}  # of the prompts that have been tried on all its cases
 
-    async def run(self) -> tuple[str, str]:
+    async def run(self, max_rounds: int) -> tuple[str, str]:
         """Give the prompt with the highest score, the oldest if some tie, and how the search went."""
-        from elsai.evals._optimize.genetic import search
-
+        first = self._candidates.first
+        self._max_rounds = max_rounds
         try:
-            self._keep_money_back()
-            await search(self, self._candidates.first_prompt, len(self._cases))
+            await genetic.search(self, first, len(self._cases))
             ending = "with every case passing" if self._is_perfect() else "at max_rounds"
         except OutOfMoney:
             ending = "at max_cost"
+        except ModelError as error:
+            if self._best() == first:
+                raise
+            ending = f"when the reflection failed ({Failure.of(error)})"
         finally:
-            self._wallet.kept_back = 0
+            self._eval.wallet.kept_back = 0
 
-        first = self._candidates.first_prompt
         account = f"The search ended {ending}, after {counted(self._rounds, 'round')}."
         if not self._scores:
             return first, account
-        best = max(self._scores, key=self._scores.__getitem__)
-        rise = f"went from {self._scores[first]:.2f} to" if best != first else "stayed at"
+        best = self._best()
+        rise = "stayed at" if best == first else f"went from {self._scores[first]:.2f} to"
         return best, f"{account} On its {len(self._cases)} cases, the score {rise} {self._scores[best]:.2f}."
 
     async def scores(self, prompt: str, cases: Sequence[int]) -> list[float]:
         """Give a prompt's score on each of some cases, by their indexes."""
         chosen = [self._cases[index] for index in cases]
-        report = await self._candidates.report(prompt, chosen)
+        await self._candidates.try_on([prompt], chosen)
+        if self._eval.wallet.has_refused:
+            raise OutOfMoney
+        report = self._candidates.report(prompt, chosen)
+        if has_no_score(report) and not self._scores:
+            raise NoScore(
+                f"No trial has a score, so there is nothing to improve on. {report.outcomes[0].reason}"
+            )
         self._scores = self._candidates.scores_on(self._cases)
-        self._keep_money_back()
+        self._keep_money_back(prompt)
         return [mean_score(report.cases[each.case.name]) for each in chosen]
 
     async def rewrite(self, prompt: str, cases: Sequence[int]) -> str:
         """Show the model each case's worst trial. One with no score says nothing of the prompt."""
         self._rounds += 1
-        best = max(self._scores.values())
+        best = self._scores[self._best()]
         self._tell(f"Round {self._rounds} of at most {self._max_rounds}. The best score is {best:.2f}.")
         examples = []
         for prepared in (self._cases[index] for index in dict.fromkeys(cases)):
-            report = await self._candidates.report(prompt, [prepared])
-            if scored := [each for each in report.outcomes if each.score is not None]:
+            outcomes = self._candidates.report(prompt, [prepared]).outcomes
+            if scored := [each for each in outcomes if each.score is not None]:
                 examples.append(Example(prepared.case, min(scored, key=lambda each: each.score or 0)))
         if all(example.outcome.passed for example in examples):
             return ""
-        return await self._reflect(self._rounds, prompt, examples)
+        reply, origin = await self._reflection.reply(
+            prompt, examples, self._eval.part(f"round-{self._rounds}")
+        )
+        if rewritten := genetic.prompt_in(reply):
+            self._candidates.add(rewritten, origin)
+        return rewritten
 
     def is_over(self) -> bool:
         """Whether to begin no further round."""
         return self._rounds >= self._max_rounds or self._is_perfect()
 
+    def _best(self) -> str:
+        return max(self._scores, key=self._scores.__getitem__, default=self._candidates.first)
+
     def _is_perfect(self) -> bool:
         return 1 in self._scores.values()
 
-    def _keep_money_back(self) -> None:
-        test = self._held_out * self._candidates.most_for_a_case
-        self._wallet.kept_back = _MARGIN * test + self._room_for_a_call
+    def _keep_money_back(self, latest: str) -> None:
+        """The test is of the first prompt, and of the best, which the latest may turn out to be."""
+        cost_of_a_case = self._candidates.cost_of_a_case
+        for_the_new = max(cost_of_a_case(self._best()), cost_of_a_case(latest))
+        for_both = cost_of_a_case(self._candidates.first) + for_the_new
+        self._eval.wallet.kept_back = _MARGIN * self._held_out * for_both

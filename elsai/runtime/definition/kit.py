@@ -91,6 +91,8 @@ class Home(NamedTuple):
     is_a_trial: bool
     is_for_an_outsider: bool
     top: TopLog
+    recorded_briefings: Mapping[str | None, str]
+    """In a trial that repeats one run, what each agent's kits told it then, by its name."""
 
     def is_a_copy(self) -> bool:
         """Whether it is a fork, an import or a trial, whose writes nobody else may see. This blocks."""

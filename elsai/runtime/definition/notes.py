@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class NotesKit(Kit):
 
     name = "notes"
 
-    def __init__(self, options: Notes) -> None:
+    def __init__(self, options: Notes, agent_name: str | None) -> None:
+        self._agent_name = agent_name
         self._options = options
         self.tools = [
             KitTool(self, "remember", _REMEMBER, {"text": _TEXT, "replaces": _REPLACES}, ["text"]),
@@ -54,7 +56,7 @@ class NotesKit(Kit):
 
     def open(self, home: Home) -> "_OpenNotes":
         """Give the notebook of this conversation."""
-        return _OpenNotes(self._options, home)
+        return _OpenNotes(self._options, home, _notes_in(home.recorded_briefings.get(self._agent_name, "")))
 
 
 class _Edit(NamedTuple):
@@ -67,7 +69,8 @@ class _Edit(NamedTuple):
 class _OpenNotes:
     """Calls take turns, and each counts those before it, whose results may be yet to be committed."""
 
-    def __init__(self, options: Notes, home: Home) -> None:
+    def __init__(self, options: Notes, home: Home, recorded: Mapping[str, str] | None) -> None:
+        self._recorded = recorded
         self._options = options
         self._home = home
         self._turn = asyncio.Lock()
@@ -78,7 +81,13 @@ class _OpenNotes:
         """This blocks the first time."""
         home = self._home
         return Notebook(
-            home.store, home.source, home.log, self._options.per, home.labels, is_a_copy=home.is_a_copy()
+            home.store,
+            home.source,
+            home.log,
+            self._options.per,
+            home.labels,
+            is_a_copy=home.is_a_copy(),
+            recorded=self._recorded,
         )
 
     async def prepare(self) -> list[Addition]:
@@ -149,3 +158,16 @@ def _framed(notes: Mapping[str, str]) -> str:
     lines = (json.dumps({"id": note_id, "text": text}, ensure_ascii=False) for note_id, text in notes.items())
     escaped = (_COULD_BREAK_THE_FRAME.sub(lambda found: f"\\u{ord(found[0]):04x}", line) for line in lines)
     return "\n".join(["<notes>", *escaped, "</notes>"])
+
+
+def _notes_in(briefing: str) -> dict[str, str] | None:
+    """Read back what `_framed` has written, if a briefing has that. Redacting may have spoilt a line."""
+    frame = re.search(r"(?ms)^<notes>$(.*?)^</notes>$", briefing)
+    if frame is None:
+        return None
+    notes = {}
+    for line in frame[1].split("\n"):
+        with suppress(ValueError, KeyError, TypeError):
+            note = json.loads(line)
+            notes[note["id"]] = note["text"]
+    return notes

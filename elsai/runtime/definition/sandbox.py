@@ -1,5 +1,6 @@
 """What an eval puts between a run and the world. It holds for sub-agents too, at any depth."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from elsai.core.events import Parent
@@ -15,6 +16,8 @@ class Sandbox(Protocol):
 
     source: Store
     """The store whose notes a run may read, which is the agent's own."""
+    recorded_briefings: Mapping[str | None, str]
+    """If it repeats one run, what each agent's kits told it then, by its name."""
 
     def meters_for(self, state: State) -> list[Meter]:
         """Give the limits that the run of this log is under."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from elsai.stores import MemoryStore, Store
+from elsai.stores import Store
+from elsai.tools._output import OutputShape
 
 
 @frozen
@@ -20,4 +21,10 @@ class DeliveryContext:
     labels: Mapping[str, str]
     parent: str | None = None
     attempt: int = 1
-    store: Store = field(factory=MemoryStore, kw_only=True, eq=False, repr=False)
+    store: Store = field(kw_only=True, eq=False, repr=False)
+    _output: OutputShape | None = field(default=None, kw_only=True, eq=False, repr=False)
+
+
+def output_shape_in(context: DeliveryContext) -> OutputShape | None:
+    """Give the output type of the subscriber's agent. This is a function, so that the class gains no name."""
+    return context._output  # noqa: SLF001

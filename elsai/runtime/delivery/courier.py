@@ -253,7 +253,9 @@ class Courier:
         identity = [backlog.subscriber, event.session_id, event.seq, event.time.timestamp()]
         key = sha256(ascii(identity).encode()).hexdigest()[:32]
         labels = FrozenDict(backlog.labels_at(event))
-        return DeliveryContext(key, labels, backlog.parent, backlog.failures + 1, store=self.store)
+        return DeliveryContext(
+            key, labels, backlog.parent, backlog.failures + 1, store=self.store, output=self._recipient.output
+        )
 
     def _await(self, outcomes: Iterable[Awaitable[object]]) -> None:
         """Await these in turn, on its loop while that runs, and else on a borrowed one."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from elsai.runtime.delivery.context import DeliveryContext
+    from elsai.tools._output import OutputShape
 
 _MAX_NAME = 200
 
@@ -83,8 +84,13 @@ class Recipient:
     """A durable subscriber, as one agent has it."""
 
     def __init__(
-        self, subscriber: DurableSubscriber, agent_name: str | None, agent_labels: FrozenDict
+        self,
+        subscriber: DurableSubscriber,
+        agent_name: str | None,
+        agent_labels: FrozenDict,
+        output: "OutputShape | None",
     ) -> None:
+        self.output = output
         self.subscriber = subscriber
         self._hook = subscriber._hook  # noqa: SLF001 (here, so that the public class gains no name)
         self._when = subscriber._when  # noqa: SLF001

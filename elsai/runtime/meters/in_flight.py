@@ -15,7 +15,7 @@ from elsai._concurrency.fork import ForkSafeLock
 from elsai.core.data.limits import first_used_up, less
 from elsai.core.data.model import Charge, ModelRequest
 from elsai.core.events import AfterModelCallEvent, ResumedEvent
-from elsai.models._model import model_name
+from elsai.models._model import longest_reply_of, model_name
 from elsai.models._pricing import Pricing, guess_usage
 
 Amounts: TypeAlias = Mapping[str, float]
@@ -57,10 +57,12 @@ class CallsInFlight:
     """The calls that draw on the same tokens or dollars.
 
     With `patience`, one waiting call goes ahead after so many seconds in which none has ended. That is for
-    unrelated runs, one of which may never end, as when nobody reads its stream.
+    unrelated runs, one of which may never end, as when nobody reads its stream. With `at_worst`, each call
+    counts at the most that it can take, and not at what is likely.
     """
 
-    def __init__(self, *, patience: float | None = None) -> None:
+    def __init__(self, *, patience: float | None = None, at_worst: bool = False) -> None:
+        self._at_worst = at_worst
         self._patience = patience
         self._estimates: dict[Reservation, Amounts] = {}
         self._not_estimated: set[Reservation] = set()  # until another needs room, as that reads the request
@@ -115,9 +117,10 @@ class CallsInFlight:
             if is_the_first:
                 self._estimate_anew()
 
-    def largest_of(self, model: str) -> Amounts:
-        """Give the most that a call of this model has taken, of those that have ended."""
-        return self._largest.get(model, {})
+    def estimate_of(self, call: "Reservation") -> Amounts:
+        """Give what a call counts as among these."""
+        largest = self._largest.get(call.model_name)
+        return call.at_worst(largest) if self._at_worst else call.estimate(largest)
 
     def _estimate_anew(self) -> None:
         self._not_estimated.update(self._estimates)
@@ -126,7 +129,7 @@ class CallsInFlight:
         self._wake_the_first()
 
     def _estimate(self, call: "Reservation") -> None:
-        estimate = self._estimates[call] = call.estimate(self._largest.get(call.model_name))
+        estimate = self._estimates[call] = self.estimate_of(call)
         for name, amount in estimate.items():
             self._reserved[name] = self._reserved.get(name, 0) + amount
 
@@ -172,9 +175,12 @@ class Reservation:
         """Give what it counts as, beside the `largest` call of its model that has ended, if any has."""
         return _most(largest or self._amounts_of(_LARGEST_USAGE), self._with_a_long_reply())
 
-    def dollars_it_may_take(self, calls: CallsInFlight) -> float:
-        """Give the cost of its request with a long reply, or of the largest such call among these if more."""
-        return _most(self._with_a_long_reply(), calls.largest_of(self.model_name))["cost"]
+    def at_worst(self, largest: Amounts | None) -> Amounts:
+        """Give what it takes with its model's longest reply. For a user's own model, that is a guess."""
+        longest = longest_reply_of(self._model) or _LONG_REPLY
+        return _most(
+            self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": longest}), largest or {}
+        )
 
     def is_among(self, calls: CallsInFlight) -> bool:
         """Whether it needs a place beside these."""

@@ -5,8 +5,9 @@ the runner asks its meters before each step that `needs_admission`, and logs the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import ContextVar
 from typing import TypeAlias
 
 from elsai.core.events import AfterModelCallEvent, ResumedEvent
@@ -42,6 +43,10 @@ class Meter(ABC):
     def waiting(self) -> AbstractContextManager[object]:
         """Give a `with` block that lasts as long as a call waits for that place."""
         return nullcontext()
+
+
+EVALS_METER = ContextVar[Callable[[], Meter] | None]("elsai_evals_meter", default=None)
+"""Within an eval, what gives the meter for a run that one of its graders, hooks or tools starts by itself."""
 
 
 class Meters:

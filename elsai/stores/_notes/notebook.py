@@ -31,7 +31,7 @@ class Notebook:
     """The notebook that the labels in `per` choose, for the top-level log `conversation` in `store`.
 
     The real notes are in `source`. A copy writes to a book of its own. If it lacks a label, that is all that
-    it reads.
+    it reads. One that repeats a run has the notes that were `recorded` with that, in place of the real ones.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Notebook:
         labels: Mapping[str, str],
         *,
         is_a_copy: bool,
+        recorded: Mapping[str, str] | None = None,
     ) -> None:
         self._store = store
         self._conversation = conversation
@@ -51,7 +52,8 @@ class Notebook:
         self._is_a_copy = is_a_copy
         self._book = book_of(self._scope, conversation if is_a_copy else None)
         self._books = [(store, self._book)]
-        if is_a_copy and all(key in labels for key in per):
+        self._recorded = recorded or {}
+        if is_a_copy and recorded is None and all(key in labels for key in per):
             self._books.append((source, book_of(self._scope)))
 
     def read(self) -> dict[str, str]:
@@ -59,10 +61,13 @@ class Notebook:
         records = (each for store, book in self._books for each in store.records(NOTE, note_key(book, "")))
         notes = oldest_first(map(note_in, records))
         hidden = self._removed_in_the_copy()
-        return {note.id: note.text for note in notes if note.id not in hidden}
+        texts = {**self._recorded, **{note.id: note.text for note in notes}}
+        return {note_id: text for note_id, text in texts.items() if note_id not in hidden}
 
     def has_had(self, note_id: str) -> bool:
         """Whether a note stands, or only a call has removed it. This blocks."""
+        if note_id in self._recorded:
+            return True
         return any(find_record(store, HISTORY, note_key(book, note_id)) for store, book in self._books)
 
     def has_stored(self, call_id: str, removed: tuple[str, ...]) -> bool:

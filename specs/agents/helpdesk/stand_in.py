@@ -27,7 +27,7 @@ def reply(request):
 
 
 def judge(transcript):
-    has_a_date = "arrives on" in transcript["conversation"][-1]["content"][0]
+    has_a_date = bool(re.search(r"\d+ March", transcript["conversation"][-1]["content"][0]))
     return json.dumps(
         {"reason": "It gives a date." if has_a_date else "It gives no date.", "passed": has_a_date}
     )
