@@ -163,12 +163,12 @@ def view(
 
     from elsai.cli._find import find, refuse_to_overwrite
     from elsai.subscribers._files import open_privately
-    from elsai.viewer._page import render_in_pieces
+    from elsai.viewer import render_in_pieces
 
     found = find(log, store, partly=True)
     page = output or Path(tempfile.mkdtemp(prefix="elsai-")) / "log.html"
     refuse_to_overwrite(page, found)
-    pieces = render_in_pieces(found.events, found.source, found.fault)
+    pieces = render_in_pieces([(found.events, found.fault)], found.source)
     with open(page, "w", encoding="utf-8", opener=open_privately) as file:
         file.writelines(pieces)
     if as_json:

@@ -1,8 +1,10 @@
 """What the eval commands print and write."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 import attrs
 
@@ -45,7 +47,8 @@ class Outputs:
     def prepare(self, inputs: Iterable[Path | None]) -> None:
         """Refuse a place that could not be written, before any money is spent."""
         read = {path.resolve() for path in inputs if path is not None}
-        for path in filter(None, (self._junit, self._html)):
+        trials_page = self._html and _trials_page_beside(self._html)
+        for path in filter(None, (self._junit, self._html, trials_page)):
             if path.resolve() in read or is_database(path):
                 raise ConfigError(f"Writing to {path} would destroy what it holds. Choose another name.")
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,9 +78,10 @@ class Outputs:
             say(text_of(report, gate.comparison))
         if self._junit is not None:
             self._junit.write_bytes(junit_of(report, self._title, gate.objections))
-        if self._html is not None:
-            self._html.write_text(html_of(gate, self._title), "utf-8")
         assert report.store is not None, "an eval that runs an agent has one"
+        if self._html is not None:
+            links = _write_trials_page(report.outcomes, report.store, _trials_page_beside(self._html))
+            self._html.write_text(html_of(gate, self._title, links), "utf-8")
         self._save_trials(report.outcomes, report.store)
 
     def write_backtest(self, backtest: Backtest, logs: Logs) -> None:
@@ -112,6 +116,24 @@ def export_tree(tree: LogTree, path: Path, patterns: Sequence[re.Pattern[str]] =
             file.writelines(export_lines(each.events, patterns))
         if not patterns:
             file.writelines(BlobWriter().lines_for(tree.events, tree.blobs))
+
+
+def _trials_page_beside(report: Path) -> Path:
+    return report.parent / f"{report.stem}.trials.html"
+
+
+def _write_trials_page(outcomes: Iterable[TrialOutcome], store: Store, page: Path) -> dict[str, str]:
+    """Write one viewer with all the trials' logs, and give the link to each from a page beside it."""
+    from elsai.viewer import render_in_pieces
+
+    logs = {
+        outcome.session_id: list(store.read(outcome.session_id)) for outcome in outcomes if outcome.session_id
+    }
+    logs = {name: events for name, events in logs.items() if events}  # a trial may have failed to begin
+    if logs:
+        with open(page, "w", encoding="utf-8", opener=open_privately) as file:
+            file.writelines(render_in_pieces([(events, None) for events in logs.values()], store))
+    return {name: f"{quote(os.fsencode(page.name))}#?{urlencode({'sub': name})}" for name in logs}
 
 
 def _file_name_of(session_id: str) -> str:

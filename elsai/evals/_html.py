@@ -1,12 +1,12 @@
 """An eval as one offline page. It has no script, and every value is escaped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
 import jinja2
 
-from elsai.core.data.frozen import escape_surrogates
+from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.evals._compare import changes_by_case, name_to_pair
 from elsai.evals._gate import Gate
 from elsai.evals._report import Report, TrialOutcome, case_means, has_no_score, headline, remarks
@@ -30,8 +30,11 @@ class _Row(NamedTuple):
     is_new: bool
 
 
-def html_of(gate: Gate, title: str) -> str:
-    """Give the page, with the verdict, and the comparison if there is a baseline."""
+def html_of(gate: Gate, title: str, links: Mapping[str, str] = FrozenDict()) -> str:
+    """Give the page, with the verdict, and the comparison if there is a baseline.
+
+    `links` has the address of each trial's log that can be opened, by that log's name.
+    """
     report = gate.report
     rows = sorted(_rows_of(report, gate.baseline), key=lambda row: (min(row.change or 0, 0), row.mean))
     shown = [("Baseline", gate.baseline), ("This run", report)]
@@ -51,7 +54,7 @@ def html_of(gate: Gate, title: str) -> str:
         ],
         reliability=[(k, report.pass_all(k), report.pass_any(k)) for k in range(1, min(most_trials, 10) + 1)],
         rows=rows,
-        has_failures=not all(outcome.passed for outcome in report.outcomes),
+        links=links,
     )
     return escape_surrogates(page)
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 from starlette.routing import Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -28,22 +28,15 @@ from elsai.server._conversations.workers import OwnWorker, TemporalWorkers
 from elsai.server._http.access import LOOPBACK_HOSTS, Authenticate, Gate, checked_origin
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint, OpenRoute, openapi
-from elsai.server._http.responses import HEADERS, json_response, refusal_response
+from elsai.server._http.responses import json_response, refusal_response
 from elsai.server._http.signals import Signals
 from elsai.server._protocols import ag_ui, ai_sdk, console, notes, sessions
 from elsai.server._protocols.console.page import file_response, page_response
 from elsai.server._protocols.optional import Setup, endpoints_of
 from elsai.stores import Store
 from elsai.stores._open import open_store
-from elsai.viewer import empty_page_with
 
 ENDPOINTS = (*sessions.ENDPOINTS, *notes.ENDPOINTS, *ag_ui.ENDPOINTS, *ai_sdk.ENDPOINTS)
-
-_PAGE_HEADERS = {
-    **HEADERS,
-    "Content-Security-Policy": "frame-ancestors 'self'",
-    "Referrer-Policy": "no-referrer",
-}
 
 
 def create_app(
@@ -157,7 +150,6 @@ class App:
             OpenRoute("/openapi.json", self._description, "application/json"),
             OpenRoute("/", self._console, "text/html"),
             OpenRoute("/console/static/{file}", self._console_file, "text/*"),
-            OpenRoute("/console/viewer", self._viewer, "text/html"),
         )
         self._routes: ASGIApp = Router(
             self._list_routes(), redirect_slashes=False, default=self._not_found, lifespan=self.lifespan
@@ -250,10 +242,6 @@ class App:
     async def _console_file(self, request: Request) -> Response:
         """Give one of the console's scripts or style sheets."""
         return self._refusal_of_address(request) or file_response(request)
-
-    async def _viewer(self, request: Request) -> Response:
-        """Give the page in which the console shows a log."""
-        return self._refusal_of_address(request) or HTMLResponse(empty_page_with(), headers=_PAGE_HEADERS)
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Refuse an unknown path as the routes beside it would, so that a client of /v1 can read why."""

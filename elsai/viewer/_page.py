@@ -13,66 +13,58 @@ from pathlib import Path
 from elsai.core.child_names import parent_of
 from elsai.core.data.frozen import to_json
 from elsai.core.events import Event, FilesChangedEvent, ToolStartedEvent
-from elsai.core.machine import DONE, edges
+from elsai.core.machine import edges
 from elsai.errors import ConfigError, LogFormatError
 from elsai.replay import read_log
 from elsai.replay._read import blobs_in
 from elsai.runtime.files.names import FILE_KITS
 from elsai.runtime.log.tree import LogTree
-from elsai.stores import Head, Store
+from elsai.stores import Store
 from elsai.viewer._changes import Diffs
+from elsai.viewer._linker import linked
 from elsai.viewer._page_data import page_data
 from elsai.viewer._payloads import Payloads
 
-_STYLES = ("base.css", "page.css")
-_SCRIPTS = (
-    "dom.js",
-    "service_tools.js",
-    "conversation.js",
-    "diagram.js",
-    "steps.js",
-    "changes.js",
-    "waterfall.js",
-    "page.js",
-)
+_STYLES = ("shared/base.css", "log/viewer.css")
+_SCRIPT = "log/standalone.js"
 
 _LogAndFault = tuple[Sequence[Event], Exception | None]
+"""A log's events, and why it cannot be read past them if it is damaged."""
 
 
 def render(events: Sequence[Event], source: object = None, fault: Exception | None = None) -> str:
     """Give the page of a log. When `source` is a store, it takes in the logs of sub-agents too."""
-    return "".join(render_in_pieces(events, source, fault))
+    return "".join(render_in_pieces([(events, fault)], source))
 
 
-def render_in_pieces(events: Sequence[Event], source: object, fault: Exception | None) -> Iterator[str]:
-    """Work the page out now, and give it piece by piece, so that a large one is never in memory whole."""
-    before_data, after_data = empty_page_with("{{data}}").split("{{data}}")
+def render_in_pieces(logs: Sequence[_LogAndFault], source: object) -> Iterator[str]:
+    """Work out the page of some logs, which opens on the first.
+
+    It is given piece by piece, so that a large one is never in memory whole.
+    """
+    before_data, after_data = _empty_page().split("{{data}}")
     diffs = Diffs(blobs_in(source) if isinstance(source, Store | Path) else None)
-    return chain([before_data], data_in_pieces(events, source, fault, diffs), [after_data])
-
-
-@cache
-def empty_page_with(data: str = "") -> str:
-    """Give the page around its data. With none, it waits for the console to call its `showLogs`."""
-    return _filled_in("page.html", _STYLES, _SCRIPTS, data=data)
+    return chain([before_data], data_in_pieces(logs, source, diffs), [after_data])
 
 
 def data_in_pieces(
-    events: Sequence[Event],
+    logs: Sequence[_LogAndFault],
     source: object,
-    fault: Exception | None,
     diffs: Diffs,
     admits: Callable[[str], bool] = lambda session_id: True,
 ) -> Iterator[str]:
-    """Give the JSON that the page shows. Of its sub-agents' logs, it has those that it `admits`."""
+    """Give the JSON that the page shows. Of the sub-agents' logs, it has those that it `admits`."""
+    store = source if isinstance(source, Store) else None
     payloads = Payloads()
-    found = _with_sub_agents(events, fault, source, admits)
-    logs = [
-        payloads.compact(page_data(log, _head_of(log, source)) | {"fault": log_fault and str(log_fault)})
-        for log, log_fault in found
-    ]
-    changes = diffs.data_of([*_changes_logged_above(found, source, admits), *events])
-    return _pieces(logs, changes, payloads)
+    laid_out = []
+    with_changes: list[Event] = []
+    for events, fault in logs:
+        family = _with_sub_agents(events, fault, source, admits)
+        for log, its_fault in family:
+            data = page_data(log, store) | {"fault": its_fault and str(its_fault)}
+            laid_out.append(payloads.compact(data))
+        with_changes += [*_changes_logged_above(family, source, admits), *events]
+    return _pieces(laid_out, diffs.data_of(with_changes), payloads)
 
 
 def _changes_logged_above(
@@ -90,12 +82,6 @@ def _changes_logged_above(
             events = callers[parent] = list(source.read(parent))
     above = chain.from_iterable(callers.values())
     return [each for each in above if isinstance(each, FilesChangedEvent) and each.idempotency_key in keys]
-
-
-def _head_of(log: Sequence[Event], source: object) -> Head | None:
-    """Only an unfinished log's is of use."""
-    is_wanted = log[-1].phase is not DONE
-    return source.head(log[0].session_id) if is_wanted and isinstance(source, Store) else None
 
 
 def _with_sub_agents(
@@ -127,16 +113,16 @@ def _pieces(logs: list[object], changes: Sequence[object], payloads: Payloads) -
     yield "]}"
 
 
-def _filled_in(template: str, styles: Sequence[str], scripts: Sequence[str], **more: str) -> str:
-    """Give one of the viewer's HTML files with its styles, its scripts and the hash that lets those run."""
-    script = "\n".join(map(_file, scripts))
+@cache
+def _empty_page() -> str:
+    """Give the page with its styles, its script, the hash that lets that run, and a place for its data."""
+    script = linked(_SCRIPT, _file)
     parts = {
-        "style": "\n".join(map(_file, styles)),
+        "style": "\n".join(map(_file, _STYLES)),
         "script": script,
         "hash": b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **more,
     }
-    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _file(template))
+    return re.sub(r"\{\{(style|script|hash)\}\}", lambda match: parts[match[1]], _file("page.html"))
 
 
 def _script_json(value: object) -> str:

@@ -1,7 +1,7 @@
 """Putting each large value in the page once.
 
 A reply, a call or a result is in several events, and in the conversation too. Here each is swapped for a
-reference into one table, and `page.js` swaps them back.
+reference into one table, and `log/data.js` swaps them back.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import attrs
 from elsai.core.data.frozen import FrozenDict, FrozenList, to_json
 
 REFERENCE_MARK = "§"
-_SMALLEST_SHARED = 200  # characters
+_SMALLEST_SHARED = 1000  # characters
 
 
 class Payloads:
@@ -31,16 +31,16 @@ class Payloads:
             return value if is_literal else self._reference_to(value, value, self._text_references)
         if value is None or isinstance(value, (int, float)):
             return value
+        if id(value) in self._compacted:
+            return self._compacted[id(value)]
+        if _is_small_and_unmarked(to_json(value)):
+            return value
         if isinstance(value, (FrozenDict, FrozenList)):
             return self._compact_logged(value)
         return self._compact_parts(value)
 
     def _compact_logged(self, value: FrozenDict | FrozenList) -> Any:
         """Compact logged data, which is all that can recur, and do so once however many events share it."""
-        if id(value) in self._compacted:
-            return self._compacted[id(value)]
-        if _is_small_and_unmarked(to_json(value)):
-            return value
         compacted = self._compact_parts(value)
         text = to_json(compacted)
         if len(text) >= _SMALLEST_SHARED:

@@ -1,16 +1,19 @@
 """A fork from the console keeps its system prompt and model, whoever runs it."""
 
+from contextlib import suppress
+
 import pytest
 
-from elsai import Worker, tool
-from elsai.errors import ConfigError
+from elsai import Agent, Worker, tool
+from elsai.errors import ConfigError, ModelError, StepError
+from elsai.hooks import AfterModelCallEvent, AfterToolCallEvent
 from elsai.scheduling.variations import Variation
 from elsai.stores import MemoryStore
 from elsai.testing import tool_call
 from tests.loopback import chat_text
 from tests.server.serving import items, operator_of
 from tests.simulation import FaultyStore
-from tests.support import scripted
+from tests.support import ADD, of_type, scripted
 
 FORK = {"log": "s", "at": 1, "system_prompt": "NEW"}
 KEY = {"Idempotency-Key": "k"}
@@ -96,3 +99,79 @@ def test_a_repeat_finishes_a_fork_that_was_cut_off_at_any_commit(commit):
         assert result_of(client, name)["stop_reason"] == "interrupt"
         assert client.post("/console/fork", json=FORK | {"at": 2}, headers=KEY).status_code == 422
     assert (len(store.logs()), store.info(name).labels) == (2, {"fork_of": "s"})
+
+
+def forked_at(client, event=None, **changes):
+    """Fork the log "s" as the console does, and give the plan and the fork's name."""
+    plan = client.get(
+        "/console/log/fork-plan", params={"id": "s"} | ({"event": event} if event else {})
+    ).json()
+    at = plan["prompt"]["at"] if "prompt" in changes else plan["at"]
+    return plan, client.post("/console/fork", json={"log": "s", "at": at, **changes}).json()["log"]
+
+
+def test_a_fork_from_a_failed_model_call_or_its_run_makes_that_call_again_and_no_other():
+    agent, _ = scripted(ADD, ModelError("Down."), "Up.", "Up.", name="desk", session_id="s")
+    with pytest.raises(ModelError):
+        agent("Go.")
+    with operator_of(agent) as client:
+        for event in (of_type(agent, AfterModelCallEvent)[-1].seq, None):
+            plan, name = forked_at(client, event)
+            assert (plan["first"], result_of(client, name)["text"]) == ("model call", "Up.")
+            [log] = client.get("/console/log", params={"id": name}).json()["logs"]
+            assert (log["totals"]["turns"], log["totals"]["tool_calls"]) == (1, 0)
+
+
+@pytest.mark.parametrize("is_a_workflow", [False, True])
+def test_a_fork_from_a_failed_tool_call_makes_it_again(is_a_workflow):
+    outcomes = ["Paid.", None]
+
+    def flaky() -> str:
+        return outcomes.pop().strip()
+
+    async def steps(flow, text):
+        return await flow.step("pay", flaky)
+
+    if is_a_workflow:
+        agent = Agent(workflow=steps, name="desk", session_id="s")
+    else:
+        agent, _ = scripted(tool_call("flaky"), "Sorry.", "Done.", name="desk", tools=[flaky], session_id="s")
+    with suppress(StepError):
+        agent("Go.")
+    with operator_of(agent) as client:
+        plan, name = forked_at(client, None if is_a_workflow else of_type(agent, AfterToolCallEvent)[0].seq)
+        assert (plan["first"], result_of(client, name)["stop_reason"]) == ("tool call", "end_turn")
+        first = client.get("/console/log/comparison", params={"id": name}).json()["rows"][0]
+    assert (first["source"]["title"], first["fork"]["title"]) == ("Tool failed", "Tool returned")
+
+
+def test_an_edited_prompt_keeps_its_files_and_counts_once():
+    image = {"image": {"format": "png", "source": {"bytes": "aGk="}}}
+    agent, model = scripted("A", "B", "C", name="desk", session_id="s")
+    agent("One.")
+    agent([image, {"text": "Two."}])
+    with operator_of(agent) as client:
+        plan = client.get("/console/log/fork-plan?id=s").json()
+        assert (plan["prompt"]["text"], plan["prompt"]["run"]) == ("Two.", 2)
+        fork = {"log": "s", "at": plan["prompt"]["at"], "prompt": "Three."}
+        for wrong in ({"prompt": " "}, {"at": 1}, {"at": -1}):
+            assert client.post("/console/fork", json=fork | wrong).status_code == 400
+        [name] = {client.post("/console/fork", json=fork, headers=KEY).json()["log"] for _ in range(2)}
+        assert result_of(client, name)["text"] == "C"
+        assert [each["id"] for each in client.get("/console/log/forks?id=s").json()] == [name]
+    assert [message["content"] for message in model.requests[-1].messages[::2]] == [
+        [{"text": "One."}],
+        [image, {"text": "Three."}],
+    ]
+
+
+def test_a_fork_of_a_fork_is_offered_its_prompt_and_one_that_does_the_same_has_no_difference():
+    agent = paused_agent()
+    with operator_of(agent) as client:
+        plan, same = forked_at(client, 1)
+        _, other = forked_at(client, 1, system_prompt="NEW")
+        assert [result_of(client, name)["stop_reason"] for name in (same, other)] == ["interrupt"] * 2
+        assert client.get("/console/log/comparison", params={"id": same}).json()["rows"] == []
+        again = client.get("/console/log/fork-plan", params={"id": other}).json()
+    prompts = [(each["system_prompt"], each["is_the_agents_system_prompt"]) for each in (plan, again)]
+    assert prompts == [("OLD", True), ("NEW", False)]

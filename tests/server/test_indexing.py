@@ -28,7 +28,7 @@ def test_listings_are_refused_and_runs_go_on_until_the_index_is_made(serve, tmp_
     store = SlowToIndex(tmp_path / "slow.db")
     ada = serve(store)
     try:
-        for refused in (ada.get(ALL), ada.get("/console/info?id=a", headers=OPERATOR)):
+        for refused in (ada.get(ALL), ada.get("/console/log/forks?id=a", headers=OPERATOR)):
             assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
             assert "being indexed" in refused.json()["error"]
         run(ada, f"{ALL}/a", prompt="Hello.")

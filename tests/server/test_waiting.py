@@ -221,8 +221,8 @@ def test_a_fork_of_a_sleeping_run_is_woken_only_once_it_is_resumed(clock):
         assert result_of(client)["text"] == "Up."
         asleep = result_of(client, fork)
         assert (asleep["stop_reason"], asleep["needs_resume"]) == ("sleeping", True)
-        assert client.post("/console/resume", json={"log": "s"}).status_code == 404
-        assert client.post("/console/resume", json={"log": name}).status_code == 202
+        assert client.post("/console/log/resume", json={"log": "s", "run": 1}).status_code == 409
+        assert client.post("/console/log/resume", json={"log": name, "run": 1}).status_code == 202
         assert result_of(client, fork)["text"] == "Up."
 
 

@@ -11,6 +11,7 @@ from elsai.tools import Workspace
 from elsai.viewer import render
 from tests.server.serving import in_a_thread
 from tests.support import elsai_here, of_type
+from tests.viewer.browsing import check_accessibility
 from tests.workspace.agents import Coder, edit, make, read, shell, write
 
 pytestmark = pytest.mark.xdist_group("viewer")
@@ -35,9 +36,9 @@ def test_a_calls_diff_is_under_its_result_and_in_the_files_tab_as_text(visit, tm
 
     page = visit(page_of(coder.agent), f"#{of_type(coder.agent, AfterToolCallEvent)[1].seq}")
     page.click("text=Show the diff")
-    expect(page.locator("#panel summary b")).to_have_text(["edit_file", "write_file", "somebody else"])
-    expect(page.locator("#panel [open] .diff b")).to_have_text(["a.py"])
-    page.click("#panel summary >> text=somebody else")
+    expect(page.locator(".tab-panel summary b")).to_have_text(["edit_file", "write_file", "somebody else"])
+    expect(page.locator(".tab-panel [open] .diff b")).to_have_text(["a.py"])
+    page.click(".tab-panel summary >> text=somebody else")
     expect(page.locator(".diff .added").last).to_have_text("+by hand")
 
 
@@ -76,15 +77,16 @@ def test_the_console_shows_a_sub_agents_diff_in_its_own_log_and_in_its_callers(p
     agent("Go.")
     child = of_type(agent, ToolStartedEvent)[0].child
     with in_a_thread(create_app([agent], token="dummy")) as url:
-        page.goto(url)
+        page.goto(f"{url}#log?id=top")
         page.fill("#token", "dummy")
         page.keyboard.press("Enter")
-        page.click("a.log >> text=top")
-        viewer = page.frame_locator("iframe")
-        viewer.locator("#tabs >> text=Files").click()
-        expect(viewer.locator(".diff .added")).to_have_text(["+deep"])
-        viewer.locator("#panel summary a").click()
-        expect(viewer.locator("#card")).to_contain_text("write_file")
+        page.get_by_role("tab", name="Files").click()
+        expect(page.locator(".diff .added")).to_have_text(["+deep"])
+        check_accessibility(page)
+        page.click("text=In the log of inner")
+        expect(page.locator(".event-card")).to_contain_text("write_file")
         page.goto(f"{url}#log?id={child}")
-        expect(viewer.locator(".message .diff .added")).to_have_text(["+deep"])
+        expect(page.locator(".message .diff .added")).to_have_text(["+deep"])
+        page.click("text=Its caller")
+        expect(page.locator(".event-card")).to_contain_text('inner({"prompt":"Go."})')
         page.goto("about:blank")

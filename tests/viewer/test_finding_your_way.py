@@ -8,31 +8,20 @@ from playwright.sync_api import expect
 from elsai import hooks as h
 from elsai import tool
 from elsai.errors import ModelError
+from elsai.replay import read_log
 from elsai.testing import tool_call
 from elsai.viewer import render
-from tests.support import ADD, add, scripted
+from tests.support import ADD, ROOT, add, scripted
+from tests.viewer.browsing import check_accessibility
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
-CONTRAST = """(selector) => {
-  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const luminance = (colour) => {
-    context.fillStyle = colour;
-    context.fillRect(0, 0, 1, 1);
-    const parts = [...context.getImageData(0, 0, 1, 1).data];
-    const [r, g, b] = parts.map((part) => ((part / 255 + 0.055) / 1.055) ** 2.4);
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const node = document.querySelector(selector);
-  const paper = luminance(getComputedStyle(document.body).backgroundColor);
-  const ratio = luminance(getComputedStyle(node).color) / paper;
-  return getComputedStyle(node.parentNode).opacity === "1" && Math.max(ratio, 1 / ratio);
-}"""
+SEARCH = "[type=search]"
 
 
 def busy():
     """Two invocations, with a sub-agent, a failed call, and at the end two questions."""
-    clerk, _ = scripted("Looked.", name="clerk")
+    clerk, _ = scripted([{"reasoning": "Behind the sofa?"}, {"text": "Looked."}], name="clerk")
     tools = [
         add,
         tool(add, name="refund", approval=True, description="Pay. " * 80 + "The end."),
@@ -51,95 +40,125 @@ def test_a_search_from_the_end_of_a_long_log_shows_its_matches_and_the_keys_work
     agent, _ = scripted(*[ADD] * 5, tool_call("add", a=777, b=1), *[ADD] * 1100, "Done.")
     agent("Go.")
     page = visit(render(agent.log))
-    page.fill("#search", '"a":777')
-    assert page.locator("#timeline .row").first.is_visible()
-    expect(page.locator("#timeline mark").first).to_have_text('"a":777')
+    page.fill(SEARCH, '"a":777')
+    assert page.locator(".timeline .row").first.is_visible()
+    expect(page.locator(".timeline mark").first).to_have_text('"a":777')
     page.keyboard.press("ArrowDown")
-    expect(page.locator("#timeline [aria-current=true]")).to_be_visible()
-    page.click("#timeline .row")
+    expect(page.locator(".timeline [aria-current=true]")).to_be_visible()
+    page.click(".timeline .row")
     page.keyboard.press("End")
-    expect(page.locator("#timeline .row").last).to_have_attribute("aria-current", "true")
+    expect(page.locator(".timeline .row").last).to_have_attribute("aria-current", "true")
 
 
 def test_what_is_on_screen_is_found_and_questions_come_first(visit):
     page = visit(busy())
-    expect(page.locator("#waiting code")).to_have_text(['refund({"a":1,"b":2})', 'refund({"a":3,"b":4})'])
+    expect(page.locator(".standing code")).to_have_text(['refund({"a":1,"b":2})', 'refund({"a":3,"b":4})'])
     for words in ('"order":13', "C:\\temp"):
-        page.fill("#search", words)
-        expect(page.locator("#timeline mark")).to_have_text([words] * 2)
+        page.fill(SEARCH, words)
+        expect(page.locator(".timeline mark")).to_have_text([words] * 2)
 
 
-@pytest.mark.parametrize("width", [640, 480, 375])
+@pytest.mark.parametrize("width", [900, 360])
 def test_a_narrow_window_is_usable(visit, page, width):
     page.set_viewport_size({"width": width, "height": 740})
     visit(busy(), "#5/Waterfall")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    expect(page.locator("#card h2")).to_be_in_viewport()
+    expect(page.locator(".event-card h2")).to_be_in_viewport()
     assert page.locator(".track").first.bounding_box()["width"] > 60
 
 
 def test_the_waterfall_has_the_chosen_range_and_figures_that_agree(visit):
     page = visit(busy(), "#1/Waterfall")
-    expect(page.locator("#totals")).to_contain_text("tokens 75")
-    expect(page.locator("#panel .lead")).to_contain_text(re.compile("All invocations.*50 in \\+ 25 out"))
+    expect(page.locator(".totals")).to_contain_text("75 tokens")
+    expect(page.locator(".tab-panel .facts")).to_contain_text(re.compile("All runs.*50 in \\+ 25 out"))
     expect(page.locator(".span").nth(1)).to_contain_text('clerk {"prompt":"Look."}')
     expect(page.locator(".slowest")).to_have_count(1)
-    page.select_option("#invocation", "2")
+    page.get_by_label("Which run").select_option("2")
     expect(page.locator(".span")).to_have_text([re.compile("model → refund, refund")])
 
 
-def test_a_sub_agent_has_a_breadcrumb_and_the_place_is_kept(visit):
+def test_a_search_goes_into_sub_agents_and_the_address_keeps_the_place(visit):
     page = visit(busy())
-    page.fill("#search", "idempotency_key")
-    page.click("#timeline .row")
-    place = page.locator("#card h2").inner_text()
-    page.click("text=Open the sub-agent's log")
-    expect(page.locator("#search")).to_have_value("")
-    page.keyboard.press("End")
-    page.click("#crumbs >> text=boss")
-    expect(page.locator("#card h2")).to_have_text(place)
-    expect(page.locator("#search")).to_have_value("idempotency_key")
+    page.fill(SEARCH, "THE SOFA")
+    expect(page.locator(".timeline [role=status]")).to_have_text("2 events match, 2 in sub-agents")
+    page.keyboard.press("Enter")
+    page.reload()
+    expect(page.locator("h1")).to_have_text("boss › clerk")  # noqa: RUF001
+    expect(page.locator(".event-card h2")).to_have_text("#5 Message added")
+    expect(page.locator(".tab-panel mark")).to_have_text("the sofa")
+    page.click("h1 >> text=boss")
+    expect(page.locator(".event-card")).to_contain_text('clerk({"prompt":"Look."})')
 
 
-def test_tab_reaches_everything(visit):
+def test_a_match_deep_in_a_long_text_or_in_a_folded_part_is_marked_and_in_view(visit):
+    agent, _ = scripted("İ hay.\n" * 2000 + "A needle (sharp).\n" + "Hay.\n" * 200)
+    agent("Go.")
+    page = visit(render(agent.log))
+    page.fill(SEARCH, "NEEDLE (")
+    expect(page.locator(".tab-panel mark")).to_have_text("needle (")
+    expect(page.locator(".tab-panel mark")).to_be_in_viewport()
+    page = visit(busy(), "#3/Request?search=the+end.")
+    expect(page.locator(".tab-panel details[open] > .text mark")).to_be_in_viewport()
+
+
+def test_the_main_events_show_a_reply_with_its_event_and_the_keys_work_after_a_click_in_the_panel(visit):
+    page = visit(busy(), "#1")
+    page.click(".message")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".event-card h2")).to_have_text("#4 Model replied")
+    expect(page.locator(".message.assistant")).to_contain_text("Look.")
+    page.keyboard.press("e")
+    expect(page.locator(".event-card h2")).to_contain_text("Tool invalid")
+    page.keyboard.press("/")
+    expect(page.locator(SEARCH)).to_be_focused()
+
+
+def test_the_keyboard_reaches_everything(visit):
     page = visit(busy())
     reached = set()
-    for _ in range(30):
+    for _ in range(16):
         page.keyboard.press("Tab")
-        reached.add(page.evaluate("document.activeElement.id || document.activeElement.textContent"))
-    assert {"search", "timeline", "Waterfall", "panel"} <= reached
+        reached.add(page.evaluate("document.activeElement.ariaLabel"))
+    assert {"Search the events", "Which run", "Events", "Conversation"} <= reached
+    page.get_by_role("tab", name="Conversation").press("ArrowLeft")
+    expect(page.get_by_role("tab", name="Event", selected=True)).to_be_focused()
+
+
+def test_every_tab_can_be_read_light_dark_and_on_a_phone(visit):
+    page = visit(render(read_log(ROOT / "specs/logs/v1/everything.jsonl")))
+    for tab in ("Conversation", "Request", "Waterfall"):
+        page.get_by_role("tab", name=tab).click()
+        check_accessibility(page)
 
 
 def test_the_address_keeps_the_tab_and_says_what_it_cannot_find(visit):
     page = visit(busy())
-    page.click("#tabs >> text=Request")
-    assert page.evaluate("document.getElementById('panel').scrollTop") == 0
+    page.click(".tab-list >> text=Request")
+    assert page.evaluate("document.querySelector('.tab-panel').scrollTop") == 0
     page.reload()
     page.click("summary >> text=refund")
     expect(page.locator("details[open] div.text")).to_contain_text("The end.")
 
     page = visit(busy(), "#9999")
-    expect(page.locator("#fault")).to_contain_text("There is no #9999")
+    expect(page.locator(".fault")).to_contain_text("There is no event 9999")
     page = visit(busy(), "#3")
-    page.click("#filters >> text=Model")
-    page.click("#next-error")
-    expect(page.locator("#timeline [aria-current=true]")).to_contain_text("AfterToolCall")
+    page.get_by_label("Which events").select_option("model")
+    page.click(".next-error")
+    expect(page.locator(".timeline [aria-current=true]")).to_contain_text("Tool invalid")
     page.go_back()
-    expect(page.locator("#card h2")).to_have_text("#3 BeforeModelCall")
+    expect(page.locator(".event-card h2")).to_have_text("#3 Model called")
 
 
 def test_earlier_messages_keep_the_place_and_dropped_ones_can_be_read(visit):
     agent, _ = scripted(*[ADD] * 60, "Done.")
     agent("Go.")
     page = visit(render(agent.log))
-    page.locator(".more").scroll_into_view_if_needed()
+    page.locator(".earlier").scroll_into_view_if_needed()
     first = page.locator(".message .who a").first
     label, top = first.inner_text(), first.bounding_box()["y"]
-    page.click(".more")
+    page.click(".earlier")
     assert page.locator(f".who > a:text-is('{label}')").bounding_box()["y"] == pytest.approx(top, abs=2)
-    for _ in ("light", "dark"):
-        assert page.evaluate(CONTRAST, ".message.gone .text") >= 4.5
-        page.click("#theme")
+    expect(page.locator(".message.gone").first).to_be_attached()
 
 
 def test_a_stopped_call_is_not_sent_and_a_long_error_can_be_read(visit):
@@ -150,7 +169,9 @@ def test_a_stopped_call_is_not_sent_and_a_long_error_can_be_read(visit):
     agent("Go.")
     expect(visit(render(agent.log), "#3/Waterfall").locator(".span")).to_contain_text("not sent")
 
-    agent, _ = scripted(ModelError("Very " * 100 + "bad."))
+    agent, _ = scripted(ModelError("Very,\n" * 1000 + "very bad."))
     with pytest.raises(ModelError):
         agent("Go.")
-    expect(visit(render(agent.log)).locator("#card")).to_contain_text("Very bad.")
+    card = visit(render(agent.log)).locator(".event-card")
+    expect(card).to_contain_text("very bad.")
+    assert card.evaluate("(card) => card.clientHeight >= card.scrollHeight && card.clientHeight > 10_000")

@@ -13,23 +13,32 @@ from elsai import Agent
 from elsai.evals import Report, TrialOutcome
 from elsai.evals._gate import Gate
 from elsai.evals._html import html_of
+from elsai.hooks import BeforeModelCallEvent
 from elsai.replay import read_log, request_at
 from elsai.testing import tool_call
 from elsai.viewer import render
 from tests.simulation import simulate
 from tests.support import ROOT, elsai_here, scripted
+from tests.viewer.browsing import check_accessibility
 
 GOLDEN = ROOT / "specs" / "logs" / "v1"
+REQUESTS = """(calls) => calls.flatMap((seq) => {
+  history.replaceState(null, "", `#${seq}/Request`);
+  dispatchEvent(new Event("hashchange"));
+  const asJson = document.querySelector(".tab-panel .facts button");
+  asJson?.click();
+  return asJson ? [[seq, JSON.parse(document.querySelector(".tab-panel pre").textContent)]] : [];
+})"""
 pytestmark = pytest.mark.xdist_group("viewer")
 
 
 def test_the_page_shows_the_cost_and_leads_from_a_taken_message_to_its_arrival(visit):
     page = visit(render(read_log(GOLDEN / "steered.jsonl")), "#15")
-    expect(page.locator("#totals")).to_contain_text("cost $0.1000")
-    page.click("#card .lead a")
-    expect(page.locator("#card")).to_contain_text("Leave order 7 alone.")
+    expect(page.locator(".totals")).to_contain_text("$0.1000")
+    page.click(".event-card .links a")
+    expect(page.locator(".event-card")).to_contain_text("Leave order 7 alone.")
     page = visit(render(read_log(GOLDEN / "everything.jsonl")))
-    expect(page.locator("#totals")).not_to_contain_text("cost")
+    expect(page.locator(".totals")).not_to_contain_text("$")
 
 
 def test_what_was_rewound_is_marked_and_is_no_part_of_a_later_request(visit):
@@ -38,20 +47,20 @@ def test_what_was_rewound_is_marked_and_is_no_part_of_a_later_request(visit):
     agent("two")
     agent.rewind()
     agent("three")
-    page = visit(render(agent.log), f"#{len(agent.log)}")
-    expect(page.locator("#timeline .row.rewound")).to_have_count(6)
+    page = visit(render(agent.log), f"#{len(agent.log)}?show=all")
+    expect(page.locator(".timeline .row.rewound")).to_have_count(6)
     expect(page.locator(".message.gone .badge")).to_have_text(["rewound by #13"] * 2)
-    page.click("#tabs >> text=Request")
-    expect(page.locator("#panel .message")).to_have_text(["userone", "assistantA", "userthree"])
-    page.click("#timeline .row.rewound >> nth=0")
-    expect(page.locator("#card h2 .badge")).to_have_text("rewound")
+    page.click(".tab-list >> text=Request")
+    expect(page.locator(".tab-panel .message")).to_have_text(["userone", "assistantA", "userthree"])
+    page.click(".timeline .row.rewound >> nth=0")
+    expect(page.locator(".event-card h2 .badge")).to_have_text("rewound")
 
 
 def test_a_services_own_tools_and_citations_are_shown_and_only_web_addresses_are_links(visit):
     page = visit(render(read_log(GOLDEN / "searched.jsonl")), "#5")
-    expect(page.locator("#panel .service")).to_contain_text(['{"query":"high tide"}', "Tides"])
-    expect(page.locator("#panel .citations")).to_contain_text("At six.")
-    expect(page.locator("#panel .citations a")).to_have_attribute("href", "https://example.com/tides")
+    expect(page.locator(".tab-panel .service")).to_contain_text(['{"query":"high tide"}', "Tides"])
+    expect(page.locator(".tab-panel .citations")).to_contain_text("At six.")
+    expect(page.locator(".tab-panel .citations a")).to_have_attribute("href", "https://example.com/tides")
 
     ran = {"type": "code_interpreter_call", "code": "print(6)", "outputs": [{"type": "logs", "logs": "six"}]}
     annotations = [{"url": "javascript:alert(1)", "title": "<b>Click</b>"}, {"filename": "tides.csv"}]
@@ -59,9 +68,11 @@ def test_a_services_own_tools_and_citations_are_shown_and_only_web_addresses_are
     agent, _ = scripted([slots[0], {"text": "Six.", **slots[1]}])
     agent("When?")
     page = visit(render(agent.log), "#5")
-    expect(page.locator("#panel .service")).to_contain_text(re.compile(r"code_interpreter.*print\(6\).*six"))
-    expect(page.locator("#panel .citations div")).to_have_text(["<b>Click</b>", "tides.csv"])
-    expect(page.locator("#panel .citations a")).to_have_count(0)
+    expect(page.locator(".tab-panel .service")).to_contain_text(
+        re.compile(r"code_interpreter.*print\(6\).*six")
+    )
+    expect(page.locator(".tab-panel .citations .source")).to_have_text(["<b>Click</b>", "tides.csv"])
+    expect(page.locator(".tab-panel .citations a")).to_have_count(0)
 
 
 def test_stepping_lights_the_state_and_the_edge_and_errors_are_a_click_away(visit):
@@ -70,18 +81,18 @@ def test_stepping_lights_the_state_and_the_edge_and_errors_are_a_click_away(visi
     expect(page.locator(".state.lit")).to_have_text("Retrying")
     expect(page.locator(".edge.lit")).to_have_attribute("data-edge", "AwaitingModel Retrying")
     assert page.url.endswith("#6")
-    page.click("#next-error")
-    expect(page.locator("#card")).to_contain_text("Not yours.")
-    page.fill("#search", "story so far")
-    page.click("#filters >> text=Trims")
-    page.click("#timeline .row")
+    page.click(".next-error")
+    expect(page.locator(".event-card")).to_contain_text("Not yours.")
+    page.get_by_role("searchbox").fill("story so far")
+    page.get_by_label("Which events").select_option("trims")
+    page.click(".timeline .row")
     expect(page.locator(".message.gone .badge")).to_have_text(
         ["summarised by #90"] * 2 + ["shortened by #84"]
     )
-    page.click("#tabs >> text=Waterfall")
+    page.click(".tab-list >> text=Waterfall")
     expect(page.locator(".span .bar.backoff")).to_have_count(1)
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    page.click("#theme")
+    page.get_by_label("Light or dark").click()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
 
@@ -97,9 +108,7 @@ def logs():
 def test_the_page_shows_the_exact_request_of_every_call(logs, visit):
     for log in logs:
         page = visit(render(log))
-        shown = page.evaluate(
-            "Object.keys(view.log.requests).map((seq) => [+seq, requestAt(view.log, +seq)])"
-        )
+        shown = page.evaluate(REQUESTS, [each.seq for each in log if isinstance(each, BeforeModelCallEvent)])
         assert shown
         for seq, request in shown:
             sent = request_at(log, seq)
@@ -116,9 +125,9 @@ def test_logged_text_stays_text_on_every_tab(visit):
     agent(nasty)
     page = visit(render(agent.log), "#4")
     for tab in ("Conversation", "Request", "Event"):
-        page.click(f"#tabs >> text={tab}")
-        expect(page.locator("#panel")).to_contain_text(nasty)
-    expect(page.locator("#panel")).to_contain_text(str(2**70))
+        page.click(f".tab-list >> text={tab}")
+        expect(page.locator(".tab-panel")).to_contain_text(nasty)
+    expect(page.locator(".tab-panel")).to_contain_text(str(2**70))
     assert page.locator("img").count() == 0
 
 
@@ -126,9 +135,9 @@ def test_a_sub_agents_log_is_in_the_page(visit, folder):
     elsai_here("view", "source", "--store", shutil.copy(GOLDEN / "logs.db", folder), "-o", "out.html")
     page = visit((folder / "out.html").read_text("utf-8"), "#78")
     page.click("text=Open the sub-agent's log")
-    expect(page.locator("#card")).to_contain_text("Refund 5.")
-    page.click("text=Back to the caller")
-    expect(page.locator("#card h2")).to_have_text("#78 AfterToolCall")
+    expect(page.locator(".message.user")).to_contain_text("Refund 5.")
+    page.go_back()
+    expect(page.locator(".event-card h2")).to_have_text("#78 Tool returned")
 
 
 def test_the_page_grows_in_step_with_the_log_and_draws_only_what_is_in_view(visit):
@@ -182,6 +191,42 @@ def test_an_evals_page_has_its_chart_grid_and_comparison_and_text_stays_text(vis
     expect(page.locator(":target")).to_contain_text("<script>")
 
 
+def test_an_evals_page_leads_to_the_log_of_each_trial(page, folder):
+    (folder / "parts.py").write_text(
+        "from elsai import Agent\n"
+        "from tests.server.desk import Obedient\n"
+        "agent = Agent(Obedient(), name='echo')\n"
+    )
+    (folder / "cases.csv").write_text("name,prompt,expected\nright & good,Yes.,Yes.\nwrong,No.,Yes.\n")
+    elsai_here("eval", "parts.py:agent", "cases.csv", "--html", "my report #1.html")
+    page.goto((folder / "my report #1.html").as_uri())
+    check_accessibility(page)
+    for case, prompt in (("wrong", "No."), ("right & good", "Yes.")):
+        page.locator("#grid tr", has_text=case).get_by_role("link").first.click()
+        expect(page.locator(".message.user .text")).to_have_text(prompt)
+        page.get_by_role("searchbox").fill("No.")
+        expect(page.locator(".timeline .opening")).to_have_count(1 if case == "wrong" else 0)
+        page.go_back()
+    page.get_by_role("link", name="Open its log").first.click()
+    expect(page.locator(".message.user .text")).to_have_text("No.")
+
+
+def test_the_page_has_plain_words_feedback_and_what_is_queued(visit):
+    agent, _ = scripted("A", *[tool_call("add", a=1, b=1)] * 2, name="desk")
+    agent("one")
+    agent.feedback(0, comment="<b>Wrong.</b>")
+    agent("two", limits={"turns": 1})
+    agent.submit("<i>three</i>")
+    page = visit(render(agent.log, agent.store), "#?show=all")
+    expect(page.locator(".standing dd")).to_have_text(
+        ["Prompt: <i>three</i>", "user 0 for run 1: <b>Wrong.</b>"]
+    )
+    expect(page.locator(".event-card")).to_contain_text("it has reached its limit of turns")
+    for tab in ("Conversation", "Waterfall"):
+        page.get_by_role("tab", name=tab).click()
+        assert not re.findall("end_turn|tool_use|limit_turns|invocation ", page.inner_text("body"))
+
+
 def test_the_page_says_what_a_run_waits_for_and_a_week_squashes_nothing(visit):
     def work() -> str:
         clock.shift(2)
@@ -203,15 +248,14 @@ def test_the_page_says_what_a_run_waits_for_and_a_week_squashes_nothing(visit):
         clock.shift(timedelta(days=7))
         agent.resume()
     page = visit(render(agent.log, agent.store))
-    waiting = page.locator("#waiting")
-    expect(waiting).to_contain_text(
-        'step paid waits until 2031-03-11 09:05:04 UTC for the signal "<img src=x>"'
-    )
+    waiting = page.locator(".standing")
+    expect(waiting).to_contain_text("paid waits for the signal <img src=x> until Mar 1")
+    expect(waiting.locator("time")).to_have_attribute("datetime", "2031-03-11T09:05:04.000Z")
     expect(waiting).to_contain_text('"early": "</script><b>bold</b>"')
     expect(waiting).to_contain_text("A worker that serves clerk wakes it.")
-    expect(page.locator("#panel .badge")).to_have_text(["done", "done", "done", "sleeping"])
+    expect(page.locator(".tab-panel .badge")).to_have_text(["done", "done", "done", "sleeping"])
 
-    page.click("#tabs >> text=Waterfall")
+    page.click(".tab-list >> text=Waterfall")
     expect(page.locator(".span:has(.bar.wait) .took")).to_have_text(["7.0 d", "open"])
     expect(page.locator(".slowest .bar.tool")).to_have_count(1)
     week, step = (page.locator(bar).first.bounding_box()["width"] for bar in (".bar.wait", ".bar.tool"))

@@ -23,6 +23,6 @@ def test_each_payload_is_in_the_page_once(folder):
 
 def test_text_that_looks_like_a_reference_is_not_taken_for_one():
     payloads = Payloads()
-    compacted = payloads.compact([freeze({"long": "x" * 500}), freeze({"short": ["§0", "plain"]})])
+    compacted = payloads.compact([freeze({"long": "x" * 5000}), freeze({"short": ["§0", "plain"]})])
     assert compacted == [{"long": "§0"}, {"short": ["§1", "plain"]}]
-    assert payloads.entries == ["x" * 500, "§0"]
+    assert payloads.entries == ["x" * 5000, "§0"]

@@ -1,7 +1,5 @@
 """The console in a real browser, for one tenant's operator."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -21,36 +19,29 @@ def client(folder):
         yield client
 
 
-def test_an_operator_logs_in_with_their_key_and_answers_forks_and_chats_for_their_tenant(page, client):
+def test_an_operator_logs_in_with_their_key_and_answers_and_chats_for_their_tenant(page, client):
     page.goto(str(client.base_url))
     page.fill("#token", "sam")
     page.keyboard.press("Enter")
-    expect(page.locator("#operator")).to_have_text("samtenant=acme")
-    expect(page.locator("a.log")).to_have_text([re.compile("desk/ada/a")])
-    expect(page.locator("#runs figcaption")).to_contain_text("1 run,")
+    expect(page.locator("#operator")).to_have_text("sam tenant acme")
+    expect(page.locator("a.row-link")).to_have_count(1)
     expect(page.locator("#unanswered")).to_have_text("1")
 
     page.goto(f"{client.base_url}#log?id=desk/bob/b")
-    expect(page.get_by_role("alert")).to_have_text("There is no such log.")
+    expect(page.locator("main")).to_contain_text("There is no such log")
 
     page.click("text=Inbox")
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".question")).to_contain_text("Approved by you.")
 
-    page.click("#places >> text=Chat")
+    page.click(".frame-places >> text=Chat")
     for prompt in ("Hello there.", "And again."):
         page.get_by_label("Your message").fill(prompt)
         page.keyboard.press("Enter")
         expect(page.locator(".reply").last).to_contain_text(prompt)
         expect(page.get_by_role("button", name="Regenerate")).to_be_visible()
     page.get_by_label("Open its log").click()
-    expect(page.frame_locator("iframe").locator(".message.assistant")).to_have_count(2)
-    page.click("text=Fork from here")
-    expect(page.get_by_label("Model")).to_have_count(0)
-    page.click("text=Fork and run")
-    expect(page.locator(".pane")).to_have_count(2)
-    page.click("#places >> text=Logs")
-    expect(page.locator("a.log")).to_have_count(3)
+    expect(page.locator(".message.assistant")).to_have_count(2)
     assert len(ledger()) == 1
 
 

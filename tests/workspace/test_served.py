@@ -142,7 +142,12 @@ def test_no_caller_or_tenants_operator_learns_where_a_folder_is(tmp_path, caplog
         told.append(run(client, "ada", asking("read_file", path="a")).text)
         path = "/agents/coder/sessions/coder/ada/s"
         told.append(client.post(f"{path}/runs?wait=true", json={"prompt": "x"}, headers=as_("sam")).text)
-        for route in (path, "/console/log?id=coder/ada/s", "/console/info?id=coder/ada/s", "/console/logs"):
+        for route in (
+            path,
+            "/console/log?id=coder/ada/s",
+            "/console/log/offer?id=coder/ada/s",
+            "/console/logs",
+        ):
             told.append(client.get(route, headers=as_("sam")).text)
     assert "The workspace cannot be used" in str(told)
     assert "HOST-" not in str(told)

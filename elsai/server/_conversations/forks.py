@@ -2,23 +2,32 @@
 
 import os
 from datetime import UTC, datetime
+from typing import Any
 
 from elsai._concurrency.fork import ForkSafeLock
 from elsai._concurrency.threads import in_io_thread
 from elsai.agent._agent import Agent, instance_of, session_of
 from elsai.core.data.frozen import fingerprint
+from elsai.core.data.messages import LoggedMessage, text_of
+from elsai.core.data.prompts import freeze_sent
+from elsai.core.events import BeforeInvocationEvent
 from elsai.errors import ConcurrencyError, ConflictError
 from elsai.runtime import fork_log
 from elsai.runtime.definition.team import Team
 from elsai.scheduling.obstacles import commit_if_unchanged
 from elsai.scheduling.variations import NAME_PREFIX, Variation, variation_of
+from elsai.server._conversations.fork_points import fork_point, logged_system_prompt, opening_with_the_prompt
 from elsai.server._conversations.people import Person
-from elsai.server._conversations.reader import Reader, Snapshot
+from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, key_reused
 from elsai.server._conversations.service import Service
+from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.sight import Sight
+from elsai.server._conversations.submitting import Submitter
 from elsai.stores import Change, Plan
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
+
+_PROMPTS_KEY = "the fork's prompt"
 
 
 class Forks:
@@ -33,13 +42,19 @@ class Forks:
         self._store = service.store
         self._turn = ForkSafeLock()
 
-    async def begin(self, person: Person, variation: Variation, key: str | None) -> str:
-        """Fork a log, have it run on from there, and give its name."""
+    async def plan(self, person: Person, log: str, seq: int | None) -> dict[str, Any]:
+        """Say where a fork from an event, or else from the last, would begin, and with which prompts."""
+        agent_name = await self._agent_of(person, log)
+        return await in_io_thread(self._plan, agent_name, log, seq)
+
+    async def begin(self, person: Person, variation: Variation, key: str | None, prompt: str | None) -> str:
+        """Fork a log, have it run on from there, and give its name.
+
+        A `prompt` is the new text for the run that the source began just after that point.
+        """
         _require_the_right_to_fork(person, variation)
-        snapshot = await self._look_at(person, variation.log)
-        agent_name = None if snapshot is None else snapshot.opening.agent_name
-        if agent_name is None or agent_name not in self._service.agents:
-            raise Refusal(404, "There is no such log of an agent that is served here.")
+        agent_name = await self._agent_of(person, variation.log)
+        message = None if prompt is None else await in_io_thread(self._edited_prompt, variation, prompt)
         name = _name_for(person, key)
         workers = self._service.workers
         async with workers.room_for(name, person.account) as lack_of_room:
@@ -47,30 +62,56 @@ class Forks:
                 await in_io_thread(self._store_once, name, agent_name, variation, lack_of_room)
             except (ConcurrencyError, ConflictError):
                 raise Refusal(409, "Another server is making this fork just now.") from None
-            if (await in_io_thread(self._store.head, name)).plan.agent is not None:
+            if message is not None:
+                session = ServedSession(self._service, person, agent_name, name)
+                await Submitter(session, _PROMPTS_KEY).prompt(message, may_wait=True)
+            elif (await in_io_thread(self._store.head, name)).plan.agent is not None:
                 await workers.ring(agent_name, name)
         return name
 
-    async def resume(self, person: Person, name: str) -> None:
-        """Leave a sleeping fork to the workers, who then wake it as they would any other log."""
-        snapshot = await self._look_at(person, name)
-        is_ours = await in_io_thread(variation_of, self._store, name) is not None
-        agent_name = snapshot.agent if is_ours and snapshot is not None else None
-        if snapshot is None or agent_name is None or agent_name not in self._service.agents:
-            raise Refusal(404, "There is no such fork of an agent that is served here.")
-        if snapshot.waits.needs_resume:
-            try:
-                await in_io_thread(self._leave_due, name, agent_name)
-            except (ConcurrencyError, ConflictError):
-                raise Refusal(409, "Somebody else is writing to this fork just now.") from None
-            await self._service.workers.ring(agent_name, name)
+    async def _agent_of(self, person: Person, name: str) -> str:
+        """Name the agent of a log that is in sight, and that can be forked here."""
+        agent_name = None
+        if await in_io_thread(Sight(self._store, person).includes, check_session_id(name)):
+            reader = self._service.reader_of(name)
+            agent_name = (await reader.call(reader.snapshot)).opening.agent_name
+        if agent_name is None or agent_name not in self._service.agents:
+            raise Refusal(404, "There is no such log of an agent that is served here.")
+        return agent_name
 
-    async def _look_at(self, person: Person, name: str) -> Snapshot | None:
-        """Say how a log stands, if it is in sight."""
-        if not await in_io_thread(Sight(self._store, person).includes, check_session_id(name)):
-            return None
-        reader = self._service.reader_of(name)
-        return await reader.call(reader.snapshot)
+    # The rest blocks
+
+    def _plan(self, agent_name: str, log: str, seq: int | None) -> dict[str, Any]:
+        events = list(self._store.read(log))
+        seq = len(events) if seq is None else seq
+        if not 0 < seq <= len(events):
+            raise Refusal(400, f"This log has no event {seq}.")
+        opening = opening_with_the_prompt(events, seq)
+        prompt = None
+        if opening is not None:
+            prompt = {"text": text_of(opening.messages[-1]), "run": opening.invocation, "at": opening.seq - 1}
+        definition = session_of(self._service.agents[agent_name]).definition
+        todays = definition.system_prompt or ""
+        system_prompt = logged_system_prompt(events, seq) or ("" if callable(todays) else todays)
+        earlier = variation_of(self._store, log) or Variation(log, 0)
+        is_todays = earlier.system_prompt is None if callable(todays) else system_prompt == todays
+        return {
+            **fork_point(events, seq)._asdict(),
+            "prompt": prompt,
+            "system_prompt": system_prompt if definition.workflow is None else None,
+            "is_the_agents_system_prompt": is_todays,
+            "model": earlier.model or "",
+        }
+
+    def _edited_prompt(self, variation: Variation, text: str) -> LoggedMessage:
+        """The files that came with the prompt stay."""
+        opening = next(self._store.read(variation.log, variation.at), None) if variation.at >= 0 else None
+        if not (isinstance(opening, BeforeInvocationEvent) and opening.messages):
+            raise Refusal(400, "A fork with another prompt must end just before a run that has one.")
+        if not text.strip():
+            raise Refusal(400, "The prompt is blank.")
+        files = [block for block in opening.messages[-1]["content"] if block.keys() & {"image", "document"}]
+        return freeze_sent([*files, {"text": text}])
 
     def _store_once(
         self, name: str, agent_name: str, variation: Variation, lack_of_room: Refusal | None

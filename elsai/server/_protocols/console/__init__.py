@@ -9,6 +9,7 @@ from elsai.server._protocols.console import (
     conversation,
     inbox,
     log,
+    log_actions,
     operator,
     runs,
 )
@@ -16,5 +17,5 @@ from elsai.server._protocols.console import (
 
 def endpoints(service: Service) -> list[Endpoint]:
     """List the routes, all of which are for operators."""
-    modules = (operator, changes, runs, log, inbox, conversation, chat, automation)
+    modules = (operator, changes, runs, log, log_actions, inbox, conversation, chat, automation)
     return [endpoint for module in modules for endpoint in module.endpoints(service)]
