@@ -76,7 +76,21 @@ def eval_(
     store: TrialStore = TRIAL_STORE,
     as_json: AsJson = False,
 ) -> Exit:
-    """Run an agent on cases, and score it."""
+    """Run an agent on cases, and score it.
+
+    The file may be gzipped, and has up to 64 MiB, or 1 MiB of YAML. Every bad row is named before anything
+    runs. Its keys or columns are: name, by which baselines are paired; prompt, as text or a list of turns;
+    log, the path of an export, perhaps with an invocation; user, a simulated user's goal, or a mapping with
+    goal and max_prompts; expected; called; never_called; rubric; labels; and signals, which maps names to
+    values. Any other becomes a label, if it fits in one in every row.
+
+    A row with no prompt or log is read as a dataset's. Its question, problem, query, input or instruction is
+    the prompt, and its answer or target is expected, from after any "####". Its choices, options, or columns
+    A, B and so on become lettered lines, and then the answer is a letter or an index from 0.
+
+    With --allow-gaps, a trial with no score counts as 0 here and is left out of the baseline. A baseline that
+    shares under half of the cases is refused.
+    """
     from elsai.cli._eval_inputs import Bench
     from elsai.cli._eval_outputs import Outputs
     from elsai.cli._named_agents import NamedAgent

@@ -54,6 +54,11 @@ def backtest(agent: Agent[Any], logs: Logs, **options: Unpack[_Options]) -> Back
     Models vary by themselves, so a control is sampled too: `control`, or else the recorded requests on
     today's model. `same(recorded, now)` may let two actions pass that differ. Unless `allow_gaps`, what
     could not be compared or tested makes the result significant.
+
+    An action differs by its tools or their arguments, by an answer in place of a call, by being empty or cut
+    short, or by a boolean, a number or an enum in a typed answer. A sub-agent's prompt, the order of calls
+    and defaults that are written out do not count. The test is McNemar's. If the model itself has changed and
+    there is no `control`, every change counts.
     """
     return run_sync(partial(backtest_async, agent, logs, **options))
 

@@ -63,7 +63,8 @@ def bisect(
 
     Forks from just before that reply pass the grader significantly more often than forks from just after it.
     Each probe is `trials` forks, whose logs go to `store`. A run that gives no answer fails, unless
-    `allow_unanswered`.
+    `allow_unanswered`. The last two probes are fresh ones, for Fisher's exact test. A fork with a miss or a
+    denial is no evidence, and one with no score counts against blaming the reply.
     """
     return run_sync(partial(bisect_async, agent, log, grader, **options))
 

@@ -65,6 +65,7 @@ class Case:
 
     `graders` join those of the whole eval, and `labels` are given to its trials' logs. `signals` maps names
     to values, each for the next wait for that name. To repeat a name, give a list of such mappings.
+    A wait with neither a signal nor a deadline leaves its trial without an answer.
 
     A simulated `user` writes the prompts, after any that are given.
     """
@@ -101,7 +102,8 @@ class Case:
     ) -> "Case":
         """Make a case of a log's prompts, labels and files. Its tool calls and waits end as recorded.
 
-        With `invocation`, it is only that one's prompt, on the history before it, even if it was rewound.
+        A call gets the result of one with the same name and arguments. A sent message becomes a prompt.
+        With `invocation`, it is only that one's prompt, on the history and notes before it, even if rewound.
         A sub-agent whose log is missing cannot be tried. With `allow_gaps`, it gives its recorded result.
         """
         tree = LogReader().one(log)

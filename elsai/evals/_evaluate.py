@@ -70,6 +70,11 @@ def evaluate(
     `cases` may be the path of a file. A written case runs its tools, and one from a log only `live_tools`.
     Either needs `approve` for a tool that needs approval. With `resume`, the finished trials of the last
     such eval in the store are not run again. A run that gives no answer scores 0, unless `allow_unanswered`.
+
+    Any change to the agent or its helpers, in a setting or in the code of a hook or a tool, makes it another
+    eval. A new API key does not, nor does what a tool reads from outside. A cut-off trial starts over.
+    An agent with no limits gets 100 turns for each prompt, and 400 pauses, or twice what its recording took.
+    In a trial, `signal` and `submit` do nothing. `max_cost` also covers agents that graders and tools run.
     """
     return run_sync(partial(evaluate_async, agent, cases, graders, **options))
 

@@ -86,7 +86,7 @@ class Report:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% interval of the score that cases like these would give."""
+        """The 95% interval of the score that cases like these would give. It is Wilson's."""
         return statistics.score_interval(list(_scores_by_case(self).values()))
 
     @property

@@ -1,5 +1,9 @@
 """Posts each approval to a chat service, as a message with two buttons, and answers it from the click.
 
+Fit the message and the signature to your own service. A post is tried again under one key. The first click
+counts, once, and one that comes after three days, a cancel or an erasure approves nothing. Of a sub-agent's
+question, only the copy in the top-level log is posted, since that is where it is answered.
+
 Run it with `CHAT_URL=... CHAT_TOKEN=... CHAT_SECRET=... uvicorn --app-dir specs/agents chat_approvals:app`.
 """
 

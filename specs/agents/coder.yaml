@@ -1,4 +1,7 @@
 # yaml-language-server: $schema=../agent.schema.json
+# Go to your project, and give `elsai chat` this file. It needs Linux, bubblewrap and a capable model.
+# It runs your tests with the project's .venv, if that rests on the system's Python, pyenv's or uv's. For another
+# toolchain in your home folder, add a mount. It cannot read .env, commit, or install packages.
 name: coder
 description: Reads, changes and tests the code in the current folder.
 system_prompt: |

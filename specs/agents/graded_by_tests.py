@@ -1,4 +1,9 @@
-"""Evaluate a coding agent by running tests in the files that each trial has left."""
+"""Evaluate a coding agent by running tests in the files that each trial has left.
+
+A model wrote that code, so the tests run in a workspace's shell too, with no network. They are mounted
+read-only, and the agent never sees them. Code that is written to cheat can still fake their output, so read a
+few trials that pass, with `elsai files LOG --diff --store .elsai/evals.db`. It needs bubblewrap.
+"""
 
 import re
 import shlex

@@ -1,5 +1,9 @@
 """Pays invoices. Each night those in a folder are taken in, and each then has a run that lives for days.
 
+It waits three days for a manager, then for a director, a day to cool off, and a week for the bank's webhook.
+If the bank is down, the transfer is tried again under one key. Invoices are files such as inbox/7.json, with
+{"number": 7, "euros": 40}. The bank is the folder `bank`, and is down until you make that. It needs FastAPI.
+
 Run it with `BANK_SECRET=... uvicorn --app-dir specs/agents payables:app`.
 """
 

@@ -1,5 +1,8 @@
 """A chat API for refunds.yaml. Any number of these processes can share one store.
 
+Each customer sees only their own sessions, and cannot approve their own refunds: the operator does that, in
+the console.
+
 Run it with `CHAT_KEYS=key-of-ada=ada uvicorn --app-dir specs/agents web_chat:app`.
 """
 

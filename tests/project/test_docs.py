@@ -67,6 +67,14 @@ def run_console(block, environment):
             assert re.search(".*".join(map(re.escape, expected.split("…"))), output), f"{line}\n{output}"
 
 
+def with_a_mock_model(server, folder):
+    server.will(*[obliging] * 400)
+    (folder / "specs").symlink_to(ROOT / "specs")
+    environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return environment
+
+
 def needs_the_local_model():
     from elsai.models._local_files import fetch
 
@@ -78,10 +86,7 @@ def needs_the_local_model():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page_run(page, server, folder, request):
-    server.will(*[obliging] * 400)
-    (folder / "specs").symlink_to(ROOT / "specs")
-    environment = os.environ | {"ELSAI_MODEL": "openai:mock", "OPENAI_BASE_URL": server.url}
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = with_a_mock_model(server, folder)
     text = re.sub(
         r"(?<=--port )8000|(?<=127\.0\.0\.1:)8000", str(free_port()), (ROOT / page).read_text("utf-8")
     )
@@ -114,6 +119,25 @@ def test_the_examples_of_a_page_run(page, server, folder, request):
         assert not link[1] or link[1] in [
             re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
         ]
+
+
+RECIPES = """\
+$ elsai run specs/agents/orders.yaml "Where is order 7?"
+shipped
+$ elsai run specs/agents/researcher.yaml "What happens to a tool call after a crash?"
+$ elsai show last --type AfterToolCall
+reader (…, log …
+$ mkdir inbox; echo "Invoice 1, for 250 euros." > inbox/a.txt; echo "Invoice 2, for 4000 euros." > inbox/b.txt
+$ python specs/agents/process_invoices.py inbox
+a.txt: Booked.
+b.txt: It waits for a person.
+$ echo "Invoice 1, for 25 euros." > inbox/a.txt; python specs/agents/process_invoices.py inbox
+a.txt: …IntegrityError
+"""
+
+
+def test_the_recipes_that_the_manual_only_names_run(server, folder):
+    run_console(RECIPES, with_a_mock_model(server, folder))
 
 
 def test_the_quickstarts_command_calls_the_calculator(folder):

@@ -20,6 +20,8 @@ These are all the public names, with their docstrings. Anything else may change.
 arguments is one that elsai builds for you. For what to use when, see [the guides](../../README.md#manual).
 In a signature, `FrozenDict`, `LoggedMessage`, `ToolUse`, `ToolResult` and `Usage` are read-only dicts.
 The pytest fixture `recorded_run` is described under [Testing](../check/testing.md#logs-as-tests).
+It also takes `verify`'s `live_tools` and `ignore`, and an invocation's options.
+It knows CI by the variable `CI`, `TF_BUILD` or `BUILD_NUMBER`.
 """
 
 
