@@ -139,6 +139,7 @@ def test_files_are_attached_and_stay_through_an_edit_and_replies_are_regenerated
     page.get_by_label("Message", exact=True).fill("Please roll")
     page.keyboard.press("Enter")
     expect(replies).to_have_text(["Roll 3."])
+    expect(page.get_by_label("Your message")).to_be_focused()
     expect(page.locator(".chat-list .title")).to_have_text(["Please roll"])
     expect(page.locator(".prompt .attachment")).to_have_text(["dot.png", "café.csv"])
     expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)

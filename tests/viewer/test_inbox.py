@@ -97,6 +97,7 @@ def test_an_edit_is_a_form_and_what_a_guard_makes_of_it_lasts_in_the_record(page
     expect(card.locator(".verdict")).to_have_text("Overruled by a guard")
     expect(card).to_contain_text("The guard cap overruled that, and the call did not run. Refunds are capped")
     expect(card).not_to_contain_text("Approved")
+    expect(card.locator("mark")).to_have_text("5000")
 
     page.click("text=Next question")
     edit("500")

@@ -62,7 +62,9 @@ def chat_of(store: Store, entry: Entry, person: Person) -> Chat:
     """Describe one conversation. This blocks."""
     info = entry.info
     title = title_of(store, entry, person)
-    return Chat(info.session_id, info.agent, title, info.status, entry.overview.last_active)
+    has_only_to_let_go = info.status == "running" and entry.head.status != "unfinished"
+    status = entry.head.status if has_only_to_let_go else info.status  # no event would tell the page of that
+    return Chat(info.session_id, info.agent, title, status, entry.overview.last_active)
 
 
 def needed_labels(service: Service, person: Person, agent_name: str) -> list[NeededLabel]:

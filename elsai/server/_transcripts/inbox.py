@@ -1,6 +1,6 @@
 """The questions of many logs, as an inbox lists them. The store's index leads straight to those logs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -93,7 +93,7 @@ class Inbox:
             place = (found.run.started, found.session_id, found.run.invocation)
             yield place, [each for each in reversed(listed) if not each.question.is_open]
 
-    def _listed(self, info: LogInfo, ids: list[str] | None) -> list[Listed]:
+    def _listed(self, info: LogInfo, ids: Collection[str] | None) -> list[Listed]:
         """Give these questions of one run, or else the open ones. A damaged log has none to show."""
         with suppress(LogFormatError):
             reading = Reading(self._service, self._sight, info.session_id)

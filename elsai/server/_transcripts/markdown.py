@@ -11,23 +11,27 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
 _SAFE_ADDRESS = re.compile("https?://|mailto:", re.IGNORECASE)
-_LINK = '<a href="{}" title="{}" target="_blank" rel="noopener noreferrer">'
+
+
+def _start_of_link(address: str) -> str:
+    """Its title is its address, so that it cannot pass for another. With none, it would open the console."""
+    if not address:
+        return "<a>"
+    return f'<a href="{escape(address)}" title="{escape(address)}" target="_blank" rel="noopener noreferrer">'
 
 
 class _Renderer(RendererHTML):
     """markdown-it calls the method that is named after a token's type."""
 
     def link_open(self, tokens: Sequence[Token], index: int, options: OptionsDict, env: EnvType) -> str:
-        """The title is the address, so that a link cannot pass for another."""
-        address = escape(str(tokens[index].attrs["href"]))
-        return _LINK.format(address, address)
+        return _start_of_link(str(tokens[index].attrs["href"]))
 
     def image(self, tokens: Sequence[Token], index: int, options: OptionsDict, env: EnvType) -> str:
         """Give a link. To load an image would send its address, and whatever a model put there, to a host."""
         token = tokens[index]
-        address = escape(str(token.attrs["src"]))
-        words = escape(self.renderInlineAsText(token.children, options, env))
-        return f"{_LINK.format(address, address)}[Image: {words or address}]</a>"
+        address = str(token.attrs["src"])
+        words = self.renderInlineAsText(token.children, options, env)
+        return f"{_start_of_link(address)}[Image: {escape(words or address)}]</a>"
 
     def heading_open(self, tokens: Sequence[Token], index: int, options: OptionsDict, env: EnvType) -> str:
         """Keep every heading below those of the page itself."""

@@ -61,12 +61,14 @@ class Reading:
             self.is_a_sub_agents = state.current.opening.parent is not None
             self.rewound = tuple(state.discarded)
             self.needs_resume = needs_resume(self.head, state)
-            self.open_ids = [asked.id for asked in interrupts_of(state)]
+            self.open_ids = {asked.id for asked in interrupts_of(state)}
             self._has_handed_off = state.active is not None
             self._sent = list(state.queue)
             self._offered_tools = () if state.settings is None else state.settings.tools
         self.events = Stretches(store, log, self.seq, self.rewound)
         self._waiting_answers = self._answers_among_the_orders()
+        self._followed: dict[str, Question] = {}
+        self._prompts: dict[int, str] = {}  # by run
         self._sub_agents: dict[str, Reading | None] = {}
 
     @property
@@ -115,18 +117,19 @@ class Reading:
     def questions(self, ids: Iterable[str]) -> list[Question]:
         """Give those of these questions that the log has asked, in the order in which it did."""
         places = {name: seq_of_question(name) or 0 for name in ids}
-        found: dict[str, Question] = {}
+        questions = []
         for name in sorted(places, key=places.__getitem__):
-            if name not in found and 0 < places[name] <= self.seq:
-                found |= self._follow(name, places[name])
-        questions = [self._complete(question) for name, question in found.items() if name in places]
-        prompts = {run: self._prompt_of(run) for run in {question.run for question in questions}}
-        for question in questions:
-            question.prompt = prompts[question.run]
+            if name not in self._followed and 0 < places[name] <= self.seq:
+                self._followed |= self._follow(name, places[name])
+            if (question := self._followed.get(name)) is not None:
+                question.prompt = self._prompt_of(question.run)
+                questions.append(self._complete(question))
         return questions
 
     def _prompt_of(self, run: int) -> str:
-        return excerpt(words_of(blocks_in(self.events.prompt_of(run, self.seq))))
+        if run not in self._prompts:
+            self._prompts[run] = excerpt(words_of(blocks_in(self.events.prompt_of(run, self.seq))))
+        return self._prompts[run]
 
     def _follow(self, question_id: str, seq: int) -> dict[str, Question]:
         """Read on from a question until nothing more can come of it, or of those asked beside it."""

@@ -103,6 +103,8 @@ export class ConversationView {
     }
     this.#isStreaming = false;
     this.#takeDraft(NO_DRAFT);
+    const hasGoneOn = this.transcript.standing?.seq !== standing.seq;
+    if (hasGoneOn && !this.#signal.aborted) this.#streamIfRunning(); // another run may have begun just now
   }
 
   /** @param {Draft} draft */

@@ -99,13 +99,20 @@ export function recordOf(question, isOwn) {
     const consequence = question.kind === "question" ? "" : " That denied the call.";
     return step(`Nobody answered in time.${consequence}`, answer.time);
   }
+  const original = answer.kind === "responded" ? undefined : question.tool_use.input;
   const author = isOwn ? "you" : authorOf(answer);
   const hasADetail =
     ["denied", "edited", "responded"].includes(answer.kind) && answer.detail !== null && answer.detail !== "";
   return [
-    step(answerInWords(question, answer, author), answer.time, hasADetail && valueNode(answer.detail)),
+    step(
+      answerInWords(question, answer, author),
+      answer.time,
+      hasADetail && valueNode(answer.detail, original),
+    ),
     answer.is_waiting && step("The run takes this answer as soon as it can."),
-    effect?.input ? step(`${guardIn(effect)} changed the input to:`, null, valueNode(effect.input)) : null,
+    effect?.input
+      ? step(`${guardIn(effect)} changed the input to:`, null, valueNode(effect.input, original))
+      : null,
     effect &&
       step(effectInWords(question, effect), null, effect.text && el("pre", { class: "text" }, effect.text)),
   ];

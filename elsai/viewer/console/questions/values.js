@@ -9,14 +9,17 @@ const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e00
 /**
  * Give all of a value: an object as a list of its properties, and anything else as text.
  * @param {unknown} value
+ * @param {Record<string, unknown>} [original] What it was made from. The properties that differ are marked.
  */
-export function valueNode(value) {
+export function valueNode(value, original) {
   if (!isObject(value)) return el("div", { class: "value" }, plainNode(value));
   const entries = Object.entries(value);
   if (entries.length === 0) return el("p", { class: "soft" }, "It has no input.");
+  /** @param {string} name */
+  const isChanged = (name) => original && JSON.stringify(original[name]) !== JSON.stringify(value[name]);
   const rows = entries.map(([name, each]) => [
     el("dt", { title: name }, revealed(inWords(name))),
-    el("dd", {}, plainNode(each)),
+    el("dd", {}, isChanged(name) ? el("mark", {}, plainNode(each)) : plainNode(each)),
   ]);
   return el("dl", { class: "value" }, rows);
 }

@@ -18,12 +18,15 @@ export class ChatActions {
   summary = null;
   #log;
   #view;
+  #focusTheComposer;
 
   /**
    * @param {string} log
    * @param {ConversationView} view
+   * @param {() => void} focusTheComposer For when the button that had the keyboard is gone.
    */
-  constructor(log, view) {
+  constructor(log, view, focusTheComposer) {
+    this.#focusTheComposer = focusTheComposer;
     this.#log = log;
     this.#view = view;
   }
@@ -100,12 +103,13 @@ export class ChatActions {
     text.value = prompt.text;
     const keepsFiles = prompt.files.length > 0 ? " Its files stay attached." : "";
     const hint = `All that followed it is taken back, and stays in the log. What tools have done is not undone, nor done twice.${keepsFiles}`;
-    openDialog({
+    const dialog = openDialog({
       title: "Edit the message",
       body: field("Message", text, hint),
       submit: "Send",
       onSubmit: () => this.#giveAgain(prompt.run, text.value),
     });
+    dialog.addEventListener("close", this.#focusTheComposer);
   }
 
   /**
@@ -121,6 +125,7 @@ export class ChatActions {
     await request;
     await this.#view.refresh();
     this.#view.scroller.goToEnd();
+    this.#focusTheComposer();
   }
 
   /**

@@ -32,18 +32,16 @@ export class Composer {
   #files;
   /** It stays the same while the draft does, so a message whose fate is unknown can be sent again. */
   #key;
-  #draftKey;
-  #filesKey;
+  #place;
   #options;
 
   /** @param {Options} options */
   constructor(options) {
     this.#options = options;
-    this.#draftKey = storageKey(`draft ${options.place}`);
-    this.#filesKey = storageKey(`files ${options.place}`);
-    const draft = JSON.parse(localStorage.getItem(this.#draftKey) ?? "{}");
+    this.#place = options.place;
+    const draft = JSON.parse(localStorage.getItem(this.#keyFor("draft")) ?? "{}");
     this.#key = draft.key ?? newKey();
-    this.#files = JSON.parse(localStorage.getItem(this.#filesKey) ?? "[]");
+    this.#files = JSON.parse(localStorage.getItem(this.#keyFor("files")) ?? "[]");
     this.#text = el("textarea", {
       rows: 1,
       dir: "auto",
@@ -102,12 +100,25 @@ export class Composer {
     this.#keepFiles([...files, ...this.#files]);
   }
 
-  /** Give what has been written, and forget it. */
-  take() {
-    const message = { text: this.#text.value, files: this.#files };
+  clear() {
     this.#text.value = "";
     this.#keepFiles([]);
-    return message;
+  }
+
+  /**
+   * Keep the draft under another place from now on.
+   * @param {string} place
+   */
+  moveTo(place) {
+    localStorage.removeItem(this.#keyFor("draft"));
+    localStorage.removeItem(this.#keyFor("files"));
+    this.#place = place;
+    this.#keepFiles(this.#files);
+  }
+
+  /** @param {"draft" | "files"} part The files are apart, so that a keystroke does not write them again. */
+  #keyFor(part) {
+    return storageKey(`${part} ${this.#place}`);
   }
 
   async #send() {
@@ -159,14 +170,14 @@ export class Composer {
   #keepText() {
     this.#key = newKey();
     const isEmpty = !this.#text.value && this.#files.length === 0;
-    this.#store(this.#draftKey, isEmpty ? null : { text: this.#text.value, key: this.#key });
+    this.#store(this.#keyFor("draft"), isEmpty ? null : { text: this.#text.value, key: this.#key });
   }
 
   /** @param {Upload[]} files */
   #keepFiles(files) {
     this.#files = files;
     this.#keepText();
-    this.#store(this.#filesKey, files.length > 0 ? files : null);
+    this.#store(this.#keyFor("files"), files.length > 0 ? files : null);
     this.#drawFiles();
   }
 

@@ -3,7 +3,7 @@
 import { el, fill } from "../../../shared/dom.js";
 import { field } from "../../components.js";
 import { postOnce } from "../../once.js";
-import { operator, storageKey } from "../../operator.js";
+import { operator } from "../../operator.js";
 import { address, go, setTitle } from "../../router.js";
 import { Composer } from "./composer.js";
 import { labelFields } from "./labels.js";
@@ -32,9 +32,7 @@ export function showNewChat({ heading, body, signal }, agent, onBegun) {
   });
   composer.node.addEventListener("sent", () => {
     if (signal.aborted) return;
-    const writtenSince = composer.take();
-    if (writtenSince.text)
-      localStorage.setItem(storageKey(`draft ${log}`), JSON.stringify({ text: writtenSince.text }));
+    composer.moveTo(log); // with whatever was written meanwhile
     onBegun(log);
   });
   labels.then(({ node }) => fill(labelsBox, node), composer.problem.show);

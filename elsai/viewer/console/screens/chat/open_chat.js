@@ -51,7 +51,7 @@ export class OpenChat {
       actionsFor: (entry) => this.#actionsFor(entry),
       onLoad: (standing) => (standing === null ? this.#showThatItIsGone() : this.#showStanding(standing)),
     });
-    this.#actions = new ChatActions(log, this.#view);
+    this.#actions = new ChatActions(log, this.#view, () => this.#composer?.focus());
     keepFresh({
       signal,
       load: () => this.#actions.loadSummary(signal).then(() => this.#drawHeading()),
@@ -187,7 +187,7 @@ export class OpenChat {
     const text = "Its log is erased for good, with those of its sub-agents and its forks.";
     if (!(await confirmed({ title: "Delete this conversation?", text, submit: "Delete" }))) return;
     await request(sessionPath(this.#agent, this.#log), { method: "DELETE" });
-    this.#composer?.take();
+    this.#composer?.clear();
     this.#onGone(true);
   }
 }

@@ -72,7 +72,7 @@ export class InboxDetail {
     const chosen = asking.questions.find((each) => each.id === question);
     redraw(
       this.#about,
-      el("h2", {}, asking.agent ?? "An agent", " asks"),
+      el("h2", {}, "From ", asking.agent ?? "an agent"),
       el("p", { class: "labels" }, labelChips(asking.labels)),
       !chosen && notice("warn", "This log has not asked that question."),
     );
