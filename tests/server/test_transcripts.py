@@ -77,7 +77,9 @@ def test_no_markdown_gives_html_that_runs_or_loads_anything():
         *("javascript:1", "JaVa&#x73;cript:1", "data:image/png;base64,AA", "//host/x", "#token=1", "/health"),
         *("https://a.example/x", "mailto:a@b", ' "t" onclick="1'),
     ]
-    harmless = "p a h3 em strong s code pre ul ol li br hr blockquote table thead tbody tr th td".split()
+    in_text = {"a", "em", "strong", "s", "code", "br"}
+    in_tables = {"table", "thead", "tbody", "tr", "th", "td"}
+    harmless = {"p", "h3", "pre", "ul", "ol", "li", "hr", "blockquote", *in_text, *in_tables}
     chance = random.Random(0)
     links = 0
     for _ in range(3000):
@@ -152,7 +154,9 @@ def test_a_sent_message_is_queued_until_the_run_takes_it_and_says_if_a_guard_ref
         assert [each["text"] for each in conversation(client, log)["queued"]] == ["A secret.", "Hurry."]
         answer(client, log, question, True)
         assert conversation(client, log)["queued"] == []
-        prompts = [(each["text"], each["refusal"]) for each in all_entries(client, log) if each["type"] == "prompt"]
+        prompts = [
+            (each["text"], each["refusal"]) for each in all_entries(client, log) if each["type"] == "prompt"
+        ]
     assert prompts == [("call refund", None), ("A secret.", "It has a secret."), ("Hurry.", None)]
 
 
@@ -196,7 +200,10 @@ def test_only_so_many_messages_wait_and_one_that_is_taken_back_comes_whole(clien
     ("body", "cause"),
     [
         ({"text": " "}, "blank"),
-        ({"files": [{"name": "a.zip", "type": "application/zip", "data": "UEsDBAAA"}]}, "'a.zip' cannot be read"),
+        (
+            {"files": [{"name": "a.zip", "type": "application/zip", "data": "UEsDBAAA"}]},
+            "'a.zip' cannot be read",
+        ),
         ({"labels": {"a=b": "c"}}, "A label's key"),
     ],
 )
@@ -219,7 +226,10 @@ def test_to_regenerate_a_retried_run_gives_its_prompt_again_and_pays_no_refund_t
     client.post(f"/agents/shop/sessions/{log}/runs?wait=true", json={"retry": True})
     assert client.post("/console/chat-again", json=again | {"run": 4}).status_code == 202
     wait_until(lambda: conversation(client, log)["status"] == "end_turn")
-    assert [(each["type"], each["run"]) for each in all_entries(client, log)[-4:-2]] == [("ending", 2), ("prompt", 5)]
+    assert [(each["type"], each["run"]) for each in all_entries(client, log)[-4:-2]] == [
+        ("ending", 2),
+        ("prompt", 5),
+    ]
     for gone in (0, 1, 99):
         assert client.post("/console/chat-again", json=again | {"run": gone}).status_code == 409
 
@@ -285,8 +295,12 @@ def test_a_fork_asks_again_what_its_source_had_answered_and_both_are_in_the_reco
     assert [(each["log"], each["answer"]["kind"]) for each in rows] == [(fork, "denied"), (log, "approved")]
 
 
-def test_both_lists_are_paged_with_the_nearest_deadline_first_and_keep_to_an_operators_rule(client, monkeypatch):
-    only_refunds = Operator("sue", labels={"tenant": "acme"}, may_answer=lambda *about: about[2].expires is not None)
+def test_both_lists_are_paged_with_the_nearest_deadline_first_and_keep_to_an_operators_rule(
+    client, monkeypatch
+):
+    only_refunds = Operator(
+        "sue", labels={"tenant": "acme"}, may_answer=lambda *about: about[2].expires is not None
+    )
     monkeypatch.setitem(shop.LOGINS, "sue", only_refunds)
     shipping = ask(client, "first", "call ship")
     asked = [ask(client, str(number)) for number in range(32)]
@@ -300,6 +314,8 @@ def test_both_lists_are_paged_with_the_nearest_deadline_first_and_keep_to_an_ope
         page = client.get("/console/answered", headers=as_(who)).json()
         rows = page["questions"]
         if page["next"]:
-            rows += client.get("/console/answered", params={"past": page["next"]}, headers=as_(who)).json()["questions"]
+            rows += client.get("/console/answered", params={"past": page["next"]}, headers=as_(who)).json()[
+                "questions"
+            ]
         assert [(each["log"], each["id"]) for each in rows] == expected[::-1]
     assert client.get("/console/answered?past=soon").status_code == 400

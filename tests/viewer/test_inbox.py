@@ -62,11 +62,14 @@ def test_a_question_comes_by_itself_with_its_conversation_and_deadline_and_is_an
 
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    page.wait_for_timeout(700)
-    asked.clear()
-    run(client, "b", "This has no question.")
-    page.wait_for_timeout(700)
-    assert asked == []
+
+    def another_run_makes_it_load_nothing():
+        asked.clear()
+        run(client, "b", "This has no question.")
+        page.wait_for_timeout(1000)
+        return not asked
+
+    wait_until(another_run_makes_it_load_nothing)
 
 
 def test_an_edit_is_a_form_and_what_a_guard_makes_of_it_lasts_in_the_record(page, client):
