@@ -162,7 +162,7 @@ def test_it_searches_filters_by_any_label_and_finds_forks(page, history):
     check_accessibility(page)
     page.goto(f"{history.base_url}#runs?label=tenant")
     expect(page.get_by_role("alert")).to_contain_text("KEY=VALUE")
-    expect(rows(page)).to_have_count(0)
+    expect(page.get_by_role("table")).to_have_count(0)
 
 
 def test_a_tenants_operator_sees_whose_logs_they_have_and_no_others(page, history):

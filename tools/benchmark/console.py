@@ -45,7 +45,7 @@ SCREENS = {  # who opens it, its address, and the words
     "Sleeping": (TOKEN, "automation?tab=sleeping", "The signal"),
     "Stuck": (TOKEN, "automation?tab=stuck", "No run is stuck"),
     "Deliveries": (TOKEN, "automation?tab=deliveries", "No delivery is failing"),
-    "Budgets": (TOKEN, "automation?tab=budgets", "budget support"),
+    "Budgets": (TOKEN, "automation?tab=budgets", "for all time"),
     "Notes": (TOKEN, "automation?tab=notes", "Likes kettles."),
 }
 WHEN_DRAWN = """(words) => new Promise((resolve) => {

@@ -13,7 +13,7 @@ from elsai.subscribers import DurableSubscriber
 from elsai.tools import Notes
 
 PRODUCTS = ("kettle", "desk lamp", "rucksack", "coffee grinder", "rain jacket")
-MONTHLY_DOLLARS = {"Acme, Inc.": 2.0, "Globex": 0.5}
+DOLLARS = {"Acme, Inc.": 2.0, "Globex": 0.15}
 HELP = """I go by a few rules, and am no language model. Try one of these:
 
 - **Where is order 1042?** I look it up.
@@ -97,7 +97,7 @@ class ByRule:
 
 
 def make_agent(model, store=None):
-    budget = Budget(lambda labels: MONTHLY_DOLLARS.get(labels["tenant"], 1.0), per="tenant")
+    budget = Budget(lambda labels: DOLLARS.get(labels["tenant"], 1.0), per="tenant", period="total")
     nightly = Schedule(
         "nightly", "0 2 * * *", prompt="Check on order 1000.", labels={"caller": "night-shift"}
     )

@@ -41,7 +41,8 @@ export function plural(value, one, many = `${one}s`) {
 export function money(dollars) {
   if (dollars === null) return "No price";
   if (dollars > 0 && dollars < 0.00005) return "<$0.0001";
-  const digits = dollars > 0 && dollars < 1 ? 4 : 2;
+  const isWholeCents = Math.round(dollars * 10_000) % 100 === 0;
+  const digits = dollars >= 1 || isWholeCents ? 2 : 4;
   return `$${dollars.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 

@@ -33,6 +33,7 @@ _REST_FACTOR = 10  # so that a stream takes about a tenth of a core at most, how
 _TOPIC_SECONDS = 1
 _IDLE_TOPIC_SECONDS = 10  # time alone makes a delivery overdue, or begins a budget's period
 _MAX_COMMITS = 256
+_MAX_LOOKS_BEHIND = 10  # then the stream ends, and the page opens another and loads everything again
 _KNOWN_LOGS = 4096
 _LONGEST_SECONDS = 300  # then the page opens another, so a login that was revoked is noticed
 
@@ -82,7 +83,7 @@ async def changes(exchange: Exchange) -> Response:
 async def _frames(watch: "_Watch", seconds: float) -> AsyncGenerator[bytes, None]:
     ends = time.monotonic() + seconds
     yield frame(_News(is_first=True))
-    while time.monotonic() < ends:
+    while time.monotonic() < ends and not watch.is_far_behind:
         news, cpu_seconds = await in_io_thread(watch.timed_look)
         if news != _News():
             yield frame(news)
@@ -98,10 +99,16 @@ class _Watch:
         self._lineage_of = lru_cache(_KNOWN_LOGS)(self._read_lineage)
         self._mark = self._store.change_mark()
         self._cursor = self._store.newest_cursor()
+        self._looks_behind = 0
         self._heads = self._heads_in_sight([name for name in subject.logs if _may_name_a_log(name)])
         self._topics = {topic: TOPICS[topic](exchange) for topic in subject.topics}
         self._topics_mark = self._mark
         self._topics_read_at = time.monotonic()
+
+    @property
+    def is_far_behind(self) -> bool:
+        """Whether commits keep coming faster than it reads them."""
+        return self._looks_behind >= _MAX_LOOKS_BEHIND
 
     def timed_look(self) -> tuple[_News, float]:
         """Give what is new since the last look, and how much work that was."""
@@ -109,7 +116,7 @@ class _Watch:
         mark = self._store.change_mark()
         was_written = mark is None or mark != self._mark
         self._mark = mark
-        news = self._new_events() if was_written else _News()
+        news = self._new_events() if was_written or self._looks_behind else _News()
         may_have_lost_a_writer = any(head.has_writer for head in self._heads.values())
         if was_written or may_have_lost_a_writer:
             news.logs = self._changed_logs()
@@ -123,8 +130,7 @@ class _Watch:
             self._cursor = commit.cursor
             for event in commit.events:
                 types_by_log.setdefault(event.session_id, set()).add(type(event).__name__)
-        if len(commits) == _MAX_COMMITS:
-            self._mark = None  # so that the next look goes on
+        self._looks_behind = self._looks_behind + 1 if len(commits) == _MAX_COMMITS else 0
         changes = []
         for name, head in self._store.heads(types_by_log).items():
             if head.exists and (lineage := self._lineage_of(name, head.log_id)):

@@ -69,7 +69,6 @@ export function show({ root, parameters, signal }) {
       tone: /** @type {const} */ ("bad"),
     }));
     redraw(navigation, tabs("Lists", views));
-    navigation.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   };
 
   /** @param {URLSearchParams} latest */

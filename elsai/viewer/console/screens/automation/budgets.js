@@ -16,7 +16,7 @@ import { details, when } from "./cells.js";
  * @property {boolean} is_limit_known
  */
 
-const PERIODS = { day: "Daily", month: "Monthly", total: "Total" };
+const PERIODS = { day: "each day", month: "each month", total: "for all time" };
 const NEARLY_SPENT = 0.8;
 
 /** @type {import("../automation.js").List<Budget>} */
@@ -37,9 +37,9 @@ export const budgets = {
 
 /** @param {Budget} budget */
 function lead({ name, per, value, period }) {
-  const kind = `${PERIODS[period]} budget ${name}`;
-  if (per === null) return [el("b", {}, "All runs"), details(kind)];
-  if (value === null) return [el("b", {}, `Each ${per}`), details(kind)];
+  const kind = `${name} · ${PERIODS[period]}`;
+  if (per === null) return ["All runs", details(kind)];
+  if (value === null) return [`Each ${per}`, details(kind)];
   return [
     el("a", { class: "row-link", href: address("runs", { label: `${per}=${value}` }) }, value),
     details(`${kind}, per ${per}`),

@@ -52,14 +52,10 @@ export const deliveries = {
 /** @param {Delivery} delivery */
 function lead({ subscriber, agent, session_id: id, seq, status, error }) {
   return [
-    el(
-      "a",
-      { class: "row-link", href: address("log", { id, event: seq }) },
-      agent ? `${subscriber}, of ${agent}` : subscriber,
-    ),
+    el("a", { class: "row-link", href: address("log", { id, event: seq }) }, subscriber),
     error && el("p", { class: "failure small" }, error),
     status === "overdue" && el("p", { class: "small" }, NO_WORKER),
-    details(`${id} · event ${seq}`),
+    details([agent, id, `event ${seq}`].filter(Boolean).join(" · ")),
   ];
 }
 

@@ -36,11 +36,10 @@ function orderIn(parameters) {
 /** @param {URLSearchParams} parameters */
 export function sortMenu(parameters) {
   const current = orderIn(parameters);
-  const node = menu("Order", ORDERS, `${current.sort} ${current.order}`, (choice) => {
+  return menu("Order", ORDERS, `${current.sort} ${current.order}`, (choice) => {
     const [sort = null, order = null] = choice.split(" ");
     go(addressWith({ sort, order }));
   });
-  return el("div", { class: "runs-order" }, node);
 }
 
 /**
