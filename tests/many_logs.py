@@ -292,6 +292,8 @@ def _assert_figures(figures, runs):
         statuses["error"],
     )
     assert (figures.tokens, figures.scored) == (sum(run.tokens for run in runs), len(scores))
+    ended = [run.seconds for run in runs if run.status not in ("running", "paused", "abandoned")]
+    assert (figures.ended, figures.seconds) == (len(ended), pytest.approx(sum(ended), abs=1e-3))
     assert figures.score == pytest.approx(sum(scores))
     assert figures.unpriced == sum(run.cost is None for run in runs)
     assert figures.unpriced or figures.cost == pytest.approx(sum(run.cost for run in runs))

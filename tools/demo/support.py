@@ -31,7 +31,7 @@ def look_up(order: int) -> dict:
 @tool(approval=True)
 def refund(order: int, euros: float) -> str:
     """Pay money back to a customer."""
-    return f"I have refunded **{euros:.2f} euros** on order {order}."
+    return f"Refunded {euros:.2f} euros on order {order}."
 
 
 def chase_carrier(order: int) -> Wait:

@@ -1,7 +1,7 @@
 """Adding up and sorting runs without reading them one by one, as the index of a SQL store can.
 
-It can for a run that is `is_self_contained`, as nearly all are. The figures of any other depend on other logs
-or on a writer, so a search has to look at it.
+It can for a run that is `is_self_contained`, as nearly all are. The figures of any other depend on other logs,
+so a search has to look at it.
 """
 
 from abc import ABC, abstractmethod
@@ -116,8 +116,8 @@ def own_spending(run: Run) -> Account:
 
 
 def is_self_contained(run: Run) -> bool:
-    """Whether a run has ended, and is neither a sub-agent's, nor a fork's, nor has called a sub-agent."""
-    if run.stop_reason is None or run.caller is not None or run.may_have_called or run.reported:
+    """Whether a run is neither a sub-agent's, nor a fork's, nor has called a sub-agent."""
+    if run.caller is not None or run.may_have_called or run.reported:
         return False
     spent = own_spending(run)
     return 0 <= spent.tokens <= _LARGEST_FIGURE and 0 <= spent.cost <= _LARGEST_FIGURE

@@ -15,7 +15,7 @@ from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.tally import Figures, Ranked, SortKey, Tally, own_spending, rank_of
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._sql.database import Query, placeholders, stored_text, text_of
-from elsai.stores._sql.index_tags import tag, tags_for_runs
+from elsai.stores._sql.index_tags import UNFINISHED, tag, tags_for_runs
 from elsai.stores._sql.layout import Dialect
 from elsai.stores._sql.rows import from_micros, to_micros
 
@@ -28,9 +28,11 @@ _UNITS = {
     "score": 10**9,
 }
 """The columns are whole numbers. So many of each make a second, a dollar and so on."""
-_SUMMED = ("done", "failed", "seconds", "tokens", "cost", "unpriced", "scored", "score")
-_NUMBERS = ("started", "log", "invocation", "is_trial", "turns", *_SUMMED)
-_SUMS = "count(*), " + ", ".join(f"sum(CAST(f.{name} AS double precision))" for name in _SUMMED)
+_SUMMED = ("done", "failed", "ended", "tokens", "cost", "unpriced", "scored", "score")
+_NUMBERS = ("started", "log", "invocation", "is_trial", "turns", "seconds", *_SUMMED)
+_SUMS = "count(*), " + ", ".join(
+    f"sum(CAST(f.{value} AS double precision))" for value in (*_SUMMED, "seconds * f.ended")
+)
 _HAS_TAG = (
     "(SELECT 1 FROM elsai_index_run_tags o "
     "WHERE (o.tag, o.started, o.log, o.invocation) = (?, f.started, f.log, f.invocation))"
@@ -58,9 +60,10 @@ def figures_row(log: int, run: Run, overview: Overview) -> tuple[int | bytes, ..
         run.invocation,
         int(is_made_by_an_eval(overview.begun_with)),
         run.turns,
+        round(run.seconds * _UNITS["seconds"]),
         figures.done,
         figures.failed,
-        round(figures.seconds * _UNITS["seconds"]),
+        figures.ended,
         figures.tokens,
         round(figures.cost * _UNITS["cost"]),
         figures.unpriced,
@@ -74,7 +77,9 @@ def figures_row(log: int, run: Run, overview: Overview) -> tuple[int | bytes, ..
 def can_be_tallied(wanted: LogFilter) -> bool:
     """Whether the tags and the figures say all that a filter asks."""
     has_a_test_of_its_own = wanted.admits is not None and wanted.begun_with is None
-    return not (has_a_test_of_its_own or wanted.text or wanted.children or wanted.errors is False)
+    depends_on_writers = wanted.status in UNFINISHED
+    has_no_tag = bool(wanted.text) or wanted.children or wanted.errors is False
+    return not (has_a_test_of_its_own or depends_on_writers or has_no_tag)
 
 
 class SqlTally(Tally):
@@ -177,12 +182,12 @@ class SqlTally(Tally):
 
 
 def _figures_of(sums: Sequence[Any]) -> Figures:
-    runs, done, failed, seconds, tokens, cost, unpriced, scored, score = (each or 0 for each in sums)
+    runs, done, failed, ended, tokens, cost, unpriced, scored, score, seconds = (each or 0 for each in sums)
     return Figures(
         runs=runs,
         done=int(done),
         failed=int(failed),
-        ended=runs,
+        ended=int(ended),
         seconds=seconds / _UNITS["seconds"],
         tokens=int(tokens),
         cost=cost / _UNITS["cost"],

@@ -16,7 +16,9 @@ from elsai.stores._query.tally import is_self_contained
 STUCK = "stuck"
 """The one status that comes with no event, and so is no tag of a log."""
 
-_UNFINISHED = ("unfinished", "paused", "sleeping", "running", "abandoned", STUCK)
+UNFINISHED = ("unfinished", "paused", "sleeping", "running", "abandoned", STUCK)
+"""The statuses that share one tag."""
+
 _USUAL_ENDING = "end_turn"  # most runs have it, so a tag would save a search nothing
 
 
@@ -106,4 +108,4 @@ def _tags_for(wanted: LogFilter, status: str | None) -> list[int]:
 
 def _status_tag(status: str) -> int:
     """Whether an unfinished log is running depends on its writer, so all of those share a tag."""
-    return tag("status", "unfinished" if status in _UNFINISHED else status)
+    return tag("status", "unfinished" if status in UNFINISHED else status)

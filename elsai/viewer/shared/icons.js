@@ -9,7 +9,7 @@ const PATHS = {
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   chat: "M4 5h16v11H10l-4 4v-4H4z",
   clock: `${RING}M12 7v5l3.5 2`,
-  theme: `${RING}M12 3v18M12 8l4-4M12 13l7-7M12 18l8.5-8.5`,
+  theme: "M20 14.5A8.5 8.5 0 1 1 9.5 4 7 7 0 0 0 20 14.5z",
   leave: "M10 4H5v16h5M10 12h10M16 8l4 4-4 4",
   search: "M4 10.5a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0M15.5 15.5L20 20",
   filter: "M4 7h16M7 12h10M10 17h4",
