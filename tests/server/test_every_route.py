@@ -122,7 +122,7 @@ def values_for(name, target):
         ],
         "McpMessage": mcp_messages(log, question),
         "_Fork": [{"log": log, "at": 1}, {"log": log, "at": 10**6}, {"log": log, "at": 1, "prompt": "Hi."}],
-        "file": ["shared/dom.js"],
+        "file": ["any/shared/dom.js"],
         "_Subject": [{"logs": [log], "topics": list(TOPICS), "seconds": 0}],
         "_LogAsSeen": [{"log": log, "run": 1}, {"log": log, "run": 9}],
         "_Rewind": [{"log": log, "run": 1, "before": 1}],

@@ -39,7 +39,7 @@ SCREENS = {  # who opens it, its address, and the words
     "A search of the latest 1,000": (TOKEN, "runs?text=order", "Where is order 7?"),
     "Logs": (TOKEN, "runs?view=logs", "newest"),
     "A log": (TOKEN, "log?id=ticket-7", "It has shipped."),
-    "Inbox": (TOKEN, "inbox", "refund"),
+    "Inbox": (TOKEN, "inbox", "The user asked"),
     "Chat": (TOKEN, "chat?id=ticket-7", "It has shipped."),
     "Schedules": (TOKEN, "automation?tab=schedules", "yearly"),
     "Sleeping": (TOKEN, "automation?tab=sleeping", "The signal"),

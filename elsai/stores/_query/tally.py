@@ -1,7 +1,7 @@
 """Adding up and sorting runs without reading them one by one, as the index of a SQL store can.
 
-It can for a run that is `is_self_contained`, as nearly all are. The figures of any other depend on other logs,
-so a search has to look at it.
+It can for a run that is `is_self_contained`, as nearly all are. The figures of any other depend on other
+logs, so a search has to look at it.
 """
 
 from abc import ABC, abstractmethod

@@ -14,7 +14,7 @@ from elsai.stores._query.entries import RunEntry
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.tally import Figures, Ranked, SortKey, Tally, own_spending, rank_of
 from elsai.stores._query.trials import is_made_by_an_eval
-from elsai.stores._sql.database import Query, placeholders, stored_text, text_of
+from elsai.stores._sql.database import Query, batches, is_among, placeholders, stored_text, text_of
 from elsai.stores._sql.index_tags import UNFINISHED, tag, tags_for_runs
 from elsai.stores._sql.layout import Dialect
 from elsai.stores._sql.rows import from_micros, to_micros
@@ -168,17 +168,23 @@ class SqlTally(Tally):
         way = "DESC" if descending else "ASC"
         leading = {"started": f"{self._started} {way}", "score": f"f.scored DESC, f.score {way}"}
         order = f"{leading.get(key, f'f.{key} {way}')}, f.started DESC, f.log DESC, f.invocation DESC"
-        name = "(SELECT name FROM elsai_logs WHERE id = f.log)"
         found = self._select(
-            f"f.{key}, f.scored, f.started, {name}, f.invocation", f"ORDER BY {order} LIMIT {count:d}"
+            f"f.{key}, f.scored, f.started, f.log, f.invocation", f"ORDER BY {order} LIMIT {count:d}"
         )
+        names = self._names_of([log for _, _, _, log, _ in found])
         ranked = []
         for stored, is_scored, started, log, invocation in found:
             value = None if key == "score" and not is_scored else stored / _UNITS[key]
-            ranked.append(
-                Ranked(rank_of(value, descending=descending), from_micros(started), text_of(log), invocation)
-            )
+            rank = rank_of(value, descending=descending)
+            ranked.append(Ranked(rank, from_micros(started), names.get(log, ""), invocation))
         return ranked
+
+    def _names_of(self, logs: list[int]) -> dict[int, str]:
+        """A log that was erased meanwhile has none."""
+        statements = (
+            f"SELECT id, name FROM elsai_logs WHERE {is_among('id', some)}" for some in batches(logs)
+        )
+        return {log: text_of(name) for sql in statements for log, name in self._query(sql, ())}
 
 
 def _figures_of(sums: Sequence[Any]) -> Figures:

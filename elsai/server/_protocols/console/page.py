@@ -18,29 +18,38 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data: blob:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 )
-PAGE_HEADERS = {**HEADERS, "Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+_PAGE_HEADERS = {**HEADERS, "Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+_LASTING_HEADERS = {**HEADERS, "Cache-Control": "max-age=31536000, immutable"}
 
 
 def page_response() -> Response:
     """Give the page. It names every file, so that the browser fetches them all at once."""
+    folder = f"console/static/{_version()}"
     links = []
     for name in _static_files():
         relation = "stylesheet" if name.endswith(".css") else "modulepreload"
-        links.append(f'<link rel="{relation}" href="console/static/{name}">')
+        links.append(f'<link rel="{relation}" href="{folder}/{name}">')
+    links.append(f'<script type="module" src="{folder}/console/main.js"></script>')
     template = files("elsai.viewer").joinpath("console/index.html").read_text("utf-8")
-    return HTMLResponse(template.replace("<!-- links -->", "\n".join(links)), headers=PAGE_HEADERS)
+    return HTMLResponse(template.replace("<!-- links -->", "\n".join(links)), headers=_PAGE_HEADERS)
 
 
 def file_response(request: Request) -> Response:
-    """Give a script or a style sheet, or 304 if the browser has it. The name never reaches the disk."""
-    name = request.path_params["file"]
+    """Give a script or a style sheet. Its name never reaches the disk.
+
+    A browser keeps it for good, unless it has asked for another version, as it may during an upgrade.
+    """
+    version, _, name = request.path_params["file"].partition("/")
     content = _static_files().get(name)
     if content is None:
         return refusal_response(Refusal(404, "The console has no such file."))
-    headers = {**HEADERS, "Cache-Control": "no-cache", "ETag": f'"{sha256(content).hexdigest()[:32]}"'}
-    if headers["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=headers)
+    headers = _LASTING_HEADERS if version == _version() else HEADERS
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[PurePosixPath(name).suffix])
+
+
+@cache
+def _version() -> str:
+    return sha256(repr(_static_files()).encode()).hexdigest()[:16]
 
 
 @cache
