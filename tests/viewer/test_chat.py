@@ -265,3 +265,7 @@ def test_a_long_conversation_opens_at_its_end_and_reading_back_is_not_disturbed(
     assert oldest.bounding_box()["y"] == pytest.approx(place, abs=2)
     press(page, "Go to the end")
     expect(bubbles.last).to_be_in_viewport()
+
+    expect(page.locator(".composer")).to_contain_text("This is not your own chat.")
+    page.get_by_role("link", name="Chat", exact=True).click()
+    expect(page.locator(".welcome")).to_be_visible()

@@ -104,7 +104,7 @@ def test_an_edit_is_a_form_and_what_a_guard_makes_of_it_lasts_in_the_record(page
 
     page.click("text=Next question")
     edit("500")
-    expect(card.locator(".verdict")).to_have_text(["Asked again", "Waiting"])
+    expect(card.locator(".verdict")).to_have_text(["Asked again", "Needs an answer"])
     expect(card.last).to_contain_text("Euros100")
     press(card.last, "Approve")
     expect(card.last).to_contain_text("Refunded 100 euros.")
@@ -217,14 +217,14 @@ def test_a_question_that_expires_is_cancelled_or_is_erased_says_so(page, client)
     expect(card).to_contain_text("Cancelled, with no answer.")
 
     page.click("text=Next question")
-    expect(card.locator(".verdict")).to_have_text("Waiting")
+    expect(card.locator(".verdict")).to_have_text("Needs an answer")
     with SQLiteStore("log.db") as store:
         store.erase("shop/ada/b")
     expect(page.locator(".inbox-question")).to_contain_text("It may have been erased")
     expect(page.locator("#unanswered")).to_have_text("1")
 
     page.click("text=Next question")
-    expect(card.locator(".verdict")).to_have_text("Waiting")
+    expect(card.locator(".verdict")).to_have_text("Needs an answer")
     with time_machine.travel(timedelta(days=1)):
         expect(card).to_contain_text("Nobody answered in time. That denied the call.")
         expect(card.locator(".verdict")).to_have_text("Expired")

@@ -55,10 +55,11 @@ class Reading:
             self.head = store.head(log)
             state = live.reader.refresh(self.head)
             self.seq = state.seq
-            self.agent = state.current.opening.agent_name or self.head.plan.agent
+            self._opening = state.current.opening
+            self.agent = self._opening.agent_name or self.head.plan.agent
             self.labels = state.labels or self.head.labels
             self.is_a_fork = state.is_a_fork
-            self.is_a_sub_agents = state.current.opening.parent is not None
+            self.is_a_sub_agents = self._opening.parent is not None
             self.rewound = tuple(state.discarded)
             self.needs_resume = needs_resume(self.head, state)
             self.open_ids = {asked.id for asked in interrupts_of(state)}
@@ -128,7 +129,9 @@ class Reading:
 
     def _prompt_of(self, run: int) -> str:
         if run not in self._prompts:
-            self._prompts[run] = excerpt(words_of(blocks_in(self.events.prompt_of(run, self.seq))))
+            is_at_hand = run == self._opening.invocation and not self._opening.goes_on
+            opening = self._opening if is_at_hand else self.events.prompt_of(run, self.seq)
+            self._prompts[run] = excerpt(words_of(blocks_in(opening)))
         return self._prompts[run]
 
     def _follow(self, question_id: str, seq: int) -> dict[str, Question]:

@@ -12,7 +12,7 @@ from elsai.stores import Store
 
 _EVENTS_PER_READ = 128
 _EVENTS_PER_PAGE = 240
-_CHARACTERS_PER_PAGE = 40_000  # of replies, since rendering those takes the most time
+_CHARACTERS_PER_PAGE = 20_000  # of replies, since rendering those takes the most time
 
 
 class Stretches:

@@ -5,8 +5,8 @@ import { personName, timeNode } from "../../shared/format.js";
 import { icon } from "../../shared/icons.js";
 import { badge, statusWords } from "../../shared/status.js";
 import { notice } from "../components.js";
-import { operator } from "../operator.js";
 import { address } from "../router.js";
+import { ownSignature } from "../signature.js";
 import { attachmentNode, fileName } from "./attachments.js";
 import { showMarkdown } from "./markdown.js";
 
@@ -103,8 +103,7 @@ function bubble(text, files) {
 /** @param {string | null} signature */
 function authorOf(signature) {
   if (signature === null) return "User";
-  const own = operator.name === null ? "operator" : `operator:${operator.name}`;
-  return signature === own ? "You" : personName(signature);
+  return signature === ownSignature() ? "You" : personName(signature);
 }
 
 /** @param {string | null} agent */

@@ -3,6 +3,7 @@
 import { el } from "../../shared/dom.js";
 import { personName, timeNode } from "../../shared/format.js";
 import { operator } from "../operator.js";
+import { ownSignature } from "../signature.js";
 import { valueNode } from "./values.js";
 
 /** @import { Tone } from "../../shared/status.js" */
@@ -64,7 +65,7 @@ const SETBACKS = {
  * @returns {[words: string, tone: Tone]}
  */
 export function verdictOn({ kind, is_open, answer, effect }) {
-  if (is_open) return ["Waiting", "warn"];
+  if (is_open) return ["Needs an answer", "warn"];
   if (answer === null) return ["Cancelled", "plain"];
   if (answer.kind === "expired") return ["Expired", "warn"];
   const setback = effect && SETBACKS[effect.kind];
@@ -83,8 +84,9 @@ export function verdictOn({ kind, is_open, answer, effect }) {
  */
 export function authorOf({ kind, by }) {
   if (kind === "covered") return "a standing approval";
-  if (by === null) return "a program or the command line";
-  return operator.name !== null && by === `operator:${operator.name}` ? "you" : personName(by);
+  if (by === null) return "a program";
+  const isSurelyTheirs = by === ownSignature() && !operator.has_the_token; // several may share the token
+  return isSurelyTheirs ? "you" : personName(by);
 }
 
 /**

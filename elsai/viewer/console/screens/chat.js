@@ -1,4 +1,5 @@
 // Chats with the served agents. `#chat?id=LOG` is one that has begun, and `#chat?agent=NAME` a new one.
+// A bare `#chat` goes back to the last of the operator's own, and never to one that they only looked at.
 
 import { el } from "../../shared/dom.js";
 import { icon } from "../../shared/icons.js";
@@ -34,10 +35,11 @@ export function show({ root, parameters, signal }) {
     const log = wanted.get("id");
     const agent = agentNamed(wanted.get("agent")) ?? operator.agents[0];
     remember(wanted);
-    localStorage.setItem(lastKey, String(wanted));
+    const comeBackHere = () => localStorage.setItem(lastKey, String(wanted));
+    if (!log) comeBackHere();
     newChat.href = address("chat", { agent: agent?.name });
     list.mark(log);
-    if (log) new OpenChat(pane, log, forget);
+    if (log) new OpenChat(pane, log, { onOwn: comeBackHere, onGone: forget });
     else if (agent) showNewChat(pane, agent, (id) => update(new URLSearchParams({ id })));
     else body.replaceChildren(emptyState("No agent is served here", "Give elsai serve an agent's file."));
   };

@@ -11,6 +11,7 @@ import { postOnce } from "../../once.js";
 import { agentNamed } from "../../operator.js";
 import { QuestionCards } from "../../questions/card.js";
 import { address, setTitle } from "../../router.js";
+import { ownSignature } from "../../signature.js";
 import { ChatActions } from "./actions.js";
 import { Composer } from "./composer.js";
 import { termsOf } from "./terms.js";
@@ -32,20 +33,20 @@ export class OpenChat {
   #hasLoaded = false;
   #pane;
   #log;
-  #onGone;
+  #listeners;
   #view;
   #actions;
 
   /**
    * @param {Pane} pane
    * @param {string} log
-   * @param {(wasDeletedHere: boolean) => void} onGone
+   * @param {{onOwn: () => void, onGone: (wasDeletedHere: boolean) => void}} listeners
    */
-  constructor(pane, log, onGone) {
+  constructor(pane, log, listeners) {
     const { signal } = pane;
     this.#pane = pane;
     this.#log = log;
-    this.#onGone = onGone;
+    this.#listeners = listeners;
     this.#view = new ConversationView(log, signal, {
       questionNode: (question, standing) => this.#questionNode(question, standing),
       actionsFor: (entry) => this.#actionsFor(entry),
@@ -75,21 +76,34 @@ export class OpenChat {
 
   /** @param {Standing} standing */
   #showStanding(standing) {
-    if (!this.#hasLoaded)
-      fill(this.#pane.body, this.#view.node, this.#canGoOn ? this.#newComposer() : excuseFor(standing));
-    if (!this.#hasLoaded) this.#composer?.focus();
+    if (!this.#hasLoaded) this.#addTheFoot(standing);
     this.#hasLoaded = true;
-    if (this.#stop === document.activeElement && !UNFINISHED.includes(standing.status))
-      this.#composer?.focus();
-    this.#stop.hidden = !UNFINISHED.includes(standing.status);
+    const isOver = !UNFINISHED.includes(standing.status);
+    if (isOver && this.#stop === document.activeElement) this.#composer?.focus();
+    this.#stop.hidden = isOver;
     this.#drawHeading();
+  }
+
+  /** @param {Standing} standing */
+  #addTheFoot(standing) {
+    const { body } = this.#pane;
+    if (!body.contains(this.#view.node)) fill(body, this.#view.node);
+    body.append(this.#canGoOn ? this.#newComposer() : excuseFor(standing));
+    if (standing.labels[CHAT_LABEL] === ownSignature()) {
+      this.#listeners.onOwn();
+      this.#composer?.focus();
+    } else {
+      const warning =
+        "This is not your own chat. Whoever it is with may see the replies, and lose what you edit.";
+      this.#composer?.node.prepend(el("p", { class: "soft small" }, warning));
+    }
   }
 
   #showThatItIsGone() {
     this.#hasLoaded = false;
     fill(this.#pane.heading);
     fill(this.#pane.body, emptyState("There is no such conversation", "It may have been deleted."));
-    this.#onGone(false);
+    this.#listeners.onGone(false);
   }
 
   #drawHeading() {
@@ -188,7 +202,7 @@ export class OpenChat {
     if (!(await confirmed({ title: "Delete this conversation?", text, submit: "Delete" }))) return;
     await request(sessionPath(this.#agent, this.#log), { method: "DELETE" });
     this.#composer?.clear();
-    this.#onGone(true);
+    this.#listeners.onGone(true);
   }
 }
 

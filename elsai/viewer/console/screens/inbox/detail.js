@@ -110,6 +110,6 @@ function questionLine(question) {
     { class: "question-line" },
     icon("inbox"),
     el("span", { class: "grow" }, heading),
-    badge(...verdictOn(question)),
+    !question.is_open && badge(...verdictOn(question)), // its call's line has one while it is open
   );
 }
