@@ -3,7 +3,8 @@
 What is the user's data is known by where it stands in the event, never by the name of its key. Whatever is
 not known to hold the log together is treated as the user's, so a new field fails closed. And since that
 structure is left alone, any pattern gives a log that still replays. A file that cannot be searched is taken
-out whole.
+out whole, and so is base64 of text that has a match. A text document must be UTF-8, or UTF-16 with a byte
+order mark.
 """
 
 import codecs

@@ -4,6 +4,16 @@ The log is folded event by event. What came from the world (replies, errors, res
 passing of time, cancels, crashes) is taken as recorded. At every other event, a rehearsal says what today's
 agent would do in that very state, and the first answer that differs is the divergence. elsai's own wording is
 never one.
+
+Also taken as recorded are rewinds, a moment to sleep until (which may come from a clock), a tool's failed try
+if today's `max_attempts` allows the next, an MCP server's change of tools during the log, and the values that
+parallel tools `update`. What a tool's own `Wait` says is checked only with `live_tools`, which runs only a
+call's last try, and no sub-agent.
+
+0.1 and 0.2 made plainer schemas of the same functions. In their logs, the parameters and their types must be
+as recorded, and so must every description, default and bound that the log has. One that it lacks gives only a
+note, unless a recorded call breaks it. Of a docstring, the part before its first section counts. Where their
+guards undid each other's replacements, the first verdict of each counts, and the outcome is as recorded.
 """
 
 from collections.abc import Collection, Iterator, Sequence

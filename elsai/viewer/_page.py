@@ -56,13 +56,13 @@ def data_in_pieces(
     """Give the JSON that the page shows. Of the sub-agents' logs, it has those that it `admits`."""
     store = source if isinstance(source, Store) else None
     payloads = Payloads()
-    laid_out = []
+    laid_out: list[object] = []
     with_changes: list[Event] = []
     for events, fault in logs:
         family = _with_sub_agents(events, fault, source, admits)
         for log, its_fault in family:
             data = page_data(log, store) | {"fault": its_fault and str(its_fault)}
-            laid_out.append(payloads.compact(data))
+            laid_out.append({part: payloads.compact(value) for part, value in data.items()})
         with_changes += [*_changes_logged_above(family, source, admits), *events]
     return _pieces(laid_out, diffs.data_of(with_changes), payloads)
 

@@ -9,7 +9,7 @@ from elsai.core.evolve import evolve
 from elsai.core.loop.feedback import scores_in
 from elsai.core.loop.rewind import rewound_in
 from elsai.core.state import State
-from elsai.replay._describe import tone
+from elsai.replay._describe import Tone, tone
 from elsai.replay._walk import walk
 from elsai.stores import Store
 from elsai.viewer._history import History, Requests, Steps, Values
@@ -65,6 +65,7 @@ def page_data(events: Sequence[e.Event], store: Store | None = None) -> dict[str
 
 def _row(event: e.Event, began: datetime) -> list[Any]:
     """Give an event's row in the timeline. `log/data.js` names its columns."""
+    routine = is_routine(event)
     return [
         e.type_name(event),
         (event.time - began).total_seconds(),
@@ -72,7 +73,7 @@ def _row(event: e.Event, began: datetime) -> list[Any]:
         event.invocation,
         title_of(event),
         summary_of(event),
-        tone(event),
-        is_routine(event),
+        Tone.QUIET if routine else tone(event),
+        routine,
         e.event_codec().fields_of(event),
     ]

@@ -4,7 +4,7 @@ from elsai._util.text import brief
 from elsai.core import events as e
 from elsai.core.data.frozen import to_json
 from elsai.core.data.limits import BUDGET_IS_SPENT
-from elsai.core.data.messages import Message, ToolUse, block_text, result_text, text_of, tool_uses
+from elsai.core.data.messages import Message, ToolUse, block_text, result_text, text_of, tool_uses, transcript
 from elsai.replay._describe import call_name, call_text, summary
 
 _WIDTH = 160
@@ -90,8 +90,14 @@ def title_of(event: e.Event) -> str:
 
 
 def summary_of(event: e.Event) -> str:
-    """Say the rest, in one line."""
+    """Say the rest, in one line. The commonest events come first, since a log may have very many."""
     match event:
+        case e.BeforeToolsEvent() | e.AfterToolsEvent():
+            return ""
+        case e.MessageAddedEvent():
+            return brief(transcript([event.message]), _WIDTH)
+        case e.BeforeToolCallEvent() | e.ToolStartedEvent(approved_by=None):
+            return brief(call_text(event.tool_use), _WIDTH)
         case e.BeforeInvocationEvent(goes_on=True):
             return "A retry of the run before."
         case e.BeforeInvocationEvent(messages=[*_, prompt]):

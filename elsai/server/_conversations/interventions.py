@@ -52,7 +52,6 @@ class Interventions:
         snapshot = self._snapshot()
         hindrance = self._hindrance(snapshot)
         return {
-            "run": snapshot.opening.invocation,
             "actions": [] if hindrance else self._actions(snapshot),
             "hindrance": hindrance,
             "signals": [

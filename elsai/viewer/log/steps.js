@@ -27,18 +27,18 @@ const STATES = {
 /**
  * @param {HTMLElement} panel
  * @param {Scene} scene
+ * @returns {(scene: Scene) => void} Draws them again, since a step's sub-agent may have begun its log.
  */
 export function drawSteps(panel, scene) {
   const { seq } = scene.event;
   const steps = scene.log.steps.filter((step) => step.events[0] <= seq);
-  if (!steps.length) {
-    panel.append(nothingHere("No step has been asked for yet."));
-    return;
-  }
-  const rows = new Rows("Steps", (/** @type {Step} */ step) => rowOf(scene, step));
+  /** @type {Rows<{scene: Scene, step: Step}>} */
+  const rows = new Rows("Steps", (item) => rowOf(item.scene, item.step));
+  const itemsIn = (/** @type {Scene} */ scene) => steps.map((step) => ({ scene, step }));
   const selected = steps.findLastIndex((step) => step.events.includes(seq));
-  panel.append(rows.element);
-  rows.show(steps, selected < 0 ? steps.length - 1 : selected);
+  panel.append(steps.length ? rows.element : nothingHere("No step has been asked for yet."));
+  rows.show(itemsIn(scene), selected < 0 ? steps.length - 1 : selected);
+  return (later) => rows.show(itemsIn(later));
 }
 
 /**

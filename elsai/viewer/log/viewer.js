@@ -1,6 +1,6 @@
 // A log and its sub-agents' logs: the whole of the page that `elsai view` writes, and most of the console's.
 
-import { el, fill, redraw } from "../shared/dom.js";
+import { el, redraw } from "../shared/dom.js";
 import { cardOf } from "./card.js";
 import { isError, readPage, tellingEvent } from "./data.js";
 import { factsOf, titleOf } from "./heading.js";
@@ -213,8 +213,7 @@ export class Viewer {
   #draw() {
     const scene = this.#scene();
     this.#drawHeading(scene);
-    fill(this.#card, cardOf(scene, this.#page.edges));
-    markMatches(this.#card, scene.search);
+    this.#drawCard(scene);
     this.#timeline.draw(scene);
     this.#tabs.draw(scene);
     if (scene.event === tellingEvent(scene.log)) this.#timeline.offerTheEnd(false);
@@ -222,12 +221,20 @@ export class Viewer {
     this.#scrolledTo = new Map(lists.map((list) => [list, list.scrollTop]));
   }
 
-  /** Draw only what does not rest on the selected event, and scroll nothing. */
+  /** Draw only what later events can change, and scroll nothing. */
   #refresh() {
     const scene = this.#scene();
     this.#drawHeading(scene);
+    this.#drawCard(scene); // which may have gained a link, as to a sub-agent's log
     this.#timeline.draw(scene, { keepsScroll: true });
     this.#tabs.refresh(scene);
+  }
+
+  /** @param {Scene} scene */
+  #drawCard(scene) {
+    const fresh = el("div", {}, cardOf(scene, this.#page.edges));
+    markMatches(fresh, scene.search);
+    redraw(this.#card, [...fresh.childNodes]);
   }
 
   /** @param {Scene} scene */

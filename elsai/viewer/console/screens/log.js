@@ -59,15 +59,13 @@ function showLog(root, id, signal) {
   const forks = forkList(id, signal);
 
   async function load() {
-    const [response, offer] = await Promise.all([
-      request("console/log", { query: { id, seq: seqAtRest }, signal }),
-      get("console/log/offer", { id }, signal).catch(nothingIfUnreadable),
-    ]);
+    const response = await request("console/log", { query: { id, seq: seqAtRest }, signal });
     const data = await response.text();
     signal.throwIfAborted();
     seqAtRest = response.headers.get("X-Elsai-Seq") ?? "";
     if (response.status !== NOTHING_NEW) showData(data);
-    if (viewer) actions.draw(viewer, offer);
+    if (viewer)
+      actions.draw(viewer, await get("console/log/offer", { id }, signal).catch(nothingIfUnreadable));
     else showInstead("This log has not begun", "Its first prompt waits for a worker, or for its time.");
   }
 
@@ -120,7 +118,7 @@ function showLog(root, id, signal) {
  * @param {unknown} error
  */
 function nothingIfUnreadable(error) {
-  if (error instanceof Refusal) return { run: 0, actions: [], signals: [], hindrance: error.message };
+  if (error instanceof Refusal) return { actions: [], signals: [], hindrance: error.message };
   throw error;
 }
 

@@ -14,7 +14,7 @@ import { askForSignal } from "./signal.js";
 
 /**
  * @typedef {{wait: string, name: string, schema: Record<string, any> | null}} AwaitedSignal
- * @typedef {{run: number, actions: string[], signals: AwaitedSignal[], hindrance: string | null}} Offer
+ * @typedef {{actions: string[], signals: AwaitedSignal[], hindrance: string | null}} Offer
  *
  * @typedef {object} Subject A log as the operator saw it when they began to act.
  * @property {string} log
@@ -53,8 +53,8 @@ export class Actions {
    * @param {Viewer} viewer
    * @param {Offer} offer
    */
-  draw(viewer, { run, actions, signals, hindrance }) {
-    this.#run = run;
+  draw(viewer, { actions, signals, hindrance }) {
+    this.#run = viewer.topLog.events.at(-1)?.run ?? 0;
     this.#signals = signals;
     const problem = this.#problem;
     const { fork, standing } = viewer.topLog;

@@ -6,7 +6,7 @@ import { plural } from "../../../shared/format.js";
 import { statusBadge } from "../../../shared/status.js";
 import { get } from "../../api.js";
 import { keepFresh } from "../../changes.js";
-import { emptyState, loadingState, pageHeader, problemBox } from "../../components.js";
+import { emptyState, loadingState, notice, pageHeader, problemBox } from "../../components.js";
 import { address, setTitle } from "../../router.js";
 
 /** @import { Totals } from "../../../log/data.js" */
@@ -28,6 +28,7 @@ import { address, setTitle } from "../../router.js";
  */
 
 const SIDES = /** @type {const} */ (["source", "fork"]);
+const WAITING = ["paused", "sleeping", "stuck"];
 const NAMES = { source: "Source", fork: "Fork" };
 
 /**
@@ -83,6 +84,7 @@ function partsOf(comparison) {
   );
   return [
     el("div", { class: "pair sides" }, sides),
+    WAITING.includes(comparison.fork.status) && notice("warn", "The fork waits. Open it to see for what."),
     el("p", { class: "soft" }, common),
     rows.length > 0
       ? [el("h2", {}, "From the first difference on"), list]

@@ -7,7 +7,7 @@ import { questionForms } from "../../questions/forms.js";
 /** @param {string} id */
 export function showQuestions(id) {
   const closing = new AbortController();
-  const title = "What it waits to be told";
+  const title = "Questions";
   const close = iconButton("close", "Close", () => dialog.close());
   const heading = el("div", { class: "toolbar" }, el("h2", { class: "grow" }, title), close);
   const forms = questionForms(id, closing.signal, { withPrompts: true });
