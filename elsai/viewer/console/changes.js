@@ -25,7 +25,7 @@ const BUSY = [429, 503];
 /** Fires "lost" and "found". */
 export const connection = new EventTarget();
 
-/** @type {Map<Watch, () => Promise<void>>} */
+/** @type {Map<Watch, Loader>} */
 const watches = new Map();
 let stream = { subject: "", isReady: false, closing: new AbortController() };
 
@@ -40,7 +40,7 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 export function keepFresh(watch) {
   const loader = new Loader(watch);
   if (watch.signal.aborted) return () => loader.now();
-  watches.set(watch, () => loader.soon());
+  watches.set(watch, loader);
   watch.signal.addEventListener("abort", () => {
     watches.delete(watch);
     queueMicrotask(connect);
@@ -54,9 +54,15 @@ export function keepFresh(watch) {
   return () => loader.now();
 }
 
+/** Wait until all that is watched now has been loaded once, or has failed to be, or is no longer wanted. */
+export async function firstLoads() {
+  await Promise.all([...watches.values()].map((loader) => loader.firstLoad.promise));
+}
+
 /** Runs a watch's loads one after another, and makes one of any that pile up. */
 class Loader {
   hasBegun = false;
+  firstLoad = Promise.withResolvers();
   #isResting = false;
   #restEnds = 0;
   #latest = Promise.resolve();
@@ -85,6 +91,7 @@ class Loader {
       return this.#load();
     });
     this.#latest = this.#next;
+    this.#latest.then(this.firstLoad.resolve);
     return this.#next;
   }
 
@@ -149,13 +156,13 @@ function tell(news) {
     ...news.logs,
     ...news.changes.flatMap((change) => [change.id, ...change.parents]),
   ]);
-  for (const [watch, loadSoon] of watches) {
+  for (const [watch, loader] of watches) {
     const isConcerned =
       news.is_first || // anything may have happened while there was no stream
       watch.logs?.some((log) => touched.has(log)) ||
       watch.topics?.some((topic) => news.topics.includes(topic)) ||
       news.changes.some((change) => watch.when?.(change));
-    if (isConcerned) loadSoon();
+    if (isConcerned) loader.soon();
   }
 }
 

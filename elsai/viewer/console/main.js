@@ -3,6 +3,7 @@
 import { el, fill } from "../shared/dom.js";
 import { refreshRelativeTimes } from "../shared/format.js";
 import { hasToken, keepToken, Refusal, server } from "./api.js";
+import { firstLoads } from "./changes.js";
 import { attempt, field, problemBox, toasts } from "./components.js";
 import { brand, drawFrame, restoreTheme } from "./frame.js";
 import { forgetOperator, identify } from "./operator.js";
@@ -32,10 +33,12 @@ async function signIn() {
   await identify();
   signedIn?.abort();
   signedIn = new AbortController();
-  const frame = drawFrame(signOut, signedIn.signal);
+  const { signal } = signedIn;
+  const frame = drawFrame(signOut, signal);
   fill(document.body, frame.node, toasts);
-  route(SCREENS, frame.rootFor, signedIn.signal);
-  inbox.watchUnanswered(signedIn.signal, frame.showUnanswered);
+  route(SCREENS, frame.rootFor, signal);
+  // The screen goes first, since the server would work on both at once.
+  firstLoads().then(() => inbox.watchUnanswered(signal, frame.showUnanswered));
 }
 
 function signOut() {
