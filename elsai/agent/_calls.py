@@ -42,6 +42,7 @@ class _ResumeOptions(_CallOptions, total=False):
     """The keywords of a resume."""
 
     force: bool
+    renamed: bool
     retry: bool
     without_hooks: Iterable[str] | None
 
@@ -146,6 +147,7 @@ class Calls(ABC, Generic[Output]):
         answers: Answers = None,
         *,
         force: bool = False,
+        renamed: bool = False,
         retry: bool = False,
         without_hooks: Iterable[str] | None = None,
         limits: Limits = None,
@@ -161,11 +163,12 @@ class Calls(ABC, Generic[Output]):
         an `invocation_state`, pass it again.
 
         A retry whose history ends with the assistant tells the model to go on. `force` takes the log from a
-        live writer, or from a workflow of another name.
+        live writer. `renamed` says that a workflow of another name is the one that began the invocation.
         """
         command = Resume.of(
             answers,
             force=force,
+            renamed=renamed,
             retry=retry,
             without_hooks=without_hooks,
             limits=limits,
@@ -192,6 +195,7 @@ class Calls(ABC, Generic[Output]):
         answers: Answers = None,
         *,
         force: bool = False,
+        renamed: bool = False,
         retry: bool = False,
         without_hooks: Iterable[str] | None = None,
         limits: Limits = None,
@@ -203,6 +207,7 @@ class Calls(ABC, Generic[Output]):
         command = Resume.of(
             answers,
             force=force,
+            renamed=renamed,
             retry=retry,
             without_hooks=without_hooks,
             limits=limits,
@@ -219,6 +224,7 @@ class Calls(ABC, Generic[Output]):
         *,
         answers: Answers = None,
         force: bool = False,
+        renamed: bool = False,
         retry: bool = False,
         without_hooks: Iterable[str] | None = None,
         limits: Limits = None,
@@ -242,7 +248,16 @@ class Calls(ABC, Generic[Output]):
         block the event loop that has to finish the cancel.
         """
         command = self._command(
-            prompt, answers, force, retry, without_hooks, limits, output_type, metadata, invocation_state
+            prompt,
+            answers,
+            force,
+            renamed,
+            retry,
+            without_hooks,
+            limits,
+            output_type,
+            metadata,
+            invocation_state,
         )
         return self._session.stream(command, self._context(invocation_state), with_events=events)
 
@@ -264,6 +279,7 @@ class Calls(ABC, Generic[Output]):
         *,
         answers: Answers = None,
         force: bool = False,
+        renamed: bool = False,
         retry: bool = False,
         without_hooks: Iterable[str] | None = None,
         limits: Limits = None,
@@ -276,7 +292,16 @@ class Calls(ABC, Generic[Output]):
         The run belongs to the agent, and closing the agent suspends it.
         """
         command = self._command(
-            prompt, answers, force, retry, without_hooks, limits, output_type, metadata, invocation_state
+            prompt,
+            answers,
+            force,
+            renamed,
+            retry,
+            without_hooks,
+            limits,
+            output_type,
+            metadata,
+            invocation_state,
         )
         handle = await self._session.start_and_open(
             command, self._context(invocation_state), self._background.add
@@ -399,6 +424,7 @@ class Calls(ABC, Generic[Output]):
         prompt: object,
         answers: Answers,
         force: bool,
+        renamed: bool,
         retry: bool,
         without_hooks: Iterable[str] | None,
         limits: Limits,
@@ -414,6 +440,7 @@ class Calls(ABC, Generic[Output]):
         return Resume.of(
             answers,
             force=force,
+            renamed=renamed,
             retry=retry,
             without_hooks=without_hooks,
             limits=limits,

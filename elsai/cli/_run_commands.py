@@ -74,6 +74,9 @@ def resume(
     reason: Reason = "",
     answer: Answers = None,
     force: Annotated[bool, typer.Option("--force", help="Take over from a frozen process.")] = False,
+    renamed: Annotated[
+        bool, typer.Option("--renamed", help="Go on though the workflow has another name now.")
+    ] = False,
     without_hook: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Go on though the agent no longer has this guard."),
@@ -104,7 +107,9 @@ def resume(
             note(
                 "There is nothing to retry: the run is unfinished, or it ended without a failure or a limit."
             )
-        result = terminal.resume(answers, force=force, retry=retry, limits=limits, without_hooks=without_hook)
+        result = terminal.resume(
+            answers, force=force, renamed=renamed, retry=retry, limits=limits, without_hooks=without_hook
+        )
         return terminal.finish(result)
 
 

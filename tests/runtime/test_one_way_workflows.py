@@ -148,7 +148,7 @@ def test_force_does_not_let_it_go_the_other_way_and_another_docstring_does(act, 
     agent("Go.")
     ways.append("new")
     with pytest.raises(ConfigError, match="no longer gets to step 'old'"):
-        approve(agent, force=True)
+        approve(agent, force=True, renamed=True)
     workflow.__doc__ = "The new way."
     agent = Agent(workflow=workflow, store=agent.store, session_id=agent.session_id)
     approve(agent)
@@ -230,7 +230,7 @@ def test_a_workflow_with_no_name_goes_by_its_functions(names, is_nested):
     build(refund, names[0])("7")
     with pytest.raises(ConfigError, match="'refund', and this is 'close_account'"):
         approve(build(close_account, names[1]))
-    assert "Closed." in str(approve(build(close_account, names[1]), force=True))
+    assert "Closed." in str(approve(build(close_account, names[1]), renamed=True))
 
 
 def test_a_file_with_no_name_goes_by_its_own(folder):

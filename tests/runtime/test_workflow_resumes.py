@@ -10,7 +10,7 @@ import pytest
 from elsai import Agent, Phase, ToolContext, tool
 from elsai import hooks as h
 from elsai.agent import AgentConfig, Price
-from elsai.errors import ConfigError, ModelError, StepError
+from elsai.errors import ConcurrencyError, ConfigError, ModelError, StepError
 from elsai.replay import read_log, verify
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
@@ -468,7 +468,7 @@ def test_the_budget_and_the_account_follow_an_agent_whose_step_has_moved_or_gone
     assert version(steps).resume({asked.id: True}).metrics.cost == cost
 
 
-def test_a_workflow_of_another_name_takes_over_only_by_force():
+def test_a_workflow_of_another_name_takes_over_only_if_it_was_renamed():
     async def workflow(flow, text):
         return await flow.ask("ok", "Fine?")
 
@@ -476,8 +476,12 @@ def test_a_workflow_of_another_name_takes_over_only_by_force():
     [asked] = first("Go.").interrupts
     other = Agent(workflow=workflow, name="payout", store=first.store, session_id=first.session_id)
     with pytest.raises(ConfigError, match="was running the workflow 'refund'"):
-        other.resume({asked.id: True})
-    assert other.resume({asked.id: True}, force=True).output is True
+        other.resume({asked.id: True}, force=True)
+    writer = first.store.claim(first.session_id, lambda _: None)
+    with pytest.raises(ConcurrencyError):
+        other.resume({asked.id: True}, renamed=True)
+    first.store.release(writer)
+    assert other.resume({asked.id: True}, renamed=True).output is True
 
 
 WITH_SETS = """

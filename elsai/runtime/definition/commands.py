@@ -155,6 +155,7 @@ class Resume(_Conditions, frozen=True, kw_only=True):
         answers: object = None,
         *,
         force: bool = False,
+        renamed: bool = False,
         output_type: Any = None,
         metadata: object = None,
         retry: bool = False,
@@ -173,7 +174,7 @@ class Resume(_Conditions, frozen=True, kw_only=True):
             metadata=freeze_metadata(metadata),
             output=None if output_type is None else OutputShape.of(output_type),
             force=force,
-            accepts_other_code=force,
+            accepts_other_code=renamed,
             without_hooks=_hook_names(without_hooks),
             has_invocation_state=invocation_state is not None,
         )
@@ -224,7 +225,7 @@ def require_something_to_do(command: Command, team: Team, state: State) -> None:
         raise ConfigError(f"There is nothing to resume: log {state.session_id!r} has no invocation.")
     elif isinstance(command, Resume) and state.phase is not DONE:
         _require_the_same_tenant(command, team.first.definition, state)
-        _require_the_same_kind(team.first.definition, state, force=command.accepts_other_code)
+        _require_the_same_kind(team.first.definition, state, renamed=command.accepts_other_code)
         for name in (state.active, state.current.handoff_due):
             if team.member(name) is None:
                 raise missing_member_error(name, state)
@@ -268,13 +269,13 @@ def _require_its_payer(command: Resume, state: State) -> None:
         )
 
 
-def _require_the_same_kind(definition: AgentDefinition, state: State, *, force: bool) -> None:
+def _require_the_same_kind(definition: AgentDefinition, state: State, *, renamed: bool) -> None:
     """Another workflow would pass over every logged step as removed, and take its own in their place."""
     opening = state.current.opening
-    if opening.workflow and not force and (names := _names_if_another_workflow(definition, state)):
+    if opening.workflow and not renamed and (names := _names_if_another_workflow(definition, state)):
         raise TakeoverError(
             f"Log {state.session_id!r} was running the workflow {names[0]!r}, and this is {names[1]!r}. "
-            "If it was only renamed or moved, force the resume."
+            "If it was only renamed or moved, resume with renamed=True, or --renamed."
         )
     if opening.workflow != (definition.workflow is not None):
         kinds = "a workflow, and this agent has none" if definition.workflow is None else "no workflow"
@@ -386,7 +387,7 @@ def as_retry(command: Resume, team: Team, state: State, *, has_mail: bool) -> Co
     last = state.current
     definition = team.first.definition
     _require_the_same_tenant(command, definition, state)
-    _require_the_same_kind(definition, state, force=command.accepts_other_code)
+    _require_the_same_kind(definition, state, renamed=command.accepts_other_code)
     require_guards(team, state, command.without_hooks)
     _require_invocation_state(command, state)
     _require_its_payer(command, state)
