@@ -21,7 +21,8 @@ class Budget:
     - `cost`: the dollars, or a function of a log's fixed labels that gives them. `math.inf` only counts.
     - `per`: a label, each of whose values has a budget of its own. Without it, the agent has one in all.
     - `period`: a calendar "day" or "month" in `timezone`, or "total".
-    - `name`: what its spending is kept under, by default the agent's name. Equal names share it.
+    - `name`: what its spending is kept under, by default the agent's name. Equal names share it. A
+      store knows an agent only by its name, so when you rename one, give its old name here.
 
     The ledger is read before each model call, and if it cannot be, the run stops with `StoreError`. A call
     that a crash cuts off is charged an estimate when its run is resumed or cancelled. A fork counts only its
