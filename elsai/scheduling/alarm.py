@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from elsai._concurrency.own_threads import in_own_thread
 from elsai._concurrency.threads import call_store
 from elsai.core import orders
-from elsai.errors import ConflictError, ElsaiError, StoreError
+from elsai.errors import ConfigError, ConflictError, ElsaiError, StoreError
 from elsai.runtime import AgentDefinition, Invoke
 from elsai.runtime.definition.commands import label_of_a_namesake
 from elsai.runtime.definition.cron import Cron
@@ -112,20 +112,17 @@ class Alarm:
         return progress, now, owed(progress, self._cron, started, now, 1 if self._runs_one else MAX_MISSED)
 
     def _with_own_labels(self, progress: Progress) -> Progress:
-        """Tell of a namesake. It is not refused, since a deploy that changes a label looks the same."""
+        """Refuse a namesake, since each time would fire for only one of the two."""
         labels = self._definition.labels
+        if (key := label_of_a_namesake(self._definition, progress.agent_labels)) is not None:
+            raise ConfigError(
+                f"{self._title} belongs to an agent of that name with another {key!r}. Give each a "
+                "name of its own. If the label has only changed, move it from the agent to the schedule."
+            )
         if labels.items() <= progress.agent_labels.items():
             return progress
-        key = label_of_a_namesake(self._definition, progress.agent_labels)
-        progress = replace(progress, agent_labels=dict(labels))
+        progress = replace(progress, agent_labels={**progress.agent_labels, **labels})
         self._record.write(progress)
-        if key is not None:
-            logger.warning(
-                "%s was last served by an agent with another %r, and each time fires for only one of them. "
-                "If both are in use, give each a name of its own.",
-                self._title,
-                key,
-            )
         return progress
 
     @property

@@ -48,7 +48,7 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     removed: datetime | None = None
     """When a worker of its agent started without it, if none that has it has looked since."""
     agent_labels: dict[str, str] = {}
-    """Those of the agent that last looked, by which a namesake can tell that it shares the record."""
+    """Those of the agent that it belongs to, by which a namesake is told from it."""
 
     def has_lapsed_by(self, started: datetime) -> bool:
         """Whether it had long been removed when a worker that has it started."""

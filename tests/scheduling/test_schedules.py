@@ -526,13 +526,19 @@ def test_a_prompt_function_that_hangs_is_given_up_on_and_its_firing_stays_due(cl
     assert fired(agent.store) == ["05 02:00"]
 
 
-def test_a_schedule_goes_on_under_other_labels_and_says_that_namesakes_share_it(clock, store, caplog):
-    old, new = (books(nightly(), store=store, labels={"tenant": name}) for name in ("acme", "bolt"))
-    work(old)
-    work(old)
-    assert "another 'tenant'" not in caplog.text
+def test_a_namesake_of_another_tenant_is_refused_and_takes_no_firing(clock, store):
+    acmes, bolts = (books(nightly(), store=store, labels={"tenant": name}) for name in ("acme", "bolt"))
+    work(acmes)
     clock.shift(DAY)
-    work(new)
-    work(old)
-    assert fired(store) == ["05 02:00"]
-    assert caplog.text.count("another 'tenant'") == 2
+    with pytest.raises(ConfigError, match="another 'tenant'"), Worker([bolts]):
+        pass
+    assert fired(store) == []
+    work(acmes)
+    assert [log.labels["tenant"] for log in store.find()] == ["acme"]
+
+
+def test_a_label_that_changes_is_moved_to_the_schedule_and_nothing_is_missed(clock, store):
+    work(books(nightly(), store=store, labels={"team": "tax"}))
+    clock.shift(DAY)
+    work(books(nightly(labels={"team": "audit"}), store=store))
+    assert [log.labels["team"] for log in store.find()] == ["audit"]
