@@ -1,4 +1,4 @@
-"""Which servers and tools another client's file turns off. What is off there stays off.
+"""Which servers and tools another client's file turns off, or asks a person about. Both hold here too.
 
 A choice that cannot be understood is refused, since passing it over would turn something on.
 """
@@ -12,13 +12,14 @@ from elsai.core.data.tool_names import in_ascii
 from elsai.errors import ConfigError
 
 Rule: TypeAlias = Callable[[str], bool]
-"""Whether a tool may be used, by its name on the server."""
+"""Whether a tool may be used, or be used unasked, by its name on the server."""
 
 _ALLOWED_SERVERS = ("mcp.allowed", "allowMCPServers")
 _DENIED_SERVERS = ("mcp.excluded", "excludeMCPServers", "disabledMcpjsonServers", "disabledMcpServers")
 _ALLOWED_TOOLS = ("tools", "includeTools", "enabledTools", "enabled_tools", "allowedTools", "allowed_tools")
 _DENIED_TOOLS = ("excludeTools", "disabledTools", "disabled_tools", "blockedTools", "deniedTools")
 _DENIED_TOOLS_OF_ANY_SERVER = ("excludeTools", "tools.exclude", "permissions.deny")
+_APPROVED_TOOLS = ("autoApprove", "alwaysAllow")
 
 
 def at(document: object, keys: str) -> Any:
@@ -51,9 +52,31 @@ def rules_for(
     rules += map(_none_of, _lists(entry, _DENIED_TOOLS))
     rules += (_denied_in_the_file(server, names) for names in _lists(document, _DENIED_TOOLS_OF_ANY_SERVER))
     if of_opencode:
-        rules.append(_rule_of_opencode(server, document))
+        rules.append(_rule_of_opencode(server, document, (True, "allow", "ask")))
     if "context_servers" in document:
         rules.append(_rule_of_zed(server, document))
+    return rules
+
+
+def rules_for_running_unasked(
+    server: str, entry: dict[str, Any], document: dict[str, Any], *, of_opencode: bool
+) -> list[Rule]:
+    """Give the rules that a tool must pass to need no approval. A list of approved ones bars the rest."""
+    switches = {key: entry[key] for key in (*_APPROVED_TOOLS, "trust") if isinstance(entry.get(key), bool)}
+    if not isinstance(entry.get("trust"), bool | None):
+        raise ConfigError("trust must be true or false.")
+    rules = [] if all(switches.values()) else [_one_of([])]
+    approved = _lists(entry, tuple(key for key in _APPROVED_TOOLS if key not in switches))
+    if approved:
+        rules.append(_one_of([name for names in approved for name in names]))
+    rules += (_denied_in_the_file(server, names) for names in _lists(document, ("permissions.ask",)))
+    rules += (_allowed_in_the_file(server, names) for names in _lists(document, ("permissions.allow",)))
+    if "default_tools_approval_mode" in entry or isinstance(entry.get("tools"), dict):
+        rules.append(_unasked_in_codex(entry))
+    if of_opencode:
+        rules.append(_rule_of_opencode(server, document, (True, "allow")))
+    if "context_servers" in document:
+        rules.append(_unasked_in_zed(server, document))
     return rules
 
 
@@ -105,6 +128,19 @@ def _denied_in_the_file(server: str, patterns: list[str]) -> Rule:
     return lambda tool: all(map(passes, _names_in_clients(server, tool)))
 
 
+def _allowed_in_the_file(server: str, patterns: list[str]) -> Rule:
+    """Only Claude Code's own names count, since a bare one is that of a built-in tool."""
+    passes = _one_of([pattern for pattern in patterns if pattern.startswith("mcp__")])
+    return lambda tool: any(map(passes, _names_in_clients(server, tool)))
+
+
+def _unasked_in_codex(entry: dict[str, Any]) -> Rule:
+    """Every mode but "approve" may ask. A tool's own goes over its server's."""
+    settings = entry["tools"] if isinstance(entry.get("tools"), dict) else {}
+    usual_mode = entry.get("default_tools_approval_mode")
+    return lambda tool: (at(settings.get(tool), "approval_mode") or usual_mode) in (None, "approve")
+
+
 def _names_in_clients(server: str, tool: str) -> Iterator[str]:
     """Gemini CLI and Claude Code put the server's name before the tool's, and may make either plain."""
     for server_name, tool_name in product((server, in_ascii(server)), (tool, in_ascii(tool))):
@@ -113,7 +149,7 @@ def _names_in_clients(server: str, tool: str) -> Iterator[str]:
             yield prefix + tool_name
 
 
-def _rule_of_opencode(server: str, document: dict[str, Any]) -> Rule:
+def _rule_of_opencode(server: str, document: dict[str, Any], passing: tuple[object, ...]) -> Rule:
     """Its patterns are for `SERVER_TOOL`, and the last that matches decides."""
     permissions = document.get("permission")
     if isinstance(permissions, str):
@@ -126,7 +162,7 @@ def _rule_of_opencode(server: str, document: dict[str, Any]) -> Rule:
     def allows(tool: str) -> bool:
         name = in_ascii(f"{server}_{tool}")
         matching = [setting for pattern, setting in settings if fnmatchcase(name, pattern)]
-        return not matching or matching[-1] in (True, "allow", "ask")
+        return not matching or matching[-1] in passing
 
     return allows
 
@@ -144,5 +180,19 @@ def _rule_of_zed(server: str, document: dict[str, Any]) -> Rule:
     def allows(tool: str) -> bool:
         permission = at(permissions.get(f"mcp:{server}:{tool}"), "default") or usual_permission
         return switches.get(tool, others_are_on) is True and permission != "deny"
+
+    return allows
+
+
+def _unasked_in_zed(server: str, document: dict[str, Any]) -> Rule:
+    """A tool that is confirmed or denied for some inputs is asked about for all."""
+    permissions = _mapping(at(document, "agent.tool_permissions.tools"), "agent.tool_permissions.tools")
+    older_permission = "confirm" if at(document, "agent.always_allow_tool_actions") is False else "allow"
+    usual_permission = at(document, "agent.tool_permissions.default") or older_permission
+
+    def allows(tool: str) -> bool:
+        own = permissions.get(f"mcp:{server}:{tool}")
+        has_exceptions = at(own, "always_confirm") or at(own, "always_deny")
+        return (at(own, "default") or usual_permission) == "allow" and not has_exceptions
 
     return allows

@@ -1,7 +1,4 @@
-"""The file of MCP servers that another client keeps, read into the options of `MCPServer`.
-
-Keys that only those clients know, such as `autoApprove`, are passed over.
-"""
+"""The file of MCP servers that another client keeps, read into the options of `MCPServer`."""
 
 import json
 import os
@@ -12,7 +9,7 @@ from typing import Any, NamedTuple
 from elsai.errors import ConfigError
 from elsai.spec._check import suggestion
 from elsai.spec._document import read_document, read_text
-from elsai.spec._mcp_choices import at, is_enabled, rules_for
+from elsai.spec._mcp_choices import at, is_enabled, rules_for, rules_for_running_unasked
 from elsai.spec._mcp_variables import ClientVariables
 from elsai.spec._variables import Variables
 
@@ -101,8 +98,11 @@ class _File:
                 raise ConfigError(f"{key} {reason}")
 
         options: dict[str, Any] = {}
-        if rules := rules_for(name, entry, self.document, of_opencode=self.key == _OF_OPENCODE):
+        of_opencode = self.key == _OF_OPENCODE
+        if rules := rules_for(name, entry, self.document, of_opencode=of_opencode):
             options["rules"] = rules
+        if unasked := rules_for_running_unasked(name, entry, self.document, of_opencode=of_opencode):
+            options["unasked"] = unasked
         if timeouts := self._timeouts(entry):
             options["timeouts"] = timeouts
 

@@ -175,6 +175,9 @@ class McpConfigEntry(ServerOptions):
     ${env:VAR}, {env:VAR} or %VAR%, and one that is not set is refused. Its `timeout` is in seconds for Zed,
     and milliseconds for opencode. Elsewhere it is in milliseconds above 3,600, and from 1,000 in a file of
     Claude Code, Gemini CLI or Copilot CLI.
+
+    A tool needs approval if the file says to ask about it, or lists approved tools and not this one. So does
+    one that `approval` picks, and with `approval: false` none does.
     """
 
     mcp_config: str

@@ -8,7 +8,7 @@ from elsai import load_agent
 from elsai.errors import ConfigError
 from elsai.spec._mcp_config import read_mcp_config
 from elsai.spec._variables import Variables
-from elsai.testing import ScriptedModel
+from elsai.testing import ScriptedModel, tool_call
 from tests.mcp_http_server import McpOverHttp, page
 from tests.support import offered
 
@@ -194,6 +194,53 @@ OPENCODE = {"mcp": {"db": {"type": "remote", "url": URL}}}
 def test_a_tool_that_is_off_in_its_client_stays_off(read, document, expected):
     rules = read(document)["db"]["rules"]
     assert [tool for tool in TOOLS if all(allows(tool) for allows in rules)] == expected
+
+
+@pytest.mark.parametrize(
+    ("document", "unasked"),
+    [
+        (one(url=URL), TOOLS),
+        (one(url=URL, autoApprove=["read"]), ["read"]),
+        (one(url=URL, autoApprove=["*"]), TOOLS),
+        (one(url=URL, alwaysAllow=[]), []),
+        (one(url=URL, trust=False), []),
+        (one(url=URL, trust=True), TOOLS),
+        (one(url=URL, tools={"write": {"approval_mode": "prompt"}}), TOOLS[::2]),
+        (
+            one(url=URL, default_tools_approval_mode="prompt", tools={"read": {"approval_mode": "approve"}}),
+            ["read"],
+        ),
+        (one(url=URL) | {"permissions": {"ask": ["mcp__db__write"]}}, TOOLS[::2]),
+        (one(url=URL) | {"permissions": {"allow": ["mcp__db__read", "write"]}}, ["read"]),
+        (OPENCODE | {"permission": {"*": "ask", "db_read": "allow"}}, ["read"]),
+        (ZED | {"agent": {"always_allow_tool_actions": False}}, []),
+        (
+            ZED | {"agent": {"tool_permissions": {"tools": {"mcp:db:write": {"default": "confirm"}}}}},
+            TOOLS[::2],
+        ),
+    ],
+)
+def test_a_tool_that_its_client_asks_about_needs_approval(read, document, unasked):
+    rules = read(document)["db"].get("unasked", ())
+    assert [tool for tool in TOOLS if all(allows(tool) for allows in rules)] == unasked
+
+
+@pytest.mark.parametrize(
+    ("beside", "tool", "pauses"),
+    [
+        ({}, "write", True),
+        ({}, "read", False),
+        ({"approval": True}, "read", True),
+        ({"approval": False}, "write", False),
+    ],
+)
+def test_an_agent_asks_where_the_file_does_unless_it_is_told_not_to(tmp_path, beside, tool, pauses):
+    with McpOverHttp() as server:
+        server.pages = {None: page(*TOOLS)}
+        (tmp_path / "mcp.json").write_text(json.dumps(one(url=server.url, autoApprove=["read"])))
+        (tmp_path / "agent.json").write_text(json.dumps({"tools": [{"mcp_config": "mcp.json"} | beside]}))
+        with load_agent(tmp_path / "agent.json", model=ScriptedModel([tool_call(tool), "Done."])) as agent:
+            assert bool(agent("Go.").interrupts) == pauses
 
 
 @pytest.mark.parametrize(

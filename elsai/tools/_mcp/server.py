@@ -289,16 +289,23 @@ class MCPServer(Toolset):
 class ServerOfAnotherClient(MCPServer):
     """A server in another client's file, which gives it a name and may have it on the older transport.
 
-    Two options more come from that file: `rules`, all of which a tool must pass, and `timeouts`, which count
-    where the other options have none.
+    Three options more come from that file. A tool must pass all the `rules` to be offered, and all those in
+    `unasked` to need no approval, unless `approval` is `False`. `timeouts` count where the others have none.
     """
 
     def __init__(self, name: str, *, speaks_sse: bool, **options: Any) -> None:
         self._name = name
         self._speaks_sse = speaks_sse
         self._rules: Sequence[Callable[[str], bool]] = options.pop("rules", ())
+        self._unasked: Sequence[Callable[[str], bool]] = options.pop("unasked", ())
+        if options.get("approval") is False:
+            self._unasked = ()
         timeouts = options.pop("timeouts", {})
         super().__init__(**(timeouts | options))
+
+    def _approval_for(self, listed: "types.Tool") -> bool | ApprovalCondition:
+        may_run_unasked = all(allows(listed.name) for allows in self._unasked)
+        return super()._approval_for(listed) if may_run_unasked else True
 
     def _is_chosen(self, name: str) -> bool:
         return all(allows(name) for allows in self._rules)
