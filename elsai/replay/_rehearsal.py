@@ -372,7 +372,7 @@ class Rehearsal:
         tool = self._tools[call.tool_key]
         if not isinstance(tool, RunnableTool) or tool.kit_name is not None:
             return None
-        arguments = ToolInputs(self.state, self._tools, self._team.may_have_tool).arguments_for(call)
+        tool, arguments = ToolInputs(self.state, self._tools, self._team.may_have_tool).to_run(call, tool)
         key = f"verify-{os.urandom(12).hex()}"
         while True:
             tried = await _try(PlainCall(call, self._run_context(), tool, arguments, key))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -82,7 +83,7 @@ def _count_uncontested(rulings: Sequence[Ruling]) -> int:
 
 
 class RecordedInputs(ToolInputs):
-    """Spells a call's input as some recorded events do, if those only leave out its defaults."""
+    """Spells a call's input as some recorded events do, if those differ only in its defaults."""
 
     def __init__(self, state: State, tools: Mapping[str, BaseTool], team: Team, *recorded: e.Event) -> None:
         super().__init__(state, tools, team.may_have_tool)
@@ -92,10 +93,32 @@ class RecordedInputs(ToolInputs):
         """Give an input for this call as its tool will understand it, or raise `ValueError`."""
         understood = super().validate(call, arguments)
         was_read_as_today = self._state.current.revision >= DESCRIBED_AS_TODAY  # before, 1 passed for true
-        if call.step is not None or (was_read_as_today and understood in self._spellings):
+        if call.tool_key not in self.tools or (was_read_as_today and understood in self._spellings):
             return understood
         defaults = self.tools[call.tool_key].defaults
-        return next((each for each in self._spellings if defaults.fill(each) == understood), understood)
+        given = defaults.fill(arguments)
+        for spelling in self._spellings:
+            readings = [defaults.fill(spelling)]
+            if not was_read_as_today:  # then it may be as it was before its validators
+                with suppress(Exception):
+                    readings.append(super().validate(call, spelling))
+            if any(_differ_only_in_made_values(each, understood, given) for each in readings):
+                return spelling
+        return understood
+
+
+def _differ_only_in_made_values(one: Any, other: Any, given: Any) -> bool:
+    """Whether two inputs are equal but for values that were not given, such as a factory's new id."""
+    if one == other:
+        return True
+    values = (one, other, given)
+    if all(isinstance(each, dict) for each in values) and one.keys() == other.keys():
+        return all(
+            _differ_only_in_made_values(one[key], other[key], given[key]) for key in one.keys() & given
+        )
+    if all(isinstance(each, list) for each in values) and len(one) == len(other) == len(given):
+        return all(map(_differ_only_in_made_values, one, other, given))
+    return False
 
 
 def _inputs_in(event: e.Event) -> list[FrozenDict]:

@@ -91,7 +91,11 @@ class FunctionTool(RunnableTool, Generic[P, R]):
 
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""
-        return self._parameters.normalise(arguments)
+        return self._parameters.as_seen(arguments)
+
+    def unvalidate(self, arguments: FrozenDict, asked: FrozenDict) -> FrozenDict:
+        """Put back as it was `asked` for each argument that is still as `validate` gave it."""
+        return self._parameters.with_unchanged_as_asked(arguments, asked)
 
     async def run(self, arguments: FrozenDict, context: ToolContext, on_return: Callable[[], None]) -> object:
         """Call the function: an async one on the event loop, and any other in a thread of its own."""
@@ -166,6 +170,10 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     Only `False` from an `approval` function lets a call through: after an exception or any other value, a
     person is asked. Notes on parameters are read from Google, NumPy and Sphinx docstrings. A result may be 16
     MiB, and a dict with `"status": "error"` and `content` is an error result.
+
+    Guards and approvals get the JSON form of the values that the function will, and it is logged. So keep a
+    default that is secret in a `SecretStr`. A call that they judge is refused if a validator would then give
+    another value: because it is random, or would change what a guard or a person has put in.
     """
     check_options(options, Options)
     if function is None:

@@ -13,6 +13,7 @@ from elsai.core.data.frozen import FrozenDict, freeze, thaw
 from elsai.core.signatures import annotation_of
 from elsai.tools._schema.annotations import NO_DEFAULT, Member, has_validators, is_pydantic_field
 from elsai.tools._schema.plain import to_plain
+from elsai.tools._schema.seen import as_seen, with_unchanged_as_asked
 from elsai.tools._schema.types import shape_of_members
 from elsai.tools._tool import ToolContext
 
@@ -68,10 +69,16 @@ class Parameters:
         """Give each parameter's key in a call's input, in the order of the signature."""
         return {member.name: self._shape.key_of(member.name) for member in self._signature.members}
 
-    def normalise(self, arguments: FrozenDict) -> FrozenDict:
+    def as_seen(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as their annotations read them, or raise `ValueError`."""
-        understood: FrozenDict = self._shape.normalise(arguments)
-        return understood
+        return arguments if self._shape.needs_no_reading(arguments) else as_seen(self._read, arguments)
+
+    def with_unchanged_as_asked(self, seen: FrozenDict, asked: FrozenDict) -> FrozenDict:
+        """Undo `as_seen` for each argument that has not been changed since."""
+        return seen if seen is asked else with_unchanged_as_asked(self._read, seen, asked)
+
+    def _read(self, arguments: FrozenDict) -> dict[str, Any]:
+        return {self._shape.key_of(name): value for name, value in self._shape.read(arguments).items()}
 
     def bind(self, arguments: FrozenDict, context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """Give the positional and the named arguments to call the function with."""

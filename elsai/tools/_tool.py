@@ -206,6 +206,10 @@ class BaseTool(Tool, ABC):
     def validate(self, arguments: FrozenDict) -> FrozenDict:
         """Give the arguments as the tool will understand them, or raise `ValueError`."""
 
+    def unvalidate(self, arguments: FrozenDict, asked: FrozenDict) -> FrozenDict:
+        """Undo what `validate` did to the arguments that were `asked` for, so that it is not done twice."""
+        return arguments
+
     def rules(self) -> ToolRules:
         """Give its options as `decide` needs them."""
         when = None if self._approval_when is None else self._needs_approval_for

@@ -109,7 +109,11 @@ def test_a_guard_sees_pydantics_defaults_and_converted_values_beside_a_validator
 
     agent, _ = scripted(tool_call("send", euros=2, copies="3"), ".", tools=[send])
     agent("Go.")
-    assert of_type(agent, BeforeToolCallEvent)[0].tool_use["input"] == {"euros": 2, "copies": 3, "fee": 1000}
+    assert of_type(agent, BeforeToolCallEvent)[0].tool_use["input"] == {
+        "euros": 200,
+        "copies": 3,
+        "fee": 1000,
+    }
     assert results(agent) == [("success", "[200,3,1000]")]
 
 
@@ -141,7 +145,7 @@ def test_a_validator_need_not_take_its_own_result():
     def tag(tags: Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split(","))]):
         return tags
 
-    assert seen_and_got(tag, tags="a,b") == ({"tags": "a,b"}, '["a","b"]')
+    assert seen_and_got(tag, tags="a,b") == ({"tags": ["a", "b"]}, '["a","b"]')
 
 
 def test_a_bound_holds_at_any_depth_of_a_recursive_record():

@@ -135,7 +135,8 @@ class ToolRunner:
         if type(tool) is KitTool:
             return self._kits.make_call(call, self._run, tool, self._inputs.arguments_for(call), key)
         if isinstance(tool, RunnableTool):
-            return PlainCall(call, self._run, tool, self._inputs.arguments_for(call), key)
+            tool, arguments = self._inputs.to_run(call, tool)
+            return PlainCall(call, self._run, tool, arguments, key)
         assert isinstance(tool, AgentTool), "there is no third kind"
         return self._children.make_call(call, tool, key)
 

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import msgspec
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaError, to_jsonable_python
+from pydantic_core import SchemaError
 
 from elsai._util.json_schema import Schema, properties_of, rewrite
-from elsai.core.data.frozen import FrozenDict, freeze
 from elsai.tools._schema.annotations import Member
-from elsai.tools._schema.plain import to_json_hook
 from elsai.tools._schema.pydantic_types import Translator, field_info_of
 from elsai.tools._schema.shape import Shape, with_definitions
 
@@ -72,7 +69,6 @@ class PydanticArguments(PydanticShape):
         self._keys = {member.name: _key_of(member) for member in members}
         self._names = {key: name for name, key in self._keys.items() if key in properties_of(self.schema)}
         validated = [member for member in members if field_info_of(member).validate_default]
-        self._with_validated_defaults = [self._keys[member.name] for member in validated]
         # Pydantic copies a default. The function is to use its very own.
         self._with_own_defaults = [
             each.name for each in members if each.has_plain_default and each not in validated
@@ -92,24 +88,6 @@ class PydanticArguments(PydanticShape):
                 del values[name]
         return values
 
-    def normalise(self, data: Any) -> Any:
-        """Give each argument as it is understood, unless a validator would then change or refuse it."""
-        values = self.read(data)
-        understood = data
-        for key in dict.fromkeys([*data, *self._with_validated_defaults]):
-            name = self._names.get(key, key)
-            try:
-                plain = msgspec.to_builtins(values[name], str_keys=True, enc_hook=_to_json)
-            except (KeyError, TypeError, ValueError):  # it is a null that was dropped, or has no JSON form
-                continue
-            trial = FrozenDict({**understood, key: freeze(plain)})  # this refuses NaN, which passes any guard
-            if key in data and msgspec.json.encode(plain) == msgspec.json.encode(data[key]):
-                continue
-            with suppress(Exception):  # from a user's validator, which did not expect its own result
-                if self.read(trial)[name] == values[name]:
-                    understood = trial
-        return understood
-
 
 def _key_of(member: Member) -> str:
     alias = field_info_of(member).validation_alias
@@ -125,10 +103,6 @@ def _key_of(member: Member) -> str:
 def _without_infinities(schema: Schema) -> Schema:
     """JSON has none, and as a default or a bound one says nothing."""
     return {key: value for key, value in schema.items() if type(value) is not float or math.isfinite(value)}
-
-
-def _to_json(value: object) -> Any:
-    return to_jsonable_python(value, by_alias=True, fallback=to_json_hook)
 
 
 def _explain(error: pydantic.ValidationError) -> str:

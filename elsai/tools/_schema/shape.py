@@ -41,6 +41,10 @@ class Shape(ABC):
             self._null_defaults = null_defaults
             self.schema = null_defaults.schema
 
+    def needs_no_reading(self, data: Any) -> bool:
+        """Whether the data surely is the value that it stands for."""
+        return False
+
     def key_of(self, name: str) -> str:
         """Give the key that a member of the object has in JSON."""
         return name
@@ -56,7 +60,7 @@ class Shape(ABC):
 
     def _is_unchanged(self, data: Any, plain: Any) -> bool:
         """Python holds 1 and `True` to be equal, and a guard that asks `is True` does not."""
-        return plain == data and not (self._has_booleans and _count_booleans(plain) != _count_booleans(data))
+        return plain == data and not (self._has_booleans and count_booleans(plain) != count_booleans(data))
 
     @cached_property
     def _has_booleans(self) -> bool:
@@ -121,18 +125,14 @@ class MsgspecArguments(MsgspecShape):
 
     def read(self, data: Any) -> Any:
         """Give the members' values by name, or raise `ValueError`."""
-        return dict(data) if self._needs_no_reading(data) else super().read(data)
+        return dict(data) if self.needs_no_reading(data) else super().read(data)
 
-    def normalise(self, data: Any) -> Any:
-        """Give the data as it is understood."""
-        return data if self._needs_no_reading(data) else super().normalise(data)
-
-    def _needs_no_reading(self, data: dict[str, Any]) -> bool:
+    def needs_no_reading(self, data: Any) -> bool:
         """Whether no value is missing, and each is a scalar of just the type that is due."""
         for name, value in data.items():
             if type(value) is not self._scalar_types.get(name):
                 return False
-        return self._required <= data.keys()
+        return self._required.issubset(data)
 
     def _read(self, data: Any) -> dict[str, Any]:
         parsed = super()._read(data)
@@ -179,9 +179,10 @@ def with_definitions(schema: Schema, definitions: Schema) -> Schema:
     return schema | {"$defs": definitions} if definitions else schema
 
 
-def _count_booleans(value: object) -> int:
+def count_booleans(value: object) -> int:
+    """Count those in a JSON value, at any depth."""
     if isinstance(value, dict | list):
-        return sum(map(_count_booleans, value.values() if isinstance(value, dict) else value))
+        return sum(map(count_booleans, value.values() if isinstance(value, dict) else value))
     return 1 if isinstance(value, bool) else 0
 
 
