@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from elsai.runtime.definition.schedule import Schedule
     from elsai.runtime.effects.flow import Flow
     from elsai.spec import load_agent
-    from elsai.tools import ToolContext, Wait, tool
+    from elsai.tools import ToolContext, tool
+    from elsai.tools._wait import Wait
     from elsai.worker import Worker
 else:
     __getattr__, __dir__ = lazy(
@@ -20,7 +21,7 @@ else:
         Phase="core.events",
         Schedule="runtime.definition.schedule",
         ToolContext="tools",
-        Wait="tools",
+        Wait="tools._wait",
         Worker="worker",
         load_agent="spec",
         tool="tools",

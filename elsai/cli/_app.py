@@ -67,8 +67,8 @@ Labels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="A label for the log, which never changes."),
 ]
-CommandId = Annotated[
-    str | None, typer.Option(metavar="ID", help="It counts once in the log, so it is safe to send again.")
+IdempotencyKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="It counts once in the log, so it is safe to send again.")
 ]
 Stays = Annotated[
     bool, typer.Option("--wait", help="Stay while the run sleeps, and go on when it is due. Ctrl-C leaves.")

@@ -44,7 +44,7 @@ class Selection(NamedTuple):
 
     def retry(self) -> Exit:
         """Make those that have failed due now."""
-        failed = [each for each in self._find(self.limit) if each.tries]
+        failed = [each for each in self._find(self.limit) if each.failures]
         retried = self.store.retry_deliveries(failed)
         if self.as_json:
             emit({"retried": list(map(delivery_data, retried))})
@@ -119,7 +119,7 @@ def _table_of(deliveries: Sequence[Delivery]) -> str:
             on_one_line(each.session_id),
             str(each.seq),
             brief(each.event or ""),
-            str(each.tries),
+            str(each.failures),
             "" if each.next_try is None else local_time(each.next_try),
             brief(each.error or ""),
         ]

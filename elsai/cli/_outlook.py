@@ -110,7 +110,7 @@ def _is_for_workers(content: orders.Content) -> bool:
 def _line_for(content: orders.Content, *, full: bool) -> str:
     words = [content.kind]
     if content.key is not None:
-        words.append(f"command id {content.key}")
+        words.append(f"key {content.key}")
     if isinstance(content, orders.Prompt | orders.Retry) and content.not_before is not None:
         words.append(f"due {in_words(content.not_before)}")
     text = _text_of(content)

@@ -9,10 +9,10 @@ from elsai.cli._app import (
     Answers,
     Approve,
     AsJson,
-    CommandId,
     Deny,
     Exit,
     File,
+    IdempotencyKey,
     Labels,
     ModelName,
     Quiet,
@@ -189,7 +189,7 @@ def send(
     text: Annotated[
         str | None, typer.Argument(help="Left out, or '-', it is read from standard input.")
     ] = None,
-    command_id: CommandId = None,
+    idempotency_key: IdempotencyKey = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
@@ -202,7 +202,7 @@ def send(
     message = freeze_sent(read_prompt(text))
     logs = store_at(store)
     session = LogSession(logs, session_in(logs, log, to_change=True))
-    is_running = session.send(message, key=command_id)
+    is_running = session.send(message, key=idempotency_key)
     if as_json:
         emit({"session_id": session.session_id, "running": is_running})
     elif is_running:
@@ -219,7 +219,7 @@ def signal(
         str | None, typer.Argument(help="JSON. Left out, it is null, and '-' reads standard input.")
     ] = None,
     text: Annotated[bool, typer.Option("--text", help="Take the value as text, and not as JSON.")] = False,
-    command_id: CommandId = None,
+    idempotency_key: IdempotencyKey = None,
     store: Where = None,
     as_json: AsJson = False,
 ) -> None:
@@ -232,7 +232,7 @@ def signal(
     given = read_value(value, is_text=text)
     logs = store_at(store)
     session = runtime.Session(logs, session_in(logs, log, to_change=True))
-    runtime.Sender(session.live, session.seed).signal(name, given, command_id)
+    runtime.Sender(session.live, session.seed).signal(name, given, idempotency_key)
     if as_json:
         emit({"session_id": session.session_id, "signal": name})
         return

@@ -13,7 +13,6 @@ from elsai.cli._app import (
     Answers,
     Approve,
     AsJson,
-    CommandId,
     Deny,
     Exit,
     Labels,
@@ -92,7 +91,15 @@ def submit(
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the result, also while the run sleeps.")
     ] = False,
-    command_id: CommandId = None,
+    idempotency_key: Annotated[
+        str | None,
+        typer.Option(
+            "--idempotency-key",
+            "--command-id",
+            metavar="KEY",
+            help="It counts once in the log, so it is safe to send again.",
+        ),
+    ] = None,
     approve: Approve = None,
     always: Always = None,
     deny: Deny = None,
@@ -107,7 +114,7 @@ def submit(
     """Hand the workers a prompt, answers for a paused log, or a retry.
 
     If the agent has a store of its own, pass that as --store. Without --session, the log is named after
-    --command-id. A time is local unless it has a zone. TEMPORAL_ADDRESS stands for --temporal.
+    its key. A time is local unless it has a zone. TEMPORAL_ADDRESS stands for --temporal.
     """
     import asyncio
     import shlex
@@ -141,7 +148,7 @@ def submit(
         from elsai.temporal._bell import Bell
 
         bell = Bell(temporal, logs)
-    key = given_or_new_key(command_id)
+    key = given_or_new_key(idempotency_key)
     session_id = key if session is None else check_session_id(session)
     if session == "last":
         session_id = session_in(logs, session)
@@ -182,7 +189,7 @@ def submit(
 @command()
 def withdraw(
     log: StoredLogName,
-    command_id: Annotated[str, typer.Argument(help="What it was submitted with. `elsai show` lists them.")],
+    key: Annotated[str, typer.Argument(help="Its idempotency key. `elsai show` lists them.")],
     store: Where = None,
     as_json: AsJson = False,
 ) -> Exit:
@@ -192,13 +199,13 @@ def withdraw(
 
     logs = store_at(store)
     session = runtime.Session(logs, session_in(logs, log, to_change=True))
-    was_in_time = runtime.Sender(session.live, session.seed).withdraw(command_id)
+    was_in_time = runtime.Sender(session.live, session.seed).withdraw(key)
     if as_json:
         emit({"session_id": session.session_id, "withdrawn": was_in_time})
     elif was_in_time:
         say(f"Withdrawn from log {session.session_id}.")
     else:
-        note(f"Nothing that can be withdrawn waits for log {session.session_id} under that command id.")
+        note(f"Nothing that can be withdrawn waits for log {session.session_id} under that key.")
     return Exit.DONE if was_in_time else Exit.FAILED
 
 

@@ -66,7 +66,7 @@ class Trial:
     calls: Sequence[ToolCall]
     labels: Mapping[str, str]
     history: Sequence[Mapping[str, Any]] = field(default=(), kw_only=True)
-    _blobs: "BlobSource" = field(default=NO_BLOBS, kw_only=True)
+    _blobs: "BlobSource" = field(default=NO_BLOBS, kw_only=True, alias="_blobs")
 
     def files(self, *, at: int | None = None, workspace: str | None = None) -> Mapping[str, bytes]:
         """Give the files of its workspace by their paths, as it left them or `at` an event.
@@ -110,7 +110,7 @@ def trial_of(case: Case, tree: LogTree, state: State, output: OutputShape | None
         _UnknownCalls() if tree.lacks_logs() else tuple(calls),
         state.labels,
         history=FrozenList(fold(tree.events[:after]).messages),
-        blobs=tree.blobs,
+        _blobs=tree.blobs,
     )
 
 

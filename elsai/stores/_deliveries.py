@@ -35,8 +35,8 @@ class Delivery:
     """What one durable subscriber, of `agent`, has yet to get of one log.
 
     That begins with event `seq`, whose type is `event` and whose time is `since`, unless it cannot be read.
-    The log ends at `last_seq`. `tries` have failed, the last with `error`. It is `overdue` when no worker has
-    taken it up a minute after `next_try`.
+    The log ends at `last_seq`. `failures` counts the tries that have failed, the last with `error`. It is
+    `overdue` when no worker has taken it up a minute after `next_try`.
     """
 
     session_id: str
@@ -47,7 +47,7 @@ class Delivery:
     event: str | None
     since: datetime | None
     last_seq: int
-    tries: int
+    failures: int
     error: str | None
     next_try: datetime | None
     _place: tuple[str, str] = field(repr=False, alias="_place")  # its record's kind and key
@@ -162,7 +162,7 @@ def _delivery_of(store: Storage, stored: _Stored, now: datetime) -> Delivery | N
         event=None if event is None else type_name(event),
         since=None if event is None else event.time,
         last_seq=store.head(stored.session_id).seq,
-        tries=backlog.failures,
+        failures=backlog.failures,
         error=error,
         next_try=None if status == "sending" else stored.due,
         _place=(stored.records[0].kind, stored.records[0].key),

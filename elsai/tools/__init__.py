@@ -7,7 +7,6 @@ from elsai.core.data.retry import ToolRetryStrategy
 from elsai.tools._function import tool
 from elsai.tools._notes import Notes
 from elsai.tools._tool import Tool, ToolContext
-from elsai.tools._wait import Wait
 from elsai.tools._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolRetryStrategy",
-    "Wait",
     "Workspace",
     "tool",
 ]

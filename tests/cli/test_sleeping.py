@@ -114,10 +114,10 @@ def test_a_signal_counts_once_and_a_bad_one_is_refused():
     run("count")
     for value, why in (("forty", "--text"), ("[" * 100_000, "JSON"), ('"40"', "not valid")):
         assert why in elsai_here("signal", "s", "count", value, code=2).stderr
-    elsai_here("signal", "s", "count", "1", "--command-id", "k")
+    elsai_here("signal", "s", "count", "1", "--idempotency-key", "k")
     work()
-    elsai_here("signal", "s", "count", "1", "--command-id", "k")
-    assert "other content" in elsai_here("signal", "s", "count", "2", "--command-id", "k", code=2).stderr
+    elsai_here("signal", "s", "count", "1", "--idempotency-key", "k")
+    assert "other content" in elsai_here("signal", "s", "count", "2", "--idempotency-key", "k", code=2).stderr
     assert "no invocation" in elsai_here("signal", "s", "count", "2", code=2).stderr
     assert shown().count("SignalReceived") == 1
 

@@ -63,9 +63,7 @@ def test_a_prompt_waits_until_it_is_due_and_can_be_withdrawn(clerk_file):
     assert paid() == ["b"]
     elsai_here("withdraw", "s", "a")
     assert "Nothing" in elsai_here("withdraw", "s", "b", code=1).stderr
-    assert waiting_lines(".elsai/log.db") == [
-        "Waiting: prompt, command id c, due 2099-01-01 07:00:00 UTC: user: c"
-    ]
+    assert waiting_lines(".elsai/log.db") == ["Waiting: prompt, key c, due 2099-01-01 07:00:00 UTC: user: c"]
 
 
 @pytest.mark.parametrize("due", ["soon", "3", "-1d", "9" * 30 + "d", "99999w"])
@@ -75,11 +73,11 @@ def test_a_bad_due_time_is_refused(due):
 
 
 @pytest.mark.parametrize("words", [["submit", "clerk", "--session", "s"], ["send", "s"]])
-def test_a_command_id_counts_once_and_only_for_its_own_content(words):
+def test_a_key_counts_once_and_only_for_its_own_content(words):
     clerk(".elsai/log.db", "s")("a")
     for _ in range(2):
-        elsai_here(*words, "b", "--command-id", "k")
-    assert "other content" in elsai_here(*words, "c", "--command-id", "k", code=2).stderr
+        elsai_here(*words, "b", "--idempotency-key", "k")
+    assert "other content" in elsai_here(*words, "c", "--idempotency-key", "k", code=2).stderr
     assert len(waiting_lines(".elsai/log.db")) == 1
 
 

@@ -50,7 +50,7 @@ def test_a_log_is_listed_once_with_the_first_event_that_waits(any_store, crm):
     [found] = any_store.deliveries()
     assert (found.session_id, found.subscriber, found.agent, found.status) == ("s", "crm", "adder", "failing")
     assert (found.seq, found.event, found.since) == (first.seq, "AfterToolCallEvent", first.time)
-    assert (found.last_seq, found.tries, found.error) == (len(agent.log), 2, ERROR)
+    assert (found.last_seq, found.failures, found.error) == (len(agent.log), 2, ERROR)
     assert found.next_try > first.time
     assert asyncio.run(any_store.deliveries_async("s", subscriber="crm", agent="adder")) == [found]
     assert any_store.deliveries("t") == any_store.deliveries(subscriber="x") == []

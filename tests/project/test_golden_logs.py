@@ -55,8 +55,6 @@ def test_the_newest_golden_logs_have_every_event_and_verdict_and_fit_the_schema(
     assert not schema.is_valid(lines[0] | {"seq": "1"})
     absent = {name for name in h.__all__ if f'"type": "{name}"' not in json.dumps(lines)}
     parts_of_events = {"Failure", "Fallback", "ModelSpend", "Parent", "Ruling", "Settings", "StepRequest"}
-    parts_of_events |= {"Guard", "WorkflowCode", "KeptResult", "QueuedMessage", "RecordedCall", "ShownBefore"}
-    parts_of_events |= {"Subscribed"}
     assert absent - parts_of_events == {
         "Event",
         "UnknownEvent",

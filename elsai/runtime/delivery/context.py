@@ -22,7 +22,7 @@ class DeliveryContext:
     parent: str | None = None
     attempt: int = 1
     store: Store = field(kw_only=True, eq=False, repr=False)
-    _output: OutputShape | None = field(default=None, kw_only=True, eq=False, repr=False)
+    _output: OutputShape | None = field(default=None, kw_only=True, eq=False, repr=False, alias="_output")
 
 
 def output_shape_in(context: DeliveryContext) -> OutputShape | None:

@@ -254,7 +254,12 @@ class Courier:
         key = sha256(ascii(identity).encode()).hexdigest()[:32]
         labels = FrozenDict(backlog.labels_at(event))
         return DeliveryContext(
-            key, labels, backlog.parent, backlog.failures + 1, store=self.store, output=self._recipient.output
+            key,
+            labels,
+            backlog.parent,
+            backlog.failures + 1,
+            store=self.store,
+            _output=self._recipient.output,
         )
 
     def _await(self, outcomes: Iterable[Awaitable[object]]) -> None:

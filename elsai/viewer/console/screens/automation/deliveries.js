@@ -14,7 +14,7 @@ import { details, when } from "./cells.js";
  * @property {"waiting" | "sending" | "failing" | "overdue" | "set_aside"} status
  * @property {number} seq
  * @property {string | null} since
- * @property {number} tries
+ * @property {number} failures
  * @property {string | null} error
  * @property {string | null} next_try
  */
@@ -43,9 +43,9 @@ export const deliveries = {
     { heading: "Subscriber", class: "lead", cell: lead },
     { heading: "Status", cell: (each) => badge(...STATUSES[each.status]) },
     { heading: "Since", cell: (each) => each.since && when(each.since) },
-    { heading: "Tries", class: "figure", cell: (each) => count(each.tries) },
+    { heading: "Tries", class: "figure", cell: (each) => count(each.failures) },
     { heading: "Next try", cell: (each) => each.next_try && when(each.next_try) },
-    { heading: "Action", class: "figure", cell: (each) => each.tries > 0 && retryButton(each, refresh) },
+    { heading: "Action", class: "figure", cell: (each) => each.failures > 0 && retryButton(each, refresh) },
   ],
 };
 
