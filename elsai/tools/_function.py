@@ -13,6 +13,7 @@ from elsai.core.signatures import innermost
 from elsai.errors import ConfigError
 from elsai.tools._docstring import read_docstring
 from elsai.tools._parameters import Parameters, Signature
+from elsai.tools._schema.annotations import Member
 from elsai.tools._schema.defaults import Defaults
 from elsai.tools._tool import Origin, RunnableTool, RunOptions, ToolContext, call_as_a_tool, check_options
 
@@ -60,6 +61,7 @@ class FunctionTool(RunnableTool, Generic[P, R]):
             defer=self.options.get("defer", False),
         )
         self.defaults = Defaults(self.spec.input_schema)
+        self.may_have_validators = not all(map(_is_a_plain_scalar, signature.members))
         self.__doc__ = inner.__doc__
         self.__name__ = name
         self.__wrapped__ = function
@@ -130,6 +132,10 @@ def _receiver_of(function: Callable[..., Any]) -> _Receiver:
     if first.name == "cls" and is_in_a_class and (is_untyped or "type" in str(first.annotation).lower()):
         return _Receiver.CLASS
     return _Receiver.NONE
+
+
+def _is_a_plain_scalar(member: Member) -> bool:
+    return member.kind in (str, int, float, bool) and (member.is_required or member.has_plain_default)
 
 
 def _docstring_of(inner: Any) -> str:

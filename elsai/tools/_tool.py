@@ -191,6 +191,8 @@ class BaseTool(Tool, ABC):
     """What the loop asks of every tool before it runs a call."""
 
     defaults: Defaults = NO_DEFAULTS
+    may_have_validators: bool = False
+    """Whether reading its arguments may run a user's code, which may change them or make defaults."""
     instructions: str | None = None
     """Text that it adds to the system prompt."""
     handoff: str | None = None

@@ -58,9 +58,11 @@ class ToolInputs:
         if call.step is not None and call.step.name not in self.tools:
             return arguments  # the function has not asked for it in this run, and until then it cannot start
         tool = self.tools[call.tool_key]
+        if not (tool.may_have_validators or tool.defaults.has_any):
+            return tool.validate(arguments)
         asked = self._asked_for(call)
         seen = _as_seen(tool, _undone(tool, arguments, asked))
-        if seen is asked or _source_of(tool, seen, asked) is not None:
+        if seen is asked or not tool.may_have_validators or _source_of(tool, seen, asked) is not None:
             return seen
         if self._is_watched(tool):
             raise ValueError(_UNSTEADY)
@@ -70,6 +72,8 @@ class ToolInputs:
         """Give what the tool is to be called with. Raise `ValueError` if nothing gives what guards saw."""
         tool = self.tools[call.tool_key]
         seen: FrozenDict = call.tool_use["input"]
+        if not tool.may_have_validators:
+            return tool.defaults.strip(seen, self._asked_for(call)) if tool.defaults.has_any else seen
         asked = self._asked_for(call)
         if seen is asked and not self._is_watched(tool):
             return seen
