@@ -20,8 +20,8 @@ from pathlib import Path
 from elsai import Agent, Worker, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, ExpiredError
-from elsai.stores import Order
 from elsai.stores._open import open_store
+from elsai.stores.contract import Order
 from tests.hostile import note, noted
 from tests.support import OwnStore, of_type
 

@@ -17,7 +17,7 @@ from elsai.core.result import AgentResult, Output
 from elsai.errors import ConfigError
 from elsai.runtime import Invoke, Resume, Sender, Session, Terms, is_in_a_trial
 from elsai.runtime.output.results import result_if_ready
-from elsai.stores import Order
+from elsai.stores.contract import Order
 from elsai.tools._output import OutputShape
 
 

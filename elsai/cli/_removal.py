@@ -13,14 +13,14 @@ from elsai.cli._find import no_match, session_in, was_deleted
 from elsai.cli._listings import last_active_of, on_one_line
 from elsai.cli._progress import Progress
 from elsai.errors import ConcurrencyError, ConfigError
-from elsai.stores import Head, LogInfo, Note, Store
-from elsai.stores._contract import Storage
+from elsai.stores import LogInfo, Note, Store
 from elsai.stores._deliveries import logs_with_deliveries, require_delivered
 from elsai.stores._notes.managing import notes_that_outlived, notes_without_logs
 from elsai.stores._query.catalog import all_waiting, catalog_of, find_logs, has_fresh_input, with_progress
 from elsai.stores._query.entries import Catalog, Entry, has_lost_its_parent
 from elsai.stores._query.erase import LOGS_PER_DELETE, Family, TrialFinder, delete_logs, family_of
 from elsai.stores._query.filter import LogFilter
+from elsai.stores.contract import Head, Storage
 
 _UNFINISHED = ("paused", "sleeping", "abandoned", "stuck")
 

@@ -15,8 +15,9 @@ from elsai.core.state import State
 from elsai.errors import LogFormatError
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.results import waking_agent
-from elsai.stores import Head, LogInfo, Store
+from elsai.stores import LogInfo, Store
 from elsai.stores._types import NEVER, RESTING_STATUSES
+from elsai.stores.contract import Head
 
 _MAX_READ = 100
 _NAME_WIDTH = 30

@@ -16,7 +16,7 @@ from elsai.errors import StoreError
 from elsai.runtime import Session
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.results import typed_result_of
-from elsai.stores import Head
+from elsai.stores.contract import Head
 
 STAYING = "Staying until it goes on. Ctrl-C leaves it as it is."
 

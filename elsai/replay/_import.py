@@ -26,9 +26,10 @@ from elsai.replay._waiting import Waiting
 from elsai.runtime import Seed, Sender, Session, Terms, copy_log
 from elsai.runtime.marks import COMMAND_KEY
 from elsai.runtime.sending import Feedback, checked_key
-from elsai.stores import Head, MemoryStore, Order, Settlement, Store
+from elsai.stores import MemoryStore, Store
 from elsai.stores._imports import import_mark
 from elsai.stores._types import Lane
+from elsai.stores.contract import Head, Order, Settlement
 
 _RANDOM_PART = 32  # characters at the end of a message's id. What comes before says whose it is.
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from elsai.core import orders
 from elsai.errors import LogFormatError
-from elsai.stores import Head, Order, Store
+from elsai.stores import Store
 from elsai.stores._query.catalog import all_waiting
+from elsai.stores.contract import Head, Order
 
 WAITING = "Waiting"
 """What such a line has for its `type`."""

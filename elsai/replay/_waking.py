@@ -7,7 +7,7 @@ from elsai.core.loop.waiting import due_at, needs_waking
 from elsai.core.machine import DONE, RETRYING
 from elsai.core.state import State
 from elsai.runtime.output.results import waking_agent
-from elsai.stores import Head
+from elsai.stores.contract import Head
 
 
 def who_wakes(head: Head, state: State) -> str | None:

@@ -38,8 +38,8 @@ from elsai.runtime.output.stream import Stream
 from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
 from elsai.runtime.stop import StopSignal
-from elsai.stores import Plan
 from elsai.stores._types import moved_on_error
+from elsai.stores.contract import Plan
 
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 """When a log is due while a worker runs it. So if that one dies, another takes it, ahead of any backlog."""

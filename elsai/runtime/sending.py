@@ -40,8 +40,8 @@ from elsai.runtime.log.intake import due_prompts, is_to_be_erased, mail_among, r
 from elsai.runtime.log.rewinds import checked_rewind, standing_invocation
 from elsai.runtime.log.signal_checks import require_room_and_fit, signal_value
 from elsai.runtime.output.live_log import LiveLog
-from elsai.stores import Head, Order, QueueFullError, Settlement
 from elsai.stores._types import moved_on_error
+from elsai.stores.contract import Head, Order, QueueFullError, Settlement
 from elsai.tools._results import json_form
 
 MAX_KEY = 1024

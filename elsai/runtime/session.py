@@ -47,8 +47,9 @@ from elsai.runtime.run_handle import RunHandle
 from elsai.runtime.runner import Runner
 from elsai.runtime.stop import GRACE_SECONDS, StopSignal
 from elsai.runtime.trials import as_a_trial, current_mode, is_in_a_trial
-from elsai.stores import Head, Store
+from elsai.stores import Store
 from elsai.stores._tail import Position, Tail
+from elsai.stores.contract import Head
 
 if TYPE_CHECKING:
     from elsai.runtime.sending import Sender

@@ -10,7 +10,8 @@ from elsai._concurrency.threads import call_store
 from elsai.runtime.delivery.courier import Courier, stragglers_on
 from elsai.runtime.delivery.subscriber import Recipient
 from elsai.scheduling.scheduler import Scheduler
-from elsai.stores import Record, Store
+from elsai.stores import Store
+from elsai.stores.contract import Record
 
 _LOGS_AT_ONCE = 32  # for each subscriber, so that one which hangs holds up no other
 _LOOK_SECONDS = 1.0

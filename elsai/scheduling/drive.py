@@ -57,8 +57,8 @@ from elsai.scheduling.obstacles import (
     leave_unread,
     reason_for,
 )
-from elsai.stores import Change, Head, Order, Plan, Settlement
 from elsai.stores._types import NEVER, due_time
+from elsai.stores.contract import Change, Head, Order, Plan, Settlement
 
 NOT_OPEN = "Its questions are no longer open: they were answered or cancelled."
 OVERTAKEN = "Another invocation has begun since."

@@ -15,7 +15,7 @@ from elsai.agent import Agent
 from elsai.scheduling.drive import drive
 from elsai.scheduling.lookout import DueNow, Lookout
 from elsai.scheduling.roster import Roster
-from elsai.stores import Due
+from elsai.stores.contract import Due
 
 _REST_SECONDS = 0.005  # at the least, between looks
 _AFTER_A_FAILURE_SECONDS = 1

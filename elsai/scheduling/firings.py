@@ -20,8 +20,9 @@ from msgspec.structs import replace
 from elsai.core import orders
 from elsai.errors import StoreError
 from elsai.runtime.definition.cron import Cron
-from elsai.stores import Change, Order, Record, Store
+from elsai.stores import Store
 from elsai.stores._types import UNFINISHED_STATUSES
+from elsai.stores.contract import Change, Order, Record
 
 KIND = "schedule"
 

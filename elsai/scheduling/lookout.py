@@ -14,7 +14,8 @@ from functools import partial
 from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread
-from elsai.stores import Due, Store
+from elsai.stores import Store
+from elsai.stores.contract import Due
 
 _LOOK_SECONDS = 1.0  # at the latest, since a writer that dies tells nobody
 _CUT_OFF_SECONDS = -10 * 365 * 86_400  # the plan of a worker's run has it due long before that

@@ -7,8 +7,9 @@ from elsai.core.data.frozen import fingerprint
 from elsai.core.state import State
 from elsai.errors import ElsaiError, LogFormatError, needs_upgrade
 from elsai.runtime import MAX_TAKEOVERS, count_resumes_in_vain
-from elsai.stores import Change, Head, NewOrderError, Plan, Record, Settlement, Store
+from elsai.stores import Store
 from elsai.stores._types import moved_on_error
+from elsai.stores.contract import Change, Head, NewOrderError, Plan, Record, Settlement
 
 _NEXT_TRY = timedelta(seconds=30)
 _LAST_OBSTACLE = "obstacle"  # a kind of record, whose value is a time

@@ -10,7 +10,8 @@ import msgspec
 
 from elsai.agent._agent import Agent, session_of, variant_of
 from elsai.errors import ConfigError
-from elsai.stores import Record, Store
+from elsai.stores import Store
+from elsai.stores.contract import Record
 
 NAME_PREFIX = "fork-"
 

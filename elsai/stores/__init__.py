@@ -1,26 +1,11 @@
-"""Where logs are kept. All but the stores, and what searches and feeds give, are for writing a store."""
+"""Where logs are kept. To write a store of your own, see `elsai.stores.contract`."""
 
 from typing import TYPE_CHECKING
 
 from elsai._util.lazy import lazy
 from elsai.stores._memory import MemoryStore
 from elsai.stores._store import Store
-from elsai.stores._types import (
-    Change,
-    Claim,
-    Commit,
-    Due,
-    Expense,
-    Head,
-    LogInfo,
-    NewOrderError,
-    Order,
-    Plan,
-    QueueFullError,
-    Record,
-    Settlement,
-    due_time,
-)
+from elsai.stores._types import Claim, Commit, LogInfo
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery
@@ -41,27 +26,16 @@ else:
     )
 
 __all__ = [
-    "Change",
     "Claim",
     "Commit",
     "Delivery",
-    "Due",
-    "Expense",
-    "Head",
     "LogInfo",
     "MemoryStore",
-    "NewOrderError",
     "Note",
-    "Order",
-    "Plan",
     "PostgresStore",
-    "QueueFullError",
-    "Record",
     "RunInfo",
     "SQLiteStore",
-    "Settlement",
     "Stats",
     "StatsRow",
     "Store",
-    "due_time",
 ]

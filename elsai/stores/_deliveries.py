@@ -20,8 +20,8 @@ from elsai.core.data.options import check_count
 from elsai.core.events import BeforeInvocationEvent, Event, ResumedEvent, type_name
 from elsai.errors import ConfigError, ConflictError, LogFormatError, StoreError, UndeliveredError
 from elsai.stores._backlogs import KIND_PREFIX, Backlog, backlog_in, prefix_for, removal_of
-from elsai.stores._contract import Storage
 from elsai.stores._types import Record
+from elsai.stores.contract import Storage
 
 _OVERDUE = timedelta(minutes=1)
 _CHANGES_PER_COMMIT = 200

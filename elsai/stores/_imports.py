@@ -1,7 +1,7 @@
 """The mark of an imported log. Its events are those of its original, so they cannot tell."""
 
-from elsai.stores._contract import Storage
 from elsai.stores._types import Record, key_for_log
+from elsai.stores.contract import Storage
 
 _KIND = "import"
 

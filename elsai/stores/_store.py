@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.events import Event
 from elsai.errors import LogFormatError
-from elsai.stores._contract import Storage
 from elsai.stores._tail import Position, Tail
 from elsai.stores._types import Commit, LogInfo, busy_error, check_session_id
+from elsai.stores.contract import Storage
 
 if TYPE_CHECKING:
     from elsai.stores._deliveries import Delivery

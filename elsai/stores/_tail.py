@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from elsai.core.events import Event
-from elsai.stores._contract import Storage
 from elsai.stores._types import Head
+from elsai.stores.contract import Storage
 
 
 class Position(NamedTuple):

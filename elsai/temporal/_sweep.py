@@ -16,7 +16,8 @@ from temporalio.client import Client
 from elsai._concurrency.threads import in_io_thread
 from elsai.errors import ConflictError
 from elsai.scheduling.lookout import Lookout
-from elsai.stores import Due, Record, Store
+from elsai.stores import Store
+from elsai.stores.contract import Due, Record
 from elsai.temporal._workflow import wake
 
 _SMALLEST_WINDOW = 5

@@ -7,7 +7,8 @@ import pytest
 from elsai import hooks as h
 from elsai.errors import LogFormatError, needs_upgrade
 from elsai.replay import read_log, replay, verify
-from elsai.stores import Change, SQLiteStore
+from elsai.stores import SQLiteStore
+from elsai.stores.contract import Change
 from tests.replay.recorded import recorded, today
 from tests.support import elsai_here, of_type
 

@@ -15,7 +15,8 @@ from elsai.errors import ConfigError, ModelError, ModelThrottledError
 from elsai.models import TextDelta
 from elsai.replay import diff
 from elsai.runtime import copy_log
-from elsai.stores import Change, MemoryStore, PostgresStore, SQLiteStore
+from elsai.stores import MemoryStore, PostgresStore, SQLiteStore
+from elsai.stores.contract import Change
 from elsai.testing import tool_call
 from tests.simulation import FaultyStore
 from tests.support import ADD, ROOT, add, of_type, reply, scripted, streamed, wait_until

@@ -14,7 +14,8 @@ from elsai.agent._submission import Request, submit
 from elsai.errors import ConcurrencyError, ConfigError, ModelError, StoreError
 from elsai.replay import verify
 from elsai.runtime import Terms
-from elsai.stores import MemoryStore, Order
+from elsai.stores import MemoryStore
+from elsai.stores.contract import Order
 from elsai.testing import tool_call
 from tests.support import ADD, OwnStore, add, of_type, scripted, sql, user
 

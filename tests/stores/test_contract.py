@@ -6,7 +6,7 @@ import re
 import pytest
 
 from elsai.stores import MemoryStore, PostgresStore, SQLiteStore
-from elsai.stores._contract import Storage
+from elsai.stores.contract import Storage
 from elsai.testing import StoreContract
 from tests.support import OwnStore
 

@@ -9,9 +9,10 @@ import pytest
 from elsai import Agent, Flow, tool
 from elsai.errors import ConcurrencyError, ConfigError, StoreError
 from elsai.hooks import Deny
-from elsai.stores import Plan, Record, Settlement, SQLiteStore
+from elsai.stores import SQLiteStore
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.erase import LOGS_PER_DELETE, delete_logs
+from elsai.stores.contract import Plan, Record, Settlement
 from elsai.testing import ScriptedModel, tool_call
 from elsai.testing._contract.support import put, write
 from tests.many_logs import assert_searches_equal_the_fold, fill

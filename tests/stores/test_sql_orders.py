@@ -11,9 +11,10 @@ import psycopg
 import pytest
 
 from elsai.errors import ConflictError, StoreError
-from elsai.stores import Change, Head, Plan, PostgresStore, Record, Settlement, SQLiteStore, Store
+from elsai.stores import PostgresStore, SQLiteStore, Store
 from elsai.stores._sql.sqlite.database import SQLiteDatabase
 from elsai.stores._sql.storage import SqlStorage
+from elsai.stores.contract import Change, Head, Plan, Record, Settlement
 from elsai.testing._contract.support import PATIENCE, any_event, claim_of, order, put, write, writing
 from tests.support import elsai_here, sql, wait_until
 

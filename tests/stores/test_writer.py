@@ -10,8 +10,9 @@ from elsai import Agent
 from elsai.core.data.frozen import FrozenDict
 from elsai.errors import StoreError
 from elsai.hooks import AfterToolCallEvent
-from elsai.stores import Change, SQLiteStore
+from elsai.stores import SQLiteStore
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 from elsai.testing import tool_call
 from tests.support import ADD, add, assert_is_its_log, names, run_python, scripted
 

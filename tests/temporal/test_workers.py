@@ -20,8 +20,8 @@ from elsai.agent._agent import context_of, session_of
 from elsai.errors import ConfigError, ConflictError, ModelError, ModelThrottledError
 from elsai.replay import read_log, verify
 from elsai.runtime import Invoke
-from elsai.stores import Change
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 from elsai.temporal import Client, serve
 from elsai.temporal._workflow import connect
 from elsai.testing import ScriptedModel

@@ -15,7 +15,7 @@ from elsai import Agent, Worker
 from elsai.errors import ConfigError
 from elsai.hooks import BeforeInvocationEvent
 from elsai.scheduling.lookout import Lookout
-from elsai.stores import Plan
+from elsai.stores.contract import Plan
 from elsai.temporal import Client
 from elsai.temporal._bell import Bell
 from elsai.temporal._sweep import Sweep

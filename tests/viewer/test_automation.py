@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 from elsai import Agent, Schedule, Worker
 from elsai.agent import AgentConfig, Budget, Price
 from elsai.server import create_app
-from elsai.stores import Change, Plan, SQLiteStore
+from elsai.stores import SQLiteStore
+from elsai.stores.contract import Change, Plan
 from elsai.testing import ScriptedModel, tool_call
 from elsai.tools import Notes
 from tests.delivery.support import adder

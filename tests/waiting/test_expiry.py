@@ -10,7 +10,7 @@ import pytest
 from elsai import Agent, tool
 from elsai.errors import ConfigError, ExpiredError, StepError
 from elsai.hooks import AfterToolCallEvent, AnswerEvent, Ask, BeforeToolCallEvent
-from elsai.stores import Order
+from elsai.stores.contract import Order
 from elsai.testing import tool_call
 from tests.support import OwnStore, of_type, scripted
 from tests.waiting.conftest import START

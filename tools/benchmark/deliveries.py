@@ -19,9 +19,9 @@ from msgspec.structs import replace
 from elsai import Agent, Worker, tool
 from elsai.agent.conversation_manager import NullConversationManager
 from elsai.models import ModelResponse
-from elsai.stores import Change
 from elsai.stores._backlogs import Backlog, kind_for, new_record
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 from elsai.subscribers import DurableSubscriber
 
 TURNS = 100

@@ -16,8 +16,8 @@ from elsai import Agent
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import BeforeModelCallEvent, LabelledEvent, ToolStartedEvent
 from elsai.errors import ModelError
-from elsai.stores import Change
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 from elsai.testing import ScriptedModel, tool_call
 
 PAGE = 50

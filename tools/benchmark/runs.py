@@ -20,8 +20,8 @@ from workloads import Timer
 
 from elsai import Agent
 from elsai.errors import ModelError
-from elsai.stores import Change
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 from elsai.testing import ScriptedModel, tool_call
 
 TENANTS = 10

@@ -19,8 +19,8 @@ from workloads import megabytes
 
 from elsai import Agent, Worker
 from elsai.hooks import BeforeInvocationEvent
-from elsai.stores import Change
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change
 
 TIMERS = 100
 WRITERS = 500

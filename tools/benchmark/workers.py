@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from elsai import Agent, Worker
 from elsai.hooks import BeforeInvocationEvent
-from elsai.stores import Change, Plan
 from elsai.stores._open import open_store
+from elsai.stores.contract import Change, Plan
 from elsai.testing import ScriptedModel
 
 PROMPTS = 100

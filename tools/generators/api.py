@@ -10,10 +10,12 @@ from typing import Any, Unpack, get_args, get_origin
 import attrs
 
 from elsai.hooks import Event
+from elsai.stores import Store, contract
 from tools.generators.machine import NOTICE
 from tools.generators.surface import MODULES, annotation, is_made_by_users, is_private, is_public, members_of
 
 _WIDTH = 100
+_FOR_AUTHORS_OF_STORES = set(members_of(contract.Storage)) - {"close", "commits", "logs", "read"}
 _OPENING = """# API
 
 These are all the public names, with their docstrings. Anything else may change. A class that is shown without
@@ -43,6 +45,9 @@ def _module(name: str) -> Iterator[str]:
             yield from _class(public, value) if isinstance(value, type) else _function(public, value)
         else:
             yield f"[`{public}`](#{public.lower()}) can be imported from here too.\n"
+    if module is contract:
+        yield f"### What a store implements\n\n{inspect.getdoc(contract.Storage)}\n"
+        yield from _members("Store", Store, sorted(_FOR_AUTHORS_OF_STORES))
     if events:
         yield f"### The events\n\n{', '.join(events)}.\n"
 
@@ -62,10 +67,15 @@ def _class(name: str, cls: type) -> Iterator[str]:
     yield f"### {name}\n\n{_code(*lines)}\n{_doc(cls, name)}\n"
 
     inherited = {key for base in cls.__mro__[1:] if is_public(base) for key in members_of(base)}
-    for key in members_of(cls):
+    left_out = {"__enter__", "__aenter__", "__bool__"} | (
+        _FOR_AUTHORS_OF_STORES if cls is Store else inherited
+    )
+    yield from _members(name, cls, [key for key in members_of(cls) if key not in left_out])
+
+
+def _members(name: str, cls: type, keys: list[str]) -> Iterator[str]:
+    for key in keys:
         member = inspect.getattr_static(cls, key, None)
-        if key in inherited or key in ("__enter__", "__aenter__", "__bool__"):
-            continue
         if isinstance(member, property):
             kind = annotation(member.fget.__annotations__["return"])
             yield f"#### {name}.{key}\n\n`{kind}`. {_doc(member, key)}\n"

@@ -31,6 +31,7 @@ MODULES = (
         "elsai.replay",
         "elsai.server",
         "elsai.stores",
+        "elsai.stores.contract",
         "elsai.subscribers",
         "elsai.temporal",
         "elsai.testing",

@@ -14,8 +14,9 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
 from elsai.core.loop.batch import ToolCall
 from elsai.core.state import State
-from elsai.stores import Record, Store
+from elsai.stores import Store
 from elsai.stores._imports import was_imported
+from elsai.stores.contract import Record
 from elsai.tools._own import OwnTool
 from elsai.tools._tool import ToolContext
 

@@ -7,7 +7,7 @@ from elsai.core.data.labels import NO_LABELS, freeze_labels, require_begun_with,
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.events import Event, HistoryReplacedEvent, LabelledEvent
 from elsai.core.state import State
-from elsai.stores import Head
+from elsai.stores.contract import Head
 
 _INHERITED = "inherited"  # as an event's `id`, which is what lets its labels change
 

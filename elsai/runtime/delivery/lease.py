@@ -20,9 +20,10 @@ from elsai.core.data.model import Failure
 from elsai.core.data.retry import Backoff, backoff
 from elsai.errors import ConflictError
 from elsai.runtime.delivery.subscriber import RefusedDeliveryError
-from elsai.stores import Record, Store
+from elsai.stores import Store
 from elsai.stores._backlogs import Backlog, backlog_in, prefix_for, removal_of
 from elsai.stores._types import stale_record_error
+from elsai.stores.contract import Record
 
 LEASE = timedelta(seconds=15)
 

@@ -13,8 +13,9 @@ from elsai.core.state import State
 from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
 from elsai.runtime.delivery.subscriber import Deliveries
-from elsai.stores import Change, Record, Store
+from elsai.stores import Store
 from elsai.stores._backlogs import Backlog, new_record
+from elsai.stores.contract import Change, Record
 
 _Name = tuple[str | None, str]
 

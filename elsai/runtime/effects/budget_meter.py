@@ -16,9 +16,10 @@ from elsai.runtime.meters.accounts import Account, Allowance, Check, Period, acc
 from elsai.runtime.meters.in_flight import Room, dollars_in
 from elsai.runtime.meters.meter import Billed, Meter
 from elsai.runtime.stop import StopSignal
-from elsai.stores import Change, Expense, Store
+from elsai.stores import Store
 from elsai.stores._expenses import blank_expenses
 from elsai.stores._memory import DefaultStore
+from elsai.stores.contract import Change, Expense
 
 _FRESH_SECONDS = 0.05
 """How old a reading may be when the call is made. Its hooks may take longer than that."""

@@ -23,9 +23,10 @@ from elsai.runtime.definition.kit import Addition
 from elsai.runtime.files.names import FilesInConflictError
 from elsai.runtime.files.places import UsersFolder
 from elsai.runtime.files.snapshots import Snapshots, listed, name_of
-from elsai.stores import Change, Record, Store
+from elsai.stores import Store
 from elsai.stores._imports import was_imported
 from elsai.stores._types import key_for_log
+from elsai.stores.contract import Change, Record
 
 _KIND = "restoring"
 _SECONDS_TO_WAIT = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from elsai.core.events import Event
 from elsai.runtime.definition.kit import Addition, RecordsFor
 from elsai.runtime.log.writer import LogWriter
-from elsai.stores import Change, Record
+from elsai.stores.contract import Change, Record
 
 
 class EventRecords:

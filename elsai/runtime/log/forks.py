@@ -27,7 +27,8 @@ from elsai.runtime.log.child_logs import child_log_of
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.log.question_ids import ending_for_ids, order_with_id_ending, with_id_ending
 from elsai.runtime.log.writer import log_exists_error, writing
-from elsai.stores import Order, Record, Store
+from elsai.stores import Store
+from elsai.stores.contract import Order, Record
 
 if TYPE_CHECKING:
     from elsai._workspace.snapshots.trees import BlobSource

@@ -13,7 +13,8 @@ from elsai.core import orders
 from elsai.core.events import Event, SignalReceivedEvent
 from elsai.core.machine import DONE
 from elsai.core.state import State
-from elsai.stores import Claim, Head, Order, Settlement, Store
+from elsai.stores import Claim, Store
+from elsai.stores.contract import Head, Order, Settlement
 
 logger = logging.getLogger("elsai")
 

@@ -11,8 +11,9 @@ from elsai.core.evolve import evolve
 from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import LogFormatError, StoreError
-from elsai.stores import Claim, Head, Store
+from elsai.stores import Claim, Store
 from elsai.stores._tail import Position, events_past
+from elsai.stores.contract import Head
 
 _first_load = ForkSafeLock()
 

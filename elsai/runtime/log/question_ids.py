@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from elsai.core import orders
 from elsai.core.events import AnswerEvent, Event, InterruptEvent
-from elsai.stores import Order, Store
+from elsai.stores import Store
+from elsai.stores.contract import Order
 
 E = TypeVar("E", bound=Event)
 

@@ -11,7 +11,8 @@ from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.log.intake import content_of
-from elsai.stores import QueueFullError, Store
+from elsai.stores import Store
+from elsai.stores.contract import QueueFullError
 from elsai.tools._output import OutputShape
 from elsai.tools._results import json_form
 

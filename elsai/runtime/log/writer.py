@@ -20,8 +20,9 @@ from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.runtime.log.intake import Intake, Mail
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.stop import StopSignal
-from elsai.stores import Change, Claim, Head, NewOrderError, Order, Plan, Record
+from elsai.stores import Claim
 from elsai.stores._types import NEVER, UNFINISHED_STATUSES
+from elsai.stores.contract import Change, Head, NewOrderError, Order, Plan, Record
 
 NO_PLAN = Plan()
 

@@ -9,7 +9,7 @@ from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.subscriptions import Subscribers
 from elsai.runtime.stop import StopSignal
-from elsai.stores import NewOrderError
+from elsai.stores.contract import NewOrderError
 
 _MAX_TIMES_GIVEN_WAY = 8
 

@@ -12,7 +12,8 @@ from elsai._concurrency.waiters import Waiters
 from elsai.core.state import State
 from elsai.runtime.log.loader import StateLoader
 from elsai.runtime.output.feed import Feed
-from elsai.stores import Settlement, Store
+from elsai.stores import Store
+from elsai.stores.contract import Settlement
 
 
 class LiveRun(NamedTuple):

@@ -13,9 +13,10 @@ from elsai.core.machine import DONE
 from elsai.errors import StoreError
 from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.live_log import LiveLog
-from elsai.stores import Head, Store
+from elsai.stores import Store
 from elsai.stores._store import POLL_SECONDS
 from elsai.stores._tail import Tail
+from elsai.stores.contract import Head
 
 _GLANCE_SECONDS = 0.02  # between looks at whether anything at all was written
 _LIVENESS_SECONDS = 1  # between looks at every log, since a writer that dies writes nothing

@@ -9,8 +9,9 @@ from elsai.core.result import AgentResult, result_of
 from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.runtime.output.live_log import LiveLog
-from elsai.stores import Head, Settlement, Store
+from elsai.stores import Store
 from elsai.stores._types import NEVER, RESTING_STATUSES
+from elsai.stores.contract import Head, Settlement
 from elsai.tools._output import OutputShape
 
 

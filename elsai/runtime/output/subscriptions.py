@@ -18,8 +18,8 @@ from elsai.core.state import State
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook
 from elsai.runtime.output.catching_up import Record, record_of
-from elsai.stores import Head
 from elsai.stores._tail import Position, Tail
+from elsai.stores.contract import Head
 
 QUEUE_LIMIT = 256
 _STUCK_SECONDS = 1  # on one event

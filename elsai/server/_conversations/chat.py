@@ -30,7 +30,7 @@ from elsai.server._conversations.results import result_of_refusal
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.submitting import Receipt, Submitter, is_a_yes
 from elsai.server._conversations.turns import MessageRecord, Queued, Turn, Turns, seq_in
-from elsai.stores import Order
+from elsai.stores.contract import Order
 
 MAX_QUEUED_MESSAGES = 20
 TYPED_PAST = Deny("The user has written a new message instead, which comes next. Do not ask again before it.")

@@ -24,8 +24,8 @@ from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.sight import Sight
 from elsai.server._conversations.submitting import Submitter
-from elsai.stores import Change, Plan
 from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
+from elsai.stores.contract import Change, Plan
 
 _PROMPTS_KEY = "the fork's prompt"
 

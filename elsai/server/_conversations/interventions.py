@@ -24,9 +24,9 @@ from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.sight import Sight
 from elsai.server._conversations.submitting import Submitter
-from elsai.stores import Change, Plan
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._types import check_session_id
+from elsai.stores.contract import Change, Plan
 
 Action: TypeAlias = Literal["resume", "retry", "signal", "cancel", "rewind", "fork"]
 

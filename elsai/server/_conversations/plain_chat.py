@@ -23,7 +23,7 @@ from elsai.server._conversations.shown import Said
 from elsai.server._conversations.submitting import Receipt, Submitter
 from elsai.server._conversations.turns import Turn, Turns, message_id_in
 from elsai.server._conversations.words import question_in_words
-from elsai.stores import Order
+from elsai.stores.contract import Order
 
 COME_BACK = "Write again later to see how it has gone on."
 

@@ -24,10 +24,11 @@ from elsai.runtime.output.live_log import live_log_of
 from elsai.runtime.output.results import is_under_way, needs_resume
 from elsai.server._conversations.sight import labelling_due_for
 from elsai.server._conversations.waits import Waits
-from elsai.stores import Head, LogInfo, Store
+from elsai.stores import LogInfo, Store
 from elsai.stores._query.entries import Entry
 from elsai.stores._tail import Position, Tail
 from elsai.stores._types import RESTING_STATUSES, UNFINISHED_STATUSES
+from elsai.stores.contract import Head
 
 T = TypeVar("T")
 

@@ -29,7 +29,8 @@ from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
 from elsai.server._conversations.shown import Conversation, Happening, Rewound
 from elsai.server._conversations.sight import Sight
-from elsai.stores import LogInfo, Order
+from elsai.stores import LogInfo
+from elsai.stores.contract import Order
 
 
 class History(NamedTuple):

@@ -15,7 +15,7 @@ from elsai.runtime.sending import CANCELLED
 from elsai.scheduling.drive import NOT_OPEN, OVERTAKEN
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, cannot_go_back, too_late
-from elsai.stores import Order, Settlement
+from elsai.stores.contract import Order, Settlement
 
 
 class SettlementWaiter:

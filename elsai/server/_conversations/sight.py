@@ -17,9 +17,10 @@ from elsai.core.data.labels import NO_LABELS
 from elsai.core.summary import Overview
 from elsai.errors import LogFormatError
 from elsai.server._conversations.people import Person
-from elsai.stores import Head, Store
+from elsai.stores import Store
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.trials import is_made_by_an_eval
+from elsai.stores.contract import Head
 
 
 class _Beginning(NamedTuple):

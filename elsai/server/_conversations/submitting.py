@@ -52,7 +52,7 @@ from elsai.server._conversations.rewinding import (
 )
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.settling import seq_before
-from elsai.stores import Order, QueueFullError
+from elsai.stores.contract import Order, QueueFullError
 
 _PATIENCE_SECONDS = 2  # for an order that waits for a run's tools, which may take any time
 

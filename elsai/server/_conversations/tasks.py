@@ -27,8 +27,8 @@ from elsai.server._conversations.settling import seq_before
 from elsai.server._conversations.shown import Happening
 from elsai.server._conversations.submitting import Submitter
 from elsai.server._conversations.turns import key_of
-from elsai.stores import Order
 from elsai.stores._types import RESTING_STATUSES
+from elsai.stores.contract import Order
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")
 _ORDER_ID = re.compile(r"[0-9a-f]{64}")

@@ -18,7 +18,7 @@ from elsai.core.data.rewound_spans import is_rewound
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.marks import BY_KEY, MESSAGE_KEY, REQUEST_KEY
 from elsai.server._conversations.session import ServedSession
-from elsai.stores import Order
+from elsai.stores.contract import Order
 
 _OWN_ID = re.compile(r"elsai-([1-9]\d{0,17})")
 

@@ -7,7 +7,6 @@ from datetime import datetime
 import msgspec
 
 from elsai.errors import ConfigError
-from elsai.stores._contract import Storage
 from elsai.stores._notes.records import (
     CALLER,
     COPIES,
@@ -30,6 +29,7 @@ from elsai.stores._notes.records import (
     scope_of,
 )
 from elsai.stores._types import Record, StaleRecordError
+from elsai.stores.contract import Storage
 
 _NOTES_PER_WRITE = 200
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import msgspec
 
 from elsai.core.events import Event
-from elsai.stores._contract import Storage
 from elsai.stores._notes.records import (
     EDIT,
     HISTORY,
@@ -25,6 +24,7 @@ from elsai.stores._notes.records import (
     scope_of,
 )
 from elsai.stores._types import Record
+from elsai.stores.contract import Storage
 
 
 class Notebook:

@@ -23,8 +23,8 @@ import msgspec
 from attrs import field, frozen
 
 from elsai.core.data.frozen import FrozenDict
-from elsai.stores._contract import Storage
 from elsai.stores._types import Record
+from elsai.stores.contract import Storage
 
 NOTE = "note"
 HISTORY = "note history"

@@ -7,7 +7,6 @@ was erased, and if no call that stands has removed it too.
 from collections.abc import Collection, Sequence
 
 from elsai.core.events import ToolStartedEvent
-from elsai.stores._contract import Storage
 from elsai.stores._notes.records import (
     EDIT,
     HISTORY,
@@ -25,6 +24,7 @@ from elsai.stores._notes.records import (
     removal_key,
 )
 from elsai.stores._types import Record
+from elsai.stores.contract import Storage
 
 
 def records_that_undo(store: Storage, conversation: str, starts: Sequence[ToolStartedEvent]) -> list[Record]:

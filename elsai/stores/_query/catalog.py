@@ -18,7 +18,6 @@ from elsai.core.data.options import check_count
 from elsai.core.orders import Content, Feedback, decode, with_labels_of
 from elsai.core.summary import Overview, Summary
 from elsai.errors import ConfigError, LogFormatError
-from elsai.stores._contract import Storage
 from elsai.stores._query.entries import (
     Catalog,
     Entry,
@@ -33,6 +32,7 @@ from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.tally import Tally
 from elsai.stores._query.text import has_text
 from elsai.stores._types import Head, Lane, LogInfo, Order
+from elsai.stores.contract import Storage
 
 _REMARKS = ("labels", "feedback")  # the kinds of order that are no input to a run
 _place_of = attrgetter("place")

@@ -19,7 +19,6 @@ from elsai._concurrency.loops import ctrl_c_deferred
 from elsai.core.child_names import child_logs_in
 from elsai.core.events import BeforeInvocationEvent, Event
 from elsai.errors import ConfigError, LogFormatError
-from elsai.stores._contract import Storage
 from elsai.stores._deliveries import require_delivered
 from elsai.stores._notes.managing import erase_notes_of, keep_notes_of
 from elsai.stores._query.catalog import catalog_of
@@ -27,6 +26,7 @@ from elsai.stores._query.entries import Catalog, Entry
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.trials import BISECT_PREFIX, JUDGED, MADE_FROM, TRIAL_STORE, quoting, source_mark
 from elsai.stores._types import Head, busy_error, check_session_id
+from elsai.stores.contract import Storage
 
 LOGS_PER_DELETE = 200
 

@@ -18,7 +18,6 @@ from elsai.core.data.metrics import DOLLAR_DIGITS
 from elsai.core.data.options import check_count
 from elsai.core.summary import Account, Overview, Run
 from elsai.errors import ConfigError, LogFormatError
-from elsai.stores._contract import Storage
 from elsai.stores._query.catalog import catalog_of, no_progress
 from elsai.stores._query.entries import OnProgress, RunPlace, has_lost_its_parent
 from elsai.stores._query.filter import LogFilter
@@ -26,6 +25,7 @@ from elsai.stores._query.tally import Tally
 from elsai.stores._query.text import has_text
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._run_types import RunInfo
+from elsai.stores.contract import Storage
 
 _SMALLEST_BATCH = 64
 _LARGEST_BATCH = 2_000

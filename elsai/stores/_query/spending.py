@@ -5,9 +5,9 @@ from typing import Any
 
 from elsai.core.data.metrics import DOLLAR_DIGITS
 from elsai.errors import ConfigError
-from elsai.stores._contract import Storage
 from elsai.stores._expenses import NO_LABEL, budgets_of
 from elsai.stores._query.filter import LogFilter
+from elsai.stores.contract import Storage
 
 
 def spending(store: Storage, filters: Mapping[str, Any]) -> dict[str, float]:

@@ -9,12 +9,12 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.metrics import DOLLAR_DIGITS
 from elsai.core.summary import Account, Run
 from elsai.errors import ConfigError
-from elsai.stores._contract import Storage
 from elsai.stores._query.catalog import no_progress
 from elsai.stores._query.entries import OnProgress
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.runs import Found, RunSearch
 from elsai.stores._run_types import Stats, StatsRow
+from elsai.stores.contract import Storage
 
 GROUPINGS = ("agent", "model", "tool", "day")
 PERCENTILES = (50, 95, 99)

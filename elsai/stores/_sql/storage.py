@@ -12,7 +12,6 @@ from elsai.core.checkpoint import to_checkpoint
 from elsai.core.data.frozen import MAX_BYTES
 from elsai.core.events import Event
 from elsai.core.state import State
-from elsai.stores._contract import Storage
 from elsai.stores._listeners import Listeners
 from elsai.stores._sql import deleting, orders
 from elsai.stores._sql.changes import Append, SqlClaim
@@ -43,6 +42,7 @@ from elsai.stores._types import (
     listed_status,
     taken_over_error,
 )
+from elsai.stores.contract import Storage
 
 if TYPE_CHECKING:
     from elsai.stores._query.entries import Catalog, OnProgress

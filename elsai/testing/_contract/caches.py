@@ -5,7 +5,8 @@ from functools import partial
 from queue import SimpleQueue
 
 from elsai.core.evolve import fold
-from elsai.stores import Change, MemoryStore, Plan, Store
+from elsai.stores import MemoryStore, Store
+from elsai.stores.contract import Change, Plan
 from elsai.testing._contract.runs import write_a_run
 from elsai.testing._contract.support import (
     PATIENCE,

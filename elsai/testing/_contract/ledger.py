@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from elsai.errors import ConflictError
-from elsai.stores import Change, Expense, Store
+from elsai.stores import Store
+from elsai.stores.contract import Change, Expense
 from elsai.testing._contract.support import AWKWARD_IDS, any_event, writing
 
 _NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

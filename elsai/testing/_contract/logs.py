@@ -13,12 +13,8 @@ from msgspec.structs import replace
 
 from elsai.core.events import Event
 from elsai.errors import ConcurrencyError, ConflictError
-from elsai.stores import (
-    Change,
-    Head,
-    Plan,
-    Store,
-)
+from elsai.stores import Store
+from elsai.stores.contract import Change, Head, Plan
 from elsai.testing._contract.runs import converse, events_of_a_run, write_a_run
 from elsai.testing._contract.support import (
     AWKWARD_IDS,

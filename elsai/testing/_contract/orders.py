@@ -12,7 +12,8 @@ from typing import Any
 import pytest
 
 from elsai.errors import ConflictError
-from elsai.stores import Change, Head, NewOrderError, Order, Plan, QueueFullError, Settlement, Store
+from elsai.stores import Store
+from elsai.stores.contract import Change, Head, NewOrderError, Order, Plan, QueueFullError, Settlement
 from elsai.testing._contract.support import (
     AWKWARD_IDS,
     PATIENCE,

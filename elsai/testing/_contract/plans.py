@@ -5,7 +5,8 @@ from datetime import timedelta
 from itertools import product
 from typing import Any
 
-from elsai.stores import Plan, Settlement, Store, due_time
+from elsai.stores import Store
+from elsai.stores.contract import Plan, Settlement, due_time
 from elsai.testing._contract.support import in_hours, put, write, writing
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import pytest
 
 from elsai.errors import ConfigError, ConflictError
-from elsai.stores import Change, Plan, Record, Settlement, Store
+from elsai.stores import Store
+from elsai.stores.contract import Change, Plan, Record, Settlement
 from elsai.testing._contract.support import (
     AWKWARD_IDS,
     any_event,

@@ -5,7 +5,8 @@ from typing import Any
 
 from elsai.agent import Agent
 from elsai.core.events import Event
-from elsai.stores import Change, Store
+from elsai.stores import Store
+from elsai.stores.contract import Change
 from elsai.testing._contract.support import claim_of
 from elsai.testing._scripted import ScriptedModel, tool_call
 from elsai.tools import tool

@@ -7,12 +7,8 @@ import pytest
 
 from elsai.core.orders import Labels, encode
 from elsai.errors import ConfigError
-from elsai.stores import (
-    Change,
-    Head,
-    Plan,
-    Store,
-)
+from elsai.stores import Store
+from elsai.stores.contract import Change, Head, Plan
 from elsai.testing._contract.runs import converse
 from elsai.testing._contract.support import (
     AWKWARD_IDS,

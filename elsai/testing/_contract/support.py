@@ -9,7 +9,8 @@ from typing import Any
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.header import Phase
 from elsai.core.events import Event, LabelledEvent
-from elsai.stores import Change, Claim, Commit, Order, Store
+from elsai.stores import Claim, Commit, Store
+from elsai.stores.contract import Change, Order
 
 WIDE_ID = "".join(chr(0x1F000 + number * 7919 % 4093) for number in range(1024))
 AWKWARD_IDS = ["a", "A", "a ", "../a", "%", "_", "a'; DROP TABLE logs; --", "\0", "é", "e\u0301", WIDE_ID]

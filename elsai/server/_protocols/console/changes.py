@@ -22,8 +22,8 @@ from elsai.server._http.openapi import EVENTS, Endpoint
 from elsai.server._http.responses import frame
 from elsai.server._protocols.console import automation
 from elsai.server._protocols.console.routes import route
-from elsai.stores import Head
 from elsai.stores._types import check_session_id
+from elsai.stores.contract import Head
 
 TOPICS: Mapping[str, Callable[[Exchange], object]] = {**automation.TOPICS}
 """What is kept beside the logs. Each function blocks, and gives what this operator would be shown of it."""

@@ -34,8 +34,8 @@ from elsai.server._protocols.inputs import chat_message_of
 from elsai.server._transcripts.chats import chat_of, chats_of, labels_for_a_chat, needed_labels
 from elsai.server._transcripts.prompts import attachments_in, blocks_in, text_in, users_blocks
 from elsai.server._transcripts.reading import Reading
-from elsai.stores import Head
 from elsai.stores._query.catalog import catalog_of
+from elsai.stores.contract import Head
 
 _PAGE = 50
 _LARGEST_PAGE = 2000

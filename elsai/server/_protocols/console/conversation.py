@@ -18,7 +18,7 @@ from elsai.server._transcripts.drafts import Draft
 from elsai.server._transcripts.prompts import attachments_in, blocks_in
 from elsai.server._transcripts.questions import Question
 from elsai.server._transcripts.reading import Page, Reading
-from elsai.stores import Head
+from elsai.stores.contract import Head
 
 
 def endpoints(service: Service) -> list[Endpoint]:

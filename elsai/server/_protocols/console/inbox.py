@@ -18,8 +18,9 @@ from elsai.server._protocols.console.routes import AN_OBJECT, in_query, no_such_
 from elsai.server._transcripts.inbox import Inbox, Listed, Row
 from elsai.server._transcripts.questions import Question
 from elsai.server._transcripts.reading import Reading
-from elsai.stores import Head, LogInfo
+from elsai.stores import LogInfo
 from elsai.stores._query.entries import RunPlace
+from elsai.stores.contract import Head
 
 _PAGE = 30
 _LARGEST_PAGE = 1000

@@ -25,9 +25,9 @@ from elsai.server._protocols.console.routes import (
     read_named_log,
     route,
 )
-from elsai.stores import Head
 from elsai.stores._query.catalog import all_waiting, catalog_of
 from elsai.stores._types import UNFINISHED_STATUSES
+from elsai.stores.contract import Head
 from elsai.viewer import Diffs, comparison_of, data_in_pieces, without_folders
 
 _MAX_FORKS = 100

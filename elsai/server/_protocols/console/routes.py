@@ -10,8 +10,9 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint, Gives
-from elsai.stores import Head, LogInfo
+from elsai.stores import LogInfo
 from elsai.stores._types import check_session_id
+from elsai.stores.contract import Head
 
 T = TypeVar("T")
 

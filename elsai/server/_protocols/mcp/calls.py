@@ -22,7 +22,7 @@ from elsai.server._protocols.jsonrpc import (
 from elsai.server._protocols.mcp import forms
 from elsai.server._protocols.mcp.messages import Id, Outgoing, pack
 from elsai.server._protocols.mcp.tools import error_result, how_to_come_back, tool_result
-from elsai.stores import Order
+from elsai.stores.contract import Order
 
 DISMISSED = "The form was closed without an answer, and the question stays open."
 _UNANSWERED = "The form has had no answer yet, and one that comes later will count."

@@ -43,7 +43,7 @@ from elsai.server._protocols.mcp.tools import (
     error_result,
     how_to_come_back,
 )
-from elsai.stores import Order
+from elsai.stores.contract import Order
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

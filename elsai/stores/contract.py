@@ -1,4 +1,4 @@
-"""What a store must do. `elsai.testing.StoreContract` tests all of it.
+"""What a store must do, for those who write one. `elsai.testing.StoreContract` tests all of it.
 
 Beside the logs, a store keeps orders that wait to be logged, records, blobs and a ledger. Anything else
 is a cache.
@@ -23,13 +23,31 @@ from elsai.stores._types import (
     Head,
     Lane,
     LogInfo,
+    NewOrderError,
     Order,
+    Plan,
+    QueueFullError,
     Record,
     Settlement,
+    due_time,
 )
 
 if TYPE_CHECKING:
     from elsai.stores._query.entries import Catalog, OnProgress
+
+__all__ = [
+    "Change",
+    "Due",
+    "Expense",
+    "Head",
+    "NewOrderError",
+    "Order",
+    "Plan",
+    "QueueFullError",
+    "Record",
+    "Settlement",
+    "due_time",
+]
 
 
 class Storage(ABC):
