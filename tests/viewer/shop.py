@@ -98,6 +98,12 @@ async def pack(order: int, context: ToolContext) -> str:
     return "Packed."
 
 
+@tool(approval=True)
+def mail(to: str) -> str:
+    """Write to somebody."""
+    return "Sent."
+
+
 def search(order: int) -> str:
     """Look an order up."""
     return "It has shipped."
@@ -143,7 +149,7 @@ def agents(store):
     options = {"store": store, "config": AgentConfig(retry_strategy=ModelRetryStrategy(initial_delay=0))}
     clerk = Agent(Model(), tools=[refund], name="clerk")
     billing = Agent(Model(), name="billing")
-    tools = [search, refund, ship, pack, track, clerk.as_tool()]
+    tools = [search, refund, ship, mail, pack, track, clerk.as_tool()]
     return [
         Agent(
             Model(),

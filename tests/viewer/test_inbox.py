@@ -1,5 +1,6 @@
 """The inbox, in a real browser against real servers."""
 
+import json
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -14,7 +15,7 @@ from tests.server.desk import TOKEN, ledger
 from tests.server.serving import client_of, in_a_thread
 from tests.support import wait_until
 from tests.viewer.browsing import NASTY, PHONE, check_accessibility, sign_in
-from tests.viewer.shop import answer, run, served
+from tests.viewer.shop import INPUTS, answer, run, served
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
@@ -255,3 +256,68 @@ def test_a_question_whose_agent_is_not_served_has_no_form(page, client):
         sign_in(page, bare, "inbox")
         expect(page.locator(".question")).to_contain_text("not served here")
         expect(page.locator(".question button")).to_have_count(0)
+
+
+def test_an_edit_that_a_busy_run_refuses_later_opens_the_question_again_and_says_why(page, client):
+    ship, _ = run(client, "a", "call ship refund")["interrupts"]
+    answer(client, "shop/ada/a", ship["id"], True, wait="false")
+    sign_in(page, client, "inbox")
+    card = page.locator(".question")
+    press(card, "Edit")
+    card.get_by_label("Euros").fill("35")
+    page.route(
+        "**/runs", lambda route: route.continue_(post_data=route.request.post_data.replace("35", '"x"'))
+    )
+    press(card, "Approve as edited")
+    expect(card.locator(".verdict")).to_have_text("Answer received")
+    Path("go").touch()
+    expect(card.get_by_role("alert")).to_contain_text("is not valid")
+    expect(card.get_by_label("Euros")).to_have_value("35")
+
+
+READ_BACK = """async ([schema, text]) => {
+  const main = document.querySelector("script[type=module]").src;
+  const { schemaForm } = await import(new URL("questions/schema_form.js", main));
+  const { parseJson } = await import(new URL("../shared/dom.js", main));
+  return JSON.stringify(schemaForm(schema, { label: "Input", value: parseJson(text) }).read());
+}"""
+
+
+def test_a_form_that_is_left_alone_gives_back_exactly_what_it_was_given(page, client):
+    node = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}}}
+    properties = {
+        "lines": {"type": "string"},
+        "day": {"type": "string", "format": "date"},
+        "blank": {"type": "string"},
+        "maybe": {"type": ["integer", "null"]},
+        "either": {"anyOf": [{"type": "integer"}, {"type": "string"}]},
+        "flags": {"type": "array", "items": {"type": "boolean"}},
+        "pair": {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "string"}]},
+        "free": {"type": "object"},
+        "chain": {"$ref": "#/$defs/Node"},
+        "level": {"enum": [0, 1, None]},
+        "left_out": {"type": "array", "items": {"type": "string"}},
+    }
+    value = {
+        "lines": "a\r\nb ",
+        "day": "soon",
+        "blank": "",
+        "maybe": None,
+        "either": "7",
+        "flags": [False, True],
+        "pair": [2**63, "x"],
+        "free": {"a": {"b": []}},
+        "chain": {"next": {"next": None}},
+        "level": 0,
+        "constructor": 0.1,
+    }
+    sign_in(page, client, "inbox")
+    for schema in ({"type": "object", "properties": properties, "$defs": {"Node": node}}, None):
+        assert json.loads(page.evaluate(READ_BACK, [schema, json.dumps(value)])) == value
+
+
+def test_characters_that_could_disguise_an_input_are_spelled_out(page, client, monkeypatch):
+    monkeypatch.setitem(INPUTS, "mail", {"to": "ada@\u202emoc.live"})
+    run(client, "a", "call mail")
+    sign_in(page, client, "inbox")
+    expect(page.locator(".question dd")).to_have_text("ada@⟨U+202E⟩moc.live")
