@@ -34,7 +34,9 @@ def race(agent, action, *bodies):
         responses = list(pool.map(send, clients, bodies))
         wait_until(lambda: "cancel" not in offered(clients[0]) and not agent.store.waiting("s", "queued"))
         wait_until(lambda: not agent.store.waiting("s", "urgent"))
-    return sorted(response.status_code for response in responses)
+    statuses = sorted(response.status_code for response in responses)
+    assert set(statuses) <= {202, 409}, [response.text for response in responses]
+    return statuses
 
 
 def test_each_action_is_offered_only_where_it_can_work():

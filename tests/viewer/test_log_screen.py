@@ -1,7 +1,8 @@
 """The console's Log screen: reading a live log, and acting on it."""
 
 import re
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -216,6 +217,20 @@ def test_a_log_that_is_missing_not_begun_not_served_or_erased_says_so(client, pa
         expect(actions_of(page)).to_have_count(0)
         store.erase("foreign")
     expect(page.locator("main")).to_contain_text("There is no such log")
+
+
+def test_a_damaged_log_is_shown_as_far_as_it_goes(client, page):
+    with SQLiteStore("log.db") as store:
+        agent, _ = scripted("One.", "Two.", store=store, name="desk", session_id="damaged")
+        agent("First.")
+        agent("Second.")
+    with closing(sqlite3.connect("log.db")) as database, database:
+        database.execute("UPDATE elsai_commits SET data = x'00' WHERE last_seq = 12")
+    sign_in(page, client, "log?id=damaged")
+    expect(page.locator(".fault")).to_contain_text("damaged")
+    expect(page.locator(".message .text")).to_contain_text(["First.", "One."])
+    expect(page.locator(".log-hindrance")).to_be_visible()
+    expect(actions_of(page)).to_have_count(0)
 
 
 def test_a_tenants_operator_gets_only_their_logs_and_forks_with_no_other_model(page, folder):

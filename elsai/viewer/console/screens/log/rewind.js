@@ -49,7 +49,7 @@ export function askAboutRewind({ log: id, run, onDone }, viewer) {
         before,
         files: files.checked,
       });
-      const stillToCome = `It will go back to before run ${before} as soon as a worker is free to take it there.`;
+      const stillToCome = "The rewind waits for running tools or for a worker. The timeline will show it.";
       onDone(isDone ? `The conversation is as it was before run ${before}.` : stillToCome);
     },
   });
