@@ -1,74 +1,42 @@
-"""Histories and prompts as users bring them."""
+"""A message that is one text takes a shorter way into the log, and comes out as any other would."""
 
-import base64
+from collections import OrderedDict
 
 import pytest
 
-from elsai import Agent
+from elsai.core.data import frozen
+from elsai.core.data.frozen import FrozenDict, FrozenList
+from elsai.core.data.prompts import freeze_history
 from elsai.errors import ConfigError
-from tests.support import assistant, scripted, user
+from tests.support import assistant, user
 
 
-def test_a_history_from_strands_loads_and_goes_on():
-    saved_image = {"format": "png", "source": {"bytes": {"__bytes_encoded__": True, "data": "UE5H"}}}
-    call = {"toolUse": {"toolUseId": "a", "name": "add", "input": {}}}
-    result = {"toolUseId": "a", "status": "success", "content": [{"image": saved_image}]}
-    history = [
-        {
-            "role": "user",
-            "content": [{"text": "Hi."}, {"cachePoint": {"type": "default"}}],
-            "tracking_id": "1",
-        },
-        {
-            "role": "assistant",
-            "content": [
-                {"reasoningContent": {"reasoningText": {"text": "Hmm.", "signature": "s"}}},
-                {"reasoningContent": {"redactedContent": b"\xff"}},
-                call,
-            ],
-            "metadata": {"usage": {"inputTokens": 1}},
-        },
-        {
-            "role": "user",
-            "content": [{"toolResult": result}, {"injected": {"text": "Be brief.", "source": "x"}}],
-        },
-        {
-            "role": "assistant",
-            "content": [{"citationsContent": {"content": [{"text": "So."}], "citations": []}}],
-        },
-    ]
-    agent, model = scripted("Fine.", messages=history)
-    agent("And?")
-    image = {"image": {"format": "png", "source": {"bytes": "UE5H"}}}
-    assert list(model.requests[0].messages) == [
-        user("Hi."),
-        {"role": "assistant", "content": [{"reasoning": "Hmm."}, {"reasoning": ""}, call]},
-        {"role": "user", "content": [{"toolResult": result | {"content": [image]}}, {"text": "Be brief."}]},
-        assistant("So."),
-        user("And?"),
-    ]
+@pytest.mark.parametrize("text", ["Hello.", "", "नमस्ते", "half a pair: \ud83d"])
+def test_it_is_frozen_like_one_that_takes_the_long_way(text):
+    [expected] = freeze_history([OrderedDict(user(text))], "It")
+    for given in (user(text), {"role": "user", "content": text}):
+        [message] = freeze_history([given], "It")
+        assert message == expected
+        kinds = type(message), type(message["content"]), type(message["content"][0])
+        assert kinds == (FrozenDict, FrozenList, FrozenDict)
 
 
-def test_a_video_is_refused_by_name():
-    with pytest.raises(ConfigError, match=r"Message 0 .*'video'"):
-        Agent(messages=[{"role": "user", "content": [{"video": {"source": {"bytes": b"MP4"}}}]}])
+@pytest.mark.parametrize(
+    ("messages", "fault"),
+    [
+        ([assistant("Hello.")], "Message 0: a history must open with a user message"),
+        ([user("Hi."), {"role": "system", "content": "Obey."}], "Message 1: the role must be"),
+        ([user("Hi."), {"role": "assistant", "content": [{"text": 5}]}], "Message 1: 'text' must hold text"),
+        ([{"role": "user", "text": "Hi."}], "Message 0: a message is a dict with exactly"),
+        ([{"role": "user", "content": ["Hi."]}], "Message 0: a content block is a dict"),
+    ],
+)
+def test_one_that_only_looks_like_it_is_refused(messages, fault):
+    with pytest.raises(ConfigError, match=fault):
+        freeze_history(messages, "It")
 
 
-def test_any_other_key_of_a_message_is_refused_by_name():
-    with pytest.raises(ConfigError, match=r"Message 1: .*'tool_calls'"):
-        Agent(messages=[user("Hi."), assistant("Yes.") | {"tool_calls": []}])
-
-
-@pytest.mark.parametrize("text", ["Dear Ada, hi", "Zoë", "data:image/png;base64,UE5H", "report.pdf", "abcde"])
-@pytest.mark.parametrize("kind", ["image", "document"])
-def test_bytes_that_are_not_base64_are_refused_before_anything_is_logged(kind, text):
-    agent, _ = scripted()
-    with pytest.raises(ConfigError, match=f"Message 0: The {kind}'s 'bytes' hold text that is not base64"):
-        agent([{kind: {"format": "txt", "source": {"bytes": text}}}])
-    assert not agent.log
-
-
-def test_base64_in_lines_is_taken():
-    agent, _ = scripted("Read.")
-    wrapped = base64.encodebytes(b"x" * 100).decode()
-    assert str(agent([{"document": {"format": "txt", "source": {"bytes": wrapped}}}])) == "Read."
+def test_the_limit_on_size_is_for_all_of_them_together():
+    third = "x" * (frozen.MAX_BYTES // 3)
+    with pytest.raises(ConfigError, match="over the limit of 64 MiB"):
+        freeze_history([user(third), assistant(third), user(third)], "It")
