@@ -23,7 +23,9 @@ class Workspace:
     with no file. Agents in one conversation share the same object, the same folder, or an equal `name`.
 
     - `read_only` leaves only the tools that read, and `shell=False` takes that one away.
-    - `hidden`: patterns, as in a `.gitignore`, of what cannot be read. They add to ".env*".
+    - `hidden`: patterns, as in a `.gitignore`, of what cannot be read. They add to ".env*", and to your
+      repositories' settings and reflogs, which may hold tokens. So git sees no remote and no stash list,
+      unless you uncover those with "!.git/config" and "!.git/logs/".
     - `writable`: patterns of what may be changed, though snapshots leave it out.
     - `network`, `mounts` and `env`: what commands get of the outside. `mounts` can only be read.
     - `sandbox`: a `Sandbox` in place of bubblewrap, or `False` for none, and an approval for each command.

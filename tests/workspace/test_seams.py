@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -359,3 +360,38 @@ def test_an_ordinary_user_takes_back_read_only_and_unreadable_files(open_folder)
         os.chown(open_folder, 65534, 65534)
     program = "import sys; from tests.workspace.ordinary_user import main; main(sys.argv[1])"
     assert int(python(program, open_folder)) > 5
+
+
+def git(folder, *arguments):
+    subprocess.run(["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@b", *arguments], check=True)
+
+
+@either_place
+def test_git_works_and_its_tokens_cannot_be_read(repo, is_private):
+    address = "https://ann:TOKEN@example.invalid/r"
+    git(repo, "init", "-q", "--object-format=sha256", "--initial-branch=config")
+    git(repo, "config", "core.filemode", "false")
+    git(repo, "remote", "add", "origin", address)
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "first")
+    git(repo, "update-ref", "-m", f"pull {address}", "refs/heads/other", "HEAD")
+    (repo / "a.txt").chmod(0o755)
+    secrets = (".git/modules/a/b/config", ".git/worktrees/w/config.worktree", "deps/lib/.git/config")
+    make(repo, {".git/modules/a/b/refs/heads/config": "a branch", ".gitignore": "deps\n"})
+    make(repo, dict.fromkeys(secrets, "[core]\n\taskpass = TOKEN\n"))
+
+    coder = Coder(workspace_on(repo, is_private))
+    looks = shell("grep -r TOKEN .; git log --format=%s; git diff; cat .git/modules/a/b/refs/heads/config")
+    seen, *refusals = coder.does(looks, *map(read, (".git/config", ".git/logs/refs/heads/other", *secrets)))
+    assert seen.startswith("first\na branch")
+    assert all("is hidden" in refusal for refusal in refusals)
+
+    uncovered = Coder(Workspace(repo, hidden=["!.git/config"]))
+    assert "TOKEN" in uncovered.does(read(".git/config"))[0]
+
+
+def test_an_agent_can_set_up_a_repository_of_its_own():
+    require_bubblewrap()
+    coder = Coder(Workspace())
+    coder.does(shell("git init -q"), shell("git config user.name Ann"))
+    assert coder.does(shell("git config user.name"))[0].startswith("Ann")

@@ -9,6 +9,7 @@ from pathlib import Path
 from elsai._workspace.commands.processes import find_program
 from elsai._workspace.commands.sandboxes import ShellCommand
 from elsai._workspace.commands.seccomp import system_call_filter
+from elsai._workspace.git_secrets import harmless_settings
 from elsai.errors import ConfigError
 
 CURES = (
@@ -129,7 +130,16 @@ def _workspace(command: ShellCommand) -> Iterator[str | bytes]:
         if path.endswith("/"):
             yield from ("--tmpfs", target, "--remount-ro", target)
         else:
-            yield from ("--ro-bind-data", HIDDEN_TEXT, target)
+            yield from ("--ro-bind-data", HIDDEN_TEXT + harmless_settings(path, _source_of(path, command)), target)
+
+
+def _source_of(path: str, command: ShellCommand) -> Path:
+    """Give where a path of the workspace is on this machine. A copy has some mounted from its original."""
+    seen = Path(command.shown_as, path)
+    for target, source in command.mounts.items():
+        if Path(target).is_relative_to(command.shown_as) and seen.is_relative_to(target):
+            return source / seen.relative_to(target)
+    return command.root / path
 
 
 def _environment(command: ShellCommand) -> bytes:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread, to_its_end
+from elsai._workspace.git_secrets import hiding_git_secrets
 from elsai._workspace.patterns import any_matcher, matcher
 from elsai._workspace.snapshots.aliases import aliases_in
 from elsai._workspace.snapshots.call_marks import Call
@@ -208,12 +209,13 @@ class OpenWorkspace:
         if self.is_private:
             left_out = {path: entry for path, entry in left_out.items() if path in mounted}
         is_writable = matcher(() if self.is_private else options.writable)
-        others = (path for path, entry in left_out.items() if not entry.is_the_agents)
+        others = frozenset(path for path, entry in left_out.items() if not entry.is_the_agents)
+        is_hidden = any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases)
         path = None if self._home.is_for_an_outsider else options.path
         return View(
             root=self._opened.root,
             shown_as=_SHOWN_AS if path is None else str(path.resolve()),
-            is_hidden=any_matcher(self._hidden, (_SECRETS, *options.hidden), aliases),
+            is_hidden=hiding_git_secrets(is_hidden, others, options.hidden),
             left_out=left_out.keys(),
             read_only={path for path in others if not (is_writable(path) or is_writable(f"{path}/"))},
             linked_elsewhere=self._opened.linked_elsewhere,
