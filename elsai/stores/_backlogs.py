@@ -10,6 +10,7 @@ others.
 """
 
 import os
+from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
@@ -21,6 +22,37 @@ from elsai.errors import StoreError
 from elsai.stores._types import Record
 
 KIND_PREFIX = "backlog "
+
+
+class Guarding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The guards of an invocation, and the member of its team that is `active`, as of some event."""
+
+    guards: tuple[e.Guard, ...] = ()
+    active: str | None = None
+
+    def has_a_guard_on(self, kind: type[e.Event]) -> bool:
+        """Whether such an event is judged by the agent that answers."""
+        return any(
+            guard.event == kind.__name__ and guard.sub_agent is None and guard.member in (None, self.active)
+            for guard in self.guards
+        )
+
+    def without(self, hooks: Collection[str]) -> "Guarding":
+        """Give it without the guards of these names."""
+        return Guarding(tuple(guard for guard in self.guards if guard.hook not in hooks), self.active)
+
+    def past(self, event: e.Event) -> "Guarding":
+        """Give it as the next event leaves it."""
+        match event:
+            case e.BeforeInvocationEvent():
+                return Guarding(event.guards, event.active)
+            case e.ResumedEvent():
+                return Guarding(self.without(event.without_hooks).guards + event.guards, self.active)
+            case e.ForkedEvent():
+                return Guarding(event.guards, self.active)
+            case e.HandoffEvent():
+                return Guarding(self.guards, event.to)
+        return self
 
 
 class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,6 +72,7 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_covered: bool = True
     """Whether the invocation at that event is of an agent that has the subscriber."""
     labels: dict[str, str] = {}
+    guarding: Guarding = Guarding()
 
     holder: str | None = None
     held_until: datetime | None = None
@@ -70,7 +103,13 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def past(self, event: e.Event) -> "Backlog":
         """Give it as it is once the next event is owed no more."""
-        return replace(self, after=event.seq, is_covered=self.covers(event), labels=self.labels_at(event))
+        return replace(
+            self,
+            after=event.seq,
+            is_covered=self.covers(event),
+            labels=self.labels_at(event),
+            guarding=self.guarding.past(event),
+        )
 
     def without_backoff(self) -> "Backlog":
         """Give it as ready for a try now, with the days until it is set aside counted afresh."""

@@ -23,6 +23,7 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
 from elsai.errors import ConflictError, LogFormatError
 from elsai.runtime.delivery.context import DeliveryContext
+from elsai.runtime.delivery.guarding import GuardedEvents
 from elsai.runtime.delivery.lease import Lease
 from elsai.runtime.delivery.subscriber import Recipient
 from elsai.stores import Store
@@ -171,12 +172,14 @@ class Courier:
 
     def _deliver(self, lease: Lease, *, to_the_end: bool) -> bool:
         """Deliver what was offered, or all that is owed. Say whether it still holds the lease."""
-        if not self._deliver_each(lease, self._offered_events(lease)):
-            return False
-        while to_the_end and not lease.finish():
-            if not self._deliver_each(lease, self._stored_events(lease)):
+        unjudged = self._offered_events(lease)
+        while True:
+            events = GuardedEvents(unjudged, lease.backlog.guarding, self._recipient)
+            if not self._deliver_each(lease, events):
                 return False
-        return not to_the_end
+            if not to_the_end or lease.finish(events.last_read):
+                return not to_the_end
+            unjudged = self._stored_events(lease)
 
     def _offered_events(self, lease: Lease) -> Iterable[Event]:
         """Give those in hand, unless some are missing: older ones, or those of a try that has failed."""

@@ -143,16 +143,17 @@ class Lease:
             self._let_go(self.backlog.retry_at)
         return self.backlog
 
-    def finish(self) -> bool:
+    def finish(self, last_read: int) -> bool:
         """Let go of it if the log has no further event, and say whether that was so.
 
+        Those up to `last_read` that it has not passed await a verdict, so they stay owed.
         The backlog of a log that has come to rest is removed, since its next commit adds another.
         """
         with self._lock:
             head = self._store.head(self._session_id)  # first, so that the records of its commits are found
-            if head.seq > self.backlog.after:
+            if head.seq > max(self.backlog.after, last_read):
                 return False
-            if head.status == "unfinished":
+            if head.status == "unfinished" or head.seq > self.backlog.after:
                 self._let_go(self._store.now() + (_SOON if head.has_writer else _NEXT_LOOK_AT_A_CUT_OFF_RUN))
                 return True
             _KEEPER.discard(self)

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from elsai.core.events import Event, Subscribed, labels_after, type_name
+from elsai.core.machine import DONE
 from elsai.core.state import State
 from elsai.runtime.delivery.courier import Courier, is_swamped
 from elsai.runtime.delivery.lease import LEASE
 from elsai.runtime.delivery.subscriber import Deliveries
 from elsai.stores import Store
-from elsai.stores._backlogs import Backlog, new_record
+from elsai.stores._backlogs import Backlog, Guarding, new_record
 from elsai.stores.contract import Change, Record
 
 _Name = tuple[str | None, str]
@@ -66,8 +67,10 @@ class Outbox:
         """Hand its events to the couriers."""
         self._labels = self._state.labels
         self._noted = self._noted | self._interested if change.status == "unfinished" else set()
+        is_guarded = bool(self._state.current.guards)
         for name, courier in self._couriers.items():
-            courier.offer(change.events, are_of_interest=name in self._interested)
+            may_bring_a_verdict = is_guarded and name in self._noted
+            courier.offer(change.events, are_of_interest=name in self._interested or may_bring_a_verdict)
 
     def close(self) -> None:
         """Have the couriers finish. The log must have been let go of."""
@@ -97,10 +100,18 @@ class Outbox:
             parent=state.current.calling_log,
             after=first.seq - 1,
             labels=labels,
+            guarding=_guarding_in(state),
             holder=None if courier is None else courier.holder,
             held_until=None if courier is None else now + LEASE,
         )
         return new_record(state.session_id, backlog, backlog.held_until or now)
+
+
+def _guarding_in(state: State) -> Guarding:
+    """Between invocations, the last one's guards stand for those of the next, though it was rewound."""
+    current = state.current
+    guards = current.guards + current.opening.guards if state.phase is DONE else current.guards
+    return Guarding(tuple(dict.fromkeys(guards)), state.active).without(current.without_hooks)
 
 
 def _first_wanted(subscribed: Subscribed, events: Sequence[Event]) -> Event | None:

@@ -35,6 +35,12 @@ class DurableSubscriber:
     events. A direct call waits for one try, and a worker that is stopping waits six seconds. A callback that
     never returns holds up its log's deliveries until its process ends.
 
+    A prompt, a reply or a result that has a guard comes once the run has taken its next step, as the guard
+    has left it: replaced, or "[Withheld for a guard.]". A result keeps the tool's own `status`. A sent
+    message is withheld until its `MessageAddedEvent` if it has a guard, or the log has had no prompt. What
+    no guard judges comes as it is, such as a signal, or a sub-agent's replies under its caller's guard.
+    `context.store` has everything.
+
     It gets no history from before the agent had it, and nothing that a fork or an import has copied. With
     `fork(subscribers=[])`, nobody hears of the fork. Each member of a team hears the whole conversation. A
     sub-agent's questions and waits come once for each log above it too: answer the one with no `parent`. A
@@ -117,9 +123,13 @@ class Recipient:
             key = differences[0][0]
             raise RefusedDeliveryError(f"The worker's agent has another {key!r} than the one that ran.")
 
+    def asks_for(self, event: Event) -> bool:
+        """Whether an event is of a type that it may want."""
+        return isinstance(event, self._hook.types)
+
     def wants(self, event: Event) -> bool:
         """Whether it is to get an event. This raises what `when` does."""
-        return isinstance(event, self._hook.types) and (self._when is None or bool(self._when(event)))
+        return self.asks_for(event) and (self._when is None or bool(self._when(event)))
 
     def call(self, event: Event, context: "DeliveryContext") -> object:
         """Give the callback an event. What an async one returns is yet to be awaited."""
