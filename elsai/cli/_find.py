@@ -158,6 +158,13 @@ def count_paused_runs(store: Store) -> int:
     return len([name for name in paused if parent_log_of(store, name) is None])
 
 
+def children_of(found: Found) -> set[str]:
+    """Name the sub-agents' logs that a stored log has called."""
+    if not isinstance(found.source, Store):
+        return set()
+    return {child for event in found.events if (child := getattr(event, "child", None)) is not None}
+
+
 def unfinished_children(found: Found) -> list[str]:
     """Name the sub-agents' logs that a resume of this one would need."""
     store = found.source

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
+from elsai._util.text import brief
 from elsai.cli._app import Exit, emit, note, say
 from elsai.cli._find import no_match, session_in, was_deleted
 from elsai.cli._listings import last_active_of, on_one_line
@@ -29,7 +30,7 @@ class Removal(NamedTuple):
     """The flags of one `rm`."""
 
     store: Store
-    forks: bool
+    forks: bool | None
     dry_run: bool
     force: bool
     yes: bool
@@ -45,6 +46,11 @@ class Removal(NamedTuple):
             if notes:
                 return self._report([], {}, notes)
         [family] = self._families_of([session_in(store, name, to_change=True)])
+        if family.forks and self.forks is None and not self.dry_run:
+            raise ConfigError(
+                f"Nothing was deleted, since forks have a copy of what was said: {_some_of(family.forks)}. "
+                "Add --forks to delete them too, or --no-forks to keep them."
+            )
         if not self.dry_run:
             delete_logs(store, family.owned, family.trials, force=self.force)
         elif not self.force:
@@ -76,7 +82,8 @@ class Removal(NamedTuple):
             catalog = catalog_of(self.store, progress)
             names_in_turn = with_progress(names, "Finding what they own", progress)
             finder = TrialFinder(self.store, catalog)
-            families = (family_of(self.store, catalog, name, with_forks=self.forks) for name in names_in_turn)
+            with_forks = bool(self.forks)
+            families = (family_of(self.store, catalog, name, with_forks=with_forks) for name in names_in_turn)
             return [family._replace(trials=finder.made_from(family.owned)) for family in families]
 
     def _plan(self, wanted: LogFilter) -> tuple[list[Family], dict[str, str]]:
@@ -185,6 +192,10 @@ class Removal(NamedTuple):
         for name in strangers:
             note(f"{on_one_line(name)} names one of these logs, but cannot be proved to be its. It stays.")
         return Exit.FAILED if passed_over else Exit.DONE
+
+
+def _some_of(names: list[str]) -> str:
+    return brief(on_one_line(", ".join(names)), 400)
 
 
 def _delete_unless_in_use(delete: Callable[..., None], family: Family, passed_over: dict[str, str]) -> bool:

@@ -225,8 +225,10 @@ def signal(
 ) -> None:
     """Give a value to the run that waits for this signal, or that will."""
     from elsai import runtime
+    from elsai._util.text import brief
     from elsai.cli._find import session_in, store_at
     from elsai.cli._input import read_value
+    from elsai.core.data.frozen import to_json
     from elsai.replay._waking import who_wakes
 
     given = read_value(value, is_text=text)
@@ -237,7 +239,12 @@ def signal(
         emit({"session_id": session.session_id, "signal": name})
         return
     say(f"Sent to log {session.session_id}.")
-    if waker := who_wakes(logs.head(session.session_id), session.live.latest_state()):
+    state = session.live.latest_state()
+    awaited = dict.fromkeys(wait.signal for wait in state.batch.waits() if wait.signal is not None)
+    if awaited and name not in awaited:
+        names = brief(", ".join(map(to_json, awaited)), 400)
+        note(f"It is held, since nothing waits for {to_json(name)} yet. The run waits for {names}.")
+    elif waker := who_wakes(logs.head(session.session_id), state):
         note(waker)
 
 

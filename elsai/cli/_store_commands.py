@@ -139,6 +139,7 @@ def export(
     """
     from elsai.cli._find import (
         Found,
+        children_of,
         find,
         matching,
         no_match,
@@ -150,6 +151,7 @@ def export(
     from elsai.stores import Store
 
     _require_a_log_or_filters(log, wanted)
+    has_not_chosen = children is None
     if children is None:
         children = log is None  # so that `export` keeps all that `rm` deletes, given the same filters
     patterns = patterns_of(redact)
@@ -160,6 +162,8 @@ def export(
     if not isinstance(source, Store) or (log is not None and not children):
         for child in unfinished_children(found):
             note(f"To resume this log elsewhere, use --children, or export its sub-agent's log {child} too.")
+        if has_not_chosen and (left_out := children_of(found)):
+            note(f"The logs of its sub-agents ({len(left_out):,}) are left out. --children takes them along.")
         return write_export([found], patterns, output, as_json=as_json)
 
     if log is not None:
@@ -230,7 +234,9 @@ def check(log: LogName, store: Where = None, as_json: AsJson = False) -> Exit:
 def rm(
     wanted: "LogFilter",
     log: Annotated[str | None, typer.Argument(help="A log. Left out, all that pass the filters.")] = None,
-    forks: Annotated[bool, typer.Option("--forks", help="Their forks too, which copy their text.")] = False,
+    forks: Annotated[
+        bool | None, typer.Option(help="Their forks too, which copy their text. A LOG with forks needs one.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     force: Annotated[
         bool,

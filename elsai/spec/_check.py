@@ -55,13 +55,22 @@ def _with_key_first(fault: str) -> str:
 def _describe(error: BaseException, _: object) -> str:
     """Say in sentences what one of cattrs's errors means."""
     if isinstance(error, cattrs.ForbiddenExtraKeysError):
-        known = list(map(key_of, attrs.fields(error.cl)))
         unknown = sorted(map(str, error.extra_fields))[:5]
-        return " ".join(f"Unknown key {key!r:.60}. {suggestion(key, known, 'keys')}" for key in unknown)
+        return " ".join(f"Unknown key {key!r:.60}. {_advice_on(key, error.cl)}" for key in unknown)
     if isinstance(error, KeyError):
         return "This key is missing."
     sentence = str(error).rstrip(".") + "."
     return sentence.replace("?.", "?")
+
+
+def _advice_on(key: str, shape: Any) -> str:
+    """Say where an unknown key belongs if it stands one level too high, and else name the nearest."""
+    known = list(map(key_of, attrs.fields(shape)))
+    for field in attrs.fields(shape):
+        inner_shapes = filter(attrs.has, (field.type, *get_args(field.type)))
+        if any(key == key_of(inner) for each in inner_shapes for inner in attrs.fields(each)):
+            return f"Did you mean {key_of(field)}: {{{key}: ...}}?"
+    return suggestion(key, known, "keys")
 
 
 @cache

@@ -153,6 +153,19 @@ def test_rm_passes_over_unfinished_logs_unless_forced(store):
     assert [info.session_id for info in store.logs()] == ["bob"]
 
 
+def test_rm_of_one_log_leaves_a_copy_of_its_text_only_when_told(store):
+    assert "what was said: fork." in elsai_here("rm", "done", code=2).stderr
+    assert left(store) == {"done", "fork", "paused", "bob"}
+    elsai_here("rm", "done", "--no-forks")
+    assert left(store) == {"fork", "paused", "bob"}
+
+
+def test_an_export_says_that_it_lacks_sub_agents_logs():
+    assert "sub-agents (1) are left out" in elsai_here("export", "done").stderr
+    for arguments in (["bob"], ["done", "--children"], ["done", "--no-children"]):
+        assert "left out" not in elsai_here("export", *arguments).stderr
+
+
 def test_rm_of_one_log_names_its_forks_and_takes_them_when_told(store):
     assert data("rm", "done", "--dry-run")["forks"] == ["fork"]
     assert len(data("rm", "done", "--forks")["deleted"]) == 3

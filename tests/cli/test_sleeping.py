@@ -264,3 +264,9 @@ def test_a_late_answer_at_the_terminal_is_refused_and_the_run_goes_on(monkeypatc
         terminal.type("y\n")
         terminal.expect("came too late")
         terminal.expect("Got ['expired'].")
+
+
+def test_a_misspelt_signal_is_not_said_to_wake_the_run():
+    run("paid")
+    said = elsai_here("signal", "s", "payed").stderr
+    assert 'The run waits for "paid"' in said and "wakes" not in said

@@ -169,6 +169,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a.toml", 'name = "a"\nname = "b"', "'name' is given twice (line 2)"),
         ("a.yaml", "name: [a", "not valid YAML"),
         ("a.yaml", "name: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("a.yaml", "tools: [{workspace: ., writable: [a]}]", "Did you mean workspace: {writable: ...}?"),
         ("a.yaml", "1: a", "Unknown key '1'"),
         ("a.yaml", "- a", "one mapping"),
         ("a.txt", "name: a", "must end in"),
