@@ -327,7 +327,8 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     `revealed` are the deferred tools that a search found, and `keep_as` names a result that outlives trims.
     `handoff` is the agent that it transfers to. A "recorded" result is that of a call that was rewound.
     If hooks had `replaced` it then, they only observe it now. `seen` has the SHA-256 of each file in a
-    workspace that it shows the model, or has written for it.
+    workspace that it shows the model, or has written for it. With `lasting`, it has written where no
+    snapshot reaches, so a rewind does not undo it.
     """
 
     call: int
@@ -344,6 +345,7 @@ class AfterToolCallEvent(Event, frozen=True, kw_only=True):
     handoff: str | None = None
     replaced: bool = False
     seen: FrozenDict = FrozenDict()
+    lasting: bool = False
 
 
 class InterruptEvent(Event, frozen=True, kw_only=True):

@@ -34,7 +34,7 @@ _VOLATILE_FIELDS = frozenset(
         *("cost", "estimate", "spend", "charged", "received", "active_guarded"),
         *("guards", "without_hooks", "revision", "default_turns", "defaults", "workflow_code"),
         *("has_invocation_state", "agent_labels", "subscribers", "read_only", "under_callers_budget"),
-        *("approved_by", "within", "must_ask", "client", "kit", "seen"),
+        *("approved_by", "within", "must_ask", "client", "kit", "seen", "lasting"),
     }
 )
 _USER_DATA_FIELDS = frozenset(

@@ -378,6 +378,7 @@ class Marked(NamedTuple):
     revealed: tuple[str, ...] = ()
     keep_as: str | None = None
     seen: FrozenDict = FrozenDict()
+    lasting: bool = False
 
 
 class UnknownOutcomeError(Exception):

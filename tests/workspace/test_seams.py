@@ -395,3 +395,20 @@ def test_an_agent_can_set_up_a_repository_of_its_own():
     coder = Coder(Workspace())
     coder.does(shell("git init -q"), shell("git config user.name Ann"))
     assert coder.does(shell("git config user.name"))[0].startswith("Ann")
+
+
+@pytest.mark.parametrize("folder", ["deps", "build"])
+def test_a_write_that_no_snapshot_has_is_said_to_outlast_a_rewind(repo, folder):
+    make(repo, {".gitignore": "deps/\nbuild/\n", "deps/x": "0"})
+    coder = Coder(Workspace(repo, writable=["deps"]))
+    if folder == "build":
+        coder.does(shell("mkdir build; printf 0 > build/x"))
+    lasting, undone = edit(f"{folder}/x", "0", "00"), edit("a.txt", "one", "1")
+    assert ["will not undo" in result for result in coder.does(lasting, undone)] == [True, False]
+
+    coder.agent.rewind()
+    [rewound] = [event for event in coder.agent.log if isinstance(event, h.RewoundEvent)]
+    assert f"{folder}/x" in rewound.note and "a.txt" not in rewound.note
+    repeated, _ = coder.does(lasting, undone)
+    assert "did not run again" in repeated and "have been undone" not in repeated
+    assert ((repo / folder / "x").read_text(), (repo / "a.txt").read_text()) == ("00", "1\n")

@@ -85,7 +85,11 @@ def edit_file(view: View, path: str, old: str, new: str, replace_all: bool, seen
 def _save(view: View, path: str, data: bytes, before: os.stat_result | None, done: str) -> Seen:
     _check_size(path, len(data))
     replace_file(view, path, data, before)
-    return Seen(f"{done} {shown(path)} ({len(data):,} bytes).", path, sha256(data).hexdigest())
+    result = f"{done} {shown(path)} ({len(data):,} bytes)."
+    is_lasting = enclosing(path, view.left_out) is not None
+    if is_lasting:
+        result += " Snapshots leave it out, so a rewind will not undo this."
+    return Seen(result, path, sha256(data).hexdigest(), is_lasting)
 
 
 # What may be written

@@ -23,11 +23,15 @@ _IMAGE_STARTS = {
 
 
 class Seen(NamedTuple):
-    """A tool's result, the resolved path of its file, and the hash of all that the file now holds."""
+    """A tool's result, the resolved path of its file, and the hash of all that the file now holds.
+
+    A write is `lasting` if snapshots leave its file out.
+    """
 
     result: str | list[dict[str, Any]]
     path: str
     sha256: str
+    lasting: bool = False
 
 
 def read_file(view: View, path: str, offset: int | None, limit: int | None) -> Seen:

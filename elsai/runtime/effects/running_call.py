@@ -269,7 +269,13 @@ class PlainCall(RunningCall):
         closing = self._result_event()
         if self._marks is not None and self.outcome == "ran":
             marks = self._marks
-            closing = replace(closing, revealed=marks.revealed, keep_as=marks.keep_as, seen=marks.seen)
+            closing = replace(
+                closing,
+                revealed=marks.revealed,
+                keep_as=marks.keep_as,
+                seen=marks.seen,
+                lasting=marks.lasting,
+            )
         return [*writes, closing]
 
     async def _call_tool(self) -> object:

@@ -137,7 +137,7 @@ class _OpenTools:
             return outcome
         seen = {escape_surrogates(outcome.path): outcome.sha256}
         self._seen |= seen
-        return Marked(outcome.result, seen=FrozenDict(seen))
+        return Marked(outcome.result, seen=FrozenDict(seen), lasting=outcome.lasting)
 
     @contextmanager
     def _keeping_paths_from_outsiders(self) -> Iterator[None]:

@@ -33,11 +33,15 @@ _NOTE = (
 
 
 class DiscardedCall(NamedTuple):
-    """A call that has or may have acted. `step` is the top-level log's step that it is, or lies under."""
+    """A call that has or may have acted. `step` is the top-level log's step that it is, or lies under.
+
+    It `is_lasting` if a kit's tool has said that a rewind cannot undo it.
+    """
 
     recorded: e.RecordedCall
     step: str | None
     start: e.ToolStartedEvent
+    is_lasting: bool
 
 
 def calls_that_acted(
@@ -55,7 +59,8 @@ def calls_that_acted(
         step = started.start.tool_use.get("step")
         child_logs = [log for log in started.child_logs if store.head(log).seq]
         if not child_logs:
-            yield DiscardedCall(started.as_recorded(above, values_at_first), step, started.start)
+            recorded = started.as_recorded(above, values_at_first)
+            yield DiscardedCall(recorded, step, started.start, started.is_lasting)
         for log in child_logs:
             for call in calls_that_acted(store.read(log), State(log), store, (*above, started.place)):
                 yield call._replace(step=step)
@@ -66,6 +71,7 @@ class _StartedCall:
 
     def __init__(self, start: e.ToolStartedEvent, call: ToolCall, state: State) -> None:
         self.start = start
+        self.is_lasting = False
         self.place = place_of(state, call)
         self._last_place = last_place_of(state, call)
         self._agent = state.active or state.current.opening.agent_name
@@ -97,6 +103,7 @@ class _StartedCall:
                 self._has_run = True
         if isinstance(event, e.AfterToolCallEvent):
             self._tools_own_result = event.result
+            self.is_lasting = event.lasting
         if (child_log := getattr(event, "child", None)) is not None:
             self.child_logs[child_log] = None
 

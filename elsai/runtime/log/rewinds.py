@@ -172,8 +172,8 @@ def _rewind_of(
     evolve(then, opening)
     earlier = each_once(then.recorded)
     discarded = list(calls_that_acted(events, then, store))
-    to_undo = [call.start for call in discarded if can_be_undone(call.start, with_files=with_files)]
-    lasting = [call for call in discarded if not can_be_undone(call.start, with_files=with_files)]
+    to_undo = [call.start for call in discarded if can_be_undone(call, with_files=with_files)]
+    lasting = [call for call in discarded if not can_be_undone(call, with_files=with_files)]
     _refuse_to_pass_a_step(lasting, log)
     new = [as_recorded(call, with_files=with_files) for call in lasting]
     to_tell = new if history_has_the_earlier_note else earlier + new

@@ -20,9 +20,10 @@ _NOT_RUN_AGAIN = "[This call did not run again. Below is its result from before 
 _FILES_ARE_BACK = " Its changes to the workspace have been undone, and whatever else it did stands."
 
 
-def can_be_undone(start: ToolStartedEvent, *, with_files: bool) -> bool:
+def can_be_undone(call: DiscardedCall, *, with_files: bool) -> bool:
     """Whether a rewind undoes all that this call has done."""
-    return start.kit == _NOTES or (start.kit == WORKSPACE and with_files)
+    kit = call.start.kit
+    return kit == _NOTES or (kit == WORKSPACE and with_files and not call.is_lasting)
 
 
 def as_recorded(call: DiscardedCall, *, with_files: bool) -> RecordedCall:
@@ -30,7 +31,8 @@ def as_recorded(call: DiscardedCall, *, with_files: bool) -> RecordedCall:
     if call.start.kit not in FILE_KITS:
         return call.recorded
     result = call.recorded.result
-    warning = FrozenDict(text=_NOT_RUN_AGAIN.format(_FILES_ARE_BACK if with_files else ""))
+    files_are_back = with_files and not call.is_lasting
+    warning = FrozenDict(text=_NOT_RUN_AGAIN.format(_FILES_ARE_BACK if files_are_back else ""))
     return replace(
         call.recorded, result=FrozenDict(result, content=FrozenList([warning, *result["content"]]))
     )
