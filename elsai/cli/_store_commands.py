@@ -160,10 +160,10 @@ def export(
         refuse_to_overwrite(output, found)
     source = found.source
     if not isinstance(source, Store) or (log is not None and not children):
-        for child in unfinished_children(found):
-            note(f"To resume this log elsewhere, use --children, or export its sub-agent's log {child} too.")
         if has_not_chosen and (left_out := children_of(found)):
             note(f"The logs of its sub-agents ({len(left_out):,}) are left out. --children takes them along.")
+        for child in unfinished_children(found):
+            note(f"To resume this log elsewhere, use --children, or export its sub-agent's log {child} too.")
         return write_export([found], patterns, output, as_json=as_json)
 
     if log is not None:

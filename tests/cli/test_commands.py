@@ -295,7 +295,7 @@ JSON_KEYS = {
     "verify a.json s": "ok divergence checked",
     "check s": "ok seq error",
     f"diff s {shlex.quote(str(GOLDEN))}": "seq other_seq type path expected actual",
-    "rm s": "deleted",
+    "rm s --no-forks": "deleted",
 }
 
 

@@ -72,7 +72,7 @@ def test_logs_that_share_a_blob_have_it_once_in_an_export(coder):
     hashes = [line["hash"] for line in lines_of("both.jsonl") if line["type"] == "Blob"]
     assert sorted(hashes) == [line["hash"] for line in lines_of("log.jsonl") if line["type"] == "Blob"]
     elsai_here("import", "both.jsonl", "--store", "other.db")
-    elsai_here("rm", "work", "--store", "other.db", "--yes")
+    elsai_here("rm", "work", "--store", "other.db", "--no-forks")
     assert imported(name="twin").agent.files() == coder.agent.files()
 
 

@@ -130,7 +130,11 @@ def _workspace(command: ShellCommand) -> Iterator[str | bytes]:
         if path.endswith("/"):
             yield from ("--tmpfs", target, "--remount-ro", target)
         else:
-            yield from ("--ro-bind-data", HIDDEN_TEXT + harmless_settings(path, _source_of(path, command)), target)
+            yield from (
+                "--ro-bind-data",
+                HIDDEN_TEXT + harmless_settings(path, _source_of(path, command)),
+                target,
+            )
 
 
 def _source_of(path: str, command: ShellCommand) -> Path:
