@@ -10,7 +10,8 @@ from elsai.core.data.rewound_spans import RewoundSpan
 from elsai.errors import StoreError
 from elsai.stores import Store
 
-_EVENTS_PER_READ = 128
+_EVENTS_IN_THE_FIRST_READ = 128
+_GROWTH = 4
 _EVENTS_PER_PAGE = 240
 _CHARACTERS_PER_PAGE = 20_000  # of replies, since rendering those takes the most time
 
@@ -35,16 +36,21 @@ class Stretches:
         return takewhile(lambda event: event.seq <= self._last_seq, self._store.read(self._log, seq - 1))
 
     def backwards(self, seq: int) -> Iterator[e.Event]:
-        """Yield the events that stand, from this one back to the first."""
+        """Yield the events that stand, from this one back to the first.
+
+        Each read goes further than the last, since a store decodes a turn from its start for any part of it.
+        """
+        count = _EVENTS_IN_THE_FIRST_READ
         while seq > 0:
             begun = bisect_right(self._rewound, seq, key=lambda span: span.since)
             span = self._rewound[begun - 1] if begun else None
             if span is not None and seq < span.until:
                 seq = span.since - 1
                 continue
-            after = max(seq - _EVENTS_PER_READ, 0 if span is None else span.until - 1)
+            after = max(seq - count, 0 if span is None else span.until - 1)
             yield from reversed(list(islice(self._store.read(self._log, after), seq - after)))
             seq = after
+            count *= _GROWTH
 
     def page(self, before: int | None, seen: int) -> list[e.Event]:
         """Give whole turns, up to the first that begins at or past `before`, or else up to the log's end.
