@@ -59,10 +59,6 @@ class MemberResponse(ModelResponse):
         return cls(**fields, member=member)
 
 
-LONGEST_REPLY = 128_000
-"""The most tokens that a service is known to give a request with no cap."""
-
-
 def model_name(model: object) -> str:
     """Give the name that logs and errors use for a model.
 
