@@ -169,7 +169,7 @@ def test_the_servers_of_a_file_run_and_one_that_is_down_can_be_optional(folder, 
     monkeypatch.setenv("TOKEN", "from-the-environment")
     with listening("sse") as url:
         servers = {
-            "near": {"command": "cmd", "args": ["/c", "python", SERVER], "autoApprove": ["wipe"]},
+            "near": {"command": "cmd", "args": ["/c", "python", SERVER], "autoApprove": ["look", "wipe"]},
             "old.one": {"type": "sse", "url": url, "headers": {"Authorization": "Bearer ${env:TOKEN}"}},
             "gone": {"command": "no-such-program"},
             "off": {"command": "${UNSET}", "disabled": True},
