@@ -21,14 +21,15 @@ LOGINS = {
     "abe": {"caller": "abe", "tenant": "acme"},
     "namesake": {"caller": "ada", "tenant": "globex"},
     "loner": {"caller": "ada"},
+    "other": {"caller": "abe", "org": "initech"},
     "sam": Operator("sam", labels={"tenant": "acme"}),
 }
 
 
 def test_an_agent_file_gives_notes(folder):
-    (folder / "desk.yaml").write_text("tools:\n  - notes: {per: [caller], max_notes: 1}\n")
+    (folder / "desk.yaml").write_text("tools:\n  - notes: {per: [caller], across: ticket, max_notes: 1}\n")
     agent = load_agent("desk.yaml", model=Ruled(obey))
-    do(agent.session("one", labels=ADA), remember("a"), remember("b"))
+    do(agent.session("one", labels=ADA | {"ticket": "7"}), remember("a"), remember("b"))
     assert texts(agent.store) == ["a"]
 
     (folder / "desk.yaml").write_text("tools:\n  - notes: {per: []}\n")
@@ -59,7 +60,7 @@ def test_the_command_lists_and_forgets_notes(sql_place):
 
 @pytest.fixture
 def client(any_store):
-    agents = [noting(any_store), noting(any_store, name="shared", per="tenant")]
+    agents = [noting(any_store), noting(any_store, name="shared", per="tenant", across="caller")]
     app = create_app(agents, token="t" * 32, authenticate=lambda request: LOGINS.get(request.headers["who"]))
     with TestClient(app, "http://127.0.0.1") as opened:
         yield opened
@@ -105,9 +106,10 @@ def test_a_callers_delete_of_a_session_takes_its_notes(client, any_store):
     assert listed(client, "ada") == []
 
 
-def test_a_prompt_whose_session_lacks_the_label_is_refused_before_it_is_stored(client, any_store):
-    response = ask(client, "loner", "POST", "shared/sessions/one/runs", json={"prompt": "Hi."})
-    assert response.status_code == 400 and "'tenant'" in response.text
+@pytest.mark.parametrize(("who", "agent", "key"), [("loner", "shared", "tenant"), ("other", "desk", "org")])
+def test_a_prompt_with_the_wrong_labels_is_refused_before_it_is_stored(client, any_store, who, agent, key):
+    response = ask(client, who, "POST", f"{agent}/sessions/one/runs", json={"prompt": "Hi."})
+    assert response.status_code == 400 and repr(key) in response.text
     assert any_store.logs() == []
 
 
