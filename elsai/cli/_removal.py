@@ -14,6 +14,7 @@ from elsai.cli._find import no_match, session_in, was_deleted
 from elsai.cli._listings import last_active_of, on_one_line
 from elsai.cli._progress import Progress
 from elsai.errors import ConcurrencyError, ConfigError
+from elsai.runtime.log.intake import is_to_be_erased
 from elsai.stores import LogInfo, Note, Store
 from elsai.stores._deliveries import logs_with_deliveries, require_delivered
 from elsai.stores._notes.managing import notes_that_outlived, notes_without_logs
@@ -132,6 +133,8 @@ class Removal(NamedTuple):
                 return "which was in use just now."
             if info.session_id in undelivered:
                 return f"{which} has deliveries that wait: see `elsai deliveries`. --force deletes it too."
+            if is_to_be_erased(self.store, head):  # which is all that it is stuck on
+                continue
             if info.status in _UNFINISHED and not self.force:
                 return f"{which} is {info.status}. --force deletes it too."
             if is_too_new and not self.force:

@@ -8,9 +8,12 @@ from starlette.testclient import TestClient
 from elsai import Agent
 from elsai.agent import AgentConfig
 from elsai.errors import ConfigError
+from elsai.hooks import AfterInvocationEvent
 from elsai.server import Operator, create_app
 from elsai.spec import load_agent
 from elsai.stores._open import open_store
+from elsai.subscribers import DurableSubscriber
+from tests.delivery.support import Receiver
 from tests.evals.agents import Ruled
 from tests.notes.support import ADA, asking_for, do, id_of, noting, obey, remember, texts
 from tests.server.serving import ai_sdk
@@ -104,6 +107,24 @@ def test_a_callers_delete_of_a_session_takes_its_notes(client, any_store):
     assert ask(client, "ada", "DELETE", "desk/sessions/ada").status_code == 202
     wait_until(lambda: not any_store.logs())
     assert listed(client, "ada") == []
+
+
+def test_a_deleted_sessions_notes_go_while_its_deliveries_wait_and_rm_takes_the_rest(folder):
+    def rm(code):
+        elsai_here("rm", "--label", "caller=ada", "--yes", "--store", "log.db", code=code)
+
+    crm = Receiver()
+    crm.is_down = True
+    desk = noting("log.db", subscribers=[DurableSubscriber("crm", crm, event_type=AfterInvocationEvent)])
+    with TestClient(create_app([desk], authenticate=lambda request: ADA), "http://127.0.0.1") as client:
+        run(client, "ada", remember("Hers."))
+        assert ask(client, "ada", "DELETE", "desk/sessions/ada").status_code == 202
+        wait_until(lambda: desk.store.head("desk/ada/ada").plan.obstacle)
+        assert listed(client, "ada") == []
+    rm(code=1)
+    elsai_here("deliveries", "--drop", "--subscriber", "crm", "--store", "log.db")
+    rm(code=0)
+    assert desk.store.logs() == []
 
 
 @pytest.mark.parametrize(("who", "agent", "key"), [("loner", "shared", "tenant"), ("other", "desk", "org")])

@@ -68,10 +68,14 @@ def erase_log(store: Storage, session_id: str, *, force: bool) -> list[str]:
 
 
 def erase_if_still_there(store: Storage, seen: Head) -> None:
-    """Erase that very log, and never a later one that has its name."""
+    """Erase that very log, and never a later one that has its name.
+
+    Its notes go even if it must wait, since other conversations would still be shown them.
+    """
     catalog = catalog_of(store)
     owned = family_of(store, catalog, seen.session_id, with_forks=True).owned
     if owned and owned[0].head.log_id == seen.log_id:
+        erase_notes_of(store, [entry.session_id for entry in owned])
         delete_logs(store, owned, TrialFinder(store, catalog).made_from(owned))
 
 
