@@ -72,7 +72,8 @@ class PlainChat:
         self._turns = Turns(served)
         self._preface: list[str] = []
         self._last_reply = ""
-        self._unfinished_replies: list[str] = []  # those at the history's end that said to come back
+        self._unfinished_replies: list[str] = []  # those at the history's end whose runs have gone on
+        self._earlier_questions: list[str] = []  # the replies that asked, just before those
         self._message_id = ""
 
     async def take(self, typed: PlainMessage) -> Reply:
@@ -84,21 +85,29 @@ class PlainChat:
             reply = await self._take_as_an_answer(typed)
             if reply is not None:
                 return reply
-        replies = chain([self._last_reply], replies)
-        self._unfinished_replies = list(takewhile(lambda text: COME_BACK in text, replies))
+        self._note_open_ends(chain([self._last_reply], replies))
         intent = Intent.FOLLOW if typed.is_resent else Intent.RUN_AGAIN
         return await self._chat.take(UserMessage(self._message_id, typed.message, intent, typed.key, ()), {})
 
     async def preface(self) -> list[str]:
-        """Give what is to be said before the reply, such as all since the client was told to come back."""
+        """Give what is to be said before the reply, such as all that the client has missed."""
         if not self._unfinished_replies:
             return self._preface
         turns, _ = await self._chat.history.past_turns()
         earlier = [turn for turn in turns if turn.prompt and turn.prompt.client_id != self._message_id]
         unfinished = _since_the_last(len(self._unfinished_replies), earlier)
         said = [each.text for turn in unfinished for each in turn.happenings if isinstance(each, Said)]
-        held = "".join(self._unfinished_replies)
+        held = "".join(self._unfinished_replies + self._earlier_questions)
         return [text for text in said if not _holds(held, text)]
+
+    def _note_open_ends(self, replies: Iterable[str]) -> None:
+        """Find the last replies that said to come back, or the last if its question was closed elsewhere."""
+        open_ended = list(takewhile(lambda text: COME_BACK in text or _MARK_OPENING in text, replies))
+        unfinished = list(takewhile(lambda text: COME_BACK in text, open_ended))
+        if open_ended and not unfinished and not self._served.snapshot.interrupts:
+            unfinished = open_ended[:1]
+        self._unfinished_replies = unfinished
+        self._earlier_questions = open_ended[len(unfinished) :]
 
     # Which message it is
 

@@ -68,7 +68,7 @@ def endpoints(setup: Setup) -> list[Endpoint]:
         X-Session-Id.
 
         **In a session,** only the last message is taken, with any `system` messages as the user's text before
-        it. Its reply begins with what was said while the client was away.
+        it. After a history, its reply begins with what was said while the client was away.
 
         - After a history, a new message is run or queued. One that has gone back, or is the same again,
           rewinds, unless its run is unfinished or has failed: then that is followed or retried. A rewind is

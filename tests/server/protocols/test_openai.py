@@ -536,6 +536,25 @@ def test_a_history_gets_what_it_has_missed_though_another_protocol_has_written_s
     assert chat.send("Well?") == "Done.\n\nAside.\n\nElsewhere.\n\nWell?"
 
 
+def test_a_history_gets_what_was_said_after_its_own_question_was_answered_elsewhere(office, stream):
+    chat = office.chat(user="boss", stream=stream)
+    chat.send("Hi.")
+    assert chat.send("call refund") == QUESTION
+    office.answer("desk/boss/s", True)
+    assert chat.send("Well?") == "Done.\n\nWell?"
+    assert chat.send("Thanks.") == "Thanks."
+
+
+def test_what_came_with_an_earlier_question_is_not_said_again(folder):
+    calls = [[text, tool_call("refund", order=7)] for text in ("First.", "Second.")]
+    with Office(Agent(ScriptedModel([*calls, "Both.", "Bye."]), tools=[refund], name="payer")) as office:
+        chat = office.chat("payer", "boss")
+        assert chat.send("Pay.").startswith("First.")
+        assert chat.send("yes").startswith("Second.")
+        office.answer("payer/boss/s", True)
+        assert chat.send("Well?") == "Both.\n\nBye."
+
+
 def test_a_lone_message_does_not_take_back_the_same_words_from_another_protocol(office):
     Peer(office.url, {"x-user": "ada"}).send("Roll.", contextId="s")
     office.chat().send_alone("Roll.")
