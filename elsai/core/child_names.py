@@ -1,6 +1,7 @@
 """The names of sub-agents' logs. They come from random keys, so no other log has one by chance."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 from zlib import crc32
 
@@ -68,6 +69,13 @@ def opening_of(events: Iterable[e.Event]) -> e.BeforeInvocationEvent | None:
 def last_fork_of(events: Iterable[e.Event]) -> int:
     """Give the `seq` of a log's last fork, or 0. The events before that are another log's."""
     return max((event.seq for event in events if isinstance(event, e.ForkedEvent)), default=0)
+
+
+def origin_of(first: e.Event) -> datetime:
+    """Given a log's first event, say when it began, or else the earliest log that it was forked from."""
+    if isinstance(first, e.ForkedEvent) and first.origin is not None:
+        return first.origin
+    return first.time
 
 
 def parent_of(events: Iterable[e.Event]) -> str | None:

@@ -606,6 +606,7 @@ class ForkedEvent(Event, frozen=True, kw_only=True):
     With `new_prompt`, the fork was given a system prompt of its own, which takes the place of the logged one.
     `ancestors` are the logs that `source` was itself forked from, where the copied events do not say so.
     `guards` and `workflow_code` are the fork's own, which take the place of those that its source had.
+    A fork that has copied no event has an `origin`, to tell its source from another log of that name.
     """
 
     source: str
@@ -613,6 +614,7 @@ class ForkedEvent(Event, frozen=True, kw_only=True):
     ancestors: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
     workflow_code: WorkflowCode | None = None
+    origin: datetime | None = None
 
 
 class LabelledEvent(Event, frozen=True, kw_only=True):

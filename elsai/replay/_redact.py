@@ -44,7 +44,7 @@ _STRUCTURAL_FIELDS = (
     *("revealed", "new_prompt", "active_guarded", "active_limits", "default_turns", "lifts_turns"),
     *("revision", "without_hooks", "inherited", "out_of_time", "active_lifts_turns", "has_invocation_state"),
     *("until", "expires", "expired", "sent", "by", "unused", "child_wait", "open", "in_doubt"),
-    *("about", "score"),
+    *("about", "score", "origin"),
     *("approved_by", "must_ask", "client", "kit", "under_callers_budget"),
 )
 _KNOWN_TYPES = frozenset(kind.__name__ for kind in TABLE)

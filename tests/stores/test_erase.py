@@ -9,6 +9,7 @@ import pytest
 from elsai import Agent, Flow, tool
 from elsai.errors import ConcurrencyError, ConfigError, StoreError
 from elsai.hooks import Deny
+from elsai.runtime import fork_log
 from elsai.stores import SQLiteStore
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.erase import LOGS_PER_DELETE, delete_logs
@@ -197,3 +198,14 @@ def test_a_search_for_text_finds_what_waits(any_store):
     found = {info.session_id for info in any_store.find(text="secret")}
     assert found == {"prompt", "metadata", "message", "answer"}
     assert any_store.find(text="deny") == any_store.find(text="user") == []
+
+
+def test_a_fork_that_has_copied_nothing_goes_with_its_source_and_not_with_a_namesake(any_store):
+    source, _ = scripted("A", store=any_store, session_id="s")
+    namesake, _ = scripted("B", session_id="s")
+    source("One.")
+    namesake("Two.")
+    source.fork(0, session_id="fork").fork(0, session_id="fork's fork")
+    fork_log(namesake.log, 0, any_store, "stranger", None)
+    assert any_store.erase("s") == ["s", "fork", "fork's fork"]
+    assert [info.session_id for info in any_store.logs()] == ["stranger"]

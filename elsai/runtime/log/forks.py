@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from elsai.core.child_names import forked_child_log
+from elsai.core.child_names import forked_child_log, origin_of
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import (
     BeforeInvocationEvent,
@@ -123,6 +123,8 @@ def fork_log(
     later_forks = [each for each in events[at:] if isinstance(each, ForkedEvent)]
     ancestors = tuple(name for each in later_forks for name in (*each.ancestors, each.source))
     forked = ForkedEvent(source=events[0].session_id, new_prompt=new_prompt, ancestors=ancestors)
+    if at == 0:
+        forked = replace(forked, origin=origin_of(events[0]))
     if team is not None:
         workflow = team.first.definition.workflow
         forked = replace(

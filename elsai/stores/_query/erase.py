@@ -1,7 +1,7 @@
 """Erasing a log with what it owns: its sub-agents' logs, its forks and what evals made of it, to any depth.
 
 Names get used again, so that a log names another is not enough. A sub-agent's log must be named by a call in
-its parent, and a fork must begin with the very events of its source.
+its parent, and a fork must begin with the very events of its source, or else say when that began.
 """
 
 import logging
@@ -16,8 +16,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from elsai._concurrency.loops import ctrl_c_deferred
-from elsai.core.child_names import child_logs_in
-from elsai.core.events import BeforeInvocationEvent, Event
+from elsai.core.child_names import child_logs_in, origin_of
+from elsai.core.events import BeforeInvocationEvent, Event, ForkedEvent
 from elsai.errors import ConfigError, LogFormatError
 from elsai.stores._deliveries import require_delivered
 from elsai.stores._notes.managing import erase_notes_of, keep_notes_of
@@ -216,8 +216,13 @@ class _Owner:
     def has_the_fork(self, other: Entry, its_store: Storage) -> bool:
         if self._name not in other.overview.sources or other.overview.created < self._created:
             return False
-        first = _first_event(self._store, self._name)
-        return first is not None and first == _first_event(its_store, other.session_id)
+        ours = _first_event(self._store, self._name)
+        theirs = _first_event(its_store, other.session_id)
+        if ours is None:
+            return False
+        if isinstance(theirs, ForkedEvent) and theirs.origin is not None:
+            return theirs.origin == origin_of(ours)
+        return theirs == ours
 
     @cached_property
     def _named_children(self) -> set[str] | None:
