@@ -3,11 +3,14 @@
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from elsai import Agent, Worker, tool
+from elsai.core.data.messages import text_message, text_of
 from elsai.errors import ConfigError, ModelError, StepError
-from elsai.hooks import AfterModelCallEvent, AfterToolCallEvent
+from elsai.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeInvocationEvent
 from elsai.scheduling.variations import Variation
+from elsai.server._conversations.fork_points import opening_with_the_prompt
 from elsai.stores import MemoryStore
 from elsai.testing import tool_call
 from tests.loopback import chat_text
@@ -163,6 +166,67 @@ def test_an_edited_prompt_keeps_its_files_and_counts_once():
         [{"text": "One."}],
         [image, {"text": "Three."}],
     ]
+
+
+def test_a_fork_of_the_first_prompt_goes_with_its_source_though_it_has_copied_nothing():
+    agent, _ = scripted("A", "B", name="desk", session_id="s")
+    agent("Mine.")
+    with operator_of(agent) as client:
+        plan, name = forked_at(client, prompt="Mine too.")
+        assert (plan["prompt"]["at"], result_of(client, name)["text"]) == (0, "B")
+        assert client.get("/console/log/comparison", params={"id": name}).status_code == 200
+    assert agent.store.erase("s") == ["s", name]
+
+
+def test_an_edited_prompt_keeps_all_that_its_call_had_set():
+    schema = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}
+    earlier = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    agent, _ = scripted(*['{"total": 3}'] * 9, name="desk", session_id="s")
+    own = {"limits": {"turns": 1}, "output_type": schema, "metadata": {"ticket": 7}}
+    agent([*earlier, {"role": "user", "content": "Add."}], **own)
+    with operator_of(agent) as client:
+        _, name = forked_at(client, prompt="Subtract.")
+        result_of(client, name)
+    [ours], [theirs] = (of_type(each, BeforeInvocationEvent) for each in (agent, agent.session(name)))
+    assert [text_of(message) for message in theirs.messages] == ["Hello.", "Hi.", "Subtract."]
+    assert (theirs.limits["turns"], theirs.metadata["ticket"]) == (1, 7)
+    assert (theirs.per_call, theirs.output_schema) == (("turns", "output_type"), ours.output_schema)
+
+
+def test_the_plan_names_the_calls_beside_a_failed_one_that_may_act_twice():
+    ran = []
+
+    def tool_named(name, **options):
+        def work() -> str:
+            ran.append(name)
+            if name == "flaky":
+                raise RuntimeError("Down.")
+            return "Done."
+
+        return tool(work, name=name, description="Work.", **options)
+
+    tools = [*map(tool_named, ("greet", "flaky", "charge")), tool_named("look", read_only=True)]
+    beside = [tool_call("flaky"), tool_call("charge"), tool_call("look")]
+    agent, _ = scripted(
+        tool_call("greet"), beside, "Sorry.", "Sorry.", name="desk", tools=tools, session_id="s"
+    )
+    agent("Go.")
+    [failure] = [each for each in of_type(agent, AfterToolCallEvent) if each.result["status"] == "error"]
+    with operator_of(agent) as client:
+        plan, name = forked_at(client, failure.seq)
+        result_of(client, name)
+    assert (ran.count("greet"), ran.count("charge")) == (1, 2)
+    assert plan["may_repeat"] == ["flaky", "charge"]
+    assert plan["prompt"]["may_repeat"] == ["greet", "flaky", "charge"]
+
+
+def test_a_retry_is_offered_the_prompt_of_the_run_that_it_goes_on_with():
+    agent, _ = scripted("A", "B", name="desk", session_id="s")
+    agent("Mine.")
+    first, *rest = agent.log
+    retry = replace(first, invocation=2, goes_on=True, messages=(text_message("user", "Go on."),))
+    events = [first, *rest, retry]
+    assert opening_with_the_prompt(events, len(events)) is first
 
 
 def test_a_fork_of_a_fork_is_offered_its_prompt_and_one_that_does_the_same_has_no_difference():

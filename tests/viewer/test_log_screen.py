@@ -256,6 +256,7 @@ def test_a_fork_is_shown_beside_its_source_and_each_leads_to_the_other(client, p
     press(page, "Fork from here")
     expect(page.get_by_role("textbox", name="Prompt", exact=True)).to_have_value("call audit")
     expect(page.get_by_label("System prompt")).to_have_value("SECRET prompt")
+    expect(page.locator("dialog")).to_contain_text("may act a second time: audit")
     page.get_by_label("Model", exact=True).fill("nonsense")
     submit(page)
     expect(page.locator("dialog [role=alert]")).to_contain_text("provider:ID")

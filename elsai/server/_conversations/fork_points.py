@@ -20,7 +20,8 @@ def fork_point(events: Sequence[e.Event], seq: int) -> ForkPoint:
     """Give the point from which a fork can turn out otherwise than this event did.
 
     A fork that kept a failure would only show it again, and one that kept a run's end has nothing to do.
-    A tool call that has succeeded is kept, since it may have acted on the world.
+    A tool call that has succeeded is kept, since it may have acted on the world. But a fork is the start of
+    a log, so it cannot keep the calls that ran beside a failed one: see `tools_that_may_repeat`.
     """
     invocation = max(events[seq - 1].invocation, 1)
     run = [event for event in events if event.invocation == invocation]
@@ -38,11 +39,30 @@ def fork_point(events: Sequence[e.Event], seq: int) -> ForkPoint:
     return ForkPoint(seq, "next step")
 
 
+def tools_that_may_repeat(events: Sequence[e.Event], at: int, seq: int) -> list[str]:
+    """Name the tools whose effects a fork of the first `at` events may have a second time.
+
+    Those are the ones whose results it lacks, up to the end of the run of the event `seq`.
+    """
+    invocation = max(events[seq - 1].invocation, 1)
+    starts: dict[tuple[int, int], e.ToolStartedEvent] = {}  # by batch and call
+    batch = 0
+    for event in takewhile(lambda event: event.invocation <= invocation, events):
+        if isinstance(event, e.BeforeToolsEvent):
+            batch = event.seq
+        elif isinstance(event, e.ToolStartedEvent) and not event.read_only:
+            starts[batch, event.call] = event
+        elif isinstance(event, e.AfterToolCallEvent) and event.seq <= at:
+            starts.pop((batch, event.call), None)
+    return list(dict.fromkeys(start.tool_use["name"] for start in starts.values()))
+
+
 def opening_with_the_prompt(events: Sequence[e.Event], seq: int) -> e.BeforeInvocationEvent | None:
     """Find the prompt that an event's run is about. A retry has none of its own."""
     invocation = max(events[seq - 1].invocation, 1)
     openings = (event for event in reversed(events) if isinstance(event, e.BeforeInvocationEvent))
-    return next((each for each in openings if each.invocation <= invocation and each.messages), None)
+    with_prompts = (opening for opening in openings if opening.messages and not opening.goes_on)
+    return next((opening for opening in with_prompts if opening.invocation <= invocation), None)
 
 
 def logged_system_prompt(events: Sequence[e.Event], seq: int) -> str | None:

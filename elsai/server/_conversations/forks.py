@@ -2,7 +2,7 @@
 
 import os
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from elsai._concurrency.fork import ForkSafeLock
 from elsai._concurrency.threads import in_io_thread
@@ -16,7 +16,12 @@ from elsai.runtime import fork_log
 from elsai.runtime.definition.team import Team
 from elsai.scheduling.obstacles import commit_if_unchanged
 from elsai.scheduling.variations import NAME_PREFIX, Variation, variation_of
-from elsai.server._conversations.fork_points import fork_point, logged_system_prompt, opening_with_the_prompt
+from elsai.server._conversations.fork_points import (
+    fork_point,
+    logged_system_prompt,
+    opening_with_the_prompt,
+    tools_that_may_repeat,
+)
 from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal, key_reused
@@ -28,6 +33,13 @@ from elsai.stores._types import UNFINISHED_STATUSES, check_session_id
 from elsai.stores.contract import Change, Plan
 
 _PROMPTS_KEY = "the fork's prompt"
+
+
+class _Edit(NamedTuple):
+    """The start of a run, and what is to take the place of its last message."""
+
+    opening: BeforeInvocationEvent
+    message: LoggedMessage
 
 
 class Forks:
@@ -54,7 +66,7 @@ class Forks:
         """
         _require_the_right_to_fork(person, variation)
         agent_name = await self._agent_of(person, variation.log)
-        message = None if prompt is None else await in_io_thread(self._edited_prompt, variation, prompt)
+        edit = None if prompt is None else await in_io_thread(self._edit_of, variation, prompt)
         name = _name_for(person, key)
         workers = self._service.workers
         async with workers.room_for(name, person.account) as lack_of_room:
@@ -62,9 +74,9 @@ class Forks:
                 await in_io_thread(self._store_once, name, agent_name, variation, lack_of_room)
             except (ConcurrencyError, ConflictError):
                 raise Refusal(409, "Another server is making this fork just now.") from None
-            if message is not None:
+            if edit is not None:
                 session = ServedSession(self._service, person, agent_name, name)
-                await Submitter(session, _PROMPTS_KEY).prompt(message, may_wait=True)
+                await Submitter(session, _PROMPTS_KEY).prompt_in_place_of(edit.opening, edit.message)
             elif (await in_io_thread(self._store.head, name)).plan.agent is not None:
                 await workers.ring(agent_name, name)
         return name
@@ -89,21 +101,28 @@ class Forks:
         opening = opening_with_the_prompt(events, seq)
         prompt = None
         if opening is not None:
-            prompt = {"text": text_of(opening.messages[-1]), "run": opening.invocation, "at": opening.seq - 1}
+            prompt = {
+                "text": text_of(opening.messages[-1]),
+                "run": opening.invocation,
+                "at": opening.seq - 1,
+                "may_repeat": tools_that_may_repeat(events, opening.seq - 1, seq),
+            }
+        point = fork_point(events, seq)
         definition = session_of(self._service.agents[agent_name]).definition
         todays = definition.system_prompt or ""
         system_prompt = logged_system_prompt(events, seq) or ("" if callable(todays) else todays)
         earlier = variation_of(self._store, log) or Variation(log, 0)
         is_todays = earlier.system_prompt is None if callable(todays) else system_prompt == todays
         return {
-            **fork_point(events, seq)._asdict(),
+            **point._asdict(),
+            "may_repeat": tools_that_may_repeat(events, point.at, seq),
             "prompt": prompt,
             "system_prompt": system_prompt if definition.workflow is None else None,
             "is_the_agents_system_prompt": is_todays,
             "model": earlier.model or "",
         }
 
-    def _edited_prompt(self, variation: Variation, text: str) -> LoggedMessage:
+    def _edit_of(self, variation: Variation, text: str) -> _Edit:
         """The files that came with the prompt stay."""
         opening = next(self._store.read(variation.log, variation.at), None) if variation.at >= 0 else None
         if not (isinstance(opening, BeforeInvocationEvent) and opening.messages):
@@ -111,7 +130,7 @@ class Forks:
         if not text.strip():
             raise Refusal(400, "The prompt is blank.")
         files = [block for block in opening.messages[-1]["content"] if block.keys() & {"image", "document"}]
-        return freeze_sent([*files, {"text": text}])
+        return _Edit(opening, freeze_sent([*files, {"text": text}]))
 
     def _store_once(
         self, name: str, agent_name: str, variation: Variation, lack_of_room: Refusal | None

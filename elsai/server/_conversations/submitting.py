@@ -10,6 +10,8 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from elsai._concurrency.threads import in_io_thread
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core import orders
@@ -17,7 +19,7 @@ from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
 from elsai.core.data.verdicts import Deny
-from elsai.core.events import WaitEndedEvent, WaitStartedEvent
+from elsai.core.events import BeforeInvocationEvent, WaitEndedEvent, WaitStartedEvent
 from elsai.core.interrupt import interrupt_of
 from elsai.core.loop.feedback import USERS_NAME
 from elsai.core.state import State
@@ -33,7 +35,7 @@ from elsai.errors import (
 from elsai.runtime import Invoke, Sender, Session, Terms
 from elsai.runtime.log.intake import content_of, due_prompts
 from elsai.runtime.log.rewinds import RewindError
-from elsai.runtime.marks import BY_KEY, CALLERS_MAIL, LOCAL_KEY
+from elsai.runtime.marks import BY_KEY, CALLERS_MAIL, LOCAL_KEY, without_marks
 from elsai.runtime.sending import CANCELLED, Feedback
 from elsai.server._conversations.client_calls import by_call_id, ending_of
 from elsai.server._conversations.reader import Snapshot
@@ -87,7 +89,20 @@ class Submitter:
 
     async def prompt(self, message: LoggedMessage, *, may_wait: bool = False) -> Receipt:
         """Begin a run. If one is unfinished, that is refused, unless it `may_wait` its turn."""
-        return await self._begin(partial(self._put_prompt, message, may_wait))
+        return await self._begin(partial(self._put_prompt, self._prompt_of(message), may_wait))
+
+    async def prompt_in_place_of(self, opening: BeforeInvocationEvent, message: LoggedMessage) -> Receipt:
+        """Begin a run as that one began, with its own limits and output type, but another last message."""
+        prompt = self._prompt_of(message)
+        own_limits = {name: opening.limits.get(name) for name in opening.per_call if name != "output_type"}
+        prompt = replace(
+            prompt,
+            messages=[*opening.messages[:-1], *prompt.messages],
+            limits=own_limits or None,
+            output_schema=opening.output_schema if "output_type" in opening.per_call else None,
+            metadata=without_marks(opening.metadata) | prompt.metadata,
+        )
+        return await self._begin(partial(self._put_prompt, prompt, True))
 
     async def withdraw(self, queued: Sequence[Order]) -> bool:
         """Take back prompts that wait, the last first. Say whether none had begun."""
@@ -241,17 +256,16 @@ class Submitter:
             except NoLogError:
                 raise no_such_session() from None
 
-    def _put_prompt(self, message: LoggedMessage, may_wait: bool, lack_of_room: Refusal | None) -> Order:
+    def _put_prompt(self, prompt: orders.Prompt, may_wait: bool, lack_of_room: Refusal | None) -> Order:
         with self._putting(must_exist=False) as snapshot:
             if lack_of_room is not None and not self._is_a_repeat():
                 raise _busy(snapshot) if snapshot.is_unfinished and not may_wait else lack_of_room
-            prompt, may_create = self._prompt_of(message), self._served.may_create
             try:
                 return self._sender.prompt(
                     prompt,
                     self._terms,
                     only_if_idle=not may_wait,
-                    may_create=may_create,
+                    may_create=self._served.may_create,
                     check_labels=self._require_labels,
                 )
             except (UnfinishedError, ConcurrencyError):

@@ -1,7 +1,7 @@
 // Trying a run again in a copy of its log, with another prompt, system prompt or model.
 
 import { topLevelEventOf } from "../../../log/data.js";
-import { el } from "../../../shared/dom.js";
+import { el, fill } from "../../../shared/dom.js";
 import { get, request } from "../../api.js";
 import { field, notice, openDialog } from "../../components.js";
 import { operator } from "../../operator.js";
@@ -10,10 +10,17 @@ import { address, go } from "../../router.js";
 /** @import { Viewer } from "../../../log/viewer.js" */
 
 /**
+ * @typedef {object} Prompt That of the run, with where a fork begins that edits it.
+ * @property {string} text
+ * @property {number} run
+ * @property {number} at
+ * @property {string[]} may_repeat
+ *
  * @typedef {object} Plan What the server proposes for a fork from an event.
  * @property {number} at How many events it keeps.
  * @property {"model call" | "tool call" | "run" | "next step"} first
- * @property {{text: string, run: number, at: number} | null} prompt With where a fork begins that edits it.
+ * @property {string[]} may_repeat The tools that the source has run past that point, unless they only read.
+ * @property {Prompt | null} prompt
  * @property {string | null} system_prompt Null for a workflow, which has none.
  * @property {boolean} is_the_agents_system_prompt Whether the fork has it anyway.
  * @property {string} model The source's, if it is itself a fork with another model.
@@ -28,6 +35,7 @@ export async function askAboutFork(viewer) {
   const systemPrompt = el("textarea", { rows: 6, placeholder: "As the agent has it" }, plan.system_prompt);
   const model = el("input", { value: plan.model, placeholder: "As the agent has it, or such as openai:ID" });
   const beginning = el("p", { role: "status" });
+  const warning = el("span", { "aria-live": "polite" });
   const callsAModel = plan.system_prompt !== null;
   const keys = new Map(); // so that the same fork is made once, however often it is asked for
 
@@ -46,6 +54,7 @@ export async function askAboutFork(viewer) {
     beginning.textContent = edited
       ? `It begins run ${edited.run} afresh, with your prompt.`
       : beginningOf(plan);
+    fill(warning, warningAbout((edited ?? plan).may_repeat));
   }
 
   async function onSubmit() {
@@ -55,7 +64,7 @@ export async function askAboutFork(viewer) {
       at: (edited ?? plan).at,
       prompt: edited && prompt.value,
       system_prompt: ownSystemPrompt(),
-      model: model.value.trim() || null,
+      model: (operator.has_the_token && model.value.trim()) || null,
     });
     if (!keys.has(body)) keys.set(body, crypto.getRandomValues(new Uint32Array(4)).join("-"));
     const headers = { "Idempotency-Key": keys.get(body) };
@@ -71,7 +80,7 @@ export async function askAboutFork(viewer) {
       plan.prompt && field("Prompt", prompt),
       callsAModel && field("System prompt", systemPrompt),
       callsAModel && operator.has_the_token && field("Model", model),
-      notice("warn", "The fork is a new log, and this one stays as it is. Its tools really run."),
+      notice("warn", warning),
     ],
     submit: "Fork and run",
     onSubmit,
@@ -85,6 +94,15 @@ export async function askAboutFork(viewer) {
  */
 function isEdited(box, original) {
   return box.value !== original.replace(/\r\n?/g, "\n");
+}
+
+/** @param {string[]} tools */
+function warningAbout(tools) {
+  const repeats = [" These have run already, and may act a second time: ", el("b", {}, tools.join(", "))];
+  return [
+    "The fork is a new log, and this one stays as it is. Its tools really run.",
+    tools.length > 0 && repeats,
+  ];
 }
 
 /** @param {Plan} plan */
