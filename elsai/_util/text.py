@@ -26,7 +26,8 @@ def brief(text: str, width: int = 100) -> str:
 
 def _start_of(text: str, length: int) -> str:
     """Cut text between two characters as a reader sees them, so that no letter loses its accent or vowel."""
-    if text.isascii() or len(text) <= length:
+    around_the_cut = text[max(length - 1, 0) : length + 1]
+    if around_the_cut.isascii() or len(text) <= length:
         return text[:length]
     import regex  # slow to load
 

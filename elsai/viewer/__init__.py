@@ -1,7 +1,8 @@
 """The debugger's page, behind `elsai view`, and the console that is made of the same files. Private."""
 
-from elsai.viewer._changes import Diffs, without_folders
+from elsai.viewer._changes import Diffs
 from elsai.viewer._comparison import comparison_of
-from elsai.viewer._page import data_in_pieces, render, render_in_pieces
+from elsai.viewer._page import render, render_in_pieces
+from elsai.viewer._reading import Reading
 
-__all__ = ["Diffs", "comparison_of", "data_in_pieces", "render", "render_in_pieces", "without_folders"]
+__all__ = ["Diffs", "Reading", "comparison_of", "render", "render_in_pieces"]

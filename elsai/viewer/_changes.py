@@ -1,6 +1,6 @@
 """What the page shows of the changes to a log's workspaces."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -55,17 +55,18 @@ def _between(source: BlobSource, previous: str | None, tree: str) -> ShortDiff:
     return short_diff(Trees(source).changes(previous, tree), source)
 
 
-def without_folders(events: Sequence[Event]) -> list[Event]:
-    """Take out where on this machine the workspaces are. One that is named by its path gets a number."""
-    numbers: dict[str, int] = {}
+def without_folders(events: Iterable[Event], numbers: dict[str, int]) -> Iterator[Event]:
+    """Take out where on this machine the workspaces are.
+
+    One that is named by its path gets a number, which `numbers` keeps for the log's later events.
+    """
 
     def name_for(workspace: str) -> str:
         is_a_path = workspace.startswith("/")
         return f"folder {numbers.setdefault(workspace, len(numbers) + 1)}" if is_a_path else workspace
 
-    return [
-        replace(event, workspace=name_for(event.workspace), folder=None, hidden=())
-        if isinstance(event, FilesChangedEvent)
-        else event
-        for event in events
-    ]
+    for event in events:
+        if isinstance(event, FilesChangedEvent):
+            yield replace(event, workspace=name_for(event.workspace), folder=None, hidden=())
+        else:
+            yield event

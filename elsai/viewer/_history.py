@@ -165,19 +165,20 @@ class Requests:
     """What each model call was sent, apart from the history, which the page already has."""
 
     def __init__(self) -> None:
-        self.by_seq: dict[str, dict[str, Any]] = {}
+        self.by_seq: dict[int, dict[str, Any]] = {}
         self.shared: list[object] = []  # each distinct system prompt and tool list
         self._index_by_json: dict[str, int] = {}
 
     def take(self, event: e.Event, state: State) -> None:
         if isinstance(event, e.VerdictEvent):  # it may have changed the request, or stopped it
-            self.by_seq.pop(str(event.subject), None)
+            self.by_seq.pop(event.subject, None)
         call = state.current.model_call
-        if call is None or not isinstance(event, e.BeforeModelCallEvent | e.VerdictEvent):
+        if call is None or not isinstance(event, (e.BeforeModelCallEvent, e.VerdictEvent)):
             return
         request = request_of(state)
         settings = call.settings or state.settings
-        self.by_seq[str(call.seq)] = {
+        self.by_seq[call.seq] = {
+            "seq": call.seq,
             "model": "" if settings is None else settings.model,
             "system": self._index_of(request.system_prompt),
             "tools": self._index_of(request.tools),

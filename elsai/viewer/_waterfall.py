@@ -11,7 +11,7 @@ from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import text_of, tool_uses
 from elsai.core.state import State
 from elsai.core.summary import has_an_error
-from elsai.replay._walk import Moment, Span
+from elsai.replay._walk import Span, Walker
 from elsai.viewer._history import ABOUT_A_CALL
 from elsai.viewer._words import stop_in_words
 
@@ -26,23 +26,28 @@ class Waterfall:
     A sleep, however long, gets no more room than the bars before it have had on average.
     """
 
-    def __init__(self, began: datetime) -> None:
+    def __init__(self) -> None:
+        self._walker = Walker()
         self._bars: list[dict[str, Any]] = []
         self._open: dict[Span, dict[str, Any]] = {}
         self._waits: dict[int, dict[str, tuple[datetime, dict[str, Any]]]] = {}  # by call and id
         self._is_a_wait_owed_room = False
         self._seconds_of_work = 0.0
         self._clock = 0.0
-        self._last_time = began
+        self._last_time: datetime | None = None
 
-    def take(self, moment: Moment, state: State) -> None:
-        event = moment.event
+    def take(self, event: e.Event, state: State) -> None:
+        moment = self._walker.step(event)
         for span in moment.abandoned:  # they end at the last sign of life
-            self._end_at_the_clock(self._open.pop(span))
-        passed = max((event.time - self._last_time).total_seconds(), 0)
+            bar = self._open.pop(span)
+            self._end_at_the_clock(bar)
+            bar["note"] = "cut off"
+        passed = max((event.time - (self._last_time or event.time)).total_seconds(), 0)
         if self._open:
             self._seconds_of_work += passed
         self._clock += passed if self._open else self._room_for_a_gap(passed)
+        if not self._open and passed > _IDLE_SECONDS:
+            self._is_a_wait_owed_room = False
         self._last_time = event.time
         if moment.opened is not None:
             self._begin(moment.opened)
@@ -54,21 +59,18 @@ class Waterfall:
             self._end_waits(event, state)
 
     def bars(self) -> list[dict[str, Any]]:
+        """Give copies of the bars, in which those that are open end now."""
         for bar in self._open.values():
             self._end_at_the_clock(bar)
-            bar["note"] = "open"
-        if self._waits:
-            self._clock += self._room_for_a_gap(inf)
         for waits in self._waits.values():
             for _, bar in waits.values():
-                bar["end"] = self._clock
-        return self._bars
+                bar["end"] = self._clock + self._room_for_a_gap(inf)
+        return [bar.copy() for bar in self._bars]
 
     def _room_for_a_gap(self, seconds: float) -> float:
         """A wait gets its room once, however many signals come meanwhile."""
         if seconds <= _IDLE_SECONDS or not (self._waits and self._is_a_wait_owed_room):
             return min(seconds, _IDLE_SECONDS)
-        self._is_a_wait_owed_room = False
         return min(seconds, max(self._seconds_of_work / len(self._bars), _IDLE_SECONDS))
 
     def _begin_wait(self, wait: e.WaitStartedEvent) -> None:
@@ -102,7 +104,7 @@ class Waterfall:
     def _begin(self, span: Span) -> None:
         event = span.opening
         bar = {"kind": span.kind, "label": _label_of(span), "invocation": event.invocation}
-        bar |= {"start": self._clock, "from": event.seq, "to": event.seq, "note": "cut off"}
+        bar |= {"start": self._clock, "from": event.seq, "to": event.seq, "note": "open"}
         if isinstance(event, e.ToolStartedEvent):
             bar["detail"] = brief(to_json(event.tool_use["input"]), _DETAIL_WIDTH)
         self._bars.append(bar)

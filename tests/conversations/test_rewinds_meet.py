@@ -21,7 +21,7 @@ from elsai.stores import MemoryStore
 from elsai.subscribers import DurableSubscriber
 from elsai.testing import ScriptedModel, tool_call
 from elsai.tools import Skills
-from elsai.viewer._page_data import page_data
+from elsai.viewer._layout import Layout
 from tests.conversations.support import Till, refund, refunds_forty, regenerate, texts
 from tests.delivery.support import Receiver
 from tests.evals.agents import last_text, ruled
@@ -389,7 +389,9 @@ def test_the_viewer_has_the_conversation_and_the_state_of_every_moment():
     agent("d")
     agent.rewind(before=2)
     log = agent.log
-    page = page_data(log)
+    layout = Layout()
+    layout.extend(log)
+    page = layout.lists()
     for seq in range(1, len(log) + 1):
         messages, values = (
             [entry for entry in page[part] if entry["from"] <= seq < entry.get("to", seq + 1)]

@@ -79,7 +79,7 @@ def values_for(name, target):
         "wait": ["true"],
         "after": [1, 10**6],
         "Last-Event-ID": [1, *mcp_event_ids(log)],
-        "seq": [1],
+        "receipt": ["unknown"],
         "event": [1, 10**6],
         "Idempotency-Key": ["a-key"],
         "limit": [1, 2],

@@ -31,6 +31,7 @@ from elsai.tools import Notes
 TOKEN = "dummy"
 TENANTS = 2
 LOADS = 5
+LONG_LOGS = (5_000, 10_000)  # events
 SCREENS = {  # who opens it, its address, and the words
     "Runs, with totals and charts of them all": (TOKEN, "runs", "Where is order 7?"),
     "Sorted by tokens": (TOKEN, "runs?sort=tokens", "Ask the clerk."),
@@ -39,6 +40,7 @@ SCREENS = {  # who opens it, its address, and the words
     "A search of the latest 1,000": (TOKEN, "runs?text=order", "Where is order 7?"),
     "Logs": (TOKEN, "runs?view=logs", "newest"),
     "A log": (TOKEN, "log?id=ticket-7", "It has shipped."),
+    **{f"A log of {n:,} events": (TOKEN, f"log?id=long-{n}", "It has shipped.") for n in LONG_LOGS},
     "Inbox": (TOKEN, "inbox", "The user asked"),
     "Chat": (TOKEN, "chat?id=ticket-7", "It has shipped."),
     "Schedules": (TOKEN, "automation?tab=schedules", "yearly"),
@@ -67,13 +69,18 @@ def nap() -> Wait:
     return Wait(until=datetime.now(UTC) + timedelta(days=30), signal="delivered")
 
 
+def look_up(order: int) -> str:
+    """Find an order."""
+    return "A kettle, sent on Monday by the usual carrier. " * 4
+
+
 def support(store, *replies):
     prices = {"scripted": Price(input=3, output=15)}
     clerk = Agent(ScriptedModel(["Looked."]), name="clerk", config=AgentConfig(prices=prices))
     return Agent(
         ScriptedModel(replies),
         name="support",
-        tools=[refund, nap, clerk.as_tool(), Notes(per="user")],
+        tools=[refund, nap, look_up, clerk.as_tool(), Notes(per="user")],
         labels={"tenant": "t0", "user": "u0"},
         schedules=[Schedule("yearly", "0 0 1 7 *", prompt="Take stock.")],
         config=AgentConfig(prices=prices, budgets=[Budget(1000, per="user", period="total")]),
@@ -95,6 +102,14 @@ def fill_with_every_kind(store, count):
             labels = {"tenant": f"t{number % TENANTS}", "user": f"u{number}"}
             support(store, *replies).session(labels=labels)(prompt)
     asyncio.run(fill(store, count - 5 * each, over=timedelta(days=28), tenants=TENANTS))
+
+
+def fill_long_log(store, events):
+    """Each run has two model calls and a tool call."""
+    replies = [tool_call("look_up", order=7), "It has shipped."] * events
+    session = support(store, *replies).session(f"long-{events}")
+    while store.head(session.session_id).seq < events:
+        session("And the next order?")
 
 
 def serve(place, descriptor):
@@ -130,10 +145,26 @@ def open_once(page, process, url, words):
     return {"ms": page.evaluate(WHEN_DRAWN, words), "cpu_ms": cpu_ms(process) - before}
 
 
+def follow_once(page, process, store, log):
+    """Add a run to the log that is open, and wait until it is drawn."""
+    time.sleep(1)  # for the page to rest after its last load
+    before = cpu_ms(process)
+    words = f"Reply {time.time_ns()}."
+    support(store, words).session(log)("Any news?")
+    began = page.evaluate("performance.now()")
+    return {"ms": page.evaluate(WHEN_DRAWN, words) - began, "cpu_ms": cpu_ms(process) - before}
+
+
+def medians_of(loads):
+    return {key: statistics.median(load[key] for load in loads) for key in loads[0]}
+
+
 def measure(count, place):
     results = {}
     with open_store(place) as store:
         if not store.find(limit=1):
+            for events in LONG_LOGS:
+                fill_long_log(store, events)
             fill_with_every_kind(store, count)
         store.find(limit=1)  # which makes the index
         with server_of(place) as (process, url), sync_playwright() as playwright:
@@ -145,8 +176,12 @@ def measure(count, place):
                 for _ in range(LOADS):
                     support(store, "Hi.").session(f"newest-{time.time_ns()}")("Where is order 7?")
                     loads.append(open_once(page, process, f"{url}#{address}", words))
-                results[title] = {key: statistics.median(load[key] for load in loads) for key in loads[0]}
+                results[title] = medians_of(loads)
                 print(title, results[title], file=sys.stderr)
+            longest = f"long-{LONG_LOGS[-1]}"
+            open_once(page, process, f"{url}#log?id={longest}", "All runs")
+            news = [follow_once(page, process, store, longest) for _ in range(LOADS)]
+            results[f"A new run in the open log of {LONG_LOGS[-1]:,} events"] = medians_of(news)
     return results
 
 

@@ -1,4 +1,4 @@
-// The logs of a page, as `_page_data.py` lays them out.
+// The logs of a page, as `_layout.py` lays them out.
 
 import { parseJson } from "../shared/dom.js";
 
@@ -41,6 +41,7 @@ import { parseJson } from "../shared/dom.js";
  * @property {[number, number]} [tokens]
  *
  * @typedef {object} Request
+ * @property {number} seq
  * @property {string} model
  * @property {number} system Its place in `shared`, as for `tools`.
  * @property {number} tools
@@ -96,14 +97,19 @@ import { parseJson } from "../shared/dom.js";
  * @property {StateValue[]} values
  * @property {Step[]} steps
  * @property {Span[]} spans
- * @property {Record<number, Request>} requests
+ * @property {Map<number, Request>} requests By their `seq`.
  * @property {any[]} shared
  * @property {Change[]} changes
  * @property {{id: string, seq: number} | null} calledBy For a sub-agent's, the log and event that began it.
  * @property {Log | undefined} caller That log, if the page has it.
  *
  * @typedef {[from: string, to: string, name: string]} Edge
- * @typedef {{logs: Log[], edges: Edge[]}} Page
+ *
+ * @typedef {object} Page
+ * @property {Log[]} logs
+ * @property {Edge[]} edges
+ * @property {Change[]} changes
+ * @property {Map<string, Json>} laidOut Each log as the server has given it, for its news to be added to.
  */
 
 const REFERENCE_MARK = "§";
@@ -111,19 +117,36 @@ const REFERENCE_MARK = "§";
 /**
  * Read what the server has sent, or what the file holds.
  * @param {string} text
+ * @param {Page} [earlier] What it had sent before, which it does not repeat.
  * @returns {Page}
  */
-export function readPage(text) {
+export function readPage(text, earlier) {
   const data = parseJson(text);
-  const laidOut = data.payloads.length ? withPayloads(data.logs, data.payloads) : data.logs;
-  /** @type {Log[]} */
+  /** @type {Json[]} */
+  const news = data.payloads.length ? withPayloads(data.logs, data.payloads) : data.logs;
+  const laidOut = news.map((log) => withWhatIsKept(log, earlier?.laidOut.get(log.id)));
+  const { changes } = withWhatIsKept(data, earlier);
   const logs = laidOut.map(logOf);
   const logsById = new Map(logs.map((log) => [log.id, log]));
   for (const log of logs.slice(1)) {
     log.caller = log.calledBy ? logsById.get(log.calledBy.id) : undefined;
   }
-  dealOutChanges(logsById, data.changes);
-  return { logs, edges: data.edges };
+  dealOutChanges(logsById, changes);
+  return { logs, edges: data.edges, changes, laidOut: new Map(laidOut.map((log) => [log.id, log])) };
+}
+
+/**
+ * Make lists whole again. `kept` says how many items each has left out at its start.
+ * @param {Json} news
+ * @param {Json} [earlier]
+ * @returns {Json}
+ */
+function withWhatIsKept(news, earlier = {}) {
+  const whole = { ...news };
+  for (const [name, count] of Object.entries(news.kept)) {
+    if (count > 0) whole[name] = earlier[name].slice(0, count).concat(news[name]);
+  }
+  return whole;
 }
 
 /**
@@ -155,6 +178,7 @@ function withPayloads(logs, payloads) {
 function logOf(laidOut) {
   /** @type {Log} */
   const log = { ...laidOut, changes: [] };
+  log.requests = new Map(laidOut.requests.map((/** @type {Request} */ request) => [request.seq, request]));
   const rewound = new Set(laidOut.rewound);
   log.events = laidOut.events.map((/** @type {any[]} */ row, /** @type {number} */ index) => {
     const [type, seconds, phase, run, title, summary, tone, isRoutine, fields] = row;

@@ -19,17 +19,17 @@ const LONGEST_WHOLE_JSON = 200_000;
  */
 export function drawRequest(panel, scene) {
   const { log, event } = scene;
-  if (event.type === "BeforeModelCallEvent" && !log.requests[event.seq]) {
+  if (event.type === "BeforeModelCallEvent" && !log.requests.has(event.seq)) {
     panel.append(nothingHere("This request was not sent: a hook stopped it."));
     return;
   }
-  const seq = log.events.slice(0, event.seq).findLast((each) => log.requests[each.seq])?.seq;
-  if (!seq) {
+  const request = [...log.requests.values()].findLast((each) => each.seq <= event.seq);
+  if (!request) {
     panel.append(nothingHere("No request has been sent yet."));
     return;
   }
 
-  const request = log.requests[seq];
+  const { seq } = request;
   const history = log.messages.filter((entry) => isCurrent(entry, seq)).map((entry) => entry.message);
   const sent = {
     system_prompt: log.shared[request.system],

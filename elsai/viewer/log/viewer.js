@@ -86,7 +86,7 @@ export class Viewer {
   update(data) {
     const was = this.selected;
     const isTakenAlong = this.#isAtTheEnd();
-    this.#page = readPage(data);
+    this.#page = readPage(data, this.#page);
     const log = this.#page.logs.find((each) => each.id === was.log.id) ?? this.topLog;
     const hasGrown = log.events.length > was.log.events.length;
     const same = log.id === was.log.id ? log.events[was.seq - 1] : undefined;

@@ -7,16 +7,17 @@ from typing import Any
 
 from starlette.responses import Response
 
-from elsai.core.child_names import last_fork_of
+from elsai.core.child_names import last_fork_of, origin_of
 from elsai.core.events import Event, ForkedEvent
-from elsai.errors import ConfigError, LogFormatError
+from elsai.errors import ConfigError
 from elsai.replay import read_log
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.sight import Sight
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint
-from elsai.server._http.responses import HEADERS, json_response, whole_number
+from elsai.server._http.responses import HEADERS, json_response
+from elsai.server._protocols.console.readings import Readings
 from elsai.server._protocols.console.routes import (
     A_LIST,
     AN_OBJECT,
@@ -25,10 +26,10 @@ from elsai.server._protocols.console.routes import (
     read_named_log,
     route,
 )
-from elsai.stores._query.catalog import all_waiting, catalog_of
+from elsai.stores._query.catalog import catalog_of
 from elsai.stores._types import UNFINISHED_STATUSES
 from elsai.stores.contract import Head
-from elsai.viewer import Diffs, comparison_of, data_in_pieces, without_folders
+from elsai.viewer import Diffs, Reading, comparison_of
 
 _MAX_FORKS = 100
 
@@ -37,7 +38,7 @@ def endpoints(service: Service) -> list[Endpoint]:
     """List the routes."""
     screen = _LogScreen(service)
     return [
-        route("GET", "/console/log", screen.log, {200: dict, 204: ""}, options=in_query("id", "seq")),
+        route("GET", "/console/log", screen.log, {200: dict, 204: ""}, options=in_query("id", "receipt")),
         route("GET", "/console/log/forks", screen.forks, A_LIST, options=in_query("id")),
         route("GET", "/console/log/comparison", screen.comparison, AN_OBJECT, options=in_query("id")),
     ]
@@ -48,34 +49,25 @@ class _LogScreen:
         self._store = service.store
         self._searches = service.searches
         self._diffs = Diffs(service.store)
+        self._readings = Readings()
 
     async def log(self, exchange: Exchange) -> Response:
-        """Give the viewer's data, or 204 if the log has no event yet, or is at rest and still ends at `seq`.
+        """Give the viewer's data, or 204 if the log has no event yet.
 
-        One that is at rest says its last `seq` in the header X-Elsai-Seq.
+        The header X-Elsai-Receipt has a receipt. A page that sends it back is given only the news, if this
+        server still remembers it.
         """
-        seen = whole_number("seq", exchange.request.query_params.get("seq"))
-        response = await read_named_log(exchange, partial(self._log, exchange, seen))
-        if response is None:
+        query = exchange.request.query_params
+        reading = self._readings.take(exchange.person, query.get("receipt", ""))
+        if reading is None:
+            reading = Reading(self._store, self._diffs, shows_folders=exchange.person.has_the_token)
+        news = await read_named_log(exchange, partial(_news_of, reading, exchange.sight))
+        if news is None:
             raise no_such_log()
-        return response
-
-    def _log(self, exchange: Exchange, seen: int | None, head: Head) -> Response:
-        is_at_rest = head.status not in UNFINISHED_STATUSES and not all_waiting(self._store, head)
-        headers = {**HEADERS, "X-Elsai-Seq": str(head.seq if is_at_rest else 0)}
-        if not head.seq or (is_at_rest and head.seq == seen):
-            return Response(status_code=204, headers=headers)
-        fault = None
-        try:
-            events = read_log(self._store, head.session_id)
-        except LogFormatError as error:
-            if not error.events:
-                raise
-            events, fault = error.events, error
-        if not exchange.person.has_the_token:
-            events = without_folders(events)
-        pieces = data_in_pieces([(events, fault)], self._store, self._diffs, exchange.sight.includes)
-        return Response("".join(pieces), 200, headers, "application/json")
+        if not news:
+            return Response(status_code=204, headers=HEADERS)
+        headers = {**HEADERS, "X-Elsai-Receipt": self._readings.keep(exchange.person, reading)}
+        return Response(news, 200, headers, "application/json")
 
     async def forks(self, exchange: Exchange) -> Response:
         """List the newest logs that were forked from this one."""
@@ -112,7 +104,7 @@ class _LogScreen:
         if source_head.exists:
             with suppress(ConfigError):  # it was erased just now
                 source = read_log(self._store, forked.source)
-        if not _is_copied_from(source, fork[: forked_at - 1]):
+        if not _is_forked_from(source, fork, forked_at - 1):
             raise Refusal(404, "The log that it was forked from is not here.")
         comparison = comparison_of(source, fork, forked_at)
         for side, its_head in (("source", source_head), ("fork", head)):
@@ -121,7 +113,17 @@ class _LogScreen:
         return comparison
 
 
-def _is_copied_from(source: Sequence[Event], copied: Sequence[Event]) -> bool:
+def _news_of(reading: Reading, sight: Sight, head: Head) -> str:
+    log = reading.stored(head.session_id)
+    if log.events:
+        return "".join(reading.news_of([log], sight.includes))
+    if log.fault is not None:
+        raise log.fault
+    return ""
+
+
+def _is_forked_from(source: Sequence[Event], fork: Sequence[Event], copied: int) -> bool:
     """A copy keeps its time, which tells the source from a later log of its name."""
-    times = [[event.time for event in events] for events in (source[: len(copied)], copied)]
-    return bool(source) and times[0] == times[1]
+    if not source or origin_of(source[0]) != origin_of(fork[0]):
+        return False
+    return [event.time for event in source[:copied]] == [event.time for event in fork[:copied]]

@@ -15,7 +15,7 @@ import { forkList } from "./log/fork-list.js";
 /** @import { Shown, Visit } from "../router.js" */
 
 const NOT_FOUND = 404;
-const NOTHING_NEW = 204;
+const NOT_BEGUN = 204;
 
 /**
  * @param {Visit} visit
@@ -53,27 +53,29 @@ export function show({ root, parameters, signal }) {
 function showLog(root, id, signal) {
   /** @type {Viewer | null} */
   let viewer = null;
-  let seqAtRest = ""; // lets the server say that nothing has changed
+  let receipt = ""; // for what the viewer has, so that the server sends only the news
   const problem = problemBox();
   const actions = new Actions(id, () => refresh());
   const forks = forkList(id, signal);
 
   async function load() {
-    const response = await request("console/log", { query: { id, seq: seqAtRest }, signal });
+    const response = await request("console/log", { query: { id, receipt }, signal });
     const data = await response.text();
     signal.throwIfAborted();
-    seqAtRest = response.headers.get("X-Elsai-Seq") ?? "";
-    if (response.status !== NOTHING_NEW) showData(data);
-    if (viewer)
-      actions.draw(viewer, await get("console/log/offer", { id }, signal).catch(nothingIfUnreadable));
-    else showInstead("This log has not begun", "Its first prompt waits for a worker, or for its time.");
+    if (response.status === NOT_BEGUN) {
+      showInstead("This log has not begun", "Its first prompt waits for a worker, or for its time.");
+      return;
+    }
+    const shown = showData(data);
+    receipt = response.headers.get("X-Elsai-Receipt") ?? "";
+    actions.draw(shown, await get("console/log/offer", { id }, signal).catch(nothingIfUnreadable));
   }
 
   /** @param {string} data */
   function showData(data) {
     if (viewer) {
       viewer.update(data);
-      return;
+      return viewer;
     }
     viewer = new Viewer(data, addressOf(id));
     viewer.actions.append(actions.buttons);
@@ -81,6 +83,7 @@ function showLog(root, id, signal) {
     fill(root, viewer.element);
     setTitle(nameOf(viewer.topLog));
     viewer.followAddress();
+    return viewer;
   }
 
   /**
@@ -89,7 +92,7 @@ function showLog(root, id, signal) {
    */
   function showInstead(title, text) {
     viewer = null;
-    seqAtRest = "";
+    receipt = "";
     const back = el("a", { class: "button", href: address("runs") }, "See all runs");
     redraw(
       root,
