@@ -34,7 +34,7 @@ pytestmark = pytest.mark.xdist_group("viewer")
 
 def test_the_page_shows_the_cost_and_leads_from_a_taken_message_to_its_arrival(visit):
     page = visit(render(read_log(GOLDEN / "steered.jsonl")), "#15")
-    expect(page.locator(".totals")).to_contain_text("$0.1000")
+    expect(page.locator(".totals")).to_contain_text("$0.10")
     page.click(".event-card .links a")
     expect(page.locator(".event-card")).to_contain_text("Leave order 7 alone.")
     page = visit(render(read_log(GOLDEN / "everything.jsonl")))
