@@ -120,7 +120,7 @@ def any_store(request, tmp_path):
     if request.param == "postgres":
         place = request.getfixturevalue("database")
     else:
-        place = tmp_path / "log.db" if request.param == "sqlite" else ":memory:"
+        place = tmp_path / "log.db" if request.param == "sqlite" else None
     with open_store(place) as store:
         yield store
 

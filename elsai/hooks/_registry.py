@@ -40,6 +40,7 @@ class HookContext:
 
 MODEL_CALL_EVENTS = (BeforeModelCallEvent, AfterModelCallEvent)
 
+_NOTHING = (None, type(None), "None")
 _GUARDED_TYPES = tuple(kind for kind, row in TABLE.items() if row.guarded)
 _NAMES_IN_ANNOTATIONS = {kind.__name__: kind for kind in (Event, HookContext, *TABLE)}
 
@@ -51,6 +52,8 @@ class Hook(Struct, frozen=True, eq=False):
     name: str
     types: tuple[type[Event], ...]
     takes_context: bool
+    only_observes: bool = False
+    """Whether it is annotated `-> None`."""
     origin: str | None = None
     """What tells its function from others of that name, if it is nested or a lambda."""
     original: "Hook | None" = None
@@ -103,15 +106,17 @@ class HookTable(dict[type[Event], tuple[Hook, ...]]):
         return needed.joined_by(self)
 
     def guards_on(self, kind: type[Event]) -> list[Hook]:
-        """List the hooks that may steer on this type of event, if only by raising."""
-        return list(self[kind]) if TABLE[kind].verdicts and self.has_hooks_on(kind) else []
+        """List the hooks that may steer on this type of event."""
+        if not (TABLE[kind].verdicts and self.has_hooks_on(kind)):
+            return []
+        return [hook for hook in self[kind] if not hook.only_observes]
 
     def has_a_guard_that_names(self, kind: type[Event]) -> bool:
         """Whether a hook that may steer has asked for this very type of event, and not for all."""
         return any(kind in hook.types for hook in self.guards_on(kind))
 
     def hooked_events(self) -> tuple[str, ...]:
-        """Name the types of event with content or an action that have a hook."""
+        """Name the types of event with content or an action that have any hook, be it only an observer."""
         if not self:
             return ()
         return tuple(kind.__name__ for kind in _GUARDED_TYPES if self.has_hooks_on(kind))
@@ -185,7 +190,10 @@ def describe(callback: Callable[..., Any], event_type: EventTypes) -> Hook:
     wanted = event_type or annotation_of(callback, positional[0], _NAMES_IN_ANNOTATIONS)
     names_the_context = len(positional) > 1 and "HookContext" in str(positional[1].annotation)
     takes_context = len(required) == 2 or names_the_context
-    return Hook(callback, name, _event_classes(wanted, name), takes_context, origin_of(callback))
+    only_observes = signature.return_annotation in _NOTHING
+    return Hook(
+        callback, name, _event_classes(wanted, name), takes_context, only_observes, origin_of(callback)
+    )
 
 
 def _event_classes(wanted: Any, name: str) -> tuple[type[Event], ...]:

@@ -446,7 +446,3 @@ class MemoryStore(Store):
 def _tell_if_urgent(writer: Claim, order: Order) -> None:
     if order.lane == "urgent" and order.settlement is None:
         writer.on_urgent(order)
-
-
-class DefaultStore(MemoryStore):
-    """The store of an agent that was given none, so that nobody has chosen to lose what is in it."""

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from elsai import stores
 from elsai._concurrency.fork import ForkSafeLock
 from elsai.errors import ConfigError
-from elsai.stores._memory import DefaultStore, MemoryStore
+from elsai.stores._memory import MemoryStore
 from elsai.stores._store import Store
 
 _shared: WeakValueDictionary[str, Store] = WeakValueDictionary()  # so that agents group their commits
@@ -17,9 +17,7 @@ def open_store(where: object) -> Store:
     """The store for a `Store`, a SQLite path, a PostgreSQL URL or `None`. It does no I/O."""
     if isinstance(where, Store):
         return where
-    if where is None:
-        return DefaultStore()
-    if where == ":memory:":
+    if where is None or where == ":memory:":
         return MemoryStore()
     if not isinstance(where, str | os.PathLike) or not os.fspath(where):
         given = "empty text" if where == "" else type(where).__name__  # its value may hold a password

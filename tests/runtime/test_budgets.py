@@ -36,7 +36,6 @@ def config_with(*budgets):
 
 def budgeted(*budgets, replies=("Done.",) * 99, model=None, tools=(add,), name="clerk", **options):
     model = model or ScriptedModel(list(replies))
-    options = {"store": ":memory:"} | options
     return Agent(model, name=name, tools=list(tools), config=config_with(*budgets), **options)
 
 
@@ -69,7 +68,6 @@ class Slow:
 def slow_agent(cost, **options):
     config = AgentConfig(prices={"scripted": Price(input=1, output=0)}, budgets=[per_tenant(cost)])
     model = Slow()
-    options = {"store": ":memory:"} | options
     return Agent(model, name="clerk", config=config, **options), model
 
 
@@ -267,9 +265,7 @@ def test_a_workflow_stops_at_its_budget_and_keeps_its_finished_steps():
     async def write(flow: Flow, text: str) -> str:
         return " ".join([await flow.step(f"part {number}", writer, text) for number in range(3)])
 
-    agent = Agent(
-        workflow=write, name="editor", store=":memory:", config=config_with(Budget(lambda _: caps[-1]))
-    )
+    agent = Agent(workflow=write, name="editor", config=config_with(Budget(lambda _: caps[-1])))
     assert agent("Go.").stop_reason == "limit_budget"
     caps.append(1)
     assert str(agent.resume(retry=True)) == "Text. Text. Text."
@@ -412,25 +408,10 @@ def test_a_file_has_budgets_under_its_own_name(tmp_path):
         "prices: {scripted: {input: 10000, output: 0}}\n"
         "budgets:\n- {cost: 50}\n- {cost: {use: './plans.py:cap'}, per: tenant, period: day}\n"
     )
-    agent = load_agent(tmp_path / "desk.yaml", model=ScriptedModel(["Done."]), store=":memory:")
+    agent = load_agent(tmp_path / "desk.yaml", model=ScriptedModel(["Done."]))
     assert [ask(agent), ask(agent)] == ["end_turn", "limit_budget"]
     assert agent.store.spending() == {"desk": 0.1}
 
     (tmp_path / "desk.yaml").write_text("budgets:\n- {cost: -1}\n")
     with pytest.raises(ConfigError, match=r"budgets\[0\].*0 or more dollars"):
         load_agent(tmp_path / "desk.yaml")
-
-
-def test_a_budget_is_refused_where_nobody_has_chosen_a_store():
-    helper = budgeted(Budget(1), store=None)
-    with pytest.raises(ConfigError, match="A budget needs a store"):
-        helper("Go.")
-    assert helper.metrics.turns == 0
-    boss = Agent(ScriptedModel(["Hi."]), handoffs=[helper], config=config_with(), store=":memory:")
-    assert str(boss("Go.")) == "Hi."
-
-
-def test_a_renamed_agent_goes_on_from_what_was_spent_under_its_old_name():
-    old = budgeted(per_tenant(0.1), name="clerk")
-    assert ask(old) == "end_turn"
-    assert ask(budgeted(per_tenant(0.1, name="clerk"), name="desk", store=old.store)) == "limit_budget"

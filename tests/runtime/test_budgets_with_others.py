@@ -119,7 +119,7 @@ def test_a_stream_that_nobody_reads_holds_up_no_other_run(pieces):
                 yield item
 
     config = AgentConfig(prices={"scripted": Price(input=1, output=0)}, budgets=[per_tenant(5)])
-    agent = Agent(Talkative(), store=":memory:", config=config)
+    agent = Agent(Talkative(), config=config)
 
     async def play():
         items = agent.session(labels=ACME).stream_async("Go.")
@@ -165,7 +165,7 @@ def test_a_wide_map_keeps_to_the_budget_and_goes_on_when_it_is_raised():
         return len(await flow.map("parts", writer, [text] * 30))
 
     config = AgentConfig(prices={"scripted": Price(input=1, output=0)}, budgets=[Budget(lambda _: caps[-1])])
-    agent = Agent(workflow=write, name="editor", store=":memory:", config=config)
+    agent = Agent(workflow=write, name="editor", config=config)
     assert agent("Go.").stop_reason == "limit_budget"
     assert agent.store.spending() == {"editor": 1}
     caps.append(99)
@@ -180,7 +180,7 @@ def test_a_step_that_alone_has_a_budget_goes_by_its_workflows_labels():
     async def write(flow: Flow, text: str) -> str:
         return await flow.step("write", writer, text)
 
-    editor = Agent(workflow=write, store=":memory:")
+    editor = Agent(workflow=write)
     with pytest.raises(Exception, match="not begun with that label"):
         editor.session()("Go.")
     session = editor.session(labels=ACME)
@@ -199,7 +199,7 @@ def test_a_step_with_no_price_is_refused_under_its_workflows_budget():
         return await flow.step("write", Agent(model, name="writer"), text)
 
     with pytest.raises(Exception, match="needs a price for"):
-        Agent(workflow=write, store=":memory:", config=config_with(Budget(1)))("Go.")
+        Agent(workflow=write, config=config_with(Budget(1)))("Go.")
     assert model.requests == []
 
 
@@ -265,7 +265,7 @@ class BreaksOff:
 def test_each_retry_is_charged_and_checked():
     retry = ModelRetryStrategy(max_attempts=50, initial_delay=0, max_delay=0)
     config = AgentConfig(prices=PRICES, budgets=[Budget(0.1)], retry_strategy=retry)
-    agent = Agent(BreaksOff(), name="clerk", store=":memory:", config=config)
+    agent = Agent(BreaksOff(), name="clerk", config=config)
     assert agent("Go.").stop_reason == "limit_budget"
     estimates = [call.estimate for call in of_type(agent, h.AfterModelCallEvent)]
     assert sum(estimates[:-1]) < 0.1 <= sum(estimates) == pytest.approx(agent.store.spending()["clerk"])

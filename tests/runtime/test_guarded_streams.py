@@ -27,6 +27,10 @@ def on_every_event(event):
     return judging(h.Replace("Hidden."))(event) if isinstance(event, h.AfterModelCallEvent) else None
 
 
+def says_that_it_only_looks(event: h.AfterModelCallEvent) -> None:
+    return on_every_event(event)
+
+
 def text_in(items):
     return "".join(item.get("data", "") for item in items)
 
@@ -88,24 +92,10 @@ def test_pieces_can_be_asked_for_unguarded(hook):
     assert str(items[-1]["result"]) == "Hidden."
 
 
-def test_a_hook_that_refuses_by_raising_holds_the_pieces_back():
-    def refuse(event: h.AfterModelCallEvent) -> None:
-        raise PermissionError("No.")
-
-    async def read():
-        async for item in agent.stream_async("The code?"):
-            items.append(item)
-
-    agent, _ = scripted(SECRET, hooks=[refuse])
-    items = []
-    with pytest.raises(PermissionError):
-        asyncio.run(read())
-    assert text_in(items) == ""
-
-
-def test_a_verdict_that_comes_too_late_is_an_error():
-    agent, _ = scripted(SECRET, SECRET, hooks=[on_every_event])
-    with pytest.raises(ConfigError, match=r"on_every_event gave a verdict .* already streamed"):
+@pytest.mark.parametrize("hook", [on_every_event, says_that_it_only_looks])
+def test_a_verdict_that_comes_too_late_is_an_error(hook):
+    agent, _ = scripted(SECRET, SECRET, hooks=[hook])
+    with pytest.raises(ConfigError, match=f"{hook.__name__} gave a verdict .* already streamed"):
         streamed(agent, "The code?")
     assert "zebra" not in str(agent.messages)
     assert str(agent("With no stream?")) == "Hidden."
@@ -154,11 +144,11 @@ def test_a_guard_on_results_keeps_back_what_a_sub_agent_says_but_not_its_progres
     assert "zebra" not in items and "Half way." in items
 
 
-def test_a_sub_agent_is_kept_back_by_a_hook_on_every_event_be_it_the_callers_or_its_own():
+def test_a_sub_agent_is_kept_back_by_a_hook_on_every_event_and_told_if_its_own_comes_too_late():
     def ask(helpers_hooks, callers_hooks):
         helper = Agent(ScriptedModel([SECRET]), name="helper", hooks=helpers_hooks)
         script = [tool_call("helper", prompt="The code?"), "Done."]
         return streamed(scripted(*script, tools=[helper.as_tool()], hooks=callers_hooks)[0], "Ask.")
 
     assert not any("child" in item for item in ask([], [lambda event: None]))
-    assert "zebra" not in str(ask([on_every_event], []))
+    assert "already streamed" in str(ask([says_that_it_only_looks], []))

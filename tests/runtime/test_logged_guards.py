@@ -25,9 +25,8 @@ def harmless(event: h.BeforeToolCallEvent):
     return None
 
 
-def never_wipe(event: h.BeforeToolCallEvent) -> None:
-    if event.tool_use["name"] == "wipe":
-        raise PermissionError("No.")
+def observer(event: h.BeforeToolCallEvent) -> None:
+    return None
 
 
 class Desk:
@@ -60,7 +59,7 @@ def desk():
     return Desk()
 
 
-@pytest.mark.parametrize("hooks", [[], [harmless]], ids=["none", "another"])
+@pytest.mark.parametrize("hooks", [[], [harmless], [observer]], ids=["none", "another", "an observer"])
 @pytest.mark.parametrize("force", [False, True])
 def test_an_agent_that_lacks_a_guard_is_told_which_and_changes_nothing(desk, hooks, force):
     desk.agent(ASK, hooks=[forbidding("wipe")])("Go.")
@@ -85,18 +84,14 @@ def test_a_guard_on_another_event_is_no_stand_in(desk):
         approve(moved)
 
 
-def test_a_hook_that_refuses_only_by_raising_is_a_guard(desk):
-    desk.agent(ASK, hooks=[never_wipe])("Go.")
-    with pytest.raises(ConfigError, match="never_wipe on BeforeToolCallEvent"):
-        approve(desk.agent(WIPE, "Done."))
-    assert desk.wiped == 0
-
-
 def test_hooks_that_cannot_steer_are_not_needed(desk):
     def on_the_end(event: h.AfterInvocationEvent):
         return None
 
-    desk.agent(ASK, hooks=[on_the_end])("Go.")
+    def on_everything(event) -> "None":
+        return None
+
+    desk.agent(ASK, hooks=[observer, on_the_end, on_everything])("Go.")
     assert str(approve(desk.agent("Done."))) == "Done."
 
 
@@ -289,7 +284,7 @@ def test_the_guard_of_a_sub_agent_that_is_yet_to_be_called_is_needed(desk):
     assert str(approve(desk.agent("Done."))) == "Done."  # with no such sub-agent at all
 
 
-def test_a_sent_message_does_not_get_past_a_members_hook_that_may_raise(desk):
+def test_a_message_that_was_accepted_is_delivered_past_a_members_observer(desk):
     def on_prompts(event: h.BeforeInvocationEvent) -> None:
         return None
 
@@ -298,9 +293,8 @@ def test_a_sent_message_does_not_get_past_a_members_hook_that_may_raise(desk):
         return tool_call("transfer_to_helper")
 
     team = desk.agent(send_and_hand_off, handoffs=[desk.helper("Done.", hooks=[on_prompts])])
-    with pytest.raises(ConfigError, match="would get past them"):
-        team("Ship it.")
-    assert "My new address." not in str(team.messages)
+    team("Ship it.")
+    assert "My new address." in str(team.messages)
 
 
 def unless_read_only(event: h.BeforeToolCallEvent, context):

@@ -8,7 +8,6 @@ from functools import partial
 from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.events import BeforeModelCallEvent
 from elsai.core.state import State
-from elsai.errors import ConfigError
 from elsai.runtime.definition.agent import AgentDefinition
 from elsai.runtime.definition.budget import Budget, cap_of, has_its_label, scope_of
 from elsai.runtime.definition.team import Team
@@ -18,7 +17,6 @@ from elsai.runtime.meters.meter import Billed, Meter
 from elsai.runtime.stop import StopSignal
 from elsai.stores import Store
 from elsai.stores._expenses import blank_expenses
-from elsai.stores._memory import DefaultStore
 from elsai.stores.contract import Change, Expense
 
 _FRESH_SECONDS = 0.05
@@ -73,11 +71,6 @@ class BudgetMeter(Meter):
 
     def prepare(self, team: Team, labels: Mapping[str, str]) -> None:
         """Work out the caps for these fixed labels. This blocks."""
-        if isinstance(self._store, DefaultStore):
-            raise ConfigError(
-                "A budget needs a store, or its spending would end with the process. Give the agent one, "
-                'as in store="logs.db". For a test, store=":memory:" will do.'
-            )
         self._find_budgets(team, partial(self._allowances_of, labels))
 
     def prepare_only_to_count(self, team: Team, labels: Mapping[str, str]) -> None:

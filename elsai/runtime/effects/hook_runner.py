@@ -11,6 +11,7 @@ import logging
 
 from elsai.core import events as e
 from elsai.core.data.model import Failure
+from elsai.core.data.revision import FIRST_REVISION
 from elsai.core.data.user_state import AgentState
 from elsai.core.data.verdicts import Deny, Ruling
 from elsai.core.loop.stopping import StopAction, StopRequest, stop_action, weakest_request_that_cancels
@@ -111,8 +112,12 @@ class HookRunner:
 
     def _refuses_messages(self) -> bool:
         """Whether a sent message would get past a guard. One agent's hooks never stand in for another's."""
-        tables = (self._team.first.hooks, self._member.hooks)
-        return any(_guards_only_prompts(hooks.hooked_events()) for hooks in tables)
+        counts_observers = self._state.current.revision == FIRST_REVISION
+        for hooks in (self._team.first.hooks, self._member.hooks):
+            guards_prompts = counts_observers or bool(hooks.guards_on(e.BeforeInvocationEvent))
+            if guards_prompts and _guards_only_prompts(hooks.hooked_events()):
+                return True
+        return False
 
     async def _ask_for_verdicts(self, event: e.Event, inputs: ToolInputs) -> list[e.Event]:
         """Run the hooks that may steer, and give the events that record what came of it."""
@@ -174,8 +179,8 @@ class HookRunner:
 def _too_late_error(hook: str) -> StreamedReplyError:
     return StreamedReplyError(
         f"The hook {hook} gave a verdict on a reply that was already streamed. To have the pieces wait for "
-        "it, annotate its event as AfterModelCallEvent. To stream them all the same, "
-        "use AgentConfig(stream_unguarded=True)."
+        "it, annotate its event as AfterModelCallEvent, and do not annotate it `-> None`. To stream them "
+        "all the same, use AgentConfig(stream_unguarded=True)."
     )
 
 
