@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from elsai.core import events as e
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.messages import Json, ToolResult, result_text
+from elsai.core.data.messages import Json, ToolResult, result_text, tool_uses
 from elsai.core.data.signals import Wake
 from elsai.core.data.verdicts import Answer, Approve, Respond
 from elsai.core.interrupt import Interrupt
@@ -30,12 +30,34 @@ class Recorded(NamedTuple):
     """A call's result before hooks had it, and what its tries wrote to the state.
 
     If a `wait` gave it that result, its tool gave that wait. `files` are its changes to a workspace.
+    `asked` is its input before defaults and validators, unless a hook or a person replaced that.
     """
 
     closing: e.AfterToolCallEvent
     writes: Sequence[e.StateChangedEvent]
     wait: e.WaitStartedEvent | None
     files: Sequence[RecordedChange]
+    asked: Json | None
+
+
+class _Inputs:
+    """Follows a log, to tell what each call was asked with."""
+
+    def __init__(self) -> None:
+        self._asked: dict[Hashable, Json] = {}
+        self._checked: dict[Hashable, Json] = {}
+
+    def note(self, event: e.Event) -> None:
+        if isinstance(event, e.MessageAddedEvent):
+            for use in tool_uses(event.message):
+                self._asked[event.session_id, use["toolUseId"]] = use["input"]
+        elif isinstance(event, e.BeforeToolCallEvent):
+            self._checked[event.session_id, event.tool_use["toolUseId"]] = event.tool_use["input"]
+
+    def asked_for(self, closing: e.AfterToolCallEvent) -> Json | None:
+        call = (closing.session_id, closing.tool_use["toolUseId"])
+        was_replaced = self._checked.get(call) != closing.tool_use["input"]
+        return None if was_replaced else self._asked.get(call)
 
 
 class Recording:
@@ -64,8 +86,10 @@ class Recording:
         waits: dict[Hashable, e.WaitStartedEvent] = {}
         keys: dict[Hashable, str] = {}
         files: defaultdict[str | None, list[RecordedChange]] = defaultdict(list)  # by idempotency key
+        inputs = _Inputs()
         previous = None
         for event in tree.walk():
+            inputs.note(event)
             if isinstance(event, e.ToolStartedEvent):
                 keys[event.session_id, event.tool_use["toolUseId"]] = event.idempotency_key
             elif isinstance(event, e.FilesChangedEvent) and event.cause == "call":
@@ -76,7 +100,9 @@ class Recording:
                     writes[call].append(previous)
                 if isinstance(event, e.AfterToolCallEvent):
                     its_files = files.pop(keys.pop(call, None), ())
-                    recorded = Recorded(event, writes.pop(call, ()), waits.pop(call, None), its_files)
+                    recorded = Recorded(
+                        event, writes.pop(call, ()), waits.pop(call, None), its_files, inputs.asked_for(event)
+                    )
                     self._add_result(recorded)
                 elif event.error is None and event.child is None and not event.client:  # no client is there
                     waits[call] = event
@@ -119,6 +145,21 @@ class Recording:
                 index.setdefault(input_key(recorded.closing.tool_use["input"], tool), []).append(recorded)
         return index.get(input_key(tool_use["input"], tool), [])
 
+    def results_asked_alike(self, asked: Json, tool: BaseTool) -> list[Recorded]:
+        """List those of the calls that were asked for in this way, whatever their tool then made of that."""
+        wanted = input_key(asked, tool)
+        named = self._by_name.get(tool.name, ())
+        return [each for each in named if each.asked is not None and input_key(each.asked, tool) == wanted]
+
+
+def _is_only_validated(seen: Json, asked: FrozenDict, tool: BaseTool) -> bool:
+    """Whether only the tool has made an input of what was asked. A factory may give a new value each time."""
+    try:
+        one, another = (tool.defaults.fill(tool.validate(asked)) for _ in range(2))
+    except Exception:  # a user's validator may raise anything
+        return False
+    return one.keys() == seen.keys() and all(seen[key] == one[key] for key in one if one[key] == another[key])
+
 
 def question_key(tool_use: Json) -> Hashable:
     """A workflow's question or wait is known by its step, since its wording may be a model's."""
@@ -142,9 +183,11 @@ class Playback:
         self._recording = recording
         self._used = {(event.session_id, event.seq) for event in past}
 
-    def result_for(self, tool_use: Json, tool: BaseTool) -> Recorded | None:
+    def result_for(self, tool_use: Json, tool: BaseTool, asked: FrozenDict) -> Recorded | None:
         """Give the next result of a call that was made several times, and after the last one that again."""
         results = self._recording.results_for(tool_use, tool)
+        if not results and _is_only_validated(tool_use["input"], asked, tool):
+            results = self._recording.results_asked_alike(asked, tool)
         for recorded in results:
             if self._use(recorded.closing):
                 return recorded

@@ -204,7 +204,7 @@ class TrialSandbox:
     def _note_a_refusal(self) -> None:
         self.ran_out_of_money = True
 
-    def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
+    def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str, asked: FrozenDict) -> BaseTool:
         """Sub-agents run, since they are confined too. So do elsai's own tools, unless they reach outside."""
         playback = self._playback
         is_harmless = isinstance(tool, WaitingStep) or (
@@ -219,7 +219,11 @@ class TrialSandbox:
             runs = not (has_finished or playback.has_only_the_result_of(call.tool_use, tool))
         else:
             runs = tool.name in self._live_tools
-        return tool if runs else stand_in_for(tool, call.tool_use, playback.result_for(call.tool_use, tool))
+        return (
+            tool
+            if runs
+            else stand_in_for(tool, call.tool_use, playback.result_for(call.tool_use, tool, asked))
+        )
 
     def answer_to(self, asked: Interrupt) -> Answer | Wake:
         """Answer as the recording does. Only `approve` lets a tool really run: a person agreed just once."""

@@ -1,10 +1,15 @@
 """A case that is one prompt of a log, on the history before it."""
 
+from typing import Annotated
+from uuid import uuid4
+
 import pytest
+from pydantic import Field
 
 from elsai import Agent
 from elsai.errors import ConfigError, ModelError
 from elsai.evals import Called, Case, Judge, NeverCalled, evaluate
+from elsai.hooks import BeforeToolCallEvent, Replace
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel, tool_call
 from elsai.tools import Notes, Workspace
@@ -181,3 +186,19 @@ def test_its_trials_are_kept_by_a_resume_erased_with_the_log_and_can_be_cut_agai
 def test_an_invocation_that_the_log_lacks_is_refused(invocation, words):
     with pytest.raises(ConfigError, match=words):
         Case.from_log(three_prompts().log, invocation=invocation)
+
+
+def test_a_recorded_call_is_found_though_a_default_is_new_each_time_but_not_once_a_hook_changes_it():
+    def pay(order: int, ticket: Annotated[str, Field(default_factory=lambda: uuid4().hex)]) -> str:
+        """Pay for an order."""
+        return "Paid."
+
+    def another_order(event: BeforeToolCallEvent):
+        return Replace({**event.tool_use["input"], "order": 8})
+
+    recorded = ruled(calls_then_repeats("pay", order=7), tools=[pay])
+    recorded("Pay.")
+    cases = [Case.from_log(recorded.log, expected="Paid")]
+    assert evaluate(recorded, cases).score == 1
+    changed = ruled(calls_then_repeats("pay", order=7), tools=[pay], hooks=[another_order])
+    assert evaluate(changed, cases).outcomes[0].missed_tools == ("pay",)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Parent
 from elsai.core.loop.batch import ToolCall
 from elsai.core.state import State
@@ -22,8 +23,8 @@ class Sandbox(Protocol):
     def meters_for(self, state: State) -> list[Meter]:
         """Give the limits that the run of this log is under."""
 
-    def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str) -> BaseTool:
-        """Give what is to run a call: the agent's own tool, or one that stands in for it."""
+    def tool_for(self, call: ToolCall, tool: BaseTool, session_id: str, asked: FrozenDict) -> BaseTool:
+        """Give what is to run a call, whose input was `asked` for: the agent's own tool, or a stand-in."""
 
     def prepare_child(self, call: ToolCall, parent: Parent, child_log: str) -> None:
         """Give a sub-agent's log the events that it is to start with, if any. This may block."""

@@ -60,7 +60,7 @@ class ToolInputs:
         tool = self.tools[call.tool_key]
         if not (tool.may_have_validators or tool.defaults.has_any):
             return tool.validate(arguments)
-        asked = self._asked_for(call)
+        asked = self.asked_for(call)
         seen = _as_seen(tool, _undone(tool, arguments, asked))
         if seen is asked or not tool.may_have_validators or _source_of(tool, seen, asked) is not None:
             return seen
@@ -73,8 +73,8 @@ class ToolInputs:
         tool = self.tools[call.tool_key]
         seen: FrozenDict = call.tool_use["input"]
         if not tool.may_have_validators:
-            return tool.defaults.strip(seen, self._asked_for(call)) if tool.defaults.has_any else seen
-        asked = self._asked_for(call)
+            return tool.defaults.strip(seen, self.asked_for(call)) if tool.defaults.has_any else seen
+        asked = self.asked_for(call)
         if seen is asked and not self._is_watched(tool):
             return seen
         if (source := _source_of(tool, seen, asked)) is not None:
@@ -90,7 +90,8 @@ class ToolInputs:
         except ValueError as error:
             return _RefusedTool(tool.name, error), FrozenDict()
 
-    def _asked_for(self, call: ToolCall) -> FrozenDict:
+    def asked_for(self, call: ToolCall) -> FrozenDict:
+        """Give a call's input as the model or the workflow gave it."""
         return self._state.pending_tool_uses[call.index]["input"] if call.step is None else call.step.input
 
     def _is_watched(self, tool: BaseTool) -> bool:

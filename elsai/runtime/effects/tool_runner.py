@@ -131,7 +131,9 @@ class ToolRunner:
     def _make_call(self, call: ToolCall, tool: BaseTool, key: str) -> RunningCall:
         """Give the kind of call that its tool takes."""
         if self._sandbox is not None:
-            tool = self._sandbox.tool_for(call, tool, self._run.state.session_id)
+            tool = self._sandbox.tool_for(
+                call, tool, self._run.state.session_id, self._inputs.asked_for(call)
+            )
         if type(tool) is KitTool:
             return self._kits.make_call(call, self._run, tool, self._inputs.arguments_for(call), key)
         if isinstance(tool, RunnableTool):
