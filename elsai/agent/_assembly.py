@@ -150,7 +150,7 @@ def _check_schedules(definition: AgentDefinition) -> None:
         try:
             definition.require_labels(labels)
         except ConfigError as error:
-            raise ConfigError(f"The schedule {schedule.name!r} has the wrong labels. {error}") from None
+            raise ConfigError(f"The schedule {schedule.name!r} needs another label. {error}") from None
         if not callable(schedule.prompt):
             Invoke.of(definition, None, schedule.prompt)  # a workflow takes only text
 

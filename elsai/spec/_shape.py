@@ -188,13 +188,9 @@ class McpConfigEntry(ServerOptions):
 
 @frozen(kw_only=True)
 class NotesOptions:
-    """`per` is the label that says whose notebook a session has, or a list of such labels.
-
-    `across` names a session's other labels, which make no difference to that.
-    """
+    """`per` is the label that says whose notebook a session has, or a list of such labels."""
 
     per: str | list[str]
-    across: str | list[str] | None = None
     max_notes: int | None = None
 
 

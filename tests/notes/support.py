@@ -43,16 +43,16 @@ def obey(request):
     return json.dumps(shown_in(request)) if "<notes>" in (request.system_prompt or "") else "No notebook."
 
 
-def noting(store, *, model=None, tools=(), per="caller", across=(), max_notes=50, **options):
-    tools = [Notes(per, across=across, max_notes=max_notes), *tools]
+def noting(store, *, model=None, tools=(), per="caller", max_notes=50, **options):
+    tools = [Notes(per, max_notes=max_notes), *tools]
     return Agent(
         model or Ruled(obey), tools=tools, store=store, **{"name": "desk", "config": CONFIG} | options
     )
 
 
-def with_a_clerk(store, **options):
+def with_a_clerk(store):
     """Its own model has no notes."""
-    clerk = noting(None, name="clerk", **options)
+    clerk = noting(None, name="clerk")
     return Agent(Ruled(obey), tools=[clerk.as_tool()], store=store, name="desk", config=CONFIG)
 
 

@@ -13,6 +13,7 @@ from elsai.server import Operator, create_app
 from elsai.spec import load_agent
 from elsai.stores._open import open_store
 from elsai.subscribers import DurableSubscriber
+from elsai.tools import Notes
 from tests.delivery.support import Receiver
 from tests.evals.agents import Ruled
 from tests.notes.support import ADA, asking_for, do, id_of, noting, obey, remember, texts
@@ -24,15 +25,14 @@ LOGINS = {
     "abe": {"caller": "abe", "tenant": "acme"},
     "namesake": {"caller": "ada", "tenant": "globex"},
     "loner": {"caller": "ada"},
-    "other": {"caller": "abe", "org": "initech"},
     "sam": Operator("sam", labels={"tenant": "acme"}),
 }
 
 
 def test_an_agent_file_gives_notes(folder):
-    (folder / "desk.yaml").write_text("tools:\n  - notes: {per: [caller], across: ticket, max_notes: 1}\n")
+    (folder / "desk.yaml").write_text("tools:\n  - notes: {per: [caller], max_notes: 1}\n")
     agent = load_agent("desk.yaml", model=Ruled(obey))
-    do(agent.session("one", labels=ADA | {"ticket": "7"}), remember("a"), remember("b"))
+    do(agent.session("one", labels=ADA), remember("a"), remember("b"))
     assert texts(agent.store) == ["a"]
 
     (folder / "desk.yaml").write_text("tools:\n  - notes: {per: []}\n")
@@ -63,7 +63,7 @@ def test_the_command_lists_and_forgets_notes(sql_place):
 
 @pytest.fixture
 def client(any_store):
-    agents = [noting(any_store), noting(any_store, name="shared", per="tenant", across="caller")]
+    agents = [noting(any_store), noting(any_store, name="shared", per="tenant")]
     app = create_app(agents, token="t" * 32, authenticate=lambda request: LOGINS.get(request.headers["who"]))
     with TestClient(app, "http://127.0.0.1") as opened:
         yield opened
@@ -127,10 +127,9 @@ def test_a_deleted_sessions_notes_go_while_its_deliveries_wait_and_rm_takes_the_
     assert desk.store.logs() == []
 
 
-@pytest.mark.parametrize(("who", "agent", "key"), [("loner", "shared", "tenant"), ("other", "desk", "org")])
-def test_a_prompt_with_the_wrong_labels_is_refused_before_it_is_stored(client, any_store, who, agent, key):
-    response = ask(client, who, "POST", f"{agent}/sessions/one/runs", json={"prompt": "Hi."})
-    assert response.status_code == 400 and repr(key) in response.text
+def test_a_prompt_whose_session_lacks_the_label_is_refused_before_it_is_stored(client, any_store):
+    response = ask(client, "loner", "POST", "shared/sessions/one/runs", json={"prompt": "Hi."})
+    assert response.status_code == 400 and "'tenant'" in response.text
     assert any_store.logs() == []
 
 
@@ -148,3 +147,21 @@ def test_an_edit_or_a_retry_in_a_session_from_before_the_notes_is_refused_and_di
         edit = client.post("/agents/desk/ai-sdk", json=ai_sdk("Hello.") | {"messageId": "m1"})
     assert [(each.status_code, "'org'" in each.text) for each in (retry, edit)] == [(400, True)] * 2
     assert list(any_store.read("desk/ada/s")) == before
+
+
+def test_callers_of_one_name_with_other_logins_see_none_of_each_others_notes(any_store):
+    logins = {org: {"caller": "ada", "org": org} for org in ("acme", "globex")}
+    model = Ruled(obey)
+    desk = Agent(model, tools=[Notes(per="caller")], name="desk", store=any_store)
+    do(
+        desk.session("by-mail", labels={"caller": "ada", "org": "globex", "ticket": "7"}),
+        remember("By mail."),
+    )
+    app = create_app([desk], authenticate=lambda request: logins[request.headers["who"]])
+    with TestClient(app, "http://127.0.0.1") as client:
+        run(client, "acme", remember("At Acme."))
+        assert "By mail." not in model.requests[-1].system_prompt
+        run(client, "globex", remember("At Globex."))
+        shown = model.requests[-1].system_prompt
+        assert "By mail." in shown and "At Acme." not in shown
+        assert listed(client, "globex") == ["By mail.", "At Globex."]

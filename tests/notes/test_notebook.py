@@ -158,7 +158,7 @@ def test_a_call_that_a_guard_denies_stores_nothing():
 
 
 def test_each_label_in_a_list_counts_and_so_does_a_tenant(any_store):
-    agent = noting(any_store, per=["caller", "project"], across="channel")
+    agent = noting(any_store, per=["caller", "project"])
     own = ADA | {"project": "x", "tenant": "acme"}
     do(agent.session("one", labels=own | {"channel": "web"}), remember("Hers."))
     assert do(agent.session("two", labels=own | {"channel": "mail"})) == ["Hers."]
@@ -169,7 +169,7 @@ def test_each_label_in_a_list_counts_and_so_does_a_tenant(any_store):
 
 
 def test_a_shared_notebook_is_listed_under_the_caller_who_wrote_in_it(any_store):
-    agent = noting(any_store, per="tenant", across="caller")
+    agent = noting(any_store, per="tenant")
     do(agent.session("one", labels=ADA | {"tenant": "acme"}), remember("Ours."))
     assert do(agent.session("two", labels={"caller": "abe", "tenant": "acme"})) == ["Ours."]
     assert (texts(any_store, caller="ada"), texts(any_store, caller="abe")) == (["Ours."], [])
@@ -194,21 +194,6 @@ def test_a_missing_label_is_refused_before_anything_is_logged(make, labels):
         with pytest.raises(ConfigError, match="'caller'"):
             begin("Hi.")
         assert store.logs() == []
-
-
-@pytest.mark.parametrize("make", [noting, with_a_clerk, with_a_member])
-def test_a_label_that_may_be_a_tenants_is_refused_until_it_is_listed(make):
-    store = MemoryStore()
-    session = make(store).session("one", labels=ADA | {"org": "acme"})
-    for begin in (session, session.submit):
-        with pytest.raises(ConfigError, match=r"per=\['org', 'caller'\].*across=\['org'\]"):
-            begin("Hi.")
-        assert store.logs() == []
-
-
-def test_an_agents_own_label_may_be_a_tenants_too():
-    with pytest.raises(ConfigError, match="'org'"):
-        noting(MemoryStore(), labels={"org": "acme"}).session("one", labels=ADA)("Hi.")
 
 
 def test_a_label_that_may_change_does_not_count():
@@ -252,12 +237,7 @@ def test_a_worker_writes_notes_under_the_labels_that_were_submitted(any_store):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        *({"per": per} for per in ([], None, "a=b", [1])),
-        *({"per": "a", "across": across} for across in (None, "a", "tenant")),
-        {"per": "a", "max_notes": 0},
-    ],
+    "options", [{"per": []}, {"per": None}, {"per": "a=b"}, {"per": [1]}, {"per": "a", "max_notes": 0}]
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(ConfigError):

@@ -144,10 +144,10 @@ def retained(sql_place):
     with open_store(sql_place) as store:
         with time_machine.travel(datetime.now(UTC) - timedelta(days=90)):
             replaced_in_another_session(store)
-            bob = with_a_clerk(store, across="org").session("bob", labels={"caller": "bob", "org": "x"})
+            bob = with_a_clerk(store).session("bob", labels={"caller": "bob", "org": "x"})
             bob(asking_for(through("clerk", remember("Bob's."))))
             bob.fork(session_id="fork")
-            do(noting(store, across="org").session("fork"), remember("The fork's."))
+            do(noting(store).session("fork"), remember("The fork's."))
         assert len(rm("--before", "30d")["deleted"]) == 5
         yield store, rm
 

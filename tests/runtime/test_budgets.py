@@ -206,7 +206,7 @@ def test_a_prompt_that_lacks_the_label_is_refused_before_anything_is_stored():
 
 def test_a_schedule_that_lacks_the_label_is_refused_at_once():
     nightly = partial(Schedule, "nightly", "0 2 * * *", prompt="Go.")
-    with pytest.raises(ConfigError, match=r"'nightly' has the wrong labels\. A budget is per 'tenant'"):
+    with pytest.raises(ConfigError, match=r"'nightly' needs another label\. A budget is per 'tenant'"):
         budgeted(per_tenant(1), schedules=[nightly()])
     budgeted(per_tenant(1), schedules=[nightly(labels=ACME)])
     budgeted(per_tenant(1), schedules=[nightly()], labels=ACME)

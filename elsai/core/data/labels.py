@@ -11,13 +11,6 @@ MAX_KEY = 128
 MAX_VALUE = 1024
 NO_LABELS = FrozenDict()
 
-TENANT_LABEL = "tenant"
-"""No two of its values ever share notes."""
-SCHEDULE_LABEL = "schedule"
-"""It has the name of the schedule that began a log."""
-CHAT_LABEL = "chat_by"
-"""It has the signature of the operator who began a log as a chat in the console."""
-
 
 def freeze_labels(labels: object) -> FrozenDict:
     """Give labels as the log keeps them, or raise `ConfigError`."""

@@ -76,7 +76,7 @@ class AgentDefinition(Struct, frozen=True, kw_only=True, eq=False):
         return _labels_needed_by(self.known_agents())
 
     def require_labels(self, fixed_labels: Mapping[str, str]) -> None:
-        """Raise `ConfigError` if it needs a label that these lack, or cannot take one."""
+        """Raise `ConfigError` if it needs a label that these lack."""
         require_labels(self.known_agents(), fixed_labels)
 
     def require_separate_sessions(self) -> None:
@@ -178,14 +178,9 @@ class Member(NamedTuple):
 
 
 def require_labels(agents: Iterable[AgentDefinition], fixed_labels: Mapping[str, str]) -> None:
-    """Raise `ConfigError` if any of these agents needs a label that those lack, or cannot take one."""
-    agents = list(agents)
+    """Raise `ConfigError` if any of these agents needs a label that those lack."""
     for key, reason in _labels_needed_by(agents).items():
         require_fixed_label(fixed_labels, key, reason)
-    for definition in agents:
-        for kit in definition.kits:
-            if objection := kit.objection_to(fixed_labels):
-                raise ConfigError(objection)
 
 
 def _labels_needed_by(agents: Iterable[AgentDefinition]) -> dict[str, str]:

@@ -154,10 +154,6 @@ class Kit(ABC):
         """Give the keys of the fixed labels that a conversation needs to use it, each with the reason."""
         return {}
 
-    def objection_to(self, fixed_labels: Mapping[str, str]) -> str | None:
-        """Say why a conversation cannot use it with one of these labels, if that is so."""
-        return None
-
     @abstractmethod
     def open(self, home: Home) -> OpenKit:
         """Give it as one run uses it. This does no I/O."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import CHAT_LABEL, SCHEDULE_LABEL, TENANT_LABEL
 from elsai.runtime.definition.kit import Addition, Home, Kit, KitCall, KitTool, Storing
 from elsai.stores._notes.notebook import Notebook
 from elsai.stores._notes.records import id_of_call
@@ -55,23 +54,6 @@ class NotesKit(Kit):
         """Give those which choose a conversation's notebook."""
         return dict.fromkeys(self._options.per, "Notes are kept per")
 
-    def objection_to(self, fixed_labels: Mapping[str, str]) -> str | None:
-        """Refuse a label that the options say nothing of.
-
-        It may be a tenant's, so to pass over it could leak notes. It may be a ticket's, so to count it could
-        lose them.
-        """
-        per, across = self._options.per, self._options.across
-        unlisted = fixed_labels.keys() - {*per, *across, TENANT_LABEL, SCHEDULE_LABEL, CHAT_LABEL}
-        if not unlisted:
-            return None
-        key = min(unlisted)
-        return (
-            f"This session has the label {key!r}, which Notes does not list. If each {key} is to have its "
-            f"own notes, as a tenant must, give Notes per={[key, *per]!r}. To share them from one {key} to "
-            f"the next, give it across={[*across, key]!r}."
-        )
-
     def open(self, home: Home) -> "_OpenNotes":
         """Give the notebook of this conversation."""
         return _OpenNotes(self._options, home, _notes_in(home.recorded_briefings.get(self._agent_name, "")))
@@ -105,6 +87,7 @@ class _OpenNotes:
             self._options.per,
             home.labels,
             is_a_copy=home.is_a_copy(),
+            are_a_login=home.is_for_an_outsider,
             recorded=self._recorded,
         )
 

@@ -9,10 +9,12 @@ from typing import Any, Literal
 from attrs import field, frozen
 
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import SCHEDULE_LABEL, freeze_labels
+from elsai.core.data.labels import freeze_labels
 from elsai.core.data.prompts import freeze_prompt
 from elsai.errors import ConfigError
 from elsai.runtime.definition.cron import check_line, check_timezone
+
+LABEL = "schedule"
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")  # with no slash, which the name of every caller's log has
 
@@ -93,6 +95,6 @@ def check_prompt(prompt: object) -> None:
 def labels_for(name: str, given: Mapping[str, str] | None) -> FrozenDict:
     """Give the labels that a schedule puts on its logs."""
     labels = freeze_labels(given)
-    if SCHEDULE_LABEL in labels:
-        raise ConfigError(f"The label {SCHEDULE_LABEL!r} is the schedule's name. Choose another key.")
-    return freeze_labels(labels | {SCHEDULE_LABEL: name})
+    if LABEL in labels:
+        raise ConfigError(f"The label {LABEL!r} is the schedule's name. Choose another key.")
+    return freeze_labels(labels | {LABEL: name})

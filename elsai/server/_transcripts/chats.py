@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from elsai.agent._agent import session_of
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import CHAT_LABEL, freeze_labels, has_a_value
+from elsai.core.data.labels import freeze_labels, has_a_value
 from elsai.runtime.log.intake import is_to_be_erased
 from elsai.server._conversations.listing import title_of
 from elsai.server._conversations.people import Person
@@ -18,6 +18,9 @@ from elsai.stores import Store
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Entry
 from elsai.stores._query.filter import LogFilter
+
+CHAT_LABEL = "chat_by"
+"""It has the signature of the operator who began the chat."""
 
 
 class Chat(Struct):

@@ -21,6 +21,7 @@ from elsai.stores._notes.records import (
     edit_in,
     edit_key,
     find_record,
+    is_a_namesakes,
     note_in,
     note_key,
     oldest_first,
@@ -47,7 +48,8 @@ def find_notes(store: Storage, labels: Mapping[str, str]) -> list[Note]:
 def notes_of_caller(store: Storage, labels: Mapping[str, str]) -> list[Note]:
     """Give the notes that are one caller's alone, and that a session with these labels would be shown."""
     notes = map(note_in, store.records(NOTE, books_of_caller(labels[CALLER])))
-    return oldest_first(note for note in notes if scope_of(note.scope, labels) == note.scope)
+    in_their_scope = (note for note in notes if scope_of(note.scope, labels) == note.scope)
+    return oldest_first(note for note in in_their_scope if not is_a_namesakes(note, labels))
 
 
 def forget_notes(store: Storage, notes: Iterable[Note]) -> None:

@@ -16,6 +16,7 @@ from elsai.stores._notes.records import (
     encode_note,
     find_record,
     hash_of,
+    is_a_namesakes,
     note_in,
     note_key,
     oldest_first,
@@ -32,6 +33,7 @@ class Notebook:
 
     The real notes are in `source`. A copy writes to a book of its own. If it lacks a label, that is all that
     it reads. One that repeats a run has the notes that were `recorded` with that, in place of the real ones.
+    If the labels `are_a_login`, a caller reads no note of a namesake's.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Notebook:
         labels: Mapping[str, str],
         *,
         is_a_copy: bool,
+        are_a_login: bool = False,
         recorded: Mapping[str, str] | None = None,
     ) -> None:
         self._store = store
@@ -50,6 +53,7 @@ class Notebook:
         self._labels = labels
         self._scope = scope_of(per, labels)
         self._is_a_copy = is_a_copy
+        self._login = labels if are_a_login and "caller" in per else {}
         self._book = book_of(self._scope, conversation if is_a_copy else None)
         self._books = [(store, self._book)]
         self._recorded = recorded or {}
@@ -59,7 +63,9 @@ class Notebook:
     def read(self) -> dict[str, str]:
         """Give the text of each note that stands, by its id, the oldest first. This blocks."""
         records = (each for store, book in self._books for each in store.records(NOTE, note_key(book, "")))
-        notes = oldest_first(map(note_in, records))
+        notes = [
+            each for each in oldest_first(map(note_in, records)) if not is_a_namesakes(each, self._login)
+        ]
         hidden = self._removed_in_the_copy()
         texts = {**self._recorded, **{note.id: note.text for note in notes}}
         return {note_id: text for note_id, text in texts.items() if note_id not in hidden}

@@ -23,7 +23,6 @@ import msgspec
 from attrs import field, frozen
 
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.labels import TENANT_LABEL
 from elsai.stores._types import Record
 from elsai.stores.contract import Storage
 
@@ -31,6 +30,7 @@ NOTE = "note"
 HISTORY = "note history"
 EDIT = "note edit"
 CALLER = "caller"
+TENANT = "tenant"
 COPIES = "copy-"
 """How the books of copies begin. Those of real notes begin with a hash."""
 
@@ -70,7 +70,7 @@ class _Saved(msgspec.Struct):
 
 def scope_of(per: Iterable[str], labels: Mapping[str, str]) -> dict[str, str]:
     """Give the labels that choose a notebook. A tenant always counts, so that namesakes never share one."""
-    return {key: labels[key] for key in sorted({*per, TENANT_LABEL}) if key in labels}
+    return {key: labels[key] for key in sorted({*per, TENANT}) if key in labels}
 
 
 def book_of(scope: Mapping[str, str], copy: str | None = None) -> str:
@@ -118,6 +118,11 @@ def edit_key(session_id: str, call_id: str = "") -> str:
 def encode_note(note: Note, replaces: tuple[str, ...]) -> bytes:
     """Give the value of a note's two records."""
     return msgspec.json.encode(_Saved(note, replaces))
+
+
+def is_a_namesakes(note: Note, login: Mapping[str, str]) -> bool:
+    """Whether a note was written under another value for one of a caller's labels, as at another company."""
+    return any(note.labels.get(key, value) != value for key, value in login.items())
 
 
 def note_in(record: Record) -> Note:
