@@ -66,7 +66,12 @@ def eval_(
         bool, typer.Option("--resume", help="Keep the last such eval's finished trials.")
     ] = False,
     html: Annotated[
-        Path | None, typer.Option("--html", metavar="PAGE", help="Write the report as a page.")
+        Path | None,
+        typer.Option(
+            "--html",
+            metavar="PAGE",
+            help="Write the report as a page, and beside it one with the trials' logs.",
+        ),
     ] = None,
     junit: JUnit = None,
     save_failures: SaveFailures = None,
