@@ -41,6 +41,10 @@ class Reading:
         self._given_lists: dict[str, _Lists] = {}  # by log
         self._given_changes: _Lists = {}
 
+    def start_over(self) -> None:
+        """Forget what was given, for a page that has nothing yet."""
+        self._given_lists, self._given_changes = {}, {}
+
     def stored(self, name: str) -> Layout:
         """Catch up with a log in the store. One that is not there has no events."""
         assert self._store is not None, "there is a store to read"

@@ -64,6 +64,8 @@ def test_a_receipt_counts_once_and_a_log_that_takes_the_name_is_sent_whole():
         assert events_in(second) == (before, len(agent.log) - before)
         assert "OLD" not in second.text
         assert events_in(follow(client, "s", first)) == (0, len(agent.log))
+        second = follow(client, "s")  # as after a reload
+        assert events_in(second) == (0, len(agent.log))
 
         agent.store.erase("s")
         namesake, _ = scripted(*["NEW"] * 9, name="desk", session_id="s", store=agent.store)

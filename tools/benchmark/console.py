@@ -23,6 +23,7 @@ from playwright.sync_api import sync_playwright
 
 from elsai import Agent, Schedule, Wait, tool
 from elsai.agent import AgentConfig, Budget, Price
+from elsai.runtime import copy_log
 from elsai.server import Operator, create_app
 from elsai.stores._open import open_store
 from elsai.testing import ScriptedModel, tool_call
@@ -40,7 +41,9 @@ SCREENS = {  # who opens it, its address, and the words
     "A search of the latest 1,000": (TOKEN, "runs?text=order", "Where is order 7?"),
     "Logs": (TOKEN, "runs?view=logs", "newest"),
     "A log": (TOKEN, "log?id=ticket-7", "It has shipped."),
-    **{f"A log of {n:,} events": (TOKEN, f"log?id=long-{n}", "It has shipped.") for n in LONG_LOGS},
+    "A log of 5,000 events": (TOKEN, "log?id=long-5000-{load}", "It has shipped."),
+    "A log of 10,000 events": (TOKEN, "log?id=long-10000-{load}", "It has shipped."),
+    "The same again": (TOKEN, "log?id=long-10000-0", "It has shipped."),
     "Inbox": (TOKEN, "inbox", "The user asked"),
     "Chat": (TOKEN, "chat?id=ticket-7", "It has shipped."),
     "Schedules": (TOKEN, "automation?tab=schedules", "yearly"),
@@ -104,12 +107,14 @@ def fill_with_every_kind(store, count):
     asyncio.run(fill(store, count - 5 * each, over=timedelta(days=28), tenants=TENANTS))
 
 
-def fill_long_log(store, events):
-    """Each run has two model calls and a tool call."""
+def fill_long_logs(store, events):
+    """Each run has two model calls and a tool call. Each load has a copy that the server has never read."""
     replies = [tool_call("look_up", order=7), "It has shipped."] * events
     session = support(store, *replies).session(f"long-{events}")
     while store.head(session.session_id).seq < events:
         session("And the next order?")
+    for load in range(LOADS):
+        copy_log(session.log, store, f"long-{events}-{load}")
 
 
 def serve(place, descriptor):
@@ -164,7 +169,7 @@ def measure(count, place):
     with open_store(place) as store:
         if not store.find(limit=1):
             for events in LONG_LOGS:
-                fill_long_log(store, events)
+                fill_long_logs(store, events)
             fill_with_every_kind(store, count)
         store.find(limit=1)  # which makes the index
         with server_of(place) as (process, url), sync_playwright() as playwright:
@@ -173,15 +178,14 @@ def measure(count, place):
                 page.goto(f"{url}#token={who}")
                 page.wait_for_selector("#operator")
                 loads = []
-                for _ in range(LOADS):
+                for load in range(LOADS):
                     support(store, "Hi.").session(f"newest-{time.time_ns()}")("Where is order 7?")
-                    loads.append(open_once(page, process, f"{url}#{address}", words))
+                    loads.append(open_once(page, process, f"{url}#{address.format(load=load)}", words))
                 results[title] = medians_of(loads)
                 print(title, results[title], file=sys.stderr)
-            longest = f"long-{LONG_LOGS[-1]}"
-            open_once(page, process, f"{url}#log?id={longest}", "All runs")
-            news = [follow_once(page, process, store, longest) for _ in range(LOADS)]
-            results[f"A new run in the open log of {LONG_LOGS[-1]:,} events"] = medians_of(news)
+            open_once(page, process, f"{url}#log?id=long-10000", "All runs")
+            news = [follow_once(page, process, store, "long-10000") for _ in range(LOADS)]
+            results["A new run in an open log of 10,000 events"] = medians_of(news)
     return results
 
 

@@ -17,7 +17,7 @@ from elsai.server._conversations.sight import Sight
 from elsai.server._http.exchange import Exchange
 from elsai.server._http.openapi import Endpoint
 from elsai.server._http.responses import HEADERS, json_response
-from elsai.server._protocols.console.readings import Readings
+from elsai.server._protocols.console.readings import Readings, Subject
 from elsai.server._protocols.console.routes import (
     A_LIST,
     AN_OBJECT,
@@ -58,7 +58,8 @@ class _LogScreen:
         server still remembers it.
         """
         query = exchange.request.query_params
-        reading = self._readings.take(exchange.person, query.get("receipt", ""))
+        subject = Subject(exchange.person, query.get("id", ""))
+        reading = self._readings.take(subject, query.get("receipt", ""))
         if reading is None:
             reading = Reading(self._store, self._diffs, shows_folders=exchange.person.has_the_token)
         news = await read_named_log(exchange, partial(_news_of, reading, exchange.sight))
@@ -66,7 +67,7 @@ class _LogScreen:
             raise no_such_log()
         if not news:
             return Response(status_code=204, headers=HEADERS)
-        headers = {**HEADERS, "X-Elsai-Receipt": self._readings.keep(exchange.person, reading)}
+        headers = {**HEADERS, "X-Elsai-Receipt": self._readings.keep(subject, reading)}
         return Response(news, 200, headers, "application/json")
 
     async def forks(self, exchange: Exchange) -> Response:

@@ -2,12 +2,20 @@
 
 import asyncio
 import secrets
+from typing import NamedTuple
 
 from elsai.server._conversations.people import Person
 from elsai.viewer import Reading
 
 _MOST_KEPT = 16
 _SECONDS_KEPT = 120
+
+
+class Subject(NamedTuple):
+    """Who reads which log."""
+
+    person: Person
+    log: str
 
 
 class Readings:
@@ -17,18 +25,27 @@ class Readings:
     """
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[Person, Reading]] = {}  # by receipt, the oldest first
+        self._kept: dict[str, tuple[Subject, Reading]] = {}  # by receipt, the oldest first
 
-    def keep(self, person: Person, reading: Reading) -> str:
+    def keep(self, subject: Subject, reading: Reading) -> str:
         """Keep a reading, and give the receipt for it."""
         if len(self._kept) == _MOST_KEPT:
             del self._kept[next(iter(self._kept))]
         receipt = secrets.token_hex(16)
-        self._kept[receipt] = (person, reading)
+        self._kept[receipt] = (subject, reading)
         asyncio.get_running_loop().call_later(_SECONDS_KEPT, self._kept.pop, receipt, None)
         return receipt
 
-    def take(self, person: Person, receipt: str) -> Reading | None:
-        """Give a reading back to the person whose it is, if it is still kept."""
-        owner, reading = self._kept.pop(receipt, (None, None))
-        return reading if owner == person else None
+    def take(self, subject: Subject, receipt: str) -> Reading | None:
+        """Give a reading back, if it is still kept.
+
+        A new page has no receipt. It takes over an earlier page's reading, which has the log laid out.
+        """
+        receipts = [each for each, (its_subject, _) in self._kept.items() if its_subject == subject]
+        if receipt in receipts:
+            return self._kept.pop(receipt)[1]
+        if receipt or not receipts:
+            return None
+        _, reading = self._kept.pop(receipts[0])
+        reading.start_over()
+        return reading

@@ -93,6 +93,7 @@ function showLog(root, id, signal) {
   function showInstead(title, text) {
     viewer = null;
     receipt = "";
+    fill(actions.buttons); // which act on that viewer
     const back = el("a", { class: "button", href: address("runs") }, "See all runs");
     redraw(
       root,
