@@ -80,6 +80,7 @@ def values_for(name, target):
         "after": [1, 10**6],
         "Last-Event-ID": [1, *mcp_event_ids(log)],
         "receipt": ["unknown"],
+        "seq": [1],
         "event": [1, 10**6],
         "Idempotency-Key": ["a-key"],
         "limit": [1, 2],
