@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
 from zlib import crc32
+
+from msgspec import Struct
 
 from elsai.core import events as e
 from elsai.core.data.revision import FIRST_REVISION
@@ -11,7 +12,7 @@ from elsai.core.data.revision import FIRST_REVISION
 _MAY_NAME_A_CHILD = (e.ToolStartedEvent, e.InterruptEvent, e.AfterToolCallEvent)
 
 
-class ChildLog(NamedTuple):
+class ChildLog(Struct, frozen=True):
     """The name of a log that a sub-agent has, or may have."""
 
     name: str

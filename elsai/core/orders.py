@@ -20,9 +20,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
 from hashlib import sha256
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from elsai.core import events as e
@@ -266,7 +267,7 @@ KINDS = frozenset(each.__struct_config__.tag for each in get_args(Content))
 """Those that this release knows. Any other is a newer release's, and is left for that."""
 
 
-class Taken(NamedTuple):
+class Taken(Struct, frozen=True):
     """An order's id, what it asks, and when the store `received` it."""
 
     id: str

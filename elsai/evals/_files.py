@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from elsai.core import events as e
 from elsai.core.child_names import parent_of
 from elsai.errors import ConfigError
@@ -42,7 +44,7 @@ class ChangesFromOutside:
         if event.cause == "call" and event.seq not in self._tree.rewound:
             self._unbroken.pop(event.workspace, None)
         elif (index := self._unbroken.get(event.workspace)) is not None:
-            self._changes[index] = self._changes[index]._replace(tree=event.tree)
+            self._changes[index] = replace(self._changes[index], tree=event.tree)
         else:
             self._unbroken[event.workspace] = len(self._changes)
             self._changes.append(change_of(event, self._tree))

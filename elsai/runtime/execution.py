@@ -114,7 +114,7 @@ class Execution:
                 sandbox=sandbox,
                 kits=kits,
             )
-            log.live.activity.show(LiveRun(writer.state, feed, writer.intake.settled))
+            log.live.show(LiveRun(writer.state, feed, writer.intake.settled))
             with SpareThreads(), WithinARunOf(log.live):
                 await runner.run(seed.events_for(writer.state))
             if writer.state.phase is not DONE and not stop.request:  # so it only waits

@@ -211,7 +211,7 @@ class _Driver:
                 if (still_open := answers.still_open(state)) is None:
                     await self._settle(order, Settlement(refusal=_why_not_open(answers, state)))
                 else:
-                    await self._run(order._replace(content=still_open), look)
+                    await self._run(replace(order, content=still_open), look)
             case orders.Rewind() as rewind:
                 await self._rewind(order, rewind, look)
             case orders.Erase() if state.phase is not DONE:

@@ -6,14 +6,15 @@ position also has the time of its event.
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from elsai.core.events import Event
 from elsai.stores._types import Head
 from elsai.stores.contract import Storage
 
 
-class Position(NamedTuple):
+class Position(Struct, frozen=True):
     """The last event that a reader has had. What it does not know of that event is `None`."""
 
     seq: int = 0

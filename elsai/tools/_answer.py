@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _TAG = "think|thinking|thought|reasoning|scratchpad|analysis"
 _STRING = r'(?<!\\)"(?:[^"\\\n]|\\.)*+"'
@@ -27,7 +28,7 @@ _BOTCHED_CORRECTION = r"(?i)```json|\{\s*+'?\w++'?\s*+:"  # an open fence, or an
 _MAX_RIVALS = 200
 
 
-class _Piece(NamedTuple):
+class _Piece(Struct, frozen=True):
     text: str
     is_fenced: bool = False
 

@@ -7,12 +7,14 @@ description as it was written, which it would not if the library were given the 
 import re
 import textwrap
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from elsai.tools._parameters import Signature
 
 
-class _Style(NamedTuple):
+class _Style(Struct, frozen=True):
     """`section` finds a heading and its entries. `template` makes a docstring of one entry, to be parsed."""
 
     name: str

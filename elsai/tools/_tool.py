@@ -11,9 +11,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack, get_args
+from typing import Any, TypeAlias, TypedDict, Unpack, get_args
 
 from attrs import define, field
+from msgspec import Struct
 
 from elsai._concurrency.own_threads import in_own_thread
 from elsai._util.json_schema import properties_of
@@ -174,7 +175,7 @@ class Tool:
         return f"<tool {self.name}>"
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """What a tool runs. Tools differ if their `code` does, and are one if their `instance` is equal too."""
 
     code: object
@@ -336,7 +337,7 @@ class ClientTool(_ToolOfASchema):
         return ClientWait(self._time_to_wait)
 
 
-class ClientWait(NamedTuple):
+class ClientWait(Struct, frozen=True):
     """What a client's tool returns, so that its call waits for the result until the `timeout`."""
 
     timeout: timedelta
@@ -371,7 +372,7 @@ async def call_as_a_tool(call: Callable[[], object], name: str, on_return: Calla
     return await result if type(result) is not str and inspect.isawaitable(result) else result
 
 
-class Marked(NamedTuple):
+class Marked(Struct, frozen=True):
     """What one of elsai's own tools returns, with the fields that it adds to its `AfterToolCallEvent`."""
 
     value: object
@@ -393,7 +394,7 @@ class SkillSource:
     """The base of `Skills`, by which an agent knows one without loading its module."""
 
 
-class Offer(NamedTuple):
+class Offer(Struct, frozen=True):
     """What a toolset has now. `outage` names it if it is down, and the agent is to go on without it."""
 
     tools: Sequence[BaseTool] = ()

@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+from msgspec import Struct
 
 from elsai.core.data.options import check_switch, optional_list
 from elsai.errors import ConfigError
@@ -99,7 +101,7 @@ class Workspace:
         return "Workspace()" if self.path is None else f"Workspace({str(self.path)!r})"
 
 
-class ShellTerms(NamedTuple):
+class ShellTerms(Struct, frozen=True):
     """A workspace's shell. It `is_sealed` if a command can change nothing but what snapshots have."""
 
     shell: "Shell"

@@ -1,7 +1,7 @@
 """What `decide` knows about the agent."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -38,7 +38,7 @@ class ToolRules(Struct, frozen=True, kw_only=True):
         return self.needs_approval and (self.approval_when is None or self.approval_when(arguments))
 
 
-class TopLevel(NamedTuple):
+class TopLevel(Struct, frozen=True):
     """What all the calls of a run go by, however deep: the top-level log's approvals, and its rewind."""
 
     is_the_same_tool: IsTheSameTool | None = None

@@ -1,7 +1,7 @@
 """What an agent is, apart from any one conversation."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -170,7 +170,7 @@ class SubAgent(BaseTool):
     hooks: HookTable
 
 
-class Member(NamedTuple):
+class Member(Struct, frozen=True):
     """An agent in a team."""
 
     definition: AgentDefinition

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from elsai.core import events as e
@@ -56,7 +56,7 @@ def require_guards(team: Team, state: State, without_hooks: Collection[str]) -> 
     )
 
 
-class _Owner(NamedTuple):
+class _Owner(Struct, frozen=True):
     """Whose a hook is, as a `Guard` says it."""
 
     member: str | None = None

@@ -8,7 +8,9 @@ crashes, and a rewind can undo it.
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.events import Event
@@ -27,14 +29,14 @@ RecordsFor: TypeAlias = Callable[[Event], Sequence[Record]]
 """Gives the records that go with an event, once that has its number and time."""
 
 
-class Addition(NamedTuple):
+class Addition(Struct, frozen=True):
     """An event for the top-level log, and the blobs to store with it, as in a `Change`."""
 
     event: Event
     blobs: Mapping[str, bytes | None]
 
 
-class RecordedChange(NamedTuple):
+class RecordedChange(Struct, frozen=True):
     """In another log, a `workspace` has gone from the `previous` snapshot to `tree`."""
 
     source: "BlobSource"
@@ -43,7 +45,7 @@ class RecordedChange(NamedTuple):
     tree: str
 
 
-class RecordedWork(NamedTuple):
+class RecordedWork(Struct, frozen=True):
     """What a call gave in another log, and what it changed there."""
 
     result: object
@@ -76,7 +78,7 @@ class TopLog(Protocol):
         """Give the one thing of this key, for this run and all its sub-agents."""
 
 
-class Home(NamedTuple):
+class Home(Struct, frozen=True):
     """Where a conversation keeps things. Its sub-agents have the same.
 
     `log` is the top-level one, and `labels` are those of its that never change. `source` is the store that
@@ -100,14 +102,14 @@ class Home(NamedTuple):
         return self.is_a_fork or self.is_a_trial or was_imported(self.store, self.log)
 
 
-class Storing(NamedTuple):
+class Storing(Struct, frozen=True):
     """What a kit's call returns: the `value` for the model, and what to store with its result."""
 
     value: object
     records_for: RecordsFor
 
 
-class KitCall(NamedTuple):
+class KitCall(Struct, frozen=True):
     """A call to one of a kit's tools, with what its own log says of it.
 
     If it is `recorded`, it must not run, but only bring that about.

@@ -1,6 +1,7 @@
 """What a session gives its log before anything else: labels, and a first history."""
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS, freeze_labels, require_begun_with, without
@@ -12,7 +13,7 @@ from elsai.stores.contract import Head
 _INHERITED = "inherited"  # as an event's `id`, which is what lets its labels change
 
 
-class Seed(NamedTuple):
+class Seed(Struct, frozen=True):
     """All of it goes only into a new log.
 
     A log that was not begun with `labels` is refused. `default_labels` are the agent's, and any log will do.
@@ -26,13 +27,13 @@ class Seed(NamedTuple):
 
     def under(self, labels: FrozenDict) -> "Seed":
         """Give a seed that has these labels too, in place of its own with the same keys."""
-        return self._replace(labels=FrozenDict(self.labels | labels)) if labels else self
+        return replace(self, labels=FrozenDict(self.labels | labels)) if labels else self
 
     def with_changeable(self, labels: FrozenDict) -> "Seed":
         """Give a seed that has these too, as labels that may change. They take the place of defaults."""
         if not labels:
             return self
-        return self._replace(default_labels=without(self.default_labels, labels), changeable_labels=labels)
+        return replace(self, default_labels=without(self.default_labels, labels), changeable_labels=labels)
 
     def require_fit(self, state: State) -> None:
         """Raise `ConfigError` if the log exists, and was not begun with these labels."""

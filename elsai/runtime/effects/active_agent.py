@@ -3,6 +3,8 @@
 import logging
 from functools import partial
 
+from msgspec.structs import replace
+
 from elsai.core import effects
 from elsai.core import events as e
 from elsai.errors import ElsaiError
@@ -40,7 +42,7 @@ class ActiveAgent(AgentSetup):
         )
         definition = member.definition
         if member is not team.first:
-            lineage = lineage._replace(prices={**definition.prices, **lineage.prices})
+            lineage = replace(lineage, prices={**definition.prices, **lineage.prices})
         self.pricing = Pricing(lineage.prices)
         self.hook_runner = HookRunner(team, member, context, run.values, run.stop)
         self.stream_guards = StreamGuards.of(team, member, run.outlet)

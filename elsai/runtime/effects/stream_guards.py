@@ -1,6 +1,6 @@
 """What an agent's guards mean for its stream: nobody may read what a guard goes on to refuse."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from elsai.core.events import AfterModelCallEvent, AfterToolCallEvent
 from elsai.runtime.definition.agent import Member
@@ -8,7 +8,7 @@ from elsai.runtime.definition.team import Team
 from elsai.runtime.output.outlet import Outlet
 
 
-class StreamGuards(NamedTuple):
+class StreamGuards(Struct, frozen=True):
     """How one run streams while one member answers."""
 
     holds_pieces: bool = False

@@ -6,7 +6,9 @@ waits for the commit.
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from elsai.core.state import State
 from elsai.errors import StoreError
@@ -19,7 +21,7 @@ class TopRunIsOverError(StoreError):
     """A sub-agent's call has outlived the run that was to log its work. It is left as a crash would."""
 
 
-class Waiting(NamedTuple):
+class Waiting(Struct, frozen=True):
     """What a call wants logged, and what it awaits meanwhile."""
 
     additions: Sequence[Addition]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from elsai.core import orders
 from elsai.core.loop import waiting
 from elsai.core.loop.batch import STARTED
@@ -141,7 +143,7 @@ class WaitSteps:
         if (still_open := order.content.still_open(state)) is None:
             return
         try:
-            command = resume_for(order._replace(content=still_open))
+            command = resume_for(replace(order, content=still_open))
             answers = answer_events(command, state, self._agent.inputs)
         except ConfigError:
             return

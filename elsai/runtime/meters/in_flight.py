@@ -9,7 +9,9 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from elsai._concurrency.fork import ForkSafeLock
 from elsai.core.data.limits import first_used_up, less
@@ -142,7 +144,7 @@ class CallsInFlight:
             waiter.wake()
 
 
-class Room(NamedTuple):
+class Room(Struct, frozen=True):
     """Where a model call needs a place: among `calls`, within what its limits have `left` for them all."""
 
     calls: CallsInFlight

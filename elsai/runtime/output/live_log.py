@@ -4,8 +4,9 @@ Watchers and senders need not hold the very agent that runs the log, so they fin
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from elsai._concurrency.fork import ForkSafeLock, reset_in_child
 from elsai._concurrency.waiters import Waiters
@@ -16,7 +17,7 @@ from elsai.stores import Store
 from elsai.stores.contract import Settlement
 
 
-class LiveRun(NamedTuple):
+class LiveRun(Struct, frozen=True):
     """A run in this process that has claimed its log."""
 
     state: State
@@ -75,6 +76,12 @@ class LiveLog:
         self.lock = ForkSafeLock()
         """Held to use `reader`, and the state that it gives."""
         self.reader = StateLoader(store, session_id)
+
+    def show(self, run: LiveRun) -> None:
+        """Let watchers join a run. A state of no events is no use to the reader from now on, so that goes."""
+        self.activity.show(run)
+        if (state := self.reader.loaded) is not None and not state.seq:
+            self.reader.forget()
 
     def latest_state(self) -> State:
         """Give the state of the run that is under way here, or else the stored one. This may block."""

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from http import HTTPStatus
-from importlib.metadata import version
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import msgspec
@@ -69,6 +68,8 @@ class OpenRoute(NamedTuple):
 
 def openapi(endpoints: Sequence[Endpoint], open_routes: Sequence[OpenRoute]) -> dict[str, Any]:
     """Describe the routes. It names no agent, and so needs no login."""
+    from importlib.metadata import version  # large, and seldom needed
+
     shapes = [shape for endpoint in endpoints for shape in _shapes_in(endpoint)]
     references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     reference_to = dict(zip(shapes, references, strict=True))

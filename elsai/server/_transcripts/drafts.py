@@ -11,7 +11,6 @@ from elsai.core import events as e
 from elsai.runtime.output.live_log import LiveRun
 from elsai.server._conversations.following import Moment
 from elsai.server._conversations.shown import Discarded, Piece, Said
-from elsai.server._transcripts.markdown import html_of
 
 _LEAST_REST_SECONDS = 0.05
 _REST_PER_RENDERING = 5  # so that a long reply, which is rendered whole each time, cannot take up the server
@@ -51,6 +50,8 @@ class Draft:
             following.cancel()
 
     async def _state(self) -> dict[str, Any]:
+        from elsai.server._transcripts.markdown import html_of  # large, and only the console needs it
+
         progress = [{**report, "seq": seq} for seq, report in self._progress.values()]
         if not self._pieces:
             return {"reply": None, "progress": progress}

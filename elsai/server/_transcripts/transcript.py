@@ -27,7 +27,6 @@ from elsai.server._transcripts.entries import (
     Wait,
 )
 from elsai.server._transcripts.excerpts import excerpt
-from elsai.server._transcripts.markdown import html_of
 from elsai.server._transcripts.prompts import blocks_in, files_in, text_in
 from elsai.server._transcripts.questions import Questions, replacement_in
 
@@ -77,6 +76,8 @@ class Transcript:
         self._entries.setdefault(entry.seq, []).append(entry)
 
     def _take_replies(self, event: e.Event) -> None:
+        from elsai.server._transcripts.markdown import html_of  # large, and only the console needs it
+
         for said in self._said.take(event):
             if isinstance(said, Said) and said.text.strip():
                 reply = Reply(

@@ -4,16 +4,18 @@ import dataclasses
 import typing
 from collections.abc import Iterator
 from inspect import Parameter
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin
 
 import attrs
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 NO_DEFAULT: Any = Parameter.empty
 _PYDANTIC_PACKAGES = ("pydantic", "annotated_types")
 
 
-class Member(NamedTuple):
+class Member(Struct, frozen=True):
     """A function's parameter, or a record's field. One that is optional may still have `NO_DEFAULT`."""
 
     name: str
@@ -35,7 +37,7 @@ def members_of(kind: Any) -> list[Member] | None:
     generic = get_origin(kind)
     if generic is not None and (members := members_of(generic)) is not None:
         arguments = dict(zip(getattr(generic, "__parameters__", ()), get_args(kind), strict=False))
-        return [member._replace(kind=_substitute(member.kind, arguments)) for member in members]
+        return [replace(member, kind=_substitute(member.kind, arguments)) for member in members]
     if not isinstance(kind, type):
         return None
     if issubclass(kind, msgspec.Struct):

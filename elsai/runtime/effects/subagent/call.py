@@ -269,8 +269,8 @@ class ChildCall(RunningCall):
 def _as_seen_from_below(top: TopLevel, state: State, call: ToolCall) -> TopLevel:
     """Give what the sub-agent of a call is to know of the top-level log."""
     if not top.path:  # this is that log
-        top = top._replace(standing=state.standing, recorded=state.recorded)
-    return top._replace(path=(*top.path, place_of(state, call)))
+        top = replace(top, standing=state.standing, recorded=state.recorded)
+    return replace(top, path=(*top.path, place_of(state, call)))
 
 
 def _is_progress(item: Item) -> bool:

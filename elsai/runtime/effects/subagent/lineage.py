@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from msgspec import Struct
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core.data.prices import Price
@@ -58,7 +60,7 @@ OpenChild: TypeAlias = Callable[[Store, str, dict[str, Any]], tuple[ChildSession
 """Opens a session on a log of this store, with a context for its hooks that has this `invocation_state`."""
 
 
-class Lineage(NamedTuple):
+class Lineage(Struct, frozen=True):
     """What a run shares with its sub-agents.
 
     `open_unknown` opens the log of one that this agent does not have, so that even that can be ended.
