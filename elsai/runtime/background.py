@@ -37,13 +37,13 @@ class BackgroundRuns:
 
     def __init__(self, owner: "BackgroundRuns | None" = None) -> None:
         self._owner = owner
-        self._handles: set[RunHandle] = set()
+        self._handles: dict[RunHandle, None] = {}
         self._waiters = Waiters()
         self._last_task: asyncio.Task[None] | None = None  # an event loop keeps only a weak reference
 
     def add(self, handle: RunHandle) -> None:
         """Keep a run until it ends."""
-        self._handles.add(handle)
+        self._handles[handle] = None
         handle.task.add_done_callback(lambda _: self._remove(handle))
         if self._owner is not None:
             self._owner.add(handle)
@@ -74,7 +74,7 @@ class BackgroundRuns:
         return any(handle.stop.loop is loop for handle in self._handles.copy())
 
     def _remove(self, handle: RunHandle) -> None:
-        self._handles.discard(handle)
+        self._handles.pop(handle, None)
         self._waiters.wake()
 
 

@@ -44,12 +44,14 @@ def is_within_a_run_of(log: object) -> bool:
 class Exclusion:
     """Who is using a session. A run waits for nobody, and a write only for other threads' writes."""
 
+    _after_write: list[Callable[[], None]]
+    """What is to be called once the write that is under way has ended."""
+
     def __init__(self, session_id: str) -> None:
         self.run: RunHandle | None = None
         self._session_id = session_id
         self._in_use = threading.Lock()
         self._write_turn = threading.Lock()
-        self._after_write: list[Callable[[], None]] = []
         self._waiters = Waiters()
 
     @property

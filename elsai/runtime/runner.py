@@ -336,7 +336,9 @@ class Runner:
         self._agent = ActiveAgent(self._team, member, context, run, self._lineage, self._output)
         self._hooks = self._agent.hook_runner.table
         self._recorder = Recorder(self._writer, self._committer, self._agent)
-        self._model = ModelSteps(self._agent, self._recorder, self._committer, run, self._meters)
+        self._model = ModelSteps(
+            self._agent, self._recorder, self._committer, self._writer, run, self._meters
+        )
         self._calls = CallSteps(self._agent, self._recorder, self._committer, run, self._writer.store)
 
     async def _start_or_resume(self, seed: Sequence[e.Event]) -> None:
@@ -445,13 +447,6 @@ class Runner:
 
     # Effects
 
-    async def _call_model(self, _: effects.CallModel) -> None:
-        await self._committer.commit_before_effect()
-        if self._writer.is_checkpoint_due():
-            await self._committer.keep_checkpoint()
-        if not self._stop.request:
-            await self._model.call()
-
     async def _write_prompt(self, _: effects.WritePrompt) -> None:
         await self._committer.commit_before_effect()
         try:
@@ -507,7 +502,7 @@ class Runner:
         )
 
     _STEPS: ClassVar[dict[type, Callable[["Runner", Any], Awaitable[None]]]] = {
-        effects.CallModel: _call_model,
+        effects.CallModel: lambda self, _: self._model.call(),
         effects.WritePrompt: _write_prompt,
         effects.RunWorkflow: _run_workflow,
         effects.PlanRetry: lambda self, step: self._model.plan_retry(step),

@@ -66,8 +66,9 @@ class _Log(Struct):
     orders: dict[str, Order] = field(default_factory=dict)
     lanes: dict[Lane, list[Order]] = field(default_factory=dict)
     """The orders that wait, each lane in its turn."""
-    records: set[tuple[str, str]] = field(default_factory=set)
-    blobs: set[str] = field(default_factory=set)
+    records: dict[tuple[str, str], None] = field(default_factory=dict)
+    """These two serve as sets. An empty dict is far smaller, and the garbage collector passes it over."""
+    blobs: dict[str, None] = field(default_factory=dict)
 
     @property
     def exists(self) -> bool:
@@ -132,7 +133,7 @@ class MemoryStore(Store):
         self._lock = ForkSafeLock()
         self._clock = 0  # numbers its commits, its claims and its logs
         self._logs: dict[str, _Log] = {}
-        self._deleted: set[int] = set()  # a hash of each name
+        self._deleted: dict[int, None] = {}  # a hash of each name
         self._due = DueIndex()
         self._blobs: dict[str, tuple[bytes, set[int]]] = {}  # each with the ids of the logs that name it
         self._listeners = Listeners()
@@ -220,7 +221,7 @@ class MemoryStore(Store):
                 check_deletion(log.head(), logs[log.name])
             for log in found:
                 self._remove(log)
-                self._deleted.add(hash(log.name))
+                self._deleted[hash(log.name)] = None
             self._tick()
 
     def was_deleted(self, session_id: str) -> bool:
@@ -386,7 +387,7 @@ class MemoryStore(Store):
         for blob_hash, content in change.blobs.items():
             _, named_by = self._blobs.setdefault(blob_hash, (content or b"", set()))
             named_by.add(log.id)
-            log.blobs.add(blob_hash)
+            log.blobs[blob_hash] = None
         return added
 
     def _note_change(self, log: _Log) -> None:
@@ -414,13 +415,13 @@ class MemoryStore(Store):
             place = (record.kind, record.key)
             old = self._records.pop(*place)
             if old is not None and old.session_id is not None:
-                self._logs[old.session_id].records.remove(place)
+                del self._logs[old.session_id].records[place]
             if record.value is None:
                 continue
             writes = 0 if old is None else old.version or 0
             self._records.add(record._replace(version=writes + 1))
             if record.session_id is not None:
-                self._logs[record.session_id].records.add(place)
+                self._logs[record.session_id].records[place] = None
 
     def _remove(self, log: _Log) -> None:
         del self._logs[log.name]

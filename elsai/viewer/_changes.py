@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from elsai._workspace.snapshots.short_diffs import ShortDiff, short_diff
 from elsai._workspace.snapshots.trees import BlobSource, Trees
 from elsai.core.events import Event, FilesChangedEvent
 from elsai.errors import LogFormatError
+
+if TYPE_CHECKING:
+    from elsai._workspace.snapshots.short_diffs import ShortDiff
 
 _REMEMBERED_DIFFS = 512
 _MAX_CHARS = 5_000_000
@@ -44,14 +46,16 @@ class Diffs:
                 compared += diff.compared
         return found[::-1]
 
-    def _diff_of(self, event: FilesChangedEvent) -> ShortDiff | None:
+    def _diff_of(self, event: FilesChangedEvent) -> "ShortDiff | None":
         try:
             return None if self._between is None else self._between(event.previous, event.tree)
         except LogFormatError:
             return None
 
 
-def _between(source: BlobSource, previous: str | None, tree: str) -> ShortDiff:
+def _between(source: BlobSource, previous: str | None, tree: str) -> "ShortDiff":
+    from elsai._workspace.snapshots.short_diffs import short_diff  # large, and most logs have no files
+
     return short_diff(Trees(source).changes(previous, tree), source)
 
 

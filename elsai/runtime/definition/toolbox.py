@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.model import Settings, ToolSpec
@@ -92,12 +93,13 @@ class ToolSource:
             offer = self._offers[entry] if isinstance(entry, Toolset) else Offer([entry], entry.instructions)
             tools += offer.tools
             instructions.append(offer.instructions)
-        self.latest = Toolbox(
-            by_name(tools),
-            "\n\n".join(filter(None, instructions)) or None,
-            frozenset(tool.name for offer in self._offers.values() for tool in offer.tools),
-            tuple(offer.outage for offer in self._offers.values() if offer.outage),
-        )
+        self.latest = Toolbox(by_name(tools), "\n\n".join(filter(None, instructions)) or None)
+        if offers := self._offers.values():
+            self.latest = replace(
+                self.latest,
+                served=frozenset(tool.name for offer in offers for tool in offer.tools),
+                unavailable=tuple(offer.outage for offer in offers if offer.outage),
+            )
         return self.latest
 
     async def _ask_servers(self) -> None:

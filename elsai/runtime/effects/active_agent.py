@@ -14,7 +14,6 @@ from elsai.runtime.definition.agent import Member
 from elsai.runtime.definition.team import Team
 from elsai.runtime.effects.agent_setup import AgentSetup
 from elsai.runtime.effects.hook_runner import HookRunner
-from elsai.runtime.effects.inherited_hooks import HookLender
 from elsai.runtime.effects.running_call import RunContext
 from elsai.runtime.effects.stream_guards import StreamGuards
 from elsai.runtime.effects.subagent.children import Children
@@ -48,8 +47,9 @@ class ActiveAgent(AgentSetup):
         self.stream_guards = StreamGuards.of(team, member, run.outlet)
         run.shows_sub_agents = self.stream_guards.shows_sub_agents
         own_tools = definition.own_tools() if self.workflow is None else self.workflow.tools
-        lender = HookLender(self.hook_runner.own_hooks, team.inherited_hooks, context, run.values)
-        self.children = Children(run, lineage, own_tools, lender)
+        self.children = Children(
+            run, lineage, own_tools, self.hook_runner.own_hooks, team.inherited_hooks, context
+        )
         self.tool_runner = ToolRunner(run, self.inputs, self.children, lineage.sandbox, lineage.kits)
         self.kits = lineage.kits
 

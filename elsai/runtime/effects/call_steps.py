@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
+from typing import TYPE_CHECKING
 
 from elsai.core import events as e
 from elsai.core.loop.batch import ToolCall
@@ -22,6 +23,9 @@ from elsai.runtime.log.question_ids import ending_for_ids, with_id_ending
 from elsai.runtime.log.state_writes import PendingWrites
 from elsai.runtime.output.committer import Committer
 from elsai.stores import Store
+
+if TYPE_CHECKING:
+    from elsai.runtime.effects.inherited_hooks import WritesToLog
 
 
 class CallSteps:
@@ -61,8 +65,8 @@ class CallSteps:
 
     async def record_finished(self) -> None:
         """Record the results, or the questions and waits, of the calls that have ended."""
-        if self._children.lender.waiting:
-            await self._record_writes_of_lent_hooks()
+        if self._children.lender is not None:
+            await self._record_writes_of_lent_hooks(self._children.lender.waiting)
         if self._agent.kits.waiting:
             await self._agent.kits.record_waiting_events(self._recorder.record_and_commit)
         while self._tool_runner.finished:
@@ -125,8 +129,7 @@ class CallSteps:
             writes.write(key, value)
         return writes.take_events()
 
-    async def _record_writes_of_lent_hooks(self) -> None:
-        waiting = self._children.lender.waiting
+    async def _record_writes_of_lent_hooks(self, waiting: "list[WritesToLog]") -> None:
         while waiting:
             writes, done = waiting[0]
             await self._recorder.note_that_hooks_finished()  # so that `verify` shows them the state they saw

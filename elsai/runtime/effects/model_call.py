@@ -1,6 +1,6 @@
 """One try of one model call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ from elsai.core.events import AfterModelCallEvent
 from elsai.errors import ConfigError, ModelError
 from elsai.models._model import MemberResponse, Model, ended_early, model_name, read_stream
 from elsai.models._pricing import Pricing, guess_usage
+from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.stream import MAX_BUFFERED_ITEMS
 from elsai.runtime.stop import StopSignal
@@ -88,8 +89,11 @@ class ModelCall:
         self._partial = None if request.output_schema is None else _partial_answer(request.output_schema)
         self._started = perf_counter()
 
-    async def run(self, on_lagging_reader: Callable[[], None] = lambda: None) -> None:
-        """Read the model's stream to its end, or until the run is asked to stop."""
+    async def run(self, meters: Meters | None = None) -> None:
+        """Read the model's stream to its end, or until the run is asked to stop.
+
+        The `meters` hear if the run's own reader holds it up.
+        """
         stop = self._stop
         outlet = self._outlet
         stream = outlet.stream
@@ -107,7 +111,8 @@ class ModelCall:
                 else:
                     self._take(item)
                 if stream is not None and len(stream.items) >= MAX_BUFFERED_ITEMS:
-                    on_lagging_reader()
+                    if meters is not None:
+                        meters.note_that_the_reader_lags()
                     await stream.wait_for_reader()
                 if stop.request:
                     return

@@ -20,6 +20,7 @@ from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import ModelCall
 from elsai.runtime.effects.recorder import Recorder
 from elsai.runtime.effects.running_call import RunContext
+from elsai.runtime.log.writer import LogWriter
 from elsai.runtime.meters.in_flight import Reservation, Room
 from elsai.runtime.meters.meter import Meters
 from elsai.runtime.output.committer import Committer
@@ -38,13 +39,20 @@ class ModelSteps:
     """Takes those steps for the agent that is answering."""
 
     def __init__(
-        self, agent: ActiveAgent, recorder: Recorder, committer: Committer, run: RunContext, meters: Meters
+        self,
+        agent: ActiveAgent,
+        recorder: Recorder,
+        committer: Committer,
+        writer: LogWriter,
+        run: RunContext,
+        meters: Meters,
     ) -> None:
         self.error: Exception | None = None
         """What the model has last raised. The log has only its text."""
         self._agent = agent
         self._recorder = recorder
         self._committer = committer
+        self._writer = writer
         self._state = run.state
         self._stop = run.stop
         self._outlet = run.outlet
@@ -69,13 +77,18 @@ class ModelSteps:
             await self._meters.reserve(reservation)
 
     async def call(self) -> None:
-        """Make one try of the call that is announced and committed, and record what came of it."""
-        if self._state.phase is TRIMMING:
-            await self._recorder.record(*await self._try(outlet_to_nowhere()))
-        elif self._agent.stream_guards.holds_pieces:
+        """Commit the call that is announced, make one try of it, and record what came of that."""
+        await self._committer.commit_before_effect()
+        if self._writer.is_checkpoint_due():
+            await self._committer.keep_checkpoint()
+        if self._stop.request:
+            return
+        is_for_a_summary = self._state.phase is TRIMMING
+        if self._agent.stream_guards.holds_pieces and not is_for_a_summary:
             await self._call_with_pieces_held()
         else:
-            await self._recorder.record(*await self._try(self._outlet))
+            events = await self._try(outlet_to_nowhere() if is_for_a_summary else self._outlet)
+            await self._recorder.record(*events)
 
     async def plan_retry(self, step: PlanRetry) -> None:
         """Record how long to wait before the next try."""
@@ -123,7 +136,7 @@ class ModelSteps:
         )
         try:
             with self._stop.scope(StopRequest.SUSPEND):
-                await call.run(self._meters.note_that_the_reader_lags)
+                await call.run(self._meters)
             event = call.reply_event()
         except Exception as error:
             self.error = error

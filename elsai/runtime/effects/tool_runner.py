@@ -5,7 +5,6 @@ A call is prepared when its `ToolStartedEvent` is appended, and runs only after 
 
 import asyncio
 import os
-from collections import deque
 
 from elsai._concurrency.threads import resolve
 from elsai.core import events as e
@@ -27,7 +26,7 @@ class ToolRunner:
     def __init__(
         self, run: RunContext, inputs: ToolInputs, children: Children, sandbox: Sandbox | None, kits: Kits
     ) -> None:
-        self.finished: deque[RunningCall] = deque()
+        self.finished: list[RunningCall] = []
         """The calls that have ended, and whose events are yet to be taken."""
         self._run = run
         self._inputs = inputs
@@ -57,7 +56,6 @@ class ToolRunner:
         self._to_suspend[call.index] = running
         self._prepared.append(running)
         self._run.stop.on_suspend = self.suspend
-        self._children.lender.on_waiting = self._wake
         return e.ToolStartedEvent(
             call=call.index,
             tool_use=call.tool_use,
@@ -84,7 +82,9 @@ class ToolRunner:
     async def wait(self) -> None:
         """Wait for a call to finish, or for a lent hook's writes. Raise what a call has crashed with."""
         await asyncio.sleep(0)  # a tool that waits for nothing ends now, which saves a turn of the event loop
-        if not (self.finished or self._children.lender.waiting or self._is_woken) and self._crash is None:
+        lender = self._children.lender
+        has_lent_writes = lender is not None and lender.waiting
+        if not (self.finished or has_lent_writes or self._is_woken) and self._crash is None:
             self._waiter = self._run.stop.loop.create_future()
             await self._waiter
         self._is_woken = False
@@ -98,7 +98,7 @@ class ToolRunner:
 
     def take_finished(self) -> RunningCall:
         """Give the next call that has ended, and forget it."""
-        running = self.finished.popleft()
+        running = self.finished.pop(0)
         del self._calls[running.call.index]
         self._to_suspend.pop(running.call.index, None)
         return running
@@ -122,7 +122,8 @@ class ToolRunner:
     def abandon(self) -> None:
         """Leave the calls as a crash would."""
         self._run.stop.on_suspend = None
-        self._children.lender.close()
+        if self._children.lender is not None:
+            self._children.lender.close()
         if self._kits.top is not None:
             self._kits.top.on_waiting = None
         for running in self._unfinished():
@@ -140,7 +141,7 @@ class ToolRunner:
             tool, arguments = self._inputs.to_run(call, tool)
             return PlainCall(call, self._run, tool, arguments, key)
         assert isinstance(tool, AgentTool), "there is no third kind"
-        return self._children.make_call(call, tool, key)
+        return self._children.make_call(call, tool, key, self._wake)
 
     def _unfinished(self) -> list[RunningCall]:
         return [running for running in self._calls.values() if running.result is None]

@@ -93,13 +93,13 @@ class Intake:
     """The orders of one claim, which runs at most one invocation. `on_cancel` hears if one cancels that."""
 
     def __init__(self, store: Store, session_id: str, on_cancel: Callable[[], None]) -> None:
-        self.mail: list[Mail] = []
+        self.mail: Sequence[Mail] = ()
         """What was waiting when it last looked."""
-        self.signals: list[WaitingSignal] = []
+        self.signals: Sequence[WaitingSignal] = ()
         """The signals that were waiting then and can be logged, in the order in which they were sent."""
         self.has_early_signals = False
         """Whether any signal was waiting for a prompt that had yet to begin."""
-        self.answers: list[orders.Taken] = []
+        self.answers: Sequence[orders.Taken] = ()
         """The submitted answers that were waiting at the last `look_again`."""
         self.has_new_signals = False
         """Whether it has heard of a signal since it last looked."""
@@ -180,30 +180,37 @@ class Intake:
 
     def _read_orders(self, waiting: Sequence[Order]) -> None:
         """Read the orders that wait, apart from cancels and those that it has taken. This blocks."""
-        self.mail = []
-        self.signals = []
-        self.answers = []
+        all_mail: list[Mail] = []
+        signals: list[WaitingSignal] = []
+        answers: list[orders.Taken] = []
         self.has_early_signals = False
         for order in sorted(waiting, key=lambda order: order.number):
             if order.kind == "cancel" or order.id in self.taken:
                 continue
             match taken := taken_of(order, self._store, self._session_id):
                 case orders.Taken(content=orders.Message() | orders.Labels() | orders.Feedback() as mail):
-                    self.mail.append(Mail(order.id, mail))
+                    all_mail.append(Mail(order.id, mail))
                 case orders.Taken(content=orders.Signal() as signal, received=sent):
-                    self.signals.append(WaitingSignal(order.id, signal, sent, signal.invocation))
+                    signals.append(WaitingSignal(order.id, signal, sent, signal.invocation))
                 case orders.Taken(content=orders.EarlySignal() as early, received=sent):
-                    self._read_early_signal(order.id, early, sent)
+                    if (due := self._read_early_signal(order.id, early, sent)) is not None:
+                        signals.append(due)
                 case orders.Taken(content=orders.Answers()):
-                    self.answers.append(taken)
+                    answers.append(taken)
+        self.mail = tuple(all_mail)
+        self.signals = tuple(signals)
+        self.answers = tuple(answers)
 
-    def _read_early_signal(self, order_id: str, signal: orders.EarlySignal, sent: datetime) -> None:
+    def _read_early_signal(
+        self, order_id: str, signal: orders.EarlySignal, sent: datetime
+    ) -> WaitingSignal | None:
+        """Give `None` while its prompt has yet to begin."""
         prompt = self._store.order(self._session_id, signal.prompt)
         if prompt is not None and prompt.settlement is None:
             self.has_early_signals = True
-            return
+            return None
         invocation = None if prompt is None or prompt.settlement is None else prompt.settlement.invocation
-        self.signals.append(WaitingSignal(order_id, signal, sent, invocation))
+        return WaitingSignal(order_id, signal, sent, invocation)
 
     def _act_on_cancels(self) -> None:
         for order_id, cancel in self._cancels.copy().items():

@@ -120,7 +120,7 @@ class LogWriter:
 
     def append_signals(self) -> None:
         """Append the events of the signals that the intake has found."""
-        signals, self.intake.signals = self.intake.signals, []
+        signals, self.intake.signals = self.intake.signals, ()
         for order_id, content, sent, invocation in signals:
             is_under_way = invocation == self.state.invocation and self.state.phase is not DONE
             self.intake.taken[order_id] = content

@@ -60,7 +60,7 @@ class _Subscriber(Struct, eq=False):
 class _Channel:
     """Gives one subscriber the events that this session writes. An async one gets them through a queue."""
 
-    def __init__(self, subscriber: _Subscriber, working: "set[_Channel]") -> None:
+    def __init__(self, subscriber: _Subscriber, working: "dict[_Channel, None]") -> None:
         self.subscriber = subscriber
         self.queue: deque[tuple[Event, Awaitable[object]]] = deque()
         self.worker: asyncio.Task[None] | None = None
@@ -103,7 +103,7 @@ class _Channel:
             run_sync(self._work)
         else:
             self.worker = loop.create_task(self._work())
-            self._working.add(self)
+            self._working[self] = None
 
     async def _work(self) -> None:
         try:
@@ -116,13 +116,13 @@ class _Channel:
                         raise
                     report_failure(self.subscriber.hook, event)
         finally:
-            self._working.discard(self)
+            self._working.pop(self, None)
 
 
 class _WholeLogChannel(_Channel):
     """Gives one subscriber every event of the log past some `seq`, whoever wrote it, once."""
 
-    def __init__(self, subscriber: _Subscriber, working: set[_Channel], tail: Tail) -> None:
+    def __init__(self, subscriber: _Subscriber, working: dict[_Channel, None], tail: Tail) -> None:
         super().__init__(subscriber, working)
         self._tail = tail
         self._held: list[Event] | None = []  # new events wait here until it has had the stored ones
@@ -169,7 +169,7 @@ class _RecordChannel(_Channel):
     """
 
     def __init__(
-        self, subscriber: _Subscriber, working: set[_Channel], record: Record, tail_at: TailAt
+        self, subscriber: _Subscriber, working: dict[_Channel, None], record: Record, tail_at: TailAt
     ) -> None:
         super().__init__(subscriber, working)
         self._record = record
@@ -215,7 +215,7 @@ class Subscribers:
 
     def __init__(self, hooks: Iterable[Hook] = (), tail_at: TailAt | None = None) -> None:
         self._tail_at = tail_at
-        self._working: set[_Channel] = set()
+        self._working: dict[_Channel, None] = {}
         self._channels: tuple[_Channel, ...] = ()
         for hook in hooks:
             self.add(hook)

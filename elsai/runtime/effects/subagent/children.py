@@ -1,6 +1,6 @@
 """A run's sub-agents: making their calls, and ending those that a call leaves paused or cut off."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from elsai.core.data.verdicts import Replace
 from elsai.core.loop.batch import ToolCall
 from elsai.core.loop.steps import is_an_agents
 from elsai.core.state import State
-from elsai.runtime.effects.inherited_hooks import HookLender
+from elsai.hooks._registry import HookContext, HookTable
 from elsai.runtime.effects.running_call import RunContext
 from elsai.runtime.effects.subagent.lineage import Lineage
 from elsai.runtime.effects.subagent.tool import AgentTool
@@ -19,26 +19,49 @@ from elsai.runtime.log.child_logs import child_log_of, spending_so_far, tally_fo
 from elsai.tools._tool import BaseTool
 
 if TYPE_CHECKING:
+    from elsai.runtime.effects.inherited_hooks import HookLender
     from elsai.runtime.effects.subagent.call import ChildCall
 
 
 class Children:
-    """The sub-agents of one run. `tools` are the agent's own, by each call's `tool_key`."""
+    """The sub-agents of one run. `tools` are the agent's own, by each call's `tool_key`.
+
+    They may be lent its `own_hooks`, which get the `context`, and those that it has inherited itself.
+    """
 
     def __init__(
-        self, run: RunContext, lineage: Lineage, tools: Mapping[str, BaseTool], lender: HookLender
+        self,
+        run: RunContext,
+        lineage: Lineage,
+        tools: Mapping[str, BaseTool],
+        own_hooks: HookTable,
+        inherited_hooks: HookTable,
+        context: HookContext,
     ) -> None:
-        self.lender = lender
+        self.lender: HookLender | None = None
+        """It is made for the first sub-agent, since most runs have none."""
+        self._own_hooks = own_hooks
+        self._inherited_hooks = inherited_hooks
+        self._context = context
         self._run = run
         self._lineage = lineage
         self._store = lineage.store
         self._limits = lineage.limits
         self._tools = tools
 
-    def make_call(self, call: ToolCall, tool: AgentTool, key: str) -> "ChildCall":
-        """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next."""
+    def make_call(
+        self, call: ToolCall, tool: AgentTool, key: str, on_writes: Callable[[], None]
+    ) -> "ChildCall":
+        """Get a call to a sub-agent ready. Its `ToolStartedEvent` must be appended next.
+
+        `on_writes` is called when a lent hook has written to the state, for this run to log.
+        """
+        from elsai.runtime.effects.inherited_hooks import HookLender
         from elsai.runtime.effects.subagent.call import ChildCall
 
+        if self.lender is None:
+            self.lender = HookLender(self._own_hooks, self._inherited_hooks, self._context, self._run.values)
+        self.lender.on_waiting = on_writes
         hooks = self.lender.hooks_for(call.index, with_own=tool.inherit_hooks)
         return ChildCall(call, self._run, tool, self._lineage, key, hooks)
 
