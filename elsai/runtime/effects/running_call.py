@@ -33,7 +33,7 @@ from elsai.runtime.effects.call_observers import CALL_OBSERVERS
 from elsai.runtime.effects.model_call import milliseconds_since
 from elsai.runtime.log.state_writes import CURRENT_WRITES, PendingWrites, SharedValues
 from elsai.runtime.output.outlet import Outlet
-from elsai.runtime.output.progress import ProgressRelay, Reporter
+from elsai.runtime.output.progress import Reporter
 from elsai.runtime.stop import StopSignal
 from elsai.tools._results import to_result
 from elsai.tools._tool import (
@@ -64,7 +64,6 @@ class RunContext:
         self.mode = context.mode
         self.stop = stop
         self.outlet = outlet
-        self.progress = ProgressRelay(outlet, stop.loop)
         self.accepts_other_code = False
         """Whether the resume was forced, so that any workflow may take a log over."""
         self.top_level = TopLevel()
@@ -232,7 +231,7 @@ class PlainCall(RunningCall):
         """How long it is to wait, if that was given as a duration."""
         self._tool = tool
         self._arguments = arguments
-        self._reporter = Reporter(run.progress, call.tool_use)
+        self._reporter = Reporter(call.tool_use, run.outlet, run.stop.loop)
         self._marks: Marked | None = None
         self._has_raised = False
         self._wait: e.WaitStartedEvent | None = None  # what the log gets in place of its result
@@ -256,9 +255,7 @@ class PlainCall(RunningCall):
 
     def events(self) -> list[e.Event]:
         """Give its result or its wait, after its writes to the state if it ran to its end."""
-        if self._run.progress.waiting:  # so that none of it follows the result
-            self._run.progress.pass_on()
-        self._reporter.is_logged = True
+        self._reporter.close()
         if self.outcome == "ran" or self._has_raised:
             writes = self.writes.take_events()
         else:

@@ -92,7 +92,7 @@ class Reader:
         self.live = live_log_of(store, session_id)
         self._store = store
         self._session_id = session_id
-        self._summary = Summary.empty()
+        self._summary: Summary | None = None  # until `info` is asked for
         self._summarised = Tail(store, session_id, Position())
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -130,6 +130,7 @@ class Reader:
         with self.live.lock:
             labels = Sender(self.live, Seed((), NO_LABELS)).labels()
             head = self._store.head(self._session_id)
+            self._summary = self._summary or Summary.empty()
             for event in self._summarised.read(head):
                 if event.seq == 1:
                     self._summary = Summary.empty()
