@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import force_setattr
+
 from elsai.core import events as e
-from elsai.core.data.header import assign_header
 from elsai.core.loop import (
     handoff,
     invocation,
@@ -112,7 +113,11 @@ def stamp(state: State, event: e.Event, time: datetime) -> None:
     kind = type(event)
     phase = next_phase(state.phase, kind)
     invocation = state.invocation + 1 if kind is e.BeforeInvocationEvent else state.invocation
-    assign_header(event, state.seq + 1, time, phase or state.phase, state.session_id, invocation)
+    force_setattr(event, "seq", state.seq + 1)  # as `assign_header` does, without a call for every event
+    force_setattr(event, "time", time)
+    force_setattr(event, "phase", phase or state.phase)
+    force_setattr(event, "session_id", state.session_id)
+    force_setattr(event, "invocation", invocation)
     if phase is None:
         raise _illegal(event, f"it cannot happen in {state.phase}")
 
