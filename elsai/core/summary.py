@@ -20,7 +20,7 @@ from elsai.core.data.verdicts import Retry, Stop
 from elsai.core.machine import TABLE
 from elsai.core.open_spending import InterimSpending, OpenSpending
 
-REVISION = 10  # raise it whenever the same events come to give another summary
+REVISION = 11  # raise it whenever the same events come to give another summary
 
 _MAX_NAME = 200  # of a tool or a model, which a model's reply may have made up
 _NEVER = datetime.min.replace(tzinfo=UTC)

@@ -279,6 +279,7 @@ class App:
                         self._max_body_bytes,
                         self._max_history_bytes,
                         self._closed,
+                        self._gate,
                     )
                 )
             except ClientDisconnect:

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from elsai.server import Operator
+from elsai.server._http import exchange
 from elsai.stores import SQLiteStore
 from tests.server.desk import TOKEN
 from tests.server.serving import client_of, events_in, in_a_thread
-from tests.server.tenants import as_, make_app, make_desk, run, served
+from tests.server.tenants import LOGINS, as_, make_app, make_desk, run, served
 from tests.support import wait_until
 
 
@@ -66,6 +68,18 @@ def test_a_tenants_operator_hears_nothing_of_anothers_logs_even_by_name(servers)
         heard = until(to_gus, has_ended("desk/bob/b"))
     assert {each["id"] for item in heard for each in item["changes"]} == {"desk/bob/b"}
     assert all(item["changes"] and not item["logs"] and not item["topics"] for item in heard)
+
+
+@pytest.mark.parametrize("login", [None, Operator("sam", labels={"tenant": "globex"}), LOGINS["ada"]])
+def test_a_login_that_was_revoked_or_changed_is_told_no_more(servers, monkeypatch, login):
+    client, other, _ = servers
+    monkeypatch.setattr(exchange, "_TRUSTED_SECONDS", 0)
+    with listening(client, "sam", seconds=5) as news:
+        run(other, "ada", "before", "Hi.")
+        until(news, has_ended("desk/ada/before"))
+        monkeypatch.setitem(LOGINS, "sam", login)
+        run(other, "ada", "after", "Hi.")
+        assert "desk/ada/after" not in {each["id"] for item in news for each in item["changes"]}
 
 
 def test_a_watched_log_is_told_of_an_order_and_of_its_erasure(servers):

@@ -6,7 +6,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from elsai import Agent
 from elsai.server._protocols.console.periods import periods_between
+from elsai.stores._query.catalog import catalog_of
+from elsai.stores._query.filter import LogFilter
+from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import TOKEN
 from tests.server.tenants import as_, listed, run, served
 
@@ -56,6 +60,65 @@ def test_forks_and_trials_are_counted_only_if_asked_for_and_their_logs_are_found
     ]
     assert listed(client, TOKEN, "?origin=fork") == [fork.session_id]
     assert listed(client, TOKEN, "?origin=trial") == listed(client, TOKEN, "?text=TRI") == ["trial"]
+
+
+def test_a_forks_line_counts_only_what_it_has_spent_itself(server):
+    client, desk = server
+    source = desk.session("source")
+    source("Hi.")
+    fork = source.fork()
+
+    def line():
+        [row] = client.get("/console/logs?origin=fork", headers=as_(TOKEN)).json()["logs"]
+        return row["turns"], row["tokens"], row["cost"]
+
+    assert line() == (0, 0, 0)
+    fork("Again.")
+    own = desk.store.runs(forks=True)[0]
+    assert line() == (1, own.tokens, own.cost)
+
+
+def test_totals_follow_sub_agents_that_go_on_or_are_deleted_after_they_were_added_up(server):
+    client, desk = server
+    store = desk.store
+
+    def tokens():
+        found = report(client, "sam")
+        expected = store.runs()
+        assert names_in(found) == [each.session_id for each in expected]
+        assert found["total"]["tokens"] == sum(each.tokens for each in expected)
+        return found["total"]["tokens"]
+
+    seen = []
+
+    def peek() -> str:
+        """Open the console while only the innermost log gets events."""
+        seen.append(tokens())
+        return "Seen."
+
+    def calling(tool, name, **options):
+        call = tool_call("peek") if tool is peek else tool_call(tool.name, prompt="Go.")
+        return Agent(ScriptedModel([call, call, "Done."] * 4), tools=[tool], name=name, **options)
+
+    inner = calling(peek, "inner")
+    middle = calling(inner.as_tool(), "middle")
+    with calling(middle.as_tool(), "outer", store=store) as outer:
+        session = outer.session("outer", labels={"tenant": "acme"})
+        session("Go.")
+        assert len(seen) == 8 and seen == sorted(set(seen))
+        whole = tokens()
+        tally = catalog_of(store).tally(LogFilter())
+        assert tally is None or not list(tally.others())
+
+        session.feedback(0.25)
+        assert tokens() == whole and report(client)["total"]["score"] == 0.25
+
+    store.delete(store.find(agent="inner", children=True)[0].session_id)
+    assert 0 < tokens() < whole
+    store.delete("outer")
+    orphans = report(client)
+    assert names_in(orphans) == [each.session_id for each in store.runs()]
+    assert [each["agent"] for each in orphans["runs"]] == ["middle", "middle"]
 
 
 def test_a_search_says_when_it_has_not_read_every_run(server):

@@ -182,3 +182,17 @@ def test_runs_appear_as_they_happen_and_text_stays_text(page, client):
     expect(rows(page).last).to_contain_text(f"caller {NASTY}")
     expect(page.get_by_role("searchbox")).to_have_value("half typed")
     assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize("view", ["range=all", "view=logs", "text=secret"])
+def test_a_log_that_is_erased_leaves_the_open_list(page, folder, view):
+    with SQLiteStore("log.db") as store:
+        agent = Agent(ScriptedModel(["Hi."] * 2), store=store)
+        for name in ("kept", "erased"):
+            agent.session(name)("A secret.")
+        with in_a_thread(create_app(store=store, token=TOKEN)) as url, client_of(url) as client:
+            sign_in(page, client, f"runs?{view}")
+            expect(rows(page)).to_have_count(2)
+            page.wait_for_timeout(1500)  # for the load that follows a new stream, which would also drop it
+            store.erase("erased")
+            expect(rows(page)).to_have_count(1)

@@ -38,7 +38,7 @@ SCREENS = {  # who opens it, its address, and the words
     "Sorted by tokens": (TOKEN, "runs?sort=tokens", "Ask the clerk."),
     "Those that failed": (TOKEN, "runs?status=error", "Down."),
     "For the operator of half of them": ("t0", "runs", "Where is order 7?"),
-    "A search of the latest 1,000": (TOKEN, "runs?text=order", "Where is order 7?"),
+    "A search of the latest 250": (TOKEN, "runs?text=order", "Where is order 7?"),
     "Logs": (TOKEN, "runs?view=logs", "newest"),
     "A log": (TOKEN, "log?id=ticket-7", "It has shipped."),
     "A log of 5,000 events": (TOKEN, "log?id=long-5000-{load}", "It has shipped."),

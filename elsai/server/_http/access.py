@@ -57,6 +57,15 @@ class Gate:
 
     async def person_of(self, request: Request) -> Person:
         """Say who has sent a request, or refuse it."""
+        person = await self.identify(request)
+        if person is None:
+            raise Refusal(401, "You are not logged in.", {"WWW-Authenticate": "Bearer"})
+        if not person.has_the_token:
+            self._count_request(person.account)
+        return person
+
+    async def identify(self, request: Request) -> Person | None:
+        """Say whose login a request has now, if anyone's. This counts against no limit."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (
             self._token
@@ -66,11 +75,7 @@ class Gate:
             return Person(has_the_token=True)
         login = None if self._authenticate is None else self._authenticate(request)
         login = await login if inspect.isawaitable(login) else login
-        if login is None:
-            raise Refusal(401, "You are not logged in.", {"WWW-Authenticate": "Bearer"})
-        person = _person_for(login)
-        self._count_request(person.account)
-        return person
+        return None if login is None else _person_for(login)
 
     def _count_request(self, account: str | None) -> None:
         now = time.monotonic()

@@ -1,7 +1,9 @@
 """One request that has passed the gate, with what its route needs."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Coroutine, Mapping
+from contextlib import aclosing
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -13,6 +15,7 @@ from elsai.server._conversations.refusals import Refusal, shutting_down
 from elsai.server._conversations.service import Service
 from elsai.server._conversations.session import ServedSession
 from elsai.server._conversations.sight import Sight
+from elsai.server._http.access import Gate
 from elsai.server._http.responses import (
     EventStream,
     decoded,
@@ -25,6 +28,7 @@ T = TypeVar("T")
 Body = TypeVar("Body", bound=msgspec.Struct)
 
 _MAX_KEY = 255
+_TRUSTED_SECONDS = 1  # so that `authenticate` is not asked about each word of a reply
 CUT_SHORT = "The stream was cut short, and the run goes on. Reconnect to follow it."
 
 
@@ -37,6 +41,7 @@ class Exchange(NamedTuple):
     max_body_bytes: int
     max_history_bytes: int
     closing: "asyncio.Future[None]"
+    gate: Gate
 
     async def body(self, shape: type[Body]) -> Body:
         """Read the request's JSON."""
@@ -94,7 +99,24 @@ class Exchange(NamedTuple):
         headers: Mapping[str, str] | None = None,
     ) -> Response:
         """Give frames as server-sent events."""
+        if self.person.operator is not None:
+            frames = self._while_logged_in(frames, cut_short)
         return EventStream(frames, self.closing, cut_short, headers)
+
+    async def _while_logged_in(
+        self, frames: AsyncGenerator[bytes, None], cut_short: bytes
+    ) -> AsyncGenerator[bytes, None]:
+        """An operator's pages stay open for days, so a stream ends once their login gives other labels."""
+        checked_at = time.monotonic()
+        async with aclosing(frames):
+            async for frame in frames:
+                if time.monotonic() >= checked_at + _TRUSTED_SECONDS:
+                    now = await self.gate.identify(self.request)
+                    if now is None or (now.account, now.labels) != (self.person.account, self.person.labels):
+                        yield cut_short
+                        return
+                    checked_at = time.monotonic()
+                yield frame
 
     async def unless_abandoned(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for something, but not for longer than the client and the server stay."""

@@ -11,7 +11,8 @@ from datetime import datetime
 from itertools import islice, pairwise
 
 from elsai.core.data.metrics import DOLLAR_DIGITS
-from elsai.stores._query.runs import Found, RunSearch
+from elsai.stores._query.families import Found
+from elsai.stores._query.runs import RunSearch
 from elsai.stores._query.tally import Figures, Ranked, SortKey, Tally, rank_of
 
 

@@ -11,8 +11,9 @@ from elsai.core.summary import Account, Run
 from elsai.errors import ConfigError
 from elsai.stores._query.catalog import no_progress
 from elsai.stores._query.entries import OnProgress
+from elsai.stores._query.families import Found
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.runs import Found, RunSearch
+from elsai.stores._query.runs import RunSearch
 from elsai.stores._run_types import Stats, StatsRow
 from elsai.stores.contract import Storage
 

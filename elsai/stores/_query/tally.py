@@ -1,7 +1,7 @@
 """Adding up and sorting runs without reading them one by one, as the index of a SQL store can.
 
-It can for a run that is `is_self_contained`, as nearly all are. The figures of any other depend on other
-logs, so a search has to look at it.
+It can for a run that `is_top_level`, as nearly all are, with its sub-agents' spending. Whether any other
+counts depends on other logs, so a search has to look at it.
 """
 
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from elsai.core.summary import Account, Run
+from elsai.core.summary import Account, Overview, Run
 
 SortKey: TypeAlias = Literal["started", "seconds", "turns", "tokens", "cost", "score"]
 
@@ -77,7 +77,7 @@ class Ranked(NamedTuple):
 
 
 class Tally(ABC):
-    """The runs that pass a filter. All but `others` count only those that are self-contained."""
+    """The runs that pass a filter. Its sums and orders leave out the `others`."""
 
     @abstractmethod
     def others(self) -> Iterator[tuple[str, Run]]:
@@ -115,9 +115,21 @@ def own_spending(run: Run) -> Account:
     return spent
 
 
-def is_self_contained(run: Run) -> bool:
-    """Whether a run is neither a sub-agent's, nor a fork's, nor has called a sub-agent."""
-    if run.caller is not None or run.may_have_called or run.reported:
-        return False
-    spent = own_spending(run)
+def is_top_level(run: Run, overview: Overview) -> bool:
+    """Whether a run is neither a sub-agent's nor in a fork, so that no other log says whether it counts."""
+    return run.caller is None and overview.parent is None and not overview.sources
+
+
+def may_have_sub_agents(run: Run) -> bool:
+    """Whether other logs may have a part of a run's spending."""
+    return run.may_have_called or bool(run.reported)
+
+
+def fits_a_tally(spent: Account) -> bool:
+    """Whether figures are within reason. A provider may report anything."""
     return 0 <= spent.tokens <= _LARGEST_FIGURE and 0 <= spent.cost <= _LARGEST_FIGURE
+
+
+def is_self_contained(run: Run, overview: Overview) -> bool:
+    """Whether a run can be tallied from its own log alone."""
+    return is_top_level(run, overview) and not may_have_sub_agents(run) and fits_a_tally(own_spending(run))

@@ -1,5 +1,6 @@
 """Removing logs from all the tables."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 
 from elsai.stores._sql.blobs import remove_blobs
@@ -11,6 +12,7 @@ INDEX_TABLES = (
     "elsai_index_runs",
     "elsai_index_run_tags",
     "elsai_index_figures",
+    "elsai_index_families",
 )
 
 _TABLES_BY_LOG = ("elsai_commits", "elsai_checkpoints", "elsai_orders", "elsai_records")
@@ -26,10 +28,24 @@ def remove_rows(database: Database, query: Query, log: int) -> None:
 
 def remove_from_the_index(database: Database, query: Query, logs: list[int]) -> None:
     """Remove these logs' rows from the index, if anyone has made one. It must be locked."""
+    if logs and all(database.has_table(query, table) for table in INDEX_TABLES):
+        for some in batches(logs):
+            reopen_families(query, f"log IN ({placeholders(some)})", some)
     for table in INDEX_TABLES:
         if logs and database.has_table(query, table):
             for some in batches(logs):
                 query(f"DELETE FROM {table} WHERE log IN ({placeholders(some)})", some)
+
+
+def reopen_families(query: Query, has_changed: str, values: Sequence[int]) -> None:
+    """Undo `index_families.add_up`, for each family with a member of which this condition holds."""
+    roots = f"SELECT DISTINCT root_log, root_invocation FROM elsai_index_families WHERE {has_changed}"
+    members = "FROM elsai_index_families WHERE root_log = ? AND root_invocation = ?"
+    their_tags = f"SELECT tag, started, log, invocation {members}"
+    for root in query(roots, values):
+        query(f"INSERT INTO elsai_index_run_tags {their_tags} ON CONFLICT DO NOTHING", root)
+        query(f"DELETE {members}", root)
+        query("DELETE FROM elsai_index_figures WHERE log = ? AND invocation = ?", root)
 
 
 def note_deletion(query: Query, session_id: str) -> None:

@@ -6,17 +6,31 @@ rows are in the order that a search gives.
 """
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
+
+import msgspec
 
 from elsai.core.summary import Overview
 from elsai.errors import StoreError
 from elsai.stores._query.entries import Catalog, Entry, OnProgress, Place, RunEntry, RunPlace
+from elsai.stores._query.families import Families
 from elsai.stores._query.filter import LogFilter
 from elsai.stores._query.tally import Tally
-from elsai.stores._sql.database import Database, batches, placeholders, stored_text, text_of
+from elsai.stores._sql.database import Database, Query, batches, placeholders, stored_text, text_of
+from elsai.stores._sql.deleting import was_deleted
+from elsai.stores._sql.index_families import add_up
 from elsai.stores._sql.index_figures import SqlTally, can_be_tallied
-from elsai.stores._sql.index_tags import STUCK, tag, tags_for_logs, tags_for_runs, tags_for_untallied_runs
+from elsai.stores._sql.index_tags import (
+    STUCK,
+    TO_ADD_UP,
+    tag,
+    tags_for_logs,
+    tags_for_runs,
+    tags_for_untallied_runs,
+)
 from elsai.stores._sql.indexing import OVERVIEW, RUN, Indexer
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow
 from elsai.stores._sql.rows import from_micros, to_micros
@@ -24,6 +38,7 @@ from elsai.stores._sql.writer import Writer
 
 _SMALLEST_PAGE = 64
 _LARGEST_PAGE = 10_000
+_FAMILIES_PER_WRITE = 200
 _MOST_LEFT_OUT = 10_000  # of a tally, since each is a parameter of its statements
 _ENTRY = f"i.seq, i.overview, {LOG_COLUMNS}"
 _TAGGED = (
@@ -43,6 +58,8 @@ _RUN_ALSO_TAGGED = (
     "WHERE (o.tag, o.started, o.log, o.invocation) = (?, t.started, t.log, t.invocation)) = 1"
 )
 
+_Decoded = Callable[["msgspec.msgpack.Decoder[Any]", bytes], Any]
+
 logger = logging.getLogger("elsai")
 
 
@@ -58,14 +75,19 @@ def caught_up_index(database: Database, writer: Writer, on_progress: OnProgress)
     except StoreError as error:
         logger.info("Every log is read, since the index cannot be caught up. %s", error)
         return None
-    return _Index(database, indexer)
+    return _Index(database, indexer, database.query, indexer.decoded)
 
 
 class _Index(Catalog):
-    def __init__(self, database: Database, indexer: Indexer) -> None:
-        self._query = database.query
-        self._decoded = indexer.decoded
-        self._is_alive = database.liveness_check()
+    def __init__(self, database: Database, indexer: Indexer, query: Query, decoded: _Decoded) -> None:
+        self._database = database
+        self._indexer = indexer
+        self._query = query
+        self._decoded = decoded
+
+    @cached_property
+    def _is_alive(self) -> Callable[[Any], bool]:
+        return self._database.liveness_check()
 
     def candidates(self, wanted: LogFilter, after: Place | None, page: int | None) -> Iterator[Entry]:
         first, *others = tags_for_logs(wanted)
@@ -116,7 +138,23 @@ class _Index(Catalog):
     def tally(self, wanted: LogFilter, without: Collection[str] = ()) -> Tally | None:
         if not can_be_tallied(wanted) or len(without) > _MOST_LEFT_OUT:
             return None
+        with suppress(StoreError, msgspec.DecodeError):  # then those runs are read, which reports any damage
+            while self._query("SELECT 1 FROM elsai_index_run_tags WHERE tag = ? LIMIT 1", [TO_ADD_UP]):
+                if not self._indexer.write(self._add_up_some_families):
+                    break
         return SqlTally(self._query, wanted, without, self._not_tallied(wanted, without))
+
+    def _add_up_some_families(self, query: Query) -> int:
+        """Say how many. It reads in the transaction that writes, so that no member changes meanwhile."""
+        locked = _Index(self._database, self._indexer, query, msgspec.msgpack.Decoder.decode)
+        families = Families(locked, partial(was_deleted, query))
+        first = f"{_TAGGED_RUNS} WHERE t.tag = ? LIMIT {_FAMILIES_PER_WRITE}"
+        roots = families.with_overviews(
+            [(text_of(name), RUN.decode(run)) for name, run in query(first, [TO_ADD_UP])]
+        )
+        families.add_sub_agents(roots)
+        add_up(self._database, query, roots)
+        return len(roots)
 
     def _not_tallied(self, wanted: LogFilter, without: Collection[str]) -> Iterator[RunEntry]:
         for name in without:

@@ -1,4 +1,4 @@
-"""The index's table of figures, which has a row for each self-contained run, and the sums that it gives."""
+"""The index's table of figures, which has a row for each run that is tallied, and the sums that it gives."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -9,10 +9,10 @@ import msgspec
 
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.data.metrics import DOLLAR_DIGITS
-from elsai.core.summary import Overview, Run
+from elsai.core.summary import Account, Overview, Run
 from elsai.stores._query.entries import RunEntry
 from elsai.stores._query.filter import LogFilter
-from elsai.stores._query.tally import Figures, Ranked, SortKey, Tally, own_spending, rank_of
+from elsai.stores._query.tally import Figures, Ranked, SortKey, Tally, rank_of
 from elsai.stores._query.trials import is_made_by_an_eval
 from elsai.stores._sql.database import Query, batches, is_among, placeholders, stored_text, text_of
 from elsai.stores._sql.index_tags import UNFINISHED, tag, tags_for_runs
@@ -29,7 +29,7 @@ _UNITS = {
 }
 """The columns are whole numbers. So many of each make a second, a dollar and so on."""
 _SUMMED = ("done", "failed", "ended", "tokens", "cost", "unpriced", "scored", "score")
-_NUMBERS = ("started", "log", "invocation", "is_trial", "turns", "seconds", *_SUMMED)
+_NUMBERS = ("started", "log", "invocation", "is_trial", "is_relabelled", "turns", "seconds", *_SUMMED)
 _SUMS = "count(*), " + ", ".join(
     f"sum(CAST(f.{value} AS double precision))" for value in (*_SUMMED, "seconds * f.ended")
 )
@@ -51,14 +51,15 @@ def figures_tables(dialect: Dialect) -> tuple[str, ...]:
     )
 
 
-def figures_row(log: int, run: Run, overview: Overview) -> tuple[int | bytes, ...]:
-    """Give the row of a self-contained run."""
-    figures = Figures.of(run, own_spending(run), overview.score_of(run.invocation))
+def figures_row(log: int, run: Run, overview: Overview, spent: Account) -> tuple[int | bytes, ...]:
+    """Give the row of a run, which has `spent` that with its sub-agents."""
+    figures = Figures.of(run, spent, overview.score_of(run.invocation))
     return (
         to_micros(run.started),
         log,
         run.invocation,
         int(is_made_by_an_eval(overview.begun_with)),
+        int(overview.labels != overview.begun_with),
         run.turns,
         round(run.seconds * _UNITS["seconds"]),
         figures.done,
@@ -122,7 +123,7 @@ class SqlTally(Tally):
         for key, value in (wanted.begun_with or {}).items():
             if (key, value) not in (wanted.labels or NO_LABELS).items():
                 self._require(f"{_HAS_TAG} = 1", tag("label", key, value))
-            self._require(f"{_HAS_TAG} IS NULL", tag("later label", key))
+            self._require(f"(f.is_relabelled = 0 OR {_HAS_TAG} IS NULL)", tag("later label", key))
         if wanted.begun_with is not None or not wanted.forks:
             self._require("f.is_trial = 0")
         if wanted.status == "end_turn":

@@ -11,7 +11,7 @@ import msgspec
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.summary import Overview, Run
 from elsai.stores._query.filter import LogFilter, origin_of
-from elsai.stores._query.tally import is_self_contained
+from elsai.stores._query.tally import is_self_contained, is_top_level, may_have_sub_agents
 
 STUCK = "stuck"
 """The one status that comes with no event, and so is no tag of a log."""
@@ -26,6 +26,11 @@ _USUAL_ENDING = "end_turn"  # most runs have it, so a tag would save a search no
 def tag(*fact: str) -> int:
     """Give a fact's tag."""
     return int.from_bytes(blake2b(msgspec.msgpack.encode(fact), digest_size=8).digest(), signed=True)
+
+
+NOT_TALLIED = tag("not tallied")
+TO_ADD_UP = tag("not tallied", "until its family is added up")
+_NOT_TALLIED_IN_A_COPY = tag("not tallied", "in a copy")
 
 
 def tags_of_log(overview: Overview, status: str) -> set[int]:
@@ -64,9 +69,16 @@ def tags_of_run(run: Run, overview: Overview) -> set[int]:
     if run.questions:
         tags.add(tag("questions"))
     tags.update([tag("later label", key) for key, _ in overview.labels.items() - overview.begun_with.items()])
-    if not is_self_contained(run):
-        tags.add(tag("not tallied") if origin_of(overview) is None else tag("not tallied", "in a copy"))
+    if not is_self_contained(run, overview):
+        tags.add(untallied_tag(run, overview))
     return tags
+
+
+def untallied_tag(run: Run, overview: Overview) -> int:
+    """Give the tag that a run which is not self-contained has, until its family is added up."""
+    if is_top_level(run, overview) and may_have_sub_agents(run):
+        return TO_ADD_UP
+    return NOT_TALLIED if origin_of(overview) is None else _NOT_TALLIED_IN_A_COPY
 
 
 def tags_for_logs(wanted: LogFilter) -> list[int]:
@@ -93,7 +105,8 @@ def tags_for_runs(wanted: LogFilter) -> list[int]:
 
 def tags_for_untallied_runs(wanted: LogFilter) -> list[int]:
     """List the tags, any of which a run has that may pass, but is not in the table of figures."""
-    return [tag("not tallied"), tag("not tallied", "in a copy")] if wanted.forks else [tag("not tallied")]
+    tags = [NOT_TALLIED, TO_ADD_UP]
+    return [*tags, _NOT_TALLIED_IN_A_COPY] if wanted.forks else tags
 
 
 def _tags_for(wanted: LogFilter, status: str | None) -> list[int]:

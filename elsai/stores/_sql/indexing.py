@@ -14,9 +14,10 @@ from elsai.core.data.frozen import FrozenDict
 from elsai.core.summary import REVISION, Bookmark, Overview, Run, Summary
 from elsai.errors import StoreError
 from elsai.stores._query.entries import OnProgress, summarise, summary_of_orders
-from elsai.stores._query.tally import is_self_contained
+from elsai.stores._query.tally import is_self_contained, own_spending
 from elsai.stores._sql.database import Database, Query, is_among
-from elsai.stores._sql.deleting import INDEX_TABLES
+from elsai.stores._sql.deleting import INDEX_TABLES, reopen_families
+from elsai.stores._sql.index_families import FAMILIES_TABLES, reopen_callers_of
 from elsai.stores._sql.index_figures import figures_row, figures_tables
 from elsai.stores._sql.index_tags import tags_of_log, tags_of_run
 from elsai.stores._sql.log_row import LOG_COLUMNS, LogRow
@@ -42,6 +43,7 @@ class _Rows(NamedTuple):
 
     log: LogRow
     first_run: int
+    runs: list[Run]
     by_table: tuple[list[tuple[Any, ...]], ...]
 
 
@@ -56,7 +58,7 @@ class Indexer:
     def catch_up(self, on_progress: OnProgress) -> None:
         """Summarise what was written since the last time. A kill loses only the logs that were being read."""
         mark = self._mark(self._query)
-        while mark is None and not self._write(self._make_tables):
+        while mark is None and not self.write(self._make_tables):
             on_progress("Clearing the old index", 0, 0)
         written, new_mark = self._database.logs_since(mark)
         stale = list(self._stale_logs(written))
@@ -64,14 +66,14 @@ class Indexer:
         for logs in _in_writes(stale):
             self._index(logs, lambda: on_progress("Indexing", next(done), len(stale)))
         if stale or written is None:
-            self._write(lambda query: query("UPDATE elsai_index_mark SET mark = ?", [new_mark]))
+            self.write(lambda query: query("UPDATE elsai_index_mark SET mark = ?", [new_mark]))
 
     def decoded(self, decoder: "msgspec.msgpack.Decoder[T]", data: bytes) -> T:
         """Read a value of the index. If it is damaged, have the next search make the index anew."""
         try:
             return decoder.decode(data)
         except (ValueError, TypeError):
-            self._write(lambda query: query("DELETE FROM elsai_index_mark", ()))
+            self.write(lambda query: query("DELETE FROM elsai_index_mark", ()))
             raise StoreError(
                 f"The index of {self._database.place} was damaged. The next search makes it anew."
             ) from None
@@ -132,6 +134,7 @@ class Indexer:
                 PRIMARY KEY (tag, started, log, invocation)) {keyed}""",
             "CREATE INDEX elsai_index_run_tags_by_log ON elsai_index_run_tags (log, invocation)",
             *figures_tables(self._database.dialect),
+            *FAMILIES_TABLES,
             "CREATE TABLE elsai_index_mark (revision integer NOT NULL, mark text NOT NULL)",
             f"INSERT INTO elsai_index_mark VALUES ({REVISION}, '')",
         ):
@@ -151,7 +154,7 @@ class Indexer:
             rows.append(self._rows_of(log, known.get(log.id, (0, b"", b"")), first_rows))
             after_each()
         if rows:
-            self._write(partial(self._store, rows))
+            self.write(partial(self._store, rows))
 
     def _rows_of(self, log: LogRow, indexed: Sequence[Any], read_ahead: Sequence[Any]) -> _Rows:
         seq, stored_overview, bookmark = indexed
@@ -180,8 +183,9 @@ class Indexer:
         for run in runs:
             started = to_micros(run.started)
             run_tags += [(tag, started, log.id, run.invocation) for tag in tags_of_run(run, overview)]
-        figures = [figures_row(log.id, run, overview) for run in runs if is_self_contained(run)]
-        return _Rows(log, first_run, ([own], tags, run_rows, run_tags, figures))
+        tallied = [run for run in runs if is_self_contained(run, overview)]
+        figures = [figures_row(log.id, run, overview, own_spending(run)) for run in tallied]
+        return _Rows(log, first_run, runs, ([own], tags, run_rows, run_tags, figures, []))
 
     def _relabelled_runs(self, log: LogRow, summary: Summary) -> list[Run]:
         """Read the earlier runs whose tags or figures may have changed. Only labels and feedback do that."""
@@ -204,19 +208,22 @@ class Indexer:
         # If the index was made anew meanwhile, the earlier runs are gone, and the next search reads them.
         rows = [each for each in rows if each.log.id in known or not each.first_run]
 
+        reopen_callers_of(query, (run for each in rows for run in each.runs))
         if outdated := [(each.log.id, each.first_run) for each in rows if each.log.id in known]:
             logs = [log for log, _ in outdated]
             for table in ("elsai_index", "elsai_index_tags"):
                 query(f"DELETE FROM {table} WHERE {is_among('log', logs)}", ())
             these_runs = " OR ".join(["(log = ? AND invocation >= ?)"] * len(outdated))
+            values = [value for pair in outdated for value in pair]
+            reopen_families(query, these_runs, values)
             for table in ("elsai_index_runs", "elsai_index_run_tags", "elsai_index_figures"):
-                query(
-                    f"DELETE FROM {table} WHERE {these_runs}", [value for pair in outdated for value in pair]
-                )
+                query(f"DELETE FROM {table} WHERE {these_runs}", values)
         for place, table in enumerate(INDEX_TABLES):
             self._database.insert_many(query, table, [row for each in rows for row in each.by_table[place]])
 
-    def _write(self, work: Callable[[Query], object]) -> object:
+    def write(self, work: Callable[[Query], object]) -> object:
+        """Do a short job, in one transaction that has the index's lock."""
+
         def locked(query: Query) -> object:
             self._database.lock_the_index(query)
             return work(query)

@@ -11,6 +11,8 @@ import { itemsOf, Refusal, request, Unreachable } from "./api.js";
  * @property {AbortSignal} signal Ends it.
  * @property {() => unknown} load Loads and draws. It may be async, and never runs twice at once.
  * @property {string[]} [logs] Any change to these counts, and so does any event of their sub-agents.
+ * @property {() => string[]} [listed] Gives the logs that a list now shows, which then count as `logs` do.
+ *   Erasing a log adds no event, and nor does the death of its writer, so `when` would not hear of those.
  * @property {(change: Change) => boolean} [when] Says whether the new events of any other log count.
  * @property {string[]} [topics] What is kept beside the logs, such as "deliveries".
  * @property {(error: unknown) => void} [onError] Is given what `load` throws, or null when it has succeeded.
@@ -102,6 +104,7 @@ class Loader {
     try {
       await load();
       onError?.(null);
+      connect();
     } catch (error) {
       if (signal.aborted) return;
       onError?.(error);
@@ -116,10 +119,15 @@ class Loader {
   }
 }
 
+/** @param {Watch} watch */
+function logsOf(watch) {
+  return [...(watch.logs ?? []), ...(watch.listed?.() ?? [])];
+}
+
 /** Have the stream be about what is watched. A hidden tab has none, as a browser allows only six in all. */
 function connect() {
   const all = [...watches.keys()];
-  const logs = [...new Set(all.flatMap((watch) => watch.logs ?? []))].sort();
+  const logs = [...new Set(all.flatMap((watch) => logsOf(watch)))].sort();
   const topics = [...new Set(all.flatMap((watch) => watch.topics ?? []))].sort();
   const isWanted = all.length > 0 && !document.hidden;
   const subject = isWanted ? JSON.stringify({ logs, topics }) : "";
@@ -159,7 +167,7 @@ function tell(news) {
   for (const [watch, loader] of watches) {
     const isConcerned =
       news.is_first || // anything may have happened while there was no stream
-      watch.logs?.some((log) => touched.has(log)) ||
+      logsOf(watch).some((log) => touched.has(log)) ||
       watch.topics?.some((topic) => news.topics.includes(topic)) ||
       news.changes.some((change) => watch.when?.(change));
     if (isConcerned) loader.soon();

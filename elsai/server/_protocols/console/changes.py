@@ -35,7 +35,7 @@ _IDLE_TOPIC_SECONDS = 10  # time alone makes a delivery overdue, or begins a bud
 _MAX_COMMITS = 256
 _MAX_LOOKS_BEHIND = 10  # then the stream ends, and the page opens another and loads everything again
 _KNOWN_LOGS = 4096
-_LONGEST_SECONDS = 300  # then the page opens another, so a login that was revoked is noticed
+_LONGEST_SECONDS = 300  # then the page opens another, so even an idle one learns that its login was revoked
 
 
 class _Subject(msgspec.Struct, forbid_unknown_fields=True):

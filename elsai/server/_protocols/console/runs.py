@@ -26,16 +26,18 @@ from elsai.server._protocols.console.periods import periods_between
 from elsai.server._protocols.console.routes import AN_OBJECT, in_query, route, row_of
 from elsai.stores import Store
 from elsai.stores._query.catalog import catalog_of, no_progress
+from elsai.stores._query.entries import Entry
+from elsai.stores._query.families import Found
 from elsai.stores._query.filter import LogFilter, origin_of
 from elsai.stores._query.report import RunReport, figures_of
-from elsai.stores._query.runs import Found, RunSearch, says
+from elsai.stores._query.runs import RunSearch, says
 from elsai.stores._query.tally import Figures, SortKey
 
 PAGE = 50
 
 _LAST_PAGE = 10**6
 _GROUPS = 6
-_SEARCH_DEPTH = 1000  # runs, each of which is read. The page can ask for more
+_SEARCH_DEPTH = 250  # runs, each of which is read. The page can ask for more
 _MAX_WORDS = 200
 _BY_LABEL = "label:"
 _LIKELY_OWNERS = ("tenant", "caller", "user")
@@ -189,12 +191,29 @@ def _rows_before_the_page(query: QueryParams) -> int:
 
 async def logs(exchange: Exchange) -> Response:
     """Give a page of logs, the latest to be created first. `text` is looked for in names and labels."""
+    return json_response(await exchange.service.searches.run(_page_of_logs, exchange))
+
+
+def _page_of_logs(exchange: Exchange) -> dict[str, Any]:
     skip = _rows_before_the_page(exchange.request.query_params)
-    found = await exchange.service.searches.run(lambda: list(islice(_logs(exchange), skip, skip + PAGE + 1)))
-    return json_response({"logs": found[:PAGE], "more": len(found) > PAGE})
+    found = list(islice(_logs(exchange), skip, skip + PAGE + 1))
+    of_forks = RunSearch(exchange.service.store, LogFilter(forks=True, children=True), no_progress)
+    return {"logs": [_row_of_log(each, of_forks) for each in found[:PAGE]], "more": len(found) > PAGE}
 
 
-def _logs(exchange: Exchange) -> Iterator[dict[str, Any]]:
+def _row_of_log(entry: Entry, of_forks: RunSearch) -> dict[str, Any]:
+    """A fork's own line counts what it has copied too, which would seem to have been paid for twice."""
+    row = row_of(entry.info) | {"origin": origin_of(entry.overview)}
+    if entry.overview.sources:
+        own = [found.info() for found in of_forks.in_log(entry.session_id)]
+        costs = [run.cost for run in own if run.cost is not None]
+        row["turns"] = sum(run.turns for run in own)
+        row["tokens"] = sum(run.tokens for run in own)
+        row["cost"] = sum(costs) if len(costs) == len(own) else None
+    return row
+
+
+def _logs(exchange: Exchange) -> Iterator[Entry]:
     query = exchange.request.query_params
     text = text_in(query)
     wanted = exchange.sight.narrowed(
@@ -203,4 +222,4 @@ def _logs(exchange: Exchange) -> Iterator[dict[str, Any]]:
     for entry in catalog_of(exchange.service.store).candidates(wanted, None, None if text else PAGE + 1):
         is_a_match = text is None or _is_named(text, entry.session_id, entry.overview)
         if is_a_match and wanted.passes(entry.info, entry.overview):
-            yield row_of(entry.info) | {"origin": origin_of(entry.overview)}
+            yield entry

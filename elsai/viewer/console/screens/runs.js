@@ -17,6 +17,9 @@ export function show({ root, parameters, signal }) {
   const results = new Results();
   root.append(el("div", { class: "page runs" }, controls, problem.node, results.node));
   let view = new AbortController();
+  /** @type {{session_id: string}[]} */
+  let rows = [];
+  const listed = () => rows.map((row) => row.session_id);
 
   /** @param {URLSearchParams} latest */
   const update = (latest) => {
@@ -38,6 +41,7 @@ export function show({ root, parameters, signal }) {
       else results.showRuns(found, latest);
       if (latest.get("page") !== parameters.get("page")) results.scrollToTheRows();
       parameters = latest;
+      rows = isOfLogs ? found.logs : found.runs;
       isDrawn = true;
     };
     /** @param {unknown} error */
@@ -47,7 +51,7 @@ export function show({ root, parameters, signal }) {
       results.node.hidden = !isDrawn; // or another view's rows would pass for this one's
     };
     // A search reads logs, which is too much to do again at every event.
-    keepFresh({ signal: viewSignal, load, onError, when: () => !latest.has("text") });
+    keepFresh({ signal: viewSignal, load, onError, listed, when: () => !latest.has("text") });
   };
   update(parameters);
   return { update };
