@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from html import escape
 
 import msgspec
@@ -11,6 +12,7 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
 _SAFE_ADDRESS = re.compile("https?://|mailto:", re.IGNORECASE)
+_MOST_GROWTH_BY_INDENTING = 20
 
 
 def _start_of_link(address: str) -> str:
@@ -56,13 +58,19 @@ class _Markdown(MarkdownIt):
 
 
 _MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+# A line such as "[1]: https://…" would be hidden, and each use of it would repeat an address of any length.
+_MARKDOWN.disable("reference")
 
 
 def html_of(text: str) -> str:
     """Render a reply. One that is JSON, as a typed answer is, is shown as code."""
     if text.lstrip().startswith(("{", "[")):
-        try:
-            return f'<pre><code class="language-json">{escape(msgspec.json.format(text))}</code></pre>'
-        except (msgspec.DecodeError, RecursionError):
-            pass
+        with suppress(msgspec.DecodeError, RecursionError):
+            return f'<pre><code class="language-json">{escape(_indented(text))}</code></pre>'
     return str(_MARKDOWN.render(text))
+
+
+def _indented(json: str) -> str:
+    """Indent JSON, unless it is nested so deeply that this would give little but spaces."""
+    formatted = msgspec.json.format(json)
+    return formatted if len(formatted) <= _MOST_GROWTH_BY_INDENTING * len(json) else json
