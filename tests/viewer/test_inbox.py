@@ -317,7 +317,25 @@ def test_a_form_that_is_left_alone_gives_back_exactly_what_it_was_given(page, cl
 
 
 def test_characters_that_could_disguise_an_input_are_spelled_out(page, client, monkeypatch):
-    monkeypatch.setitem(INPUTS, "mail", {"to": "ada@\u202emoc.live"})
+    family = "\U0001f468\u200d\U0001f467"
+    monkeypatch.setitem(INPUTS, "mail", {"to": f"ada@\u202emoc.live b\u00ado\u200db\U000e0100 {family}"})
     run(client, "a", "call mail")
     sign_in(page, client, "inbox")
-    expect(page.locator(".question dd")).to_have_text("ada@⟨U+202E⟩moc.live")
+    spelled_out = f"ada@⟨U+202E⟩moc.live b⟨U+00AD⟩o⟨U+200D⟩b⟨U+E0100⟩ {family}"
+    expect(page.locator(".question dd")).to_have_text(spelled_out)
+
+
+def test_the_editor_shows_a_date_that_is_none_since_that_is_what_it_would_approve(page, client):
+    sign_in(page, client, "inbox")
+    controls = page.evaluate(
+        """async () => {
+          const main = document.querySelector("script[type=module]").src;
+          const { schemaForm } = await import(new URL("questions/schema_form.js", main));
+          return ["2030-01-31", "any day"].map((value) => {
+            const { node, read } = schemaForm({ type: "string", format: "date" }, { label: "Day", value });
+            const control = node.querySelector("input, textarea");
+            return [control.type, control.value, read()];
+          });
+        }"""
+    )
+    assert controls == [["date", "2030-01-31", "2030-01-31"], ["textarea", "any day", "any day"]]

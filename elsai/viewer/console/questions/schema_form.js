@@ -125,10 +125,11 @@ function grouped(place, kind, ...children) {
 
 /** @param {Place} place */
 function textField(place) {
-  const isADate = place.schema.format === "date";
-  const control = isADate ? el("input", { type: "date" }) : el("textarea", { rows: 1, dir: "auto" });
-  control.value = place.value ?? "";
-  const asFirstShown = control.value; // a browser changes line endings, and drops a date that it cannot read
+  const text = place.value ?? "";
+  const datePicker = el("input", { type: "date", value: text });
+  const isADate = place.schema.format === "date" && datePicker.value === text; // it hides any other text
+  const control = isADate ? datePicker : el("textarea", { rows: 1, dir: "auto" }, text);
+  const asFirstShown = control.value; // a browser changes line endings
   const read = () => (control.value === asFirstShown ? place.value : control.value || undefined);
   const rule = place.schema.format === "date-time" ? "Such as 2030-01-31T09:00:00Z." : undefined;
   return { node: labelled(place, control, rule), read };

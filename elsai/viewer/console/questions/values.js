@@ -4,7 +4,10 @@ import { el } from "../../shared/dom.js";
 import { inWords, isObject } from "./schemas.js";
 
 // These can reorder or hide text, so that what is read is not what would run.
-const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const INVISIBLE = /(?:[^\P{Cc}\t\n\r]|\r(?!\n)|[\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}])+/gu;
+// Emoji, and scripts such as Persian, are written with these. They never follow an ASCII character.
+const JOINER = /^[\ufe0e\ufe0f]?(?:\u200c|\u200d)?$/u;
+const LAST_OF_ASCII = 0x7f;
 
 /**
  * Give all of a value: an object as a list of its properties, and anything else as text.
@@ -35,10 +38,18 @@ function plainNode(value) {
   );
 }
 
-/** @param {string} text */
+/**
+ * Spell out the characters that cannot be seen.
+ * @param {string} text
+ */
 export function revealed(text) {
-  return text.replace(
-    INVISIBLE,
-    (character) => `⟨U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`,
-  );
+  return text.replace(INVISIBLE, (characters, place) => {
+    const isSpelling = JOINER.test(characters) && text.charCodeAt(place - 1) > LAST_OF_ASCII;
+    return isSpelling ? characters : [...characters].map(codeOf).join("");
+  });
+}
+
+/** @param {string} character */
+function codeOf(character) {
+  return `⟨U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`;
 }

@@ -7,6 +7,7 @@ import { emptyState, notice } from "../../components.js";
 import { ConversationView } from "../../conversation/view.js";
 import { questionForms } from "../../questions/forms.js";
 import { headingFor, verdictOn } from "../../questions/outcomes.js";
+import { revealed } from "../../questions/values.js";
 import { address } from "../../router.js";
 
 /** @import { Asking } from "../../questions/forms.js" */
@@ -109,7 +110,7 @@ function questionLine(question) {
     "p",
     { class: "question-line" },
     icon("inbox"),
-    el("span", { class: "grow" }, heading),
+    el("span", { class: "grow" }, revealed(heading)),
     !question.is_open && badge(...verdictOn(question)), // its call's line has one while it is open
   );
 }
