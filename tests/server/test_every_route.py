@@ -130,7 +130,7 @@ def values_for(name, target):
         "_Signal": [{"log": log, "run": 1, "wait": "wait-1"}],
         "_DeliveryName": [{"log": log, "subscriber": "crm", "agent": "desk"}],
         "_ChatPrompt": [{"agent": "desk", "log": log, "text": "Hi."}],
-        "_ChatEdit": [{"agent": "desk", "log": log, "run": 1}],
+        "_ChatEdit": [{"agent": "desk", "log": log, "run": 1, "seen": 10**6}],
         "_QueuedPrompt": [{"agent": "desk", "log": log, "order": "none"}],
         "past": ['["2999-01-01T00:00:00Z", "z", 1]'],
         "index": [0],

@@ -11,9 +11,12 @@ import pytest
 
 from elsai import Agent, tool
 from elsai import hooks as h
-from elsai.errors import ModelError
+from elsai.errors import ConfigError, ModelError
+from elsai.runtime import Invoke, Session
 from elsai.server import Operator, create_app
+from elsai.server._transcripts import inbox
 from elsai.server._transcripts.markdown import html_of
+from elsai.server._transcripts.reading import Reading
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import TOKEN, ledger
@@ -97,6 +100,19 @@ def test_a_typed_answer_is_code_and_keeps_its_digits_and_stars():
     shown = '{\n  "a": "*b*",\n  "n": 90071992547409931\n}'.replace('"', "&quot;")
     assert shown in html_of('{"a":"*b*","n":90071992547409931}')
     assert html_of("[1] *says* so") == "<p>[1] <em>says</em> so</p>\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"[x]: https://a.example/{'b' * 2000}\n\n{'[x] ' * 500}", f"{'[' * 200}{'1,' * 2000}1{']' * 200}"],
+    ids=["references", "nested JSON"],
+)
+def test_a_short_reply_gives_no_huge_page(text):
+    assert len(html_of(text)) < 2 * len(text)
+
+
+def test_a_list_of_sources_is_not_hidden():
+    assert "https://a.example/x" in html_of("It is so.\n\n[1]: https://a.example/x")
 
 
 # Conversations
@@ -215,7 +231,7 @@ def test_a_message_that_cannot_be_taken_is_refused_with_its_cause(client, body, 
 def test_to_regenerate_a_retried_run_gives_its_prompt_again_and_pays_no_refund_twice(client):
     log, question = ask(client, "a")
     answer(client, log, question, True)
-    again = {"agent": "shop", "log": log}
+    again = {"agent": "shop", "log": log, "seen": 10**6}
     assert client.post("/console/chat-again", json=again | {"run": 1}).status_code == 202
     wait_until(lambda: conversation(client, log)["status"] == "end_turn")
     assert [each["status"] for each in all_entries(client, log) if each["type"] == "call"] == ["recorded"]
@@ -234,7 +250,116 @@ def test_to_regenerate_a_retried_run_gives_its_prompt_again_and_pays_no_refund_t
         assert client.post("/console/chat-again", json=again | {"run": gone}).status_code == 409
 
 
+def test_an_edit_takes_back_no_message_that_its_operator_has_not_seen(client):
+    run(client, "a", "One.")
+    log = "shop/ada/a"
+    edit = {"agent": "shop", "log": log, "run": 1, "text": "Uno.", "seen": conversation(client, log)["seq"]}
+    run(client, "a", "call refund")
+    assert client.post("/console/chat-again", json=edit).status_code == 409
+    chat(client, log=log, text="Three.")
+    standing = conversation(client, log)
+    assert client.post("/console/chat-again", json=edit | {"seen": standing["seq"]}).status_code == 409
+    assert conversation(client, log) == standing
+
+
+def fate_of(client, log, order):
+    return client.get("/console/chat-order", params={"id": log, "order": order}).json()
+
+
+def test_a_queued_message_that_cannot_begin_says_why(client, monkeypatch):
+    log, question = ask(client, "a")
+    order = chat(client, log=log).json()["order"]
+    assert fate_of(client, log, order) == {"is_waiting": True, "refusal": None}
+    start = Session.start
+
+    async def start_all_but_a_prompt(session, command, context):
+        if isinstance(command, Invoke):
+            raise ConfigError("There is no key.")
+        return await start(session, command, context)
+
+    monkeypatch.setattr(Session, "start", start_all_but_a_prompt)
+    answer(client, log, question, False)
+    wait_until(lambda: not fate_of(client, log, order)["is_waiting"])
+    assert fate_of(client, log, order)["refusal"] == "There is no key."
+
+
+def test_every_route_of_the_chat_and_the_inbox_works_on_each_sql_store(folder, sql_place):
+    file = {"name": "a.txt", "type": "text/plain", "data": "SGku"}
+    with served(sql_place) as client:
+        client.headers.update(as_("sam"))
+
+        def get(route, **query):
+            return client.get(f"/console/{route}", params=query).raise_for_status().json()
+
+        def post(route, **body):
+            response = client.post(f"/console/{route}", json={"agent": "shop", "log": log, **body})
+            return response.raise_for_status().json()
+
+        def replies():
+            return [each["text"] for each in all_entries(client, log) if each["type"] == "reply"]
+
+        assert get("chat-terms/shop")["labels"] == []
+        log = chat(client, "sam", text="Nul \0 call refund", files=[file]).json()["log"]
+        wait_until(lambda: conversation(client, log)["status"] == "paused")
+        assert [(each["id"], each["status"]) for each in get("chats")["chats"]] == [(log, "paused")]
+        assert get("attachment", id=log, seq=all_entries(client, log)[0]["source"], index=0) == file
+        assert [each["prompt"] for each in get("inbox")["questions"]] == ["Nul \0 call refund"]
+
+        dropped, kept = (post("chat", text=text)["order"] for text in ("Dropped.", "Kept."))
+        assert post("chat-withdrawal", order=dropped) == {"text": "Dropped.", "files": []}
+        [question] = get("questions", id=log)["questions"]
+        client.post(f"/agents/shop/sessions/{log}/runs", json={"answers": {question["id"]: True}})
+        wait_until(
+            lambda: replies() == ["Done.", "Kept."] and conversation(client, log)["status"] == "end_turn"
+        )
+        refusals = [fate_of(client, log, order)["refusal"] for order in (dropped, kept)]
+        assert refusals == ["It was cancelled before it began.", None]
+        [row] = get("answered", past='["2999-01-01T00:00:00Z", "z", 1]')["questions"]
+        assert (row["answer"]["by"], row["effect"]["kind"]) == ("operator:sam", "ran")
+
+        post("chat-again", run=2, text="story", seen=conversation(client, log)["seq"])
+        with client.stream("GET", "/console/draft/shop", params={"id": log}) as draft:
+            assert any("<strong>upon</strong>" in line for line in draft.iter_lines())
+        Path("go").touch()
+        wait_until(lambda: replies() == ["Done.", "Once **upon** a time."])
+        rating = {"invocation": 1, "score": 1, "name": "operator:sam"}
+        client.post(f"/agents/shop/sessions/{log}/feedback", json=rating).raise_for_status()
+        wait_until(lambda: get("chat", id=log)["ratings"] == {"1": 1})
+
+        far = 10**17
+        assert get("conversation", id=log, before=far, seq=far)["agent"] == "shop"
+        assert get("questions", id=log, question=f"ask-{far}")["questions"] == []
+        assert not fate_of(client, log, "\0")["is_waiting"]
+        assert get("answered", past=f'["2020-01-01T00:00:00Z", "\\u0000", {far}]')["questions"] == []
+        assert client.get("/console/attachment", params={"id": log, "seq": far}).status_code == 404
+        client.headers.update(as_("gus"))
+        assert get("chats")["chats"] == get("inbox")["questions"] == get("answered")["questions"] == []
+
+
 # Questions
+
+
+def test_an_approval_never_reaches_the_question_of_a_new_log_with_the_same_name(client):
+    log, shown = ask(client, "a")
+    client.delete("/agents/shop/sessions/a", headers=as_("ada"))
+    _, new = ask(client, "a")
+    assert answer(client, log, shown, True).status_code == 409
+    assert (record_of(client, log, new)["is_open"], ledger()) == (True, [])
+
+
+def test_the_inbox_shows_nothing_of_another_tenants_log_that_takes_a_name_as_it_is_read(client, monkeypatch):
+    monkeypatch.setitem(shop.LOGINS, "other-ada", {"caller": "ada", "tenant": "globex"})
+    ask(client, "a")
+
+    def read_too_late(*arguments):
+        session = "/agents/shop/sessions/a"
+        client.delete(session, headers=as_("ada"))
+        secret = {"prompt": "A secret. call refund"}
+        client.post(f"{session}/runs?wait=true", json=secret, headers=as_("other-ada")).raise_for_status()
+        return Reading(*arguments)
+
+    monkeypatch.setattr(inbox, "Reading", read_too_late)
+    assert client.get("/console/inbox", headers=as_("sam")).json()["questions"] == []
 
 
 def test_answers_that_race_through_two_servers_leave_one_winner_whom_both_name(client):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from elsai.stores import SQLiteStore
 from tests.server.desk import ledger
 from tests.viewer.browsing import NASTY, PHONE, check_accessibility, sign_in
-from tests.viewer.shop import agents, served
+from tests.viewer.shop import agents, run, served
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
@@ -113,6 +113,24 @@ def test_a_reply_streams_through_a_reload_and_a_message_waits_its_turn_or_comes_
     expect(page.locator(".reply")).to_have_text(["Once upon", "Once upon a time.", "Next."])
     expect(page.locator(".queued")).to_have_count(0)
     expect(page.get_by_role("button", name="Stop")).to_be_hidden()
+    expect(page.get_by_label("Your message")).to_have_value("")
+
+
+def test_a_queued_message_that_somebody_else_cancels_comes_back_with_its_file_and_the_reason(page, client):
+    run(client, "a", "call track")
+    sign_in(page, client, "chat?id=shop/ada/a")
+    page.set_input_files("[type=file]", {"name": "a.txt", "mimeType": "text/plain", "buffer": b"Hi."})
+    expect(page.locator(".composer .attachment")).to_have_text("a.txt")
+    say(page, "First.")
+    say(page, "Second.")
+    page.reload()
+    expect(page.locator(".queued")).to_have_count(2)
+    client.post("/agents/shop/sessions/shop/ada/a/cancel")
+    expect(page.get_by_label("Your message")).to_have_value(
+        re.compile(r"^(First\.\s+Second|Second\.\s+First)\.$")
+    )
+    expect(page.locator(".composer .attachment")).to_have_text("a.txt")
+    expect(page.get_by_role("alert")).to_contain_text("It was cancelled before it began.")
 
 
 def test_files_are_attached_and_stay_through_an_edit_and_replies_are_regenerated_and_rated(page, client):

@@ -94,11 +94,15 @@ class Inbox:
             yield place, [each for each in reversed(listed) if not each.question.is_open]
 
     def _listed(self, info: LogInfo, ids: Collection[str] | None) -> list[Listed]:
-        """Give these questions of one run, or else the open ones. A damaged log has none to show."""
+        """Give these questions of one run, or else the open ones. A damaged log has none to show.
+
+        Since the search, the log may have been erased, and another tenant's may have taken its name.
+        """
         with suppress(LogFormatError):
             reading = Reading(self._service, self._sight, info.session_id)
             questions = reading.questions(reading.open_ids if ids is None else ids)
-            return [Listed(_row_of(each, info), info, each) for each in questions]
+            if self._sight.head(info.session_id).log_id == reading.head.log_id:
+                return [Listed(_row_of(each, info), info, each) for each in questions]
         return []
 
 

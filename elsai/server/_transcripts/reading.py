@@ -13,7 +13,7 @@ from elsai.core import orders
 from elsai.core.data.frozen import fingerprint
 from elsai.core.loop.tools import seq_of_question
 from elsai.core.result import interrupts_of
-from elsai.runtime.log.intake import content_of
+from elsai.runtime.log.intake import content_of, is_a_due_prompt
 from elsai.runtime.marks import BY_KEY
 from elsai.runtime.output.results import needs_resume
 from elsai.server._conversations.attachments import words_of
@@ -105,6 +105,12 @@ class Reading:
             if isinstance(content, orders.Prompt) and self._is_still_waiting(order.id):
                 queued.append(_queued(content.messages, order.id, content.not_before))
         return queued
+
+    def has_a_prompt_past(self, seq: int) -> bool:
+        """Whether a run has begun after this event, or a prompt waits only for its turn."""
+        if any(is_a_due_prompt(content) for _, content in self._orders):
+            return True
+        return any(isinstance(event, e.BeforeInvocationEvent) for event in self.events.onwards(seq + 1))
 
     def _is_still_waiting(self, order_id: str) -> bool:
         """Whether an order was yet to be logged at this reading's `seq`."""

@@ -51,9 +51,8 @@ class Transcript:
         self._entries: dict[int, list[Entry]] = {}  # by `seq`
         self._speaker = speaker
         self._event_at = event_at
-        self._said = Conversation(
-            Person(has_the_token=True), (), ()
-        )  # it knows which replies hooks let stand
+        # It knows which replies hooks let stand.
+        self._said = Conversation(Person(has_the_token=True), show_tools=(), guarded=())
         self._calls: dict[int, Call] = {}  # of the open batch
         self._step_kinds: dict[str, e.StepKind] = {}
         self._judged: dict[int, Prompt | Call] = {}  # by the `seq` that a verdict on it would name

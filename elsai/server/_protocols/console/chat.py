@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.responses import Response
@@ -53,11 +53,15 @@ class _ChatPrompt(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _ChatEdit(msgspec.Struct, forbid_unknown_fields=True):
-    """The prompt of a `run` is to be given again, with other `text` if there is any."""
+    """The prompt of a `run` is to be given again, with other `text` if there is any.
+
+    The operator has `seen` the log up to that event.
+    """
 
     agent: str
     log: str
     run: int
+    seen: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
     text: str | None = None
 
 
@@ -73,8 +77,9 @@ def endpoints(service: Service) -> list[Endpoint]:
         route("GET", "/console/chats", chats, AN_OBJECT, options=in_query("limit")),
         route("GET", "/console/chat", chat, AN_OBJECT, options=in_query("id")),
         route("GET", "/console/chat-terms/{agent}", terms, AN_OBJECT),
+        route("GET", "/console/chat-order", fate, AN_OBJECT, options=in_query("id", "order")),
         route("POST", "/console/chat", send, ACCEPTED, _ChatPrompt, _KEY),
-        route("POST", "/console/chat-again", again, ACCEPTED, _ChatEdit, _KEY),
+        route("POST", "/console/chat-again", again, ACCEPTED, _ChatEdit),
         route("POST", "/console/chat-withdrawal", withdraw, AN_OBJECT, _QueuedPrompt),
     ]
 
@@ -115,7 +120,7 @@ async def terms(exchange: Exchange) -> Response:
 
 
 async def send(exchange: Exchange) -> Response:
-    """Give a prompt, which waits its turn if a run is unfinished. A new chat's log is named here."""
+    """Give a prompt, and name its `log`, and its `order` if that has to wait its turn."""
     body = await exchange.body(_ChatPrompt)
     message = await in_io_thread(_message_of, body.text, body.files)
     if body.log is None:
@@ -123,13 +128,33 @@ async def send(exchange: Exchange) -> Response:
     else:
         session = exchange.session(body.log, agent=body.agent)
         await session.look()
-        if (
-            len(await in_io_thread(exchange.service.store.waiting, session.log, "queued"))
-            >= MAX_QUEUED_MESSAGES
-        ):
+        waiting = await in_io_thread(exchange.service.store.waiting, session.log, "queued")
+        if len(waiting) >= MAX_QUEUED_MESSAGES:
             raise over_limit(f"{MAX_QUEUED_MESSAGES} messages are waiting. Wait for the run, or stop it.")
-    await Submitter(session, exchange.key).prompt(message, may_wait=True)
-    return json_response({"log": session.log}, 202)
+    _, order = await Submitter(session, exchange.key).prompt(message, may_wait=True)
+    waiting_order = order.id if order is not None and order.settlement is None else None
+    return json_response({"log": session.log, "order": waiting_order}, 202)
+
+
+async def fate(exchange: Exchange) -> Response:
+    """Say whether a prompt's `order` still waits, or else give the `refusal` if it never began.
+
+    A store keeps nothing of a prompt that was refused, so the page that sent it has to ask, and give it back.
+    """
+    order_id = exchange.request.query_params.get("order", "")
+
+    def read(head: Head) -> dict[str, Any]:
+        order = exchange.service.store.order(head.session_id, order_id)
+        if order is None:
+            return {"is_waiting": False, "refusal": "The conversation was deleted before it began."}
+        if order.settlement is None:
+            return {"is_waiting": True, "refusal": None}
+        return {"is_waiting": False, "refusal": order.settlement.refusal}
+
+    found = await read_named_log(exchange, read)
+    if found is None:
+        raise no_such_log()
+    return json_response(found)
 
 
 def _new_chat(exchange: Exchange, body: _ChatPrompt) -> ServedSession:
@@ -148,12 +173,14 @@ async def again(exchange: Exchange) -> Response:
     session = exchange.session(body.log, agent=body.agent)
     await session.look()
     before, message = await in_io_thread(_prompt_again, exchange, body)
-    await Submitter(session, exchange.key).rewind(before, message)
+    await Submitter(session).rewind(before, message)
     return json_response({}, 202)
 
 
 def _prompt_again(exchange: Exchange, edit: _ChatEdit) -> tuple[int, LoggedMessage]:
     reading = Reading(exchange.service, exchange.sight, edit.log)
+    if reading.has_a_prompt_past(edit.seen):
+        raise Refusal(409, "Another message has come meanwhile, which this would take back. Read it first.")
     opening = reading.events.prompt_of(edit.run, reading.seq) if reading.seq else None
     blocks = blocks_in(opening)
     if opening is None or opening.invocation > edit.run or not blocks:
@@ -172,12 +199,11 @@ async def withdraw(exchange: Exchange) -> Response:
     waiting = await in_io_thread(store.waiting, session.log, "queued")
     order = next((each for each in waiting if each.id == body.order), None)
     prompt = None if order is None else await in_io_thread(content_of, order, store, session.log)
-    if (
-        order is None
-        or not isinstance(prompt, orders.Prompt)
-        or not await Submitter(session).withdraw([order])
-    ):
-        raise Refusal(409, "That message no longer waits for its turn.")
+    too_late = Refusal(409, "That message no longer waits for its turn.")
+    if order is None or not isinstance(prompt, orders.Prompt):
+        raise too_late
+    if not await Submitter(session).withdraw([order]):
+        raise too_late
     blocks = users_blocks(prompt.messages)
     return json_response({"text": text_in(blocks), "files": _files_in(blocks)})
 

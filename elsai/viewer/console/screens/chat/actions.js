@@ -39,6 +39,10 @@ export class ChatActions {
     return this.#view.transcript.known.entries;
   }
 
+  get #seen() {
+    return this.#view.transcript.standing?.seq ?? 0;
+  }
+
   /** To go back would cancel a run, and drop the messages that wait. */
   get #isAtRest() {
     const { standing } = this.#view.transcript;
@@ -65,7 +69,7 @@ export class ChatActions {
   /** @param {Ending} ending */
   forEnding(ending) {
     const isLast = this.#isAtRest && ending.seq === this.#entries.at(-1)?.seq;
-    const regenerate = () => this.#giveAgain(ending.run, null);
+    const regenerate = () => this.#giveAgain(ending.run, null, this.#seen);
     if (!hasAnswered(ending)) {
       const retry = () => this.#change(post(`${sessionPath(this.#agent, this.#log)}/runs`, { retry: true }));
       const verb = ending.stop_reason === "error" ? "Retry" : "Continue";
@@ -99,6 +103,7 @@ export class ChatActions {
 
   /** @param {Prompt} prompt */
   #edit(prompt) {
+    const seen = this.#seen; // since the dialog hides what comes later
     const text = el("textarea", { rows: 5, dir: "auto", onkeydown: submitOnEnter });
     text.value = prompt.text;
     const keepsFiles = prompt.files.length > 0 ? " Its files stay attached." : "";
@@ -107,7 +112,7 @@ export class ChatActions {
       title: "Edit the message",
       body: field("Message", text, hint),
       submit: "Send",
-      onSubmit: () => this.#giveAgain(prompt.run, text.value),
+      onSubmit: () => this.#giveAgain(prompt.run, text.value, seen),
     });
     dialog.addEventListener("close", this.#focusTheComposer);
   }
@@ -115,9 +120,10 @@ export class ChatActions {
   /**
    * @param {number} run
    * @param {string | null} text
+   * @param {number} seen The server refuses to take back a message that came after this event.
    */
-  #giveAgain(run, text) {
-    return this.#change(post("console/chat-again", { agent: this.#agent, log: this.#log, run, text }));
+  #giveAgain(run, text, seen) {
+    return this.#change(post("console/chat-again", { agent: this.#agent, log: this.#log, run, text, seen }));
   }
 
   /** @param {Promise<unknown>} request */

@@ -10,11 +10,13 @@ import { storageKey } from "../../operator.js";
 
 /** @import { Upload } from "../../conversation/attachments.js" */
 /** @typedef {{text: string, files: Upload[]}} Message */
+/** @typedef {{log: string, order: string | null}} Receipt It has an order if the message waits its turn. */
 /**
  * @typedef {object} Options
  * @property {string} place What its draft is kept under.
  * @property {string} agent
- * @property {(message: Message, key: string) => Promise<void>} send
+ * @property {(message: Message, key: string) => Promise<Receipt>} send
+ * @property {(message: Message, receipt: Receipt) => void} onSent It is called once the message has left the draft.
  * @property {() => Promise<number>} maxBytes Gives the limit on a request's body.
  */
 
@@ -124,16 +126,14 @@ export class Composer {
   async #send() {
     const message = { text: this.#text.value, files: this.#files };
     if (!message.text.trim() && message.files.length === 0) return;
-    try {
-      await this.#options.send(message, this.#key);
-    } catch (error) {
+    const receipt = await this.#options.send(message, this.#key).catch((error) => {
       if (error instanceof Refusal) this.#keepText(); // under a new key, since the old one would be refused again
       throw error;
-    }
+    });
     if (this.#text.value.startsWith(message.text))
       this.#text.value = this.#text.value.slice(message.text.length);
     this.#keepFiles(this.#files.filter((file) => !message.files.includes(file)));
-    this.node.dispatchEvent(new Event("sent"));
+    this.#options.onSent(message, receipt);
   }
 
   /**

@@ -7,6 +7,7 @@ import { operator } from "../../operator.js";
 import { address, go, setTitle } from "../../router.js";
 import { Composer } from "./composer.js";
 import { labelFields } from "./labels.js";
+import { Outbox } from "./outbox.js";
 import { termsOf } from "./terms.js";
 
 /** @import { Pane } from "../chat.js" */
@@ -20,20 +21,20 @@ export function showNewChat({ heading, body, signal }, agent, onBegun) {
   const labelsBox = el("div");
   const terms = termsOf(agent.name, signal);
   const labels = terms.then((given) => labelFields(agent.name, given.labels));
-  let log = "";
   const composer = new Composer({
     place: `new ${agent.name}`,
     agent: agent.name,
     maxBytes: async () => (await terms).max_body_bytes,
     send: async (message, key) => {
       const chosen = (await labels).read();
-      ({ log } = await postOnce("console/chat", { agent: agent.name, labels: chosen, ...message }, key));
+      return postOnce("console/chat", { agent: agent.name, labels: chosen, ...message }, key);
     },
-  });
-  composer.node.addEventListener("sent", () => {
-    if (signal.aborted) return;
-    composer.moveTo(log); // with whatever was written meanwhile
-    onBegun(log);
+    onSent: (message, { log, order }) => {
+      if (order !== null) new Outbox(log).keep(order, message);
+      if (signal.aborted) return;
+      composer.moveTo(log); // with whatever was written meanwhile
+      onBegun(log);
+    },
   });
   labels.then(({ node }) => fill(labelsBox, node), composer.problem.show);
 

@@ -14,6 +14,7 @@ import { address, setTitle } from "../../router.js";
 import { ownSignature } from "../../signature.js";
 import { ChatActions } from "./actions.js";
 import { Composer } from "./composer.js";
+import { Outbox } from "./outbox.js";
 import { termsOf } from "./terms.js";
 
 /** @import { Ending, Prompt, Queued } from "../../conversation/entries.js" */
@@ -34,6 +35,7 @@ export class OpenChat {
   #pane;
   #log;
   #listeners;
+  #outbox;
   #view;
   #actions;
 
@@ -47,6 +49,7 @@ export class OpenChat {
     this.#pane = pane;
     this.#log = log;
     this.#listeners = listeners;
+    this.#outbox = new Outbox(log);
     this.#view = new ConversationView(log, signal, {
       questionNode: (question, standing) => this.#questionNode(question, standing),
       actionsFor: (entry) => this.#actionsFor(entry),
@@ -82,6 +85,24 @@ export class OpenChat {
     if (isOver && this.#stop === document.activeElement) this.#composer?.focus();
     this.#stop.hidden = isOver;
     this.#drawHeading();
+    if (this.#composer) this.#restoreWhatWasRefused(this.#composer, standing);
+  }
+
+  /**
+   * @param {Composer} composer
+   * @param {Standing} standing
+   */
+  async #restoreWhatWasRefused(composer, { queued }) {
+    const { signal } = this.#pane;
+    const stillQueued = queued.map((each) => each.order);
+    try {
+      for await (const { message, explanation } of this.#outbox.takeRefused(stillQueued, signal)) {
+        composer.restore(message);
+        composer.problem.show(explanation);
+      }
+    } catch (error) {
+      if (!signal.aborted) composer.problem.show(error);
+    }
   }
 
   /** @param {Standing} standing */
@@ -137,12 +158,13 @@ export class OpenChat {
       maxBytes: async () => (await termsOf(this.#agent, this.#pane.signal)).max_body_bytes,
       send: (message, key) =>
         postOnce("console/chat", { agent: this.#agent, log: this.#log, ...message }, key),
+      onSent: async (message, { order }) => {
+        if (order !== null) this.#outbox.keep(order, message);
+        await this.#view.refresh();
+        this.#view.scroller.goToEnd();
+      },
     });
     composer.extras.append(this.#stop);
-    composer.node.addEventListener("sent", async () => {
-      await this.#view.refresh();
-      this.#view.scroller.goToEnd();
-    });
     this.#composer = composer;
     return composer.node;
   }
@@ -167,19 +189,25 @@ export class OpenChat {
     if ("type" in entry)
       return entry.type === "prompt" ? this.#actions.forPrompt(entry) : this.#actions.forEnding(entry);
     const { order } = entry;
+    if (order === null) return null;
     const takeBack = async () => {
       await this.#takeBack(order);
       this.#composer?.focus();
       await this.#view.refresh();
     };
-    return order !== null && action("Take back", takeBack, { kind: "quiet" });
+    return action("Take back", takeBack, { kind: "quiet" });
   }
 
-  /** @param {string | null} order */
+  /** @param {string} order */
   async #takeBack(order) {
-    this.#composer?.restore(
-      await post("console/chat-withdrawal", { agent: this.#agent, log: this.#log, order }),
-    );
+    const kept = this.#outbox.take(order); // first, or it would also come back as one that was refused
+    try {
+      const message = await post("console/chat-withdrawal", { agent: this.#agent, log: this.#log, order });
+      this.#composer?.restore(message);
+    } catch (error) {
+      if (kept) this.#outbox.keep(order, kept);
+      throw error;
+    }
   }
 
   /** A cancel drops the prompts that are due, so they go back to where they were written. */
@@ -187,8 +215,9 @@ export class OpenChat {
     await this.#view.refresh();
     const isDue = (/** @type {Queued} */ { not_before }) =>
       not_before === null || Date.parse(not_before) <= Date.now();
-    const prompts = this.#standing?.queued.filter((each) => each.order !== null && isDue(each)) ?? [];
-    for (const { order } of prompts.toReversed()) {
+    const due = this.#standing?.queued.filter(isDue) ?? [];
+    for (const { order } of due.toReversed()) {
+      if (order === null) continue; // a sent message, which a cancel leaves for the next run
       await this.#takeBack(order).catch((error) => {
         if (!(error instanceof Refusal)) throw error; // else it has begun meanwhile, and is stopped next
       });
@@ -202,6 +231,7 @@ export class OpenChat {
     if (!(await confirmed({ title: "Delete this conversation?", text, submit: "Delete" }))) return;
     await request(sessionPath(this.#agent, this.#log), { method: "DELETE" });
     this.#composer?.clear();
+    this.#outbox.clear();
     this.#listeners.onGone(true);
   }
 }
