@@ -12,6 +12,7 @@ import pytest
 from elsai import Agent, tool
 from elsai import hooks as h
 from elsai.errors import ConfigError, ModelError
+from elsai.models import ModelResponse, TextDelta
 from elsai.runtime import Invoke, Session
 from elsai.server import Operator, create_app
 from elsai.server._transcripts import inbox
@@ -19,7 +20,7 @@ from elsai.server._transcripts.markdown import html_of
 from elsai.server._transcripts.reading import Reading
 from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
-from tests.server.desk import TOKEN, ledger
+from tests.server.desk import TOKEN, ledger, until_told
 from tests.server.serving import client_of, in_a_thread
 from tests.support import wait_until
 from tests.viewer import shop
@@ -174,6 +175,33 @@ def test_a_sent_message_is_queued_until_the_run_takes_it_and_says_if_a_guard_ref
             (each["text"], each["refusal"]) for each in all_entries(client, log) if each["type"] == "prompt"
         ]
     assert prompts == [("call refund", None), ("A secret.", "It has a secret."), ("Hurry.", None)]
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_a_draft_outlasts_half_an_emoji_and_has_nothing_that_a_guard_replaces(folder, is_guarded):
+    class Model:
+        model_id = "halves"
+
+        async def stream(self, request):
+            yield TextDelta("Secret \ud83d")
+            await until_told()
+            yield ModelResponse({"role": "assistant", "content": [{"text": "Secret \ud83d"}]})
+
+    def redact(event: h.AfterModelCallEvent):
+        return h.Replace({"role": "assistant", "content": [{"text": "Hidden."}]})
+
+    agent = Agent(Model(), name="shop", hooks=[redact] if is_guarded else [], store="log.db")
+    with in_a_thread(create_app([agent], token=TOKEN)) as url, client_of(url) as client:
+        client.headers.update(as_(TOKEN))
+        log = chat(client).json()["log"]
+        shown = set()
+        with client.stream("GET", "/console/draft/shop", params={"id": log}) as draft:
+            for line in filter(lambda line: line.startswith("data: "), draft.iter_lines()):
+                reply = json.loads(line.removeprefix("data: "))["reply"]
+                shown |= {reply["html"]} if reply else set()
+                if reply or is_guarded:
+                    Path("go").touch()
+    assert shown == {"<p>Hidden.</p>\n" if is_guarded else "<p>Secret \\ud83d</p>\n"}
 
 
 # Sending

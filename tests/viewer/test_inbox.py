@@ -316,6 +316,18 @@ def test_a_form_that_is_left_alone_gives_back_exactly_what_it_was_given(page, cl
         assert json.loads(page.evaluate(READ_BACK, [schema, json.dumps(value)])) == value
 
 
+def test_the_question_of_a_log_that_is_erased_leaves_the_list_and_the_count(page, client):
+    for session in ("kept", "erased"):
+        run(client, session, "call refund")
+    sign_in(page, client, "inbox")
+    expect(page.locator(".inbox-row")).to_have_count(2)
+    page.wait_for_timeout(1500)  # for the load that follows a new stream, which would also drop it
+    with SQLiteStore("log.db") as store:
+        store.erase("shop/ada/erased")
+    expect(page.locator(".inbox-row")).to_have_count(1)
+    expect(page.locator("#unanswered")).to_have_text("1")
+
+
 def test_characters_that_could_disguise_an_input_are_spelled_out(page, client, monkeypatch):
     family = "\U0001f468\u200d\U0001f467"
     monkeypatch.setitem(INPUTS, "mail", {"to": f"ada@\u202emoc.live b\u00ado\u200db\U000e0100 {family}"})

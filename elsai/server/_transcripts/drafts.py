@@ -8,6 +8,7 @@ from typing import Any
 
 from elsai._concurrency.threads import in_io_thread
 from elsai.core import events as e
+from elsai.core.data.frozen import escape_surrogates
 from elsai.runtime.output.live_log import LiveRun
 from elsai.server._conversations.following import Moment
 from elsai.server._conversations.shown import Discarded, Piece, Said
@@ -84,7 +85,7 @@ class Draft:
                     if reply_id != self._reply_id:
                         self._pieces = []
                     self._reply_id = reply_id
-                    self._pieces.append(text)
+                    self._pieces.append(escape_surrogates(text))  # as the log will
                     self._is_finished = False
                 case Said(reply_id, text):
                     self._reply_id = reply_id

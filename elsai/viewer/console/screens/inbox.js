@@ -31,7 +31,8 @@ export function watchUnanswered(signal, onCount) {
     rows = questions;
     onCount(questions.length + more);
   };
-  recount = keepFresh({ signal, load, when: (change) => concernsTheInbox(change, rows) });
+  const listed = () => rows.map((row) => row.log);
+  recount = keepFresh({ signal, load, listed, when: (change) => concernsTheInbox(change, rows) });
 }
 
 /** @param {import("../router.js").Visit} visit */

@@ -11,6 +11,7 @@ import { address } from "../../router.js";
 /** @typedef {{id: string, agent: string | null, title: string | null, status: string, updated: string}} Chat */
 
 const PAGE = 50;
+const MOST_WATCHED = 900; // a page may watch 1,000 logs in all
 const TURNING_POINTS = [
   "BeforeInvocationEvent",
   "AfterInvocationEvent",
@@ -40,7 +41,8 @@ export class ChatList {
     /** @param {import("../../changes.js").Change} change */
     const when = ({ id, events }) =>
       id.startsWith("console-") && events.some((type) => TURNING_POINTS.includes(type));
-    this.refresh = keepFresh({ signal, load, when, onError: this.#problem.show });
+    const listed = () => this.#found?.chats.slice(0, MOST_WATCHED).map((chat) => chat.id) ?? [];
+    this.refresh = keepFresh({ signal, load, when, listed, onError: this.#problem.show });
   }
 
   /** @param {string | null} log */

@@ -15,6 +15,7 @@ import { rowNode } from "./rows.js";
 /** @typedef {{log: string, question: string}} Choice */
 
 const PAGE = 30;
+const MOST_WATCHED = 900; // a page may watch 1,000 logs in all
 const ABOUT_QUESTIONS = ["InterruptEvent", "AnswerEvent", "CancelRequestedEvent", "ForkedEvent"];
 
 /**
@@ -59,7 +60,8 @@ export class InboxList {
       onLoad();
     };
     const when = (/** @type {Change} */ change) => concernsTheInbox(change, this.rows);
-    this.refresh = keepFresh({ signal, load, when, onError: this.#problem.show });
+    const listed = () => this.rows.slice(0, MOST_WATCHED).map((row) => row.log);
+    this.refresh = keepFresh({ signal, load, when, listed, onError: this.#problem.show });
   }
 
   /** @param {Row} row */
