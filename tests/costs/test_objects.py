@@ -51,6 +51,7 @@ def test_an_agent_that_waits_for_its_model():
     asyncio.run(tracked_with_runs_in_flight(FEWER))  # which pays for imports and caches
     fewer, more = (asyncio.run(tracked_with_runs_in_flight(count)) for count in (FEWER, FEWER + 20 * MORE))
     each = for_each_more(fewer, more, 20 * MORE)
+    each = {kind: count for kind, count in each.items() if not kind.startswith("hamt")}  # these go by hashes
     assert_costs_as_recorded("objects_in_flight", {kind: round(count) for kind, count in each.items()})
 
 

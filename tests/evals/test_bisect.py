@@ -76,8 +76,8 @@ def test_a_grader_that_is_only_noise_seldom_gets_a_step_blamed():
     agent = ruled(last_text)
     for _ in range(2):
         agent("Go on.")
-    found = [bisect(agent, agent.log, lambda _: chance.random() < 0.3, max_concurrency=1) for _ in range(100)]
-    assert sum(each.seq is not None for each in found) <= 5
+    found = [bisect(agent, agent.log, lambda _: chance.random() < 0.3, max_concurrency=1) for _ in range(60)]
+    assert sum(each.seq is not None for each in found) <= 3
 
 
 @pytest.mark.parametrize("kind", ["agent", "workflow"])

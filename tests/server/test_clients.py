@@ -113,7 +113,7 @@ def test_the_command_serves_under_the_prefix_of_the_manuals_nginx(folder):
                 session = "/ai/agents/desk/sessions/s"
                 assert client.post(f"{session}/runs", json={"prompt": "Hi."}).status_code == 202
                 assert items(client, session)[-1]["result"]["stop_reason"] == "end_turn"
-                for page in ("/ai", "/ai/console/static/log/viewer.js", "/ai/console/logs"):
+                for page in ("/ai", "/ai/console/static/any/log/viewer.js", "/ai/console/logs"):
                     assert client.get(page, follow_redirects=True).status_code == 200
                 assert client.get("/ai/openapi.json").json()["servers"] == [{"url": "/ai"}]
                 card = client.get("/ai/agents/desk/a2a/.well-known/agent-card.json").json()

@@ -28,6 +28,7 @@ from tests.server.tenants import as_, make_app, run, served, wait_for_a_failed_d
 from tests.support import wait_until
 
 NEEDED = ("id", "question", "wait", "A2A-Version")  # in the query or the headers
+EMPTY_BAR = re.compile(r',?\{"since":"…","before":"…","figures":\{"runs":0,[^}]*\}\},?')  # each hour adds one
 MADE_UP = re.compile(
     r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|(console|fork)-[0-9a-f]{16}"
     r'|chatcmpl-[0-9a-f]+|"created":\d+'
@@ -191,7 +192,7 @@ async def replies_to(app, who, routes, targets):
                 request["headers"] |= as_(who)
                 reply = await direct.request(app, method, **request)
                 reply.headers.pop("content-length", None)
-                replies[key] = reply._replace(text=MADE_UP.sub("…", reply.text))
+                replies[key] = reply._replace(text=EMPTY_BAR.sub("", MADE_UP.sub("…", reply.text)))
     return replies
 
 
