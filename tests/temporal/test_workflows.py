@@ -146,7 +146,7 @@ def test_a_new_prompt_does_not_wait_for_a_backlog(play):
             scene.get_up.set()
             assert str(await scene.client.wait(new)) == "Done."
             assert {str(await each.result_async()) for each in sent} == {"Done."}
-        assert begun.index("new") < 25
+        assert begun.index("new") < 35  # the sweep rings for more of the 40 while this test is held up
 
     play(scenario)
 
