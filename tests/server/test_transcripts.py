@@ -22,7 +22,7 @@ from elsai.stores import SQLiteStore
 from elsai.testing import ScriptedModel, tool_call
 from tests.server.desk import TOKEN, ledger, until_told
 from tests.server.serving import client_of, in_a_thread
-from tests.support import wait_until
+from tests.support import of_type, wait_until
 from tests.viewer import shop
 from tests.viewer.shop import answer, run, served
 
@@ -276,6 +276,17 @@ def test_to_regenerate_a_retried_run_gives_its_prompt_again_and_pays_no_refund_t
     ]
     for gone in (0, 1, 99):
         assert client.post("/console/chat-again", json=again | {"run": gone}).status_code == 409
+
+
+def test_a_run_that_is_given_again_keeps_the_limits_of_its_call(folder):
+    agent = Agent(ScriptedModel(["One.", "Two."]), name="echo", store="log.db")
+    session = agent.session("t-7")
+    session("Hi.", limits={"turns": 3})
+    with in_a_thread(create_app([agent], token=TOKEN)) as url, client_of(url) as client:
+        again = {"agent": "echo", "log": "t-7", "run": 1, "seen": 10**6}
+        assert client.post("/console/chat-again", json=again, headers=as_(TOKEN)).status_code == 202
+        wait_until(lambda: len(of_type(session, h.AfterInvocationEvent)) == 2)
+    assert [each.limits["turns"] for each in of_type(session, h.BeforeInvocationEvent)] == [3, 3]
 
 
 def test_an_edit_takes_back_no_message_that_its_operator_has_not_seen(client):

@@ -93,15 +93,8 @@ class Submitter:
 
     async def prompt_in_place_of(self, opening: BeforeInvocationEvent, message: LoggedMessage) -> Receipt:
         """Begin a run as that one began, with its own limits and output type, but another last message."""
-        prompt = self._prompt_of(message)
-        own_limits = {name: opening.limits.get(name) for name in opening.per_call if name != "output_type"}
-        prompt = replace(
-            prompt,
-            messages=[*opening.messages[:-1], *prompt.messages],
-            limits=own_limits or None,
-            output_schema=opening.output_schema if "output_type" in opening.per_call else None,
-            metadata=without_marks(opening.metadata) | prompt.metadata,
-        )
+        prompt = self._prompt_of(message, like=opening)
+        prompt = replace(prompt, messages=[*opening.messages[:-1], *prompt.messages])
         return await self._begin(partial(self._put_prompt, prompt, True))
 
     async def withdraw(self, queued: Sequence[Order]) -> bool:
@@ -116,13 +109,19 @@ class Submitter:
         return await self._begin(self._put_retry)
 
     async def rewind(
-        self, before: int | None, message: LoggedMessage | None = None, *, files: bool = True
+        self,
+        before: int | None,
+        message: LoggedMessage | None = None,
+        *,
+        files: bool = True,
+        like: BeforeInvocationEvent | None = None,
     ) -> Receipt:
         """End the run, go back to before an invocation, or else the last prompt, and begin with a `message`.
 
-        The receipt is for the run of that message, or with none for the rewind itself.
+        The receipt is for the run of that message, or with none for the rewind itself. With `like`, that run
+        has what an earlier call set for itself, such as its limits.
         """
-        return await self._begin(partial(self._put_rewind, before, message, files))
+        return await self._begin(partial(self._put_rewind, before, message, files, like))
 
     async def answer(self, answers: Mapping[str, Any], *, may_be_resent: bool = False) -> Receipt:
         """Answer questions, by their ids.
@@ -277,12 +276,21 @@ class Submitter:
         except ConfigError as error:
             raise Refusal(400, str(error)) from None
 
-    def _prompt_of(self, message: LoggedMessage) -> orders.Prompt:
+    def _prompt_of(self, message: LoggedMessage, like: BeforeInvocationEvent | None = None) -> orders.Prompt:
         try:
             invoke = Invoke.of(self._definition, None, [message])
         except ConfigError as error:  # such as an image for a workflow
             raise Refusal(400, str(error)) from None
-        return orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
+        prompt = orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
+        if like is None:
+            return prompt
+        own_limits = {name: like.limits.get(name) for name in like.per_call if name != "output_type"}
+        return replace(
+            prompt,
+            limits=own_limits or None,
+            output_schema=like.output_schema if "output_type" in like.per_call else None,
+            metadata=without_marks(like.metadata) | prompt.metadata,
+        )
 
     def _put_retry(self, lack_of_room: Refusal | None) -> Order:
         with self._putting() as snapshot:
@@ -299,12 +307,17 @@ class Submitter:
         self._require_labels(state.fixed_labels)
 
     def _put_rewind(
-        self, before: int | None, message: LoggedMessage | None, files: bool, lack_of_room: Refusal | None
+        self,
+        before: int | None,
+        message: LoggedMessage | None,
+        files: bool,
+        like: BeforeInvocationEvent | None,
+        lack_of_room: Refusal | None,
     ) -> Order:
         with self._putting():
             if lack_of_room is not None and not self._is_a_repeat():
                 raise lack_of_room
-            prompt = None if message is None else self._prompt_of(message)
+            prompt = None if message is None else self._prompt_of(message, like)
             check = partial(self._check_rewind, with_a_prompt=prompt is not None)
             try:
                 return self._sender.rewind(

@@ -11,6 +11,7 @@ from elsai._concurrency.threads import in_io_thread
 from elsai.core import orders
 from elsai.core.data.frozen import fingerprint
 from elsai.core.data.messages import Json, LoggedMessage
+from elsai.core.events import BeforeInvocationEvent
 from elsai.core.loop.feedback import MAX_NAME
 from elsai.runtime.log.intake import content_of
 from elsai.server._conversations.chat import MAX_QUEUED_MESSAGES
@@ -172,12 +173,12 @@ async def again(exchange: Exchange) -> Response:
     body = await exchange.body(_ChatEdit)
     session = exchange.session(body.log, agent=body.agent)
     await session.look()
-    before, message = await in_io_thread(_prompt_again, exchange, body)
-    await Submitter(session).rewind(before, message)
+    opening, message = await in_io_thread(_prompt_again, exchange, body)
+    await Submitter(session).rewind(opening.invocation, message, like=opening)
     return json_response({}, 202)
 
 
-def _prompt_again(exchange: Exchange, edit: _ChatEdit) -> tuple[int, LoggedMessage]:
+def _prompt_again(exchange: Exchange, edit: _ChatEdit) -> tuple[BeforeInvocationEvent, LoggedMessage]:
     reading = Reading(exchange.service, exchange.sight, edit.log)
     if reading.has_a_prompt_past(edit.seen):
         raise Refusal(409, "Another message has come meanwhile, which this would take back. Read it first.")
@@ -186,8 +187,8 @@ def _prompt_again(exchange: Exchange, edit: _ChatEdit) -> tuple[int, LoggedMessa
     if opening is None or opening.invocation > edit.run or not blocks:
         raise Refusal(409, f"Run {edit.run} has no prompt to give again.")
     if edit.text is None:
-        return opening.invocation, chat_message_of(blocks)
-    return opening.invocation, _message_of(edit.text, _files_in(blocks))
+        return opening, chat_message_of(blocks)
+    return opening, _message_of(edit.text, _files_in(blocks))
 
 
 async def withdraw(exchange: Exchange) -> Response:
