@@ -13,7 +13,7 @@ from attrs import frozen
 
 from elsai.cli._app import DEFAULT_STORE, Exit, note
 from elsai.cli._progress import Progress
-from elsai.core.events import Event, LabelledEvent
+from elsai.core.events import Event
 from elsai.core.evolve import fold
 from elsai.core.machine import DONE
 from elsai.errors import ConfigError, ElsaiError, LogFormatError
@@ -83,7 +83,7 @@ def _is_a_conversation(store: Store, name: str) -> bool:
     """A sub-agent's log is not one, nor a judge's, which a scorer writes after each run."""
     with suppress(LogFormatError):
         for first in islice(store.read(name), 1):
-            if isinstance(first, LabelledEvent) and serves_another_log(first.labels):
+            if serves_another_log(first):
                 return False
     return parent_log_of(store, name) is None
 

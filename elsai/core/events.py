@@ -680,6 +680,11 @@ def trees_in(events: Iterable[Event]) -> set[str]:
     return {event.tree for event in file_changes_in(events)}
 
 
+def own_limits_of(opening: BeforeInvocationEvent) -> dict[str, float | None]:
+    """Give the limits that an invocation's call set for itself. One that it lifted is `None`."""
+    return {name: opening.limits.get(name) for name in opening.per_call if name != "output_type"}
+
+
 def labels_after(event: Event, labels: dict[str, str]) -> dict[str, str]:
     """Give a log's labels as an event leaves them."""
     return relabelled(labels, event.labels, event.removed) if isinstance(event, LabelledEvent) else labels

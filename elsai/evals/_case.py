@@ -222,6 +222,6 @@ def steps_after(tree: LogTree, seq: int) -> list[Step]:
 
 def _prompt_of(opening: e.BeforeInvocationEvent) -> Prompt:
     """Keep what the call set for itself. The rest is today's agent's to set."""
-    limits = {name: opening.limits.get(name) for name in opening.per_call if name != "output_type"}
+    limits = e.own_limits_of(opening)
     schema = opening.output_schema if "output_type" in opening.per_call else None
     return Prompt(opening.messages, limits, without_marks(opening.metadata), schema)

@@ -95,10 +95,7 @@ async def evaluate_async(
     on_progress: OnProgress | None = None,
 ) -> Report:
     """Evaluate as `evaluate` does, on the caller's event loop."""
-    check_count("trials", trials)
-    check_count("max_concurrency", max_concurrency)
-    if resume and store is None:
-        raise ConfigError("resume needs the store that has the trials.")
+    check_trial_options(trials, max_concurrency, store, resume=resume)
     wallet = Wallet(max_cost)
     rules = Rules(tool_names(live_tools), approve, allow_unanswered)
     suite = await in_io_thread(prepare, agent, cases, graders, wallet, rules)
@@ -109,6 +106,14 @@ async def evaluate_async(
         run = Trials(agent, await begin_eval(logs, wallet, rules, suite, makeup, resume=resume))
         outcomes = await map_concurrently(lambda job: run.trial(*job), jobs, max_concurrency, on_progress)
     return Report(outcomes, logs)
+
+
+def check_trial_options(trials: int, max_concurrency: int, store: object, *, resume: bool) -> None:
+    """Refuse those options of `evaluate` that could not work."""
+    check_count("trials", trials)
+    check_count("max_concurrency", max_concurrency)
+    if resume and store is None:
+        raise ConfigError("resume needs the store that has the trials.")
 
 
 def grade(

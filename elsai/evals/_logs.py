@@ -48,11 +48,7 @@ def mark_of(tree: LogTree) -> str:
 
 def _is_a_run_of_its_own(events: Sequence[e.Event]) -> bool:
     """Whether it has had a prompt, and is not a sub-agent's, a judge's or the like."""
-    return opening_of(events) is not None and parent_of(events) is None and not _serves_another(events)
-
-
-def _serves_another(events: Sequence[e.Event]) -> bool:
-    return isinstance(events[0], e.LabelledEvent) and serves_another_log(events[0].labels)
+    return opening_of(events) is not None and parent_of(events) is None and not serves_another_log(events[0])
 
 
 def _store_at(source: Source) -> Store | None:
@@ -126,7 +122,7 @@ class LogReader:
         called = {name for events in exported.sound.values() for name in children_named_in(events)}
         for name, events in exported.sound.items():
             is_a_sub_agents = name in called or parent_of(events) in exported.sound
-            is_in_the_way = _serves_another(events) and len(exported.sound) > 1
+            is_in_the_way = serves_another_log(events[0]) and len(exported.sound) > 1
             if not (is_a_sub_agents or is_in_the_way):
                 yield self._tree_of(events, path)
         for fault in exported.faults:

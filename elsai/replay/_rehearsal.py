@@ -261,7 +261,7 @@ class Rehearsal:
         if not isinstance(event, e.BeforeInvocationEvent):
             return event
         first = self._team.first.definition
-        own_limits = {name: event.limits.get(name) for name in event.per_call if name != "output_type"}
+        own_limits = e.own_limits_of(event)
         active_limits, active_lifts_turns = self._limits_of(event.active, event.revision)
         return replace(
             event,

@@ -133,9 +133,8 @@ class Runner:
             await self._prepare_limits()
         elif self._budgets is not None:
             self._budgets.prepare_only_to_count(self._team, self._lineage.kits.home.labels)
-        if (
-            seed and self._command.caller is None
-        ):  # now, so that nobody else can take the name for a log of theirs
+        if seed and self._command.caller is None:
+            # Now, so that nobody else can take the name for a log of theirs.
             await self._recorder.record_and_commit(*seed)
             seed = ()
         if self._writer.intake.mail and not self._only_ends_or_reports:

@@ -11,7 +11,7 @@ from elsai.agent._agent import Agent, session_of
 from elsai.core.data.options import check_count
 from elsai.errors import ConfigError
 from elsai.evals._case import Grader
-from elsai.evals._evaluate import CONCURRENCY, TrialOptions
+from elsai.evals._evaluate import CONCURRENCY, TrialOptions, check_trial_options
 from elsai.evals._makeup import makeup_of
 from elsai.evals._optimize.candidates import Candidates, Pace
 from elsai.evals._optimize.held_out import split
@@ -77,11 +77,8 @@ async def optimize_async(
     on_progress: OnProgress | None = None,
 ) -> Optimization:
     """Optimize as `optimize` does, on the caller's event loop."""
-    check_count("trials", trials)
+    check_trial_options(trials, max_concurrency, store, resume=resume)
     check_count("max_rounds", max_rounds)
-    check_count("max_concurrency", max_concurrency)
-    if resume and store is None:
-        raise ConfigError("resume needs the store that has the trials.")
     from elsai.evals._optimize.run import Run  # which needs an extra
 
     wallet = Wallet(max_cost, is_strict=True)

@@ -45,7 +45,6 @@ class Candidates:
 
     async def try_on(self, prompts: Sequence[str], cases: Sequence[PreparedCase]) -> None:
         """Run the trials that are lacking. The prompts take turns, so that time favours none."""
-        trials = {prompt: self._trials_of(prompt) for prompt in prompts}
         jobs = [
             (prompt, case, number)
             for case in {each.number: each for each in cases}.values()
@@ -55,6 +54,7 @@ class Candidates:
         ]
         if not jobs:
             return
+        trials = {prompt: self._trials_of(prompt) for prompt in prompts}
 
         async def run(job: tuple[str, PreparedCase, int]) -> TrialOutcome:
             prompt, case, number = job

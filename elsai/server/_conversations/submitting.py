@@ -19,7 +19,7 @@ from elsai.core.data.frozen import FrozenDict, json_size
 from elsai.core.data.messages import LoggedMessage
 from elsai.core.data.signals import MAX_SIGNAL_BYTES
 from elsai.core.data.verdicts import Deny
-from elsai.core.events import BeforeInvocationEvent, WaitEndedEvent, WaitStartedEvent
+from elsai.core.events import BeforeInvocationEvent, WaitEndedEvent, WaitStartedEvent, own_limits_of
 from elsai.core.interrupt import interrupt_of
 from elsai.core.loop.feedback import USERS_NAME
 from elsai.core.state import State
@@ -284,10 +284,9 @@ class Submitter:
         prompt = orders.Prompt(messages=list(invoke.messages), metadata=self._metadata)
         if like is None:
             return prompt
-        own_limits = {name: like.limits.get(name) for name in like.per_call if name != "output_type"}
         return replace(
             prompt,
-            limits=own_limits or None,
+            limits=own_limits_of(like) or None,
             output_schema=like.output_schema if "output_type" in like.per_call else None,
             metadata=without_marks(like.metadata) | prompt.metadata,
         )

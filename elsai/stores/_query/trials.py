@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 from elsai.core.data.frozen import fingerprint
+from elsai.core.events import Event, LabelledEvent
 
 TRIAL_STORE = ".elsai/evals.db"
 """Where the commands put trials by default."""
@@ -46,6 +47,7 @@ def quoting(session_id: str, created: datetime) -> dict[str, str]:
     return {_QUOTES + source_mark(session_id, created): "yes"}
 
 
-def serves_another_log(labels: Mapping[str, str]) -> bool:
-    """Whether a log with these labels is a judge's, a simulated user's or a reflection's."""
+def serves_another_log(first: Event) -> bool:
+    """Whether a log that begins with this event is a judge's, a simulated user's or a reflection's."""
+    labels = first.labels if isinstance(first, LabelledEvent) else ()
     return any(key == JUDGED or key.startswith(_QUOTES) for key in labels)
