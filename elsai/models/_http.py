@@ -157,7 +157,7 @@ class HttpModel(ABC):
 
         `own` are the fields that this very call has asked for, which go over the user's `params`.
         """
-        content = self._encode(body, skip_param, own)
+        content = msgspec.json.encode(self._fields(body, skip_param, own))
         deadline = asyncio.get_running_loop().time() + self._total_timeout
         async with self._before(deadline):
             url, credentials = await self._url_and_credentials(content, await self._current_key())
@@ -185,8 +185,8 @@ class HttpModel(ABC):
             raise self._safe_error(error, url, headers) from None
         yield finished
 
-    def _encode(self, body: dict[str, Any], skip_param: str | None, own: Json) -> bytes:
-        """Lay the user's `params` over a body, and encode it without the fields that are `None`.
+    def _fields(self, body: dict[str, Any], skip_param: str | None, own: Json) -> dict[str, Any]:
+        """Give what is sent: a body with the user's `params` laid over it, and no field that is `None`.
 
         "tools" and `skip_param` are passed over, because the subclass has dealt with them already.
         """
@@ -194,7 +194,7 @@ class HttpModel(ABC):
         fields = {**body, **params, **own}
         if not body.get("tools"):  # as in a summary. Services refuse rules for tools that are not there.
             fields = without(fields, "tool_choice", "parallel_tool_calls")
-        return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
+        return {key: value for key, value in fields.items() if value is not None}
 
     async def _chunks(self, response: httpx2.Response, deadline: float) -> AsyncGenerator[bytes, None]:
         """Yield a response's bytes, within the limits on its time and its size."""

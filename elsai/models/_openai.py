@@ -1,7 +1,7 @@
 """Chat Completions, for OpenAI and every compatible server: the request."""
 
 import re
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing
 from typing import Any, Unpack
 
@@ -22,6 +22,7 @@ from elsai.models._history import (
 )
 from elsai.models._http import HttpModel, HttpOptions, join_url
 from elsai.models._inline_thoughts import InlineThoughts
+from elsai.models._ollama import OllamaParser, ollama_frames, ollama_request, ollama_url
 from elsai.models._openai_reply import ChatParser
 from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS, PdfForm
 from elsai.models._wire_output import openai_format
@@ -40,6 +41,9 @@ class OpenAIModel(HttpModel):
 
     It then leaves out the `params` that Responses lacks, such as `seed`, with a warning. These variables
     count too: OPENAI_ORG_ID, OPENAI_PROJECT_ID, AZURE_OPENAI_AD_TOKEN, OLLAMA_API_KEY and GROQ_BASE_URL.
+
+    For "ollama" the request is translated to Ollama's own API, where one that is too long is an error and
+    is not silently cut. So `params` may also have that API's fields, such as `options` and `keep_alive`.
     """
 
     _reserved_fields = ("model", "messages", "stream", "n")
@@ -104,7 +108,15 @@ class OpenAIModel(HttpModel):
 
     def _parser(self, history: History) -> ChatParser:
         thinks_in_its_text = self._provider == "groq" and "reasoning_format" not in self._params
-        return ChatParser(history, self._params, InlineThoughts(self._params, are_usual=thinks_in_its_text))
+        parser = OllamaParser if self._provider == "ollama" else ChatParser
+        return parser(history, self._params, InlineThoughts(self._params, are_usual=thinks_in_its_text))
+
+    def _frames(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
+        return ollama_frames(chunks) if self._provider == "ollama" else super()._frames(chunks)
+
+    def _fields(self, body: dict[str, Any], skip_param: str | None, own: Json) -> dict[str, Any]:
+        fields = super()._fields(body, skip_param, own)
+        return ollama_request(fields) if self._provider == "ollama" else fields
 
     def _responses_model(self) -> HttpModel:
         from elsai.models._responses import OpenAIResponsesModel  # most servers never ask for it
@@ -143,7 +155,9 @@ class OpenAIModel(HttpModel):
 
     async def _url_and_credentials(self, body: bytes, key: str | None) -> tuple[str, dict[str, str]]:
         credentials = self._preset.credentials(key, self._base_url)
-        return join_url(self._preset.base_url(self._base_url), "/chat/completions"), credentials
+        base_url = self._preset.base_url(self._base_url)
+        url = ollama_url(base_url) if self._provider == "ollama" else join_url(base_url, "/chat/completions")
+        return url, credentials
 
     def _messages(self, history: History) -> list[dict[str, Any]]:
         """Give the system prompt and the history in the service's form.

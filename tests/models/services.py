@@ -51,6 +51,8 @@ class Service:
     def check(self, path, body):
         if path.endswith("/chat/completions"):
             check_chat(body, self.provider)
+        elif path.endswith("/api/chat"):
+            check_ollama(body)
         elif path.endswith("/responses"):
             check_responses(body)
         elif path.endswith("/messages"):
@@ -234,6 +236,17 @@ def check_chat_part(part, provider):
         require(part["type"] == PDF_PARTS.get(provider), f"Invalid content part type: {part['type']}")
     else:
         check_data_url(part["image_url"]["url"])
+
+
+def check_ollama(body):
+    check_tools(body, [tool["function"]["parameters"] for tool in body.get("tools", ())], "ollama")
+    require(isinstance(body.get("options", {}).get("stop", []), list), 'option "stop" must be of type array')
+    for message in body["messages"]:
+        require(isinstance(message["content"], str), "cannot unmarshal content of type string")
+        for call in message.get("tool_calls", ()):
+            require(isinstance(call["function"]["arguments"], dict), "cannot unmarshal arguments")
+        for image in message.get("images", ()):
+            require(re.fullmatch(r"[A-Za-z0-9+/=]+", image), "illegal base64 data")
 
 
 def check_responses(body):

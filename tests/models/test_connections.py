@@ -141,13 +141,13 @@ def test_a_missing_key_names_its_variable(preset):
         ("openai:a:b", "OPENAI_BASE_URL", "/chat/completions"),
         ("azure:a:b", "AZURE_OPENAI_ENDPOINT", "/openai/v1/chat/completions"),
         ("groq:a:b", "GROQ_BASE_URL", "/openai/v1/chat/completions"),
-        ("ollama:a:b", "OLLAMA_HOST", "/v1/chat/completions"),
+        ("ollama:a:b", "OLLAMA_HOST", "/api/chat"),
     ],
 )
 def test_a_model_named_in_text_follows_its_vendors_convention(server, monkeypatch, text, variable, path):
     monkeypatch.setenv(variable, server.url.removeprefix("http://" if "OLLAMA" in variable else ""))
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
-    server.will(chat_text("Hi."))
+    server.will(says("ollama" if "OLLAMA" in variable else "chat", "Hi."))
     Agent(text)("Go.")
     assert (server.requests[0].path, server.requests[0].json["model"]) == (path, "a:b")
 

@@ -193,8 +193,9 @@ def test_a_servers_schema_is_taken_by_each_service_with_all_its_properties(serve
 
 
 def parameters_sent(server, provider, function):
-    server.will(chat_text("Fine."))
-    Agent(model_at(server, provider=provider), tools=[function])("Go.")
+    kind, options = SERVICES[provider]
+    server.will(says(kind, "Fine."))
+    Agent(model_at(server, kind, **options), tools=[function])("Go.")
     return server.requests[-1].json["tools"][0]["function"]["parameters"]["properties"]
 
 
@@ -241,7 +242,7 @@ def then_adds(*frames):
     return answer
 
 
-@pytest.mark.parametrize("provider", ["ollama", "groq", "openai"])
+@pytest.mark.parametrize("provider", ["groq", "openai"])
 def test_plain_reasoning_goes_back_with_its_calls_and_only_to_its_model(server, provider):
     server.will(then_adds(chunk(reasoning="My "), chunk(reasoning="plan.")), *[chat_text("Three.")] * 2)
     agent = Agent(model_at(server, provider=provider), tools=[add])

@@ -40,7 +40,8 @@ def test_anthropics_token_is_a_bearer_unless_there_is_a_key(server, monkeypatch)
     ],
 )
 def test_other_tokens_are_bearers(server, monkeypatch, name, address, token):
-    headers = headers_sent(server, monkeypatch, name, "chat", **{address: server.url, token: "dummy-token"})
+    kind = "ollama" if name == "ollama:m" else "chat"
+    headers = headers_sent(server, monkeypatch, name, kind, **{address: server.url, token: "dummy-token"})
     assert headers["authorization"] == "Bearer dummy-token"
 
 

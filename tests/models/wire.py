@@ -18,10 +18,10 @@ MODELS = {
     "bedrock": BedrockModel,
 }
 KINDS = tuple(MODELS)
-CHAT_PROVIDERS = ("openai", "azure", "ollama", "openrouter", "groq", "deepseek", "mistral", "gemini")
+CHAT_PROVIDERS = ("openai", "azure", "openrouter", "groq", "deepseek", "mistral", "gemini")
 SERVICES = {
     **{provider: ("chat", {"provider": provider}) for provider in CHAT_PROVIDERS},
-    **{kind: (kind, {}) for kind in ("anthropic", "responses", "bedrock")},
+    **{kind: (kind, {}) for kind in ("anthropic", "responses", "bedrock", "ollama")},
     "nova": ("bedrock", {"model_id": "amazon.nova-pro"}),
     "llama": ("bedrock", {"model_id": "meta.llama"}),
 }
@@ -29,6 +29,8 @@ SERVICES = {
 
 def model_at(server, kind="chat", **options):
     defaults = {"model_id": "test", "base_url": server.url, "api_key": KEY}
+    if kind == "ollama":
+        return model_at(server, provider="ollama", **options)
     if kind == "bedrock":
         defaults |= {"model_id": "claude-test", "region": "us-east-1"}
     options = defaults | options
@@ -101,6 +103,15 @@ def converse_stream(*deltas, stop="end_turn", usage=None):
     return frames(*events, ("messageStop", {"stopReason": stop}), ("metadata", {"usage": usage}))
 
 
+def ollama_stream(*messages, reason="stop", **options):
+    """One line for each piece of the message, and then the last, as Ollama 0.24 writes them."""
+    counts = {"done_reason": reason, "prompt_eval_count": 7, "eval_count": 3}
+    lines = [{"message": {"role": "assistant", "content": "", **each}, "done": False} for each in messages]
+    lines.append({"message": {"role": "assistant", "content": ""}, "done": True, **counts})
+    body = "".join(json.dumps({"model": "served", **line}, ensure_ascii=False) + "\n" for line in lines)
+    return Answer(body.encode(), headers={"content-type": "application/x-ndjson"}, **options)
+
+
 def said(text):
     return {
         "type": "message",
@@ -116,6 +127,7 @@ def says(kind, text):
         "anthropic": messages_stream([{"type": "text", "text": ""}, {"text": text}]),
         "responses": responses_stream(said(text)),
         "bedrock": converse_stream({"delta": {"text": text}}),
+        "ollama": ollama_stream({"content": text}),
     }[kind]
 
 
@@ -129,6 +141,9 @@ def thinks_and_adds(kind):
         ]
         thought = sse(*({"choices": [{"delta": {"reasoning_details": [detail]}}]} for detail in details))
         return Answer(thought.body + chat_call("add", a=1, b=2).body)
+    if kind == "ollama":  # which signs nothing
+        call = {"id": "call_1", "function": {"index": 0, "name": "add", "arguments": {"a": 1, "b": 2}}}
+        return ollama_stream({"thinking": "Hmm."}, {"tool_calls": [call]})
     if kind == "anthropic":
         thinking = [{"type": "thinking", "thinking": ""}, {"thinking": "Hmm."}, {"signature": "SIGNED"}]
         call = [{"type": "tool_use", "id": "call_1", "name": "add", "input": {}}, {"partial_json": arguments}]
