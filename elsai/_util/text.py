@@ -46,3 +46,13 @@ def hide_secrets(text: str, secrets: Iterable[str] | Mapping[str, str], *, short
         if len(secret) >= shortest:
             text = text.replace(secret, placeholders[secret])
     return text
+
+
+def escape_slashes(name: str) -> str:
+    """Take out the slashes, so that no two lists of names give the same text when slashes join them."""
+    return name.replace("%", "%25").replace("/", "%2F")
+
+
+def unescape_slashes(escaped: str) -> str:
+    """Undo `escape_slashes`."""
+    return escaped.replace("%2F", "/").replace("%25", "%")

@@ -61,8 +61,8 @@ def create_app(
     """Serve named agents over HTTP. Their runs outlive their requests, and this process.
 
     The operator holds `token`, or ELSAI_TOKEN, and sees everything. `authenticate` may give an `Operator`,
-    who sees one tenant's logs. A caller is whoever it gives labels for, with a unique "caller" among them.
-    They get their own conversations, the calls to `show_tools`, and the questions for which
+    who sees one tenant's logs. A caller is whoever it gives labels for, with their name as "caller" and any
+    "tenant". They get their own conversations, the calls to `show_tools`, and the questions for which
     `may_answer(labels, log_info, interrupt)` is true. With `temporal`, an address or a client, workers do the
     running. `max_caller_requests` are for each minute. A chat client may send `max_history_bytes` of earlier
     messages beside its new one.

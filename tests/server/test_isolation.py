@@ -118,7 +118,7 @@ def test_no_choice_of_names_reaches_anothers_session_on_any_route(serve):
             assert "PRIVATE" not in client.post("/agents/desk/ai-sdk", json=ai_sdk("Hi.", session)).text
     assert [read_log("log.db", name) for name in names] == before and len(ledger()) == 1
 
-    assert client.get("/agents/desk/sessions/y", headers=victim | {"x-tenant": "other"}).status_code == 403
+    assert client.get("/agents/desk/sessions/y", headers=victim | {"x-tenant": "other"}).status_code == 404
     for route in ("operator", "logs", "runs", f"log?id={names[0]}", f"log/offer?id={names[0]}", "inbox"):
         assert client.get(f"/console/{route}").status_code == 403
     assert client.post("/console/fork", json={"log": names[0], "at": 3}).status_code == 403

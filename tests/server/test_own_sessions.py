@@ -141,7 +141,7 @@ def test_a_deleted_session_is_erased_and_its_id_is_free_at_once(serve, store, pr
     ada.post(f"{S}/runs", json={"prompt": prompt}, **keyed)
     wait_until(lambda: ledger() or ada.get(S).json()["status"] != "running")
     assert ada.delete(S, headers={"x-user": "bob"}).status_code == 404
-    assert ada.delete(S, headers={"x-tenant": "globex"}).status_code == 403
+    assert ada.delete(S, headers={"x-tenant": "globex"}).status_code == 404
     assert ada.delete(S).status_code == 202
     assert (store.logs(), listed(ada), ada.get(S).status_code, ada.delete(S).status_code) == (
         [],

@@ -6,6 +6,7 @@ from typing import Literal
 
 from attrs import field, frozen
 
+from elsai._util.text import escape_slashes, unescape_slashes
 from elsai.core.data.labels import freeze_labels, has_a_value
 from elsai.errors import ConfigError
 from elsai.runtime.definition.cron import check_timezone
@@ -20,6 +21,7 @@ class Budget:
 
     - `cost`: the dollars, or a function of a log's fixed labels that gives them. `math.inf` only counts.
     - `per`: a label, each of whose values has a budget of its own. Without it, the agent has one in all.
+      A "caller" counts with their "tenant", if they have one, and so is "acme/ada" in `store.spending`.
     - `period`: a calendar "day" or "month" in `timezone`, or "total".
     - `name`: what its spending is kept under, by default the agent's name. Equal names share it. A
       store knows an agent only by its name, so when you rename one, give its old name here.
@@ -73,7 +75,23 @@ def scope_of(budget: Budget, agent_name: str | None, labels: Mapping[str, str]) 
     name = budget.name or agent_name or ""
     if budget.per is None:
         return Scope.of_the_whole(name)
-    return Scope(name, budget.per, labels[budget.per])
+    return Scope(name, budget.per, _value_for(budget.per, labels))
+
+
+def _value_for(per: str, labels: Mapping[str, str]) -> str:
+    """Give what the ledger knows these labels by. Two tenants may each have a caller of one name."""
+    if per != "caller":
+        return labels[per]
+    return "/".join(escape_slashes(labels[key]) for key in ("tenant", "caller") if key in labels)
+
+
+def labels_in(per: str, value: str) -> dict[str, str]:
+    """Give the labels that a value in the ledger stands for."""
+    if per != "caller":
+        return {per: value}
+    tenant, slash, caller = value.rpartition("/")
+    labels = {"tenant": tenant, "caller": caller} if slash else {"caller": caller}
+    return {key: unescape_slashes(each) for key, each in labels.items()}
 
 
 def cap_of(budget: Budget, labels: Mapping[str, str]) -> float:

@@ -18,7 +18,7 @@ from elsai.server._conversations.people import Person
 from elsai.server._conversations.reader import Reader
 from elsai.server._conversations.refusals import Refusal
 from elsai.server._conversations.service import Service
-from elsai.server._conversations.sight import Sight
+from elsai.server._conversations.sight import Sight, find_log
 from elsai.stores import Store
 from elsai.stores._query.catalog import catalog_of
 from elsai.stores._query.entries import Entry, Place
@@ -88,7 +88,7 @@ class Listing:
     def _place_of(self, cursor: str) -> Place:
         try:
             created, name = msgspec.json.decode(urlsafe_b64decode(cursor), type=tuple[datetime, str])
-            return created.astimezone(UTC), self._person.name_of_log(self._agent_name, name)
+            return created.astimezone(UTC), find_log(self._store, self._person, self._agent_name, name)
         except (ValueError, OverflowError):
             raise Refusal(400, "cursor is the `next` of an earlier page.") from None
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
+from elsai._util.text import escape_slashes, unescape_slashes
 from elsai.core.data.frozen import FrozenDict, fingerprint
 from elsai.core.data.labels import NO_LABELS, freeze_labels
 from elsai.core.events import BeforeInvocationEvent, LabelledEvent
@@ -110,10 +111,17 @@ class Person(NamedTuple):
         return "operator" if self.has_the_token else f"caller:{self.caller}"
 
     @property
+    def callers_tenant(self) -> str | None:
+        """The tenant of a caller who has one. Their name need be unique only there."""
+        return None if self.caller is None else self.labels.get("tenant")
+
+    @property
     def account(self) -> str | None:
-        """What their limits and keys count under, if any do. Two tenants may each have an operator Sam."""
+        """What their limits and keys count under, if any do. Two tenants may each have a Sam."""
         if self.operator is not None:
             return f"{self.signature}:{fingerprint(self.operator.labels)}"
+        if self.callers_tenant is not None:
+            return f"tenant:{fingerprint(self.callers_tenant)}:{self.signature}"
         return None if self.has_the_token else self.signature
 
     def has_begun(self, opening: BeforeInvocationEvent) -> bool:
@@ -131,14 +139,25 @@ class Person(NamedTuple):
 
     def name_of_log(self, agent: str, session: str) -> str:
         """Do as `log_for` does, with no checks."""
-        return session if self.caller is None else f"{agent}/{_escaped(self.caller)}/{_escaped(session)}"
+        if self.caller is None:
+            return session
+        return f"{agent}/{escape_slashes(self.caller)}/{escape_slashes(session)}"
+
+    def spare_name_of_log(self, agent: str, session: str) -> str:
+        """Name a caller's log, for when a namesake in another tenant has taken its usual name.
+
+        No escaped name has "%-" in it, so this is nobody's usual name.
+        """
+        caller = f"{escape_slashes(self.caller or '')}%-{fingerprint(self.callers_tenant)}"
+        return f"{agent}/{caller}/{escape_slashes(session)}"
 
     def session_in(self, agent: str, log: str) -> str | None:
         """Give the id by which they know a log, or `None` if its name is not one of theirs."""
         if self.caller is None:
             return log
-        session = log.rpartition("/")[2].replace("%2F", "/").replace("%25", "%")
-        return session if self.name_of_log(agent, session) == log else None
+        session = unescape_slashes(log.rpartition("/")[2])
+        is_theirs = log in (self.name_of_log(agent, session), self.spare_name_of_log(agent, session))
+        return session if is_theirs else None
 
     def label_that_differs(
         self, fixed_by: Iterable[LabelledEvent], agents_own: Mapping[str, str]
@@ -161,8 +180,3 @@ async def permits(rule: MayAnswer, person: Person, info: LogInfo, interrupt: Int
     except Exception:
         logger.exception("may_answer has failed, which counts as no.")
         return False
-
-
-def _escaped(name: str) -> str:
-    """Take out the slashes, so that no two pairs of names give one log."""
-    return name.replace("%", "%25").replace("/", "%2F")

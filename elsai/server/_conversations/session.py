@@ -9,8 +9,9 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from elsai._concurrency.threads import call_store
 from elsai._concurrency.waiters import growing_pauses
 from elsai.agent._agent import session_of
 from elsai.core import orders
@@ -28,7 +29,7 @@ from elsai.server._conversations.refusals import Refusal, being_erased, no_such_
 from elsai.server._conversations.service import Service, View
 from elsai.server._conversations.settling import SettlementWaiter, seq_before
 from elsai.server._conversations.shown import Conversation, Happening, Rewound
-from elsai.server._conversations.sight import Sight
+from elsai.server._conversations.sight import Sight, find_log
 from elsai.stores import LogInfo
 from elsai.stores.contract import Order
 
@@ -45,7 +46,7 @@ class History(NamedTuple):
 
 
 class ServedSession:
-    """The session that a person knows by this `name`. Making it does no I/O."""
+    """The session that a person knows by this `name`. Use `find` for a name that a caller has chosen."""
 
     snapshot: Snapshot
     """As the latest look has found the log."""
@@ -60,10 +61,24 @@ class ServedSession:
         self.service = service
         self.agent_name = agent_name
         self.template = session_of(service.agent_named(agent_name))
-        self.log = person.log_for(agent_name, name)
-        self.reader = service.reader_of(self.log)
-        self.waiter = SettlementWaiter(self.reader)
+        self._use_log(person.log_for(agent_name, name))
         self._info: LogInfo | None = None
+
+    @classmethod
+    async def find(
+        cls, service: Service, person: Person, agent_name: str, name: str, *, is_named_here: bool = False
+    ) -> Self:
+        """Give the person's own session, even if a namesake in another tenant has one of that name."""
+        served = cls(service, person, agent_name, name, is_named_here=is_named_here)
+        if person.callers_tenant is not None:
+            store = service.store
+            served._use_log(await call_store(store, find_log, store, person, agent_name, name))
+        return served
+
+    def _use_log(self, log: str) -> None:
+        self.log = log
+        self.reader = self.service.reader_of(log)
+        self.waiter = SettlementWaiter(self.reader)
 
     async def look(self, *, must_exist: bool = True) -> Snapshot:
         """Say how the log stands, unless it is not for this request."""

@@ -109,6 +109,25 @@ class Sight:
         return bool(theirs) and theirs.items() <= begun_with.items() and not is_made_by_an_eval(begun_with)
 
 
+def find_log(store: Store, person: Person, agent: str, session: str) -> str:
+    """Say whether a session's log has, or is to get, its usual name or its spare one. This blocks."""
+    usual = person.name_of_log(agent, session)
+    if person.callers_tenant is None:
+        return usual
+    tenant_there = _tenant_of(store, usual)
+    if tenant_there == person.callers_tenant:
+        return usual
+    spare = person.spare_name_of_log(agent, session)
+    is_a_namesakes = tenant_there is not None
+    return spare if is_a_namesakes or store.head(spare).exists else usual
+
+
+def _tenant_of(store: Store, log: str) -> str | None:
+    """Give the tenant that a log was begun with. Its head has that only if an order has created it."""
+    head = store.head(log)
+    return head.labels.get("tenant") or _beginning_of(store, head).labels.get("tenant")
+
+
 def _beginning_of(store: Store, head: Head) -> _Beginning:
     """Read a log up to its first invocation. This blocks."""
     if not head.seq:

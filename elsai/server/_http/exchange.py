@@ -72,10 +72,10 @@ class Exchange(NamedTuple):
         finally:
             reading.cancel()
 
-    def session(self, name: str | None = None, *, agent: str | None = None) -> ServedSession:
+    async def session(self, name: str | None = None, *, agent: str | None = None) -> ServedSession:
         """Give a session of an agent. Whichever of the two is not named here is in the path."""
         path = self.request.path_params
-        return ServedSession(
+        return await ServedSession.find(
             self.service, self.person, agent or path["agent"], path["session"] if name is None else name
         )
 

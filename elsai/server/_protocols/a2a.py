@@ -189,7 +189,8 @@ async def _task_named_in(exchange: Exchange, call: A2aCall) -> tuple[Task, Confi
 
 async def _find(exchange: Exchange, task_id: str) -> Task:
     try:
-        return await Task.find(exchange.session(_context_in(task_id)), task_id.partition(":")[0])
+        session = await exchange.session(_context_in(task_id))
+        return await Task.find(session, task_id.partition(":")[0])
     except Refusal as refusal:
         if refusal.status in (400, 404, 409):  # it names no session of this agent
             raise no_such_task() from None
@@ -226,7 +227,9 @@ def _new_context(exchange: Exchange, message: Message) -> str:
 async def _begin(exchange: Exchange, message: Message, context: str) -> Task:
     agent = exchange.request.path_params["agent"]
     is_named_here = not message.context_id
-    served = ServedSession(exchange.service, exchange.person, agent, context, is_named_here=is_named_here)
+    served = await ServedSession.find(
+        exchange.service, exchange.person, agent, context, is_named_here=is_named_here
+    )
     try:
         return await Task.begin(served, message.message_id, wire.prompt_in(message.parts))
     except OpenQuestionError as error:

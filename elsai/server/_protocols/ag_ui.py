@@ -121,7 +121,7 @@ async def run_ag_ui(exchange: Exchange) -> Response:
     """
     text = await exchange.chat_body()
     body = decoded(text, AgUiBody)
-    chat = Chat(exchange.session(body.thread_id))
+    chat = Chat(await exchange.session(body.thread_id))
     reply = await _submit(body, chat, exchange)
     as_sent = zip(body.messages, decoded(text, _AsSent).messages, strict=True)
     thread = _Thread(

@@ -95,7 +95,7 @@ async def run_ai_sdk(exchange: Exchange) -> Response:
       output `{"status": "waiting", "until": …}` until `resume` gets the rest.
     """
     body = decoded(await exchange.chat_body(), AiSdkBody)
-    chat = Chat(exchange.session(body.id))
+    chat = Chat(await exchange.session(body.id))
     is_regenerating = body.trigger == "regenerate-message"
     while is_regenerating and body.messages and body.messages[-1].role != "user":
         body.messages.pop()  # the client drops only the last of several replies
@@ -122,14 +122,14 @@ async def resume_ai_sdk(exchange: Exchange) -> Response:
 
     A finished one is told too, since nothing says how much of it the client has. It replaces that, by its id.
     """
-    chat = Chat(exchange.session())
+    chat = Chat(await exchange.session())
     reply = await chat.latest()
     return Response(status_code=204, headers=HEADERS) if reply is None else _stream(exchange, chat, reply)
 
 
 async def get_ai_sdk_messages(exchange: Exchange) -> Response:
     """Give a chat's messages as `useChat` takes them. A chat that has not begun has none."""
-    chat = Chat(exchange.session())
+    chat = Chat(await exchange.session())
     latest = await chat.latest()
     turns, questions = await chat.history.past_turns()
     messages = []

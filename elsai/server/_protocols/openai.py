@@ -113,7 +113,7 @@ async def _complete(exchange: Exchange, session: str | None) -> Response:
         served, reply = await _run_in_a_new_log(exchange, body, history)
         plain = None
     else:
-        served = exchange.session(session, agent=body.model)
+        served = await exchange.session(session, agent=body.model)
         plain = PlainChat(served)
         reply = await plain.take(_last_message_in(history, exchange))
 

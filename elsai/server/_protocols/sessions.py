@@ -102,7 +102,7 @@ async def start_run(exchange: Exchange) -> Response:
     if waits not in ("true", "false"):
         raise Refusal(400, "wait is true or false.")
     body = await exchange.body(RunBody)
-    session = exchange.session()
+    session = await exchange.session()
     submitter = Submitter(session, exchange.key)
     if [body.prompt is not None, bool(body.answers), bool(body.results), body.retry].count(True) != 1:
         raise Refusal(400, "Give either a prompt, or answers, or results, or retry.")
@@ -149,7 +149,8 @@ async def get_session(exchange: Exchange) -> Response:
     - The operator also gets the `error` of a run that has failed or is "stuck", and `needs_resume` if no
       worker will wake it, as for a sleeping fork that the console made.
     """
-    history = await exchange.session().history()
+    served = await exchange.session()
+    history = await served.history()
     session = {
         "status": history.status,
         "seq": history.seq,
@@ -177,7 +178,7 @@ async def stream_session(exchange: Exchange) -> Response:
     request = exchange.request
     last_seen = whole_number("Last-Event-ID", request.headers.get("last-event-id") or None)
     after = whole_number("after", request.query_params.get("after")) if last_seen is None else last_seen
-    session = exchange.session()
+    session = await exchange.session()
     snapshot = await session.look()
     if after is not None and after > snapshot.head.seq:
         raise Refusal(400, f"This session has no event {after}.")
@@ -242,7 +243,8 @@ def _message_of(happening: Prompted | Said | Called | Returned) -> dict[str, Any
 async def send_message(exchange: Exchange) -> Response:
     """Add a message before the session's next model call. If no run is under way, it waits for the next."""
     message = message_of((await exchange.body(MessageBody)).prompt)
-    is_running = await Submitter(exchange.session(), exchange.key).send(message)
+    session = await exchange.session()
+    is_running = await Submitter(session, exchange.key).send(message)
     return json_response({"running": is_running}, 202)
 
 
@@ -254,7 +256,8 @@ async def send_signal(exchange: Exchange) -> Response:
     `show_tools`. Send a slash in the name as `%2F`, and so too that of a session id which ends in `/signals`.
     """
     value = (await exchange.body(SignalBody)).value
-    await Submitter(exchange.session(), exchange.key).signal(exchange.request.path_params["signal"], value)
+    session = await exchange.session()
+    await Submitter(session, exchange.key).signal(exchange.request.path_params["signal"], value)
     return json_response({}, 202)
 
 
@@ -272,7 +275,8 @@ async def rewind_session(exchange: Exchange) -> Response:
     The state goes back, and labels stay. A call that was denied is asked about again.
     """
     body = await exchange.body(RewindBody)
-    receipt = await Submitter(exchange.session(), exchange.key).rewind(body.before, files=body.files)
+    session = await exchange.session()
+    receipt = await Submitter(session, exchange.key).rewind(body.before, files=body.files)
     return json_response({"seq": receipt.seq}, 202)
 
 
@@ -284,7 +288,8 @@ async def give_feedback(exchange: Exchange) -> Response:
     """
     body = await exchange.body(FeedbackBody)
     given = Feedback(body.score, body.comment, body.invocation, body.name)
-    await Submitter(exchange.session(), exchange.key).feedback(given)
+    session = await exchange.session()
+    await Submitter(session, exchange.key).feedback(given)
     return json_response({}, 202)
 
 
@@ -296,7 +301,8 @@ async def delete_session(exchange: Exchange) -> Response:
     erase is tried again every 30 seconds. Until then a prompt under that id gets 409, and the console lists
     the log as stuck. Keys go with their log, so this takes no Idempotency-Key.
     """
-    await Submitter(exchange.session()).delete()
+    session = await exchange.session()
+    await Submitter(session).delete()
     return json_response({}, 202)
 
 
@@ -305,7 +311,8 @@ async def cancel_run(exchange: Exchange) -> Response:
 
     It ends a paused or sleeping run too, and drops the prompts that are queued behind it.
     """
-    await Submitter(exchange.session(), exchange.key).cancel()
+    session = await exchange.session()
+    await Submitter(session, exchange.key).cancel()
     return json_response({}, 202)
 
 

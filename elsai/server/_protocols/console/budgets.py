@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from elsai.agent._agent import session_of
 from elsai.core.data.metrics import DOLLAR_DIGITS
-from elsai.runtime.definition.budget import Budget, cap_of
+from elsai.runtime.definition.budget import Budget, cap_of, labels_in
 from elsai.runtime.meters.accounts import Period
 from elsai.server._http.exchange import Exchange
 from elsai.stores._expenses import NO_LABEL, budgets_of
@@ -28,6 +28,13 @@ class Spending(NamedTuple):
     value: str | None
     dollars: float
     ends: datetime | None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those of the logs that it counts."""
+        if self.budget.per is None or self.value is None:
+            return {}
+        return labels_in(self.budget.per, self.value)
 
 
 def spending_in_sight(exchange: Exchange) -> list[Spending]:
@@ -56,10 +63,14 @@ def _spent_by_value(
     person = exchange.person
     if not person.has_the_token and list(person.labels) != [budget.per]:
         return {}
-    only = name if budget.per is None else person.labels.get(budget.per)
+    per = budget.per or NO_LABEL
+    only = name if budget.per is None else person.labels.get(per)
+    if per == "caller":  # who has a value for each tenant
+        only = None
     spent: defaultdict[str, float] = defaultdict(float, {} if only is None else {only: 0})
-    for expense in exchange.service.store.expenses(budget.per or NO_LABEL, only, since, None):
-        if name in budgets_of(expense):
+    for expense in exchange.service.store.expenses(per, only, since, None):
+        is_in_sight = person.labels.items() <= labels_in(per, expense.value).items()
+        if name in budgets_of(expense) and is_in_sight:
             spent[expense.value] += expense.dollars
     if budget.per is None or not spent:
         return {None: round(spent[name], DOLLAR_DIGITS)}
@@ -73,6 +84,7 @@ def row_of_spending(exchange: Exchange, spending: Spending) -> dict[str, Any]:
         "name": spending.name,
         "per": spending.budget.per,
         "value": spending.value,
+        "labels": spending.labels,
         "period": spending.budget.period,
         "ends": spending.ends,
         "spent": spending.dollars,
@@ -88,7 +100,7 @@ def _limit_of(exchange: Exchange, spending: Spending) -> float | None:
     if callable(budget.cost) and budget.per is not None:
         if spending.value is None:
             return None
-        labels |= _labels_of_the_latest_log(exchange, {budget.per: spending.value})
+        labels |= _labels_of_the_latest_log(exchange, spending.labels)
     try:
         return cap_of(budget, labels)
     except Exception:

@@ -127,7 +127,7 @@ async def send(exchange: Exchange) -> Response:
     if body.log is None:
         session = _new_chat(exchange, body)
     else:
-        session = exchange.session(body.log, agent=body.agent)
+        session = await exchange.session(body.log, agent=body.agent)
         await session.look()
         waiting = await in_io_thread(exchange.service.store.waiting, session.log, "queued")
         if len(waiting) >= MAX_QUEUED_MESSAGES:
@@ -171,7 +171,7 @@ def _new_chat(exchange: Exchange, body: _ChatPrompt) -> ServedSession:
 async def again(exchange: Exchange) -> Response:
     """Go back to before a run's prompt, and give that again with its files: to regenerate, or to edit."""
     body = await exchange.body(_ChatEdit)
-    session = exchange.session(body.log, agent=body.agent)
+    session = await exchange.session(body.log, agent=body.agent)
     await session.look()
     opening, message = await in_io_thread(_prompt_again, exchange, body)
     await Submitter(session).rewind(opening.invocation, message, like=opening)
@@ -194,7 +194,7 @@ def _prompt_again(exchange: Exchange, edit: _ChatEdit) -> tuple[BeforeInvocation
 async def withdraw(exchange: Exchange) -> Response:
     """Take back a prompt that waits its turn, and give it, so that what was written is not lost."""
     body = await exchange.body(_QueuedPrompt)
-    session = exchange.session(body.log, agent=body.agent)
+    session = await exchange.session(body.log, agent=body.agent)
     await session.look()
     store = exchange.service.store
     waiting = await in_io_thread(store.waiting, session.log, "queued")

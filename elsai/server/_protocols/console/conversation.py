@@ -71,7 +71,7 @@ async def conversation(exchange: Exchange) -> Response:
 
 async def draft(exchange: Exchange) -> Response:
     """Stream the reply that is being written, as HTML, and the tools' progress, until the run rests."""
-    session = exchange.session(exchange.request.query_params.get("id", ""))
+    session = await exchange.session(exchange.request.query_params.get("id", ""))
     snapshot = await session.look()
 
     async def frames() -> AsyncGenerator[bytes, None]:

@@ -159,7 +159,7 @@ class Methods:
         try:
             result = {"action": "cancel"} if reply.result is None else reply.result  # it could not be shown
             given = read_params(result, FormResponse, status=400)
-            served = ServedSession(self._service, person, form.agent, form.session_id)
+            served = await ServedSession.find(self._service, person, form.agent, form.session_id)
             if await _answer(served, {form.question_id: given}) is not None:
                 why_unanswered = ""
         except Exception as error:
@@ -215,7 +215,9 @@ class Methods:
         arguments = Arguments.of(params.arguments or {})
         message, key = arguments.message(), params.meta.key
         name = arguments.session_id or "mcp-" + name_for(key or os.urandom(16).hex(), person, agent)
-        served = ServedSession(self._service, person, agent, name, is_named_here=not arguments.session_id)
+        served = await ServedSession.find(
+            self._service, person, agent, name, is_named_here=not arguments.session_id
+        )
         if message is None:
             return served, Receipt(*await served.latest_run())
         return served, await Submitter(served, key).prompt(message)
@@ -228,7 +230,7 @@ class Methods:
         return WaitingCall(served, state, order, self._open_forms)
 
     async def _session_at(self, cursor: Cursor, person: Person) -> ServedSession:
-        served = ServedSession(self._service, person, cursor.agent, cursor.session_id)
+        served = await ServedSession.find(self._service, person, cursor.agent, cursor.session_id)
         if cursor.after > (await served.look()).head.seq:
             raise Refusal(400, f"This session has no event {cursor.after}.")
         return served

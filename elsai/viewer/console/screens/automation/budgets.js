@@ -9,6 +9,7 @@ import { details, when } from "./cells.js";
  * @property {string} name
  * @property {string | null} per
  * @property {string | null} value
+ * @property {Record<string, string>} labels Those of the logs that it counts.
  * @property {"day" | "month" | "total"} period
  * @property {string | null} ends
  * @property {number} spent
@@ -36,12 +37,13 @@ export const budgets = {
 };
 
 /** @param {Budget} budget */
-function lead({ name, per, value, period }) {
+function lead({ name, per, value, labels, period }) {
   const kind = `${name} · ${PERIODS[period]}`;
   if (per === null) return ["All runs", details(kind)];
   if (value === null) return [`Each ${per}`, details(kind)];
+  const label = Object.entries(labels).map((pair) => pair.join("="));
   return [
-    el("a", { class: "row-link", href: address("runs", { label: `${per}=${value}` }) }, value),
+    el("a", { class: "row-link", href: address("runs", { label }) }, value),
     details(`${kind}, per ${per}`),
   ];
 }
