@@ -23,6 +23,7 @@ from elsai.core.data.options import check_count, check_seconds
 from elsai.errors import ConfigError, ElsaiError, ModelError, ModelTransientError
 from elsai.models._classify import classify
 from elsai.models._pool import ConnectionPool
+from elsai.models._presets import LONGEST_REPLY
 from elsai.models._refusals import stream_past_refusals
 from elsai.models._reply import ReplyParser
 from elsai.models._sse import MAX_PLAIN_BODY_BYTES, parse_body, sse_frames
@@ -33,9 +34,6 @@ _KEY_HEADERS = ("authorization", "x-api-key")
 # What a parser raises on a frame that lacks the shape it expects.
 _MALFORMED_FRAME_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 _BAD_REQUEST_ERRORS = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol, httpx2.InvalidURL)
-
-LONGEST_REPLY = 128_000
-"""The most tokens that a service is known to give a request with no cap."""
 
 
 class HttpOptions(TypedDict, total=False):

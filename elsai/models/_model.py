@@ -17,7 +17,7 @@ from elsai._concurrency.fork import ForkSafeLock
 from elsai.core.data.frozen import escape_surrogates
 from elsai.core.data.model import ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ModelTransientError
-from elsai.models._presets import CHAT_PRESETS, RESPONSES_PROVIDERS
+from elsai.models._presets import CHAT_PRESETS, LONGEST_REPLY, RESPONSES_PROVIDERS
 
 _CLASSES = {
     "anthropic": "AnthropicModel",
@@ -32,8 +32,8 @@ PROVIDERS = (*CHAT_PRESETS, *_CLASSES)
 class Model(Protocol):
     """Yields deltas, and last a `ModelResponse`.
 
-    It may also have a `model_id` for the log, a `close` method, `stateful = True`, and `reports_cost = True`
-    if its replies say what they cost.
+    It may also have a `model_id` for the log, a `close` method, `stateful = True`, `max_tokens` if no reply
+    is longer than that, and `reports_cost = True` if its replies say what they cost.
 
     A stateful one returns a `cursor`, which later requests carry. Two user messages may be adjacent. A stop
     reason may be any text but those that describe a run, such as "cancelled" or "interrupt".
@@ -69,8 +69,14 @@ def model_name(model: object) -> str:
 
 
 def longest_reply_of(model: object) -> int:
-    """Give the most tokens that a model can write in one call, or 0 if it is not a built-in one."""
-    return max(getattr(member, "longest_reply", 0) for member in members_of(model))
+    """Give the most tokens that a model can write in one call."""
+    return max(map(_longest_reply_of_one, members_of(model)))
+
+
+def _longest_reply_of_one(model: object) -> int:
+    """A built-in model works out its `longest_reply`. A user's own may have `max_tokens`."""
+    cap = getattr(model, "longest_reply", None) or getattr(model, "max_tokens", None)
+    return cap if type(cap) is int and cap > 0 else LONGEST_REPLY
 
 
 class Composite:

@@ -18,9 +18,9 @@ from elsai.core.data.model import ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ModelError
 from elsai.models._anthropic import AnthropicModel
 from elsai.models._google_sign_in import GoogleSignIn
-from elsai.models._http import LONGEST_REPLY, HttpOptions, join_url
+from elsai.models._http import HttpOptions, join_url
 from elsai.models._openai import OpenAIModel
-from elsai.models._presets import checked_key
+from elsai.models._presets import LONGEST_REPLY, checked_key
 from elsai.models._reply import REGIONAL_PREMIUM
 
 _GLOBAL = "global"

@@ -22,6 +22,7 @@ class Planted:
     """As the agent, it names a unit only if its prompt has that rule. As the reflection, it adds one rule."""
 
     model_id = "planted"
+    max_tokens = 8192
 
     def __init__(self, on_call=lambda request: None):
         self.on_call = on_call

@@ -14,7 +14,7 @@ from elsai import Agent
 from elsai.errors import ConfigError, ElsaiError, ModelError
 from elsai.evals import Called, Case, Report, TrialOutcome, compare, optimize, optimize_async
 from elsai.evals._optimize.held_out import shows_a_gain
-from elsai.models import OpenAIModel
+from elsai.models import FallbackModel, ModelResponse, OpenAIModel
 from elsai.stores import MemoryStore
 from elsai.testing import ScriptedModel
 from tests.evals.agents import Ruled, calls_then_repeats, last_text, ruled
@@ -159,6 +159,30 @@ def test_a_call_needs_room_for_the_longest_reply_that_its_model_can_give(server,
         planted(), cases(), reflection_model=model, max_cost=enough_for_the_rest + longest - 0.001
     )
     assert server.requests == [] and "at max_cost, after 1 round" in best.search
+
+
+@pytest.mark.parametrize(("max_tokens", "is_called"), [(None, False), (-1, False), (100_000, True)])
+@pytest.mark.parametrize("is_a_fallback", [False, True])
+def test_a_long_reply_from_a_model_of_ones_own_cannot_pass_max_cost(
+    server, max_tokens, is_called, is_a_fallback
+):
+    class Wordy:
+        model_id = "planted"
+
+        async def stream(self, request):
+            calls.append(request)
+            usage = {"inputTokens": 1, "outputTokens": max_tokens if is_called else 128_000}
+            yield ModelResponse({"role": "assistant", "content": [{"text": "7"}]}, "end_turn", usage)
+
+    calls, model = [], Wordy()
+    if max_tokens is not None:
+        model.max_tokens = max_tokens
+    if is_a_fallback:
+        model = FallbackModel(
+            model, OpenAIModel("planted", base_url=server.url, api_key="dummy", max_tokens=9)
+        )
+    best = optimize(Agent(model, config=CONFIG), cases(), max_cost=0.15)
+    assert len(calls) == is_called and best.cost <= 0.15
 
 
 def test_an_agent_that_a_grader_runs_draws_on_max_cost_too():

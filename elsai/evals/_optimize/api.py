@@ -46,7 +46,7 @@ def optimize(
 
     In each of up to `max_rounds` rounds, `reflection_model`, by default the agent's, reads failed trials and
     rewrites a prompt. No model call begins that might take the cost past `max_cost`, resumes included. So
-    each needs room for its model's `max_tokens`, or with none 128,000, or for a model of your own 8,192.
+    each needs room for its model's `max_tokens`, or with none for 128,000 tokens.
     `on_status` gets a sentence at each stage. The other options are `evaluate`'s. The agent is not changed,
     and of a team only the first agent's prompt is searched.
 

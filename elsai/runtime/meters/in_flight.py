@@ -178,8 +178,8 @@ class Reservation:
         return _most(largest or self._amounts_of(_LARGEST_USAGE), self._with_a_long_reply())
 
     def at_worst(self, largest: Amounts | None) -> Amounts:
-        """Give what it takes with its model's longest reply. For a user's own model, that is a guess."""
-        longest = longest_reply_of(self._model) or _LONG_REPLY
+        """Give what it takes with its model's longest reply."""
+        longest = longest_reply_of(self._model)
         return _most(
             self._amounts_of(guess_usage(self._request, 0) | {"outputTokens": longest}), largest or {}
         )
