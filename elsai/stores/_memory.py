@@ -1,6 +1,7 @@
 """Logs that live as long as the process."""
 
 import heapq
+import threading
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from elsai._concurrency.fork import ForkSafeLock, reset_in_child
+from elsai._concurrency.fork import reset_in_child
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import Event
@@ -130,7 +131,7 @@ class MemoryStore(Store):
     blocking = False
 
     def __init__(self) -> None:
-        self._lock = ForkSafeLock()
+        self._lock = threading.RLock()
         self._clock = 0  # numbers its commits, its claims and its logs
         self._logs: dict[str, _Log] = {}
         self._deleted: dict[int, None] = {}  # a hash of each name
@@ -435,7 +436,8 @@ class MemoryStore(Store):
                 del self._blobs[blob_hash]
 
     def _forget_writers(self) -> None:
-        """Those that `os.fork` has left behind would never release this copy of their logs."""
+        """Those that `os.fork` has left behind would never release their logs here, or the lock."""
+        self._lock = threading.RLock()
         for log in self._logs.values():
             log.writer = None
 

@@ -25,7 +25,7 @@ from elsai.core.loop.invocation import check_something_to_answer
 from elsai.core.loop.model import accept_reply, retract_reply
 from elsai.core.loop.queue import check_sent, drop_taken, put_back_taken
 from elsai.core.loop.tools import deny, replace_input, respond
-from elsai.core.machine import DONE, TABLE, TRIMMING
+from elsai.core.machine import TABLE, TRIMMING
 from elsai.core.state import State
 
 WITHHELD = "The call ran, but its result was withheld because a check on it did not finish."
@@ -51,25 +51,27 @@ def subject_after(state: State, event: e.Event) -> e.Event | None:
 
     They only observe verdicts, summaries, failed model calls, and the closing of an invocation.
     """
-    kind = type(event)
-    ending = state.ending
-    is_going_well = not ending.cancelled and ending.error is None
-    if is_going_well and kind in _ALWAYS_OPEN:
+    if state.ending.cancelled or state.ending.error is not None:
+        return _subject_while_ending(state, event)
+    if type(event) in _ALWAYS_OPEN:
         return event
-    if type(event) is e.AfterToolCallEvent and event.replaced:  # or they would convert it twice
-        return None
-    if event.phase is DONE or kind is e.VerdictEvent:
-        return None
-    if kind is e.MessageTakenEvent:
+    if type(event) is e.AfterToolCallEvent:
+        return None if event.replaced else event  # or they would convert it twice
+    if type(event) is e.BeforeModelCallEvent:
+        return None if event.phase is TRIMMING else event
+    if type(event) is e.MessageTakenEvent:
         return state.current.taken
-    if not is_going_well:  # what still reaches the history needs guarding all the same
-        is_real_result = isinstance(event, e.AfterToolCallEvent) and event.outcome == "ran"
-        is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
-        return event if is_real_result or is_partial_reply else None
-    if kind is e.AfterModelCallEvent:
-        return event if event is state.model.reply else None
-    is_summary_request = kind is e.BeforeModelCallEvent and event.phase is TRIMMING
-    return None if is_summary_request else event
+    return event if event is state.model.reply else None
+
+
+def _subject_while_ending(state: State, event: e.Event) -> e.Event | None:
+    """What still reaches the history of an invocation that is broken off needs guarding all the same."""
+    if type(event) is e.MessageTakenEvent:
+        return state.current.taken
+    if type(event) is e.AfterToolCallEvent:
+        return event if event.outcome == "ran" and not event.replaced else None
+    is_partial_reply = event is state.model.reply and bool(state.current.pending_messages)
+    return event if is_partial_reply else None
 
 
 def on_verdict(state: State, event: e.VerdictEvent) -> None:
