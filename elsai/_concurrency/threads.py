@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from elsai._concurrency.fork import reset_in_child
+from elsai._concurrency.turns import TakesTurns, Turn
 
 T = TypeVar("T")
 
@@ -75,7 +76,19 @@ class _MayBlock(Protocol):
 
 async def call_store(store: _MayBlock, call: Callable[..., T], *arguments: Any) -> T:
     """Make a call that reaches a store: off the event loop if that store blocks, and else at once."""
-    return await in_io_thread(call, *arguments) if store.blocking else call(*arguments)
+    if not store.blocking:
+        return call(*arguments)
+    if not isinstance(store, TakesTurns):
+        return await in_io_thread(call, *arguments)
+    turn = Turn()
+
+    def take_the_turn() -> T:
+        with turn:
+            return call(*arguments)
+
+    result = in_io_thread(take_the_turn)
+    turn.wait()
+    return await result
 
 
 @cache
@@ -85,6 +98,11 @@ def io_pool() -> ThreadPoolExecutor:
 
 
 reset_in_child(io_pool.cache_clear)
+
+
+def has_succeeded(future: asyncio.Future[Any]) -> bool:
+    """Whether a future has a result."""
+    return future.done() and not future.cancelled() and future.exception() is None
 
 
 def resolve(waiter: asyncio.Future[None]) -> None:

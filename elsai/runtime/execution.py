@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
 
 import attrs
 from msgspec.structs import replace
@@ -35,7 +36,6 @@ from elsai.runtime.output.feed import Feed
 from elsai.runtime.output.live_log import LiveRun
 from elsai.runtime.output.outlet import Outlet
 from elsai.runtime.output.stream import Stream
-from elsai.runtime.output.subscriptions import Missed
 from elsai.runtime.runner import Runner
 from elsai.runtime.stop import StopSignal
 from elsai.stores._types import moved_on_error
@@ -73,7 +73,7 @@ class Execution:
         """
         log, writer, stop = self._log, self._writer, self._stop
         try:
-            log.subscribers.publish_missed(await stop.call_store(writer.store, self._open))
+            await self._open()
             command = self._command
             if context.mode == "live":
                 command = replace(command, deliveries=self._set_up_deliveries(team))
@@ -168,27 +168,30 @@ class Execution:
             return
         await committer.commit_plan()
 
-    def _open(self) -> Missed:
-        """Claim the log, and refuse one that the command is not for. This blocks."""
-        command, writer = self._command, self._writer
-        self._log.live.activity.wait_for_sender()
+    async def _open(self) -> None:
+        """Claim the log, and refuse one that the command is not for."""
+        log, command, writer, stop = self._log, self._command, self._writer, self._stop
+        if log.live.activity.sender_lock.is_held_elsewhere:
+            await stop.call_store(writer.store, log.live.activity.wait_for_sender)
         try:
-            writer.open(force=command.force)
+            await writer.open_async(stop, force=command.force)
         except ConcurrencyError:
             if command.expected_seq is None:
                 raise
-            raise moved_on_error(self._log.live.session_id) from None
+            raise moved_on_error(log.live.session_id) from None
         if command.expected_seq not in (None, writer.state.seq):
             raise moved_on_error(writer.state.session_id)
-        self._log.seed.require_fit(writer.state)
+        log.seed.require_fit(writer.state)
         if writer.state.discarded:
             from elsai.runtime.log.undoing import finish_undoing
 
-            finish_undoing(writer.store, writer.state)
+            await stop.call_store(writer.store, partial(finish_undoing, writer.store, writer.state))
         if command.order is not None:
             writer.intake.taken[command.order.id] = command.order.content
         writer.plan = NO_PLAN if command.served_as is None else Plan(command.served_as, _LONG_AGO)
-        return self._log.subscribers.read_missed(writer.head)
+        if log.subscribers.may_have_missed_events:
+            missed = await stop.call_store(writer.store, partial(log.subscribers.read_missed, writer.head))
+            log.subscribers.publish_missed(missed)
 
     async def _context_for(
         self, command: Command, definition: AgentDefinition, context: HookContext, labels: FrozenDict
@@ -216,7 +219,7 @@ class Execution:
     async def _let_go(self) -> None:
         activity = self._log.live.activity
         try:
-            await self._stop.call_store(self._writer.store, self._writer.close)
+            await self._writer.close_async(self._stop)
         finally:
             if activity.run is not None and activity.run.feed is self.feed:
                 activity.run = None

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from elsai._concurrency.threads import in_io_thread
@@ -100,13 +101,6 @@ class Storage(ABC):
         settles no longer waits, a record is stale or a blob is missing. Raise `NewOrderError` when the log's
         last order is past `unless_order_after`.
         """
-
-    def append_async(self, claim: Claim, change: Change, *, may_block: bool = False) -> asyncio.Future[None]:
-        """`append`, off the event loop. Override it to group concurrent commits.
-
-        With `may_block` the loop has nothing else to do, so the work may as well be done on it.
-        """
-        return in_io_thread(self.append, claim, change)
 
     @abstractmethod
     def release(self, claim: Claim) -> None:
@@ -207,6 +201,23 @@ class Storage(ABC):
         """
 
     # What only saves time
+
+    def append_async(self, claim: Claim, change: Change, *, may_block: bool = False) -> asyncio.Future[None]:
+        """`append`, off the event loop. Override it to group concurrent commits.
+
+        With `may_block` the loop has nothing else to do, so the work may as well be done on it.
+        """
+        return in_io_thread(self.append, claim, change)
+
+    def claim_async(
+        self, session_id: str, on_urgent: Callable[[Order], None], *, force: bool = False
+    ) -> asyncio.Future[Claim]:
+        """`claim`, off the event loop."""
+        return in_io_thread(partial(self.claim, session_id, on_urgent, force=force))
+
+    def release_async(self, claim: Claim) -> asyncio.Future[None]:
+        """`release`, off the event loop."""
+        return in_io_thread(self.release, claim)
 
     def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
         """The contents that have these hashes, as far as it has them."""

@@ -63,6 +63,12 @@ class OrderlyStore(QuietStore):
     def append_async(self, claim, change, **_):
         return soon(self.append(claim, change))
 
+    def claim_async(self, session_id, on_urgent, *, force=False):
+        return soon(self.claim(session_id, on_urgent, force=force))
+
+    def release_async(self, claim):
+        return soon(self.release(claim))
+
 
 def soon(result):
     future = asyncio.get_running_loop().create_future()

@@ -65,6 +65,13 @@ class StateLoader:
         self.loaded = state
         return state
 
+    def is_at(self, head: Head) -> bool:
+        """Whether `refresh` would have nothing to read for this head."""
+        if not head.seq:
+            return True
+        state = self.loaded
+        return state is not None and self.position_of(state) == Position(head.seq, head.updated, head.log_id)
+
     def position_of(self, state: State) -> Position:
         """Say where a state that it has given stands."""
         return Position(state.seq, state.time if state.seq else None, self._log_id)
@@ -73,15 +80,18 @@ class StateLoader:
         """Have the next use read the log again."""
         self.loaded = None
 
-    def is_checkpoint_due(self, state: State) -> bool:
+    def is_checkpoint_due(self) -> bool:
         """Whether enough has happened since the last checkpoint, or the long run that made it has ended."""
+        state = self.loaded
+        if state is None:
+            return False
         has_waited = is_worth_saving(state, state.seq - self._checkpoint_seq)
         return has_waited or (self._checkpoint_is_mid_run and state.phase is DONE)
 
     def offer_checkpoint(self, claim: Claim) -> None:
         """Let the store keep the state, if a checkpoint is due. All of it must be committed."""
         state = self.loaded
-        if state is not None and self.is_checkpoint_due(state):
+        if state is not None and self.is_checkpoint_due():
             self._note_checkpoint(state)
             with suppress(StoreError):  # it only saves time
                 self.store.keep_checkpoint(claim, state)

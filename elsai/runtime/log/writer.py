@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NoReturn, Protocol
 
 from elsai._concurrency.loops import ctrl_c_deferred
+from elsai._concurrency.threads import has_succeeded
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import NO_LABELS
 from elsai.core.events import AfterInvocationEvent, Event
@@ -81,12 +82,24 @@ class LogWriter:
 
         `force` takes the log from a writer that lives.
         """
-        self._claim = self.store.claim(self._loader.session_id, self.intake.hear_of, force=force)
-        self._is_open = True
-        self.head = self._claim.head
-        self.plan = self.stored_plan = self.head.plan
-        self.state = self._loader.refresh(self.head)
-        self.intake.begin(self._claim, self.state)
+        self._hold(self.store.claim(self._loader.session_id, self.intake.hear_of, force=force))
+        self._catch_up()
+
+    async def open_async(self, stop: StopSignal, *, force: bool) -> None:
+        """Open without holding up the event loop. A log with nothing new to read needs no thread for that."""
+        if not self.store.blocking:
+            self.open(force=force)
+            return
+        claiming = self.store.claim_async(self._loader.session_id, self.intake.hear_of, force=force)
+        try:
+            await stop.await_shielded(claiming)
+        finally:
+            if has_succeeded(claiming):  # even if the wait was cancelled, so that it is released
+                self._hold(claiming.result())
+        if self._claim.orders or not self._loader.is_at(self.head):
+            await stop.call_store(self.store, self._catch_up)
+        else:
+            self._catch_up()
 
     def deliver_to(
         self, deliveries: Deliveries, loop: asyncio.AbstractEventLoop | None, *, is_eager: bool
@@ -194,7 +207,7 @@ class LogWriter:
 
     def is_checkpoint_due(self) -> bool:
         """Whether `offer_checkpoint` would have anything to do."""
-        return self._loader.is_checkpoint_due(self.state) and not self.uncommitted
+        return self._loader.is_checkpoint_due() and not self.uncommitted
 
     def offer_checkpoint(self) -> None:
         """Let the store keep the state, so that the log opens sooner. This blocks."""
@@ -204,17 +217,39 @@ class LogWriter:
         """Drop what was not committed, and let go of the log. This blocks."""
         if not self._is_open:
             return
-        self._is_open = False
         try:
-            if self.uncommitted:
-                self._loader.forget()
-            self.offer_checkpoint()
+            if not self.uncommitted:
+                self.offer_checkpoint()
         finally:
-            self._release()
+            with self._letting_go():
+                self.store.release(self._claim)
 
-    def _release(self) -> None:
+    async def close_async(self, stop: StopSignal) -> None:
+        """Close without holding up the event loop."""
+        if self._is_open and self.store.blocking and not self.is_checkpoint_due():
+            with self._letting_go():
+                await stop.await_shielded(self.store.release_async(self._claim))
+        else:
+            await stop.call_store(self.store, self.close)
+
+    def _hold(self, claim: Claim) -> None:
+        self._claim = claim
+        self._is_open = True
+        self.head = claim.head
+        self.plan = self.stored_plan = self.head.plan
+
+    def _catch_up(self) -> None:
+        self.state = self._loader.refresh(self.head)
+        self.intake.begin(self._claim, self.state)
+
+    @contextmanager
+    def _letting_go(self) -> Iterator[None]:
+        """Release the claim within this block."""
+        self._is_open = False
+        if self.uncommitted:
+            self._loader.forget()
         try:
-            self.store.release(self._claim)
+            yield
         except StoreError:  # the work is safe, and a store sees to claims that it cannot release
             pass
         finally:

@@ -256,6 +256,11 @@ class Subscribers:
             finally:
                 _PUBLISHED.reset(token)
 
+    @property
+    def may_have_missed_events(self) -> bool:
+        """Whether any is to get what other writers have stored."""
+        return any(isinstance(channel, (_WholeLogChannel, _RecordChannel)) for channel in self._channels)
+
     def read_missed(self, head: Head) -> Missed:
         """Read what those who follow the whole log have missed of it. This blocks.
 

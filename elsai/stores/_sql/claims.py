@@ -44,10 +44,25 @@ class Claims:
         self._hearing = threading.Lock()  # to move a claim's `last_heard`
 
     def acquire(self, session_id: str, on_urgent: Callable[[Order], None], *, force: bool) -> SqlClaim:
-        """Claim a log, creating its row if it has none."""
+        """Claim a log, and wait for that."""
+        job = self.job_to_claim(session_id, on_urgent, force=force)
+
+        def release_unwanted(query: Query) -> None:
+            if job.result is not None:
+                self._release(job.result, query)
+
+        try:
+            claim: SqlClaim = self.writer.run(job)
+        except (KeyboardInterrupt, SystemExit):  # the job goes on, though nobody waits for its claim
+            self.writer.submit(Job(job.action, release_unwanted, job.undo))
+            raise
+        return claim
+
+    def job_to_claim(self, session_id: str, on_urgent: Callable[[Order], None], *, force: bool) -> Job:
+        """Make the job that claims a log, and creates its row if it has none."""
         made: list[SqlClaim] = []
 
-        def work(query: Query) -> None:
+        def work(query: Query) -> SqlClaim:
             self._own_token = self.database.own_token()
             row = locked_row(self.database, query, session_id)
             if not force and self.has_writer(query, row):
@@ -58,27 +73,18 @@ class Claims:
             query(sql, [claim.epoch, self._own_token, row.id])
             self._unreleased = [other for other in self._unreleased if other.log != row.id]
             self._held[row.id] = claim
+            return claim
 
         def undo() -> None:
             while made:
                 self._release_later(made.pop())
 
-        def release_unwanted(query: Query) -> None:
-            for claim in made:
-                self._release(claim, query)
+        return Job(f"write to log {session_id!r}", work, undo)
 
-        action = f"write to log {session_id!r}"
-        try:
-            self.writer.run(Job(action, work, undo))
-        except (KeyboardInterrupt, SystemExit):  # the job goes on, though nobody waits for its claim
-            self.writer.submit(Job(action, release_unwanted, undo))
-            raise
-        return made[-1]
-
-    def release(self, claim: SqlClaim) -> None:
-        """Give up a claim. If the database is away, that is done as soon as it is back."""
+    def job_to_release(self, claim: SqlClaim) -> Job:
+        """Make the job that gives up a claim. If the database is away, that is done as soon as it is back."""
         action = f"release log {claim.head.session_id!r}"
-        self.writer.run(Job(action, partial(self._release, claim), partial(self._release_later, claim)))
+        return Job(action, partial(self._release, claim), partial(self._release_later, claim))
 
     def pass_on_urgent_orders(self, log: int | None) -> None:
         """If the log with this id is held here, tell its writer of new urgent orders before the next tick."""

@@ -117,12 +117,9 @@ class SqlStorage(Storage):
     def append(self, claim: Claim, change: Change) -> None:
         self._claims.writer.run(self._append_job(claim, change))
 
-    def append_async(self, claim: Claim, change: Change, *, may_block: bool = False) -> asyncio.Future[None]:
-        return self._claims.writer.submit_async(self._append_job(claim, change), may_block=may_block)
-
     def release(self, claim: Claim) -> None:
         if isinstance(claim, SqlClaim):
-            self._claims.release(claim)
+            self._claims.writer.run(self._claims.job_to_release(claim))
 
     def delete_all(self, logs: Mapping[str, Head | None]) -> None:
         def work(query: Query) -> None:
@@ -223,6 +220,19 @@ class SqlStorage(Storage):
         return read_expenses(self._database.query, per, value, since, before)
 
     # What only saves time
+
+    def append_async(self, claim: Claim, change: Change, *, may_block: bool = False) -> asyncio.Future[None]:
+        return self._claims.writer.submit_async(self._append_job(claim, change), may_block=may_block)
+
+    def claim_async(
+        self, session_id: str, on_urgent: Callable[[Order], None], *, force: bool = False
+    ) -> asyncio.Future[Claim]:
+        return self._claims.writer.submit_async(self._claims.job_to_claim(session_id, on_urgent, force=force))
+
+    def release_async(self, claim: Claim) -> asyncio.Future[None]:
+        if not isinstance(claim, SqlClaim):
+            return super().release_async(claim)
+        return self._claims.writer.submit_async(self._claims.job_to_release(claim))
 
     def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
         return dict(self._blob_rows("hash, content", hashes))

@@ -5,7 +5,7 @@ raises fails alone. Every job is safe to repeat, so the rest of its group is tri
 is a group whose commit may or may not have landed.
 
 Waking a thread costs as much as a commit does. So a caller that may block does the work itself, if nobody
-else is writing.
+else is writing. And a busy event loop hands its jobs over together, and takes turns with the thread.
 """
 
 import asyncio
@@ -14,13 +14,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from elsai._concurrency.threads import Unstoppable
+from elsai._concurrency.turns import TakesTurns, Turn, end_turn
 from elsai.errors import ElsaiError
 from elsai.stores._sql.database import Database, Query
 
@@ -45,6 +46,16 @@ class Job(Struct, eq=False):
     error: Exception | None = None
 
 
+class _Handover(Struct):
+    """Jobs whose event loop stands still for a turn."""
+
+    jobs: list[Job]
+    turn: Turn
+
+
+_Item: TypeAlias = Job | _Handover | Future[None]  # a bare future asks the thread to stop
+
+
 class Writer:
     """Runs jobs on a thread that ends when idle.
 
@@ -54,14 +65,17 @@ class Writer:
     def __init__(self, database: Database, tick: Callable[[], bool]) -> None:
         self._database = database
         self._tick = tick
-        self._queue: SimpleQueue[Job | Future[None]] = SimpleQueue()  # a bare future asks it to stop
+        self._queue: SimpleQueue[_Item] = SimpleQueue()
+        self._gathered: dict[asyncio.AbstractEventLoop, list[Job]] = {}  # not yet in the queue
+        self._gathers = False  # while jobs come several at a time
         self._lock = threading.Lock()  # to start or end the thread
-        self._turn = threading.Lock()  # to use the database, or to tick
+        self._in_use = threading.Lock()  # to use the database, or to tick
         self._thread: threading.Thread | None = None
         self._idle_ticks = 0
 
     def run(self, job: Job) -> Any:
         """Wait until the job is committed, and return what its work did."""
+        end_turn()
         may_get_ctrl_c = threading.current_thread() is threading.main_thread()  # in the middle of a commit
         if may_get_ctrl_c or not self._commit_here(job):
             self.submit(job).get()
@@ -81,6 +95,8 @@ class Writer:
         job.waiter = future
         if may_block and self._commit_here(job):
             _set_outcomes([job])
+        elif self._gathers:
+            self._gather(job, future.get_loop())
         else:
             self._put(job)
         return future
@@ -96,7 +112,7 @@ class Writer:
 
     def _commit_here(self, job: Job) -> bool:
         """Commit on the calling thread, and say whether it could be. Those who wait go first."""
-        if not (self._queue.empty() and self._turn.acquire(blocking=False)):
+        if not (self._queue.empty() and self._in_use.acquire(blocking=False)):
             return False
         try:
             if self._thread is None:  # the connection that this would open is the thread's to close
@@ -104,11 +120,25 @@ class Writer:
             self._commit([job])
             return True
         finally:
-            self._turn.release()
+            self._in_use.release()
 
-    def _put(self, job: Job) -> None:
+    def _gather(self, job: Job, loop: asyncio.AbstractEventLoop) -> None:
+        """Keep a job until the loop's other tasks that are ready have added theirs."""
+        if loop not in self._gathered:
+            self._gathered[loop] = []
+            loop.call_soon(self._hand_over, loop)
+        self._gathered[loop].append(job)
+
+    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
+        turn = Turn()
+        may_be_syncing = self._in_use.locked()
+        self._put(_Handover(self._gathered.pop(loop), turn))
+        if not may_be_syncing:
+            turn.wait()
+
+    def _put(self, item: _Item) -> None:
         with self._lock:
-            self._queue.put(job)
+            self._queue.put(item)
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._serve, name="elsai-store", daemon=True)
                 self._thread.start()
@@ -123,12 +153,9 @@ class Writer:
         while not ended:
             taken = self._take()
             stop_requests = [item for item in taken if isinstance(item, Future)]
-            if jobs := [item for item in taken if isinstance(item, Job)]:
-                with self._turn:
-                    self._commit(jobs)
-                _deliver(jobs)
+            self._commit_together(taken)
             if stop_requests or time.monotonic() >= next_tick:
-                with self._turn:
+                with self._in_use:
                     is_needed = self._tick()
                     self._idle_ticks = 0 if is_needed else self._idle_ticks + 1
                     if not is_needed and (stop_requests or self._idle_ticks >= _IDLE_TICKS):
@@ -136,6 +163,21 @@ class Writer:
                 next_tick = time.monotonic() + _TICK_SECONDS
             for request in stop_requests:
                 request.set_result(None)
+
+    def _commit_together(self, taken: list[_Item]) -> None:
+        jobs: list[Job] = []
+        with ExitStack() as turns:
+            for item in taken:
+                if isinstance(item, Job):
+                    jobs.append(item)
+                elif isinstance(item, _Handover):
+                    jobs += item.jobs
+                    turns.enter_context(item.turn)
+            self._gathers = len(jobs) > 1 and isinstance(self._database, TakesTurns)
+            if jobs:
+                with self._in_use:
+                    self._commit(jobs)
+        _deliver(jobs)
 
     def _end_unless_busy(self) -> bool:
         with self._lock:
@@ -145,7 +187,7 @@ class Writer:
             self._thread = None
             return True
 
-    def _take(self) -> list[Job | Future[None]]:
+    def _take(self) -> list[_Item]:
         try:
             taken = [self._queue.get(timeout=_TICK_SECONDS)]
         except Empty:
@@ -164,6 +206,7 @@ class Writer:
                 return
             for job in jobs:
                 job.undo()
+                job.result = None
             if self._database.is_worth_retrying(error, time.monotonic() - began):
                 time.sleep(_RETRY_SECONDS)
                 continue

@@ -216,6 +216,20 @@ class Logs:
             follow(partial(store.append_async, claim, Change(events[5:], "end_turn")))
         ) == list(events[2:])
 
+    def test_an_event_loop_claims_and_releases_as_a_thread_does(self, store: Store) -> None:
+        async def take_over_and_let_go() -> None:
+            first = await store.claim_async("log", lambda _: None)
+            store.append(first, Change(events_of_a_run(), "end_turn"))
+            with pytest.raises(ConcurrencyError):
+                await store.claim_async("log", lambda _: None)
+            second = await store.claim_async("log", lambda _: None, force=True)
+            await store.release_async(first)
+            assert store.head("log").has_writer
+            await store.release_async(second)
+            assert not store.head("log").has_writer
+
+        asyncio.run(take_over_and_let_go())
+
     def test_a_closed_store_opens_again(self, store: Store) -> None:
         first = write_a_run(store, "first")
         store.close()

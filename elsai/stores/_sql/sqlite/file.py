@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from elsai._concurrency.turns import end_turn
 from elsai.errors import LogFormatError, StoreError
 from elsai.stores._sql.database import Query, rows_of
 from elsai.stores._sql.layout import LAYOUT
@@ -68,6 +69,7 @@ class FileConnection:
                 try:
                     connection.execute("BEGIN IMMEDIATE")
                     yield lambda sql, values: rows_of(connection.execute(sql, values))
+                    end_turn()
                     connection.execute("COMMIT")
                 except BaseException:
                     with suppress(sqlite3.Error):  # closing would roll back too, but after the turn

@@ -30,6 +30,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from elsai._concurrency.turns import end_turn
+
 try:
     import fcntl
 except ImportError:
@@ -93,6 +95,7 @@ def keep_trying(attempt: Callable[[], bool], seconds: float) -> bool:
     while not attempt():
         if time.monotonic() > deadline:
             return False
+        end_turn()
         time.sleep(pause)
         pause = min(pause * 2, 0.002)
     return True
