@@ -31,17 +31,11 @@ class ForkSafeLock:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    @property
-    def is_held_elsewhere(self) -> bool:
-        """Whether taking it would have to wait for another thread."""
-        if not self._lock.acquire(blocking=False):
-            return True
-        self._lock.release()
-        return False
-
     def reset(self) -> None:
         """Free it, unless this very thread holds it."""
-        if self.is_held_elsewhere:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
             self._lock = threading.RLock()
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from elsai._concurrency.fork import reset_in_child
-from elsai._concurrency.turns import TakesTurns, Turn
+from elsai._concurrency.turns import TakesTurns, Turn, end_turn
 
 T = TypeVar("T")
 
@@ -78,17 +78,30 @@ async def call_store(store: _MayBlock, call: Callable[..., T], *arguments: Any) 
     """Make a call that reaches a store: off the event loop if that store blocks, and else at once."""
     if not store.blocking:
         return call(*arguments)
-    if not isinstance(store, TakesTurns):
-        return await in_io_thread(call, *arguments)
+    if isinstance(store, TakesTurns):
+        return await _in_turn(call, *arguments)
+    return await in_io_thread(call, *arguments)
+
+
+async def _in_turn(call: Callable[..., T], *arguments: Any) -> T:
+    """Do `in_io_thread`, with the loop standing still for the thread's turn."""
     turn = Turn()
+    results: list[T] = []
 
-    def take_the_turn() -> T:
-        with turn:
-            return call(*arguments)
+    def take_the_turn() -> None:
+        turn.begin()
+        try:
+            results.append(call(*arguments))
+        finally:
+            end_turn()
 
-    result = in_io_thread(take_the_turn)
+    work = io_pool().submit(contextvars.copy_context().run, take_the_turn)
     turn.wait()
-    return await result
+    if results:
+        await asyncio.sleep(0)  # or a task that makes call after call would keep the loop to itself
+    else:
+        await asyncio.wrap_future(work)
+    return results[0]
 
 
 @cache

@@ -7,12 +7,17 @@ or before it waits for anything slow, such as a sync to disk.
 
 import threading
 import time
-from contextvars import ContextVar
 
 _LONGEST_SECONDS = 0.005  # as long as Python lets any thread keep the GIL from a loop
 _REST_SECONDS = 0.05  # after a turn that ran out, so that slow work takes at most a tenth of a loop's time
 
-_CURRENT: "ContextVar[Turn | None]" = ContextVar("elsai_turn", default=None)
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.endings: list[threading.Lock] = []
+
+
+_this_thread = _ThisThread()
 
 
 class TakesTurns:
@@ -25,7 +30,6 @@ class Turn:
     _resting_until = 0.0  # by the monotonic clock
 
     def __init__(self) -> None:
-        self._has_ended = False
         self._ending = threading.Lock()
         self._ending.acquire()
 
@@ -35,22 +39,13 @@ class Turn:
         if not is_resting and not self._ending.acquire(timeout=_LONGEST_SECONDS):
             Turn._resting_until = time.monotonic() + _REST_SECONDS
 
-    def __enter__(self) -> None:
-        """Take the turn on this thread, until the block ends or calls `end_turn`."""
-        self._token = _CURRENT.set(self)
-
-    def __exit__(self, *_: object) -> None:
-        _CURRENT.reset(self._token)
-        self.end()
-
-    def end(self) -> None:
-        """Let the loop go on. Only the thread whose turn it is may call this."""
-        if not self._has_ended:
-            self._has_ended = True
-            self._ending.release()
+    def begin(self) -> None:
+        """Take the turn on this thread, which must then call `end_turn`."""
+        _this_thread.endings.append(self._ending)
 
 
 def end_turn() -> None:
-    """If an event loop stands still for the running code, let it go on."""
-    if (turn := _CURRENT.get()) is not None:
-        turn.end()
+    """Let the event loops go on that stand still for this thread, if any do."""
+    endings = _this_thread.endings
+    while endings:
+        endings.pop().release()

@@ -17,7 +17,7 @@ from elsai.core.data.limits import lifts_turns, merge_limits
 from elsai.core.data.options import optional_list, optional_text
 from elsai.errors import ConfigError
 from elsai.hooks._registry import MODEL_CALL_EVENTS, Hook, describe
-from elsai.models._model import ModelChoice
+from elsai.models._choice import ModelChoice
 from elsai.runtime import AgentDefinition, FromContext, Invoke, Member, checked_function
 from elsai.runtime.definition.kit import Kit, KitTool
 from elsai.runtime.delivery.subscriber import DurableSubscriber, Recipient, without_repeats

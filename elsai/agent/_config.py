@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from attrs import field, frozen
 
 from elsai import runtime
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.limits import lifts_turns, merge_limits
 from elsai.core.data.options import check_count, check_switch, optional_list
@@ -46,8 +47,8 @@ def _checked_budgets(given: "Sequence[Budget] | None") -> "tuple[Budget, ...]":
     return budgets
 
 
-@frozen(kw_only=True)
-class AgentConfig:
+@frozen(kw_only=True, eq=False, repr=False)
+class AgentConfig(ByFields):
     """`retry_strategy=None` turns retries off. `prices` are by model id, and hold for sub-agents too.
 
     `limits` caps one invocation's turns, total_tokens, output_tokens, cost (in dollars) and seconds. Unless

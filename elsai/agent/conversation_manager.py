@@ -11,6 +11,7 @@ from itertools import islice, pairwise
 from attrs import frozen
 from msgspec import Struct
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import json_size
 from elsai.core.data.messages import Json, Message, is_prompt, result_text, tool_results
 from elsai.core.data.options import check_count
@@ -37,8 +38,8 @@ _DOMINANT_BYTES = 2000  # a smaller result is shortened only when nothing can be
 _SMALLEST_BYTES = 400
 
 
-@frozen
-class NullConversationManager:
+@frozen(eq=False, repr=False)
+class NullConversationManager(ByFields):
     """Never trims. An overflow is raised."""
 
     def plan(self, request: TrimRequest) -> TrimPlan | None:
@@ -46,8 +47,8 @@ class NullConversationManager:
         return None
 
 
-@frozen
-class SlidingWindowConversationManager:
+@frozen(eq=False, repr=False)
+class SlidingWindowConversationManager(ByFields):
     """Drops the oldest messages when there are more than `window_size`, down to `trim_to`.
 
     The running prompt, what was sent after it and whole tool pairs are kept, so the smallest valid history
@@ -81,8 +82,8 @@ class SlidingWindowConversationManager:
         return None
 
 
-@frozen
-class SummarizingConversationManager:
+@frozen(eq=False, repr=False)
+class SummarizingConversationManager(ByFields):
     """Has a model summarise the oldest `summary_ratio` of the history.
 
     It acts on overflow, or once a request has taken `max_input_tokens`. The running prompt, the first

@@ -17,7 +17,7 @@ from elsai.evals._case import Case, Grader
 from elsai.evals._case_files import read_cases
 from elsai.evals._judge import judges_for, users_for
 from elsai.evals._logs import StoredLog
-from elsai.models._model import as_model
+from elsai.models._choice import as_model
 from elsai.replay._read import Log, read_log
 from elsai.spec._imports import resolve
 from elsai.stores import Store

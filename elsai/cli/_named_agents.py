@@ -8,7 +8,7 @@ from typing import Any
 from elsai.agent._agent import Agent, has_own_store, session_of, variant_of
 from elsai.cli._app import DEFAULT_STORE, note, prints_to_stderr
 from elsai.errors import ConfigError, StoreError
-from elsai.models._model import as_model
+from elsai.models._choice import as_model
 from elsai.spec._imports import resolve
 from elsai.spec._load import AGENT_FILE_SUFFIXES, Loader
 from elsai.stores import Store

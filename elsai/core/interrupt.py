@@ -6,11 +6,12 @@ from typing import Any
 
 from attrs import frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.events import InterruptEvent
 
 
-@frozen
-class Interrupt:
+@frozen(eq=False, repr=False)
+class Interrupt(ByFields):
     """A tool call that waits for a person.
 
     `kind` is "approval", "crash" when its outcome is unknown, or "question" for a workflow's `ask`.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 import msgspec
 from attrs import field, frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.messages import Message, message_of, text_of
 from elsai.core.data.metrics import Metrics, Tally, metrics_of
 from elsai.core.data.model import Failure
@@ -28,8 +29,8 @@ else:
     Output = TypeVar("Output")
 
 
-@frozen
-class AgentResult(Generic[Output]):
+@frozen(eq=False, repr=False)
+class AgentResult(ByFields, Generic[Output]):
     """How an invocation ended or paused. `str()` gives the text of its last assistant message.
 
     `invocation` is its number in the log, which is never used again.

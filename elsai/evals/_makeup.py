@@ -36,7 +36,7 @@ from elsai.agent._agent import Agent, session_of
 from elsai.core.data.frozen import fingerprint
 from elsai.core.signatures import innermost
 from elsai.hooks._registry import Hook
-from elsai.models._model import ModelChoice
+from elsai.models._choice import ModelChoice
 from elsai.runtime import AgentDefinition
 from elsai.runtime.definition.workflow import Workflow
 from elsai.stores import Store

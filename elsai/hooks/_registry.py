@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, Union, get_args, get_origin
 from attrs import frozen
 from msgspec import Struct
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.options import Mode, optional_list
 from elsai.core.data.user_state import AgentState
@@ -19,8 +20,8 @@ from elsai.errors import ConfigError
 EventTypes: TypeAlias = type[Event] | UnionType | tuple[type[Event], ...] | None
 
 
-@frozen
-class HookContext:
+@frozen(eq=False, repr=False)
+class HookContext(ByFields):
     """A hook's optional second argument.
 
     `labels` are the log's, and `metadata` is what the invocation began with. `mode` is "live", or

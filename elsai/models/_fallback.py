@@ -7,6 +7,7 @@ import attrs
 
 from elsai.core.data.model import Failure, Fallback, ModelRequest, ModelResponse
 from elsai.errors import ConfigError, ContextOverflowError, ModelError
+from elsai.models._choice import as_model
 from elsai.models._classify import RefusalError
 from elsai.models._history import WholeRequest
 from elsai.models._http import HttpModel
@@ -15,7 +16,6 @@ from elsai.models._model import (
     Composite,
     MemberResponse,
     Model,
-    as_model,
     close_model,
     ended_early,
     model_name,

@@ -22,8 +22,8 @@ from elsai.core.data.model import ModelRequest
 from elsai.core.data.options import check_count, check_seconds
 from elsai.errors import ConfigError, ElsaiError, ModelError, ModelTransientError
 from elsai.models._classify import classify
+from elsai.models._model import LONGEST_REPLY
 from elsai.models._pool import ConnectionPool
-from elsai.models._presets import LONGEST_REPLY
 from elsai.models._refusals import stream_past_refusals
 from elsai.models._reply import ReplyParser
 from elsai.models._sse import MAX_PLAIN_BODY_BYTES, parse_body, sse_frames

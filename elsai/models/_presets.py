@@ -9,9 +9,6 @@ from msgspec import Struct
 
 from elsai.errors import ConfigError
 
-LONGEST_REPLY = 128_000
-"""The most tokens that a service is known to give a request with no cap."""
-
 _OLLAMA_PORT = 11434
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}  # Windows cannot connect to "every interface"
 

@@ -6,6 +6,8 @@ The service's own figure comes first, then the user's `prices`, and then the tab
 import math
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import transcript
 from elsai.core.data.metrics import USAGE_KEYS
@@ -62,7 +64,7 @@ class Pricing:
             return known
         uses = {key: count for key, count in charge.usage.items() if key in SERVICE_TOOLS}
         tokens = {key: count for key, count in charge.usage.items() if key not in uses}
-        return self._estimate_for_tokens(model, charge._replace(usage=tokens)) + _at_a_high_price(uses)
+        return self._estimate_for_tokens(model, replace(charge, usage=tokens)) + _at_a_high_price(uses)
 
     def _estimate_for_tokens(self, model: object, charge: Charge) -> float:
         if (known := self.cost_of_charge(model, charge)) is not None:

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 from urllib.parse import quote, urlsplit
 
 import attrs
+from msgspec.structs import replace
 
 from elsai._concurrency.own_threads import in_own_thread
 from elsai.core.data.model import ModelRequest, ModelResponse
@@ -19,8 +20,9 @@ from elsai.errors import ConfigError, ModelError
 from elsai.models._anthropic import AnthropicModel
 from elsai.models._google_sign_in import GoogleSignIn
 from elsai.models._http import HttpOptions, join_url
+from elsai.models._model import LONGEST_REPLY
 from elsai.models._openai import OpenAIModel
-from elsai.models._presets import LONGEST_REPLY, checked_key
+from elsai.models._presets import checked_key
 from elsai.models._reply import REGIONAL_PREMIUM
 
 _GLOBAL = "global"
@@ -89,7 +91,7 @@ class VertexModel:
     def _at_the_locations_prices(self, item: object) -> object:
         if not (isinstance(item, ModelResponse) and item.charges):
             return item
-        charges = tuple(charge._replace(premium=self._premium) for charge in item.charges)
+        charges = tuple(replace(charge, premium=self._premium) for charge in item.charges)
         return attrs.evolve(item, charges=charges)
 
 

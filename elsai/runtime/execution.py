@@ -171,7 +171,7 @@ class Execution:
     async def _open(self) -> None:
         """Claim the log, and refuse one that the command is not for."""
         log, command, writer, stop = self._log, self._command, self._writer, self._stop
-        if log.live.activity.sender_lock.is_held_elsewhere:
+        if log.live.activity.has_sender:
             await stop.call_store(writer.store, log.live.activity.wait_for_sender)
         try:
             await writer.open_async(stop, force=command.force)

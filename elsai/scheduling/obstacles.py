@@ -3,6 +3,8 @@
 import logging
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from elsai.core.data.frozen import fingerprint
 from elsai.core.state import State
 from elsai.errors import ElsaiError, LogFormatError, needs_upgrade
@@ -23,7 +25,7 @@ def commit_if_unchanged(store: Store, seen: Head, change: Change) -> None:
     try:
         if (claim.head.log_id, claim.head.seq) != (seen.log_id, seen.seq):
             raise moved_on_error(seen.session_id)
-        store.append(claim, change._replace(unless_order_after=seen.last_order))
+        store.append(claim, replace(change, unless_order_after=seen.last_order))
     except NewOrderError:
         raise moved_on_error(seen.session_id) from None
     finally:

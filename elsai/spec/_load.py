@@ -21,7 +21,9 @@ from elsai.core.data.tool_names import as_tool_name, in_ascii
 from elsai.errors import ConfigError
 from elsai.hooks import HookContext
 from elsai.hooks._registry import describe
-from elsai.models._model import PROVIDERS, UnbuiltModel, as_model, build_model, option_names
+from elsai.models._choice import as_model
+from elsai.models._model import UnbuiltModel
+from elsai.models._providers import PROVIDERS, build_model, option_names
 from elsai.runtime import FromContext, checked_function, write_prompt
 from elsai.spec import _shape as shape
 from elsai.spec._check import check, suggestion

@@ -7,8 +7,11 @@ from hashlib import sha256
 from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import define, field, frozen
+from msgspec import Struct
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict
+from elsai.core.data.value import Value
 from elsai.core.events import Event
 from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiError
 from elsai.stores._copies import closing_fork
@@ -159,8 +162,7 @@ class Expense(NamedTuple):
     dollars: float
 
 
-@define(eq=False)
-class Reading:
+class Reading(Struct, eq=False):
     """A question for `Store.expenses`. To save a call, a store may answer in `found` as it commits."""
 
     per: str
@@ -169,7 +171,7 @@ class Reading:
     found: Sequence[Expense] | None = None
 
 
-class Change(NamedTuple):
+class Change(Value, frozen=True):
     """All that one commit does to a log. It may have no `events`.
 
     - `status` and `plan` are the log's from then on. If the plan names no agent, the log keeps its agent.
@@ -215,8 +217,8 @@ class Claim:
     on_urgent: Callable[[Order], None]
 
 
-@frozen
-class LogInfo:
+@frozen(eq=False, repr=False)
+class LogInfo(ByFields):
     """One line of a listing. `status` is running, paused, sleeping, abandoned, stuck, idle, or a stop reason.
 
     Only `find` and `info` fill in the fields after `updated`. `parent` is a sub-agent's calling log. `turns`,
@@ -245,8 +247,8 @@ class LogInfo:
     source: str | None = field(default=None, kw_only=True)
 
 
-@frozen
-class Commit:
+@frozen(eq=False, repr=False)
+class Commit(ByFields):
     """Events that were appended together. Pass `cursor` back to get what came after them.
 
     `skipped` has a message for each damaged or missing commit, of any log, that lay just before this one.

@@ -2,13 +2,14 @@
 
 from attrs import frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.options import check_count
 
 __all__ = ["ConcurrentToolExecutor", "SequentialToolExecutor"]
 
 
-@frozen
-class ConcurrentToolExecutor:
+@frozen(eq=False, repr=False)
+class ConcurrentToolExecutor(ByFields):
     """All at once, or at most `max_concurrency` at a time."""
 
     max_concurrency: int | None = None
@@ -18,6 +19,6 @@ class ConcurrentToolExecutor:
             check_count("max_concurrency", self.max_concurrency)
 
 
-@frozen
-class SequentialToolExecutor:
+@frozen(eq=False, repr=False)
+class SequentialToolExecutor(ByFields):
     """One at a time, in request order. One that waits for a person holds up those after it."""

@@ -7,7 +7,7 @@ from elsai import hooks as h
 from elsai.agent import AgentConfig, ModelMetrics, Price
 from elsai.errors import ConfigError, ModelTransientError
 from elsai.models import FallbackModel, OpenAIModel, TextDelta, _pricing
-from elsai.models._model import as_model
+from elsai.models._choice import as_model
 from elsai.replay import read_log, replay
 from elsai.testing import ScriptedModel, tool_call
 from tests.loopback import chunk, sse

@@ -68,6 +68,22 @@ def test_a_read_is_over_before_any_other_task_goes_on(tmp_path):
     assert order == ["read", "other"]
 
 
+@pytest.mark.usefixtures("endless_turns")
+def test_other_tasks_go_on_between_two_reads(tmp_path):
+    store = SQLiteStore(tmp_path / "log.db")
+    order = []
+
+    async def read_twice(name):
+        for _ in range(2):
+            await call_store(store, order.append, name)
+
+    async def main():
+        await asyncio.gather(read_twice("a"), read_twice("b"))
+
+    asyncio.run(main())
+    assert order == ["a", "b", "a", "b"]
+
+
 def test_the_loop_goes_on_beside_slow_work_and_then_stands_still_for_none(tmp_path, monkeypatch):
     monkeypatch.setattr(turns, "_REST_SECONDS", 2 * PATIENCE)
 

@@ -14,6 +14,7 @@ from elsai.agent import Submission
 from elsai.cli import load_app
 from elsai.core.data.value import Value
 from elsai.core.events import Event
+from elsai.evals import Change
 from elsai.server._app import ENDPOINTS
 from elsai.tools import Sandbox
 
@@ -52,7 +53,7 @@ _MADE_BY_ELSAI = {
         "Tool",
     ),
     *("Fallback", "ModelSpend", "Parent", "Ruling", "Settings", "StepRequest"),
-    *("Action", "Backtest", "Bisection", "Change", "Comparison", "Probe", "Report", "TrialOutcome"),
+    *("Action", "Backtest", "Bisection", "Comparison", "Probe", "Report", "TrialOutcome"),
     *("Delivery", "Optimization", "RunInfo", "Stats", "StatsRow"),
 }
 _INTERNAL = {"Failure": {"of"}}
@@ -132,7 +133,7 @@ def is_made_by_users(cls: type) -> bool:
     """Whether the class has a constructor of elsai's, and that is public."""
     if issubclass(cls, tuple):
         return True
-    if cls in (Sandbox, Submission):  # Temporal's class of that name has a constructor
+    if cls in (Change, Sandbox, Submission):  # another class of that name has a constructor
         return False
     has_constructor = issubclass(cls, Value) or "__init__" in _own_names(cls)
     return has_constructor and cls.__name__ not in _MADE_BY_ELSAI

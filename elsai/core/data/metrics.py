@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from attrs import frozen
 from msgspec import Struct, field
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict
 
 USAGE_KEYS = ("inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 DOLLAR_DIGITS = 10  # sums are rounded, so that ten calls of 0.1 reach a limit of 1
 
 
-@frozen
-class ToolMetrics:
+@frozen(eq=False, repr=False)
+class ToolMetrics(ByFields):
     """One tool's calls, how many gave an error result, and the time that they ran."""
 
     calls: int = 0
@@ -20,8 +21,8 @@ class ToolMetrics:
     duration_ms: float = 0.0
 
 
-@frozen
-class ModelMetrics:
+@frozen(eq=False, repr=False)
+class ModelMetrics(ByFields):
     """One model's calls, their tokens, and their cost in dollars, which is `None` if any of it is unknown."""
 
     calls: int
@@ -29,8 +30,8 @@ class ModelMetrics:
     cost: float | None
 
 
-@frozen
-class Metrics:
+@frozen(eq=False, repr=False)
+class Metrics(ByFields):
     """A frozen account. `inputTokens` includes cached tokens, and `latencyMs` is time in model calls.
 
     `cost` is in dollars, and `None` if any model call's is unknown. Like tokens, it includes sub-agents.

@@ -1,11 +1,12 @@
 """What passes between the loop and a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, NewType, TypeAlias
+from typing import Literal, NewType, TypeAlias
 
 from attrs import field, frozen
 
 from elsai import errors
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict, escape_surrogates
 from elsai.core.data.messages import Message
 from elsai.core.data.value import Value
@@ -36,8 +37,8 @@ _ERRORS_BY_KIND = {
 }
 
 
-@frozen
-class ToolSpec:
+@frozen(eq=False, repr=False)
+class ToolSpec(ByFields):
     """A tool as the model sees it."""
 
     name: str
@@ -61,8 +62,8 @@ class Settings(Value, frozen=True):
     briefing: str | None = None
 
 
-@frozen
-class ModelRequest:
+@frozen(eq=False, repr=False)
+class ModelRequest(ByFields):
     """One model call. A stateful model's server already holds the first `cursor_covers` messages.
 
     `output_schema` is that of a typed answer, which the system prompt also asks for. `tool_choice` is
@@ -78,22 +79,22 @@ class ModelRequest:
     tool_choice: str | None = None
 
 
-@frozen
-class TextDelta:
+@frozen(eq=False, repr=False)
+class TextDelta(ByFields):
     """A piece of the answer."""
 
     text: str
 
 
-@frozen
-class ReasoningDelta:
+@frozen(eq=False, repr=False)
+class ReasoningDelta(ByFields):
     """A piece of the model's reasoning."""
 
     text: str
 
 
-@frozen
-class ToolUseDelta:
+@frozen(eq=False, repr=False)
+class ToolUseDelta(ByFields):
     """A piece of a tool call's JSON arguments."""
 
     tool_use_id: str
@@ -101,12 +102,12 @@ class ToolUseDelta:
     input: str = ""
 
 
-@frozen
-class ServiceToolDelta:
+@frozen(eq=False, repr=False)
+class ServiceToolDelta(ByFields):
     """The reply has come to a call or a result of one of the service's own tools, such as a web search."""
 
 
-class Charge(NamedTuple):
+class Charge(Value, frozen=True):
     """A part of a model call that has a price of its own, such as another model's share in the reply.
 
     `terms` are those that are not the standard ones, such as `{"service_tier": "flex"}`. `premium` is the
@@ -119,8 +120,8 @@ class Charge(NamedTuple):
     premium: float = 1.0
 
 
-@frozen
-class ModelResponse:
+@frozen(eq=False, repr=False)
+class ModelResponse(ByFields):
     """The whole reply, which ends a stream. A tool call's `input` may be a dict, or that as JSON text.
 
     `cost` is the service's own figure, in dollars, if it gives one. Without `charges`, all of `usage` is

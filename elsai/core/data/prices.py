@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import attrs
 from attrs import frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.metrics import DOLLAR_DIGITS
 from elsai.errors import ConfigError
 
@@ -20,8 +21,8 @@ SERVICE_TOOLS = {
 """The keys of a usage that count a tool's billed uses, each with the field of `Price` for one use."""
 
 
-@frozen
-class Price:
+@frozen(eq=False, repr=False)
+class Price(ByFields):
     """Dollars for a million tokens, and for one use of each of the service's own tools.
 
     A cache price that is left out is the input price. A tool whose price is left out makes the cost unknown.

@@ -2,6 +2,7 @@
 
 from attrs import field, frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.durations import Duration, seconds_of
 from elsai.core.data.model import Failure
 from elsai.core.data.options import check_count
@@ -23,8 +24,8 @@ def _exception_types(given: type[Exception] | tuple[type[Exception], ...]) -> tu
     return kinds
 
 
-@frozen
-class Backoff:
+@frozen(eq=False, repr=False)
+class Backoff(ByFields):
     """How often to try, and how long to wait between tries. Each delay is about twice the last."""
 
     max_attempts: int = 6
@@ -35,7 +36,7 @@ class Backoff:
         check_count("max_attempts", self.max_attempts)
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class ModelRetryStrategy(Backoff):
     """Exponential backoff. `max_attempts` counts every try of one model call.
 
@@ -44,7 +45,7 @@ class ModelRetryStrategy(Backoff):
     """
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class ToolRetryStrategy(Backoff):
     """Exponential backoff for a tool that raises one of the exceptions in `on`.
 

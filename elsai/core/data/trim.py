@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict, escape_surrogates, freeze
 from elsai.core.data.messages import (
     Json,
@@ -29,8 +30,8 @@ TrimReason: TypeAlias = Literal["before_call", "overflow", "end"]
 T = TypeVar("T")
 
 
-@frozen
-class TrimRequest:
+@frozen(eq=False, repr=False)
+class TrimRequest(ByFields):
     """What a conversation manager is asked.
 
     `prompt` is the index of the running invocation's prompt, and `input_tokens` the size of the last
@@ -48,8 +49,8 @@ class TrimRequest:
     sent: Mapping[int, int] = field(factory=dict)
 
 
-@frozen
-class Shorten:
+@frozen(eq=False, repr=False)
+class Shorten(ByFields):
     """Keep `head` and `tail` characters of the tool result in one block, with `note` between them."""
 
     message: int
@@ -67,8 +68,8 @@ def _as_tuple(cuts: Sequence[Shorten]) -> tuple[Shorten, ...]:
     return tuple(cuts)
 
 
-@frozen(kw_only=True)
-class TrimPlan:
+@frozen(kw_only=True, eq=False, repr=False)
+class TrimPlan(ByFields):
     """Ranges of messages to drop, as ascending `(start, stop)`, and tool results to shorten.
 
     With `summary_prompt`, a model summarises the dropped messages, and the summary takes their place.

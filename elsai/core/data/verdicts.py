@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
+from elsai.core.data.by_fields import ByFields
 from elsai.core.data.durations import Duration, optional_seconds
 from elsai.core.data.value import Value
 from elsai.errors import ConfigError
@@ -14,8 +15,8 @@ def _timeout_in_seconds(timeout: Duration | None) -> float | None:
     return optional_seconds("timeout", timeout)
 
 
-@frozen
-class Replace:
+@frozen(eq=False, repr=False)
+class Replace(ByFields):
     """Use this input, reply, tool input or tool result in place of the event's.
 
     `once` marks a conversion of a tool's input, which is not made again when another guard changes it.
@@ -25,8 +26,8 @@ class Replace:
     once: bool = field(default=False, kw_only=True)
 
 
-@frozen
-class Stop:
+@frozen(eq=False, repr=False)
+class Stop(ByFields):
     """End the invocation, with `text` as the last assistant message.
 
     `keep` says whether the judged reply, or the refused prompt, stays in the history. Left out, neither does.
@@ -36,8 +37,8 @@ class Stop:
     keep: bool | None = field(default=None, kw_only=True)
 
 
-@frozen(kw_only=True)
-class Configure:
+@frozen(kw_only=True, eq=False, repr=False)
+class Configure(ByFields):
     """Change this one model call: use another `system_prompt`, or only the named `tools`.
 
     `add_prompt` goes after the system prompt, and `hide_tools` are taken away: both add up across hooks.
@@ -55,8 +56,8 @@ class Configure:
     tool_choice: str | None = None
 
 
-@frozen
-class Retry:
+@frozen(eq=False, repr=False)
+class Retry(ByFields):
     """Ask again, with `feedback` as a user message. With `keep`, the reply stays in the history.
 
     Hooks may do that three times in a row.
@@ -66,8 +67,8 @@ class Retry:
     keep: bool | None = field(default=None, kw_only=True)
 
 
-@frozen
-class Respond:
+@frozen(eq=False, repr=False)
+class Respond(ByFields):
     """Give this result without running the tool.
 
     `Deny` outranks `Ask`, which outranks this. After this or `Deny`, the tool's `approval` asks nobody.
@@ -76,15 +77,15 @@ class Respond:
     result: Any
 
 
-@frozen
-class Deny:
+@frozen(eq=False, repr=False)
+class Deny(ByFields):
     """Refuse a tool call or a sent message. The model is told why a tool call was refused."""
 
     reason: str = ""
 
 
-@frozen
-class Ask:
+@frozen(eq=False, repr=False)
+class Ask(ByFields):
     """Pause the tool call until a person answers. If nobody has after `timeout`, it is denied.
 
     Of several timeouts, the shortest holds. A sub-agent's question can be answered only once its other calls
@@ -95,8 +96,8 @@ class Ask:
     timeout: float | None = field(default=None, kw_only=True, converter=_timeout_in_seconds)
 
 
-@frozen(kw_only=True)
-class Approve:
+@frozen(kw_only=True, eq=False, repr=False)
+class Approve(ByFields):
     """An answer that approves a call, and for the rest of the session that tool with that "input".
 
     With `always="tool"`, any input will do. A guard's `Ask`, and a crash, still ask.

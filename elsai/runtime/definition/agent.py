@@ -14,7 +14,8 @@ from elsai.core.data.retry import ModelRetryStrategy
 from elsai.core.data.trim import ConversationManager
 from elsai.errors import ConfigError
 from elsai.hooks._registry import Hook, HookTable
-from elsai.models._model import Model, ModelChoice
+from elsai.models._choice import ModelChoice
+from elsai.models._model import Model
 from elsai.runtime.definition.from_context import FromContext
 from elsai.runtime.definition.kit import Kit
 from elsai.runtime.delivery.subscriber import Recipient, without_repeats

@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from elsai.core.events import Event, Subscribed, labels_after, type_name
 from elsai.core.machine import DONE
 from elsai.core.state import State
@@ -61,7 +63,7 @@ class Outbox:
                 self._interested.add(name)
                 if name not in self._noted:
                     records.append(self._record_for(subscribed, first, events))
-        return change._replace(records=[*change.records, *records]) if records else change
+        return replace(change, records=[*change.records, *records]) if records else change
 
     def note_committed(self, change: Change) -> None:
         """Hand its events to the couriers."""

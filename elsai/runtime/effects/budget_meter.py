@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from elsai.core.data.limits import BUDGET_IS_SPENT
 from elsai.core.events import BeforeModelCallEvent
 from elsai.core.state import State
@@ -122,13 +124,13 @@ class BudgetMeter(Meter):
     def add_to(self, change: Change) -> Change:
         """Add the costs of its events, and if it announces a call, the readings for that."""
         if self._unstored:
-            change = change._replace(expenses=self._unstored)
+            change = replace(change, expenses=self._unstored)
         self._checks = None
         if change.events and type(change.events[-1]) is BeforeModelCallEvent:
             self._fresh_until = 0
             self._checks = self._budgets.begin_checks()
         if self._checks is not None:
-            change = change._replace(readings=[check.reading for check in self._checks.values()])
+            change = replace(change, readings=[check.reading for check in self._checks.values()])
         return change
 
     def note_committed(self, change: Change) -> None:

@@ -73,7 +73,7 @@ class FilesGoingBack:
             return change
         log = self._state.session_id
         record = Record(_KIND, key_for_log(log), msgspec.json.encode(self._work), log)
-        return change._replace(records=[*change.records, record])
+        return replace(change, records=[*change.records, record])
 
     def note_committed(self, change: Change) -> None:
         """Write them."""

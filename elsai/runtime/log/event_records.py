@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from elsai.core.events import Event
 from elsai.runtime.definition.kit import Addition, RecordsFor
 from elsai.runtime.log.writer import LogWriter
@@ -34,7 +36,7 @@ class EventRecords:
             if id(event) in self._waiting:
                 _, records_for = self._waiting[id(event)]
                 records |= {(record.kind, record.key): record for record in records_for(event)}
-        return change._replace(records=[*change.records, *records.values()], blobs=blobs)
+        return replace(change, records=[*change.records, *records.values()], blobs=blobs)
 
     def note_committed(self, change: Change) -> None:
         """Forget those that are stored."""

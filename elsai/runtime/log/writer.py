@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NoReturn, Protocol
 
+from msgspec.structs import replace
+
 from elsai._concurrency.loops import ctrl_c_deferred
 from elsai._concurrency.threads import has_succeeded
 from elsai.core.data.frozen import FrozenDict
@@ -116,9 +118,10 @@ class LogWriter:
 
     def append(self, event: Event) -> None:
         """Number an event, and fold it into the state. It is not stored until the next commit."""
-        stamp(self.state, event, datetime.now(UTC))
+        state = self.state
+        stamp(state, event, datetime.now(UTC))
         self.uncommitted.append(event)
-        evolve(self.state, event, is_stamped=True)
+        evolve(state, event, is_stamped=True)
 
     def append_copy(self, event: Event) -> None:
         """Append an event that has its number and time already, as in an import or a fork."""
@@ -168,8 +171,8 @@ class LogWriter:
         if not (self.uncommitted or orders):
             return []
         change = self._change(status_of(self.state), None)
-        change = change._replace(orders=orders, records=[*change.records, *records], labels=labels)
-        change = change._replace(blobs={**change.blobs, **blobs})
+        change = replace(change, orders=orders, records=[*change.records, *records], labels=labels)
+        change = replace(change, blobs={**change.blobs, **blobs})
         try:
             self.store.append(self._claim, change)
         except Exception as error:

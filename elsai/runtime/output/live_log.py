@@ -3,6 +3,7 @@
 Watchers and senders need not hold the very agent that runs the log, so they find its run here.
 """
 
+import threading
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
@@ -33,9 +34,17 @@ class Activity:
         self.run: LiveRun | None = None
         self.claimants: set[object] = set()
         """A token for each run that is about to claim the log, holds it, or is letting go of it."""
-        self.sender_lock = ForkSafeLock()
+        self.sender_lock = threading.RLock()
         """Held by a sender that has claimed the log for a moment, and looked at `claimants` first."""
         self._watchers = Waiters()
+
+    @property
+    def has_sender(self) -> bool:
+        """Whether `wait_for_sender` would have to wait."""
+        if not self.sender_lock.acquire(blocking=False):
+            return True
+        self.sender_lock.release()
+        return False
 
     def wait_for_sender(self) -> None:
         """As one of the `claimants`, wait for a sender that came first. No later one will claim the log."""
@@ -73,7 +82,7 @@ class LiveLog:
         self.store = store
         self.session_id = session_id
         self.activity = activity
-        self.lock = ForkSafeLock()
+        self.lock = threading.RLock()
         """Held to use `reader`, and the state that it gives."""
         self.reader = StateLoader(store, session_id)
 
@@ -107,8 +116,10 @@ def live_log_of(store: Store, session_id: str) -> LiveLog:
 
 
 def _forget_parents_runs() -> None:
-    """Drop the runs that `os.fork` has left behind."""
+    """Drop the runs that `os.fork` has left behind, and the locks that their threads may have held."""
     for live in list(_live_logs.values()):
+        live.lock = threading.RLock()
+        live.activity.sender_lock = threading.RLock()
         live.activity.run = None
         live.activity.claimants = set()
         live.reader.forget()

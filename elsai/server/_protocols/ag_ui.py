@@ -15,7 +15,7 @@ from starlette.responses import Response
 from elsai._util.sequences import common_start
 from elsai.core.data.frozen import to_json
 from elsai.core.data.messages import Json, LoggedMessage, result_text
-from elsai.core.data.metrics import Tally, metrics_of
+from elsai.core.data.metrics import Tally
 from elsai.core.data.verdicts import Replace, Respond
 from elsai.core.loop.common import Spending, count_spending
 from elsai.server._conversations.chat import Chat, Intent, Reply, UserMessage
@@ -264,7 +264,7 @@ def _ending_of(result: dict[str, Any], run: dict[str, str], spent: Tally) -> _Ev
     outcome: _Event = {"type": "cancelled" if stop_reason == "cancelled" else "success"}
     if result["interrupts"]:
         outcome = {"type": "interrupt", "interrupts": list(map(_interrupt_of, result["interrupts"]))}
-    tokens = metrics_of(spent).accumulated_usage
+    tokens = spent.usage
     usage = {key: tokens[key] for key in ("inputTokens", "outputTokens", "totalTokens")}
     output = {} if result["output"] is None else {"result": result["output"]}
     return {"type": "RUN_FINISHED", **run, "outcome": outcome, "usage": [usage], **output}

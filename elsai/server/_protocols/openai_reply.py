@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from starlette.responses import Response
 
 from elsai.core.data.frozen import to_json
-from elsai.core.data.metrics import Tally, metrics_of
+from elsai.core.data.metrics import Tally
 from elsai.core.loop.common import Spending, count_spending
 from elsai.server._conversations.chat import Chat, Reply
 from elsai.server._conversations.plain_chat import COME_BACK, PlainChat, how_to_answer
@@ -209,7 +209,7 @@ class Completion:
         return "content_filter" if self._stop_reason == "content_filtered" else "stop"
 
     def _usage(self) -> dict[str, int]:
-        tokens = metrics_of(self._spent).accumulated_usage
+        tokens = self._spent.usage
         return {
             "prompt_tokens": tokens["inputTokens"],
             "completion_tokens": tokens["outputTokens"],

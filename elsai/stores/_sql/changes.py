@@ -70,7 +70,8 @@ class Append:
             raise taken_over_error(self._name)
         if not self._is_a_repeat(query, row):
             check_change(self._name, change, row.seq, row.last_order, Orders(query, row.id).awaits)
-            check_blobs(self._database, query, change.blobs)
+            if change.blobs:
+                check_blobs(self._database, query, change.blobs)
             self._write(query, row)
 
     def undo(self) -> None:
@@ -99,7 +100,8 @@ class Append:
             query(sql, [change.status, *plan_values(change.plan), row.id])
         if change.orders:
             add_orders(database, query, locked_row(database, query, self._name), change.orders, change.labels)
-        keep_blobs(database, query, change.blobs, row.id)
+        if change.blobs:
+            keep_blobs(database, query, change.blobs, row.id)
 
     def _take_row_writer(self, query: Query, row: LogRow) -> RowWriter:
         """The claim does without it until its rows are added."""

@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
@@ -166,18 +166,18 @@ class Writer:
 
     def _commit_together(self, taken: list[_Item]) -> None:
         jobs: list[Job] = []
-        with ExitStack() as turns:
-            for item in taken:
-                if isinstance(item, Job):
-                    jobs.append(item)
-                elif isinstance(item, _Handover):
-                    jobs += item.jobs
-                    turns.enter_context(item.turn)
-            self._gathers = len(jobs) > 1 and isinstance(self._database, TakesTurns)
-            if jobs:
-                with self._in_use:
-                    self._commit(jobs)
-        _deliver(jobs)
+        for item in taken:
+            if isinstance(item, Job):
+                jobs.append(item)
+            elif isinstance(item, _Handover):
+                jobs += item.jobs
+                item.turn.begin()
+        self._gathers = len(jobs) > 1 and isinstance(self._database, TakesTurns)
+        if jobs:
+            with self._in_use:
+                self._commit(jobs)
+            end_turn()  # if they failed before their sync
+            _deliver(jobs)
 
     def _end_unless_busy(self) -> bool:
         with self._lock:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from elsai.errors import ConfigError, ConflictError
 from elsai.stores import Store
@@ -145,7 +146,7 @@ class RecordsAndBlobs:
         )
         with writing(store) as claim:
             with pytest.raises(ConflictError):
-                store.append(claim, whole._replace(**fault))
+                store.append(claim, replace(whole, **fault))
             assert store.head("log") == before._replace(has_writer=True)
             assert (waiting_ids(store), _keys(store), store.blob(_HASH)) == (["a"], [], None)
             store.append(claim, whole)

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from elsai.stores._sql.sqlite.migration import Preview
 
 _APPLICATION_ID = int.from_bytes(b"elsa")
-_WAL_PAGES = 128  # a short WAL is soon written over, which syncs faster than growing it
+_PAGE_BYTES = 2048  # a commit writes several pages, and each empty table or index takes one
+_WAL_PAGES = 256  # a short WAL is soon written over, which syncs faster than growing it
 _EMPTY_WAL_SECONDS = 3
 _WRITER_PRAGMAS = (
     "PRAGMA synchronous = FULL",
@@ -146,6 +147,8 @@ class FileConnection:
         _make_folder(self._path.parent)
         with self._opening(create=True) as (connection, locks):
             has_tables = bool(_layout_of(connection, self._path))
+            if not has_tables:
+                connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
             _use_wal(connection)
             for pragma in _WRITER_PRAGMAS:
                 connection.execute(pragma)

@@ -27,6 +27,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,9 +77,8 @@ def try_lock(descriptor: int, kind: LockKind, byte_range: ByteRange) -> bool:
     """Take, change or drop a lock without waiting. False when someone else's is in the way."""
     if sys.platform != "linux" or not _IS_SUPPORTED:
         raise UnsupportedLockError
-    request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte_range.start, byte_range.length, 0)
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _request_for(kind, byte_range))
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
@@ -86,6 +86,11 @@ def try_lock(descriptor: int, kind: LockKind, byte_range: ByteRange) -> bool:
             raise UnsupportedLockError from None
         raise
     return True
+
+
+@cache
+def _request_for(kind: LockKind, byte_range: ByteRange) -> bytes:
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, byte_range.start, byte_range.length, 0)
 
 
 def keep_trying(attempt: Callable[[], bool], seconds: float) -> bool:
