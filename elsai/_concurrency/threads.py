@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from elsai._concurrency.fork import reset_in_child
-from elsai._concurrency.turns import TakesTurns, Turn, end_turn
+from elsai._concurrency.standstill import Standstill, WorthAStandstill, let_loops_go_on
 
 T = TypeVar("T")
 
@@ -78,25 +78,25 @@ async def call_store(store: _MayBlock, call: Callable[..., T], *arguments: Any) 
     """Make a call that reaches a store: off the event loop if that store blocks, and else at once."""
     if not store.blocking:
         return call(*arguments)
-    if isinstance(store, TakesTurns):
-        return await _in_turn(call, *arguments)
+    if isinstance(store, WorthAStandstill):
+        return await _in_a_standstill(call, *arguments)
     return await in_io_thread(call, *arguments)
 
 
-async def _in_turn(call: Callable[..., T], *arguments: Any) -> T:
-    """Do `in_io_thread`, with the loop standing still for the thread's turn."""
-    turn = Turn()
+async def _in_a_standstill(call: Callable[..., T], *arguments: Any) -> T:
+    """Do `in_io_thread`, with the loop standing still for a moment."""
+    standstill = Standstill()
     results: list[T] = []
 
-    def take_the_turn() -> None:
-        turn.begin()
+    def make_the_call() -> None:
+        standstill.take_over()
         try:
             results.append(call(*arguments))
         finally:
-            end_turn()
+            let_loops_go_on()
 
-    work = io_pool().submit(contextvars.copy_context().run, take_the_turn)
-    turn.wait()
+    work = io_pool().submit(contextvars.copy_context().run, make_the_call)
+    standstill.wait()
     if results:
         await asyncio.sleep(0)  # or a task that makes call after call would keep the loop to itself
     else:

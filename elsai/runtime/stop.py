@@ -110,7 +110,10 @@ class StopSignal:
                 self.request_stop(StopRequest.CALLER_GONE)
 
     async def call_store(self, store: Store, call: Callable[[], T]) -> T:
-        """Make a call that reaches the store, off the event loop if it can block, and see it through."""
+        """Make a call that reaches the store, off the event loop if it can block, and see it through.
+
+        The loop does not stand still for it, since most such calls are long, or run a user's code.
+        """
         if store.blocking:
             return await self.await_shielded(in_io_thread(call))
         return call()

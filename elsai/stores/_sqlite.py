@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from elsai._concurrency.turns import TakesTurns
+from elsai._concurrency.standstill import WorthAStandstill
 from elsai.stores._addresses import sqlite_path
 from elsai.stores._sql.sqlite.database import SQLiteDatabase
 from elsai.stores._sql.storage import SqlStorage
 from elsai.stores._store import Store
 
 
-class SQLiteStore(SqlStorage, Store, TakesTurns):
+class SQLiteStore(SqlStorage, Store, WorthAStandstill):
     """One file, on a local disk, for any number of agents, threads and processes. Every commit is synced.
 
     A writing process keeps a small `-writer-` lock file beside it. One that is frozen in the middle of a

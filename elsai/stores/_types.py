@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from elsai.core.data.by_fields import ByFields
 from elsai.core.data.frozen import FrozenDict
-from elsai.core.data.value import Value
 from elsai.core.events import Event
 from elsai.errors import ConcurrencyError, ConfigError, ConflictError, ElsaiError
 from elsai.stores._copies import closing_fork
@@ -171,7 +170,7 @@ class Reading(Struct, eq=False):
     found: Sequence[Expense] | None = None
 
 
-class Change(Value, frozen=True):
+class Change(Struct, frozen=True):
     """All that one commit does to a log. It may have no `events`.
 
     - `status` and `plan` are the log's from then on. If the plan names no agent, the log keeps its agent.

@@ -54,7 +54,8 @@ __all__ = [
 class Storage(ABC):
     """What a store implements. Any thread may call its methods, which raise `StoreError` when they fail.
 
-    Each one that writes is all or nothing, and durable on return.
+    Each one that writes is all or nothing, and durable on return. A run uses a method's `_async` twin if it
+    has one. Those of the SQL stores do the work themselves, so their subclasses must override both.
     """
 
     blocking: ClassVar[bool] = True

@@ -10,7 +10,9 @@ from elsai.models import ReasoningDelta, TextDelta
 
 def made_with(**options):
     fields = {"text": attrs.field(), "hidden": attrs.field(default=0, eq=False, repr=False)}
-    return attrs.make_class("Sample", fields, frozen=True, slots=True, **options)
+    kind = attrs.make_class("Sample", fields, frozen=True, slots=True, **options)
+    kind.__module__ = "elsai.sample"
+    return kind
 
 
 @pytest.mark.parametrize("kind", [made_with(), made_with(bases=(ByFields,), eq=False, repr=False)])
@@ -38,3 +40,11 @@ def test_a_users_subclass_goes_by_its_own_fields_too():
     assert Coded("No.", 1) == Coded("No.", 1) != Coded("No.", 2)
     assert Coded("No.") != Deny("No.")
     assert repr(Coded("No.", 1)).endswith("Coded(reason='No.', code=1)")
+
+
+def test_a_users_subclass_with_no_repr_of_its_own_shows_none_of_its_fields():
+    @attrs.frozen(repr=False)
+    class Signed(Deny):
+        token: str = ""
+
+    assert repr(Signed("No.", "secret")) == "Signed(reason='No.')"

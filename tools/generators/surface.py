@@ -9,10 +9,10 @@ from typing import Any, Unpack, get_args, get_origin
 
 import attrs
 import typer
+from msgspec import Struct
 
 from elsai.agent import Submission
 from elsai.cli import load_app
-from elsai.core.data.value import Value
 from elsai.core.events import Event
 from elsai.evals import Change
 from elsai.server._app import ENDPOINTS
@@ -109,7 +109,7 @@ def _class(path: str, cls: type) -> Iterator[str]:
         yield from (f"{path}.{member.name} = {member.value!r}" for member in cls)
         return
     if is_made_by_users(cls) and not issubclass(cls, Event):
-        yield from _callable(path, cls if issubclass(cls, Value | tuple) else cls.__init__, listed=True)
+        yield from _callable(path, cls if issubclass(cls, Struct | tuple) else cls.__init__, listed=True)
     inherited = [member for base in bases if is_public(base) for member in _members(path, base)]
     for member in _members(path, cls):
         if member not in inherited:
@@ -135,7 +135,7 @@ def is_made_by_users(cls: type) -> bool:
         return True
     if cls in (Change, Sandbox, Submission):  # another class of that name has a constructor
         return False
-    has_constructor = issubclass(cls, Value) or "__init__" in _own_names(cls)
+    has_constructor = issubclass(cls, Struct) or "__init__" in _own_names(cls)
     return has_constructor and cls.__name__ not in _MADE_BY_ELSAI
 
 

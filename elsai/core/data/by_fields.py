@@ -26,16 +26,19 @@ class ByFields:
 
     @recursive_repr()
     def __repr__(self) -> str:
-        kind: Any = type(self)
-        shown = [f"{field.name}={getattr(self, field.name)!r}" for field in attrs.fields(kind) if field.repr]
-        return f"{kind.__name__}({', '.join(shown)})"
+        kind: type = type(self)
+        name = kind.__qualname__.rpartition(">.")[2]
+        shown = [f"{field.name}={getattr(self, field.name)!r}" for field in _fields_of(kind) if field.repr]
+        return f"{name}({', '.join(shown)})"
 
 
 def _compared_values(instance: object) -> list[object]:
     kind: type = type(instance)
-    return [getattr(instance, name) for name in _compared_names(kind)]
+    return [getattr(instance, field.name) for field in _fields_of(kind) if field.eq]
 
 
 @cache
-def _compared_names(kind: Any) -> list[str]:
-    return [field.name for field in attrs.fields(kind) if field.eq]
+def _fields_of(kind: type) -> tuple["attrs.Attribute[Any]", ...]:
+    """A user's subclass that has no such methods of its own may add a secret, so its fields do not count."""
+    elsais_own: Any = next(base for base in kind.__mro__ if base.__module__.startswith("elsai."))
+    return tuple(attrs.fields(elsais_own))

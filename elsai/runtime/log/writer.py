@@ -47,7 +47,7 @@ class Bookkeeper(Protocol):
         """Hear that the last change is stored."""
 
     def close(self) -> None:
-        """Hear that the writer has let go of the log."""
+        """Hear that the writer has let go of the log. This must not block."""
 
 
 class LogWriter:
@@ -88,7 +88,7 @@ class LogWriter:
         self._catch_up()
 
     async def open_async(self, stop: StopSignal, *, force: bool) -> None:
-        """Open without holding up the event loop. A log with nothing new to read needs no thread for that."""
+        """Do as `open` does, off the event loop. A log with nothing to read needs no thread of its own."""
         if not self.store.blocking:
             self.open(force=force)
             return

@@ -5,13 +5,13 @@ raises fails alone. Every job is safe to repeat, so the rest of its group is tri
 is a group whose commit may or may not have landed.
 
 Waking a thread costs as much as a commit does. So a caller that may block does the work itself, if nobody
-else is writing. And a busy event loop hands its jobs over together, and takes turns with the thread.
+else is writing. And a busy event loop wakes the thread once for all its jobs, and stands still meanwhile.
 """
 
 import asyncio
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -20,8 +20,8 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from elsai._concurrency.standstill import Standstill, WorthAStandstill, let_loops_go_on
 from elsai._concurrency.threads import Unstoppable
-from elsai._concurrency.turns import TakesTurns, Turn, end_turn
 from elsai.errors import ElsaiError
 from elsai.stores._sql.database import Database, Query
 
@@ -42,18 +42,12 @@ class Job(Struct, eq=False):
     work: Callable[[Query], Any]
     undo: Callable[[], None] = _nothing  # takes back what `work` left in memory, when the transaction fails
     waiter: Any = None  # a queue for a thread, or a future for an event loop
+    is_taken: bool = False  # from the queue
     result: Any = None
     error: Exception | None = None
 
 
-class _Handover(Struct):
-    """Jobs whose event loop stands still for a turn."""
-
-    jobs: list[Job]
-    turn: Turn
-
-
-_Item: TypeAlias = Job | _Handover | Future[None]  # a bare future asks the thread to stop
+_Item: TypeAlias = Job | Standstill | Future[None]  # a bare future asks the thread to stop
 
 
 class Writer:
@@ -65,9 +59,9 @@ class Writer:
     def __init__(self, database: Database, tick: Callable[[], bool]) -> None:
         self._database = database
         self._tick = tick
-        self._queue: SimpleQueue[_Item] = SimpleQueue()
-        self._gathered: dict[asyncio.AbstractEventLoop, list[Job]] = {}  # not yet in the queue
-        self._gathers = False  # while jobs come several at a time
+        self._queue: deque[_Item] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()  # wakes the thread before its next tick
+        self._is_busy = False  # while jobs come several at a time
         self._lock = threading.Lock()  # to start or end the thread
         self._in_use = threading.Lock()  # to use the database, or to tick
         self._thread: threading.Thread | None = None
@@ -75,7 +69,7 @@ class Writer:
 
     def run(self, job: Job) -> Any:
         """Wait until the job is committed, and return what its work did."""
-        end_turn()
+        let_loops_go_on()
         may_get_ctrl_c = threading.current_thread() is threading.main_thread()  # in the middle of a commit
         if may_get_ctrl_c or not self._commit_here(job):
             self.submit(job).get()
@@ -95,8 +89,9 @@ class Writer:
         job.waiter = future
         if may_block and self._commit_here(job):
             _set_outcomes([job])
-        elif self._gathers:
-            self._gather(job, future.get_loop())
+        elif self._is_busy and isinstance(self._database, WorthAStandstill):
+            self._enqueue(job)
+            future.get_loop().call_soon(self._hand_over, job)  # once the loop's other tasks have added theirs
         else:
             self._put(job)
         return future
@@ -107,12 +102,13 @@ class Writer:
         with self._lock:
             if self._thread is None or not self._thread.is_alive():
                 return
-            self._queue.put(stopped)
+            self._queue.append(stopped)
+        self._bell.put(None)
         stopped.result()
 
     def _commit_here(self, job: Job) -> bool:
         """Commit on the calling thread, and say whether it could be. Those who wait go first."""
-        if not (self._queue.empty() and self._in_use.acquire(blocking=False)):
+        if self._queue or not self._in_use.acquire(blocking=False):
             return False
         try:
             if self._thread is None:  # the connection that this would open is the thread's to close
@@ -122,23 +118,24 @@ class Writer:
         finally:
             self._in_use.release()
 
-    def _gather(self, job: Job, loop: asyncio.AbstractEventLoop) -> None:
-        """Keep a job until the loop's other tasks that are ready have added theirs."""
-        if loop not in self._gathered:
-            self._gathered[loop] = []
-            loop.call_soon(self._hand_over, loop)
-        self._gathered[loop].append(job)
-
-    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
-        turn = Turn()
-        may_be_syncing = self._in_use.locked()
-        self._put(_Handover(self._gathered.pop(loop), turn))
-        if not may_be_syncing:
-            turn.wait()
+    def _hand_over(self, job: Job) -> None:
+        """Wake the thread for a job that is in the queue, and stand still unless it may be syncing."""
+        if job.is_taken:
+            return
+        if self._in_use.locked():
+            self._bell.put(None)
+            return
+        standstill = Standstill()
+        self._put(standstill)
+        standstill.wait()
 
     def _put(self, item: _Item) -> None:
+        self._enqueue(item)
+        self._bell.put(None)
+
+    def _enqueue(self, item: _Item) -> None:
         with self._lock:
-            self._queue.put(item)
+            self._queue.append(item)
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._serve, name="elsai-store", daemon=True)
                 self._thread.start()
@@ -168,32 +165,34 @@ class Writer:
         jobs: list[Job] = []
         for item in taken:
             if isinstance(item, Job):
+                item.is_taken = True
                 jobs.append(item)
-            elif isinstance(item, _Handover):
-                jobs += item.jobs
-                item.turn.begin()
-        self._gathers = len(jobs) > 1 and isinstance(self._database, TakesTurns)
+            elif isinstance(item, Standstill):
+                item.take_over()
         if jobs:
+            self._is_busy = len(jobs) > 1
             with self._in_use:
                 self._commit(jobs)
-            end_turn()  # if they failed before their sync
-            _deliver(jobs)
+        let_loops_go_on()  # if it has not come to a sync
+        _deliver(jobs)
 
     def _end_unless_busy(self) -> bool:
         with self._lock:
-            if not self._queue.empty():
+            if self._queue:
                 return False
             self._database.disconnect_writer()
             self._thread = None
             return True
 
     def _take(self) -> list[_Item]:
-        try:
-            taken = [self._queue.get(timeout=_TICK_SECONDS)]
-        except Empty:
-            return []
-        while len(taken) < _MAX_GROUP and not self._queue.empty():
-            taken.append(self._queue.get())
+        """Wait for the bell or the next tick, and give the next group."""
+        with suppress(Empty):
+            self._bell.get(timeout=_TICK_SECONDS)
+        while not self._bell.empty():
+            self._bell.get()
+        taken = [self._queue.popleft() for _ in range(min(len(self._queue), _MAX_GROUP))]
+        if len(taken) == _MAX_GROUP:
+            self._bell.put(None)  # for the rest
         return taken
 
     def _commit(self, jobs: list[Job]) -> None:

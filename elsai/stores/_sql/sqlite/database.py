@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from elsai._concurrency.fork import around_fork
-from elsai._concurrency.turns import TakesTurns
+from elsai._concurrency.standstill import WorthAStandstill
 from elsai.errors import ElsaiError
 from elsai.stores._sql.database import (
     ROW_COLUMNS,
@@ -46,7 +46,7 @@ _HINTS = {
 }
 
 
-class SQLiteDatabase(Database, TakesTurns):
+class SQLiteDatabase(Database, WorthAStandstill):
     """One connection that reads, one that writes, and a lease that shows this process to be alive."""
 
     dialect = DIALECT

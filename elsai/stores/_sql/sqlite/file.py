@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elsai._concurrency.turns import end_turn
+from elsai._concurrency.standstill import let_loops_go_on
 from elsai.errors import LogFormatError, StoreError
 from elsai.stores._sql.database import Query, rows_of
 from elsai.stores._sql.layout import LAYOUT
@@ -70,7 +70,7 @@ class FileConnection:
                 try:
                     connection.execute("BEGIN IMMEDIATE")
                     yield lambda sql, values: rows_of(connection.execute(sql, values))
-                    end_turn()
+                    let_loops_go_on()
                     connection.execute("COMMIT")
                 except BaseException:
                     with suppress(sqlite3.Error):  # closing would roll back too, but after the turn
@@ -238,7 +238,7 @@ def _create_tables(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """Turn WAL mode on. This is the one statement for which SQLite does not wait its turn."""
+    """Standstill WAL mode on. This is the one statement for which SQLite does not wait its turn."""
 
     def attempt() -> bool:
         try:

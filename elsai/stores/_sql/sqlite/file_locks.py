@@ -31,7 +31,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from elsai._concurrency.turns import end_turn
+from elsai._concurrency.standstill import let_loops_go_on
 
 try:
     import fcntl
@@ -100,7 +100,7 @@ def keep_trying(attempt: Callable[[], bool], seconds: float) -> bool:
     while not attempt():
         if time.monotonic() > deadline:
             return False
-        end_turn()
+        let_loops_go_on()
         time.sleep(pause)
         pause = min(pause * 2, 0.002)
     return True

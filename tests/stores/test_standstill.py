@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from elsai._concurrency import turns
+from elsai._concurrency import standstill
 from elsai._concurrency.threads import call_store
 from elsai.stores import SQLiteStore
 from elsai.stores._sql.sqlite import file
-from elsai.stores.contract import Head, Order
+from elsai.stores.contract import Change, Head, Order
 from tests.support import ADD, assert_is_its_log, scripted
 
 PATIENCE = 20
@@ -18,12 +18,12 @@ PATIENCE = 20
 
 @pytest.fixture(autouse=True)
 def no_rest_so_far(monkeypatch):
-    monkeypatch.setattr(turns.Turn, "_resting_until", 0.0)
+    monkeypatch.setattr(standstill.Standstill, "_resting_until", 0.0)
 
 
 @pytest.fixture
-def endless_turns(monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 2 * PATIENCE)
+def endless_waits(monkeypatch):
+    monkeypatch.setattr(standstill, "_LONGEST_SECONDS", 2 * PATIENCE)
 
 
 class SyncsThatNeedTheLoop:
@@ -52,7 +52,7 @@ class SyncsThatNeedTheLoop:
             self.loop_ran.append(ran.wait(PATIENCE))
 
 
-@pytest.mark.usefixtures("endless_turns")
+@pytest.mark.usefixtures("endless_waits")
 def test_a_read_is_over_before_any_other_task_goes_on(tmp_path):
     order = []
 
@@ -68,7 +68,7 @@ def test_a_read_is_over_before_any_other_task_goes_on(tmp_path):
     assert order == ["read", "other"]
 
 
-@pytest.mark.usefixtures("endless_turns")
+@pytest.mark.usefixtures("endless_waits")
 def test_other_tasks_go_on_between_two_reads(tmp_path):
     store = SQLiteStore(tmp_path / "log.db")
     order = []
@@ -85,7 +85,7 @@ def test_other_tasks_go_on_between_two_reads(tmp_path):
 
 
 def test_the_loop_goes_on_beside_slow_work_and_then_stands_still_for_none(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "_REST_SECONDS", 2 * PATIENCE)
+    monkeypatch.setattr(standstill, "_REST_SECONDS", 2 * PATIENCE)
 
     async def loop_runs_meanwhile():
         ran = threading.Event()
@@ -93,11 +93,11 @@ def test_the_loop_goes_on_beside_slow_work_and_then_stands_still_for_none(tmp_pa
         return await call_store(SQLiteStore(tmp_path / "log.db"), ran.wait, PATIENCE)
 
     assert asyncio.run(loop_runs_meanwhile())
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 2 * PATIENCE)
+    monkeypatch.setattr(standstill, "_LONGEST_SECONDS", 2 * PATIENCE)
     assert asyncio.run(loop_runs_meanwhile())
 
 
-@pytest.mark.usefixtures("endless_turns")
+@pytest.mark.usefixtures("endless_waits")
 def test_the_loop_runs_during_every_sync(tmp_path, monkeypatch):
     syncs = SyncsThatNeedTheLoop(monkeypatch)
     store = SQLiteStore(tmp_path / "log.db")
@@ -114,3 +114,53 @@ def test_the_loop_runs_during_every_sync(tmp_path, monkeypatch):
     assert all(syncs.loop_ran)
     for agent in agents:
         assert_is_its_log(agent)
+
+
+@pytest.mark.usefixtures("endless_waits")
+def test_many_short_calls_do_not_add_up_to_a_long_standstill(tmp_path):
+    store = SQLiteStore(tmp_path / "log.db")
+    ended = []
+    loop_has_run = threading.Event()
+
+    def read():
+        ended.append(loop_has_run.wait(0.002))
+
+    async def main():
+        calls = asyncio.gather(*(call_store(store, read) for _ in range(300)))
+        asyncio.get_running_loop().call_soon(loop_has_run.set)
+        await calls
+
+    asyncio.run(main())
+    assert any(ended)
+
+
+async def make_busy(store):
+    """Give claims on the logs "0" to "49", once the store has had several jobs at a time."""
+    return await asyncio.gather(*(store.claim_async(str(number), bool) for number in range(50)))
+
+
+def test_a_busy_store_keeps_its_writes_in_order(tmp_path):
+    agent, _ = scripted("Hi.", session_id="0")
+    agent("Go.")
+    store = SQLiteStore(tmp_path / "log.db")
+
+    async def main():
+        claim, *_ = await make_busy(store)
+        appending = store.append_async(claim, Change(list(agent.log), "end_turn"))
+        store.release(claim)
+        await appending
+
+    asyncio.run(main())
+    assert list(store.read("0")) == list(agent.log)
+
+
+def test_a_busy_store_makes_a_write_whose_loop_never_runs_again(tmp_path):
+    store = SQLiteStore(tmp_path / "log.db")
+    loop = asyncio.new_event_loop()
+    claim, *_ = loop.run_until_complete(make_busy(store))
+    loop.call_soon(store.release_async, claim)
+    loop.stop()
+    loop.run_forever()
+    loop.close()
+    store.close()
+    assert not store.head("0").has_writer
