@@ -66,22 +66,23 @@ class Alarm:
         retry = _FIRST_RETRY_SECONDS
         while True:
             try:
-                seconds = await self.fire_what_is_due()
+                upcoming = await self.fire_what_is_due()
+                since = datetime.now(UTC)  # first, so that a jump of the clock shows in one of the two
+                now = await call_store(self._store, self._store.now)
+                seconds = _LOOK_SECONDS if upcoming is None else (upcoming - now).total_seconds()
                 retry = _FIRST_RETRY_SECONDS
             except Exception:
                 logger.exception("%s could not fire, and tries again in %d s.", self._title, retry)
+                since = datetime.now(UTC)
                 seconds, retry = retry, min(2 * retry, _LOOK_SECONDS)
-            await _sleep(min(seconds, _LOOK_SECONDS))
+            await _sleep(min(seconds, _LOOK_SECONDS), since)
 
-    async def fire_what_is_due(self) -> float:
-        """Fire all that is owed by now, and give the seconds until the next time."""
+    async def fire_what_is_due(self) -> datetime | None:
+        """Fire all that is owed by now, and give the next time, if there is one."""
         while True:
             with suppress(ConflictError):
-                upcoming = await self._catch_up()
-                break
+                return await self._catch_up()
             await asyncio.sleep(_GIVE_WAY_SECONDS)
-        now = await call_store(self._store, self._store.now)
-        return _LOOK_SECONDS if upcoming is None else (upcoming - now).total_seconds()
 
     async def _catch_up(self) -> datetime | None:
         progress, now, (times, dropped_from) = await call_store(self._store, self._look)
@@ -202,7 +203,7 @@ async def _within(seconds: float, work: Awaitable[Any]) -> Any:
         async with asyncio.timeout(None) as limit:
 
             async def run_out() -> None:
-                await _sleep(seconds)
+                await _sleep(seconds, datetime.now(UTC))
                 limit.reschedule(loop.time())
 
             timer = loop.create_task(run_out())
@@ -221,9 +222,9 @@ def _is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-async def _sleep(seconds: float) -> None:
+async def _sleep(seconds: float, since: datetime) -> None:
     """Wait so long, or until the clock says so, as it may sooner on a machine that was suspended."""
-    until = datetime.now(UTC) + timedelta(seconds=seconds)
+    until = since + timedelta(seconds=seconds)
     while seconds > 0 and datetime.now(UTC) < until:
         await asyncio.sleep(min(seconds, _NAP_SECONDS))
         seconds -= _NAP_SECONDS

@@ -406,6 +406,27 @@ def test_a_server_fires_with_no_request_in_its_own_store(clock, store):
     assert fired(store) == ["05 02:00"]
 
 
+def test_a_clock_that_jumps_just_as_it_is_read_delays_no_firing(clock):
+    class Jumping(MemoryStore):
+        readings = 0
+
+        def now(self):
+            time = super().now()
+            self.readings += 1
+            if self.readings == 3:  # the last before the alarm sleeps
+                clock.shift(DAY)
+            return time
+
+    store = Jumping()
+
+    async def main():
+        async with create_app([books(nightly())], token="t", store=store).lifespan():
+            await asyncio.to_thread(wait_until, lambda: store.find(status="end_turn"))
+
+    asyncio.run(main())
+    assert fired(store) == ["05 02:00"]
+
+
 def test_a_worker_with_no_schedule_loads_no_cron_library():
     program = "import sys, elsai; elsai.Worker([elsai.Agent(name='a')]).run(once=True); print(*sys.modules)"
     assert {"cronsim", "elsai.scheduling.alarm"}.isdisjoint(python(program).split())
