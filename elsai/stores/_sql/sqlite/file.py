@@ -238,7 +238,7 @@ def _create_tables(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """Standstill WAL mode on. This is the one statement for which SQLite does not wait its turn."""
+    """Turn WAL mode on. This is the one statement for which SQLite does not wait its turn."""
 
     def attempt() -> bool:
         try:
