@@ -10,7 +10,7 @@ from contextlib import aclosing
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from elsai._concurrency.threads import call_store
+from elsai._concurrency.threads import call_store, has_succeeded
 from elsai._concurrency.waiters import growing_pauses
 from elsai.core.data.frozen import FrozenDict
 from elsai.core.data.labels import require_begun_with
@@ -119,7 +119,7 @@ class Watcher:
         return bool(due_prompts(self._store, log, 1) or rewinds_with_prompts(self._store, log))
 
     def _leave_unread(self, joining: "asyncio.Future[Feed]") -> None:
-        if not joining.cancelled() and joining.exception() is None:
+        if has_succeeded(joining):
             joining.result().watchers.discard(self)
 
     async def _follow(self, feed: Feed) -> AsyncGenerator[Item, None]:
